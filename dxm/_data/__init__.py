@@ -1,0 +1,1 @@
+"""Features, labels and parameters in memory: checked once, then in one form."""

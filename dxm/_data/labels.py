@@ -1,0 +1,167 @@
+"""Labels in one form: named classes, and a sparse matrix of which rows have which."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dxm._errors import InputError
+
+NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
+
+
+class LabelArray(np.ndarray):
+    """A label vector or 0/1 matrix that remembers its data set's ``classes`` and their order."""
+
+    classes: list[Any] | None = None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.classes = getattr(source, "classes", None)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        # What is computed from labels is no longer labels.
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """``matrix[i, c]`` says that row i is in ``classes[c]``. It may have several, or none."""
+
+    classes: list[Any]
+    matrix: sparse.csr_array
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Labels":
+        return Labels(self.classes, self.matrix[rows])
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many labels each row has."""
+        return np.diff(self.matrix.indptr)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many rows each class has."""
+        return np.bincount(self.matrix.indices, minlength=len(self.classes))
+
+    @property
+    def multilabel(self) -> bool:
+        return bool((self.counts > 1).any())
+
+    def names(self, row: int) -> list[str]:
+        bounds = self.matrix.indptr
+        return [str(self.classes[c]) for c in self.matrix.indices[bounds[row] : bounds[row + 1]]]
+
+    def under(self, classes: Sequence[Any]) -> "Labels":
+        """The same labels in the columns of ``classes``, matched by name; others are dropped."""
+        place = {str(name): column for column, name in enumerate(classes)}
+        columns = np.array([place.get(str(name), -1) for name in self.classes], int)
+        cells = self.matrix.tocoo()
+        kept = columns[cells.col] >= 0
+        return _from_cells(cells.row[kept], columns[cells.col][kept], len(self), classes)
+
+    def public(self) -> LabelArray:
+        """A vector where every row has one label, else a 0/1 matrix."""
+        if len(self.classes) > 1 and (self.counts != 1).any():
+            array = self.matrix.toarray().astype(np.uint8).view(LabelArray)
+        else:
+            columns = np.full(len(self), -1)
+            columns[self.counts > 0] = self.matrix.indices
+            array = np.array([*self.classes, ""])[columns].view(LabelArray)
+        array.classes = self.classes
+        return array
+
+    @classmethod
+    def none(cls, n_rows: int) -> "Labels":
+        return cls([], sparse.csr_array((n_rows, 0), dtype=bool))
+
+    @classmethod
+    def from_sets(
+        cls, sets: Sequence[Iterable[Any]], classes: Sequence[Any] | None = None
+    ) -> "Labels":
+        """From each row's labels. ``classes`` gives the order, if it holds them all."""
+        cells = [(row, _plain(x)) for row, labels in enumerate(sets) for x in labels]
+        cells = [(row, label) for row, label in cells if label is not None]
+        if len({isinstance(label, str) for _, label in cells}) > 1:
+            cells = [(row, str(label)) for row, label in cells]
+        found = {label for _, label in cells}
+        classes = classes if classes and found <= set(classes) else sort_classes(found)
+        place = {name: column for column, name in enumerate(classes)}
+        rows, columns = [row for row, _ in cells], [place[label] for _, label in cells]
+        return _from_cells(np.array(rows, int), np.array(columns, int), len(sets), classes)
+
+
+def _plain(label: Any) -> Any:
+    """A label as a Python value, with 3.0 as 3; None if it stands for no label."""
+    label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, float) and math.isfinite(label):
+        return int(label) if label.is_integer() else label
+    if isinstance(label, bytes):
+        label = label.decode()
+    if isinstance(label, str | int):
+        return None if label == "" else label
+    if label is None or str(label) in ("nan", "<NA>"):
+        return None
+    raise InputError(f"A label must be a finite number or a string, not {label!r}.")
+
+
+def _from_cells(
+    rows: np.ndarray, columns: np.ndarray, n_rows: int, classes: Sequence[Any]
+) -> Labels:
+    cells = (np.ones(len(rows), bool), (rows, columns))
+    return Labels(list(classes), sparse.csr_array(cells, shape=(n_rows, len(classes))))
+
+
+def sort_classes(names: Iterable[Any]) -> list[Any]:
+    """Sorted, by value if all are numbers: "2" comes before "10"."""
+    ordered = sorted(set(names))
+    if all(isinstance(name, str) and NUMBER.fullmatch(name) for name in ordered):
+        ordered.sort(key=float)
+    return ordered
+
+
+def as_labels(values: Any, name: str = "labels") -> Labels:
+    """From a vector of numbers or strings, or a 0/1 matrix of two or more columns."""
+    if isinstance(values, Labels):
+        return values
+    classes = values.classes if isinstance(values, LabelArray) else None
+    forms = "a vector of numbers or strings, or a 0/1 matrix with a column for each class"
+    try:
+        array: Any = values if sparse.issparse(values) else np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name} must be {forms}.") from None
+    if array.ndim == 1 or (array.ndim == 2 and array.shape[1] == 1):
+        vector = array.toarray() if sparse.issparse(array) else array
+        return Labels.from_sets(vector.reshape(-1, 1).tolist(), classes)
+    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be {forms}, not {array.dtype} of shape {array.shape}.")
+    cells = sparse.coo_array(array)
+    stray = np.flatnonzero((cells.data != 1) & (cells.data != 0))
+    if len(stray):
+        raise InputError(
+            f"{name} holds {cells.data[stray[0]]:.10g} at row {cells.row[stray[0]]}, column "
+            f"{cells.col[stray[0]]} (from 0), but a label matrix holds only 0 and 1."
+        )
+    if classes is None or len(classes) != array.shape[1]:
+        classes = list(range(array.shape[1]))
+    ones = cells.data == 1
+    return _from_cells(cells.row[ones], cells.col[ones], array.shape[0], classes)
+
+
+def align(parts: Sequence[Labels]) -> list[Labels]:
+    """The parts under one list of classes: their own if one holds them all, else sorted."""
+    names = {str(name) for part in parts for name in part.classes}
+    widest = [str(name) for name in max((part.classes for part in parts), key=len)]
+    classes = widest if len(widest) == len(names) else sort_classes(names)
+    return [part.under(classes) for part in parts]
+
+
+def join(parts: Sequence[Labels]) -> Labels:
+    aligned = align(parts)
+    return Labels(aligned[0].classes, sparse.vstack([p.matrix for p in aligned], format="csr"))

@@ -1,0 +1,1 @@
+"""Numerical solvers: arrays in, arrays and a certificate out."""

@@ -1,0 +1,34 @@
+"""The options that all compiled code shares."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reassociation lets sums vectorise; infinities and NaN keep their meaning.
+_ARITHMETIC: Any = {
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+# Inlining makes each kernel self-contained. Without it, which compiled copy of a helper is called,
+# and so the last bit of a result, depends on whether the kernel came from the cache.
+INLINED: Any = _ARITHMETIC | {"forceinline": True, "no_cpython_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """An entry from Python: cached on disk, and free of the GIL so that a worker stays alive."""
+    return cast(Function, numba.njit(nogil=True, cache=True, **_ARITHMETIC)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A helper that only compiled code may call."""
+    return cast(Function, numba.njit(**INLINED)(function))
+
+
+@inlined
+def span(start: int, stop: int) -> range:
+    """``range`` with unsigned indices, which need no wrap-around test and so vectorise."""
+    return range(numba.uint64(start), numba.uint64(stop))

@@ -1,0 +1,154 @@
+"""The batched working-set solver for l1 problems over a dictionary of any size.
+
+One matrix product shortlists atoms for a whole batch of residuals; each sample is then solved
+exactly over its shortlist. This repeats for the samples whose duality gap is still open.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dxm._solvers.active_set import Problem
+from dxm._solvers.rounds import CERTIFIED, OPEN, OUT_OF_REACH, STALLED, Batch, Scale, advance
+from dxm._solvers.screening import Dictionary
+
+BATCH_ROWS = 1024
+BATCH_VALUES = 1 << 23  # bounds a batch of very wide samples
+MAX_ROUNDS = 200
+# A longer shortlist saves products, which pays only where they are dear.
+SHORTEST_LIST, LONGEST_LIST, ATOMS_A_PLACE = 96, 256, 128
+NEAR = 0.75  # atoms below this share of the level are not worth a place on a shortlist
+# Rounds on every 32nd and 8th atom cost little, and bring the residual close enough to its end
+# that the first full product finds most of the support.
+WARM_UP_STRIDES, WARM_UP_ATOMS = (32, 8), 2000
+
+
+class Solution(NamedTuple):
+    """Codes, and the rows that they don't fully answer."""
+
+    codes: sparse.csr_array
+    uncertified: np.ndarray  # the duality gap stayed open
+    out_of_reach: np.ndarray  # no code meets epsilon; this is the least-squares limit
+
+
+def penalised(penalty: float, ridge: float = 0.0, positive: bool = False) -> Problem:
+    """½‖y − xD‖² + penalty·‖x‖₁ + ½·ridge·‖x‖²."""
+    return Problem(float(penalty), 0.0, float(ridge), bool(positive), False)
+
+
+def constrained(epsilon: float, positive: bool = False) -> Problem:
+    """‖x‖₁ subject to ‖y − xD‖ ≤ epsilon."""
+    return Problem(0.0, float(epsilon), 0.0, bool(positive), True)
+
+
+def solve(
+    samples: np.ndarray | sparse.csr_array,
+    dictionary: Dictionary,
+    problem: Problem,
+    *,
+    barred: np.ndarray | None = None,
+    neighbours: int | None = None,
+) -> Solution:
+    """Code each row of ``samples``, and certify it against every atom that it may use.
+
+    Row i may not use atom ``barred[i]``. With ``neighbours``, a penalised problem is solved over
+    that many of each row's most correlated atoms.
+    """
+    scale = Scale(dictionary.norms, dictionary.shortest, dictionary.longest)
+    codes, states = [], []
+    for batch in _batches(samples, problem, barred):
+        if neighbours is None:
+            batch = _solve_over_all(batch, dictionary, scale, problem)
+        else:
+            batch = _solve_over_neighbours(batch, dictionary, scale, problem, neighbours)
+        used = np.arange(batch.ids.shape[1]) < batch.sizes[:, None]
+        arrays = (batch.values[used], batch.ids[used], np.append(0, np.cumsum(batch.sizes)))
+        codes.append(sparse.csr_array(arrays, shape=(len(used), dictionary.n_atoms)))
+        states.append(batch.states)
+    matrix, state = sparse.vstack(codes, format="csr"), np.concatenate(states)
+    matrix.sort_indices()
+    return Solution(matrix, state < CERTIFIED, state == OUT_OF_REACH)
+
+
+def _batches(
+    samples: np.ndarray | sparse.csr_array, problem: Problem, barred: np.ndarray | None
+) -> Iterator[Batch]:
+    step = int(np.clip(BATCH_VALUES // samples.shape[1], 1, BATCH_ROWS))
+    for start in range(0, max(samples.shape[0], 1), step):
+        part = samples[start : start + step]
+        rows = np.array(part if isinstance(part, np.ndarray) else part.toarray(), float, order="C")
+        n = len(rows)
+        yield Batch(
+            samples=rows,
+            residuals=rows.copy(),
+            ids=np.empty((n, 0), np.int32),
+            values=np.empty((n, 0)),
+            sizes=np.zeros(n, np.int64),
+            levels=np.full(n, np.inf if problem.constrained else problem.penalty),
+            states=np.where(_lengths(rows) <= problem.epsilon, CERTIFIED, OPEN),
+            barred=np.full(n, -1) if barred is None else barred[start : start + n].astype(int),
+        )
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+def _with_room(batch: Batch, extra: int) -> Batch:
+    missing = batch.sizes.max(initial=0) + extra - batch.ids.shape[1]
+    if missing <= 0:
+        return batch
+    padding = ((0, 0), (0, missing + SHORTEST_LIST))
+    return batch._replace(ids=np.pad(batch.ids, padding), values=np.pad(batch.values, padding))
+
+
+def _solve_over_all(batch: Batch, dictionary: Dictionary, scale: Scale, problem: Problem) -> Batch:
+    strides = [s for s in WARM_UP_STRIDES if dictionary.n_atoms >= s * WARM_UP_ATOMS]
+    strides = ([] if dictionary.is_sparse else strides) + [1] * MAX_ROUNDS
+    places = int(np.clip(dictionary.n_atoms // ATOMS_A_PLACE, SHORTEST_LIST, LONGEST_LIST))
+    precise = np.zeros(len(batch.samples), bool)
+    for number, stride in enumerate(strides):
+        if not (batch.states == OPEN).any():
+            break
+        lengths = _lengths(batch.residuals)
+        precise |= dictionary.product_error * lengths > 0.05 * batch.levels
+        for in_double in (True, False):
+            rows = np.flatnonzero((batch.states == OPEN) & (precise == in_double))
+            if not len(rows):
+                continue
+            keep = (places if number else places // 2) + int(batch.sizes[rows].mean())
+            levels = batch.levels[rows]
+            lists = dictionary.shortlist(
+                batch.residuals[rows],
+                np.where(levels < np.inf, NEAR * levels, 0.0),
+                keep,
+                positive=problem.positive,
+                precise=in_double,
+                stride=stride,
+            )
+            if stride > 1:  # of the atoms passed over, only their length is known
+                lists.thresholds[:] = lengths[rows] * dictionary.longest
+            batch = _with_room(batch, keep)
+            advance(dictionary.atoms, scale, problem, batch, rows, lists, False)
+            if stride > 1 or not in_double:
+                # Near ties hide within float32's error, so such a row gets float64 products.
+                stalled = rows[batch.states[rows] == STALLED]
+                batch.states[stalled] = OPEN
+                precise[stalled] |= stride == 1
+    return batch
+
+
+def _solve_over_neighbours(
+    batch: Batch, dictionary: Dictionary, scale: Scale, problem: Problem, neighbours: int
+) -> Batch:
+    rows = np.flatnonzero(batch.states == OPEN)
+    if len(rows):
+        keep = min(neighbours + int((batch.barred >= 0).any()), dictionary.n_atoms)
+        lists = dictionary.shortlist(
+            batch.samples[rows], np.zeros(len(rows)), keep, positive=problem.positive
+        )
+        batch = _with_room(batch, keep)
+        advance(dictionary.atoms, scale, problem, batch, rows, lists, True)
+    return batch

@@ -1,0 +1,212 @@
+"""Finding the atoms that correlate most with each residual, in one pass over a dictionary."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dxm._solvers.atoms import Atoms
+from dxm._solvers.jit import inlined, kernel, span
+
+TILE = 1 << 20  # products held at once: they are scanned while still in cache
+RUN = 32  # products tested together against the threshold
+
+
+class Shortlists(NamedTuple):
+    """For each residual, some atoms, and a threshold that no other atom's correlation exceeds."""
+
+    ids: np.ndarray
+    values: np.ndarray
+    counts: np.ndarray
+    thresholds: np.ndarray
+
+
+@inlined
+def _keep_largest(lists: Shortlists, row: int, keep: int) -> None:
+    """Cut a shortlist to ``keep`` atoms, the earliest of equals, and raise its threshold."""
+    ids, values, count = lists.ids[row], lists.values[row], lists.counts[row]
+    if count <= keep:
+        return
+    # Bisection by counting has no branch to mispredict, unlike quickselect.
+    low, high = lists.thresholds[row], values[:count].max()
+    above = 0
+    for _ in range(64):
+        middle = 0.5 * (low + high)
+        if not low < middle < high:
+            break
+        n = 0
+        for i in span(0, count):
+            n += values[i] > middle
+        if n > keep:
+            low = middle
+        else:
+            high, above = middle, n
+            if n == keep:
+                break
+    spare, kept = keep - above, 0
+    for i in range(count):
+        ids[kept], values[kept] = ids[i], values[i]
+        if spare and low < values[i] <= high:
+            spare -= 1
+            kept += 1
+        else:
+            kept += values[i] > high
+    lists.counts[row], lists.thresholds[row] = kept, high
+
+
+@inlined
+def _scan(
+    products: np.ndarray,
+    first: int,
+    stride: int,
+    positive: bool,
+    keep: int,
+    lists: Shortlists,
+    row: int,
+) -> None:
+    """Offer the atoms ``first``, ``first + stride``, … to one shortlist."""
+    ids, values = lists.ids[row], lists.values[row]
+    count, threshold = lists.counts[row], products.dtype.type(lists.thresholds[row])
+    lower = products.dtype.type(-np.inf) if positive else -threshold
+    for start in range(0, len(products), RUN):
+        stop = min(start + RUN, len(products))
+        if stop - start == RUN:
+            any_above = False
+            for i in span(0, RUN):
+                product = products[np.uint64(start) + i]
+                any_above |= (product > threshold) | (product < lower)
+            if not any_above:
+                continue
+        for j in span(start, stop):
+            value = products[j] if positive else abs(products[j])
+            ids[count], values[count] = first + stride * np.int64(j), value
+            count += value > threshold
+        if count > len(ids) - RUN:
+            lists.counts[row] = count
+            _keep_largest(lists, row, keep)
+            count, threshold = lists.counts[row], products.dtype.type(lists.thresholds[row])
+            lower = lower if positive else -threshold
+    lists.counts[row] = count
+
+
+@kernel
+def _scan_tile(
+    tile: np.ndarray, first: int, stride: int, positive: bool, keep: int, lists: Shortlists
+) -> None:
+    for row in range(len(tile)):
+        _scan(tile[row], first, stride, positive, keep, lists, row)
+
+
+@kernel
+def _scan_postings(
+    postings: Atoms,
+    n_atoms: int,
+    residuals: np.ndarray,
+    positive: bool,
+    keep: int,
+    lists: Shortlists,
+) -> None:
+    """Correlate through the inverted index, which visits only atoms that share a feature."""
+    indptr, indices, data = postings
+    products = np.empty(n_atoms)
+    for row in range(len(residuals)):
+        products[:] = 0.0
+        for feature, weight in enumerate(residuals[row]):
+            if weight:
+                for entry in span(indptr[feature], indptr[feature + 1]):
+                    products[np.uint64(indices[entry])] += weight * data[entry]
+        _scan(products, 0, 1, positive, keep, lists, row)
+
+
+@kernel
+def _trim(lists: Shortlists, keep: int) -> None:
+    for row in range(len(lists.counts)):
+        _keep_largest(lists, row, keep)
+
+
+def triple(matrix: sparse.csr_array | sparse.csc_array) -> Atoms:
+    # One set of types, whatever SciPy chose, means one compilation.
+    return (
+        matrix.indptr.astype(np.int64),
+        matrix.indices.astype(np.int32),
+        matrix.data.astype(np.float64),
+    )
+
+
+class Dictionary:
+    """Atoms (rows), prepared once for any number of batches."""
+
+    def __init__(self, matrix: np.ndarray | sparse.csr_array) -> None:
+        self._matrix = matrix
+        self.n_atoms, self.n_features = matrix.shape
+        self.is_sparse = not isinstance(matrix, np.ndarray)
+        self.atoms: Atoms
+        if isinstance(matrix, np.ndarray):
+            dtype = np.float32 if matrix.dtype == np.float32 else np.float64
+            self.atoms = np.ascontiguousarray(matrix, dtype).view()
+            self.atoms.flags.writeable = False  # as users' arrays may be: one compilation
+            squares = np.einsum("ij,ij->i", self.atoms, self.atoms, dtype=np.float64)
+        else:
+            self.atoms, self._postings = triple(matrix), triple(matrix.tocsc())
+            squares = matrix.astype(np.float64).power(2).sum(axis=1)
+        self.norms = np.sqrt(squares)
+        self.longest = float(self.norms.max(initial=0.0))
+        self.shortest = float(self.norms.min(initial=self.longest, where=self.norms > 0))
+
+    def __reduce__(self) -> tuple[type, tuple[Atoms]]:
+        return Dictionary, (self._matrix,)
+
+    @cached_property
+    def _single(self) -> np.ndarray:
+        return self.atoms.astype(np.float32, copy=False)
+
+    @property
+    def product_error(self) -> float:
+        """A bound on the error of a float32 correlation with a unit residual."""
+        if self.is_sparse:
+            return 0.0
+        if not 1e-20 < self.longest < 1e20:
+            return np.inf
+        return (self.n_features + 4) * 2.0**-24 * self.longest
+
+    def shortlist(
+        self,
+        residuals: np.ndarray,
+        thresholds: np.ndarray,
+        keep: int,
+        *,
+        positive: bool,
+        precise: bool = False,
+        stride: int = 1,
+    ) -> Shortlists:
+        """The ``keep`` largest correlations above each threshold, among every ``stride``-th atom.
+
+        Dense products are float32 unless ``precise``; the thresholds that come back allow for
+        their error.
+        """
+        lengths = np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
+        lengths[lengths == 0] = 1.0
+        directions = residuals / lengths[:, None]
+        shape = (len(residuals), 2 * keep + RUN)
+        lists = Shortlists(
+            np.empty(shape, np.int32),
+            np.empty(shape),
+            np.zeros(len(residuals), np.int64),
+            thresholds / lengths,
+        )
+        if self.is_sparse:
+            _scan_postings(self._postings, self.n_atoms, directions, positive, keep, lists)
+        else:
+            atoms = (self.atoms if precise else self._single)[::stride]
+            directions = directions if precise else directions.astype(np.float32)
+            width = min(TILE // len(residuals), 8192)
+            buffer = np.empty(len(residuals) * min(width, len(atoms)), directions.dtype)
+            for start in range(0, len(atoms), width):
+                part = atoms[start : start + width]
+                tile = buffer[: len(residuals) * len(part)].reshape(len(residuals), len(part))
+                np.matmul(directions, part.T, out=tile)
+                _scan_tile(tile, start * stride, stride, positive, keep, lists)
+        _trim(lists, keep)
+        error = 0.0 if precise else self.product_error
+        return lists._replace(thresholds=(lists.thresholds + error) * lengths)
