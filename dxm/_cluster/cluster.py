@@ -1,0 +1,250 @@
+"""Where tasks run."""
+
+import logging
+import os
+import socket
+import sys
+from contextlib import ExitStack
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from dask.utils import format_bytes, parse_bytes
+
+from dxm._cluster.task import inside_task
+from dxm._data.parameters import COUNT_OR_ZERO, NON_NEGATIVE, NONE
+from dxm._errors import InputError, JobError
+from dxm._store.store import temporary_directory
+
+CONNECT_SECONDS = 20
+USABLE_MEMORY = 0.8  # Dask pauses a worker beyond this share of its limit
+WORKER_BYTES = 400 << 20  # an idle worker, with the kernels loaded
+LOOPBACK = "127.0.0.1"
+
+_current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
+
+
+class Cluster:
+    """A context in which dxm's calls run on given workers. They start when first needed.
+
+    Outside one, calls use the current Dask client, or this process if there is none.
+
+    Parameters
+    ----------
+    workers
+        Local worker processes; 0 runs in this process. By default one for each core, as far as
+        memory allows.
+    scheduler
+        The address of a running Dask scheduler, instead of ``workers``.
+    memory_limit
+        For each local worker, such as ``"4GB"``. By default the machine's memory, shared out.
+    dashboard_address
+        ``HOST:PORT`` for local workers' dashboard. Without a host it listens on loopback.
+    tls_ca_file, tls_cert, tls_key
+        PEM files for a ``tls://`` scheduler.
+    worker_timeout
+        Seconds to go on waiting while the scheduler has no worker.
+    performance_report
+        An HTML file to which Dask's performance report is written at the end.
+    progress
+        Whether to show progress on standard error.
+    """
+
+    def __init__(
+        self,
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        memory_limit: str | int | None = None,
+        dashboard_address: str | None = None,
+        tls_ca_file: str | os.PathLike[str] | None = None,
+        tls_cert: str | os.PathLike[str] | None = None,
+        tls_key: str | os.PathLike[str] | None = None,
+        worker_timeout: float = 60.0,
+        performance_report: str | os.PathLike[str] | None = None,
+        progress: bool = False,
+    ) -> None:
+        (COUNT_OR_ZERO | NONE).check("workers", workers)
+        NON_NEGATIVE.check("worker_timeout", worker_timeout)
+        if scheduler and (workers is not None or memory_limit or dashboard_address):
+            raise InputError(
+                "--scheduler uses a running cluster, so it can't go with --workers, "
+                "--memory-limit or --dashboard-address."
+            )
+        if performance_report and workers == 0:
+            raise InputError("--performance-report needs workers: drop --workers 0.")
+        if performance_report and not Path(performance_report).absolute().parent.is_dir():
+            raise InputError(f"The folder for {performance_report} does not exist.")
+        self._tls = [os.fspath(path) for path in (tls_ca_file, tls_cert, tls_key) if path]
+        if self._tls and (len(self._tls) < 3 or not str(scheduler).startswith("tls://")):
+            raise InputError(
+                "--tls-ca-file, --tls-cert and --tls-key go together, with --scheduler "
+                "tls://HOST:PORT."
+            )
+        self._workers, self._scheduler = workers, scheduler
+        self._memory_limit = _parse_memory(memory_limit)
+        self._dashboard = _parse_dashboard(dashboard_address)
+        self._worker_timeout, self._progress = worker_timeout, progress
+        self._report = performance_report
+        self._connection: Any = None
+        self._needed = WORKER_BYTES
+        self._stack = ExitStack()
+
+    def __enter__(self) -> "Cluster":
+        self._stack.callback(_current.reset, _current.set(self))
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        try:
+            self._stack.__exit__(*exception)
+        finally:
+            self._connection = None
+
+    def _say(self, message: str) -> None:
+        if self._progress:
+            print(message, file=sys.stderr, flush=True)
+
+    def _client(self) -> Any:
+        """The Dask client, or None to run in this process."""
+        if self._connection is None and self._workers != 0:
+            import distributed
+
+            self._connection = self._connect() if self._scheduler else self._start()
+            self._say(f"Dashboard: {self._connection.dashboard_link}")
+            if self._report:
+                report = distributed.performance_report(os.fspath(self._report), mode="inline")
+                report.__enter__()
+                # After a failure the scheduler may be gone, and with it the report.
+                self._stack.push(
+                    lambda kind, *_: None if kind else report.__exit__(None, None, None)
+                )
+        return self._connection
+
+    def _local_shape(self) -> tuple[int, int]:
+        """How many local workers, and the bytes for each."""
+        from dask.system import CPU_COUNT
+        from distributed.system import MEMORY_LIMIT
+
+        each = self._memory_limit or self._needed / USABLE_MEMORY
+        fitting = max(1, min(CPU_COUNT, int(MEMORY_LIMIT / each)))
+        workers = fitting if self._workers is None else self._workers
+        return workers, self._memory_limit or MEMORY_LIMIT // max(workers, 1)
+
+    def _start(self) -> Any:
+        import distributed
+
+        workers, memory = self._local_shape()
+        folder = self._stack.enter_context(temporary_directory())
+        # Models are cached outside Dask's books, so it has nothing to spill and need not warn.
+        quiet = {
+            "temporary-directory": folder,
+            "distributed.worker.memory.spill": False,
+            "distributed.worker.memory.target": False,
+            "distributed.worker.memory.pause": False,
+            "distributed.worker.profile.enabled": bool(self._report),
+        }
+        self._stack.enter_context(dask.config.set(quiet))
+        local = distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=memory,
+            host=LOOPBACK,
+            dashboard_address=self._dashboard or _free_dashboard(),
+            worker_dashboard_address=f"{LOOPBACK}:0",
+            silence_logs=logging.CRITICAL,
+        )
+        self._stack.enter_context(local)
+        return self._stack.enter_context(distributed.Client(local, set_as_default=False))
+
+    def _connect(self) -> Any:
+        import distributed
+
+        try:
+            security = None
+            if self._tls:
+                ca, cert, key = self._tls
+                security = distributed.Security(
+                    tls_ca_file=ca,
+                    tls_client_cert=cert,
+                    tls_client_key=key,
+                    require_encryption=True,
+                )
+            client = distributed.Client(
+                self._scheduler, security=security, timeout=CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            secure = str(self._scheduler).startswith("tls://")
+            also = ", and --tls-ca-file, --tls-cert and --tls-key" if secure else ""
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise JobError(
+                f"Can't reach the scheduler at {self._scheduler}: {cause}. Check the address{also}."
+            ) from None
+        return self._stack.enter_context(client)
+
+    def _require_memory(self, needed: int) -> None:
+        """Refuse a job that needs more than a worker may use."""
+        needed += WORKER_BYTES
+        self._needed = max(self._needed, needed)
+        if self._connection is None and not self._scheduler:
+            limits = [self._local_shape()[1]]
+            remedy = "Raise --memory-limit, or use fewer --workers"
+        else:
+            from dxm._cluster.watch import await_workers
+
+            workers = await_workers(self._client(), self._worker_timeout, self._say)
+            limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+            remedy = "Give the workers more memory"
+        if limits and needed > USABLE_MEMORY * min(limits):
+            raise InputError(
+                f"This job needs about {format_bytes(needed)} of memory in each worker, and so a "
+                f"limit of {format_bytes(int(needed / USABLE_MEMORY))}, but a worker has "
+                f"{format_bytes(min(limits))}. {remedy}."
+            )
+
+
+def current() -> Cluster:
+    """The innermost ``Cluster``, else the current Dask client, else this process."""
+    if inside_task.get():
+        return Cluster(workers=0)
+    if cluster := _current.get():
+        return cluster
+    cluster = Cluster(workers=0)
+    if distributed := sys.modules.get("distributed"):
+        try:
+            distributed.get_worker()
+        except ValueError:  # a task must not wait for other tasks
+            try:
+                cluster._connection = distributed.Client.current()
+            except ValueError:
+                return cluster
+    return cluster
+
+
+def _parse_memory(limit: str | int | None) -> int | None:
+    if limit is None or limit == "auto":
+        return None
+    try:
+        if parse_bytes(limit) > 0:
+            return int(parse_bytes(limit))
+    except ValueError:
+        pass
+    raise InputError(f"--memory-limit takes a size such as 4GB, not {limit!r}.")
+
+
+def _parse_dashboard(address: str | None) -> str | None:
+    if address is None:
+        return None
+    host, _, port = str(address).rpartition(":")
+    if not port.isdigit() or int(port) > 65535:
+        raise InputError(f"--dashboard-address takes HOST:PORT or :PORT, not {address!r}.")
+    return f"{host or LOOPBACK}:{port}"
+
+
+def _free_dashboard() -> str:
+    """Dask's usual port if it is free, else any."""
+    try:
+        socket.create_server((LOOPBACK, 8787)).close()
+    except OSError:
+        return f"{LOOPBACK}:0"
+    return f"{LOOPBACK}:8787"

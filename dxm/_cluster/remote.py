@@ -1,0 +1,119 @@
+"""Running a stage's tasks through a Dask client."""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any
+
+import dask
+import distributed
+from distributed.comm.core import CommClosedError
+
+from dxm._cluster import task
+from dxm._cluster.rows import Slice
+from dxm._cluster.watch import RESUME, Watchdog, no_workers
+from dxm._errors import InputError, JobError
+
+ATTEMPTS = 3
+
+
+class Sealed:
+    """A task's arguments, kept from Dask, which would search them for keys and rebuild them."""
+
+    def __init__(self, *contents: Any) -> None:
+        self.contents = contents
+
+
+def _unseal(sealed: Sealed, shared: Sealed | None, *chunks: Any) -> Any:
+    build, function, args = sealed.contents
+    computed = iter(chunks)
+    args = [arg.holding(next(computed)) if _awaits_dask(arg) else arg for arg in args]
+    return task.call(build, function, *(shared.contents if shared else ()), *args)
+
+
+def _awaits_dask(arg: Any) -> bool:
+    return isinstance(arg, Slice) and arg.source is None
+
+
+def run_on(
+    client: Any,
+    stage: str,
+    function: Callable[..., Any],
+    tasks: Sequence[tuple[Any, ...]],
+    shared: tuple[Any, ...],
+    ahead: bool,
+    worker_timeout: float,
+    advance: Callable[[], None],
+) -> Iterator[Any]:
+    """Yield the tasks' results in order. Unless ``ahead``, few results wait at any time."""
+    # Dask runs equal keys once, and its dashboard cuts a name at the first part that isn't a word.
+    shown = stage if stage.replace("-", "").isalpha() else stage.replace("-", "_")
+    name = f"{shown}-0{secrets.token_hex(6)}"
+    futures: dict[Any, int] = {}
+    results: dict[int, Any] = {}
+    finished = distributed.as_completed(loop=client.loop)
+    watchdog = Watchdog(client, lambda: list(futures), worker_timeout)
+    attempts = [0] * len(tasks)
+    scattered = None
+
+    def submit(number: int) -> None:
+        nonlocal scattered
+        if shared and (scattered is None or scattered.status != "finished"):
+            scattered = client.scatter(Sealed(*shared), hash=False, timeout=worker_timeout)
+        args, chunks = list(tasks[number]), []
+        for i, arg in enumerate(args):
+            if isinstance(arg, Slice) and dask.is_dask_collection(arg.source):
+                chunks.append(client.compute(arg.source))
+                args[i] = arg.holding(None)
+        attempts[number] += 1
+        sealed, key = Sealed(task.build(), function, args), (name, number, attempts[number])
+        future = client.submit(_unseal, sealed, scattered, *chunks, key=key, priority=-number)
+        futures[future] = number
+        finished.add(future)
+
+    watchdog.start()
+    try:
+        window = len(tasks) if ahead else 2 * sum(client.nthreads().values()) + 2
+        submitted = 0
+        for wanted in range(len(tasks)):
+            while submitted < min(len(tasks), wanted + window):
+                submit(submitted)
+                submitted += 1
+            while wanted not in results:
+                future = next(finished)
+                number = futures[future]
+                try:
+                    results[number] = future.result()
+                    advance()
+                except CancelledError:
+                    # Scattered data dies with its worker, and takes the tasks that need it.
+                    lost = watchdog.gave_up or client.status != "running" or not shared
+                    if lost or attempts[number] >= ATTEMPTS:
+                        raise
+                    submit(number)
+                del futures[future]
+                future.release()
+            yield results.pop(wanted)
+    except (InputError, JobError):
+        raise
+    except Exception as error:
+        raise _explain(error, client, stage, watchdog.gave_up, worker_timeout) from error
+    finally:
+        watchdog.finished.set()
+        with suppress(Exception):  # the scheduler may be gone
+            for future in list(futures):
+                future.release()
+
+
+def _explain(error: Exception, client: Any, stage: str, gave_up: bool, timeout: float) -> Exception:
+    if gave_up or isinstance(error, TimeoutError):
+        return no_workers(timeout)
+    if isinstance(error, distributed.KilledWorker):
+        return JobError(
+            f"A task of {stage} was running on several workers when they died, most likely for "
+            f"want of memory. Give them more. {RESUME}"
+        )
+    if isinstance(error, CancelledError | CommClosedError) or client.status != "running":
+        return JobError(f"The connection to the scheduler was lost during {stage}. {RESUME}")
+    return JobError(f"A task of {stage} failed with {type(error).__name__}: {error}")

@@ -1,0 +1,106 @@
+"""Features from anywhere, cut into slices that a task reads for itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+from scipy import sparse
+
+from dxm._data.matrices import Matrix, as_matrix, check_shape, stack
+from dxm._store.arrays import LazyRows, StoredArray, StoredSparse, rows_per_chunk
+from dxm._store.store import Folder
+
+BLOCKS_WANTED = 16
+SMALLEST_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Some rows. Of a stored array it holds only the address."""
+
+    source: Any
+    start: int
+    stop: int
+    name: str
+    keep: np.ndarray | None = None  # positions within the slice
+
+    def holding(self, source: Any) -> "Slice":
+        return replace(self, source=source)
+
+    def read(self) -> Matrix:
+        if isinstance(self.source, LazyRows):
+            rows = self.source.read(self.start, self.stop)
+        elif dask.is_dask_collection(self.source):
+            rows = self.source.compute(scheduler="synchronous")
+        else:
+            rows = self.source
+        rows = as_matrix(rows, self.name, range(self.start, self.stop))
+        return rows if self.keep is None else rows[self.keep]
+
+
+@dataclass(frozen=True)
+class Joined(LazyRows):
+    """Stored arrays end to end."""
+
+    parts: Sequence[LazyRows]
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (sum(map(len, self.parts)), *self.parts[0].shape[1:])
+
+    def read(self, start: int = 0, stop: int | None = None) -> Matrix:
+        stop = len(self) if stop is None else stop
+        pieces = []
+        for part in self.parts:
+            pieces.append(part[max(start, 0) : max(stop, 0)])
+            start, stop = start - len(part), stop - len(part)
+        return pieces[0] if len(pieces) == 1 else stack(pieces)
+
+
+def as_rows(features: Any, name: str) -> Any:
+    """Check features in memory now; lazy ones are checked as they are read."""
+    if isinstance(features, LazyRows) or dask.is_dask_collection(features):
+        check_shape(features.shape, name)
+        return features.compute_chunk_sizes() if np.isnan(features.shape).any() else features
+    return as_matrix(features, name)
+
+
+def cut(rows: Any, start: int, stop: int, name: str, keep: np.ndarray | None = None) -> Slice:
+    if isinstance(rows, LazyRows):
+        return Slice(rows, start, stop, name, keep)
+    part = rows[start:stop]
+    if keep is not None and not dask.is_dask_collection(part):
+        return Slice(part[keep], start, stop, name)
+    return Slice(part, start, stop, name, keep)
+
+
+def stored_values(rows: Any) -> int:
+    """How many values hold these rows: all, or the non-zeros of a sparse layout."""
+    if isinstance(rows, Joined):
+        return sum(map(stored_values, rows.parts))
+    if isinstance(rows, StoredSparse):
+        return len(rows.data)
+    return int(rows.nnz if sparse.issparse(rows) else rows.shape[0] * rows.shape[1])
+
+
+def folders_of(*features: Any) -> list[Folder]:
+    """The editions of the stores that hold these features."""
+    folders = []
+    for rows in features:
+        for part in rows.parts if isinstance(rows, Joined) else [rows]:
+            array = part.data if isinstance(part, StoredSparse) else part
+            if isinstance(array, StoredArray):
+                folders.append(Folder(array.files, array.path.partition("/")[0]))
+    return list(dict.fromkeys(folders))
+
+
+def block_rows(n_rows: int, width: int = 1) -> int:
+    """Rows in a task. It follows from the data alone, so workers can't change a result."""
+    wanted = 1 << max(n_rows // BLOCKS_WANTED, 1).bit_length()
+    return min(max(wanted, SMALLEST_BLOCK), max(rows_per_chunk(width), SMALLEST_BLOCK))
+
+
+def ranges(n_rows: int, step: int) -> list[tuple[int, int]]:
+    return [(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]

@@ -1,0 +1,63 @@
+"""What surrounds every task, wherever it runs."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
+from threadpoolctl import ThreadpoolController
+
+from dxm._errors import JobError
+from dxm._version import __version__
+
+inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
+
+_controller = ThreadpoolController()
+_holders: list[Any] = []
+_holders_lock = threading.Lock()
+
+
+@cache
+def build() -> str:
+    """The version, and a digest of the code: two checkouts can share a version."""
+    package = Path(__file__).parents[1]
+    code = hashlib.sha256()
+    for path in sorted(package.rglob("*.py"), key=Path.as_posix):
+        code.update(path.read_text(encoding="utf-8").encode())
+    return f"{__version__} (code {code.hexdigest()[:8]})"
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """One BLAS thread, so that results don't depend on the machine's cores.
+
+    The limit is the whole process's, so only the last thread to leave lifts it.
+    """
+    with _holders_lock:
+        _holders.append(_holders[0] if _holders else _controller.limit(limits=1))
+    try:
+        yield
+    finally:
+        with _holders_lock:
+            limit = _holders.pop()
+            if not _holders:
+                limit.restore_original_limits()
+
+
+def call(client_build: str, function: Callable[..., Any], *args: Any) -> Any:
+    if client_build != build():
+        raise JobError(
+            f"A worker runs dxm {build()}, but this command runs {client_build}. "
+            "Install the same version on both."
+        )
+    token = inside_task.set(True)
+    try:
+        with single_threaded():
+            return function(*args)
+    finally:
+        inside_task.reset(token)

@@ -1,0 +1,97 @@
+"""Mapping a function over tasks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from dxm._cluster import task
+from dxm._cluster.cluster import current
+from dxm._cluster.progress import Progress
+from dxm._store.store import Folder
+from dxm._store.trees import forget
+
+T = TypeVar("T")
+
+
+def progress(stage: str, total: int, *, done: int = 0, unit: str = "block") -> Progress:
+    return Progress(stage, total, shown=current()._progress, done=done, unit=unit)
+
+
+def map_tasks(
+    stage: str,
+    function: Callable[..., T],
+    tasks: Sequence[tuple[Any, ...]],
+    *,
+    shared: tuple[Any, ...] = (),
+    small_results: bool = True,
+    done: int = 0,
+    quiet: bool = False,
+) -> Iterator[T]:
+    """Yield ``function(*shared, *task)`` for each task, in order, so that sums are repeatable.
+
+    ``shared`` travels to each worker once. A task may run twice, and must come out the same.
+    ``done`` counts the stage's tasks that an earlier attempt finished.
+    """
+    if not tasks:
+        return
+    cluster = current()
+    client = cluster._client()
+    shown = cluster._progress and not quiet
+    with Progress(stage, done + len(tasks), shown=shown, done=done) as bar:
+        if client is None:
+            for args in tasks:
+                result = task.call(task.build(), function, *shared, *args)
+                bar.advance()
+                yield result
+        else:
+            from dxm._cluster.remote import run_on
+
+            timeout = cluster._worker_timeout
+            yield from run_on(
+                client, stage, function, tasks, shared, small_results, timeout, bar.advance
+            )
+
+
+def run_task(stage: str, function: Callable[..., T], *args: Any) -> T:
+    [result] = map_tasks(stage, function, [args], quiet=True)
+    return result
+
+
+def add_up(parts: Iterable[Any]) -> Any:
+    """The sum of arrays, or of dictionaries of them, in their order."""
+    total = None
+    for part in parts:
+        total = part if total is None else _add(total, part)
+    return total
+
+
+def _add(left: Any, right: Any) -> Any:
+    if isinstance(left, dict):
+        return {key: _add(value, right[key]) for key, value in left.items()}
+    return left + right
+
+
+def require_memory(needed: int) -> None:
+    current()._require_memory(needed)
+
+
+@contextmanager
+def job(*folders: Folder) -> Iterator[list[Folder]]:
+    """Check that the workers of a running cluster see ``folders``; free their caches afterwards.
+
+    A folder that the job makes later can be added to the list that this yields.
+    """
+    cluster = current()
+    if cluster._scheduler or cluster._connection is not None:
+        from dxm._cluster.preflight import check_workers
+
+        check_workers(cluster, folders)
+    used = list(folders)
+    try:
+        yield used
+    finally:
+        for folder in used:
+            forget(folder.path)
+            if cluster._connection is not None and cluster._connection.status == "running":
+                with suppress(Exception):  # only memory is at stake
+                    cluster._connection.run(forget, folder.path, callback_timeout=5)

@@ -1,0 +1,239 @@
+"""Lazy Zarr arrays, chunked by rows, in which a missing or altered chunk is an error."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import zarr
+from scipy import sparse
+from zarr.storage import ObjectStore, StorePath
+
+from dxm._data.matrices import Matrix, dense, stack
+from dxm._errors import InputError, JobError
+from dxm._store.files import Files
+
+CHUNK_ROWS = 1024
+CHUNK_VALUES = 1 << 22
+ENTRY_CHUNK = 1 << 16  # of a sparse matrix's non-zeros
+
+
+def rows_per_chunk(width: int) -> int:
+    return min(CHUNK_ROWS, 1 << max(CHUNK_VALUES // max(width, 1), 1).bit_length() - 1)
+
+
+class _NoFill(ObjectStore[Any]):
+    """Zarr reads a missing chunk as zeros; this store fails instead."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        chunk = await super().get(key, prototype, byte_range)
+        if chunk is None:
+            raise KeyError(key)
+        return chunk
+
+
+class LazyRows:
+    """Rows that are read when indexed. ``numpy.asarray`` gives them all, dense."""
+
+    shape: tuple[int, ...]
+
+    def read(self, start: int = 0, stop: int | None = None) -> Matrix:
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(dense(self.read()), dtype)
+
+    def __getitem__(self, key: Any) -> Matrix:
+        if isinstance(key, tuple):
+            rows = self[key[0]]
+            return rows[key[1:] if np.isscalar(key[0]) else (slice(None), *key[1:])]
+        if isinstance(key, slice) and key.step is None:
+            start, stop, _ = key.indices(len(self))
+            return self.read(start, max(start, stop))
+        chosen = np.arange(len(self))[key]
+        if not chosen.ndim:
+            return dense(self.read(int(chosen), int(chosen) + 1))[0]
+        order = np.argsort(chosen, kind="stable")
+        runs = np.split(chosen[order], np.flatnonzero(np.diff(chosen[order] // CHUNK_ROWS)) + 1)
+        parts = [self.read(run[0], run[-1] + 1)[run - run[0]] for run in runs if len(run)]
+        return stack(parts)[np.argsort(order)] if parts else self.read(0, 0)
+
+
+@dataclass(frozen=True)
+class StoredArray(LazyRows):
+    """A dense array. Its layout comes from a checksummed document, not from its own metadata."""
+
+    files: Files
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]  # object stands for strings
+    chunk_rows: int
+
+    @property
+    def n_chunks(self) -> int:
+        return math.ceil(len(self) / self.chunk_rows) if all(self.shape) else 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def _metadata(self) -> dict[str, Any]:
+        text = self.dtype == object
+        chunks = [self.chunk_rows, *(max(size, 1) for size in self.shape[1:])]
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(self.shape),
+            "data_type": "string" if text else self.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": "" if text else self.dtype.type(0).item(),
+            "codecs": [
+                {"name": "vlen-utf8", "configuration": {}}
+                if text
+                else {"name": "bytes", "configuration": {"endian": "little"}},
+                {"name": "zstd", "configuration": {"level": 1, "checksum": False}},
+                {"name": "crc32c"},
+            ],
+        }
+
+    def _open(self, store: type[ObjectStore[Any]]) -> Any:
+        place = StorePath(store(self.files.backend()), self.path)
+        return zarr.Array.from_dict(place, self._metadata())
+
+    def _key(self, chunk: int) -> str:
+        return f"{self.path}/c.{chunk}" + ".0" * (self.ndim - 1)
+
+    def declare(self) -> "StoredArray":
+        """Write the metadata by which any Zarr reader opens the array."""
+        self.files.write(f"{self.path}/zarr.json", json.dumps(self._metadata()).encode())
+        return self
+
+    def written(self) -> set[int]:
+        """The chunks that exist. A chunk appears whole or not at all, so these are done."""
+        keys = {f"{self.path}/{key}" for key in self.files.keys(self.path)}
+        return {chunk for chunk in range(self.n_chunks) if self._key(chunk) in keys}
+
+    def write(self, start: int, values: np.ndarray) -> None:
+        """Write whole chunks, so that no two writers share one."""
+        stop = start + len(values)
+        if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
+            raise ValueError(f"rows {start}:{stop} are not whole chunks of {self.path}")
+        if values.size:
+            with self.files.explaining("write", self._key(start // self.chunk_rows)):
+                array = self._open(ObjectStore).with_config({"write_empty_chunks": True})
+                for at in range(0, len(values), self.chunk_rows):
+                    part = values[at : at + self.chunk_rows]
+                    array[start + at : start + at + len(part)] = part
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        stop = len(self) if stop is None else min(stop, len(self))
+        out = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        for chunk in range(start // self.chunk_rows, math.ceil(stop / self.chunk_rows)):
+            a, b = max(start, chunk * self.chunk_rows), min(stop, (chunk + 1) * self.chunk_rows)
+            if out.size:
+                out[a - start : b - start] = self._read_chunk(chunk, a, b)
+        return out
+
+    def _read_chunk(self, chunk: int, start: int, stop: int) -> np.ndarray:
+        key = self._key(chunk)
+        try:
+            with self.files.explaining("read", key):
+                return self._open(_NoFill)[start:stop]
+        except (InputError, JobError):
+            raise
+        except KeyError:
+            raise self.files.damaged(key, "missing") from None
+        except (ValueError, RuntimeError):
+            raise self.files.damaged(key, "damaged: its checksum doesn't match") from None
+
+    def __repr__(self) -> str:
+        return f"<lazy array {self.shape} of {self.dtype} in {self.files}>"
+
+
+@dataclass(frozen=True)
+class StoredSparse(LazyRows):
+    """A CSR matrix as three arrays."""
+
+    shape: tuple[int, ...]
+    indptr: StoredArray
+    indices: StoredArray
+    data: StoredArray
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.dtype
+
+    def read(self, start: int = 0, stop: int | None = None) -> sparse.csr_array:
+        bounds = self.indptr.read(start, None if stop is None else stop + 1)
+        first, last = int(bounds[0]), int(bounds[-1])
+        arrays = (self.data.read(first, last), self.indices.read(first, last), bounds - first)
+        return sparse.csr_array(arrays, shape=(len(bounds) - 1, self.shape[1]))
+
+    def __repr__(self) -> str:
+        return f"<lazy sparse array {self.shape} of {self.dtype} in {self.data.files}>"
+
+
+class Appender:
+    """Takes rows in blocks of any size, and writes them in whole chunks."""
+
+    def __init__(self, files: Files, path: str, like: np.ndarray, chunk_rows: int) -> None:
+        dtype = np.dtype(object) if like.dtype.kind in "OUT" else like.dtype
+        self._array = StoredArray(files, path, (0, *like.shape[1:]), dtype, chunk_rows)
+        self._pending = [np.empty(self._array.shape, dtype)]
+
+    def add(self, rows: np.ndarray) -> None:
+        self._pending.append(rows.astype(self._array.dtype, casting="same_kind", copy=False))
+        waiting = sum(map(len, self._pending))
+        if waiting >= self._array.chunk_rows:
+            self._flush(waiting - waiting % self._array.chunk_rows)
+
+    def _flush(self, n_rows: int) -> None:
+        parts = [part for part in self._pending if len(part)] or self._pending[:1]
+        rows, start = parts[0] if len(parts) == 1 else np.concatenate(parts), len(self._array)
+        self._array = replace(self._array, shape=(start + n_rows, *rows.shape[1:]))
+        self._array.write(start, rows[:n_rows])
+        self._pending = [rows[n_rows:]]
+
+    def finish(self) -> StoredArray:
+        waiting = sum(map(len, self._pending))
+        if not len(self._array):  # a small array isn't padded to a large chunk
+            self._array = replace(self._array, chunk_rows=max(waiting, 1))
+        self._flush(waiting)
+        return self._array.declare()
+
+
+def write_rows(
+    files: Files, path: str, blocks: Iterator[Matrix], chunk_rows: int | None = None
+) -> StoredArray | StoredSparse:
+    """Stream one or more blocks into an array with the layout and type of the first."""
+    block = next(blocks)
+    if not sparse.issparse(block):
+        chunk_rows = chunk_rows or rows_per_chunk(math.prod(block.shape[1:]))
+        appender = Appender(files, path, block, chunk_rows)
+        appender.add(block)
+        for block in blocks:
+            appender.add(dense(block))
+        return appender.finish()
+    width, total = block.shape[1], 0
+    indptr = Appender(files, f"{path}.indptr", np.empty(0, np.int64), ENTRY_CHUNK)
+    indices = Appender(files, f"{path}.indices", np.empty(0, np.int32), ENTRY_CHUNK)
+    data = Appender(files, f"{path}.data", block.data, ENTRY_CHUNK)
+    indptr.add(np.zeros(1, np.int64))
+    while block is not None:
+        rows = sparse.csr_array(block)
+        indptr.add(total + rows.indptr[1:].astype(np.int64))
+        indices.add(rows.indices)
+        data.add(rows.data)
+        total, block = total + rows.nnz, next(blocks, None)
+    bounds = indptr.finish()
+    return StoredSparse((len(bounds) - 1, width), bounds, indices.finish(), data.finish())

@@ -1,0 +1,50 @@
+"""Checksummed JSON, kept as the attributes of a Zarr group."""
+
+import hashlib
+import json
+from typing import Any
+
+from dxm._errors import InputError
+from dxm._store.files import Files
+
+FORMAT_VERSION = 1
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
+
+
+def _key(group: str) -> str:
+    return f"{group}/zarr.json".lstrip("/")
+
+
+def write_document(files: Files, group: str, content: Any) -> None:
+    attributes = {"format_version": FORMAT_VERSION, "checksum": digest(content), "dxm": content}
+    document = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    files.write(_key(group), json.dumps(document).encode())
+
+
+def read_document(files: Files, group: str) -> Any:
+    """The content, or None if the group is absent or was not written by dxm."""
+    raw = files.read(_key(group))
+    if raw is None:
+        return None
+    try:
+        attributes = json.loads(raw).get("attributes", {})
+        if "dxm" not in attributes:
+            return None
+        version, checksum = int(attributes["format_version"]), attributes["checksum"]
+    except (ValueError, KeyError, AttributeError, TypeError):
+        raise files.damaged(_key(group), "damaged: it can't be parsed") from None
+    if version > FORMAT_VERSION:
+        raise LaterFormatError(
+            f"{files} has format version {version}, and this dxm reads up to {FORMAT_VERSION}. "
+            "Upgrade dxm."
+        )
+    if checksum != digest(attributes["dxm"]):
+        raise files.damaged(_key(group), "damaged: its checksum doesn't match")
+    return attributes["dxm"]
+
+
+class LaterFormatError(InputError):
+    """The store comes from a later dxm."""
