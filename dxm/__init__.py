@@ -1,0 +1,42 @@
+"""Cross-media retrieval by sparse coding, as Dask tasks over Zarr."""
+
+from importlib import import_module
+from typing import Any
+
+from dxm._errors import DxmWarning, InputError, JobError
+from dxm._version import __version__
+
+# Imported on first use, so that the command line starts at once.
+_HOMES = {
+    "Cluster": "_cluster.cluster",
+    "Dataset": "_store.dataset",
+    "RunResult": "_jobs.run",
+    "SRSM": "_methods.srsm",
+    "SearchResults": "_report.search_results",
+    "demo": "_jobs.demo",
+    "evaluate": "_jobs.run",
+    "fit": "_jobs.fit",
+    "import_dataset": "_jobs.importing",
+    "index": "_jobs.index",
+    "info": "_jobs.info",
+    "load_model": "_methods.registry",
+    "methods": "_methods.registry",
+    "open_dataset": "_store.dataset",
+    "run": "_jobs.run",
+    "search": "_jobs.search",
+    "synth": "_jobs.synth",
+    "sparse_code": "_methods.sparse_code",
+}
+__all__ = ["DxmWarning", "InputError", "JobError", "__version__", "metrics", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module("dxm.metrics")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dxm' has no attribute {name!r}")
+    return getattr(import_module(f"dxm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,58 @@
+"""Commands that make data sets."""
+
+from typing import Any
+
+import click
+
+import dxm
+from dxm._cli import options
+from dxm._cli.inspect import show_store
+
+
+@click.command("import")
+@click.argument("source", required=False)
+@options.output("DATASET")
+@click.option(
+    "--map",
+    "entries",
+    multiple=True,
+    metavar="TARGET=FILE[:VARIABLE]",
+    help="TARGET is an optional SPLIT/, then a modality's name, labels or ids.",
+)
+@click.option(
+    "--samples", type=click.Choice(["rows", "columns"]), help="Where shapes leave it open."
+)
+@options.test_size
+@options.seed
+@options.subsets
+@options.encoding
+@click.option(
+    "--decimal",
+    type=click.Choice([".", ","]),
+    help="The decimal mark, where 1,234 could mean two things.",
+)
+@options.as_json
+def import_(
+    source: str | None, output: str, entries: tuple[str, ...], as_json: bool, **arguments: Any
+) -> None:
+    """Read feature files into a data set.
+
+    SOURCE is a file, folder or archive whose variables have the field's usual names.
+    """
+    mapping = options.pairs(entries, "--map TARGET=FILE[:VARIABLE]")
+    dxm.import_dataset(source, output, mapping=mapping, **arguments)
+    show_store(dxm.info(output), as_json)
+
+
+@click.command()
+@options.output("DATASET")
+@click.option("--like", default="nuswide", show_default=True, help="The collection to imitate.")
+@click.option("--labels", metavar="DIR", help="A folder with its real labels. Default: draw them.")
+@click.option("--scale", default=1.0, show_default=True, help="Multiplies the number of rows.")
+@options.subsets
+@options.seed
+@options.as_json
+def synth(output: str, as_json: bool, **arguments: Any) -> None:
+    """Write a synthetic data set with a real collection's shapes."""
+    dxm.synth(output, **arguments)
+    show_store(dxm.info(output), as_json)

@@ -1,0 +1,34 @@
+"""Commands that describe stores and methods."""
+
+from typing import Any
+
+import click
+
+import dxm
+from dxm._cli import options
+
+
+def show_store(facts: dict[str, Any], as_json: bool) -> None:
+    from dxm._report.describe import describe
+
+    options.show(facts, describe(facts), as_json)
+
+
+@click.command()
+@click.argument("store")
+@click.option("--verify", is_flag=True, help="Read every chunk and check its checksum.")
+@options.as_json
+def info(store: str, verify: bool, as_json: bool) -> None:
+    """Describe a data set, model, index or run, finished or not."""
+    show_store(dxm.info(store, verify=verify), as_json)
+
+
+@click.command()
+@click.argument("name", required=False)
+@options.as_json
+def methods(name: str | None, as_json: bool) -> None:
+    """List the methods, or show one's parameters and defaults."""
+    from dxm._report.describe import describe_methods
+
+    found = dxm.methods(name)
+    options.show(found, describe_methods(found, in_full=name is not None), as_json)

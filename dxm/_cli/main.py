@@ -1,0 +1,69 @@
+"""The ``dxm`` command, and how it ends."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from dxm._cli import data, inspect, retrieval, training
+from dxm._errors import DxmWarning, InputError, JobError
+from dxm._version import __version__
+
+COMMANDS = (
+    training.demo,
+    data.import_,
+    data.synth,
+    inspect.info,
+    inspect.methods,
+    training.run,
+    training.fit,
+    retrieval.index,
+    retrieval.search,
+    retrieval.evaluate,
+)
+
+
+class _Workflow(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("always", DxmWarning)
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except (InputError, JobError, MemoryError, OSError) as error:
+            if isinstance(error, BrokenPipeError) or os.environ.get("DXM_TRACEBACK"):
+                raise
+            click.echo(f"Error: {str(error) or 'Out of memory.'}", err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. The same command resumes.", err=True)
+            ctx.exit(130)
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+@click.group(
+    cls=_Workflow,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="dxm")
+def cli() -> None:
+    """Cross-media retrieval: given an image, find the texts that belong with it, and the reverse.
+
+    Every store is a path or an s3:// URL. The same command again resumes or reuses its output.
+    """
+
+
+def main() -> None:
+    # A pod is stopped with SIGTERM; leaving in order frees the output and ends the workers.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    cli(prog_name="dxm")

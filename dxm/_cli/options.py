@@ -1,0 +1,171 @@
+"""Options that several commands share."""
+
+import functools
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dxm
+from dxm._errors import InputError
+
+Command = Callable[..., Any]
+
+
+def _all(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda f, option: option(f), reversed(options), command)
+
+
+def output(what: str) -> Callable[[Command], Command]:
+    return _all(
+        click.option("-o", "--output", required=True, metavar=what, help="Where to write."),
+        overwrite,
+    )
+
+
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace the store that is at the output."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+metrics = click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="map, map@R, map11, precision@K, recall@K, percentage@F, pair_recall@K or median_rank.",
+)
+gallery = click.option("--gallery", metavar="SPLIT", help="The split to rank.")
+seed = click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="Seeds every random choice.",
+)
+test_size = click.option(
+    "--test-size", default=0.25, show_default=True, help="For data without a split."
+)
+encoding = click.option(
+    "--encoding", default="utf-8-sig", metavar="NAME", help="Of text files; UTF-8 by default."
+)
+subsets = _all(
+    click.option(
+        "--top-classes", type=int, metavar="N", help="Keep the N largest classes and their rows."
+    ),
+    click.option("--single-label", is_flag=True, help="Keep the rows with exactly one label."),
+)
+
+_CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
+    "--workers": {
+        "type": int,
+        "help": "Local workers; 0 runs in this process. Default: one a core.",
+    },
+    "--scheduler": {"metavar": "ADDRESS", "help": "A running Dask scheduler, instead."},
+    "--memory-limit": {"metavar": "SIZE", "help": "For each local worker, such as 4GB."},
+    "--dashboard-address": {"metavar": "[HOST]:PORT", "help": "Default: 127.0.0.1:8787."},
+    "--tls-ca-file": {
+        "type": click.Path(dir_okay=False, exists=True),
+        "help": "For a tls:// scheduler.",
+    },
+    "--tls-cert": {
+        "type": click.Path(dir_okay=False, exists=True),
+        "help": "This client's certificate.",
+    },
+    "--tls-key": {"type": click.Path(dir_okay=False, exists=True), "help": "This client's key."},
+    "--worker-timeout": {
+        "default": 60.0,
+        "show_default": True,
+        "metavar": "SECONDS",
+        "envvar": "DXM_WORKER_TIMEOUT",
+        "help": "How long to wait while there is no worker.",
+    },
+    "--performance-report": {"metavar": "FILE", "help": "Write Dask's performance report as HTML."},
+}
+
+
+def on_cluster(command: Command) -> Command:
+    """Add the cluster's options, and run the command on that cluster."""
+
+    @functools.wraps(command)
+    def wrapper(quiet: bool, **arguments: Any) -> None:
+        names = [flag[2:].replace("-", "_") for flag in _CLUSTER_OPTIONS]
+        with dxm.Cluster(progress=not quiet, **{name: arguments.pop(name) for name in names}):
+            command(**arguments)
+
+    options = [click.option(flag, **details) for flag, details in _CLUSTER_OPTIONS.items()]
+    return _all(*options, click.option("-q", "--quiet", is_flag=True, help="Show no progress."))(
+        wrapper
+    )
+
+
+def with_method(command: Command) -> Command:
+    """Add the options that choose a method, and pass ``method`` and ``params`` on."""
+
+    @functools.wraps(command)
+    def wrapper(
+        settings: tuple[str, ...], params_file: Path | None, seed: int | None, **arguments: Any
+    ) -> None:
+        params = _read_params(params_file) if params_file else {}
+        params |= {} if seed is None else {"random_state": seed}
+        params |= {key: value_of(text) for key, text in pairs(settings, "--set KEY=VALUE").items()}
+        command(params=params, **arguments)
+
+    return _all(
+        click.option("--method", required=True, metavar="NAME", help="See `dxm methods`."),
+        click.option(
+            "--set",
+            "settings",
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="Set a parameter; penalty.image=0.1 sets one modality's.",
+        ),
+        click.option(
+            "--params",
+            "params_file",
+            type=click.Path(exists=True, dir_okay=False, path_type=Path),
+            help="A JSON file of parameters.",
+        ),
+        click.option(
+            "--seed", type=click.IntRange(0), help="Sets random_state, which is 0 by default."
+        ),
+    )(wrapper)
+
+
+def pairs(entries: Iterable[str], form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for entry in entries:
+        key, equals, value = entry.partition("=")
+        if not (key and equals and value):
+            raise InputError(f"{entry!r} is not of the form {form}.")
+        if found.setdefault(key.strip(), value) != value:
+            raise InputError(f"{key} is given twice, with different values.")
+    return found
+
+
+def value_of(text: str) -> Any:
+    """A number, true, false, none or JSON; anything else is a string."""
+    words = {"true": True, "false": False, "none": None}
+    if text.strip().lower() in words:
+        return words[text.strip().lower()]
+    for parse in (int, float, json.loads):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return text.strip()
+
+
+def _read_params(path: Path) -> dict[str, Any]:
+    try:
+        params = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not JSON: {error}.") from None
+    if not isinstance(params, dict):
+        raise InputError(f'{path} must hold an object, such as {{"penalty": 0.1}}.')
+    return params
+
+
+def show(document: Any, text: object, as_json: bool) -> None:
+    click.echo(json.dumps(document, indent=2) if as_json else str(text))

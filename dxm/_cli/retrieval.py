@@ -1,0 +1,63 @@
+"""Commands that use a fitted model."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+import dxm
+from dxm._cli import options
+from dxm._cli.inspect import show_store
+
+
+@click.command()
+@click.argument("model")
+@click.argument("collection")
+@options.output("INDEX")
+@click.option("--split", help="The one split to take. Default: all.")
+@click.option("--append", is_flag=True, help="Add to the index that is at the output.")
+@options.on_cluster
+@options.as_json
+def index(as_json: bool, **arguments: Any) -> None:
+    """Encode a collection for search."""
+    show_store(dxm.index(**arguments), as_json)
+
+
+@click.command()
+@click.argument("index")
+@click.option("--from", "source", metavar="MODALITY", help="The queries' modality.")
+@click.option("--to", "target", metavar="MODALITY", help="The modality to search.")
+@click.option(
+    "--row", "rows", type=int, multiple=True, metavar="N", help="A row of the index, from 0."
+)
+@click.option("--id", "ids", multiple=True, metavar="ID", help="A row of the index, by its id.")
+@click.option("--all-rows", is_flag=True, help="Every row of the index.")
+@click.option(
+    "--queries", multiple=True, metavar="FILE[:VARIABLE]", help="Features, a query in each row."
+)
+@click.option("--top", default=10, show_default=True, help="Hits for each query.")
+@click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")
+@options.as_json
+def search(output: str | None, as_json: bool, **arguments: Any) -> None:
+    """Find the items that belong with queries."""
+    from dxm._report.search_results import check_suffix
+
+    if output:
+        check_suffix(output)
+    found = dxm.search(**arguments)
+    if output:
+        found.save(output)
+    document = {"results": found.results, "synthetic": found.synthetic} if as_json else None
+    options.show(document, f"Results: {output}" if output else found, as_json)
+
+
+@click.command()
+@click.argument("run")
+@options.metrics
+@options.gallery
+@options.on_cluster
+@options.as_json
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Score a finished run again, without coding again."""
+    result = dxm.evaluate(**arguments)
+    options.show(asdict(result), result, as_json)

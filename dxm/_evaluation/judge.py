@@ -1,0 +1,79 @@
+"""From a batch of scores to a row of figures for each query."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dxm._data.labels import Labels
+from dxm._evaluation.names import Metric
+from dxm._solvers import ranking
+
+CURVE_POINTS = ranking.RECALL_STEPS + 1
+KINDS = {"map": ranking.AVERAGE_PRECISION, "precision": ranking.HITS, "recall": ranking.RECALL}
+
+
+def _label_bits(labels: Labels) -> np.ndarray:
+    """A row of 32-bit words for each sample."""
+    cells = labels.matrix.tocoo()
+    words = np.zeros((len(labels), -(-len(labels.classes) // 32)), np.uint32)
+    np.bitwise_or.at(
+        words,
+        (cells.row, cells.col // 32),
+        (1 << cells.col.astype(np.int64) % 32).astype(np.uint32),
+    )
+    return words
+
+
+class Judge:
+    """Scores rankings of one gallery. Items are relevant to a query when they share a label."""
+
+    def __init__(self, metrics: Sequence[Metric], gallery: Labels) -> None:
+        self._metrics = metrics
+        self._gallery = np.ascontiguousarray(_label_bits(gallery).T)
+        self._counted = [i for i, metric in enumerate(metrics) if metric.family in KINDS]
+        self._kinds = np.array([KINDS[metrics[i].family] for i in self._counted], np.int64)
+        self._tops = np.array([metrics[i].top(len(gallery)) for i in self._counted], np.int64)
+
+    def __call__(
+        self,
+        scores: np.ndarray,
+        steps: np.ndarray,
+        queries: Labels,
+        first_pair: int = 0,
+        key_type: type = np.int32,
+    ) -> np.ndarray:
+        """A column for each metric, then the precision-recall curve.
+
+        Query i's pair is item ``first_pair + i``. Figures by class are NaN for unlabelled queries.
+        """
+        n_items, n_metrics = scores.shape[1], len(self._metrics)
+        by_pair = [metric.by_pair for metric in self._metrics]
+        keys: np.ndarray = np.empty(n_items, key_type)
+        positions, groups = np.empty(n_items + 1, np.int32), np.empty((n_items, 4), np.int64)
+        figures = np.full((len(scores), len(self._counted) + CURVE_POINTS), np.nan)
+        better, tied = np.zeros(len(scores)), np.ones(len(scores))
+        for row, bits in enumerate(_label_bits(queries)):
+            ranking.pack(scores[row], steps[row], bits, self._gallery, keys)
+            if any(by_pair):
+                better[row], tied[row] = ranking.rank_of(keys, first_pair + row)
+            if bits.any() and not all(by_pair):
+                keys.sort()
+                count = ranking.find_groups(keys, positions, groups)
+                ranking.measure(groups[:count], self._kinds, self._tops, figures[row])
+
+        table = np.empty((len(scores), n_metrics + CURVE_POINTS))
+        table[:, self._counted] = figures[:, : len(self._counted)]
+        table[:, n_metrics:] = curves = figures[:, len(self._counted) :]
+        for i, metric in enumerate(self._metrics):
+            if metric.family == "map11":
+                table[:, i] = curves[:, :: ranking.RECALL_STEPS // 10].mean(axis=1)
+            elif metric.family == "median_rank":
+                table[:, i] = better + (tied + 1) / 2
+            elif metric.by_pair:
+                table[:, i] = np.clip((metric.top(n_items) - better) / tied, 0, 1)
+        return table
+
+
+def overall(metric: Metric, values: np.ndarray) -> float:
+    """One figure from the queries' own."""
+    return float(np.median(values) if metric.family == "median_rank" else np.nanmean(values))

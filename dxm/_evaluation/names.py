@@ -1,0 +1,79 @@
+"""The metrics, by the names that users write."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+
+from dxm._errors import InputError
+
+DEFAULT_METRICS = (
+    "map",
+    "map@50",
+    "map11",
+    "precision@10",
+    "recall@100",
+    "percentage@0.2",
+    "pair_recall@10",
+    "median_rank",
+)
+BY_PAIR = ("percentage", "pair_recall", "median_rank")
+KNOWN = "map, map@R, map11, precision@K, recall@K, percentage@F, pair_recall@K, median_rank"
+WHOLE_RANKING = 1 << 62
+
+
+@dataclass(frozen=True)
+class Metric:
+    family: str
+    cut: float | None = None
+
+    @classmethod
+    def parse(cls, name: str) -> "Metric":
+        family, at, cut = str(name).strip().lower().partition("@")
+        if not at and family in ("map", "map11", "median_rank"):
+            return cls(family)
+        if family in ("map", "precision", "recall", "pair_recall"):
+            if cut.isdecimal() and 0 < int(cut) < WHOLE_RANKING:
+                return cls(family, int(cut))
+            raise InputError(f"{name!r} needs a whole number of 1 or more, as in {family}@10.")
+        if family == "percentage":
+            try:
+                if 0 < float(cut) <= 1:
+                    return cls(family, float(cut))
+            except ValueError:
+                pass
+            raise InputError(
+                f"{name!r} needs a fraction above 0 and up to 1, as in percentage@0.2."
+            )
+        raise InputError(f"There is no metric {name!r}. There are: {KNOWN}.")
+
+    def __str__(self) -> str:
+        return self.family if self.cut is None else f"{self.family}@{self.cut:.12g}"
+
+    @property
+    def by_pair(self) -> bool:
+        return self.family in BY_PAIR
+
+    def top(self, n_items: int) -> int:
+        """How many ranks count."""
+        if self.family == "percentage":  # in floats, 0.07 of 100 would round up to 8
+            return math.ceil(Fraction(str(self.cut)) * n_items)
+        return WHOLE_RANKING if self.cut is None else int(self.cut)
+
+
+def choose(names: Iterable[str] | str | None, *, paired: bool, labelled: bool) -> list[Metric]:
+    """The metrics asked for, or those of the defaults that apply."""
+    asked = [Metric.parse(name) for name in ([names] if isinstance(names, str) else names or ())]
+    for metric in asked:
+        if metric.by_pair and not paired:
+            raise InputError(f"{metric} needs queries and gallery from one split.")
+        if not metric.by_pair and not labelled:
+            raise InputError(f"{metric} needs labelled queries and gallery items.")
+    defaults = [
+        m for m in map(Metric.parse, DEFAULT_METRICS) if (paired if m.by_pair else labelled)
+    ]
+    if not defaults:
+        raise InputError(
+            "Nothing can be scored: there are no labels, and the gallery isn't paired."
+        )
+    return list(dict.fromkeys(asked)) or defaults

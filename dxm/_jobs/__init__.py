@@ -1,0 +1,1 @@
+"""Whole jobs: their stages, their resumption and their output."""

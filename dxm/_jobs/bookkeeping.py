@@ -1,0 +1,83 @@
+"""What a job records about itself, and how it goes through a stage's blocks."""
+
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from dxm._cluster.rows import ranges
+from dxm._cluster.tasks import map_tasks
+from dxm._errors import InputError
+from dxm._store.arrays import StoredArray
+from dxm._store.store import Output, Store
+from dxm._version import __version__
+
+PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
+
+
+def provenance() -> dict[str, Any]:
+    versions = {"dxm": __version__, "python": platform.python_version()}
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": versions | {name: version(name) for name in PACKAGES},
+    }
+
+
+@dataclass
+class Job:
+    """A store that is being written, and the count of its blocks."""
+
+    output: Output
+    store: Store
+    blocks: dict[str, int] = field(default_factory=lambda: {"computed": 0, "reused": 0})
+
+    @classmethod
+    def begin(cls, output: Output, kind: str, identity: dict[str, Any], **manifest: Any) -> "Job":
+        store = output.begin(kind, identity, provenance=provenance(), seconds={}, **manifest)
+        begun_by = store.manifest["provenance"]["versions"]["dxm"]
+        if not store.complete and begun_by != __version__:
+            raise InputError(
+                f"{store.files} was begun by dxm {begun_by}, and this is {__version__}. Finish it "
+                "with that version, or start again with --overwrite."
+            )
+        return cls(output, store)
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self.store.manifest
+
+    def record(self, **changes: Any) -> None:
+        self.output.publish(self.store, **changes)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        seconds = self.manifest["seconds"]
+        seconds[stage] = round(seconds.get(stage, 0.0) + time.perf_counter() - started, 3)
+
+    def fill(
+        self,
+        stage: str,
+        arrays: Sequence[StoredArray],
+        function: Callable[..., None],
+        task_for: Callable[[int, int], tuple[Any, ...]],
+    ) -> None:
+        """Run ``function`` for each block that is missing from any of ``arrays``."""
+        blocks = ranges(len(arrays[0]), arrays[0].chunk_rows)
+        done = written(arrays)
+        tasks = [task_for(*block) for number, block in enumerate(blocks) if number not in done]
+        if tasks:
+            with self.timing(stage):
+                list(map_tasks(stage, function, tasks, done=len(done)))
+            self.record()
+        self.blocks["computed"] += len(tasks)
+        self.blocks["reused"] += len(done)
+
+
+def written(arrays: Sequence[StoredArray]) -> set[int]:
+    return set.intersection(*(array.written() for array in arrays))

@@ -1,0 +1,1 @@
+"""The retrieval methods, one a file, and what they share."""

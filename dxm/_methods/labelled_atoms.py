@@ -1,0 +1,45 @@
+"""Training rows as a dictionary, with the classes that each atom stands for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix, distinct_rows, divide_rows, row_digests, stack, unit_rows
+from dxm._solvers.screening import Dictionary
+from dxm._store.trees import record
+
+
+def as_atoms(rows: Matrix) -> Matrix:
+    """Unit rows in float32. Queries are rounded alike, so a training row equals its atom."""
+    return unit_rows(rows).astype(np.float32)
+
+
+@record("labelled_atoms")
+@dataclass(frozen=True)
+class LabelledAtoms:
+    """Distinct atoms, ordered by content so that the order of the training rows can't matter.
+
+    Copies of an atom share its coefficient equally: ``shares[j, c]`` is the fraction of atom j's
+    copies that are in class c.
+    """
+
+    atoms: Matrix
+    shares: sparse.csr_array
+
+    @classmethod
+    def merge(cls, blocks: Iterable[Matrix], labels: Labels) -> "LabelledAtoms":
+        rows = stack(list(blocks))
+        first, atom_of_row = distinct_rows(row_digests(rows))
+        n_rows = len(labels)
+        copies = sparse.csr_array((np.ones(n_rows), (atom_of_row, np.arange(n_rows))))
+        shares = divide_rows(copies @ labels.matrix.astype(float), np.bincount(atom_of_row))
+        shares.sort_indices()
+        return cls(rows[first], shares)
+
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        return Dictionary(self.atoms)

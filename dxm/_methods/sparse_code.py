@@ -1,0 +1,92 @@
+"""The solver's public face."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dxm._cluster.rows import Slice, as_rows, cut, folders_of, ranges
+from dxm._cluster.tasks import job, map_tasks
+from dxm._data import parameters as rules
+from dxm._data.matrices import as_matrix, stack
+from dxm._errors import InputError, warn
+from dxm._methods import flags
+from dxm._solvers import lasso
+from dxm._solvers.active_set import Problem
+from dxm._solvers.screening import Dictionary
+from dxm._store.arrays import LazyRows
+
+
+def sparse_code(
+    samples: Any,
+    dictionary: Any,
+    *,
+    penalty: float | None = None,
+    epsilon: float | None = None,
+    ridge: float = 0.0,
+    positive: bool = False,
+) -> sparse.csr_array:
+    """Code each sample y as x, with xD close to y. Nothing is normalised.
+
+    Every code is certified against the whole dictionary to a relative duality gap of 1e-5. A
+    ``DxmWarning`` counts any that isn't, and any sample that no code brings within ``epsilon``;
+    such a sample gets the least-squares limit.
+
+    Parameters
+    ----------
+    samples
+        Shape (n_samples, n_features), dense or sparse.
+    dictionary
+        D, of shape (n_atoms, n_features), dense or sparse.
+    penalty
+        Minimise ½‖y − xD‖² + penalty·‖x‖₁ + ½·ridge·‖x‖².
+    epsilon
+        Instead, minimise ‖x‖₁ subject to ‖y − xD‖ ≤ epsilon.
+    ridge
+        Only with ``penalty``.
+    positive
+        Keep x ≥ 0.
+
+    Returns
+    -------
+    The codes, of shape (n_samples, n_atoms), in float64.
+    """
+    problem = _problem(penalty, epsilon, ridge, positive)
+    rows = as_rows(samples, "samples")
+    atoms = as_matrix(
+        dictionary.read() if isinstance(dictionary, LazyRows) else dictionary, "dictionary"
+    )
+    if not atoms.shape[0]:
+        raise InputError("The dictionary has no atoms.")
+    if rows.shape[1] != atoms.shape[1]:
+        raise InputError(
+            f"Samples have {rows.shape[1]} features, but atoms have {atoms.shape[1]}. "
+            "Both are rows."
+        )
+    blocks = ranges(rows.shape[0], lasso.BATCH_ROWS) or [(0, 0)]
+    tasks = [(cut(rows, *block, "samples"),) for block in blocks]
+    with job(*folders_of(rows)):
+        parts = list(map_tasks("sparse-code", _code, tasks, shared=(Dictionary(atoms), problem)))
+    for message in flags.describe(np.concatenate([flags.flags_of(p) for p in parts]), "codes"):
+        warn(message)
+    return stack([part.codes for part in parts])
+
+
+def _problem(penalty: float | None, epsilon: float | None, ridge: float, positive: bool) -> Problem:
+    rules.NON_NEGATIVE.check("ridge", ridge)
+    rules.BOOLEAN.check("positive", positive)
+    if epsilon is None and penalty is not None:
+        rules.NON_NEGATIVE.check("penalty", penalty)
+        if not penalty and not ridge:
+            raise InputError("A penalty of 0 needs a ridge. For the exact fit, pass epsilon=0.")
+        return lasso.penalised(penalty, ridge, positive)
+    if epsilon is None or penalty is not None:
+        raise InputError("Pass one of penalty and epsilon.")
+    rules.NON_NEGATIVE.check("epsilon", epsilon)
+    if ridge:
+        raise InputError("ridge goes with penalty, not with epsilon.")
+    return lasso.constrained(epsilon, positive)
+
+
+def _code(dictionary: Dictionary, problem: Problem, samples: Slice) -> lasso.Solution:
+    return lasso.solve(samples.read(), dictionary, problem)

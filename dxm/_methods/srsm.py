@@ -1,0 +1,118 @@
+"""Sparse representation based semantic matching."""
+
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import softmax
+
+from dxm._cluster.rows import Slice, stored_values
+from dxm._cluster.tasks import map_tasks
+from dxm._data import parameters as rules
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix, in_layout, row_lengths
+from dxm._methods.base import Embedding
+from dxm._methods.by_class import ByClass
+from dxm._methods.distances import DISTANCES
+from dxm._methods.flags import ZERO_CODE, flags_of
+from dxm._methods.labelled_atoms import LabelledAtoms, as_atoms
+from dxm._methods.training_set import TrainingSet
+from dxm._solvers import lasso
+from dxm._solvers.class_residuals import class_residuals
+from dxm._store.store import Folder
+from dxm._store.trees import Stored, resolve
+
+SMALLEST_RESIDUAL = 1e-9  # below it, a class rebuilds the sample exactly
+SAME_RESIDUAL = 1e-10
+
+
+class SRSM(ByClass):
+    """Sparse representation based semantic matching (Xu, Zhai, Wang, Zhang and Li).
+
+    A row is coded over all training rows of its modality, both of unit length. Each class's part
+    of the code leaves a residual r, and softmax(1/r) describes the row (Algorithms 1 and 2).
+
+    Parameters
+    ----------
+    penalty
+        λ in ½‖y − xD‖² + λ‖x‖₁. A value, or one for each modality.
+    epsilon
+        Overrides ``penalty``: least ‖x‖₁ with ‖y − xD‖ ≤ ε (Eq. 8; 0 gives Eq. 6).
+    winner
+        Algorithm 2's last step. ``"raise"`` sets the largest entry to 1, ``"only"`` also zeroes
+        the others, and ``"softmax"`` changes nothing.
+    distance
+        ``"cc"`` (centred correlation), ``"nc"`` (cosine), ``"l1"``, ``"l2"`` or ``"kl"``.
+    random_state
+        Seeds the rows that are held out for ``pair_weight``. SRSM itself draws nothing.
+    """
+
+    _name = "srsm"
+    _fits_in_workspace = True
+    _rules: ClassVar = {
+        "penalty": rules.per_modality(rules.POSITIVE),
+        "epsilon": rules.per_modality(rules.NON_NEGATIVE | rules.NONE),
+        "winner": rules.one_of("raise", "only", "softmax"),
+        "distance": rules.one_of(*DISTANCES),
+    }
+
+    def __init__(
+        self,
+        *,
+        penalty: float | dict[str, float] = 0.1,
+        epsilon: float | dict[str, float | None] | None = None,
+        winner: str = "raise",
+        distance: str = "cc",
+        random_state: int | None = 0,
+    ) -> None:
+        self.penalty = penalty
+        self.epsilon = epsilon
+        self.winner = winner
+        self.distance = distance
+        self.random_state = random_state
+
+    def _memory(self, data: TrainingSet) -> int:
+        # Every dictionary is held, and the largest twice more while it is merged and written.
+        sizes = [
+            4 * values if (values := stored_values(rows)) == np.prod(rows.shape) else 32 * values
+            for rows in data.features.values()
+        ]
+        return int((sum(sizes) + 2 * max(sizes)) * len(data) / len(data.used))
+
+    def _preprocessing(self) -> str:
+        return "Rows are scaled to unit length, and identical training rows are merged."
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        self._atoms_ = {m: workspace.tree(f"atoms.{m}") for m in self.modalities_}
+        tasks = [
+            (tree, self._profiles_[m].sparse, data.labels, *data.slices(m))
+            for m, tree in self._atoms_.items()
+            if not tree.exists()
+        ]
+        list(map_tasks("build-dictionary", _build_dictionary, tasks))
+
+    def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
+        atoms: LabelledAtoms = resolve(self._atoms_[modality])
+        samples, epsilon = as_atoms(rows), self._setting("epsilon", modality)
+        if epsilon is None:
+            problem = lasso.penalised(self._setting("penalty", modality))
+        else:
+            problem = lasso.constrained(epsilon)
+        solution = lasso.solve(samples, atoms.dictionary, problem)
+        residuals = class_residuals(samples, atoms.dictionary, solution.codes, atoms.shares)
+        unused = (np.diff(solution.codes.indptr) == 0) & (row_lengths(samples) > 0)
+        return Embedding(self._describe(residuals), flags_of(solution) + ZERO_CODE * unused)
+
+    def _describe(self, residuals: np.ndarray) -> np.ndarray:
+        residuals = np.maximum(residuals, SMALLEST_RESIDUAL)
+        least = residuals.min(axis=1, keepdims=True)
+        # Classes that tie all win, so that their order can't matter.
+        winners = residuals <= least + SAME_RESIDUAL
+        if self.winner == "only":
+            return winners.astype(float)
+        scores = softmax(1 / np.where(winners, least, residuals), axis=1)
+        return np.where(winners, 1.0, scores) if self.winner == "raise" else scores
+
+
+def _build_dictionary(tree: Stored, as_sparse: bool, labels: Labels, *slices: Slice) -> None:
+    blocks = (as_atoms(in_layout(rows.read(), as_sparse)) for rows in slices)
+    tree.save(LabelledAtoms.merge(blocks, labels))

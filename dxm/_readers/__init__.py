@@ -1,0 +1,1 @@
+"""Users' files, one format a module, and what their variables mean."""

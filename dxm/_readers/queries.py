@@ -1,0 +1,46 @@
+"""Queries given as features."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dxm._data.matrices import Matrix, as_matrix, stack
+from dxm._errors import InputError
+from dxm._readers.formats import read_file
+from dxm._readers.mapping import pick
+from dxm._readers.variable import Reading
+
+
+def read_queries(queries: Any, modality: str, width: int) -> Iterator[tuple[list[str], Matrix]]:
+    """Names and features, from a matrix or from each of some ``FILE[:VARIABLE]``."""
+    if isinstance(queries, str | os.PathLike):
+        queries = [queries]
+    if isinstance(queries, list | tuple) and all(isinstance(q, str | os.PathLike) for q in queries):
+        for address in queries:
+            yield _from_file(address, modality, width, len(queries) > 1)
+    elif queries is not None:
+        matrix = as_matrix(queries, "queries")
+        yield [str(row) for row in range(matrix.shape[0])], matrix
+
+
+def _from_file(address: Any, modality: str, width: int, qualify: bool) -> tuple[list[str], Matrix]:
+    reading = Reading()
+    with reading.resources:
+        variable = pick(address, modality, lambda path: read_file(path, reading))
+        variable.check_usable()
+        if len(variable.shape) == 1:
+            variable = replace(variable, values=variable.whole()[None], flipped=False)
+        if not variable.is_numeric or len(variable.shape) != 2 or 0 in variable.shape:
+            raise InputError(f"{variable} is not a matrix of numbers with a query in each row.")
+        if variable.shape == (width, 1) and not variable.ids:
+            variable = variable.transposed()
+        if variable.shape[1] != width:
+            raise InputError(
+                f"{variable} has {variable.shape[1]} features in a row, but {modality} has {width}."
+            )
+        rows = np.arange(variable.shape[0])
+        names = variable.ids or [f"{variable}#{row}" if qualify else str(row) for row in rows]
+        return names, stack(list(variable.blocks(rows)))

@@ -1,0 +1,137 @@
+"""One array in a user's file, read a block at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dxm._data.matrices import Matrix, as_matrix, dense
+from dxm._errors import InputError, JobError
+from dxm._store.arrays import rows_per_chunk
+from dxm._store.store import temporary_directory
+
+MOST_ROWS, MOST_FEATURES, MOST_DENSE_VALUES = 100_000_000, 10_000_000, 100_000_000_000
+MOST_CLASSES = 100_000
+
+
+@dataclass
+class Reading:
+    """How to read text, and the open files and spools that variables need until the end."""
+
+    encoding: str = "utf-8-sig"
+    decimal: str | None = None
+    resources: ExitStack = field(default_factory=ExitStack)
+    _folder: str | None = None
+
+    def spool(self) -> Path:
+        """A new temporary folder."""
+        self._folder = self._folder or self.resources.enter_context(temporary_directory())
+        return Path(mkdtemp(dir=self._folder))
+
+
+@contextmanager
+def explained(file: object, form: str) -> Iterator[None]:
+    """Parsers fail on damaged files in every way there is; each becomes one message."""
+    try:
+        yield
+    except (InputError, JobError):
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"{file} can't be read as {form}: {cause}. It may be damaged; save or fetch it again."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Variable:
+    """``values`` is any array that can be sliced: in memory, mapped, HDF5 or Zarr."""
+
+    file: str
+    name: str  # empty for a file's only, unnamed array
+    values: Any
+    flipped: bool = False  # its rows are the columns of ``values``
+    cell: str | None = None  # the cell array that it is part of
+    columns: list[str] | None = None  # a table's header
+    ids: list[str] | None = None  # a table's id column
+    heading: str | None = None  # a column's own name, where ``name`` is its role
+    tabular: bool = False
+    unusable: str | None = None  # why it can't be read
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}" if self.name else self.file
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape[::-1] if self.flipped else self.values.shape)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.unusable is None and self.values.dtype.kind in "biuf"
+
+    @property
+    def is_vector(self) -> bool:
+        return len(self.shape) < 2 or (len(self.shape) == 2 and 1 in self.shape)
+
+    @property
+    def is_oriented(self) -> bool:
+        """Whether the file itself shows that samples are rows."""
+        return self.columns is not None or self.ids is not None
+
+    def transposed(self) -> "Variable":
+        return replace(self, flipped=not self.flipped)
+
+    def check_usable(self) -> None:
+        if self.unusable:
+            raise InputError(f"{self} {self.unusable}.")
+        cells = 0 if sparse.issparse(self.values) else np.prod(self.shape, dtype=float)
+        if max(self.shape, default=0) > MOST_ROWS or cells > MOST_DENSE_VALUES:
+            raise InputError(
+                f"{self} has shape {self.shape}. dxm reads up to {MOST_ROWS:,} rows and "
+                f"{MOST_DENSE_VALUES:,} dense values."
+            )
+
+    def whole(self) -> np.ndarray:
+        self.check_usable()
+        with explained(self, "an array"):
+            values = (
+                dense(self.values) if sparse.issparse(self.values) else np.asarray(self.values[...])
+            )
+        return values.T if self.flipped else values
+
+    def blocks(self, rows: np.ndarray) -> Iterator[Matrix]:
+        """These rows, in this order, as checked features."""
+        if self.shape[1] > MOST_FEATURES:
+            raise InputError(
+                f"{self} has {self.shape[1]:,} features; dxm reads up to {MOST_FEATURES:,}."
+            )
+        values, flipped = self.values, self.flipped
+        if sparse.issparse(values):
+            values, flipped = sparse.csr_array(values.T if flipped else values), False
+        exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+        step = rows_per_chunk(1 if sparse.issparse(values) else self.shape[1])
+        for start in range(0, len(rows), step):
+            wanted = rows[start : start + step]
+            with explained(self, "an array"):
+                block = _take(values, wanted, flipped, 4 * step).astype(exact, copy=False)
+            yield as_matrix(block, str(self), wanted)
+
+
+def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:
+    if isinstance(values, np.ndarray) or sparse.issparse(values):
+        return (values.T if flipped else values)[rows]
+    # HDF5 and Zarr are fast on ranges only.
+    order = np.argsort(rows)
+    runs = np.split(rows[order], np.flatnonzero(np.diff(rows[order] // longest)) + 1)
+    spans = [(slice(int(run[0]), int(run[-1]) + 1), run - run[0]) for run in runs]
+    parts = [(values[:, span].T if flipped else values[span])[inside] for span, inside in spans]
+    return np.concatenate(parts)[np.argsort(order)]
+
+
+def unusable(file: str, name: str, reason: str) -> Variable:
+    return Variable(file, name, np.empty(0), unusable=reason)

@@ -1,0 +1,72 @@
+"""Stores and methods in words."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from dxm._report.tables import printable, score_table, text_table
+
+MOST_LISTED = 20
+
+
+def _listed(names: list[str]) -> str:
+    more = f", and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(names[:MOST_LISTED]) + more
+
+
+def settings(params: dict[str, Any]) -> str:
+    return " ".join(f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in params.items())
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    state = "complete" if facts["complete"] else "unfinished"
+    yield "kind", f"{'synthetic ' * facts.get('synthetic', False)}{facts['kind']}, {state}"
+    for target, origin in facts.get("taken", {}).items():
+        yield "taken", f"{target} from {origin}"
+    if facts.get("left_out"):
+        yield "left out", _listed(facts["left_out"])
+    if facts.get("dropped_rows"):
+        yield "dropped", f"{facts['dropped_rows']} rows"
+    if "method" in facts:
+        yield "method", f"{facts['method']} {settings(facts.get('params', {}))}"
+    if "training" in facts:
+        yield "fitted on", f"{facts['training']['samples']} samples"
+    for name, modality in facts.get("modalities", {}).items():
+        yield (
+            "modality",
+            f"{name}: {modality['features']} features{', sparse' * modality.get('sparse', False)}",
+        )
+    if "classes" in facts:
+        several = ", several a sample" * facts.get("multilabel", False)
+        yield (
+            "classes",
+            f"{len(facts['classes'])}{several}: {_listed(facts['classes'])}".rstrip(": "),
+        )
+    for name, split in facts.get("splits", {}).items():
+        unlabelled = f", {split['unlabelled']} unlabelled" if split["unlabelled"] else ""
+        yield "split", f"{name}: {split['samples']} samples{unlabelled}"
+    if "samples" in facts:
+        yield "indexed", f"{facts['samples']} samples"
+    for stage, count in facts.get("progress", {}).items():
+        if not facts["complete"] or count["done"] < count["total"]:
+            yield "progress", f"{stage}: {count['done']}/{count['total']}"
+    if "best" in facts:
+        yield "best", settings(facts["best"])
+    if "verified_chunks" in facts:
+        yield "verified", f"{facts['verified_chunks']} chunks, all sound"
+
+
+def describe(facts: dict[str, Any]) -> str:
+    text = "\n".join(f"{name:<10} {printable(value)}" for name, value in _lines(facts))
+    return f"{text}\n\n{score_table(facts['scores'])}" if "scores" in facts else text
+
+
+def describe_methods(methods: dict[str, dict[str, Any]], *, in_full: bool) -> str:
+    if in_full:
+        [method] = methods.values()
+        return f"{method['documentation']}\n\nDefaults\n--------\n{settings(method['params'])}"
+    rows = [[name, method["summary"]] for name, method in methods.items()]
+    return (
+        text_table(["method", ""], rows, left=2)
+        + "\n\n`dxm methods NAME` shows parameters and defaults."
+    )

@@ -1,0 +1,99 @@
+"""The report's figures."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+Runs = dict[str, dict[str, Any]]
+MOST_CLASSES = 40
+STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a class may be called $5
+    "svg.fonttype": "none",  # the browser has fonts for every script
+    "svg.hashsalt": "dxm",
+}
+
+
+def _colour(i: int) -> Any:
+    return mpl.colormaps["tab20"](2 * i % 20 + i // 10 % 2)
+
+
+def _panels(titles: list[str], height: float, columns: int = 2) -> tuple[Figure, list[Any]]:
+    columns = min(columns, len(titles))
+    rows = -(-len(titles) // columns)
+    figure = Figure(figsize=(9.6, height * rows), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(titles))]
+    for panel, title in zip(panels, titles, strict=True):
+        panel.set_title(title.replace("->", " → "))
+    return figure, panels
+
+
+def _legend(figure: Figure, handles: list[Any], names: Runs) -> None:
+    if len(names) > 1:
+        figure.legend(handles, list(names), loc="outside lower center", ncols=min(len(names), 8))
+
+
+def _curves(details: Runs, directions: list[str]) -> Figure:
+    figure, panels = _panels(directions, 3.4, 2 if len(directions) < 5 else 3)
+    for panel, direction in zip(panels, directions, strict=True):
+        for i, run in enumerate(details.values()):
+            curve = run[direction]["curve"]
+            panel.plot(np.linspace(0, 1, len(curve)), curve, color=_colour(i))
+        panel.set(xlabel="recall", ylabel="interpolated precision", xlim=(0, 1), ylim=(0, None))
+    _legend(figure, list(panels[0].lines), details)
+    return figure
+
+
+def _map_by_class(details: Runs, directions: list[str]) -> Figure:
+    names = [name for name, _ in next(iter(details.values()))[directions[0]]["map_by_class"]]
+    figure, panels = _panels(
+        directions, 3.4, 1 if len(names) > 20 and len(directions) < 5 else 2 + (len(directions) > 4)
+    )
+    for panel, direction in zip(panels, directions, strict=True):
+        for i, run in enumerate(details.values()):
+            by_name = dict(map(tuple, run[direction]["map_by_class"]))
+            places = np.arange(len(names)) + 0.6 * ((i + 0.5) / len(details) - 0.5)
+            panel.plot(places, [by_name[name] for name in names], "o", ms=4, color=_colour(i))
+        panel.set(ylabel="MAP", ylim=(0, None))
+        panel.grid(axis="y", alpha=0.3)
+        if len(names) <= 100:
+            size = 9 if len(names) <= MOST_CLASSES else 6
+            panel.set_xticks(range(len(names)), [n[:24] for n in names], rotation=90, fontsize=size)
+        else:
+            panel.set_xlabel("class")
+    _legend(figure, list(panels[0].lines), details)
+    return figure
+
+
+def _draw(runs: Runs, details: Runs) -> Iterator[tuple[str, str, Figure]]:
+    first = next(iter(details.values()))
+    directions = [d for d in first if all("curve" in run.get(d, {}) for run in details.values())]
+    if directions:
+        yield "precision-recall", "Precision and recall", _curves(details, directions)
+        yield "map-by-class", "MAP by class", _map_by_class(details, directions)
+
+
+def figures(runs: Runs, details: Runs) -> list[dict[str, Any]]:
+    """Each figure's name and title, and its bytes as SVG and PNG."""
+    drawn = []
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for name, title, figure in _draw(runs, details):
+            if any(run["synthetic"] for run in runs.values()):
+                figure.suptitle("Synthetic data")
+            entry: dict[str, Any] = {"name": name, "title": title}
+            for suffix, metadata in (("svg", {"Date": None, "Creator": None}), ("png", {})):
+                out = io.BytesIO()
+                figure.savefig(out, format=suffix, dpi=130, metadata=metadata)
+                figure.set_layout_engine("none")
+                entry[suffix] = out.getvalue()
+            drawn.append(entry)
+    return drawn

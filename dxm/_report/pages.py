@@ -1,0 +1,23 @@
+"""HTML pages that need no network, and in which users' text stays text."""
+
+from typing import Any
+
+import jinja2
+
+from dxm._report.tables import figure
+
+THUMBNAIL = "data:image/jpeg;base64,"
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("dxm._report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(figure=figure, THUMBNAIL=THUMBNAIL)
+_templates.filters["arrow"] = lambda direction: direction.replace("->", " → ")
+
+
+def render(template: str, **values: Any) -> bytes:
+    return _templates.get_template(template).render(**values).encode()

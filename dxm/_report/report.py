@@ -1,0 +1,29 @@
+"""The report of one run or several."""
+
+from base64 import b64encode
+from typing import Any
+
+from dxm._report.pages import render
+from dxm._store.files import Files
+
+REPORT = "report.html"
+
+
+def write_report(
+    files: Files, runs: dict[str, dict[str, Any]], comparison: Any = None
+) -> list[str]:
+    """Write the page and its figures from runs' manifests, and return the files' names."""
+    from dxm._report.figures import figures  # Matplotlib is slow to import
+
+    details = {name: run["details"].load() for name, run in runs.items()}
+    drawn = figures(runs, details)
+    contents = {
+        f"figures/{f['name']}.{suffix}": f[suffix] for f in drawn for suffix in ("svg", "png")
+    }
+    pictures = [(f["title"], b64encode(f["svg"]).decode()) for f in drawn]
+    contents[REPORT] = render(
+        "report.html", runs=runs, details=details, pictures=pictures, comparison=comparison
+    )
+    for name, content in contents.items():
+        files.write(name, content)
+    return list(contents)

@@ -1,0 +1,64 @@
+import os
+
+import pytest
+from distributed import Client, LocalCluster
+from helpers import program, save_toy, shared
+
+import dxm
+
+# No test may look for cloud credentials.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="test-user",
+    AWS_SECRET_ACCESS_KEY="test-secret",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:1",
+    AWS_ALLOW_HTTP="true",
+)
+
+
+@pytest.fixture(scope="session")
+def toy_store(tmp_path_factory):
+    """A small synthetic data set. Tests that change it work on a copy."""
+    folder = tmp_path_factory.mktemp("toy")
+    dxm.import_dataset(save_toy(folder / "toy.npz"), folder / "toy.zarr")
+    return folder / "toy.zarr"
+
+
+@pytest.fixture(scope="session")
+def toy_run(toy_store):
+    dxm.run(toy_store, toy_store.parent / "run", "srsm")
+    return toy_store.parent / "run"
+
+
+@pytest.fixture(scope="session")
+def wikipedia(tmp_path_factory):
+    return dxm.import_dataset(shared("wikipedia"), tmp_path_factory.mktemp("wiki") / "wiki.zarr")
+
+
+@pytest.fixture(scope="session")
+def two_workers():
+    """The address of a scheduler with two worker processes."""
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.fixture
+def client(two_workers):
+    with Client(two_workers) as connected:
+        yield connected
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=offline)
+        yield browser.new_page(viewport={"width": 1200, "height": 900})
+        browser.close()

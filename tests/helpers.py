@@ -1,0 +1,79 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from dxm._cli.main import cli
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("DXM_DATA", ROOT.parent / "shared" / "data"))
+
+
+def shared(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"{name} may not be redistributed; set DXM_DATA to the folder that has it")
+    return DATA / name
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def program(name):
+    return shutil.which(name) or missing(name)
+
+
+def toy(n=90, seed=0, classes=("cat", "dog", "owl"), widths=(12, 8)):
+    """Synthetic paired histograms that depend on their class and on each other."""
+    rng, fixed = np.random.default_rng(seed), np.random.default_rng(100)
+    labels = np.arange(n) % len(classes)
+    latent = fixed.normal(size=(len(classes), 5))[labels] + 0.8 * rng.normal(size=(n, 5))
+    features = {
+        name: np.exp(
+            0.4 * latent @ fixed.normal(size=(5, width)) + 0.2 * rng.normal(size=(n, width))
+        )
+        for name, width in zip(("image", "text", "audio"), widths, strict=False)
+    }
+    return features, np.array(classes)[labels]
+
+
+def save_toy(path, seed=0, n_train=120, n_test=150):
+    arrays = {}
+    for suffix, (features, labels) in (("tr", toy(n_train, seed)), ("te", toy(n_test, seed + 1))):
+        arrays |= {
+            f"I_{suffix}": features["image"],
+            f"T_{suffix}": features["text"],
+            f"L_{suffix}": labels,
+        }
+    np.savez(path, **arrays)
+    return path
+
+
+def unit(rows):
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths == 0, 1, lengths)
+
+
+def command(*args, status=0):
+    result = CliRunner().invoke(cli, [str(arg) for arg in args], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def command_json(*args):
+    return json.loads(command(*args, "--json").stdout)
+
+
+def refusal(*args):
+    """The message of a command that must end with status 2."""
+    result = command(*args, status=2)
+    assert result.stdout == ""
+    return result.stderr
+
+
+def chunks(store, part):
+    return sorted(path for path in Path(store).rglob("c.*") if part in str(path.relative_to(store)))

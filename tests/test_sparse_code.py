@@ -1,0 +1,205 @@
+import cvxpy as cp
+import dask.array as da
+import numpy as np
+import pytest
+from helpers import unit
+from scipy import sparse
+from scipy.optimize import linprog
+
+import dxm
+from dxm._solvers import lasso
+from dxm._solvers.screening import Dictionary
+
+pytestmark = pytest.mark.filterwarnings("error::dxm.DxmWarning")
+FORMS = [
+    {"penalty": 0.1},
+    {"penalty": 0.003},
+    {"penalty": 0.05, "ridge": 0.3},
+    {"penalty": 0.0, "ridge": 0.3},
+    {"penalty": 0.05, "positive": True},
+    {"penalty": 0.02, "ridge": 0.1, "positive": True},
+    {"epsilon": 0.05},
+    {"epsilon": 0.2, "positive": True},
+    {"epsilon": 0.0},
+    {"epsilon": 0.0, "positive": True},
+]
+
+
+def objective(y, atoms, x, penalty=None, epsilon=None, ridge=0.0, positive=False):
+    assert not positive or x.min() >= 0
+    misfit = np.linalg.norm(y - x @ atoms)
+    if epsilon is None:
+        return misfit**2 / 2 + penalty * np.abs(x).sum() + ridge * x @ x / 2
+    assert misfit <= epsilon * (1 + 1e-6) + 1e-8 * np.linalg.norm(y)
+    return np.abs(x).sum()
+
+
+def optimum(y, atoms, penalty=None, epsilon=None, ridge=0.0, positive=False):
+    """From HiGHS or Clarabel."""
+    if epsilon == 0:
+        columns = atoms.T if positive else np.hstack([atoms.T, -atoms.T])
+        return linprog(np.ones(columns.shape[1]), A_eq=columns, b_eq=y).fun
+    x = cp.Variable(len(atoms), nonneg=positive)
+    if epsilon is None:
+        cost = (
+            cp.sum_squares(y - x @ atoms) / 2
+            + penalty * cp.norm1(x)
+            + ridge * cp.sum_squares(x) / 2
+        )
+        problem = cp.Problem(cp.Minimize(cost))
+    else:
+        problem = cp.Problem(cp.Minimize(cp.norm1(x)), [cp.norm(y - x @ atoms) <= epsilon])
+    return problem.solve(cp.CLARABEL, tol_gap_abs=1e-10)
+
+
+def assert_optimal(samples, atoms, form, layout=np.asarray):
+    codes = dxm.sparse_code(layout(samples), layout(atoms), **form)
+    assert isinstance(codes, sparse.csr_array)
+    for y, x in zip(samples, codes.toarray(), strict=True):
+        assert objective(y, atoms, x, **form) == pytest.approx(
+            optimum(y, atoms, **form), rel=1e-4, abs=1e-9
+        )
+
+
+def awkward_atoms(kind, rng):
+    atoms = unit(rng.normal(size=(300, 12)))
+    if kind == "duplicate":
+        atoms = atoms[rng.integers(40, size=300)]
+    elif kind == "zero":
+        atoms[rng.random(300) < 0.5] = 0
+    elif kind == "collinear":
+        atoms = rng.normal(size=(300, 4)) @ atoms[:4] / 2
+        atoms[:100] = atoms[100:200] * rng.choice([-2, -1, 0.5], size=(100, 1))
+    elif kind == "nearly equal":
+        atoms = atoms[rng.integers(30, size=300)] + 1e-7 * rng.normal(size=atoms.shape)
+    elif kind == "badly scaled":
+        atoms *= 10 ** rng.uniform(-3, 2, size=(300, 1))
+    elif kind == "tags":
+        atoms = unit((rng.random(atoms.shape) < 0.2).astype(float))
+    return atoms
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "kind", ["duplicate", "zero", "collinear", "nearly equal", "badly scaled", "tags"]
+)
+def test_awkward_atoms_reach_the_optimum(kind, layout):
+    rng = np.random.default_rng([len(kind), layout is np.asarray])
+    for form in FORMS:
+        atoms = awkward_atoms(kind, rng)
+        mixtures = rng.random((2, 300)) * (rng.random((2, 300)) < [[0.02], [0.2]])
+        assert_optimal(unit(mixtures @ atoms), atoms, form, layout)
+
+
+@pytest.mark.parametrize("modality", ["image", "text"])
+def test_real_rows_reach_the_optimum(wikipedia, modality):
+    atoms = unit(np.asarray(wikipedia["train"].features[modality]))[:700]
+    samples = unit(wikipedia["test"].features[modality][: len(FORMS)])
+    for sample, form in zip(samples, FORMS, strict=True):
+        if form.get("positive") and "epsilon" in form:
+            sample = unit(np.array([sample @ atoms.T]) ** 40 @ atoms)[0]  # within the atoms' cone
+        assert_optimal(sample[None], atoms, form)
+
+
+def test_a_large_dictionary_meets_the_optimality_conditions():
+    rng = np.random.default_rng(0)
+    atoms = unit(rng.gamma(0.5, size=(70_000, 40))).astype(np.float32)
+    samples = unit(rng.gamma(0.5, size=(30, 40)))
+    codes = dxm.sparse_code(samples, atoms, penalty=0.02)
+    correlations = (samples - codes @ atoms.astype(float)) @ atoms.T
+    assert np.abs(correlations).max() <= 0.02 * (1 + 1e-4)
+    np.testing.assert_allclose(correlations[codes.nonzero()], 0.02 * np.sign(codes.data), rtol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e-6, 1e6, 1e25])
+def test_units_do_not_matter(scale):
+    rng = np.random.default_rng(0)
+    atoms, samples = rng.normal(size=(400, 10)), rng.normal(size=(5, 10))
+    for name, power in (("penalty", 2), ("epsilon", 1)):
+        plain = dxm.sparse_code(samples, atoms, **{name: 0.1})
+        scaled = dxm.sparse_code(samples * scale, atoms * scale, **{name: 0.1 * scale**power})
+        np.testing.assert_allclose(scaled.toarray(), plain.toarray(), atol=1e-7)
+
+
+def test_twin_atoms_share_one_coefficient():
+    atoms, sample = np.array([[1.0, 0], [1, 0], [0, 1]]), np.array([[1.0, 0]])
+    [code] = dxm.sparse_code(sample, atoms, penalty=0.1).toarray()
+    assert code[:2].sum() == pytest.approx(0.9)
+    assert objective(sample[0], atoms, code, penalty=0.1) == pytest.approx(0.095)
+
+
+@pytest.mark.parametrize("form", [{"penalty": 0.1}, {"epsilon": 0.0}])
+def test_zero_and_absent_samples(form):
+    atoms = np.array([[0.0, 0], [1, 0]])
+    assert dxm.sparse_code(np.zeros((1, 2)), atoms, **form).nnz == 0
+    assert dxm.sparse_code(np.zeros((0, 2)), atoms, **form).shape == (0, 2)
+
+
+def test_the_critical_penalty_gives_zero():
+    atoms = np.random.default_rng(0).normal(size=(50, 6))
+    critical = np.abs(atoms @ atoms[0]).max()
+    assert dxm.sparse_code(atoms[:1], atoms, penalty=critical).nnz == 0
+    assert dxm.sparse_code(atoms[:1], atoms, penalty=0.99 * critical).nnz == 1
+
+
+@pytest.mark.parametrize("epsilon", [0.0, 0.01])
+def test_an_unreachable_epsilon_gives_least_squares_and_is_counted(epsilon):
+    rng = np.random.default_rng(0)
+    atoms, samples = rng.normal(size=(8, 20)), rng.normal(size=(3, 20))
+    with pytest.warns(dxm.DxmWarning, match="3 of 3 codes can't meet epsilon"):
+        codes = dxm.sparse_code(samples, atoms, epsilon=epsilon)
+    np.testing.assert_allclose(codes.toarray(), samples @ np.linalg.pinv(atoms), atol=1e-9)
+
+
+def test_uncertified_codes_are_counted(monkeypatch):
+    monkeypatch.setattr(lasso, "MAX_ROUNDS", 1)
+    rng = np.random.default_rng(0)
+    with pytest.warns(dxm.DxmWarning, match="4 of 4 codes could not be certified"):
+        dxm.sparse_code(rng.normal(size=(4, 30)), rng.normal(size=(900, 30)), penalty=0.001)
+
+
+def test_a_barred_atom_and_a_neighbourhood_are_smaller_dictionaries():
+    atoms = unit(np.random.default_rng(0).normal(size=(200, 10)))
+    form, sample = {"penalty": 0.03, "ridge": 0.5}, atoms[7:8]
+    nearest = np.argsort(-np.abs(atoms @ sample[0]))[1:]
+    for neighbours in (None, 20):
+        code = lasso.solve(
+            sample,
+            Dictionary(atoms),
+            lasso.penalised(**form),
+            barred=np.array([7]),
+            neighbours=neighbours,
+        )
+        allowed = nearest[:neighbours]
+        assert set(code.codes.indices) <= set(allowed)
+        assert not code.uncertified.any()
+        reached = objective(sample[0], atoms, code.codes.toarray()[0], **form)
+        assert reached == pytest.approx(optimum(sample[0], atoms[allowed], **form), rel=1e-6)
+
+
+def test_inputs_are_untouched_and_may_be_lazy(client):
+    rng = np.random.default_rng(0)
+    atoms, samples = rng.integers(5, size=(40, 6)), np.asfortranarray(rng.normal(size=(1100, 6)))
+    atoms.flags.writeable = samples.flags.writeable = False
+    with dxm.Cluster(workers=0):
+        alone = dxm.sparse_code(samples, atoms, penalty=0.1)
+    spread = dxm.sparse_code(da.from_array(samples, chunks=300), atoms, penalty=0.1)
+    assert (alone != spread).nnz == 0
+
+
+@pytest.mark.parametrize(
+    ("samples", "form", "message"),
+    [
+        (np.eye(2), {}, "one of penalty and epsilon"),
+        (np.eye(2), {"penalty": 1, "epsilon": 1}, "one of penalty and epsilon"),
+        (np.eye(2), {"epsilon": 1, "ridge": 1}, "ridge goes with penalty"),
+        (np.eye(2), {"penalty": -1}, "0 or more"),
+        (np.eye(2), {"penalty": 0}, "epsilon=0"),
+        (np.eye(3), {"penalty": 1}, "3 features"),
+        (np.ones(2), {"penalty": 1}, "reshape"),
+        ([[0, 1], [np.nan, 1]], {"penalty": 1}, "NaN at row 1, column 0"),
+    ],
+)
+def test_wrong_calls(samples, form, message):
+    with pytest.raises(dxm.InputError, match=message):
+        dxm.sparse_code(samples, np.eye(2), **form)
