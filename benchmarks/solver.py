@@ -48,7 +48,9 @@ SOLVERS = {
     "dxm": lambda queries, atoms, columns, **form: dxm.sparse_code(queries, atoms, **form),
     "SPAMS": with_spams,
     "celer": one_by_one(celer.Lasso),
-    "skglm": one_by_one(skglm.Lasso),
+    # skglm's tolerance is absolute, and by default it stops whole per cents above the optimum.
+    "skglm, defaults": one_by_one(skglm.Lasso),
+    "skglm, tol=1e-6": one_by_one(skglm.Lasso, tol=1e-6),
     "scikit-learn CD": one_by_one(Lasso, copy_X=False),
     "scikit-learn LARS": one_by_one(LassoLars, precompute=False, fit_path=False),
 }

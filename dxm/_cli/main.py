@@ -23,6 +23,7 @@ COMMANDS = (
     retrieval.index,
     retrieval.search,
     retrieval.evaluate,
+    training.tune,
 )
 
 

@@ -107,13 +107,18 @@ def with_method(command: Command) -> Command:
     def wrapper(
         settings: tuple[str, ...], params_file: Path | None, seed: int | None, **arguments: Any
     ) -> None:
-        params = _read_params(params_file) if params_file else {}
+        params = {}
+        if preset := arguments.pop("preset"):
+            estimator = getattr(dxm, dxm.methods(arguments["method"])[arguments["method"]]["class"])
+            params = estimator.from_preset(preset).get_params()
+        params |= _read_params(params_file) if params_file else {}
         params |= {} if seed is None else {"random_state": seed}
         params |= {key: value_of(text) for key, text in pairs(settings, "--set KEY=VALUE").items()}
         command(params=params, **arguments)
 
     return _all(
         click.option("--method", required=True, metavar="NAME", help="See `dxm methods`."),
+        click.option("--preset", metavar="NAME", help="Start from one of the paper's settings."),
         click.option(
             "--set",
             "settings",

@@ -55,3 +55,34 @@ def run(as_json: bool, **arguments: Any) -> None:
 def fit(as_json: bool, **arguments: Any) -> None:
     """Fit a method and store the model."""
     show_store(dxm.fit(**arguments), as_json)
+
+
+@click.command()
+@click.argument("dataset")
+@options.output("DIR")
+@options.with_method
+@click.option(
+    "--grid",
+    multiple=True,
+    metavar="KEY=V1,V2",
+    help="Try every combination. Default: the method's own grid.",
+)
+@click.option(
+    "--line", multiple=True, metavar="KEY=V1,V2", help="Then try these, one parameter at a time."
+)
+@click.option("--folds", default=5, show_default=True, help="Folds of the training split.")
+@click.option("--metric", metavar="NAME", help="What to optimise. Default: map.")
+@options.on_cluster
+@options.as_json
+def tune(grid: tuple[str, ...], line: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+    """Choose parameters by cross-validation on train alone.
+
+    Pass DIR/best.json to another command as --params.
+    """
+    result = dxm.tune(grid=_values(grid), line=_values(line), **arguments)
+    options.show(asdict(result), f"{result}\n\nBest: {arguments['output']}/best.json", as_json)
+
+
+def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
+    lists = options.pairs(entries, "KEY=V1,V2")
+    return {key: [options.value_of(x) for x in text.split(",")] for key, text in lists.items()}

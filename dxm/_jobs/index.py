@@ -15,7 +15,7 @@ from dxm._store.files import Location
 from dxm._store.store import Output, Store, open_store, writing
 from dxm._store.trees import Stored, arrays_in
 
-ABOUT_THE_MODEL = ("method", "params", "classes", "modalities", "symmetric", "training")
+ABOUT_THE_MODEL = ("method", "params", "classes", "modalities", "symmetric")
 
 
 def index(

@@ -1,6 +1,7 @@
 """What every method shares: checking, fitting, encoding in blocks, scoring and storing."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -37,6 +38,9 @@ class Method(BaseEstimator):
 
     _name: ClassVar[str]
     _rules: ClassVar[dict[str, Rule]]
+    #: What ``tune`` tries by default, and the published settings by name.
+    _grid: ClassVar[dict[str, list[Any]]] = {}
+    _presets: ClassVar[dict[str, dict[str, Any]]] = {}
     _supervised: ClassVar[bool] = True
     _fits_in_workspace: ClassVar[bool] = False
     _fewest_modalities: ClassVar[int] = 2
@@ -69,6 +73,14 @@ class Method(BaseEstimator):
     def _diagnostics(self) -> dict[str, Any]:
         """Small facts about the fit, for the report."""
         return {}
+
+    @classmethod
+    def from_preset(cls, name: str) -> Self:
+        """The estimator with one of its paper's settings, which ``dxm.methods`` lists."""
+        if name not in cls._presets:
+            known = ", ".join(cls._presets) or "none"
+            raise InputError(f"{cls._name} has no preset {name!r}. It has: {known}.")
+        return cls(**deepcopy(cls._presets[name]))
 
     def fit(
         self, features: Mapping[str, Any], labels: Any = None, *, workspace: Location | None = None

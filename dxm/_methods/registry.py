@@ -3,18 +3,21 @@
 import difflib
 import inspect
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from sklearn.base import clone
 
 from dxm._errors import InputError
 from dxm._methods.base import Method
+from dxm._methods.scdl import SCDL
+from dxm._methods.slim2 import SliM2
 from dxm._methods.srsm import SRSM
 from dxm._store.files import Location
 from dxm._store.store import open_store
 from dxm._store.trees import Stored, remember
 
-METHODS: dict[str, type[Method]] = {method._name: method for method in (SRSM,)}
+METHODS: dict[str, type[Method]] = {method._name: method for method in (SRSM, SliM2, SCDL)}
 
 
 def _unknown(what: str, name: str, known: list[str]) -> InputError:
@@ -62,6 +65,8 @@ def methods(name: str | None = None) -> dict[str, dict[str, Any]]:
             "documentation": documentation,
             "supervised": estimator._supervised,
             "params": estimator.get_params(),
+            "grid": deepcopy(estimator._grid),
+            "presets": deepcopy(estimator._presets),
         }
     return described
 

@@ -48,6 +48,7 @@ class SRSM(ByClass):
 
     _name = "srsm"
     _fits_in_workspace = True
+    _grid: ClassVar = {"penalty": [0.03, 0.1, 0.3], "winner": ["raise", "only", "softmax"]}
     _rules: ClassVar = {
         "penalty": rules.per_modality(rules.POSITIVE),
         "epsilon": rules.per_modality(rules.NON_NEGATIVE | rules.NONE),

@@ -77,6 +77,10 @@ class TrainingSet:
         mask[np.flatnonzero(self.used)[positions]] = True
         return self.where(mask)
 
+    def sample(self, n_rows: int, rng: np.random.Generator) -> "TrainingSet":
+        """At most ``n_rows`` of the rows, at random."""
+        return self.only(rng.permutation(len(self))[:n_rows])
+
     def blocks(self, *modalities: str, step: int | None = None) -> list[tuple[Any, ...]]:
         """A task for each block: its labels, then a slice of each modality (by default all)."""
         modalities = modalities or tuple(self.features)
@@ -92,8 +96,9 @@ class TrainingSet:
                 tasks.append((self.all_labels[start + keep], *slices))
         return tasks
 
-    def slices(self, modality: str) -> list[Slice]:
-        return [rows for _, rows in self.blocks(modality)]
+    def slices(self, *modalities: str) -> list[Slice]:
+        """The blocks' slices in one list, for a single task that reads them all."""
+        return [rows for _, *slices in self.blocks(*modalities) for rows in slices]
 
     def profiles(self) -> dict[str, Profile]:
         totals = add_up(map_tasks("survey", _survey, self.blocks(), quiet=True))
@@ -106,8 +111,9 @@ class TrainingSet:
         return profiles
 
 
-def read_all(*slices: Slice) -> Matrix:
-    return stack([rows.read() for rows in slices])
+def read_by_modality(*slices: Slice) -> dict[str, Matrix]:
+    names = dict.fromkeys(rows.name for rows in slices)
+    return {name: stack([rows.read() for rows in slices if rows.name == name]) for name in names}
 
 
 def _survey(labels: Labels, *slices: Slice) -> np.ndarray:

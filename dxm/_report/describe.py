@@ -64,7 +64,14 @@ def describe(facts: dict[str, Any]) -> str:
 def describe_methods(methods: dict[str, dict[str, Any]], *, in_full: bool) -> str:
     if in_full:
         [method] = methods.values()
-        return f"{method['documentation']}\n\nDefaults\n--------\n{settings(method['params'])}"
+        lines = [
+            f"Defaults: {settings(method['params'])}",
+            f"Tuned over: {settings(method['grid'])}",
+        ]
+        lines += [
+            f"Preset {name}: {settings(values)}" for name, values in method["presets"].items()
+        ]
+        return "\n\n".join([method["documentation"], *lines])
     rows = [[name, method["summary"]] for name, method in methods.items()]
     return (
         text_table(["method", ""], rows, left=2)

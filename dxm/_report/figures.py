@@ -73,12 +73,41 @@ def _map_by_class(details: Runs, directions: list[str]) -> Figure:
     return figure
 
 
+def _objective(runs: Runs) -> Figure:
+    figure, panels = _panels(list(runs), 2.6)
+    for panel, run in zip(panels, runs.values(), strict=True):
+        values = run["training"]["objective"]
+        panel.plot(range(1, len(values) + 1), values, "o-", ms=3)
+        panel.set(xlabel="round", ylabel="objective")
+        panel.locator_params(axis="x", integer=True)
+    return figure
+
+
+def _atom_usage(run: dict[str, Any]) -> Figure:
+    usage = {modality: np.asarray(x) for modality, x in run["training"]["atom_usage"].items()}
+    names = run["classes"]
+    figure, panels = _panels(list(usage), 1.2 + 0.14 * min(len(names), MOST_CLASSES), 1)
+    for panel, values in zip(panels, usage.values(), strict=True):
+        order = np.lexsort((-values.max(axis=0), values.argmax(axis=0)))
+        shown = np.ma.masked_equal(values[:, order], 0)
+        image = panel.imshow(shown, aspect="auto", interpolation="none", cmap="viridis_r", vmin=0)
+        figure.colorbar(image, label="RMS coefficient")
+        panel.set_xlabel("atoms, sorted by the class that uses them most (white: unused)")
+        if len(names) <= MOST_CLASSES:
+            panel.set_yticks(range(len(names)), [name[:24] for name in names])
+    return figure
+
+
 def _draw(runs: Runs, details: Runs) -> Iterator[tuple[str, str, Figure]]:
     first = next(iter(details.values()))
     directions = [d for d in first if all("curve" in run.get(d, {}) for run in details.values())]
     if directions:
         yield "precision-recall", "Precision and recall", _curves(details, directions)
         yield "map-by-class", "MAP by class", _map_by_class(details, directions)
+    if iterative := {name: run for name, run in runs.items() if "objective" in run["training"]}:
+        yield "objective", "Objective by round", _objective(iterative)
+    if len(runs) == 1 and "atom_usage" in (run := next(iter(runs.values())))["training"]:
+        yield "atom-usage", "The atoms that each class uses", _atom_usage(run)
 
 
 def figures(runs: Runs, details: Runs) -> list[dict[str, Any]]:

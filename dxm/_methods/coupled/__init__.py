@@ -1,0 +1,1 @@
+"""Coupled dictionary learning: SliM2 and SCDL."""

@@ -1,0 +1,118 @@
+"""What SliM2 and SCDL share. They differ in how rows are sharded, and so in the penalty."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dxm._cluster.rows import Slice
+from dxm._cluster.tasks import run_task
+from dxm._data import parameters as rules
+from dxm._data.matrices import Matrix, divide_rows, row_lengths, unit_rows
+from dxm._methods.base import Embedding, Method
+from dxm._methods.coupled.retrieval import Retrieval
+from dxm._methods.coupled.shards import Shard
+from dxm._methods.coupled.training import State, Training
+from dxm._methods.scaling import PREPROCESS, Scaling, fit_scalings, in_words
+from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._solvers.dictionary_learning import learn_online
+from dxm._store.store import Folder
+
+START_ROWS, START_VALUES, START_BATCHES, START_PENALTY = 4096, 1 << 24, 16, 0.1
+
+
+class CoupledDictionaries(Method):
+    _symmetric = False
+    _fits_in_workspace = True
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "n_atoms": rules.COUNT,
+        "penalty": rules.per_modality(rules.POSITIVE),
+        "coupling": rules.POSITIVE,
+        "mapping_penalty": rules.POSITIVE,
+        "max_iter": rules.COUNT,
+        "tol": rules.NON_NEGATIVE,
+        "query_penalty": rules.per_modality(rules.POSITIVE),
+        "target_penalty": rules.per_modality(rules.NON_NEGATIVE),
+        "query_iter": rules.COUNT_OR_ZERO,
+        "preprocess": PREPROCESS,
+    }
+
+    n_atoms: int
+    coupling: float
+    mapping_penalty: float
+    max_iter: int
+    tol: float
+    query_iter: int
+
+    def _shards(self, data: TrainingSet, folder: Folder) -> Sequence[Shard]:
+        raise NotImplementedError
+
+    def _memory(self, data: TrainingSet) -> int:
+        width = sum(data.widths.values())
+        start = 3 * min(min(len(data), START_ROWS) * width, START_VALUES)
+        return 8 * (start + 12 * self.n_atoms * (width + 4 * self.n_atoms))
+
+    def _preprocessing(self) -> str:
+        return in_words(self._scalings_)
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        self._train(data, workspace)
+
+    def _train(self, data: TrainingSet, workspace: Folder) -> tuple[Training, State]:
+        self._scalings_ = fit_scalings(self, data)
+        folder = workspace / "scratch"
+        penalties = {m: self._setting("penalty", m) for m in self.modalities_}
+        training = Training(
+            self._shards(data, folder), penalties, self.coupling, self.mapping_penalty, folder
+        )
+        state = training.resume()
+        if state is None:
+            state = self._start(data)
+            training.checkpoint(state, self.max_iter)
+        state = training.run(state, self.max_iter, self.tol)
+        self.dictionaries_, self.mappings_ = state.dictionaries, state.mappings
+        self.objective_, self.n_iter_ = np.array(state.objective), len(state.objective)
+        for modality in (m for m, count in state.atoms_in_use.items() if not count):
+            self._note(f"Every code of {modality} is zero, so nothing was learned. Lower penalty.")
+        if state.uncertified:
+            self._note(f"{state.uncertified} updates of the last round were not certified.")
+        return training, state
+
+    def _start(self, data: TrainingSet) -> State:
+        seed = int(np.random.default_rng(self.random_state).integers(1 << 62))
+        n_rows = min(START_ROWS, max(START_VALUES // sum(data.widths.values()), 2))
+        slices = data.sample(n_rows, np.random.default_rng(seed)).slices()
+        atoms = run_task(
+            "start-dictionaries", _learn_together, self._scalings_, self.n_atoms, seed, *slices
+        )
+        return State(seed, atoms, {m: np.eye(self.n_atoms) for m in atoms})
+
+    def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
+        """The inner product of a query and an item is the cosine of Eq. 12's row and the item."""
+        rows, atoms = self._scalings_[modality](rows), self.dictionaries_
+        if target is None:
+            return Embedding(unit_rows(rows) @ atoms[modality].T)
+        retrieval = Retrieval(
+            atoms[modality],
+            atoms[target],
+            self.mappings_[modality],
+            self.coupling,
+            self._setting("query_penalty", modality),
+            self._setting("target_penalty", target),
+        )
+        codes, flags = retrieval.codes(rows, self.query_iter)
+        return Embedding(divide_rows(codes, row_lengths(codes @ atoms[target])), flags)
+
+    def _diagnostics(self) -> dict[str, Any]:
+        return {"objective": self.objective_.tolist()}
+
+
+def _learn_together(
+    scalings: dict[str, Scaling], n_atoms: int, seed: int, *slices: Slice
+) -> dict[str, np.ndarray]:
+    """One dictionary for all modalities side by side, so that W = I is a fair start."""
+    parts = [scalings[m](rows) for m, rows in read_by_modality(*slices).items()]
+    rows = unit_rows(np.hstack([unit_rows(part) for part in parts]))
+    atoms = learn_online(rows, n_atoms, START_PENALTY, START_BATCHES, np.random.default_rng(seed))
+    edges = np.cumsum([part.shape[1] for part in parts])[:-1]
+    return {m: unit_rows(part) for m, part in zip(scalings, np.hsplit(atoms, edges), strict=True)}

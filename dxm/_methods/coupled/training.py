@@ -1,0 +1,140 @@
+"""Algorithm 1: rounds of A, D and W steps, with a checkpoint after each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dxm._cluster.tasks import add_up, map_tasks, progress
+from dxm._data.matrices import unit_rows
+from dxm._methods.coupled.shards import Shard, Update, update_codes
+from dxm._solvers.dictionary_learning import update_atoms
+from dxm._store.store import Folder
+from dxm._store.trees import Stored, record
+
+ATOM_SWEEPS = 20
+Sums = dict[str, dict[str, Any]]  # by modality, as update_codes returns them
+
+
+@record("coupled_state")
+@dataclass
+class State:
+    seed: int
+    dictionaries: dict[str, np.ndarray]
+    mappings: dict[str, np.ndarray]
+    objective: list[float] = field(default_factory=list)
+    #: The length of each atom's coefficients in each class, the shards' classes end to end.
+    lengths: dict[str, np.ndarray] = field(default_factory=dict)
+    atoms_in_use: dict[str, int] = field(default_factory=dict)
+    uncertified: int = 0
+
+
+@dataclass(frozen=True)
+class Training:
+    shards: Sequence[Shard]
+    penalties: dict[str, float]
+    coupling: float
+    mapping_penalty: float
+    folder: Folder
+
+    def codes(self, number: int, modality: str, shard: int) -> Stored:
+        """A shard's codes as round ``number`` left them."""
+        return (self.folder / f"round-{number}").tree(f"codes.{modality}.{shard}")
+
+    def checkpoint(self, state: State, max_iter: int) -> None:
+        number = len(state.objective)
+        (self.folder / f"round-{number}").tree("state").save(state)
+        self.folder.tree("progress").save({"done": number, "total": max_iter})
+        (self.folder / f"round-{number - 1}").delete()
+
+    def resume(self) -> State | None:
+        marker = self.folder.tree("progress")
+        if not marker.exists():
+            return None
+        return (self.folder / f"round-{marker.load()['done']}").tree("state").load()
+
+    def run(self, state: State, max_iter: int, tol: float) -> State:
+        with progress("fit", max_iter, done=len(state.objective), unit="round") as bar:
+            while len(state.objective) < max_iter and not _converged(state.objective, tol):
+                self.round(state)
+                self.checkpoint(state, max_iter)
+                bar.advance()
+        return state
+
+    def round(self, state: State) -> None:
+        number = len(state.objective) + 1
+        sums: Sums = {}
+        # Modalities take turns: updating them at once could raise the objective.
+        for modality in state.dictionaries:
+            sums[modality] = self._a_step(state, modality, number, list(sums))
+            for other in sums:
+                sums[other]["with_codes"][modality] = sums[modality]["with_codes"][other].T
+        rng = np.random.default_rng([state.seed, number])
+        for modality, own in sums.items():
+            gram = own["with_codes"][modality]
+            atoms = update_atoms(state.dictionaries[modality], gram, own["with_rows"], ATOM_SWEEPS)
+            state.dictionaries[modality] = _replace_unused(atoms, gram.diagonal() == 0, rng)
+            state.mappings[modality] = self.w_step(modality, own["with_codes"])
+            state.atoms_in_use[modality] = int(np.count_nonzero(gram.diagonal()))
+        state.uncertified = int(sum(own["uncertified"] for own in sums.values()))
+        state.objective.append(self._objective(state, sums))
+
+    def _a_step(
+        self, state: State, modality: str, number: int, updated: list[str]
+    ) -> dict[str, Any]:
+        atoms, penalty = state.dictionaries[modality], self.penalties[modality]
+        update = Update.of(modality, atoms, state.mappings, self.coupling, penalty)
+        rounds = {n: number - (n not in updated) for n in update.pulls}  # codes start at zero
+        edges = np.cumsum([len(shard.classes) for shard in self.shards])[:-1]
+        starts = (
+            np.split(state.lengths[modality], edges) if number > 1 else [None] * len(self.shards)
+        )
+        tasks = [
+            (
+                shard,
+                {n: self.codes(r, n, i) for n, r in rounds.items() if r},
+                starts[i],
+                self.codes(number, modality, i),
+            )
+            for i, shard in enumerate(self.shards)
+        ]
+        stage, total, lengths = f"update-codes-{modality}", None, []
+        for sums, part in map_tasks(
+            stage, update_codes, tasks, shared=(update,), small_results=False, quiet=True
+        ):
+            total = add_up([sums] if total is None else [total, sums])
+            lengths.append(part)
+        state.lengths[modality] = np.concatenate(lengths)
+        assert total is not None
+        return total
+
+    def w_step(self, modality: str, with_codes: dict[str, np.ndarray]) -> np.ndarray:
+        """Eq. 9, for any number of modalities."""
+        others = [product for name, product in with_codes.items() if name != modality]
+        ridge = self.mapping_penalty / self.coupling * np.eye(len(others[0]))
+        return np.linalg.solve(len(others) * with_codes[modality] + ridge, sum(others))
+
+    def _objective(self, state: State, sums: Sums) -> float:
+        """Eq. 4."""
+        total = 0.0
+        for m, own in sums.items():
+            atoms, mapping, gram = state.dictionaries[m], state.mappings[m], own["with_codes"][m]
+            total += own["energy"] + np.vdot(gram @ atoms - 2 * own["with_rows"], atoms)
+            total += own["cost"] + self.mapping_penalty * np.vdot(mapping, mapping)
+            for n in sums:
+                if n != m:
+                    misfit = np.vdot(gram @ mapping - 2 * own["with_codes"][n], mapping)
+                    total += self.coupling * (np.trace(sums[n]["with_codes"][n]) + misfit)
+        return float(total)
+
+
+def _converged(objective: list[float], tol: float) -> bool:
+    return len(objective) > 1 and objective[-2] - objective[-1] < tol * objective[-2]
+
+
+def _replace_unused(atoms: np.ndarray, unused: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Random mixtures of the atoms, which lie where the data does. Eq. 4 doesn't notice."""
+    mixtures = rng.normal(size=(len(atoms), len(atoms)))
+    atoms[unused] = unit_rows(mixtures[unused] @ atoms)
+    return atoms

@@ -1,0 +1,110 @@
+"""Bringing a modality's features to a common footing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dxm._cluster.rows import Slice
+from dxm._cluster.tasks import add_up, map_tasks
+from dxm._data import parameters as rules
+from dxm._data.labels import Labels
+from dxm._data.matrices import (
+    Matrix,
+    dense,
+    divide_rows,
+    entries,
+    in_layout,
+    row_lengths,
+    unit_rows,
+)
+from dxm._errors import InputError
+from dxm._methods.base import Method
+from dxm._methods.training_set import TrainingSet
+from dxm._store.trees import record
+
+WORDS = {
+    "root": "square roots of each row's shares, centred, scaled to unit length",
+    "standard": "standardised by feature, scaled to unit length",
+    "centre": "centred, scaled to unit length",
+    "unit": "scaled to unit length",
+    "none": "as given",
+}
+PREPROCESS = rules.per_modality(rules.one_of("auto", *WORDS))
+UNEVEN = 8.0  # a feature this many times as spread out as the median one has other units
+
+
+def root_shares(rows: Matrix) -> Matrix:
+    """Hellinger's map. It keeps signs, so a stray negative value in a query does no harm."""
+    shares = divide_rows(rows, abs(rows).sum(axis=1))
+    values = entries(shares)
+    values[...] = np.sign(values) * np.sqrt(np.abs(values))
+    return shares
+
+
+@record("scaling")
+@dataclass(frozen=True)
+class Scaling:
+    kind: str
+    mean: np.ndarray
+    spread: np.ndarray
+
+    def __call__(self, rows: Matrix) -> np.ndarray:
+        rows = in_layout(rows, False)
+        if self.kind == "none":
+            return rows
+        # An empty row says nothing; centring it would make it the opposite of the average.
+        filled = row_lengths(rows)[:, None] > 0
+        rows = root_shares(rows) if self.kind == "root" else rows
+        return unit_rows(np.where(filled, (rows - self.mean) / self.spread, 0.0))
+
+
+def _sums(labels: Labels, *slices: Slice) -> dict[str, dict[str, Any]]:
+    sums = {}
+    for part in slices:
+        rows = part.read()
+        rows = in_layout(rows, sparse.issparse(rows))
+        rows = rows[row_lengths(rows) > 0]
+        totals = rows.sum(axis=1)
+        sums[part.name] = {
+            "rows": rows.shape[0],
+            "filled": np.count_nonzero(entries(rows)),
+            "values": rows.sum(axis=0),
+            "squares": (rows * rows).sum(axis=0),
+            "roots": dense(root_shares(rows).sum(axis=0)),
+            "totals": np.array([totals.sum(), totals @ totals]),
+        }
+    return sums
+
+
+def _choose(sums: dict[str, Any], spread: np.ndarray, non_negative: bool) -> str:
+    total, square = sums["totals"] / sums["rows"]
+    if non_negative and square <= total**2 * (1 + 1e-6) and len(spread) > 1:
+        return "root"  # every row has the same sum
+    mostly_filled = sums["filled"] > 0.5 * sums["rows"] * len(spread)
+    if len(spread) < 3 or (mostly_filled and spread.max() > UNEVEN * np.median(spread)):
+        return "standard"
+    return "root" if non_negative else "centre"
+
+
+def fit_scalings(model: Method, data: TrainingSet) -> dict[str, Scaling]:
+    """Each modality's scaling, as the model's ``preprocess`` asks, from one pass over the rows."""
+    scalings = {}
+    for modality, sums in add_up(map_tasks("scale", _sums, data.blocks(), quiet=True)).items():
+        mean = sums["values"] / sums["rows"]
+        spread = np.sqrt(np.maximum(sums["squares"] / sums["rows"] - mean**2, 0))
+        varies = spread > 1e-7 * np.abs(mean)
+        kind = model._setting("preprocess", modality)
+        if kind == "auto":
+            kind = _choose(sums, spread, model._profiles_[modality].non_negative)
+        if not varies.any() and sums["rows"] == len(data):
+            raise InputError(f"Every training row of {modality} is the same.")
+        centres = {"root": sums["roots"] / sums["rows"], "standard": mean, "centre": mean}
+        divisors = np.where(varies & (kind == "standard"), spread, 1.0)
+        scalings[modality] = Scaling(kind, centres.get(kind, 0 * mean), divisors)
+    return scalings
+
+
+def in_words(scalings: dict[str, Scaling]) -> str:
+    return " ".join(f"{name}: {WORDS[scaling.kind]}." for name, scaling in scalings.items())

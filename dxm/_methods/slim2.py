@@ -1,0 +1,133 @@
+"""Supervised coupled dictionary learning with group structures."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dxm._data import parameters as rules
+from dxm._methods.coupled import compression
+from dxm._methods.coupled.base import CoupledDictionaries
+from dxm._methods.coupled.shards import ClassShard
+from dxm._methods.training_set import TrainingSet
+from dxm._store.store import Folder
+
+_AS_PUBLISHED = {"class_weight": None, "preprocess": "unit"}
+
+
+class SliM2(CoupledDictionaries):
+    """Supervised coupled dictionary learning with group structures (Zhuang et al.).
+
+    Each modality gets a dictionary, of which each class uses some atoms, and a linear map from its
+    codes to the other modalities'. A query is coded, mapped and rebuilt in the target's features,
+    and items are ranked by their cosine with that.
+
+    Parameters
+    ----------
+    n_atoms
+        K, the size of each dictionary.
+    penalty
+        Eq. 4's λ, on the length of each atom's coefficients within a class. May differ by modality.
+    class_weight
+        ``"sqrt"`` multiplies λ by the root of each class's size; None is the paper's.
+    coupling
+        β, on the misfit of mapped codes.
+    mapping_penalty
+        γ, on the size of the maps.
+    max_iter, tol
+        Training stops after so many rounds, or when one lowers Eq. 4 by less than this fraction.
+    query_penalty
+        The l1 penalty on a query's code (Eq. 10 and 11). May differ by modality.
+    target_penalty
+        The l1 penalty on the target's code in Eq. 11, as a fraction of the value that would zero
+        it. May differ by modality.
+    query_iter
+        Rounds of Eq. 11 and 12; 0 is Eq. 10 alone.
+    preprocess
+        ``"auto"``, ``"root"``, ``"standard"``, ``"centre"``, ``"unit"`` or ``"none"``. May differ
+        by modality.
+    compress
+        Replace a class that has more rows than features by fewer rows with the same solution.
+    random_state
+        Seeds the first atoms, and those that replace unused ones.
+
+    Attributes
+    ----------
+    dictionaries_
+        For each modality, atoms × features.
+    mappings_
+        For each modality, W: mapped codes are ``codes @ mappings_[m]``.
+    objective_
+        Eq. 4 after each round.
+    atom_usage_
+        For each modality, classes × atoms: the root mean square of the coefficients.
+    """
+
+    _name = "slim2"
+    _rules: ClassVar = CoupledDictionaries._rules | {
+        "penalty": rules.per_modality(rules.NON_NEGATIVE),
+        "class_weight": rules.one_of("sqrt", None),
+        "compress": rules.BOOLEAN,
+    }
+    _grid: ClassVar = {"penalty": [0.1, 0.15, 0.2], "coupling": [0.1, 0.3, 1.0]}
+    _presets: ClassVar = {
+        "wikipedia": _AS_PUBLISHED
+        | {
+            "n_atoms": 200,
+            "penalty": {"image": 0.1, "text": 0.01},
+            "coupling": 1.0,
+            "mapping_penalty": 0.1,
+        },
+        "nuswide": _AS_PUBLISHED
+        | {"n_atoms": 128, "penalty": 0.01, "coupling": 0.01, "mapping_penalty": 1.0},
+    }
+
+    def __init__(
+        self,
+        *,
+        n_atoms: int = 128,
+        penalty: float | dict[str, float] = 0.06,
+        class_weight: str | None = "sqrt",
+        coupling: float = 0.1,
+        mapping_penalty: float = 1.0,
+        max_iter: int = 15,
+        tol: float = 1e-3,
+        query_penalty: float | dict[str, float] = 0.02,
+        target_penalty: float | dict[str, float] = 0.02,
+        query_iter: int = 1,
+        preprocess: str | dict[str, str] = "auto",
+        compress: bool = True,
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_atoms = n_atoms
+        self.penalty = penalty
+        self.class_weight = class_weight
+        self.coupling = coupling
+        self.mapping_penalty = mapping_penalty
+        self.max_iter = max_iter
+        self.tol = tol
+        self.query_penalty = query_penalty
+        self.target_penalty = target_penalty
+        self.query_iter = query_iter
+        self.preprocess = preprocess
+        self.compress = compress
+        self.random_state = random_state
+
+    def _memory(self, data: TrainingSet) -> int:
+        sizes = compression.shard_bytes(data, self.compress)
+        held = sizes.sum() if sizes.sum() <= compression.CACHE_BYTES else 0
+        largest = max(sizes[group].sum() for group in compression.group_classes(sizes))
+        return super()._memory(data) + int(held + 6 * largest)
+
+    def _shards(self, data: TrainingSet, folder: Folder) -> list[ClassShard]:
+        weights = data.labels.sizes ** (0.5 if self.class_weight else 0.0)
+        return compression.class_shards(data, self._scalings_, weights, self.compress, folder)
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        _, state = self._train(data, workspace)
+        sizes = data.labels.sizes
+        self.atom_usage_ = {m: np.zeros((len(sizes), self.n_atoms)) for m in self.modalities_}
+        for modality, usage in self.atom_usage_.items():
+            usage[sizes > 0] = state.lengths[modality] / np.sqrt(sizes[sizes > 0, None])
+
+    def _diagnostics(self) -> dict[str, Any]:
+        return super()._diagnostics() | {"atom_usage": self.atom_usage_}

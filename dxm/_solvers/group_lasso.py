@@ -1,0 +1,120 @@
+"""The group lasso whose groups are the columns of a matrix, solved in K × K.
+
+    minimise over A (n × K):   tr(A H Aᵀ) − 2·tr(A Bᵀ) + penalty·Σₖ ‖A[:, k]‖
+
+With η the columns' lengths and τ = penalty/2, the solution is A = U·diag(η), where
+U = B(diag(η)·H + τI)⁻¹. So it is enough to minimise f(η) = τ·Ση − tr(A Bᵀ) over η ≥ 0, which is
+smooth and convex and needs only BᵀB. Projected Newton steps do that at a cost that is free of n.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+TOLERANCE = 1e-10
+MAX_STEPS = 200
+
+
+class GroupSolution(NamedTuple):
+    codes: np.ndarray
+    lengths: np.ndarray  # of the columns
+    violation: float  # of the optimality conditions, relative to the penalty
+
+
+class _Point(NamedTuple):
+    lengths: np.ndarray
+    inverse: np.ndarray  # (diag(η)·H + τI)⁻¹
+    pulled: np.ndarray  # BᵀU
+    value: float
+
+    @property
+    def pulls(self) -> np.ndarray:
+        """‖U[:, k]‖: 1 for a column in use at the optimum, and at most 1 for the others."""
+        return np.sqrt(np.maximum(np.einsum("jk,jk->k", self.inverse, self.pulled), 1e-300))
+
+
+def _point(lengths: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: float) -> _Point:
+    # Only the columns in use need a factorisation; the others follow by substitution.
+    used, unused = np.flatnonzero(lengths), np.flatnonzero(lengths == 0)
+    inverse = np.zeros_like(hessian)
+    inverse[unused, unused] = 1 / tau
+    if len(used):
+        rows = hessian[used]
+        block = rows[:, used] + np.diag(tau / lengths[used])
+        root, _ = lapack.dtrtri(lapack.dpotrf(block, lower=True)[0], lower=True)
+        block = root.T @ root
+        part = np.empty_like(rows)
+        part[:, used] = block / lengths[used]
+        part[:, unused] = block @ rows[:, unused] / -tau
+        inverse[used] = part
+    pulled = gram @ inverse
+    return _Point(lengths, inverse, pulled, float(lengths @ (tau - pulled.diagonal())))
+
+
+def _newton_step(
+    point: _Point, pulls: np.ndarray, hessian: np.ndarray, rates: np.ndarray
+) -> np.ndarray:
+    """The step that changes each free pull² by ``-rates``, holding vanishing columns at zero."""
+    inverse, lengths = point.inverse, point.lengths
+    curvature = 2 * (inverse.T @ point.pulled) * (hessian @ inverse)
+    curvature += np.diag(1e-12 * curvature.diagonal() + 1e-300)
+    free = (pulls > 1) | (lengths + rates / curvature.diagonal() > 0)
+    while True:
+        step = -lengths
+        if free.any():
+            rows = curvature[free]
+            step[free] = lapack.dposv(rows[:, free], rates[free] - rows[:, ~free] @ step[~free])[1]
+        blocked = free & (lengths + step < 0) & ((pulls < 1) | (lengths == 0))
+        if not blocked.any():
+            return step
+        free &= ~blocked
+
+
+def group_lasso(
+    hessian: np.ndarray,
+    targets: np.ndarray,
+    penalty: float,
+    start: np.ndarray | None = None,
+    tolerance: float = TOLERANCE,
+) -> GroupSolution:
+    """Solve for a positive definite H and for B, from the column lengths ``start`` if given."""
+    if not penalty:
+        codes = np.linalg.solve(hessian, targets.T).T
+        return GroupSolution(codes, np.linalg.norm(codes, axis=0), 0.0)
+    gram, tau = targets.T @ targets, penalty / 2
+    if start is None:  # each column as if it stood alone, shrunk for those that overlap with it
+        start = np.maximum(np.sqrt(gram.diagonal()) - tau, 0) / np.linalg.norm(hessian, axis=0)
+    point = _point(start, hessian, gram, tau)
+    for _ in range(MAX_STEPS):
+        pulls, lengths = point.pulls, point.lengths
+        violation = float(np.where(lengths > 0, np.abs(pulls - 1), pulls - 1).max(initial=0.0))
+        if violation <= tolerance:
+            break
+        better = _descend(point, pulls, hessian, gram, tau)
+        if better is None:
+            break
+        point = better
+    return GroupSolution(
+        targets @ (point.inverse * point.lengths), point.lengths * point.pulls, violation
+    )
+
+
+def _descend(
+    point: _Point, pulls: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: float
+) -> _Point | None:
+    # 1/pull is nearly linear in η, so Newton's method on it takes long strides safely.
+    step = _newton_step(point, pulls, hessian, 2 * np.maximum(pulls, 1) * pulls * (pulls - 1))
+    slack = 1e-13 * (abs(point.value) + tau * point.lengths.sum())
+    for size in (1.0, 0.5, 0.2):
+        trial = _point(np.maximum(point.lengths + size * step, 0), hessian, gram, tau)
+        if trial.value <= point.value + slack:
+            return trial
+    # The exact minimiser along the worst column always descends.
+    diagonal = np.einsum("kj,jk->k", hessian, point.inverse)
+    moves = np.maximum((pulls - 1) / diagonal, -point.lengths)
+    gains = moves * (pulls**2 / (1 + moves * diagonal) - 1)
+    lengths = point.lengths.copy()
+    lengths[gains.argmax()] += moves[gains.argmax()]
+    trial = _point(lengths, hessian, gram, tau)
+    return trial if trial.value < point.value else None
