@@ -1,0 +1,90 @@
+"""Real servers on loopback, which a test starts and ends itself."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+from helpers import program
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+
+
+@contextmanager
+def python(*args, **options):
+    process = subprocess.Popen([sys.executable, "-m", *map(str, args)], text=True, **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.communicate()
+
+
+@contextmanager
+def scheduler():
+    port = free_port()
+    options = ("--host", "127.0.0.1", "--port", port, "--dashboard-address", "127.0.0.1:0")
+    with python("dask", "scheduler", *options) as process:
+        wait_for(lambda: _listens(port))
+        yield f"tcp://127.0.0.1:{port}", process
+
+
+def worker(address, **options):
+    flags = (
+        "--no-nanny",
+        "--nthreads",
+        1,
+        "--host",
+        "127.0.0.1",
+        "--dashboard-address",
+        "127.0.0.1:0",
+    )
+    return python("dask", "worker", address, *flags, **options)
+
+
+def _listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+class Minio:
+    def __init__(self, folder):
+        (folder / "bucket").mkdir(parents=True)
+        self.folder, self.address = folder, f"127.0.0.1:{free_port()}"
+
+    def start(self):
+        settings = {
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
+        }
+        command = [program("minio"), "server", "--quiet", "--address", self.address, self.folder]
+        self.process = subprocess.Popen(command, env=os.environ | settings)
+        wait_for(self._is_ready)
+
+    def _is_ready(self):
+        with (
+            suppress(OSError),
+            urllib.request.urlopen(f"http://{self.address}/minio/health/cluster"),
+        ):
+            return True
+        return False
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
