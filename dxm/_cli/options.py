@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import dxm
 from dxm._errors import InputError
@@ -62,7 +63,11 @@ _CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
         "type": int,
         "help": "Local workers; 0 runs in this process. Default: one a core.",
     },
-    "--scheduler": {"metavar": "ADDRESS", "help": "A running Dask scheduler, instead."},
+    "--scheduler": {
+        "envvar": "DXM_SCHEDULER",
+        "metavar": "ADDRESS",
+        "help": "A running Dask scheduler, instead.",
+    },
     "--memory-limit": {"metavar": "SIZE", "help": "For each local worker, such as 4GB."},
     "--dashboard-address": {"metavar": "[HOST]:PORT", "help": "Default: 127.0.0.1:8787."},
     "--tls-ca-file": {
@@ -91,6 +96,9 @@ def on_cluster(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(quiet: bool, **arguments: Any) -> None:
         names = [flag[2:].replace("-", "_") for flag in _CLUSTER_OPTIONS]
+        source = click.get_current_context().get_parameter_source("scheduler")
+        if source is ParameterSource.ENVIRONMENT and arguments["workers"] is not None:
+            arguments["scheduler"] = None
         with dxm.Cluster(progress=not quiet, **{name: arguments.pop(name) for name in names}):
             command(**arguments)
 

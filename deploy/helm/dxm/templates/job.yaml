@@ -1,0 +1,28 @@
+{{- if .Values.job.args }}
+{{- $self := list $ "job" }}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ include "dxm.jobName" . }}
+  labels: {{- include "dxm.labels" $self | nindent 4 }}
+spec:
+  backoffLimit: {{ int .Values.job.backoffLimit }}
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions:
+          - {type: DisruptionTarget, status: "True"}
+  template:
+    metadata:
+      labels: {{- include "dxm.labels" $self | nindent 8 }}
+    spec:
+      {{- include "dxm.pod" $self | nindent 6 }}
+      restartPolicy: Never
+      containers:
+        - command: [dxm]
+          args:
+            {{- range .Values.job.args }}
+            - {{ include "dxm.text" . | quote }}
+            {{- end }}
+          {{- include "dxm.container" $self | nindent 10 }}
+{{- end }}

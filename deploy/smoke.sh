@@ -1,0 +1,120 @@
+#!/usr/bin/env bash
+# Try the chart on the cluster that kubectl points to, in a namespace of its own.
+#
+#   deploy/smoke.sh IMAGE:TAG s3://BUCKET/PREFIX WIKIPEDIA_FOLDER
+#
+# Needs helm, kubectl, and this checkout's dxm and python3 on the PATH. The AWS_* variables must
+# let both this machine and the pods reach the bucket. The stores under PREFIX are left there.
+set -euo pipefail
+[[ $# == 3 ]] || { sed -n '2,7s/^# \?//p' "$0"; exit 2; }
+image=$1 wikipedia=$3 namespace=dxm-smoke-$RANDOM
+stores=$2/$namespace chart=$(dirname "$0")/helm/dxm work=$(mktemp -d) forward=
+
+k() { kubectl -n "$namespace" "$@"; }
+step() { echo "== $(date +%T) $*"; }
+fail() { echo "FAILED: $*" >&2; k get pods >&2; k logs -l app.kubernetes.io/component=job >&2; exit 1; }
+clean_up() {
+  [[ -z $forward ]] || kill "$forward" 2>/dev/null || true
+  kubectl delete namespace "$namespace" --wait=false >/dev/null
+  rm -rf "$work"
+}
+eventually() {
+  local deadline=$((SECONDS + 600))
+  until "$@" >/dev/null 2>&1; do ((SECONDS < deadline)) || fail "waiting for: $*"; sleep 1; done
+}
+pods() { k get pods -l "app.kubernetes.io/component=$1" -o name "${@:2}"; }
+has_no() { [[ -z $(k get "$@" -o name) ]]; }
+job_has_ended() { k get job "dxm-job-$1" -o jsonpath='{.status.conditions[*].type}' | grep -qE 'Complete|Failed'; }
+await_job() {
+  eventually job_has_ended "$1"
+  [[ $(k get job "dxm-job-$1" -o jsonpath='{.status.succeeded}') == 1 ]] || fail "Job $1"
+}
+is_encoding() { dxm info "$1" | grep -qE "progress +encode test image: [1-9]"; }
+
+# deploy WORKERS RELEASE_THEM DXM_ARGUMENT...
+deploy() {
+  helm upgrade --install dxm "$chart" -n "$namespace" \
+    --set "image.repository=${image%:*}" --set-string "image.tag=${image##*:}" \
+    --set 'envFrom[0].secretRef.name=s3' --set "worker.replicas=$1,job.releaseWorkers=$2" \
+    --set worker.resources.requests.cpu=100m,worker.resources.requests.memory=500Mi \
+    --set-json "job.args=$(python3 -c 'import json, sys; print(json.dumps(sys.argv[1:]))' "${@:3}")" \
+    >"$work/notes"
+}
+
+same_scores() {
+  python3 - "$work/$1" "$stores/$2" <<'PYTHON' || fail "the scores of $2 differ from this machine's"
+import sys, dxm
+here, there = (dxm.info(run)["scores"] for run in sys.argv[1:])
+gap = max(abs(here[way][metric] - there[way][metric]) for way in here for metric in here[way])
+print(f"largest difference in scores: {gap:.1e}")
+sys.exit(gap > 1e-6)
+PYTHON
+}
+
+step "Data, and this machine's scores"
+dxm import "$wikipedia" -o "$stores/wiki" >/dev/null
+dxm synth -o "$stores/twin" --scale 0.1 >/dev/null 2>&1
+long=(--method srsm --block-rows 16)
+for method in srsm slim2; do dxm run "$stores/wiki" -o "$work/$method" --method $method -q >/dev/null; done
+dxm run "$stores/twin" -o "$work/long" "${long[@]}" -q >/dev/null
+
+step "Install in a restricted namespace, and run srsm"
+kubectl create namespace "$namespace"
+trap clean_up EXIT
+kubectl label namespace "$namespace" pod-security.kubernetes.io/enforce=restricted
+k create secret generic s3 --from-env-file=<(env | grep '^AWS_')
+deploy 1 false run "$stores/wiki" -o "$stores/srsm" --method srsm
+await_job 1
+same_scores srsm srsm
+
+step "Upgrade to slim2"
+deploy 1 false run "$stores/wiki" -o "$stores/slim2" --method slim2
+await_job 2
+same_scores slim2 slim2
+
+step "A longer run: delete a worker, add one, and delete the Job's pod"
+deploy 1 false run "$stores/twin" -o "$stores/long" "${long[@]}" --json
+eventually is_encoding "$stores/long"
+k delete "$(pods worker | head -1)" --wait=false
+k scale deployment dxm-worker --replicas 2
+k rollout status deployment dxm-worker
+is_encoding "$stores/long" || fail "the run ended before it could be disturbed"
+k delete "$(pods job --field-selector status.phase=Running | head -1)"
+await_job 3
+k logs "$(pods job --field-selector status.phase=Succeeded | head -1)" >"$work/log"
+grep -E '"reused": [1-9]' "$work/log" || fail "the new pod reused no block"
+same_scores long long
+k logs deployment/dxm-scheduler >"$work/log"
+grep -m1 'Retired worker' "$work/log" || fail "the deleted worker did not retire"
+
+step "Submit from this machine, with and without a certificate"
+kubectl -n "$namespace" port-forward service/dxm-scheduler 18786:8786 18787:8787 >/dev/null 2>&1 &
+forward=$!
+(cd "$work" && sed -n '/mkdir -p/,/^ *done/p' notes | bash)
+fetch() { python3 -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())' "$1"; }
+eventually fetch http://127.0.0.1:18787/health
+fetch http://127.0.0.1:18787/metrics >"$work/metrics"
+grep -m1 '^dask_scheduler_workers' "$work/metrics" || fail "no Prometheus metrics"
+dxm run "$stores/wiki" -o "$stores/submitted" --method srsm --scheduler tls://127.0.0.1:18786 \
+  --tls-ca-file "$work/dxm-tls/ca.crt" --tls-cert "$work/dxm-tls/tls.crt" --tls-key "$work/dxm-tls/tls.key" >/dev/null
+same_scores srsm submitted
+python3 - "$work/dxm-tls/ca.crt" <<'PYTHON' || fail "a client without a certificate got in"
+import socket, ssl, sys
+context = ssl.create_default_context(cafile=sys.argv[1])
+context.check_hostname = False
+with socket.create_connection(("127.0.0.1", 18786), timeout=20) as plain:
+    try:
+        sys.exit(bool(context.wrap_socket(plain).recv(1)))  # an accepted client is greeted
+    except (ssl.SSLError, ConnectionResetError) as error:
+        print(f"rejected: {error}")
+PYTHON
+
+step "Release the workers when the Job ends"
+deploy 2 true evaluate "$stores/srsm"
+await_job 4
+eventually has_no pods -l app.kubernetes.io/component=worker
+
+step "Uninstall"
+helm uninstall dxm -n "$namespace"
+eventually has_no all,secrets,serviceaccounts,roles,rolebindings,networkpolicies -l app.kubernetes.io/instance=dxm
+step "Passed"

@@ -1,0 +1,129 @@
+import base64
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+from distributed import LocalCluster, Security
+from helpers import ROOT, command, command_json, program
+from packaging.requirements import Requirement
+
+import dxm
+from dxm._cluster import cluster
+
+CHART = ROOT / "deploy" / "helm" / "dxm"
+VALUES = {
+    "defaults": {},
+    "batch": {
+        "job": {
+            "args": ["run", "s3://b/it's", "-o", "s3://b/r", "--seed", 1000000],
+            "releaseWorkers": True,
+        },
+        "envFrom": [{"secretRef": {"name": "s3"}}],
+        "env": [{"name": "DXM_WORKER_TIMEOUT", "value": "5"}],
+        "image": {"tag": 20260101},
+    },
+    "spot": {
+        "job": {"args": ["demo", "-o", "/data/demo"]},
+        "sharedVolume": {"claimName": "shared"},
+        "worker": {
+            "nodeSelector": {"pool": "spot"},
+            "tolerations": [{"key": "spot", "operator": "Exists"}],
+        },
+        "tls": {"existingSecret": "mine"},
+        "networkPolicy": {"monitoringFrom": [{"namespaceSelector": {}}]},
+    },
+}
+
+
+def helm(verb, values, *more):
+    line = [program("helm"), verb, *more, CHART, "--values", "-"]
+    return subprocess.run(line, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(values, release="trial"):
+    result = helm("template", values, release)
+    assert result.returncode == 0, result.stderr
+    return [document for document in yaml.safe_load_all(result.stdout) if document]
+
+
+def pods(documents):
+    templates = [d["spec"]["template"] for d in documents if d["kind"] in ("Deployment", "Job")]
+    return {t["metadata"]["labels"]["app.kubernetes.io/component"]: t["spec"] for t in templates}
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_the_chart_lints_validates_and_is_safe(name, tmp_path):
+    lint = helm("lint", VALUES[name], "--strict")
+    assert lint.returncode == 0, lint.stdout
+    documents = render(VALUES[name], "r" * 53)
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(documents))
+    validator = Path(sys.executable).with_name("kubernetes-validate")
+    subprocess.run([validator, "-k", "1.34", "--strict", tmp_path / "all.yaml"], check=True)
+    assert all(len(d["metadata"]["name"]) <= 63 and "Cluster" not in d["kind"] for d in documents)
+    assert [d["spec"]["type"] for d in documents if d["kind"] == "Service"] == ["ClusterIP"]
+    for pod in pods(documents).values():
+        [container] = pod["containers"]
+        assert pod["securityContext"]["runAsNonRoot"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert container.get("envFrom") == VALUES[name].get("envFrom")
+        names = [variable["name"] for variable in container["env"]]
+        assert len(names) == len(set(names))
+
+
+def test_arguments_stay_as_written():
+    [container] = pods(render(VALUES["batch"]))["job"]["containers"]
+    assert container["args"] == ["run", "s3://b/it's", "-o", "s3://b/r", "--seed", "1000000"]
+    assert container["image"].endswith(":20260101")
+
+
+@pytest.mark.parametrize(
+    ("cpu", "threads"), [("500m", 1), (0.5, 1), ("2500m", 2), (1.5, 1), ("4", 4)]
+)
+def test_threads_and_memory_follow_the_resources(cpu, threads):
+    values = {"worker": {"resources": {"limits": {"cpu": cpu, "memory": 8000000000}}}}
+    [container] = pods(render(values))["worker"]["containers"]
+    assert {f"--nthreads={threads}", "--memory-limit=8000000000"} <= set(container["args"])
+
+
+@pytest.mark.parametrize(
+    "values", [{"workers": {}}, {"worker": {"replicas": -1}}, {"job": {"args": "run"}}]
+)
+def test_wrong_values_are_refused(values):
+    assert "schema" in helm("template", values).stderr
+
+
+def test_the_charts_certificates_admit_only_their_holder(toy_run, tmp_path, monkeypatch):
+    def certificates(name):
+        [secret] = [d for d in render({}) if d["kind"] == "Secret"]
+        paths = [tmp_path / f"{name}.{key}" for key in ("ca.crt", "tls.crt", "tls.key")]
+        for path in paths:
+            path.write_bytes(base64.b64decode(secret["data"][path.name.partition(".")[2]]))
+        return list(map(str, paths))
+
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
+    (ca, cert, key), (_, other_cert, other_key) = certificates("ours"), certificates("theirs")
+    files = {
+        f"tls_{role}_{part}": path
+        for role in ("scheduler", "worker", "client")
+        for part, path in (("cert", cert), ("key", key))
+    }
+    security = Security(tls_ca_file=ca, require_encryption=True, **files)
+    options = {"host": "127.0.0.1", "protocol": "tls://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, processes=False, security=security, **options) as secured:
+        call = ("evaluate", toy_run, "--scheduler", secured.scheduler_address)
+        result = command_json(*call, "--tls-ca-file", ca, "--tls-cert", cert, "--tls-key", key)
+        assert result["scores"] == dxm.info(toy_run)["scores"]
+        for more in ((), ("--tls-ca-file", ca, "--tls-cert", other_cert, "--tls-key", other_key)):
+            assert "--tls-cert" in command(*call, *more, status=1).stderr
+
+
+def test_the_image_pins_every_dependency_and_the_versions_agree():
+    lines = (ROOT / "deploy" / "requirements.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for text in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+        assert pins[Requirement(text).name] in Requirement(text).specifier
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == dxm.__version__
