@@ -24,6 +24,7 @@ COMMANDS = (
     retrieval.search,
     retrieval.evaluate,
     training.tune,
+    retrieval.compare,
 )
 
 

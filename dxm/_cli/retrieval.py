@@ -61,3 +61,34 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a finished run again, without coding again."""
     result = dxm.evaluate(**arguments)
     options.show(asdict(result), result, as_json)
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True)
+@click.option(
+    "-o", "--output", metavar="DIR", help="Write the report, and the table in every format."
+)
+@options.overwrite
+@options.metrics
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "csv", "markdown", "latex"]),
+    default="text",
+    help="Of the printed table.",
+)
+@options.seed
+@options.on_cluster
+@options.as_json
+def compare(form: str, as_json: bool, **arguments: Any) -> None:
+    """Compare runs, with intervals and paired tests."""
+    result = dxm.compare(**arguments)
+    forms = {
+        "text": str,
+        "csv": dxm.Comparison.to_csv,
+        "markdown": dxm.Comparison.to_markdown,
+        "latex": dxm.Comparison.to_latex,
+    }
+    options.show(asdict(result), forms[form](result).rstrip(), as_json)
+    if arguments["output"]:
+        click.echo(f"Report: {arguments['output']}/report.html", err=True)

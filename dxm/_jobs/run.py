@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.rows import ranges
-from dxm._cluster.tasks import job, map_tasks, require_memory
+from dxm._cluster.tasks import job, require_memory
 from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError, warn
 from dxm._evaluation.judge import CURVE_POINTS
@@ -157,18 +156,9 @@ def _plan(work: Job, splits: dict[str, Any], metrics: list[Metric], step: int | 
     work.record(segments=planned, per_query=tables, protocol=_protocol(planned[0], planned[-1]))
 
 
-def _segment(store: Store, name: str) -> segments.Segment:
-    for segment in store.manifest["segments"]:
-        if segment["name"] == name:
-            return segment
-    raise InputError(
-        f"{store.files} has not encoded a split {name!r}. Use `dxm run --gallery {name}`."
-    )
-
-
 def _evaluate_and_report(work: Job, metrics: list[Metric]) -> None:
     manifest = work.manifest
-    queries, gallery = (_segment(work.store, s) for s in ("test", manifest["protocol"]["gallery"]))
+    queries, gallery = scoring.sides(work.store)
     scores, details = {}, {}
     for ranking in scoring.rankings(manifest["model"], queries, gallery, metrics):
         stored = manifest["per_query"][ranking.name]
@@ -195,8 +185,7 @@ def evaluate(
 ) -> RunResult:
     """Score a finished run again from its stored encodings. Nothing is coded or written."""
     store = open_store(run, "run")
-    queries = _segment(store, "test")
-    items = _segment(store, gallery or store.manifest["protocol"]["gallery"])
+    queries, items = scoring.sides(store, gallery)
     labelled = all(len(segment["labels"].data) for segment in (queries, items))
     if not metrics and not gallery:
         metrics = store.manifest["identity"]["metrics"]
@@ -204,8 +193,6 @@ def evaluate(
     scores, reused = {}, 0
     with job(store.folder):
         for ranking in scoring.rankings(store.manifest["model"], queries, items, chosen):
-            blocks = ranges(len(ranking.queries), ranking.queries.chunk_rows)
-            table = np.concatenate(list(map_tasks(ranking.stage, ranking.judge, blocks)))
-            scores[ranking.name] = scoring.scores_of(ranking, table)
-            reused += len(blocks)
+            scores[ranking.name] = scoring.scores_of(ranking, ranking.judge_all())
+            reused += ranking.queries.n_chunks
     return _result(store, scores, {"computed": 0, "reused": reused}, _protocol(queries, items))

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.tasks import run_task
+from dxm._cluster.rows import ranges
+from dxm._cluster.tasks import map_tasks, run_task
 from dxm._data.labels import Labels
+from dxm._errors import InputError
 from dxm._evaluation.grid import best_items, model_steps, rounded, score_batches
 from dxm._evaluation.judge import Judge, overall
 from dxm._evaluation.names import Metric
@@ -15,6 +17,7 @@ from dxm._jobs.segments import Segment, direction, labels_of, query_vectors
 from dxm._methods.base import Scorer
 from dxm._methods.registry import cached_model
 from dxm._store.arrays import StoredArray
+from dxm._store.store import Store
 from dxm._store.trees import Stored, remember
 
 EXAMPLES, EXAMPLE_HITS = 3, 5
@@ -58,6 +61,10 @@ class Ranking:
             tables.append(judge(scores, model_steps(scores), labels[batch], start + batch.start))
         return np.concatenate(tables)
 
+    def judge_all(self) -> np.ndarray:
+        blocks = ranges(len(self.queries), self.queries.chunk_rows)
+        return np.concatenate(list(map_tasks(self.stage, self.judge, blocks)))
+
     def judge_into(self, table: StoredArray, start: int, stop: int) -> None:
         table.write(start, self.judge(start, stop))
 
@@ -68,6 +75,17 @@ class Ranking:
 
 def _unnamed(matrix: Any) -> Labels:
     return Labels(list(range(matrix.shape[1])), matrix)
+
+
+def sides(run: Store, gallery: str | None = None) -> tuple[Segment, Segment]:
+    """A run's queries, and its gallery or another split that it has encoded."""
+    by_name = {segment["name"]: segment for segment in run.manifest["segments"]}
+    gallery = gallery or run.manifest["protocol"]["gallery"]
+    if gallery not in by_name:
+        raise InputError(
+            f"{run.files} has not encoded a split {gallery!r}. Use `dxm run --gallery`."
+        )
+    return by_name["test"], by_name[gallery]
 
 
 def rankings(

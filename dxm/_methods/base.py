@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from dxm._errors import InputError, warn
 from dxm._evaluation.grid import best_items, rounded, score_batches
 from dxm._methods import flags
 from dxm._methods.training_set import Profile, TrainingSet
+from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.store import Folder, scratch, writing
 from dxm._store.trees import Stored
@@ -176,19 +178,22 @@ class Method(BaseEstimator):
             raise InputError(f"{self._name} needs two or more training rows.")
         return data
 
-    def _fit_in(self, data: TrainingSet, workspace: Folder) -> None:
+    def _fit_in(self, data: TrainingSet, workspace: Folder, *, quiet: bool = False) -> None:
         self._forget()
         try:
             self.modalities_ = list(data.features)
             self.classes_ = np.array(data.all_labels.classes)
             self.n_samples_ = len(data)
             self._notes_: list[str] = []
+            self._seed_ = _lasting_seed(self.random_state, workspace)
             self._profiles_ = data.profiles()
             with single_threaded():
                 self._fit(data, workspace)
         except BaseException:
             self._forget()
             raise
+        for note in () if quiet else self._notes_:
+            warn(note)
 
     def _fit_and_gather(self, data: TrainingSet, workspace: Location | None) -> Self:
         with scratch(workspace) as folder:
@@ -199,9 +204,8 @@ class Method(BaseEstimator):
         return self
 
     def _note(self, message: str) -> None:
-        """Warn now, and keep the warning for the report."""
+        """A warning for the end of the fit, and for the report."""
         self._notes_.append(message)
-        warn(message)
 
     def _setting(self, name: str, modality: str) -> Any:
         """A parameter's value for one modality. "*", or the default, covers those not named."""
@@ -268,10 +272,20 @@ class Method(BaseEstimator):
         return Embedding(vectors[inverse], np.full(len(first), marks, np.uint8)[inverse])
 
 
+def _lasting_seed(random_state: int | None, workspace: Folder) -> int:
+    """Without a ``random_state`` the workspace's random name serves, so a resumed fit agrees."""
+    entropy = int(digest(workspace.path), 16) if random_state is None else random_state
+    return int(np.random.default_rng(entropy).integers(1 << 62))
+
+
 def _gathered(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _gathered(item) for key, item in value.items()}
-    return value.load() if isinstance(value, Stored) else value
+    if isinstance(value, Stored):
+        return value.load()
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{f.name: _gathered(getattr(value, f.name)) for f in fields(value)})
+    return value
 
 
 def _plain(value: Any) -> Any:

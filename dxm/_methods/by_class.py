@@ -3,18 +3,35 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import clone
 
-from dxm._data.matrices import Matrix
+from dxm._cluster.rows import Slice
+from dxm._cluster.tasks import run_task
+from dxm._data import parameters as rules
+from dxm._data.matrices import Matrix, in_layout, unit_rows
+from dxm._methods import moments, pairing
 from dxm._methods.base import Embedding, Method, Scorer
 from dxm._methods.distances import DISTANCES
+from dxm._methods.scaling import fit_scalings
+from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._store.store import Folder
+from dxm._store.trees import forget
 
 
 class ByClass(Method):
-    """Modalities meet in the space of classes, so each is fitted on its own."""
+    """Modalities meet in the space of classes. ``pair_weight`` mixes in a score for the pair."""
 
     _fewest_modalities: ClassVar[int] = 1
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "distance": rules.one_of(*DISTANCES),
+        "pair_weight": rules.FRACTION | rules.one_of("auto"),
+    }
 
     distance: str
+    pair_weight: float | str
+
+    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
+        raise NotImplementedError
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         raise NotImplementedError
@@ -24,8 +41,71 @@ class ByClass(Method):
         scores = self.transform(rows, modality)[:, : len(self.classes_)]
         return self.classes_[scores.argmax(axis=1)]
 
+    def _pairing_memory(self, data: TrainingSet) -> int:
+        return moments.memory(data) if self.pair_weight else 0
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        self._fit_classes(data, workspace)
+        self._pair(None)
+        if self.pair_weight and len(self.modalities_) > 1:
+            sample = data.sample(pairing.HELD_OUT_ROWS, self._seed_)
+            scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
+            held_out = self._cross_fitted(data, sample, workspace / "scratch")
+            self._fit_pairing(moments.fit_moments(data, scalings, self._seed_), sample, held_out)
+
+    def _fit_pairing(
+        self, known: moments.Moments, sample: TrainingSet, held_out: dict[str, np.ndarray]
+    ) -> None:
+        arguments = (
+            self.pair_weight,
+            pairing.Reduced.of(known),
+            DISTANCES[self.distance],
+            held_out,
+            sample.labels,
+        )
+        self._pair(run_task("pair-weight", pairing.fit_pairing, *arguments, *sample.slices()))
+
+    def _pair(self, fitted: pairing.Pairing | None) -> None:
+        self._pairing_, self.pair_weight_ = fitted, fitted.weight if fitted else 0.0
+
+    def _cross_fitted(
+        self, data: TrainingSet, sample: TrainingSet, folder: Folder
+    ) -> dict[str, np.ndarray]:
+        """The sample's class scores, from fits that leave it out: at once if it is a small part."""
+        small = len(sample) * pairing.FOLDS <= len(data)
+        folds = [np.arange(len(sample))] if small else pairing.folds_of(len(sample))
+        scores = {m: np.empty((len(sample), len(self.classes_))) for m in self.modalities_}
+        for number, fold in enumerate(folds):
+            held, other = sample.only(fold), clone(self).set_params(pair_weight=0)
+            other._fit_in(data.where(~held.used), folder / f"fold-{number}", quiet=True)
+            for m, part in run_task(
+                "held-out", _scores, other, folder.path, *held.slices()
+            ).items():
+                scores[m][fold] = part
+        return scores
+
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
-        return self._class_scores(rows, modality)
+        scores, flags = self._class_scores(rows, modality)
+        if self._pairing_:
+            scores = np.hstack([scores, unit_rows(self._pairing_.projections[modality](rows))])
+        return Embedding(scores, flags)
 
     def _scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
-        return DISTANCES[self.distance](gallery)
+        n = len(self.classes_)
+        by_class = DISTANCES[self.distance](gallery[:, :n])
+        if not self._pairing_:
+            return by_class
+        mixed = self._pairing_.scorer(by_class, gallery[:, n:], source, target)
+        return lambda queries: mixed(queries[:, :n], queries[:, n:])
+
+    def _diagnostics(self) -> dict[str, Any]:
+        return {"pair_weight": self.pair_weight_}
+
+
+def _scores(model: ByClass, folder: str, *slices: Slice) -> dict[str, np.ndarray]:
+    rows = {
+        m: in_layout(x, model._profiles_[m].sparse) for m, x in read_by_modality(*slices).items()
+    }
+    scores = {m: model._class_scores(x, m).vectors for m, x in rows.items()}
+    forget(folder)
+    return scores

@@ -1,4 +1,4 @@
-"""Eq. 12 to 16 of the SRSM paper, negated so that higher is closer."""
+"""The inner product, and Eq. 12 to 16 of the SRSM paper, negated so that higher is closer."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,11 @@ KL_FLOOR = 1e-12  # stands for a zero under the logarithm
 
 def _centred(vectors: np.ndarray) -> np.ndarray:
     return vectors - vectors.mean(axis=1, keepdims=True)
+
+
+def inner_product(gallery: np.ndarray) -> Scorer:
+    items = np.ascontiguousarray(gallery)
+    return lambda queries: queries @ items.T
 
 
 def covariance(gallery: np.ndarray) -> Scorer:
@@ -46,4 +51,5 @@ DISTANCES: dict[str, Callable[[np.ndarray], Scorer]] = {
     "l1": manhattan,
     "l2": squared_euclidean,
     "kl": kullback_leibler,
+    "dot": inner_product,
 }

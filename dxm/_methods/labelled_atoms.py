@@ -31,9 +31,12 @@ class LabelledAtoms:
     shares: sparse.csr_array
 
     @classmethod
-    def merge(cls, blocks: Iterable[Matrix], labels: Labels) -> "LabelledAtoms":
+    def merge(
+        cls, blocks: Iterable[Matrix], labels: Labels, digests: np.ndarray | None = None
+    ) -> "LabelledAtoms":
+        """Rows are copies if they are equal, or if their given ``digests`` are."""
         rows = stack(list(blocks))
-        first, atom_of_row = distinct_rows(row_digests(rows))
+        first, atom_of_row = distinct_rows(row_digests(rows) if digests is None else digests)
         n_rows = len(labels)
         copies = sparse.csr_array((np.ones(n_rows), (atom_of_row, np.arange(n_rows))))
         shares = divide_rows(copies @ labels.matrix.astype(float), np.bincount(atom_of_row))

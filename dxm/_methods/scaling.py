@@ -1,5 +1,6 @@
 """Bringing a modality's features to a common footing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +21,7 @@ from dxm._data.matrices import (
     unit_rows,
 )
 from dxm._errors import InputError
-from dxm._methods.base import Method
-from dxm._methods.training_set import TrainingSet
+from dxm._methods.training_set import Profile, TrainingSet
 from dxm._store.trees import record
 
 WORDS = {
@@ -32,6 +32,7 @@ WORDS = {
     "none": "as given",
 }
 PREPROCESS = rules.per_modality(rules.one_of("auto", *WORDS))
+VOCABULARY = 100  # so many non-negative features are counts or activations, however uneven
 UNEVEN = 8.0  # a feature this many times as spread out as the median one has other units
 
 
@@ -80,29 +81,32 @@ def _sums(labels: Labels, *slices: Slice) -> dict[str, dict[str, Any]]:
 
 def _choose(sums: dict[str, Any], spread: np.ndarray, non_negative: bool) -> str:
     total, square = sums["totals"] / sums["rows"]
-    if non_negative and square <= total**2 * (1 + 1e-6) and len(spread) > 1:
-        return "root"  # every row has the same sum
+    same_sums = square <= total**2 * (1 + 1e-6) and len(spread) > 1
+    if non_negative and (same_sums or len(spread) >= VOCABULARY):
+        return "root"
     mostly_filled = sums["filled"] > 0.5 * sums["rows"] * len(spread)
     if len(spread) < 3 or (mostly_filled and spread.max() > UNEVEN * np.median(spread)):
         return "standard"
     return "root" if non_negative else "centre"
 
 
-def fit_scalings(model: Method, data: TrainingSet) -> dict[str, Scaling]:
-    """Each modality's scaling, as the model's ``preprocess`` asks, from one pass over the rows."""
+def fit_scalings(
+    data: TrainingSet, profiles: dict[str, Profile], kind_of: Callable[[str], str]
+) -> dict[str, Scaling]:
+    """Each modality's scaling, of the kind that is asked for, from one pass over the rows."""
     scalings = {}
     for modality, sums in add_up(map_tasks("scale", _sums, data.blocks(), quiet=True)).items():
         mean = sums["values"] / sums["rows"]
         spread = np.sqrt(np.maximum(sums["squares"] / sums["rows"] - mean**2, 0))
         varies = spread > 1e-7 * np.abs(mean)
-        kind = model._setting("preprocess", modality)
+        kind = kind_of(modality)
         if kind == "auto":
-            kind = _choose(sums, spread, model._profiles_[modality].non_negative)
+            kind = _choose(sums, spread, profiles[modality].non_negative)
         if not varies.any() and sums["rows"] == len(data):
             raise InputError(f"Every training row of {modality} is the same.")
-        centres = {"root": sums["roots"] / sums["rows"], "standard": mean, "centre": mean}
+        centre = sums["roots"] / sums["rows"] if kind == "root" else mean * (kind != "unit")
         divisors = np.where(varies & (kind == "standard"), spread, 1.0)
-        scalings[modality] = Scaling(kind, centres.get(kind, 0 * mean), divisors)
+        scalings[modality] = Scaling(kind, centre, divisors)
     return scalings
 
 

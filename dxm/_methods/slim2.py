@@ -85,7 +85,7 @@ class SliM2(CoupledDictionaries):
         self,
         *,
         n_atoms: int = 128,
-        penalty: float | dict[str, float] = 0.06,
+        penalty: float | dict[str, float] = 0.15,
         class_weight: str | None = "sqrt",
         coupling: float = 0.1,
         mapping_penalty: float = 1.0,

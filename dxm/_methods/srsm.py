@@ -12,7 +12,6 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, in_layout, row_lengths
 from dxm._methods.base import Embedding
 from dxm._methods.by_class import ByClass
-from dxm._methods.distances import DISTANCES
 from dxm._methods.flags import ZERO_CODE, flags_of
 from dxm._methods.labelled_atoms import LabelledAtoms, as_atoms
 from dxm._methods.training_set import TrainingSet
@@ -41,7 +40,11 @@ class SRSM(ByClass):
         Algorithm 2's last step. ``"raise"`` sets the largest entry to 1, ``"only"`` also zeroes
         the others, and ``"softmax"`` changes nothing.
     distance
-        ``"cc"`` (centred correlation), ``"nc"`` (cosine), ``"l1"``, ``"l2"`` or ``"kl"``.
+        ``"cc"`` (centred correlation), ``"nc"`` (cosine), ``"l1"``, ``"l2"``, ``"kl"``, or
+        ``"dot"`` (the inner product).
+    pair_weight
+        From 0 to 1: how much of the score comes from a CCA that knows the pair and not the class.
+        ``"auto"`` takes the most that costs under 0.5% of MAP on held-out training rows.
     random_state
         Seeds the rows that are held out for ``pair_weight``. SRSM itself draws nothing.
     """
@@ -49,11 +52,10 @@ class SRSM(ByClass):
     _name = "srsm"
     _fits_in_workspace = True
     _grid: ClassVar = {"penalty": [0.03, 0.1, 0.3], "winner": ["raise", "only", "softmax"]}
-    _rules: ClassVar = {
+    _rules: ClassVar = ByClass._rules | {
         "penalty": rules.per_modality(rules.POSITIVE),
         "epsilon": rules.per_modality(rules.NON_NEGATIVE | rules.NONE),
         "winner": rules.one_of("raise", "only", "softmax"),
-        "distance": rules.one_of(*DISTANCES),
     }
 
     def __init__(
@@ -63,12 +65,14 @@ class SRSM(ByClass):
         epsilon: float | dict[str, float | None] | None = None,
         winner: str = "raise",
         distance: str = "cc",
+        pair_weight: float | str = 0.0,
         random_state: int | None = 0,
     ) -> None:
         self.penalty = penalty
         self.epsilon = epsilon
         self.winner = winner
         self.distance = distance
+        self.pair_weight = pair_weight
         self.random_state = random_state
 
     def _memory(self, data: TrainingSet) -> int:
@@ -77,12 +81,14 @@ class SRSM(ByClass):
             4 * values if (values := stored_values(rows)) == np.prod(rows.shape) else 32 * values
             for rows in data.features.values()
         ]
-        return int((sum(sizes) + 2 * max(sizes)) * len(data) / len(data.used))
+        return int(
+            (sum(sizes) + 2 * max(sizes)) * len(data) / len(data.used)
+        ) + self._pairing_memory(data)
 
     def _preprocessing(self) -> str:
         return "Rows are scaled to unit length, and identical training rows are merged."
 
-    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
         self._atoms_ = {m: workspace.tree(f"atoms.{m}") for m in self.modalities_}
         tasks = [
             (tree, self._profiles_[m].sparse, data.labels, *data.slices(m))

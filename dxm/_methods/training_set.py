@@ -77,9 +77,9 @@ class TrainingSet:
         mask[np.flatnonzero(self.used)[positions]] = True
         return self.where(mask)
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> "TrainingSet":
+    def sample(self, n_rows: int, seed: int) -> "TrainingSet":
         """At most ``n_rows`` of the rows, at random."""
-        return self.only(rng.permutation(len(self))[:n_rows])
+        return self.only(np.random.default_rng(seed).permutation(len(self))[:n_rows])
 
     def blocks(self, *modalities: str, step: int | None = None) -> list[tuple[Any, ...]]:
         """A task for each block: its labels, then a slice of each modality (by default all)."""

@@ -31,6 +31,7 @@ NOUNS = {
     "index": "an index",
     "run": "a run",
     "tuning": "a tuning",
+    "comparison": "a comparison",
 }
 LITTER = {lease.FOLDER, ".DS_Store", "lost+found"}
 

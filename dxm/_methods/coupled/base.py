@@ -59,7 +59,9 @@ class CoupledDictionaries(Method):
         self._train(data, workspace)
 
     def _train(self, data: TrainingSet, workspace: Folder) -> tuple[Training, State]:
-        self._scalings_ = fit_scalings(self, data)
+        self._scalings_ = fit_scalings(
+            data, self._profiles_, lambda m: self._setting("preprocess", m)
+        )
         folder = workspace / "scratch"
         penalties = {m: self._setting("penalty", m) for m in self.modalities_}
         training = Training(
@@ -79,9 +81,9 @@ class CoupledDictionaries(Method):
         return training, state
 
     def _start(self, data: TrainingSet) -> State:
-        seed = int(np.random.default_rng(self.random_state).integers(1 << 62))
+        seed = self._seed_
         n_rows = min(START_ROWS, max(START_VALUES // sum(data.widths.values()), 2))
-        slices = data.sample(n_rows, np.random.default_rng(seed)).slices()
+        slices = data.sample(n_rows, seed).slices()
         atoms = run_task(
             "start-dictionaries", _learn_together, self._scalings_, self.n_atoms, seed, *slices
         )

@@ -1,0 +1,59 @@
+"""How sure a figure is: bootstrap intervals and paired randomisation tests over queries.
+
+``values`` always has a row for each query and a column for each figure. All columns share the
+same random draws, which one matrix product then applies.
+"""
+
+import numpy as np
+
+RESAMPLES = 2000
+FEWEST_FLIPS, FLIPS_A_TEST = 10_000, 100  # so that a corrected p can still fall to 0.01
+BATCH_DRAWS = 1 << 22
+
+
+def _batches(total: int, n_queries: int) -> list[range]:
+    step = max(BATCH_DRAWS // n_queries, 1)
+    return [range(start, min(start + step, total)) for start in range(0, total, step)]
+
+
+def bootstrap_intervals(values: np.ndarray, seed: int) -> np.ndarray:
+    """The 2.5th and 97.5th percentiles of each column's mean."""
+    rng, n = np.random.default_rng([seed, 0]), len(values)
+    means = [
+        np.array([np.bincount(rng.integers(n, size=n), minlength=n) for _ in batch], float)
+        @ values
+        / n
+        for batch in _batches(RESAMPLES, n)
+    ]
+    return np.percentile(np.concatenate(means), [2.5, 97.5], axis=0).T
+
+
+def randomisation_tests(
+    values: np.ndarray, pairs: list[tuple[int, int]], n_tests: int, seed: int
+) -> np.ndarray:
+    """Two-sided p for the mean difference of each pair of columns, by flipping its signs.
+
+    With few queries every flip is tried, and p is exact.
+    """
+    rng, n = np.random.default_rng([seed, 1]), len(values)
+    flips = max(FEWEST_FLIPS, FLIPS_A_TEST * n_tests)
+    exact = n < flips.bit_length()
+    first, second = np.array(pairs, int).reshape(-1, 2).T
+    totals = values.sum(axis=0)
+    bar = np.abs(totals[first] - totals[second]) - 1e-12 * n  # equal sums count, despite rounding
+    extreme = np.zeros(len(pairs))
+    for batch in _batches(2**n if exact else flips, max(n, len(pairs))):
+        if exact:
+            bits = np.array(batch)[:, None] >> np.arange(n) & 1
+        else:
+            bits = rng.integers(2, size=(len(batch), n), dtype=bool)
+        sums = (2.0 * bits - 1) @ values
+        extreme += (np.abs(sums[:, first] - sums[:, second]) >= bar).sum(axis=0)
+    return extreme / 2**n if exact else (extreme + 1) / (flips + 1)
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Adjusted so that the chance of any false finding in the family is at most the level."""
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1.0)[np.argsort(order)]

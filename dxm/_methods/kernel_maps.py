@@ -1,0 +1,72 @@
+"""Feature maps whose inner products approximate a kernel that suits the data."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dxm._data.matrices import Matrix, divide_rows, in_layout, row_lengths, unit_rows
+from dxm._methods.scaling import Scaling, root_shares
+from dxm._methods.training_set import Profile
+from dxm._solvers.chi_square import chi_square
+from dxm._store.trees import record
+
+KERNELS = {
+    "chi2": "χ² kernel on each row's shares, centred",
+    "rbf": "Gaussian kernel on centred unit rows, centred",
+    "cosine": "cosine of square roots, kept sparse",
+}
+SHARPNESS = {"chi2": 3.0, "rbf": 1.5, "cosine": 0.0}  # over the mean distance
+
+
+def choose_kernel(profile: Profile, scaling: Scaling) -> str:
+    return "cosine" if profile.sparse else "chi2" if scaling.kind == "root" else "rbf"
+
+
+@record("kernel_map")
+@dataclass(frozen=True)
+class KernelMap:
+    """Nyström's map for exp(−rate·distance), centred on the landmarks and of unit length."""
+
+    kernel: str
+    scaling: Scaling
+    landmarks: np.ndarray | None = None
+    rate: float = 0.0
+    centre: np.ndarray | None = None
+    whitening: np.ndarray | None = None
+
+    @classmethod
+    def fit(cls, kernel: str, scaling: Scaling, gamma: float, sample: Matrix) -> "KernelMap":
+        blank = cls(kernel, scaling)
+        if kernel == "cosine":
+            return blank
+        landmarks = blank._prepared(sample)
+        distances = replace(blank, landmarks=landmarks)._distances(landmarks)
+        filled = row_lengths(sample) > 0  # empty rows would pull the centre towards nothing
+        filled |= not filled.any()
+        landmarks, distances = landmarks[filled], distances[np.ix_(filled, filled)]
+        rate = gamma * SHARPNESS[kernel] / max(distances.mean(), 1e-12)
+        similarities = np.exp(-rate * distances)
+        values, vectors = np.linalg.eigh(similarities)
+        # The ridge tames weak directions; a cut-off would make the map jump with rounding noise.
+        whitening = (vectors / np.sqrt(np.maximum(values, 0) + 1e-6 * values[-1])) @ vectors.T
+        return cls(kernel, scaling, landmarks, rate, similarities.mean(axis=0), whitening)
+
+    def _prepared(self, rows: Matrix) -> np.ndarray:
+        if self.kernel == "rbf":
+            return self.scaling(rows)
+        counts = np.maximum(in_layout(rows, False), 0.0) + 0.0
+        return divide_rows(counts, counts.sum(axis=1))
+
+    def _distances(self, rows: np.ndarray) -> np.ndarray:
+        assert self.landmarks is not None
+        if self.kernel == "chi2":
+            return chi_square(rows, self.landmarks)
+        squares = row_lengths(rows)[:, None] ** 2 + row_lengths(self.landmarks) ** 2
+        return np.maximum(squares - 2 * rows @ self.landmarks.T, 0.0)
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        if self.whitening is None:
+            return unit_rows(root_shares(rows))
+        similarities = np.exp(-self.rate * self._distances(self._prepared(rows)))
+        mapped = (similarities - self.centre) @ self.whitening
+        return unit_rows(mapped * (row_lengths(rows) > 0)[:, None])

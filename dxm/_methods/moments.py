@@ -1,0 +1,118 @@
+"""Second moments of features and labels, summed over blocks, and linear maps that rest on them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dxm._cluster.rows import Slice
+from dxm._cluster.tasks import add_up, map_tasks, run_task
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix, divide_rows
+from dxm._methods.scaling import Scaling
+from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._solvers.multiview import RANK_TOLERANCE
+from dxm._store.trees import record
+
+LABELS = "labels"  # no modality has this name
+WIDEST = 4096  # beyond it, features are projected on the span of a sample of rows
+SPAN_ROWS, SPAN_VALUES = 2048, 1 << 25
+
+
+@record("projection")
+@dataclass(frozen=True)
+class Projection:
+    """Scale rows, subtract a centre, and multiply by a matrix if there is one."""
+
+    scaling: Scaling
+    centre: np.ndarray
+    matrix: np.ndarray | None = None
+
+    def __call__(self, rows: Matrix) -> np.ndarray:
+        rows = self.scaling(rows) - self.centre
+        return rows if self.matrix is None else rows @ self.matrix
+
+    def then(self, matrix: np.ndarray) -> "Projection":
+        return replace(self, matrix=matrix if self.matrix is None else self.matrix @ matrix)
+
+
+def label_shares(labels: Labels) -> np.ndarray:
+    """One-hot rows; a row with k labels has 1/k for each."""
+    return divide_rows(labels.matrix.toarray().astype(float), labels.counts)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The covariance of all modalities and the labels, side by side."""
+
+    count: int
+    covariance: np.ndarray
+    places: dict[str, slice]
+    label_means: np.ndarray
+    #: From raw rows to the centred coordinates that the covariance is in.
+    views: dict[str, Projection]
+
+    def __getitem__(self, names: tuple[str, str]) -> np.ndarray:
+        return self.covariance[self.places[names[0]], self.places[names[1]]]
+
+    def among(self, bases: dict[str, np.ndarray]) -> np.ndarray:
+        """The covariance of some views, each in the coordinates of its basis."""
+        return np.block(
+            [
+                [left.T @ self[m, n] @ right for n, right in bases.items()]
+                for m, left in bases.items()
+            ]
+        )
+
+
+def memory(data: TrainingSet) -> int:
+    widths = data.widths.values()
+    side = sum(width if width <= WIDEST else SPAN_ROWS for width in widths) + len(
+        data.all_labels.classes
+    )
+    spans = sum(min(width * min(len(data), SPAN_ROWS), SPAN_VALUES) for width in widths)
+    return 8 * (4 * side**2 + 3 * spans)
+
+
+def fit_moments(
+    data: TrainingSet, scalings: dict[str, Scaling], seed: int, *, keep_features: bool = False
+) -> Moments:
+    """One pass over the rows.
+
+    A modality with more features than rows is first turned into the span of its rows, which loses
+    nothing, unless a method must ``keep_features`` apart.
+    """
+    views = {}
+    for modality, scaling in scalings.items():
+        # Raw values are shifted at once: a large offset would cancel in their squares.
+        views[modality] = Projection(scaling, scaling.mean * (scaling.kind == "none"))
+        width = data.widths[modality]
+        if width > WIDEST or (len(data) <= min(width // 2, SPAN_ROWS) and not keep_features):
+            sample = data.sample(min(SPAN_ROWS, max(SPAN_VALUES // width, 2)), seed)
+            basis = run_task(f"span-{modality}", _span, views[modality], *sample.slices(modality))
+            views[modality] = views[modality].then(basis)
+    sums = add_up(map_tasks("moments", _sums, data.blocks(), shared=(views,), small_results=False))
+    mean = sums["values"] / len(data)
+    widths = [len(v.centre) if v.matrix is None else v.matrix.shape[1] for v in views.values()]
+    edges = np.cumsum([0, *widths, len(data.all_labels.classes)])
+    places = {name: slice(*edges[i : i + 2]) for i, name in enumerate([*views, LABELS])}
+    for modality, view in views.items():
+        shift = (
+            mean[places[modality]] if view.matrix is None else view.matrix @ mean[places[modality]]
+        )
+        views[modality] = replace(view, centre=view.centre + shift)
+    covariance = sums["products"] / len(data) - np.outer(mean, mean)
+    return Moments(len(data), covariance, places, mean[places[LABELS]], views)
+
+
+def _span(view: Projection, *slices: Slice) -> np.ndarray:
+    [raw] = read_by_modality(*slices).values()
+    rows = view(raw)
+    values, vectors = np.linalg.eigh(rows @ rows.T)
+    kept = values > RANK_TOLERANCE * values[-1]
+    return np.linalg.qr(rows.T @ vectors[:, kept]).Q
+
+
+def _sums(views: dict[str, Projection], labels: Labels, *slices: Slice) -> dict[str, Any]:
+    rows = np.hstack([*(views[part.name](part.read()) for part in slices), label_shares(labels)])
+    return {"values": rows.sum(axis=0), "products": rows.T @ rows}

@@ -1,0 +1,1 @@
+"""The methods that the SRSM and SliM2 papers compare with."""

@@ -1,0 +1,93 @@
+"""What the rivals share: they are linear, and are fitted on moments summed over blocks."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from dxm._data import parameters as rules
+from dxm._data.matrices import Matrix
+from dxm._methods import moments
+from dxm._methods.base import Embedding, Method, Scorer
+from dxm._methods.distances import cosine
+from dxm._methods.moments import Moments, Projection
+from dxm._methods.scaling import PREPROCESS, fit_scalings, in_words
+from dxm._methods.training_set import TrainingSet
+from dxm._solvers.multiview import leading_directions, range_basis
+from dxm._store.store import Folder
+
+MOST_COMPONENTS = 64  # unless more are asked for
+Blocks = dict[str, np.ndarray]
+
+
+class Linear(Method):
+    _projections_: dict[str, Projection]
+
+    def _memory(self, data: TrainingSet) -> int:
+        return moments.memory(data)
+
+    def _preprocessing(self) -> str:
+        return in_words({m: view.scaling for m, view in self._projections_.items()})
+
+    def _moments(self, data: TrainingSet, *, keep_features: bool = False) -> Moments:
+        scalings = fit_scalings(data, self._profiles_, lambda m: self._setting("preprocess", m))
+        return moments.fit_moments(data, scalings, self._seed_, keep_features=keep_features)
+
+
+class Subspace(Linear):
+    """Generalised multiview analysis (Sharma, Kumar, Daumé and Jacobs), ranked by cosine.
+
+    Maximise Σₘ wₘᵀAₘwₘ + α·Σₘ Σₙ wₘᵀCₘₙwₙ subject to Σₘ wₘᵀBₘwₘ = 1, where Cₘₙ is the covariance
+    of two different modalities. A method is a choice of A and B.
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "n_components": rules.COUNT | rules.NONE,
+        "power": rules.NON_NEGATIVE,
+        "ridge": rules.per_modality(rules.NON_NEGATIVE),
+        "coupling": rules.POSITIVE,
+        "preprocess": PREPROCESS,
+    }
+
+    n_components: int | None
+    power: float
+
+    def _blocks(
+        self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        """One view's A (None is zero) and B, in the coordinates of ``basis``."""
+        raise NotImplementedError
+
+    def _views(self) -> list[str]:
+        return self.modalities_
+
+    def _default_components(self) -> int:
+        return MOST_COMPONENTS
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        known = self._moments(data)
+        # Directions without variance are dropped: whitened, rounding noise would look like signal.
+        bases = {name: range_basis(known[name, name]) for name in self._views()}
+        own, constraints = zip(
+            *(self._blocks(m, known, basis, data) for m, basis in bases.items()), strict=True
+        )
+        cross = getattr(self, "coupling", 1.0) * known.among(bases)
+        values, vectors = leading_directions(
+            cross, own, constraints, self.n_components or self._default_components()
+        )
+        if len(values) < (self.n_components or 0):
+            self._note(
+                f"{self.n_components} components were asked for, but the data has only "
+                f"{len(values)}."
+            )
+        self.n_components_, self.eigenvalues_ = len(values), values
+        weights = (values / (values[0] or 1.0)) ** self.power
+        self._projections_ = {
+            m: known.views[m].then(bases[m] @ part * weights)
+            for m, part in zip(self.modalities_, vectors, strict=False)
+        }
+
+    def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
+        return Embedding(self._projections_[modality](rows))
+
+    def _scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
+        return cosine(gallery)

@@ -1,0 +1,100 @@
+"""Modality-dependent cross-media retrieval."""
+
+from itertools import permutations
+from typing import ClassVar
+
+import numpy as np
+from scipy import linalg
+
+from dxm._data import parameters as rules
+from dxm._data.matrices import Matrix
+from dxm._errors import InputError
+from dxm._methods.base import Embedding, Scorer
+from dxm._methods.distances import DISTANCES
+from dxm._methods.moments import LABELS
+from dxm._methods.rivals.base import Linear
+from dxm._methods.scaling import PREPROCESS
+from dxm._methods.training_set import TrainingSet
+from dxm._store.store import Folder
+
+
+class MDCR(Linear):
+    """Modality-dependent cross-media retrieval (Wei et al.): two projections for each direction.
+
+    For queries X and items T, it minimises λ‖XU − TV‖² + (1 − λ)‖XU − Y‖² + η(‖U‖² + ‖V‖²)
+    directly.
+
+    Parameters
+    ----------
+    pairing
+        λ, the weight of the pairs against the labels.
+    ridge
+        η.
+    distance
+        ``"nc"`` (cosine), ``"cc"``, ``"dot"``, ``"l1"`` or ``"l2"``.
+    preprocess
+        As in ``SliM2``. Features are always centred.
+    random_state
+        Seeds any sample of the training rows.
+    """
+
+    _name = "mdcr"
+    _symmetric = False
+    _grid: ClassVar = {"pairing": [0.1, 0.5, 0.9], "ridge": [0.1, 0.5, 2.5]}
+    _rules: ClassVar = {
+        "pairing": rules.PROPER_FRACTION,
+        "ridge": rules.POSITIVE,
+        "distance": rules.one_of("nc", "cc", "dot", "l1", "l2"),
+        "preprocess": PREPROCESS,
+    }
+
+    def __init__(
+        self,
+        *,
+        pairing: float = 0.5,
+        ridge: float = 0.5,
+        distance: str = "nc",
+        preprocess: str | dict[str, str] = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.pairing = pairing
+        self.ridge = ridge
+        self.distance = distance
+        self.preprocess = preprocess
+        self.random_state = random_state
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        known, weight = self._moments(data), self.pairing
+        # A modality's projection has a set of columns for each role: item for a source, then query.
+        as_item: dict[str, list[np.ndarray]] = {m: [] for m in self.modalities_}
+        as_query: dict[str, list[np.ndarray]] = {m: [] for m in self.modalities_}
+        for m, n in permutations(self.modalities_, 2):
+            system = np.block(
+                [
+                    [known[m, m], -weight * known[m, n]],
+                    [-weight * known[n, m], weight * known[n, n]],
+                ]
+            )
+            system += self.ridge / known.count * np.eye(len(system))
+            targets = np.vstack([(1 - weight) * known[m, LABELS], 0 * known[n, LABELS]])
+            query, item = np.split(
+                linalg.cho_solve(linalg.cho_factor(system), targets), [len(known[m, m])]
+            )
+            as_query[m].append(query)
+            as_item[n].append(item)
+        self._projections_ = {
+            m: view.then(np.hstack(as_item[m] + as_query[m])) for m, view in known.views.items()
+        }
+
+    def _part(self, vectors: np.ndarray, own: str, other: str) -> np.ndarray:
+        others = [m for m in self.modalities_ if m != own]
+        if other not in others:
+            raise InputError(f"mdcr ranks across modalities only, not {own} for {own}.")
+        return np.hsplit(vectors, len(others))[others.index(other)]
+
+    def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
+        as_item, as_query = np.hsplit(self._projections_[modality](rows), 2)
+        return Embedding(as_item if target is None else self._part(as_query, modality, target))
+
+    def _scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
+        return DISTANCES[self.distance](self._part(gallery, target, source))

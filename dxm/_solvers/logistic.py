@@ -1,0 +1,62 @@
+"""Logistic regression for rows with one label (softmax) or several (a sigmoid for each class)."""
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+from scipy.special import expit, log_softmax, softmax
+
+MAX_STEPS = 400
+LIGHT = 1e-4  # a penalty that only keeps a weight finite
+
+
+def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
+    return expit(logits) if multilabel else softmax(logits, axis=1)
+
+
+def fit_logistic(
+    features: np.ndarray, marks: np.ndarray, ridge: float, multilabel: bool, groups: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and biases that minimise the summed log loss plus ½·ridge·‖weights‖².
+
+    If the features are ``groups`` sets of scores with a column for each class, the ridge pulls each
+    set's weights towards a multiple of the identity, not towards zero. Few rows then suffice.
+    """
+    (n_rows, width), n_classes = features.shape, marks.shape[1]
+    mean, n_weights = features.mean(axis=0), width * n_classes
+    features, diagonal = (
+        features - mean,
+        (np.arange(groups * n_classes), np.tile(np.arange(n_classes), groups)),
+    )
+
+    def unpack(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = vector[:n_weights].reshape(width, n_classes).copy()
+        weights[diagonal] += np.repeat(vector[n_weights + n_classes :], n_classes)
+        return weights, vector[n_weights : n_weights + n_classes]
+
+    ridges = np.append(np.full(n_weights, ridge), np.full(n_classes + groups, LIGHT))
+
+    def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, biases = unpack(vector)
+        logits = features @ weights + biases
+        if multilabel:
+            value, errors = (np.logaddexp(0, logits) - marks * logits).sum(), expit(logits) - marks
+        else:
+            logs = log_softmax(logits, axis=1)
+            value, errors = -(marks * logs).sum(), np.exp(logs) - marks
+        slopes = features.T @ errors
+        shared = slopes[diagonal].reshape(groups, n_classes).sum(axis=1)
+        gradient = np.concatenate([slopes.ravel(), errors.sum(axis=0), shared]) + ridges * vector
+        return (value + ridges @ vector**2 / 2) / n_rows, gradient / n_rows
+
+    # A set of scores may be ignored, but not reversed.
+    bounds = (
+        Bounds(np.append(np.full(n_weights + n_classes, -np.inf), np.zeros(groups)))
+        if groups
+        else None
+    )
+    options = {"maxiter": MAX_STEPS, "ftol": 1e-15, "gtol": 1e-9, "maxcor": 20}
+    weights, biases = unpack(
+        minimize(
+            loss, np.zeros(len(ridges)), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        ).x
+    )
+    return weights, biases - mean @ weights

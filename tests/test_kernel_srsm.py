@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from helpers import shared, toy
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import additive_chi2_kernel
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+import dxm
+from dxm._methods import class_ridge
+from dxm._solvers.chi_square import chi_square
+
+
+def test_chi_square_agrees_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    left, right = (rng.poisson(0.7, (n, 37)) * 1.0 for n in (5, 70))
+    left[0] = 0
+    np.testing.assert_allclose(
+        chi_square(left, right), -additive_chi2_kernel(left, right), atol=1e-12
+    )
+
+
+def test_ridge_scores_leave_each_row_out(monkeypatch):
+    monkeypatch.setattr(class_ridge, "RIDGES", [2.0])
+    rows, shares = (
+        x - x.mean(axis=0) for x in np.hsplit(np.random.default_rng(0).normal(size=(20, 9)), [6])
+    )
+    _, scores = class_ridge.fit_class_ridge(
+        rows.T @ rows / 20, rows.T @ shares / 20, 20, rows, shares
+    )
+    np.testing.assert_allclose(
+        scores, cross_val_predict(Ridge(2.0), rows, shares, cv=LeaveOneOut()), atol=1e-12
+    )
+
+
+def test_the_kernel_follows_the_data():
+    features, labels = toy()
+    features["image"] /= features["image"].sum(axis=1, keepdims=True)
+    features["text"] = np.log(features["text"])
+    features["tags"] = sparse.random_array((90, 50), density=0.05, rng=0).toarray()
+    model = dxm.KernelSRSM().fit(features, labels)
+    assert model.kernels_ == {"image": "chi2", "text": "rbf", "tags": "cosine"}
+    with pytest.raises(dxm.InputError, match="text has negative values"):
+        dxm.KernelSRSM(kernel="chi2").fit(features, labels)
+
+
+def test_calibration_is_not_fooled_by_rows_that_code_themselves():
+    rng = np.random.default_rng(0)
+    noise, labels = rng.random((300, 30)), rng.integers(3, size=300)
+    chances = dxm.KernelSRSM().fit({"x": noise}, labels).transform(rng.random((100, 30)), "x")
+    np.testing.assert_allclose(chances.sum(axis=1), 1)
+    assert chances.max(axis=1).mean() < 0.5
+
+
+@pytest.mark.parametrize("method", [dxm.SRSM, dxm.KernelSRSM, dxm.SM, dxm.LCFS])
+def test_pair_weight_finds_the_item(method):
+    (features, labels), (rows, _) = toy(200), toy(100, seed=1)
+
+    def recall(weight):
+        model = method(pair_weight=weight).fit(features, labels)
+        assert model.pair_weight_ == weight
+        assert set(model.predict(rows["text"], "text")) == set(labels)
+        return dxm.metrics.percentage(model.similarity(*rows.values(), "image", "text"), 0.05)
+
+    assert recall(0.8) > recall(0) + 0.1
+
+
+def test_wikipedia(wikipedia, tmp_path):
+    forth, back = (
+        one["map"] for one in dxm.run(wikipedia, tmp_path / "run", "ksrsm").scores.values()
+    )
+    assert forth >= 0.345
+    assert back >= 0.265
+    assert (forth + back) / 2 >= 0.31
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "pascal/pascal_r18_lda100.npz",
+        "multiview/uci_all.mat",
+        "multiview/BBCSport.mat",
+        "multiview/emotions.mat",
+    ],
+)
+def test_it_keeps_up_with_semantic_matching(source, tmp_path):
+    data = dxm.import_dataset(shared(source), tmp_path / "data")
+    ours, theirs = (dxm.run(data, tmp_path / name, name).scores for name in ("ksrsm", "sm"))
+    assert all(ours[way]["map"] >= theirs[way]["map"] - 0.01 for way in ours)
