@@ -33,6 +33,7 @@ _HOMES = {
     "SearchResults": "_report.search_results",
     "demo": "_jobs.demo",
     "evaluate": "_jobs.run",
+    "extract": "_jobs.extract",
     "fit": "_jobs.fit",
     "import_dataset": "_jobs.importing",
     "index": "_jobs.index",

@@ -98,7 +98,8 @@ def test_map_equals_ranx_on_the_trec_output(noise_run, tmp_path):
         f"test-{query} 0 test-{item} 1\n" for query, item in np.argwhere(labels[:, None] == labels)
     )
     (tmp_path / "qrels.trec").write_text("".join(lines))
-    script = "from ranx import *; print(evaluate(Qrels.from_file('qrels.trec'), Run.from_file('run.trec'), 'map'))"
+    files = "Qrels.from_file('qrels.trec'), Run.from_file('run.trec')"
+    script = f"from ranx import *; print(evaluate({files}, 'map'))"
     uncompiled = os.environ | {
         "NUMBA_DISABLE_JIT": "1",
         "HOME": str(tmp_path),

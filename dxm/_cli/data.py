@@ -56,3 +56,35 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
     """Write a synthetic data set with a real collection's shapes."""
     dxm.synth(output, **arguments)
     show_store(dxm.info(output), as_json)
+
+
+@click.command()
+@click.argument("pairs", metavar="PAIRS.csv")
+@options.output("DATASET")
+@click.option(
+    "--image-encoder",
+    default="facebook/dinov2-small",
+    show_default=True,
+    metavar="NAME",
+    help="sift[:WORDS], a Hugging Face name or a folder.",
+)
+@click.option(
+    "--text-encoder",
+    default="sentence-transformers/all-MiniLM-L6-v2",
+    show_default=True,
+    metavar="NAME",
+    help="bow[:WORDS], tfidf[:WORDS], lda[:TOPICS], a name or a folder.",
+)
+@options.skip_bad
+@options.test_size
+@options.seed
+@options.encoding
+@options.on_cluster
+@options.as_json
+def extract(output: str, as_json: bool, **arguments: Any) -> None:
+    """Encode raw images and texts into a data set.
+
+    The table has columns for image path and text, and perhaps label, id and split.
+    """
+    dxm.extract(output=output, **arguments)
+    show_store(dxm.info(output), as_json)

@@ -15,6 +15,7 @@ from dxm._version import __version__
 COMMANDS = (
     training.demo,
     data.import_,
+    data.extract,
     data.synth,
     inspect.info,
     inspect.methods,

@@ -51,6 +51,7 @@ test_size = click.option(
 encoding = click.option(
     "--encoding", default="utf-8-sig", metavar="NAME", help="Of text files; UTF-8 by default."
 )
+skip_bad = click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read.")
 subsets = _all(
     click.option(
         "--top-classes", type=int, metavar="N", help="Keep the N largest classes and their rows."

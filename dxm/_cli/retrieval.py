@@ -16,10 +16,15 @@ from dxm._cli.inspect import show_store
 @options.output("INDEX")
 @click.option("--split", help="The one split to take. Default: all.")
 @click.option("--append", is_flag=True, help="Add to the index that is at the output.")
+@options.skip_bad
+@options.encoding
 @options.on_cluster
 @options.as_json
 def index(as_json: bool, **arguments: Any) -> None:
-    """Encode a collection for search."""
+    """Encode a collection for search.
+
+    COLLECTION is a data set or, for a model with encoders, a folder of images or a table.
+    """
     show_store(dxm.index(**arguments), as_json)
 
 
@@ -35,6 +40,8 @@ def index(as_json: bool, **arguments: Any) -> None:
 @click.option(
     "--queries", multiple=True, metavar="FILE[:VARIABLE]", help="Features, a query in each row."
 )
+@click.option("--text", multiple=True, help="A raw text, for a model with encoders.")
+@click.option("--image", multiple=True, metavar="FILE", help="An image, for a model with encoders.")
 @click.option("--top", default=10, show_default=True, help="Hits for each query.")
 @click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")
 @options.as_json

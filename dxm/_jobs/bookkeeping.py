@@ -10,10 +10,11 @@ from importlib.metadata import version
 from typing import Any
 
 from dxm._cluster.rows import ranges
-from dxm._cluster.tasks import map_tasks
+from dxm._cluster.tasks import map_tasks, run_task
 from dxm._errors import InputError
 from dxm._store.arrays import StoredArray
-from dxm._store.store import Output, Store
+from dxm._store.store import Folder, Output, Preparation, Store
+from dxm._store.trees import Stored
 from dxm._version import __version__
 
 PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
@@ -36,8 +37,17 @@ class Job:
     blocks: dict[str, int] = field(default_factory=lambda: {"computed": 0, "reused": 0})
 
     @classmethod
-    def begin(cls, output: Output, kind: str, identity: dict[str, Any], **manifest: Any) -> "Job":
-        store = output.begin(kind, identity, provenance=provenance(), seconds={}, **manifest)
+    def begin(
+        cls,
+        output: Output,
+        kind: str,
+        identity: dict[str, Any],
+        prepare: Preparation | None = None,
+        **manifest: Any,
+    ) -> "Job":
+        store = output.begin(
+            kind, identity, prepare, provenance=provenance(), seconds={}, **manifest
+        )
         begun_by = store.manifest["provenance"]["versions"]["dxm"]
         if not store.complete and begun_by != __version__:
             raise InputError(
@@ -81,3 +91,21 @@ class Job:
 
 def written(arrays: Sequence[StoredArray]) -> set[int]:
     return set.intersection(*(array.written() for array in arrays))
+
+
+def copied(tree: Stored, folder: Folder) -> Stored:
+    """A worker's copy of a tree, so that the store that ``folder`` is in stands alone."""
+    copy = folder.tree(tree.path.rpartition("/")[2])
+    run_task("copy", _copy, tree, copy)
+    return copy
+
+
+def _copy(source: Stored, target: Stored) -> None:
+    import dxm._methods.registry  # noqa: F401  (registers the records that models hold)
+
+    target.save(source.load())
+
+
+def copied_encoders(source: Store, folder: Folder) -> dict[str, Any]:
+    encoders = source.manifest.get("encoders", {})
+    return {m: entry | {"state": copied(entry["state"], folder)} for m, entry in encoders.items()}

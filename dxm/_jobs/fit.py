@@ -6,7 +6,7 @@ from typing import Any
 from dxm._cluster.rows import Joined
 from dxm._cluster.tasks import job, require_memory
 from dxm._data.labels import Labels, join
-from dxm._jobs.bookkeeping import Job
+from dxm._jobs.bookkeeping import Job, copied_encoders
 from dxm._jobs.info import info
 from dxm._methods.base import Method
 from dxm._methods.registry import as_method
@@ -39,13 +39,13 @@ def about(data: Dataset) -> dict[str, Any]:
     return {"dataset": str(data._store.files), "synthetic": data.synthetic}
 
 
-def fit_stage(work: Job, estimator: Method, rows: TrainingSet) -> None:
+def fit_stage(work: Job, data: Dataset, estimator: Method, rows: TrainingSet) -> None:
     if "model" not in work.manifest:
         with work.timing("fit"):
             estimator._fit_in(rows, work.store.folder)
             described = estimator._save_in(work.store.folder)
         described["training"]["unlabelled"] = int((rows.all_labels.counts == 0).sum())
-        work.record(**described)
+        work.record(**described, encoders=copied_encoders(data._store, work.store.folder))
         (work.store.folder / "scratch").delete()
 
 
@@ -72,6 +72,6 @@ def fit(
     ):
         work = Job.begin(out, "model", identity, **about(data))
         used.append(work.store.folder)
-        fit_stage(work, estimator, rows)
+        fit_stage(work, data, estimator, rows)
         work.record(complete=True)
     return info(output)

@@ -1,19 +1,24 @@
 """Encoding a collection for search."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dxm._cluster.tasks import job, require_memory, run_task
+from dxm._cluster.tasks import job, require_memory
 from dxm._errors import InputError, warn
 from dxm._jobs import segments
-from dxm._jobs.bookkeeping import Job
+from dxm._jobs.bookkeeping import Job, copied, copied_encoders
+from dxm._jobs.extract import Checked, check, encode_parts, encoders_of
 from dxm._jobs.info import info
-from dxm._store.dataset import Dataset, Split, open_dataset
+from dxm._readers.raw_collections import RawCollection, read_folder, read_pairs
+from dxm._readers.variable import Reading
+from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location
-from dxm._store.store import Output, Store, open_store, writing
-from dxm._store.trees import Stored, arrays_in
+from dxm._store.store import Folder, Output, Store, open_store, writing
+from dxm._store.trees import arrays_in
 
 ABOUT_THE_MODEL = ("method", "params", "classes", "modalities", "symmetric")
 
@@ -25,6 +30,8 @@ def index(
     *,
     split: str | None = None,
     append: bool = False,
+    skip_bad: bool = False,
+    encoding: str = "utf-8-sig",
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Encode a collection into a self-contained index, and return its ``info``.
@@ -34,7 +41,9 @@ def index(
     model
         A model, index or run.
     collection
-        A data set. It may be unlabelled, and have only some of the model's modalities.
+        A data set. It may be unlabelled, and have only some of the model's modalities. For a
+        model with encoders, also a folder of images or a table as for ``extract``; of these, rows
+        that the index holds already are passed over.
     split
         The one split to take. By default all.
     append
@@ -45,23 +54,63 @@ def index(
     if append and overwrite:
         raise InputError("--append adds to an index and --overwrite replaces it. Choose one.")
     source = open_store(model, "model", "index", "run")
-    data = open_dataset(collection)
-    splits = {split: data[split]} if split else dict(data)
-    for part in splits.values():
-        segments.usable_modalities(source.manifest, part, str(data._store.files))
-    origins = {name: f"{data._store.manifest['fingerprint']}/{name}" for name in splits}
+    raw = _raw_collection(collection, encoding)
+    if raw is None:
+        data = open_dataset(collection)
+        splits, stores = _usable_splits(source, data, split), [data._store]
+    else:
+        encoders, stores = encoders_of(source, list(raw.items)), []
+        raw = _part_of(raw, split, encoders)
     require_memory(3 * sum(array.nbytes for array in arrays_in(source.manifest["model"])))
-    inputs = [data._store] if append else [data._store, source]
     with (
-        writing(output, overwrite, inputs) as out,
-        job(source.folder, data._store.folder, out.visible_part) as used,
+        writing(output, overwrite, stores if append else [*stores, source]) as out,
+        job(source.folder, *(store.folder for store in stores), out.visible_part) as used,
     ):
-        work = _open_index(out, source, digest(list(origins.values())), append)
-        used.append(work.store.folder)
-        for name, part in splits.items():
-            _add(work, part, origins[name], name)
-        work.record(complete=True, synthetic=work.manifest["synthetic"] or data.synthetic)
+        if raw is None:
+            work = _open_index(
+                out, source, digest([data._store.manifest["fingerprint"], *splits]), append
+            )
+            used.append(work.store.folder)
+            for name in splits:
+                _add(work, data, name)
+        else:
+            checked = check(raw, skip_bad)
+            work = _open_index(out, source, checked.fingerprint, append)
+            used.append(work.store.folder)
+            _add_raw(work, checked)
+        work.record(complete=True)
     return info(output) | {"blocks": work.blocks}
+
+
+def _raw_collection(collection: Location | Dataset, encoding: str) -> RawCollection | None:
+    if isinstance(collection, Dataset):
+        return None
+    path = Path(collection).expanduser()
+    if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
+        return read_pairs(path, Reading(encoding))
+    return read_folder(path) if path.is_dir() and not (path / "zarr.json").exists() else None
+
+
+def _part_of(raw: RawCollection, split: str | None, encoders: dict[str, Any]) -> RawCollection:
+    if split:
+        if split not in (raw.splits or ()):
+            raise InputError(f"The collection has no split {split!r}.")
+        raw = raw[np.flatnonzero(np.array(raw.splits) == split)]
+    return replace(raw, items={m: raw.items[m] for m in encoders})
+
+
+def _usable_splits(model: Store, data: Dataset, split: str | None) -> list[str]:
+    names, files = [split] if split else list(data), data._store.files
+    for name in names:
+        segments.usable_modalities(model.manifest, data[name], str(files))
+    ours = model.manifest.get("encoders", {})
+    for modality, theirs in data._store.manifest.get("encoders", {}).items():
+        if ours.get(modality, theirs)["fingerprint"] != theirs["fingerprint"]:
+            raise InputError(
+                f"The {modality} features of {files} come from another encoder than the model's. "
+                "Give `dxm index` the table or the folder of images itself."
+            )
+    return names
 
 
 def _fingerprint(store: Store) -> str:
@@ -93,23 +142,50 @@ def _open_index(out: Output, source: Store, collection: str, append: bool) -> Jo
             "--overwrite to replace it."
         )
     synthetic = source.manifest.get("synthetic", False)
-    work = Job.begin(out, "index", identity, segments=[], synthetic=synthetic)
-    if "model" not in work.manifest:
-        copy = work.store.folder.tree("model")
-        run_task("copy-model", _copy, source.manifest["model"], copy)
-        work.record(model=copy, **{key: source.manifest[key] for key in ABOUT_THE_MODEL})
-    return work
+
+    def copy_model(folder: Folder) -> dict[str, Any]:
+        copies = {
+            "model": copied(source.manifest["model"], folder),
+            "encoders": copied_encoders(source, folder),
+        }
+        return copies | {key: source.manifest[key] for key in ABOUT_THE_MODEL}
+
+    return Job.begin(out, "index", identity, copy_model, segments=[], synthetic=synthetic)
 
 
-def _copy(source: Stored, target: Stored) -> None:
-    import dxm._methods.registry  # noqa: F401  (registers the records that models hold)
+def _add_raw(work: Job, checked: Checked) -> None:
+    """Extract the rows that the index doesn't hold yet into a passing data set, and add that."""
+    new = checked[np.flatnonzero(~_already_indexed(work, checked))]
+    if len(new.rows):
+        place = work.store.folder / f"incoming/{new.fingerprint}"
+        with writing(f"{place.files.url}/{place.path}") as out:
+            extraction = Job.begin(out, "dataset", {}, synthetic=False, stages={})
+            _add(
+                work,
+                encode_parts(extraction, {"gallery": new}, work.manifest["encoders"]),
+                "gallery",
+            )
+        (work.store.folder / "incoming").delete()
 
-    target.save(source.load())
+
+def _already_indexed(work: Job, checked: Checked) -> np.ndarray:
+    """An image is known by its content. Different items may share a text, so that needs its id."""
+    columns = [f"{modality}.digest" for modality in checked.digests]
+    by_id = "image" not in checked.digests
+    held: set[tuple[str, ...]] = set()
+    for segment in work.manifest["segments"]:
+        if set(columns) <= set(segment["columns"]):
+            keys = [segment["columns"][column] for column in columns] + [segment["ids"]] * by_id
+            held.update(zip(*(key.read() for key in keys), strict=True))
+    rows = zip(*checked.digests.values(), *[checked.rows.ids] * by_id, strict=True)
+    return np.array([row in held for row in rows])
 
 
-def _add(work: Job, split: Split, origin: str, prefix: str) -> None:
+def _add(work: Job, data: Dataset, name: str) -> None:
     """Encode a split as a pending segment, then list it."""
-    manifest = work.manifest
+    manifest, split = work.manifest, data[name]
+    origin = f"{data._store.manifest['fingerprint']}/{name}"
+    manifest["synthetic"] |= data.synthetic
     for segment in manifest["segments"]:
         if segment.get("origin") == origin:
             segments.encode(work, segment, split)
@@ -119,7 +195,7 @@ def _add(work: Job, split: Split, origin: str, prefix: str) -> None:
         # A name is never used twice, so an abandoned segment's blocks can't pass for this one's.
         number = manifest.get("segments_begun", 0) + 1
         work.record(segments_begun=number)
-        ids = _distinct_ids(work, split.ids, f"{prefix}{number}")
+        ids = _distinct_ids(work, split.ids, f"{name}{number}")
         pending = segments.plan(work, str(number), split, ids, queries=True) | {"origin": origin}
         work.record(pending=pending)
     segments.encode(work, pending, split)

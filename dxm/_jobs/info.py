@@ -41,6 +41,8 @@ def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
             name: {"samples": len(entry["ids"]), "unlabelled": entry["unlabelled"]}
             for name, entry in manifest["splits"].items()
         }
+    if manifest.get("encoders"):
+        facts["encoders"] = {m: entry["name"] for m, entry in manifest["encoders"].items()}
     if "training" in manifest:
         training = manifest["training"]
         facts["training"] = {k: training[k] for k in ("samples", "unlabelled") if k in training}

@@ -133,7 +133,7 @@ def run(
     ):
         work = Job.begin(out, "run", identity, **about(data))
         used.append(work.store.folder)
-        fit_stage(work, estimator, rows)
+        fit_stage(work, data, estimator, rows)
         if "segments" not in work.manifest:
             _plan(work, splits, chosen, block_rows)
         for segment in work.manifest["segments"][: len(splits)]:

@@ -136,7 +136,7 @@ def details(
     chosen = np.concatenate([order[:EXAMPLES], order[EXAMPLES:][-EXAMPLES:][::-1]])
 
     def card(segment: Segment, known: Labels, modality: str, row: int) -> dict[str, Any]:
-        previews = segment["previews"].get(modality)
+        previews = segment["columns"].get(f"{modality}.preview")
         preview = None if previews is None else previews[row]
         return {"id": segment["ids"][row], "labels": known.names(row), "preview": preview}
 

@@ -1,5 +1,6 @@
 """Answering queries from an index."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,10 +8,13 @@ import numpy as np
 
 from dxm._cluster.rows import Joined
 from dxm._data.labels import join
+from dxm._data.matrices import Matrix, row_lengths
 from dxm._data.parameters import COUNT, COUNT_OR_ZERO
-from dxm._errors import InputError
+from dxm._encoders.registry import encode
+from dxm._errors import InputError, warn
 from dxm._evaluation.grid import best_items, rounded, score_batches
 from dxm._jobs import segments
+from dxm._jobs.extract import encoders_of
 from dxm._methods.base import Method
 from dxm._methods.registry import restore
 from dxm._readers.queries import read_queries
@@ -37,9 +41,8 @@ class _Collection:
         start = 0
         for part in self.parts:
             inside = rows[(rows >= start) & (rows < start + len(part["ids"]))]
-            if self.modality in part["previews"]:
-                previews = part["previews"][self.modality][inside - start]
-                for row, preview in zip(inside, previews, strict=True):
+            if previews := part["columns"].get(f"{self.modality}.preview"):
+                for row, preview in zip(inside, previews[inside - start], strict=True):
                     cards[row]["preview"] = preview
             start += len(part["ids"])
         return cards
@@ -68,6 +71,8 @@ def search(
     rows: Iterable[int] | int | None = None,
     ids: Iterable[str] | str | None = None,
     queries: Any = None,
+    text: Iterable[str] | str | None = None,
+    image: Iterable[Location] | Location | None = None,
     all_rows: bool = False,
     top: int = 10,
 ) -> SearchResults:
@@ -83,9 +88,15 @@ def search(
         Queries from the index itself: by position from 0, by id, or all.
     queries
         Queries as features: a matrix, or the paths of files that hold one.
+    text, image
+        Raw queries, for a model with encoders: texts, or images' paths. They imply ``source``.
     """
     COUNT.check("top", top)
     store = open_store(index, "index", "run")
+    raw = {"text": _listed(text), "image": [os.fspath(path) for path in _listed(image)]}
+    for modality in filter(raw.get, raw):
+        if (source := source or modality) != modality:
+            raise InputError(f"--{modality} gives {modality} queries, but the others are {source}.")
     source, target = _direction(list(store.manifest["modalities"]), source, target)
     asking, searched = _sides(store)
     own, gallery = _Collection(asking, source), _Collection(searched, target)
@@ -94,13 +105,16 @@ def search(
     chosen = _own_rows(store, own, _listed(rows), _listed(ids), all_rows)
     model = restore(store.manifest["model"])
     cards, vectors = _new_queries(model, source, target, queries)
+    if raw.get(source):
+        more, features = _raw_queries(store, source, raw[source])
+        cards, vectors = cards + more, [*vectors, model.transform(features, source, target)]
     if chosen:
         known = own.cards(np.array(chosen))
         cards = [known[row] for row in chosen] + cards
         encoded = Joined([segments.query_vectors(part, source, target) for part in own.parts])
         vectors.insert(0, encoded[chosen])
     if not cards:
-        raise InputError("Give a query: --row, --id, --queries or --all-rows.")
+        raise InputError("Give a query: --row, --id, --queries, --text, --image or --all-rows.")
 
     items = Joined([part["encodings"][target]["vectors"] for part in gallery.parts]).read()
     scorer, embedded = model._scorer(items, source, target), np.concatenate(vectors)
@@ -155,3 +169,12 @@ def _new_queries(
         cards += [{"id": name, "labels": []} for name in names]
         vectors.append(model.transform(features, source, target))
     return cards, vectors
+
+
+def _raw_queries(store: Store, modality: str, items: list[str]) -> tuple[list[Card], Matrix]:
+    features, previews = encode(encoders_of(store, [modality])[modality]["state"], modality, items)
+    for row in np.flatnonzero(row_lengths(features) == 0):
+        warn(f"{items[row]!r} has no word that the encoder knows, so its hits are arbitrary.")
+    return [
+        {"id": item, "labels": [], "preview": p} for item, p in zip(items, previews, strict=True)
+    ], features

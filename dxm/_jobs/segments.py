@@ -81,7 +81,7 @@ def plan(
         "ids": copy("ids", ids),
         "classes": split._labels.classes,
         "labels": copy("labels", split._labels.matrix),
-        "previews": {m: copy(f"{m}.preview", rows) for m, rows in split._entry["previews"].items()},
+        "columns": {key: copy(key, rows) for key, rows in split._entry["columns"].items()},
         "encodings": encodings,
     }
 

@@ -1,8 +1,9 @@
 """What every method shares: checking, fitting, encoding in blocks, scoring and storing."""
 
 from collections.abc import Callable, Iterator, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import fields, is_dataclass, replace
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from dxm._methods import flags
 from dxm._methods.training_set import Profile, TrainingSet
 from dxm._store.documents import digest
 from dxm._store.files import Location
-from dxm._store.store import Folder, scratch, writing
+from dxm._store.store import Folder, Store, open_store, scratch, writing
 from dxm._store.trees import Stored
 
 Scorer = Callable[[np.ndarray], np.ndarray]
@@ -51,6 +52,7 @@ class Method(BaseEstimator):
 
     random_state: int | None
     _profiles_: dict[str, Profile]
+    _encoders: Mapping[str, Any] = MappingProxyType({})
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         """Set the learned attributes. A large one may be left as a tree in ``workspace``."""
@@ -101,7 +103,12 @@ class Method(BaseEstimator):
         """
         data = self._training_set(TrainingSet.of(features, labels))
         require_memory(self._memory(data))
-        return self._fit_and_gather(data, workspace)
+        self._fit_and_gather(data, workspace)
+        self._encoders = {}
+        for modality, rows in data.features.items():
+            for folder in folders_of(rows):
+                self._adopt_encoders(open_store(folder.files.url), modality)
+        return self
 
     def transform(self, rows: Any, modality: str, target: str | None = None) -> np.ndarray:
         """Encode ``rows`` as gallery items or, given a ``target`` modality, as queries for it."""
@@ -114,8 +121,9 @@ class Method(BaseEstimator):
                 parts = [self._embed_slice(*tasks[0])]
         else:
             with job(*folders_of(rows)):
-                stage = f"encode-{modality}"
-                parts = list(map_tasks(stage, Method._embed_slice, tasks, shared=(self,)))
+                stage, light = f"encode-{modality}", copy(self)
+                light._encoders = {}  # tasks get features, and have no use for these weights
+                parts = list(map_tasks(stage, Method._embed_slice, tasks, shared=(light,)))
         for message in flags.describe(
             np.concatenate([p.flags for p in parts]), f"{modality} codes"
         ):
@@ -141,7 +149,19 @@ class Method(BaseEstimator):
             if output.existing and not overwrite:
                 raise InputError(f"{output.files} exists. Pass overwrite=True to replace it.")
             store = output.new("model")
-            output.publish(store, complete=True, **self._save_in(store.folder))
+            encoders = {
+                m: entry | {"state": store.folder.tree(f"encoder.{m}").save(entry["state"])}
+                for m, entry in self._encoders.items()
+            }
+            output.publish(store, complete=True, encoders=encoders, **self._save_in(store.folder))
+
+    def _adopt_encoders(self, store: Store, *modalities: str) -> None:
+        """Keep the encoders that made these features, so that a saved model takes raw input."""
+        known = store.manifest.get("encoders", {})
+        self._encoders = {
+            **self._encoders,
+            **{m: _gathered(known[m]) for m in modalities if m in known},
+        }
 
     def _score_batches(
         self, queries: Any, gallery: Any, source: str, target: str

@@ -118,4 +118,7 @@ def cached_model(tree: Stored) -> Method:
 
 def load_model(location: Location) -> Method:
     """Load the model of a model, index or run store, at a path or URL."""
-    return restore(open_store(location, "model", "index", "run").manifest["model"])
+    store = open_store(location, "model", "index", "run")
+    model = restore(store.manifest["model"])
+    model._adopt_encoders(store, *model.modalities_)
+    return model

@@ -84,7 +84,7 @@ def recognise(variables: list[Variable], settled: set[Target]) -> dict[Target, V
     found: dict[Target, list[Variable]] = {}
     unnamed: dict[Target, Variable] = {}
     for variable, (split, stem), role in zip(variables, names, roles, strict=True):
-        if has_splits and not split:
+        if (has_splits and not split) or (variable.heading and role in ("image", "text")):
             continue
         if role is None or (stem.lower() == "y" and labelled and _could_be_features(variable)):
             if _could_be_features(variable) and MODALITY.fullmatch(stem) and not has_views:

@@ -4,16 +4,22 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dxm._errors import InputError
-from dxm._readers.matlab import read_matlab
+from dxm._readers.hierarchies import read_hdf5, read_mat, read_zarr
 from dxm._readers.numpy_files import read_npy, read_npz
+from dxm._readers.parquet import read_parquet
+from dxm._readers.text_tables import read_text_table
 from dxm._readers.variable import Reading, Variable, explained
 
 Reader = Callable[[Path, str, Reading], list[Variable]]
 
 FORMATS: dict[str, tuple[str, Reader]] = {
-    ".mat": ("a MATLAB file", read_matlab),
+    ".mat": ("a MATLAB file", read_mat),
     ".npy": ("a NumPy array", read_npy),
     ".npz": ("a NumPy archive", read_npz),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), ("HDF5", read_hdf5)),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), ("a table", read_text_table)),
+    **dict.fromkeys((".parquet", ".pq"), ("Parquet", read_parquet)),
+    ".zarr": ("Zarr", read_zarr),
 }
 
 

@@ -18,10 +18,10 @@ def strings(variable: Variable) -> list[str]:
     """A vector as text, with 3.0 as "3"."""
     if not variable.is_vector:
         raise InputError(f"{variable} must be a vector, but its shape is {variable.shape}.")
-    return [_text(value) for value in variable.whole().ravel().tolist()]
+    return [as_text(value) for value in variable.whole().ravel().tolist()]
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, bytes):
         value = value.decode()
     if isinstance(value, float) and value.is_integer():

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from dxm._errors import InputError
 from dxm._readers.conventions import NOT_FEATURES, Target
+from dxm._readers.label_values import strings
 from dxm._readers.variable import Variable
 from dxm._store.dataset import SPLITS
 from dxm._store.dataset_writer import check_modality
@@ -39,6 +41,9 @@ def pick(address: str | os.PathLike[str], role: str, open_file: Opener) -> Varia
         chosen = [v for v in variables if v.name == name or name == v.heading]
     elif role in NOT_FEATURES:
         chosen = [v for v in variables if v.name == role] or variables
+        bare = [v for v in chosen if v.tabular and not v.is_oriented]
+        if [v.name for v in bare] == ["", "column2"] and bare[0].shape[1] == 1:  # a number, a name
+            chosen = [replace(bare[1], ids=strings(bare[0]))]
     else:
         chosen = [v for v in variables if not v.name] or variables
     if len(chosen) > 1 and name is None:

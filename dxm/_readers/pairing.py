@@ -8,7 +8,7 @@ import numpy as np
 
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
 from dxm._readers.conventions import NOT_FEATURES, SPLIT_WORDS
 from dxm._readers.label_values import read_labels, strings
 from dxm._readers.variable import Variable
@@ -36,7 +36,9 @@ def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
             )
         if 0 in variable.shape or not variable.shape:
             raise InputError(f"{variable} is empty, or a single number.")
-    variables = {role: _as_matrix(variable) for role, variable in variables.items()}
+    variables = _with_numeric_ids(
+        {role: _as_matrix(variable) for role, variable in variables.items()}
+    )
     if "ids" in variables:
         variables["ids"] = replace(variables["ids"], ids=strings(variables["ids"]))
     _compare_ids([v for role, v in variables.items() if v.ids is not None])
@@ -80,6 +82,33 @@ def _as_matrix(variable: Variable) -> Variable:
     if len(variable.shape) != 1:
         return variable
     return replace(variable, values=variable.whole()[:, None], flipped=False)
+
+
+def _with_numeric_ids(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Tables without a header have an id column if theirs matches the one before the labels."""
+    firsts = {}
+    for role, variable in variables.items():
+        if variable.tabular and not variable.is_oriented and variable.is_numeric:
+            first = np.asarray(variable.values[:, 0])
+            if (
+                len(first) > 2
+                and (first == np.rint(first)).all()
+                and len(np.unique(first)) == len(first)
+            ):
+                firsts[role] = [str(int(number)) for number in first]
+    variables, labels = dict(variables), variables.get("labels")
+    known = labels.ids if labels else None
+    if labels and "labels" in firsts and labels.shape[1] > 1:
+        known = firsts["labels"]
+    for role, ids in firsts.items():
+        variable = variables[role]
+        if known and set(ids) == set(known) and variable.shape[1] > 1:
+            variables[role] = replace(variable, values=variable.values[:, 1:], ids=ids)
+        elif role not in NOT_FEATURES and (variable.values[:100, 1:] % 1).any():
+            warn(
+                f"The first column of {variable} is read as a feature. If it holds ids, head it id."
+            )
+    return variables
 
 
 def _lengths(role: str, variable: Variable, samples: str | None) -> list[int]:

@@ -60,7 +60,8 @@ def read_source(
     spare = [v for v in offered if all(v is not chosen for chosen in mapped.values())]
     taken = recognise(spare, settled=set(mapped)) | mapped
     taken = _columns_beside(taken, seen) | taken
-    left_out = [str(v) for v in seen if all(v is not chosen for chosen in taken.values())]
+    used = {id(variable.values) for variable in taken.values()}
+    left_out = [str(variable) for variable in seen if id(variable.values) not in used]
     return _by_split(taken, samples, source, left_out), left_out + skipped
 
 

@@ -36,6 +36,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
             "modality",
             f"{name}: {modality['features']} features{', sparse' * modality.get('sparse', False)}",
         )
+    for modality, name in facts.get("encoders", {}).items():
+        yield "encoder", f"{modality}: {name}"
     if "classes" in facts:
         several = ", several a sample" * facts.get("multilabel", False)
         yield (

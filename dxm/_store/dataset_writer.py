@@ -28,7 +28,8 @@ class SplitSource:
     features: dict[str, Iterable[Matrix]]
     labels: Labels
     ids: Sequence[str]
-    previews: dict[str, Iterable[np.ndarray]] = field(default_factory=dict)
+    #: Strings about each row, such as "image.preview" and "image.digest".
+    columns: dict[str, Iterable[np.ndarray]] = field(default_factory=dict)
 
 
 def check_modality(name: Any) -> None:
@@ -113,7 +114,7 @@ def _write_split(
         "labels": write("labels", _hashing([labels.matrix], hashes, "labels")),
         "ids": write("ids", [np.array(source.ids, object)]),
         "unlabelled": int((labels.counts == 0).sum()),
-        "previews": {m: write(f"{m}.preview", blocks) for m, blocks in source.previews.items()},
+        "columns": {key: write(key, blocks) for key, blocks in source.columns.items()},
     }
     return entry, dict(sorted(hashes.items()))
 

@@ -8,7 +8,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,6 +55,9 @@ class Folder:
 
     def delete(self) -> None:
         self.files.delete(self.path)
+
+
+Preparation = Callable[[Folder], dict[str, Any]]
 
 
 @dataclass
@@ -127,13 +130,22 @@ class Output:
                 self.files.delete(name)
         self.existing = store
 
-    def begin(self, kind: str, identity: dict[str, Any], **manifest: Any) -> Store:
-        """Resume the store that has this identity, or start one."""
+    def begin(
+        self,
+        kind: str,
+        identity: dict[str, Any],
+        prepare: Preparation | None = None,
+        **manifest: Any,
+    ) -> Store:
+        """Resume the store that has this identity, or start one.
+
+        ``prepare`` adds to a new store's manifest. If it fails, the old store is still there.
+        """
         if self.existing and not self.overwrite:
             self.expect(kind, identity)
             return self.existing
         store = self.new(kind, identity=identity, **manifest)
-        self.publish(store)
+        self.publish(store, **(prepare(store.folder) if prepare else {}))
         self.sweep()
         return store
 

@@ -1,0 +1,1 @@
+"""From raw images and texts to features. An encoder's state is a plain tree, free of pickle."""

@@ -1,0 +1,224 @@
+"""Raw images and texts into a data set that remembers its encoders."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dxm._cluster.rows import ranges
+from dxm._cluster.tasks import job, map_tasks, run_task
+from dxm._data import parameters as rules
+from dxm._data.matrices import Matrix
+from dxm._encoders.images import inspect_images
+from dxm._encoders.registry import FIT_ITEMS, Choice, encode, fit_encoder
+from dxm._errors import InputError, warn
+from dxm._jobs.bookkeeping import Job
+from dxm._jobs.importing import TEST_SIZE
+from dxm._readers.raw_collections import RawCollection, read_pairs
+from dxm._readers.splitting import split_rows
+from dxm._readers.variable import Reading
+from dxm._store.arrays import StoredArray
+from dxm._store.dataset import Dataset
+from dxm._store.dataset_writer import SplitSource, fill
+from dxm._store.documents import digest
+from dxm._store.files import Location
+from dxm._store.store import Folder, Store, writing
+from dxm._store.trees import Stored
+
+BLOCK_ROWS = {"image": 32, "text": 256}
+INSPECTED_TOGETHER, NAMED_FAULTS = 128, 10
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A collection whose images all open, with a digest of each item's content."""
+
+    rows: RawCollection
+    digests: dict[str, list[str]]
+
+    def __getitem__(self, rows: np.ndarray) -> "Checked":
+        return Checked(
+            self.rows[rows], {m: [d[row] for row in rows] for m, d in self.digests.items()}
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        names = [self.rows.labels.names(row) for row in range(len(self.rows))]
+        return digest([self.digests, self.rows.ids, names, self.rows.splits])
+
+
+def check(collection: RawCollection, skip_bad: bool) -> Checked:
+    """Open every image before any is encoded, so that a broken one shows at once."""
+    digests = {m: [digest(item) for item in items] for m, items in collection.items.items()}
+    faults = {}
+    if paths := collection.items.get("image"):
+        tasks = [(paths[a:b],) for a, b in ranges(len(paths), INSPECTED_TOGETHER)]
+        findings = [
+            one for part in map_tasks("check-images", inspect_images, tasks) for one in part
+        ]
+        digests["image"] = [content for content, _ in findings]
+        faults = {
+            row: collection.places[row] + fault for row, (_, fault) in enumerate(findings) if fault
+        }
+    if faults and (not skip_bad or len(faults) == len(collection)):
+        remedy = (
+            "Check the paths"
+            if len(faults) == len(collection)
+            else "Mend them, or drop their rows with --skip-bad"
+        )
+        raise InputError(
+            f"{next(iter(faults.values()))} {len(faults)} of {len(collection)} images are "
+            f"bad. {remedy}."
+        )
+    if faults:
+        warn(
+            "\n  ".join(
+                [
+                    f"Dropped {len(faults)} rows with bad images.",
+                    *list(faults.values())[:NAMED_FAULTS],
+                ]
+            )
+        )
+    return Checked(collection, digests)[np.setdiff1d(np.arange(len(collection)), list(faults))]
+
+
+def extract(
+    pairs: str | os.PathLike[str],
+    output: Location,
+    *,
+    image_encoder: str = "facebook/dinov2-small",
+    text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2",
+    skip_bad: bool = False,
+    test_size: float = 0.25,
+    seed: int = 0,
+    encoding: str = "utf-8-sig",
+    overwrite: bool = False,
+) -> Dataset:
+    """Encode a table of images and texts. The same call again resumes.
+
+    Parameters
+    ----------
+    pairs
+        A CSV or TSV file with columns for image path and text, and perhaps label, id and split.
+    image_encoder
+        ``"sift"`` or ``"sift:WORDS"``; or a Hugging Face name or folder.
+    text_encoder
+        ``"bow"``, ``"tfidf"`` or ``"lda"``, perhaps with ``":SIZE"``; or a name or folder.
+    skip_bad
+        Drop the whole pair of an image that can't be read.
+    test_size, seed
+        The stratified split of a table without one. ``seed`` also seeds the vocabularies.
+    """
+    TEST_SIZE.check("test_size", test_size)
+    rules.COUNT_OR_ZERO.check("seed", seed)
+    table, names = (
+        read_pairs(Path(pairs).expanduser(), Reading(encoding)),
+        {"image": image_encoder, "text": text_encoder},
+    )
+    choices = {m: Choice.parse(m, os.fspath(names[m])) for m in table.items}
+    with writing(output, overwrite) as out, job(out.visible_part) as used:
+        checked = check(table, skip_bad)
+        parts = {name: checked[rows] for name, rows in _splits(checked, test_size, seed).items()}
+        identity = {
+            "pairs fingerprint": digest({name: part.fingerprint for name, part in parts.items()}),
+            "encoders": {m: choice.name for m, choice in choices.items()},
+            "seed": seed,
+        }
+
+        def fit_encoders(folder: Folder) -> dict[str, Any]:
+            return {
+                "encoders": {m: _fit(choice, parts, seed, folder) for m, choice in choices.items()}
+            }
+
+        dropped = len(table) - len(checked.rows)
+        work = Job.begin(
+            out, "dataset", identity, fit_encoders, synthetic=False, stages={}, dropped_rows=dropped
+        )
+        used.append(work.store.folder)
+        return encode_parts(work, parts, work.manifest["encoders"])
+
+
+def _splits(checked: Checked, test_size: float, seed: int) -> dict[str, np.ndarray]:
+    if given := checked.rows.splits:
+        return {name: np.flatnonzero(np.array(given) == name) for name in sorted(set(given))}
+    # An image with several captions goes to one side whole.
+    contents = np.array(checked.digests.get("image") or checked.rows.ids)
+    firsts = np.sort(np.unique(contents, return_index=True)[1])
+    chosen = split_rows(checked.rows.labels[firsts], test_size, seed)
+    return {
+        name: np.flatnonzero(np.isin(contents, contents[firsts[rows]]))
+        for name, rows in chosen.items()
+    }
+
+
+def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -> dict[str, Any]:
+    items = parts["train"].rows.items[choice.modality] if "train" in parts else []
+    if not items and FIT_ITEMS[choice.kind] > 1:
+        raise InputError(f"{choice.kind} is fitted on the training split, and there is none.")
+    sample = np.sort(np.random.default_rng(seed).permutation(len(items))[: FIT_ITEMS[choice.kind]])
+    tree = folder.tree(f"encoder.{choice.modality}")
+    fingerprint = run_task(
+        f"prepare-{choice.modality}", fit_encoder, choice, [items[i] for i in sample], seed, tree
+    )
+    return {"name": choice.name, "fingerprint": fingerprint, "state": tree}
+
+
+def encode_parts(work: Job, parts: dict[str, Checked], encoders: dict[str, Any]) -> Dataset:
+    """Encode the blocks that are missing, then join them into the data set's arrays."""
+    if not work.store.complete:
+        splits = {}
+        for name, part in parts.items():
+            splits[name] = SplitSource({}, part.rows.labels, part.rows.ids)
+            for m, items in part.rows.items.items():
+                blocks = _encode_blocks(work, f"extract-{name}-{m}", encoders[m]["state"], m, items)
+                splits[name].features[m] = _stream(blocks, "features")
+                splits[name].columns[f"{m}.preview"] = _stream(blocks, "previews")
+                splits[name].columns[f"{m}.digest"] = [np.array(part.digests[m], object)]
+        fill(work.store, splits)
+        work.record(complete=True, stages={})
+        (work.store.folder / "scratch").delete()
+    return Dataset(work.store)
+
+
+def _encode_blocks(
+    work: Job, stage: str, encoder: Stored, modality: str, items: list[str]
+) -> list[Stored]:
+    folder, spans = work.store.folder / "scratch", ranges(len(items), BLOCK_ROWS[modality])
+    blocks = [folder.tree(f"{stage}-{number}") for number in range(len(spans))]
+    marks = folder.array(stage, (len(spans),), np.uint8, 1)
+    work.record(stages=work.manifest["stages"] | {stage: [marks]})
+    work.fill(
+        stage,
+        [marks],
+        _encode_block,
+        lambda i, _: (encoder, modality, items[slice(*spans[i])], blocks[i], marks, i),
+    )
+    return blocks
+
+
+def _encode_block(
+    encoder: Stored, modality: str, items: list[str], out: Stored, marks: StoredArray, number: int
+) -> None:
+    features, previews = encode(encoder, modality, items)
+    out.save({"features": features, "previews": previews.tolist()})
+    marks.write(number, np.ones(1, np.uint8))
+
+
+def _stream(blocks: list[Stored], key: str) -> Iterator[Matrix]:
+    for block in blocks:
+        values = block.outline()[key]
+        yield np.array(values, object) if isinstance(values, list) else values[:]
+
+
+def encoders_of(model: Store, modalities: Iterable[str]) -> dict[str, Any]:
+    """The encoders that a model has for some of these modalities."""
+    known = model.manifest.get("encoders", {})
+    if not known.keys() & set(modalities):
+        raise InputError(
+            f"{model.files} has no encoder for a raw {' or '.join(modalities)}: its data did not "
+            "come from `dxm extract`. Give it features instead."
+        )
+    return {m: known[m] for m in modalities if m in known}
