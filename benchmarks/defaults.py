@@ -3,7 +3,7 @@
     python benchmarks/defaults.py DATA_FOLDER WORK_FOLDER [METHOD ...]
 
 A setting's figure is its MAP in 3-fold cross-validation, averaged over directions. The default is
-the setting with the best mean over the data sets.
+the setting with the best mean over the data sets. Finished trials in WORK_FOLDER are reused.
 """
 
 import json
@@ -29,7 +29,7 @@ def main(source, folder, *methods):
             scores = defaultdict(list)
             for name, dataset in data.items():
                 output = Path(folder, f"tune-{method}-{name}")
-                for trial in dxm.tune(dataset, output, method, folds=3, overwrite=True).trials:
+                for trial in dxm.tune(dataset, output, method, folds=3).trials:
                     scores[json.dumps(trial["setting"])].append(trial["mean"])
             ranked = sorted(scores.items(), key=lambda item: -np.mean(item[1]))
             rows = [[key, *(f"{x:.4f}" for x in (*means, np.mean(means)))] for key, means in ranked]

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -76,4 +77,8 @@ def refusal(*args):
 
 
 def chunks(store, part):
-    return sorted(path for path in Path(store).rglob("c.*") if part in str(path.relative_to(store)))
+    # Unlike rglob, os.walk doesn't mind a running job deleting folders.
+    paths = (Path(folder, name) for folder, _, names in os.walk(store) for name in names)
+    return sorted(
+        p for p in paths if re.fullmatch(r"c[.\d]+", p.name) and part in str(p.relative_to(store))
+    )

@@ -18,6 +18,7 @@ from servers import Minio, free_port, python, scheduler, wait_for, worker
 import dxm
 from dxm._cluster import cluster
 from dxm._methods.base import Method
+from dxm._store import lease
 
 SETTINGS = {"srsm": (), "slim2": ("--set", "n_atoms=8", "--set", "max_iter=3")}
 
@@ -139,28 +140,30 @@ def test_an_unreachable_scheduler_leaves_a_run_alone(toy_store, toy_run, monkeyp
     assert dxm.info(toy_run)["complete"]
 
 
-def test_a_second_writer_is_refused_and_a_killed_client_resumes(case, tmp_path):
+def test_a_killed_client_resumes(case, tmp_path):
     run = tmp_path / "run"
     with python("dxm", *case.arguments(run, "--workers", 0)) as first:
         wait_for(lambda: chunks(run, "flags"))
-        first.send_signal(signal.SIGSTOP)
-        # It stands still just long enough to be asked; then it shows that it is alive.
-        waking = threading.Timer(0.3, lambda: (run / ".lease" / "1").write_text("{}"))
-        waking.start()
-        assert "Another command is writing" in refusal(*case.arguments(run, "--workers", 0))
         first.kill()
-    (run / ".lease" / "1").write_text(f'{{"host": "{os.uname().nodename}", "pid": {first.pid}}}')
     done = len(chunks(run, "flags")) + len(chunks(run, "rank"))
     assert case.finish(run)["reused"] == done > 0
 
 
-def test_a_live_writer_keeps_others_out(toy_store, tmp_path, monkeypatch):
+def test_a_writer_on_another_host_is_succeeded_once_it_is_silent(case, tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "SILENCE_SECONDS", 0.3)
+    (tmp_path / "run" / ".lease").mkdir(parents=True)
+    (tmp_path / "run" / ".lease" / "1").write_text('{"host": "elsewhere", "pid": 1}')
+    case.finish(tmp_path / "run")
+    assert not (tmp_path / "run" / ".lease").exists()
+
+
+def test_a_second_writer_is_refused(case, tmp_path, monkeypatch):
     def intrude():
         with pytest.raises(dxm.InputError, match="Another command is writing"):
-            dxm.run(toy_store, tmp_path / "run", "srsm", overwrite=True)
+            dxm.run(case.data, tmp_path / "run", "cca", overwrite=True)
 
     midway(monkeypatch, intrude)
-    assert dxm.run(toy_store, tmp_path / "run", "srsm", block_rows=10).blocks["computed"] == 60
+    case.finish(tmp_path / "run")
 
 
 def test_ctrl_c_leaves_no_process(case, tmp_path):

@@ -130,6 +130,8 @@ def test_a_table_brings_its_label_and_split_columns(tmp_path):
         (["1,234;5", "7;2,500", "1;2"], "--decimal"),
         ([*HEADED, HEADED[1]], "'p0' 2 times"),
         ("\n".join(PLAIN).encode("utf-16"), "not UTF-8"),
+        ([*HEADED, "Total,1,2,3,4"], "line 16, column 1, holds 'Total'"),
+        (["1;2 000", "2;3 500", "3;4 100"], "line 1, column 2, holds '2 000'"),
         (["", " "], "is empty"),
         (HEADED[:1], "no rows"),
     ],
@@ -138,6 +140,12 @@ def test_faults_are_named_with_their_place(tmp_path, rows, message):
     with pytest.raises(dxm.InputError, match=rf"image\.csv.*{message}"):
         imported(tmp_path, files={"image": rows})
     assert not (tmp_path / "data").exists()
+
+
+def test_splits_with_their_columns_in_different_orders_are_refused(tmp_path):
+    for split, header in (("train", "abcd"), ("test", "abdc")):
+        (tmp_path / f"image_{split}.csv").write_text("\n".join(lines(IMAGE, header)))
+    assert "different orders" in refusal("import", tmp_path, "-o", tmp_path / ".data")
 
 
 def test_options_settle_what_is_ambiguous(tmp_path):

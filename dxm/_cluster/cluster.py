@@ -4,7 +4,8 @@ import logging
 import os
 import socket
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ CONNECT_SECONDS = 20
 USABLE_MEMORY = 0.8  # Dask pauses a worker beyond this share of its limit
 WORKER_BYTES = 400 << 20  # an idle worker, with the kernels loaded
 LOOPBACK = "127.0.0.1"
+# A terminal sends Ctrl-C to the workers too, but it is the client that closes them.
+IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 
@@ -108,17 +111,10 @@ class Cluster:
     def _client(self) -> Any:
         """The Dask client, or None to run in this process."""
         if self._connection is None and self._workers != 0:
-            import distributed
-
             self._connection = self._connect() if self._scheduler else self._start()
             self._say(f"Dashboard: {self._connection.dashboard_link}")
             if self._report:
-                report = distributed.performance_report(os.fspath(self._report), mode="inline")
-                report.__enter__()
-                # After a failure the scheduler may be gone, and with it the report.
-                self._stack.push(
-                    lambda kind, *_: None if kind else report.__exit__(None, None, None)
-                )
+                self._stack.enter_context(_reporting(self._connection, os.fspath(self._report)))
         return self._connection
 
     def _local_shape(self) -> tuple[int, int]:
@@ -152,6 +148,7 @@ class Cluster:
             host=LOOPBACK,
             dashboard_address=self._dashboard or _free_dashboard(),
             worker_dashboard_address=f"{LOOPBACK}:0",
+            preload=[IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         )
         self._stack.enter_context(local)
@@ -201,6 +198,19 @@ class Cluster:
                 f"limit of {format_bytes(int(needed / USABLE_MEMORY))}, but a worker has "
                 f"{format_bytes(min(limits))}. {remedy}."
             )
+
+
+@contextmanager
+def _reporting(client: Any, file: str) -> Iterator[None]:
+    """After a failure nothing is written, since the scheduler may be gone."""
+    import distributed
+
+    report = distributed.performance_report(file, mode="inline")
+    with client.as_current():
+        report.__enter__()
+    yield
+    with client.as_current():
+        report.__exit__(None, None, None)
 
 
 def current() -> Cluster:

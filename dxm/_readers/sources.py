@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 
 from dxm._errors import InputError
@@ -95,6 +96,10 @@ def _by_split(
     if None in splits and len(splits) > 1:
         role = next(role for split, role in taken if split is None)
         raise InputError(f"Some targets name a split, and {role} doesn't. Write train/{role}=….")
+    for ((_, role), one), ((_, other_role), other) in combinations(taken.items(), 2):
+        ours, theirs = one.columns or [], other.columns or []
+        if role == other_role != "labels" and ours != theirs and sorted(ours) == sorted(theirs):
+            raise InputError(f"{one} and {other} have their columns in different orders. Use one.")
     return {s: pair_up({r: v for (t, r), v in taken.items() if t == s}, samples) for s in splits}
 
 

@@ -17,6 +17,11 @@ def is_number(cell: str) -> bool:
     return NUMBER.fullmatch(cell) is not None
 
 
+def _is_meant_as_number(cell: str) -> bool:
+    """A column of "1 234" or "12%" is a feature that can't be read, not text to leave out."""
+    return is_number(cell) or re.fullmatch(r"[+\-−($€£]*\d[\d\s.,'’]*[%)$€£]?", cell) is not None
+
+
 def _is_known(heading: str) -> bool:
     return role_of(heading) is not None and plain(heading) != "y"  # which may as well be a label
 
@@ -59,7 +64,7 @@ def find_layout(head: list[Row]) -> Layout:
     width = usual_width(head[len(head) // 3 :])
     body = [row.cells for row in head[min(4, len(head) // 2) :] if len(row.cells) == width]
     filled = [[cells[c] for cells in body if cells[c].lower() not in MISSING] for c in range(width)]
-    numeric = [sum(map(is_number, cells)) >= len(cells) / 2 for cells in filled]
+    numeric = [sum(map(_is_meant_as_number, cells)) >= len(cells) / 2 for cells in filled]
     skip, headings = 0, None
     for row in head[:MOST_TITLES]:
         cells = row.cells

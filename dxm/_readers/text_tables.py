@@ -15,6 +15,7 @@ from dxm._readers.table_layout import Layout, find_layout, merit
 from dxm._readers.variable import Reading, Variable
 
 LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+SUMMARIES = {"total", "totals", "grand total", "subtotal"}
 BATCH_CELLS = 1 << 19
 
 
@@ -48,6 +49,8 @@ class _Table:
             for row in batch:
                 if not needed <= len(row.cells) <= width:
                     raise ragged(self._file, row, width)
+                if self._layout.texts.get(0) == "ids" and row.cells[0].lower() in SUMMARIES:
+                    raise InputError(f"{self._place(row, 0)}, so it is no sample. Remove the row.")
             for column, cells in self.texts.items():
                 cells += (row.cells[column] if column < len(row.cells) else "" for row in batch)
             if self.features:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,23 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from dxm._errors import InputError, JobError
 
 Location = str | os.PathLike[str]
+# Long enough to outlast a server's restart.
+RETRIES: Any = {
+    "max_retries": 100,
+    "retry_timeout": timedelta(seconds=20),
+    "backoff": {
+        "init_backoff": timedelta(seconds=0.2),
+        "max_backoff": timedelta(seconds=2),
+        "base": 2,
+    },
+}
 
 
 @lru_cache(maxsize=64)
 def _remote(url: str, settings: tuple[tuple[str, str], ...]) -> Any:
     """One connection pool for each URL and set of credentials."""
     try:
-        return obstore.store.from_url(url)
+        return obstore.store.from_url(url, retry_config=RETRIES)
     except (BaseError, ValueError) as error:
         raise InputError(f"{url} is not a usable URL: {_first_line(error)}") from None
 
