@@ -42,7 +42,7 @@ def watched(*arguments):
                 peaks[member.pid] = 1024 * int(status.split("VmHWM:")[1].split()[0])
         time.sleep(0.25)
     if process.returncode:
-        sys.exit(f"dxm {arguments} failed")
+        sys.exit(f"dxm {arguments[0]} failed")
     client = peaks.pop(process.pid)
     return (
         json.load(process.stdout),

@@ -95,3 +95,11 @@ def test_pages_need_no_network_and_keep_text_as_text(hostile_run, tmp_path, page
     )
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
     assert all(url.startswith(("file:", "data:")) for url in requests)
+
+
+def test_a_run_grows_by_the_splits_that_it_does_not_search_yet(toy_store, toy_run, tmp_path):
+    run = shutil.copytree(toy_run, tmp_path / "run")
+    dxm.index(run, toy_store, run, append=True)
+    [found] = dxm.search(run, source="text", rows=0, top=1000).results
+    assert len(found["hits"]) == len({hit["id"] for hit in found["hits"]}) == 270
+    assert dxm.evaluate(run).scores == dxm.info(toy_run)["scores"]

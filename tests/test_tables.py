@@ -104,12 +104,49 @@ def test_rows_are_joined_by_id(tmp_path, ids, header):
         (["Exported labels", "class", "1.0", "2.0", "1.0"], [["1"], ["2"], ["1"]]),
         (["id,labels", "a,x;y", "b,", "c,y"], [["x", "y"], [], ["y"]]),
         (["x;y", "x", "y|z"], [["x", "y"], ["x"], ["y", "z"]]),
+        (["label", "x", "NA", "z"], [["x"], [], ["z"]]),
+        (["id,labels", "a,\"['x', 'new y']\"", "b,[]", "c,['x']"], [["new y", "x"], [], ["x"]]),
+        (["x,z", "True,False", "FALSE,TRUE", "True,False"], [["x"], ["z"], ["x"]]),
+        (["0", "2", "1", "2"], [["2"], ["1"], ["2"]]),
         (["sky,cloud", "1,1", "0,0", "0,1"], [["sky", "cloud"], [], ["cloud"]]),
     ],
 )
 def test_label_files(tmp_path, rows, expected):
     labels = imported(tmp_path, files={"image": PLAIN[:3], "labels": rows})._labels
     assert [labels.names(row) for row in range(3)] == expected
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lines(
+            [[i, i, IDS[i], "a.jpg", i % 3, *IMAGE[i]] for i in range(14)],
+            ["", "Unnamed: 0", "id", "path", "label", *"abcd"],
+        ),
+        lines(
+            [[*IMAGE[i], i % 3, "val" if i % 2 else "train", IDS[i]] for i in range(14)],
+            [*"abcd", "class", "split", "id"],
+        ),
+        lines(
+            [[i + 1, *IMAGE[i], i % 3, IDS[i]] for i in range(14)], [*"abcd", "class", "id"], " "
+        ),
+    ],
+    ids=["saved twice by pandas", "other columns last", "R's write.table"],
+)
+@pytest.mark.filterwarnings("ignore:.*validation rows")
+def test_no_other_column_passes_for_a_feature_or_for_the_ids(tmp_path, rows):
+    split = imported(tmp_path, files={"image": rows})
+    np.testing.assert_array_equal(split.features["image"], IMAGE)
+    assert (list(split.ids), list(split.labels)) == (IDS, [str(i % 3) for i in range(14)])
+
+
+def test_in_a_folder_a_files_only_array_goes_by_the_files_name(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    np.savez(folder / "image.npz", X=IMAGE)
+    np.savez(folder / "text.npz", X=TEXT)
+    (folder / "labels.txt").write_text("\n".join(NAMES))
+    split = imported(tmp_path, folder)
+    assert (list(split.features), list(split.labels)) == (["image", "text"], list(NAMES))
 
 
 def test_a_table_brings_its_label_and_split_columns(tmp_path):

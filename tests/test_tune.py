@@ -69,3 +69,12 @@ def test_a_bad_value_is_refused_before_any_work(toy_store, tmp_path):
     options = ("-o", tmp_path / "tuned", "--method", "srsm", "--grid", "penalty=0.1,big")
     assert "not 'big'" in refusal("tune", toy_store, *options)
     assert not (tmp_path / "tuned").exists()
+
+
+def test_a_search_never_loses_a_setting_or_its_order(toy_store, tmp_path):
+    grid = {"ridge": [0.1, 1], "power": [0, 1]}
+    dxm.tune(toy_store, tmp_path / "tuned", "cca", grid=grid, folds=2)
+    with pytest.raises(dxm.InputError, match="grid was"):
+        dxm.tune(toy_store, tmp_path / "tuned", "cca", grid=dict(reversed(grid.items())), folds=2)
+    fixed = dxm.tune(toy_store, tmp_path / "fixed", "cca", params={"ridge.image": 7}, folds=2)
+    assert (fixed.best["ridge"], len(fixed.trials)) == ({"image": 7}, 3)

@@ -62,7 +62,7 @@ subsets = _all(
 _CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
     "--workers": {
         "type": int,
-        "help": "Local workers; 0 runs in this process. Default: one a core.",
+        "help": "Local workers; 0 runs in this process. Default: one a core, or 0 for search.",
     },
     "--scheduler": {
         "envvar": "DXM_SCHEDULER",
@@ -100,6 +100,9 @@ def on_cluster(command: Command) -> Command:
         source = click.get_current_context().get_parameter_source("scheduler")
         if source is ParameterSource.ENVIRONMENT and arguments["workers"] is not None:
             arguments["scheduler"] = None
+        wanted = arguments["scheduler"] or arguments["performance_report"]
+        if command.__name__ == "search" and arguments["workers"] is None and not wanted:
+            arguments["workers"] = 0  # starting workers would take longer than most searches
         with dxm.Cluster(progress=not quiet, **{name: arguments.pop(name) for name in names}):
             command(**arguments)
 
@@ -118,8 +121,9 @@ def with_method(command: Command) -> Command:
     ) -> None:
         params = {}
         if preset := arguments.pop("preset"):
-            estimator = getattr(dxm, dxm.methods(arguments["method"])[arguments["method"]]["class"])
-            params = estimator.from_preset(preset).get_params()
+            [method] = dxm.methods(arguments["method"]).values()
+            getattr(dxm, method["class"]).from_preset(preset)  # refuses an unknown one
+            params = method["presets"][preset]
         params |= _read_params(params_file) if params_file else {}
         params |= {} if seed is None else {"random_state": seed}
         params |= {key: value_of(text) for key, text in pairs(settings, "--set KEY=VALUE").items()}

@@ -44,6 +44,7 @@ def index(as_json: bool, **arguments: Any) -> None:
 @click.option("--image", multiple=True, metavar="FILE", help="An image, for a model with encoders.")
 @click.option("--top", default=10, show_default=True, help="Hits for each query.")
 @click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")
+@options.on_cluster
 @options.as_json
 def search(output: str | None, as_json: bool, **arguments: Any) -> None:
     """Find the items that belong with queries."""

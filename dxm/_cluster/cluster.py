@@ -15,7 +15,7 @@ from dask.utils import format_bytes, parse_bytes
 
 from dxm._cluster.task import inside_task
 from dxm._data.parameters import COUNT_OR_ZERO, NON_NEGATIVE, NONE
-from dxm._errors import InputError, JobError
+from dxm._errors import InputError, JobError, warn
 from dxm._store.store import temporary_directory
 
 CONNECT_SECONDS = 20
@@ -91,6 +91,7 @@ class Cluster:
         self._worker_timeout, self._progress = worker_timeout, progress
         self._report = performance_report
         self._connection: Any = None
+        self._finished: list[Any] = []  # futures that the dashboard should go on counting
         self._needed = WORKER_BYTES
         self._stack = ExitStack()
 
@@ -99,6 +100,8 @@ class Cluster:
         return self
 
     def __exit__(self, *exception: Any) -> None:
+        if self._report and self._connection is None and exception[0] is None:
+            warn(f"No task had to run, so {self._report} was not written.")
         try:
             self._stack.__exit__(*exception)
         finally:

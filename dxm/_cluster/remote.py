@@ -45,8 +45,12 @@ def run_on(
     ahead: bool,
     worker_timeout: float,
     advance: Callable[[], None],
+    kept: list[Any] | None,
 ) -> Iterator[Any]:
-    """Yield the tasks' results in order. Unless ``ahead``, few results wait at any time."""
+    """Yield the tasks' results in order. Unless ``ahead``, few results wait at any time.
+
+    Finished futures go to ``kept``, if given: the dashboard counts only those that are held.
+    """
     # Dask runs equal keys once, and its dashboard cuts a name at the first part that isn't a word.
     shown = stage if stage.replace("-", "").isalpha() else stage.replace("-", "_")
     name = f"{shown}-0{secrets.token_hex(6)}"
@@ -93,7 +97,10 @@ def run_on(
                         raise
                     submit(number)
                 del futures[future]
-                future.release()
+                if kept is None:
+                    future.release()
+                else:
+                    kept.append(future)
             yield results.pop(wanted)
     except (InputError, JobError):
         raise

@@ -26,11 +26,13 @@ def map_tasks(
     small_results: bool = True,
     done: int = 0,
     quiet: bool = False,
+    on_dashboard: bool = False,
 ) -> Iterator[T]:
     """Yield ``function(*shared, *task)`` for each task, in order, so that sums are repeatable.
 
     ``shared`` travels to each worker once. A task may run twice, and must come out the same.
-    ``done`` counts the stage's tasks that an earlier attempt finished.
+    ``done`` counts the stage's tasks that an earlier attempt finished. A stage stays
+    ``on_dashboard`` until the job ends; Dask then repeats the tasks of any worker that it loses.
     """
     if not tasks:
         return
@@ -46,9 +48,9 @@ def map_tasks(
         else:
             from dxm._cluster.remote import run_on
 
-            timeout = cluster._worker_timeout
+            timeout, kept = cluster._worker_timeout, cluster._finished if on_dashboard else None
             yield from run_on(
-                client, stage, function, tasks, shared, small_results, timeout, bar.advance
+                client, stage, function, tasks, shared, small_results, timeout, bar.advance, kept
             )
 
 
@@ -90,8 +92,15 @@ def job(*folders: Folder) -> Iterator[list[Folder]]:
     try:
         yield used
     finally:
+        cluster._finished.clear()
         for folder in used:
-            forget(folder.path)
-            if cluster._connection is not None and cluster._connection.status == "running":
-                with suppress(Exception):  # only memory is at stake
-                    cluster._connection.run(forget, folder.path, callback_timeout=5)
+            release(folder)
+
+
+def release(folder: Folder) -> None:
+    """Free what this process and the workers have cached from a folder."""
+    forget(folder.path)
+    client = current()._connection
+    if client is not None and client.status == "running":
+        with suppress(Exception):  # only memory is at stake
+            client.run(forget, folder.path, callback_timeout=5)

@@ -8,7 +8,7 @@ from typing import Any
 
 from dxm._errors import JobError
 
-RESUME = "Finished blocks are kept: run the same command again to resume."
+RESUME = "Finished blocks are kept: the same command, without --overwrite, resumes."
 
 
 def no_workers(timeout: float) -> JobError:

@@ -80,13 +80,22 @@ class Job:
         """Run ``function`` for each block that is missing from any of ``arrays``."""
         blocks = ranges(len(arrays[0]), arrays[0].chunk_rows)
         done = written(arrays)
-        tasks = [task_for(*block) for number, block in enumerate(blocks) if number not in done]
+        missing = (number for number in range(len(blocks)) if number not in done)
+        tasks = [(arrays, number, function, *task_for(*blocks[number])) for number in missing]
         if tasks:
             with self.timing(stage):
-                list(map_tasks(stage, function, tasks, done=len(done)))
+                list(map_tasks(stage, _unless_written, tasks, done=len(done), on_dashboard=True))
             self.record()
         self.blocks["computed"] += len(tasks)
         self.blocks["reused"] += len(done)
+
+
+def _unless_written(
+    arrays: Sequence[StoredArray], chunk: int, function: Callable[..., None], *args: Any
+) -> None:
+    """A task that Dask repeats finds its work done."""
+    if not all(array.has_chunk(chunk) for array in arrays):
+        function(*args)
 
 
 def written(arrays: Sequence[StoredArray]) -> set[int]:

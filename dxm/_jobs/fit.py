@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dxm._cluster.rows import Joined
-from dxm._cluster.tasks import job, require_memory
+from dxm._cluster.tasks import job, release, require_memory
 from dxm._data.labels import Labels, join
 from dxm._jobs.bookkeeping import Job, copied_encoders
 from dxm._jobs.info import info
@@ -46,6 +46,7 @@ def fit_stage(work: Job, data: Dataset, estimator: Method, rows: TrainingSet) ->
             described = estimator._save_in(work.store.folder)
         described["training"]["unlabelled"] = int((rows.all_labels.counts == 0).sum())
         work.record(**described, encoders=copied_encoders(data._store, work.store.folder))
+        release(work.store.folder / "scratch")
         (work.store.folder / "scratch").delete()
 
 
@@ -70,6 +71,8 @@ def fit(
         writing(output, overwrite, [data._store]) as out,
         job(data._store.folder, out.visible_part) as used,
     ):
+        if out.existing and overwrite:
+            estimator._survey(rows)  # a refusal must come while the old store is still there
         work = Job.begin(out, "model", identity, **about(data))
         used.append(work.store.folder)
         fit_stage(work, data, estimator, rows)

@@ -1,5 +1,6 @@
 """Encoding a collection for search."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -169,14 +170,15 @@ def _add_raw(work: Job, checked: Checked) -> None:
 
 
 def _already_indexed(work: Job, checked: Checked) -> np.ndarray:
-    """An image is known by its content. Different items may share a text, so that needs its id."""
+    """A row is known by its content. Different items may share a text, so a given id counts too."""
     columns = [f"{modality}.digest" for modality in checked.digests]
-    by_id = "image" not in checked.digests
+    by_id = "image" not in checked.digests and checked.rows.has_own_ids
     held: set[tuple[str, ...]] = set()
-    for segment in work.manifest["segments"]:
+    for segment in segments.search_sides(work.store)[1]:
         if set(columns) <= set(segment["columns"]):
-            keys = [segment["columns"][column] for column in columns] + [segment["ids"]] * by_id
-            held.update(zip(*(key.read() for key in keys), strict=True))
+            ids = [re.sub(r"^gallery\d+/", "", name) for name in segment["ids"].read()]
+            keys = [segment["columns"][column].read() for column in columns]
+            held.update(zip(*keys, *[ids] * by_id, strict=True))
     rows = zip(*checked.digests.values(), *[checked.rows.ids] * by_id, strict=True)
     return np.array([row in held for row in rows])
 
@@ -186,8 +188,9 @@ def _add(work: Job, data: Dataset, name: str) -> None:
     manifest, split = work.manifest, data[name]
     origin = f"{data._store.manifest['fingerprint']}/{name}"
     manifest["synthetic"] |= data.synthetic
-    for segment in manifest["segments"]:
-        if segment.get("origin") == origin:
+    own = manifest["identity"].get("data fingerprint")  # a run's first segments come from that
+    for segment in segments.search_sides(work.store)[1]:
+        if segment.get("origin", f"{own}/{segment['name']}") == origin:
             segments.encode(work, segment, split)
             return
     pending = manifest.get("pending")
@@ -205,7 +208,8 @@ def _add(work: Job, data: Dataset, name: str) -> None:
 
 
 def _distinct_ids(work: Job, ids: np.ndarray, prefix: str) -> np.ndarray:
-    taken = {name for segment in work.manifest["segments"] for name in segment["ids"].read()}
+    searched = segments.search_sides(work.store)[1]
+    taken = {name for segment in searched for name in segment["ids"].read()}
     clashes = sum(name in taken for name in ids)
     if clashes:
         warn(f"{clashes} ids are in the index already; the new rows' ids start with '{prefix}/'.")

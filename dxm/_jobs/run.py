@@ -23,7 +23,7 @@ from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.store import Store, open_store, writing
 
-EMBEDDING_ALLOWANCE = 256  # columns beside the classes', for the memory estimate
+EMBEDDING_ALLOWANCE = 128  # columns beside the classes', for the memory estimate
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,10 @@ def run(
         "labelled": all(s._labels.matrix.nnz for s in splits.values()),
     }
     chosen = list(dict.fromkeys(choose(None, **applies) + choose(metrics, **applies)))
-    width = len(data.classes) + EMBEDDING_ALLOWANCE
+    # Of what a fit needs, about half stays in memory as the model.
+    fitting, width = estimator._memory(rows), len(data.classes) + EMBEDDING_ALLOWANCE
     require_memory(
-        estimator._memory(rows) + scoring.memory(len(splits[gallery]), width, n_directions)
+        max(fitting, fitting // 2 + scoring.memory(len(splits[gallery]), width, n_directions))
     )
 
     identity = identity_of(data, estimator) | {
@@ -131,6 +132,8 @@ def run(
         writing(output, overwrite, [data._store]) as out,
         job(data._store.folder, out.visible_part) as used,
     ):
+        if out.existing and overwrite:
+            estimator._survey(rows)  # a refusal must come while the old store is still there
         work = Job.begin(out, "run", identity, **about(data))
         used.append(work.store.folder)
         fit_stage(work, data, estimator, rows)

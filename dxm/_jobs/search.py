@@ -48,16 +48,6 @@ class _Collection:
         return cards
 
 
-def _sides(store: Store) -> tuple[list[segments.Segment], list[segments.Segment]]:
-    """The segments that supply queries, and those that are searched."""
-    parts = store.manifest["segments"]
-    if store.kind == "index":
-        return parts, parts
-    added = [part for part in parts if "origin" in part]
-    gallery = [part for part in parts if part["name"] == store.manifest["protocol"]["gallery"]]
-    return parts[:1] + added, gallery + added
-
-
 def _listed(values: Any) -> list[Any]:
     single = isinstance(values, str) or not isinstance(values, Iterable)
     return [] if values is None else [values] if single else list(values)
@@ -98,7 +88,7 @@ def search(
         if (source := source or modality) != modality:
             raise InputError(f"--{modality} gives {modality} queries, but the others are {source}.")
     source, target = _direction(list(store.manifest["modalities"]), source, target)
-    asking, searched = _sides(store)
+    asking, searched = segments.search_sides(store)
     own, gallery = _Collection(asking, source), _Collection(searched, target)
     if not gallery.parts:
         raise InputError(f"{store.files} holds no {target} items to search.")

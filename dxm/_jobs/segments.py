@@ -18,6 +18,7 @@ from dxm._methods import flags
 from dxm._methods.registry import cached_model
 from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
 from dxm._store.dataset import Split
+from dxm._store.store import Store
 from dxm._store.trees import Stored
 
 Segment = dict[str, Any]
@@ -145,3 +146,13 @@ def reservations(segments: Sequence[Segment]) -> tuple[dict[str, int], list[str]
     joined = {key: np.concatenate(parts) for key, parts in marks.items()}
     words = [line for key, part in joined.items() for line in flags.describe(part, f"{key} codes")]
     return flags.count(np.concatenate(list(joined.values()))), words
+
+
+def search_sides(store: Store) -> tuple[list[Segment], list[Segment]]:
+    """The segments that supply queries, and those that are searched."""
+    parts = store.manifest["segments"]
+    if store.kind == "index":
+        return parts, parts
+    added = [part for part in parts if "origin" in part]
+    gallery = [part for part in parts if part["name"] == store.manifest["protocol"]["gallery"]]
+    return parts[:1] + added, gallery + added

@@ -82,8 +82,13 @@ def tune(
     """
     data, estimator = open_dataset(dataset), as_method(method, params)
     FOLDS.check("folds", folds)
-    default = {k: v for k, v in estimator._grid.items() if k not in (params or {})}
+    fixed = {key.partition(".")[0] for key in params or {}}
+    default = {key: values for key, values in estimator._grid.items() if key not in fixed}
     grid, line = _listed(grid or ({} if line else default)), _listed(line or {})
+    if not grid and not line:
+        raise InputError("Every parameter of the usual grid is set. Name what to try with --grid.")
+    for key in (key for key in params or {} if "." in key and key.partition(".")[0] in grid | line):
+        raise InputError(f"{key} is set, but the search would replace it. Search by modality too.")
     everything = training_set(data, "train")
     if len(everything.features) < 2:
         raise InputError("Tuning ranks one modality for another, and this data set has one.")
@@ -99,8 +104,9 @@ def tune(
         require_memory(candidate._memory(candidate._training_set(everything)))
 
     identity = identity_of(data, estimator) | {
-        "grid": grid,
-        "line": line,
+        # As lists, because scores are stored by their position in this order.
+        "grid": [[key, values] for key, values in grid.items()],
+        "line": [[key, values] for key, values in line.items()],
         "folds": folds,
         "metric": str(chosen),
     }

@@ -198,6 +198,10 @@ class Method(BaseEstimator):
             raise InputError(f"{self._name} needs two or more training rows.")
         return data
 
+    def _survey(self, data: TrainingSet) -> dict[str, Profile]:
+        """One pass over the values, which refuses those that the method can't take."""
+        return data.profiles()
+
     def _fit_in(self, data: TrainingSet, workspace: Folder, *, quiet: bool = False) -> None:
         self._forget()
         try:
@@ -206,7 +210,7 @@ class Method(BaseEstimator):
             self.n_samples_ = len(data)
             self._notes_: list[str] = []
             self._seed_ = _lasting_seed(self.random_state, workspace)
-            self._profiles_ = data.profiles()
+            self._profiles_ = self._survey(data)
             with single_threaded():
                 self._fit(data, workspace)
         except BaseException:

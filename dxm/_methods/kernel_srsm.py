@@ -15,7 +15,7 @@ from dxm._methods.by_class import ByClass
 from dxm._methods.kernel_coder import KernelCoder
 from dxm._methods.kernel_maps import KERNELS, KernelMap, choose_kernel
 from dxm._methods.scaling import Scaling, fit_scalings
-from dxm._methods.training_set import TrainingSet
+from dxm._methods.training_set import Profile, TrainingSet
 from dxm._store.store import Folder
 
 
@@ -143,13 +143,18 @@ class KernelSRSM(ByClass):
         if self.pair_weight and len(self.modalities_) > 1:
             self._fit_pairing(known, sample, {m: scores for m, (_, scores) in results.items()})
 
+    def _survey(self, data: TrainingSet) -> dict[str, Profile]:
+        profiles = super()._survey(data)
+        for name, profile in profiles.items():
+            if self._setting("kernel", name) == "chi2" and not profile.non_negative:
+                raise InputError(
+                    f"The chi2 kernel is for histograms, but {name} has negative values."
+                )
+        return profiles
+
     def _kernel(self, modality: str, scaling: Scaling) -> str:
-        kernel, profile = self._setting("kernel", modality), self._profiles_[modality]
-        if kernel == "chi2" and not profile.non_negative:
-            raise InputError(
-                f"The chi2 kernel is for histograms, but {modality} has negative values."
-            )
-        return choose_kernel(profile, scaling) if kernel == "auto" else kernel
+        kernel = self._setting("kernel", modality)
+        return choose_kernel(self._profiles_[modality], scaling) if kernel == "auto" else kernel
 
     def _uncalibrated(
         self, modality: str, data: TrainingSet, scaling: Scaling, workspace: Folder

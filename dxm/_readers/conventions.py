@@ -34,10 +34,12 @@ NUMBERED = re.compile(r"(?:x|v|view|fea|data)_?(\d+)", re.IGNORECASE)
 NOT_FEATURES = ("labels", "ids", "split")
 
 
-def _parse(variable: Variable) -> tuple[str | None, str]:
-    """The split that a name carries, and the rest of it."""
+def _parse(variable: Variable, outer: bool = False) -> tuple[str | None, str]:
+    """The split that a name carries, and the rest of it. ``outer`` takes its group's or file's."""
     stem = PurePath(variable.file).stem
-    name = re.sub(r"(?<=[a-zA-Z])(?=Train|Test)", "_", variable.cell or variable.name or stem)
+    own = variable.cell or variable.name
+    own = re.sub(r"[./]?[^./]*$", "", own) if outer else own
+    name = re.sub(r"(?<=[a-zA-Z])(?=Train|Test)", "_", own if own and own != "arr_0" else stem)
     splits = [SPLIT_WORDS.get(word.lower()) for word in re.split(r"[_\-./ ]+", name)]
     # Of a structure's field or a group's member, the innermost name that says more than a split.
     levels = (re.split(r"[_\- ]+", level) for level in reversed(re.split(r"[./]", name)))
@@ -74,6 +76,11 @@ def _could_be_features(variable: Variable) -> bool:
 def recognise(variables: list[Variable], settled: set[Target]) -> dict[Target, Variable]:
     """The variables that have a customary name, by what they are. ``settled`` needs none."""
     names = [_parse(variable) for variable in variables]
+    # image.npz and text.npz may each hold an X.
+    names = [
+        _parse(v, outer=True) if names.count(name) > 1 and not _role(v, name[1]) else name
+        for v, name in zip(variables, names, strict=True)
+    ]
     roles = [_role(variable, stem) for variable, (_, stem) in zip(variables, names, strict=True)]
     # Beside L or labels, a matrix Y is the second modality.
     labelled = any(
@@ -88,7 +95,9 @@ def recognise(variables: list[Variable], settled: set[Target]) -> dict[Target, V
             continue
         if role is None or (stem.lower() == "y" and labelled and _could_be_features(variable)):
             if _could_be_features(variable) and MODALITY.fullmatch(stem) and not has_views:
-                unnamed[split, stem] = variable
+                unnamed[split, stem] = _only(
+                    (split, stem), [unnamed.get((split, stem), variable), variable]
+                )
         elif role in NOT_FEATURES or variable.is_numeric or variable.unusable:
             found.setdefault((split, role), []).append(variable)
     taken = {
@@ -118,7 +127,7 @@ def recognise(variables: list[Variable], settled: set[Target]) -> dict[Target, V
 
 def _only(target: Target, candidates: list[Variable]) -> Variable:
     first = candidates[0]
-    for other in candidates[1:]:
+    for other in (other for other in candidates if other is not first):
         copies = target[1] in NOT_FEATURES and first.shape == other.shape
         if not (copies and _content(first) == _content(other)):
             wanted = "/".join(filter(None, target))

@@ -12,6 +12,8 @@ from dxm._errors import InputError, warn
 from dxm._readers.variable import MOST_CLASSES, Variable
 
 SEPARATORS = re.compile(r"[;|]")
+LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
+GAPS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL"}
 
 
 def strings(variable: Variable) -> list[str]:
@@ -29,9 +31,17 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
+def _names(cell: str) -> list[str]:
+    if cell.startswith("[") and cell.endswith("]"):
+        return ["".join(found) for found in LISTED.findall(cell[1:-1])]
+    return [name for part in SEPARATORS.split(cell) if (name := part.strip())]
+
+
 def labels_from_text(cells: list[str], place: object) -> Labels:
-    """A cell holds no label, one, or several between semicolons or bars."""
-    sets = [[name for part in SEPARATORS.split(cell) if (name := part.strip())] for cell in cells]
+    """A cell holds no label, one, or several: between semicolons or bars, or as a printed list."""
+    if gaps := sum(cell in GAPS for cell in cells):
+        warn(f"{place} marks {gaps} labels as missing. Those rows are unlabelled.")
+    sets = [[] if cell in GAPS else _names(cell) for cell in cells]
     sets = [[re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in names] for names in sets]
     labels = Labels.from_sets(sets)
     if len(labels.classes) > MOST_CLASSES:

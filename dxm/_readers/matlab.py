@@ -1,6 +1,7 @@
 """MATLAB files up to version 7. Version 7.3 is HDF5."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,19 @@ import numpy as np
 import psutil
 import scipy.io
 from scipy import sparse
+from scipy.io.matlab import MatlabFunction, MatlabOpaque
 
 from dxm._errors import InputError
 from dxm._readers.variable import Reading, Variable, unusable
 
 
 def read_matlab(path: Path, file: str, reading: Reading) -> list[Variable]:
-    declared = sum(
-        np.prod(shape, dtype=float)
-        for _, shape, kind in scipy.io.whosmat(path, appendmat=False)
-        if kind in ("double", "single")
-    )
+    declared = 0.0
+    with suppress(Exception):  # listing fails on MATLAB's objects; loading reports real damage
+        listing = scipy.io.whosmat(path, appendmat=False)
+        declared = sum(
+            np.prod(s, dtype=float) for _, s, kind in listing if kind in ("double", "single")
+        )
     if 4 * declared > psutil.virtual_memory().total:
         raise InputError(f"{file} is too large to load whole. Save it with -v7.3, which streams.")
     contents = scipy.io.loadmat(path, appendmat=False, spmatrix=False)
@@ -32,6 +35,8 @@ def _unpack(file: str, name: str, value: Any, cell: str | None) -> Iterator[Vari
         value = sparse.csc_array(value)
         value.check_format(full_check=True)
         yield Variable(file, name, value, cell=cell)
+    elif isinstance(value, MatlabOpaque | MatlabFunction) or not isinstance(value, np.ndarray):
+        yield unusable(file, name, "is a MATLAB object. Save it as a matrix or with cellstr")
     elif value.dtype.names and value.size == 1:
         for member in value.dtype.names:
             yield from _unpack(file, f"{name}.{member}", value.ravel()[0][member], None)

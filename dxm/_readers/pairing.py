@@ -10,8 +10,10 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
 from dxm._readers.conventions import NOT_FEATURES, SPLIT_WORDS
-from dxm._readers.label_values import read_labels, strings
+from dxm._readers.label_values import as_text, read_labels, strings
 from dxm._readers.variable import Variable
+
+VALIDATION = ("val", "valid", "validation", "dev")
 
 
 @dataclass
@@ -39,6 +41,7 @@ def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
     variables = _with_numeric_ids(
         {role: _as_matrix(variable) for role, variable in variables.items()}
     )
+    variables = _without_numbered_headers(variables)
     if "ids" in variables:
         variables["ids"] = replace(variables["ids"], ids=strings(variables["ids"]))
     _compare_ids([v for role, v in variables.items() if v.ids is not None])
@@ -70,6 +73,12 @@ def _reader(variable: Variable, order: np.ndarray) -> Callable[[np.ndarray], Ite
 
 
 def split_names(cells: list[str], place: object) -> list[str]:
+    if held := sum(cell.lower() in VALIDATION for cell in cells):
+        warn(
+            f"{place} has {held} validation rows. They join train, which `dxm tune` "
+            "cuts into folds."
+        )
+    cells = ["train" if cell.lower() in VALIDATION else cell for cell in cells]
     for row, cell in enumerate(cells, 1):
         if cell.lower() not in SPLIT_WORDS:
             raise InputError(
@@ -109,6 +118,25 @@ def _with_numeric_ids(variables: dict[str, Variable]) -> dict[str, Variable]:
                 f"The first column of {variable} is read as a feature. If it holds ids, head it id."
             )
     return variables
+
+
+def _without_numbered_headers(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """pandas heads unnamed columns 0, 1, …. Over whole numbers, only the row count shows that."""
+    suspects = {
+        role: variable
+        for role, variable in variables.items()
+        if variable.tabular and not variable.is_oriented
+        if list(map(as_text, variable.values[0])) == list(map(str, range(variable.shape[1])))
+    }
+    lengths = {v.shape[0] for role, v in variables.items() if role not in suspects}
+    for variable in suspects.values():
+        if not lengths and variable.shape[1] > 2:
+            raise InputError(
+                f"The first row of {variable}, 0, 1, 2, …, could be a header or a sample. Remove "
+                "it, or put names above the columns."
+            )
+    longer = {role: v for role, v in suspects.items() if lengths == {v.shape[0] - 1}}
+    return variables | {role: replace(v, values=v.values[1:]) for role, v in longer.items()}
 
 
 def _lengths(role: str, variable: Variable, samples: str | None) -> list[int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._readers.columns import role_of, spooled, table_variables
+from dxm._readers.columns import roles_of, spooled, table_variables
 from dxm._readers.label_values import as_text
 from dxm._readers.variable import Reading, Variable
 from dxm._store.arrays import rows_per_chunk
@@ -47,14 +47,13 @@ def read_parquet(path: Path, file: str, reading: Reading) -> list[Variable]:
             start += len(batch)
 
     numeric, texts, matrices = [], [], {}
-    for column in table.schema:
-        name, role = column.name, role_of(column.name)
+    roles = roles_of(table.schema.names, [is_numeric(column.type) for column in table.schema])
+    for column, role in zip(table.schema, roles, strict=True):
+        name = column.name
         holds_lists = types.is_nested(column.type) and is_numeric(
             getattr(column.type, "value_type", pyarrow.null())
         )
-        if is_numeric(column.type) and (
-            role in (None, "split") or (name == "y" and "x" in table.schema.names)
-        ):
+        if is_numeric(column.type) and not role:
             numeric.append(name)
         elif holds_lists and not role:
             width = max(
@@ -84,7 +83,6 @@ def read_parquet(path: Path, file: str, reading: Reading) -> list[Variable]:
                         ],
                     )
                 )
-    texts.sort(key=lambda text: text[0].startswith("__"))  # pandas' own index is the last resort
     return table_variables(
         file, spooled(scalars(numeric), len(numeric), reading), numeric, texts, matrices
     )

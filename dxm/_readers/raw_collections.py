@@ -67,6 +67,7 @@ class RawCollection:
     labels: Labels
     places: list[str]  # where each row is listed, for messages
     splits: list[str] | None = None
+    has_own_ids: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -82,6 +83,7 @@ class RawCollection:
             self.labels[rows],
             some(self.places),
             self.splits and some(self.splits),
+            self.has_own_ids,
         )
 
 
@@ -165,9 +167,8 @@ def read_pairs(path: Path, reading: Reading) -> RawCollection:
     labels = (
         labels_from_text(cells["labels"], path) if "labels" in cells else Labels.none(len(body))
     )
-    return RawCollection(
-        items, ids, labels, places, split_names(cells["split"], path) if "split" in cells else None
-    )
+    splits = split_names(cells["split"], path) if "split" in cells else None
+    return RawCollection(items, ids, labels, places, splits, "ids" in cells)
 
 
 def _numbered(names: list[str]) -> list[str]:

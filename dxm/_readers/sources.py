@@ -140,5 +140,10 @@ def _unpacked(archive: Path, reading: Reading) -> Path:
         else:
             with tarfile.open(archive) as tarred:
                 check_room(sum(member.size for member in tarred))
-                tarred.extractall(folder, filter="data")
+                # Before Python 3.11.4, tarfile has no filter that keeps members inside the folder.
+                for member in filter(tarfile.TarInfo.isfile, tarred):
+                    path = folder.joinpath(*(p for p in member.name.split("/") if p != ".."))
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with path.open("wb") as out:
+                        shutil.copyfileobj(tarred.extractfile(member), out)  # type: ignore[misc]
     return folder

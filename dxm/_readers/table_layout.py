@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
-from dxm._readers.columns import plain, role_of
+from dxm._readers.columns import plain, role_of, roles_of
 from dxm._readers.delimited import WHITE_SPACE, Row, usual_width
 
 NUMBER = re.compile(
-    r"[+-]?(\d+([.,]\d*)*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE
+    r"[+-]?(\d+([.,]\d*)*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)|true|false", re.IGNORECASE
 )
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-"}
 MOST_TITLES = 10
@@ -70,7 +71,8 @@ def find_layout(head: list[Row]) -> Layout:
         cells = row.cells
         if comment := cells[0] == "#" or cells[0].startswith("# "):  # as NumPy writes a header
             cells = [cell for cell in (cells[0][2:], *cells[1:]) if cell]
-        if len(cells) == width - 1 > 1 and not numeric[0] and not any(map(is_number, cells)):
+        named_rows = not numeric[0] or _counts_up(body)
+        if len(cells) == width - 1 > 1 and named_rows and not any(map(is_number, cells)):
             cells = ["", *cells]  # R gives its row names no heading
         if _is_header(cells, numeric, body) and not (headings and any(map(role_of, headings))):
             headings = cells
@@ -78,12 +80,18 @@ def find_layout(head: list[Row]) -> Layout:
             break
         skip += 1
     layout = Layout(skip, len(headings) if headings else width, headings, {})
-    for column in range(layout.width):
-        is_text = column >= width or not numeric[column]
-        role = _role(layout, column, is_text, body)
-        if role or is_text:
-            layout.texts[column] = role
+    numeric += [False] * (layout.width - width)
+    roles = roles_of(headings, numeric) if headings else [None] * width
+    unnamed_first = layout.width > 1 and (not numeric[0] or (headings and headings[0] == ""))
+    if roles[0] is None and unnamed_first and len({c[0] for c in body}) > 0.9 * len(body):
+        roles[0] = "ids"
+    layout.texts.update({c: role for c, role in enumerate(roles) if role or not numeric[c]})
     return layout
+
+
+def _counts_up(body: list[list[str]]) -> bool:
+    numbers = [int(cells[0]) for cells in body if cells[0].isdecimal()]
+    return len(numbers) == len(body) > 2 and all(a < b for a, b in pairwise(numbers))
 
 
 def _is_header(cells: list[str], numeric: list[bool], body: list[list[str]]) -> bool:
@@ -112,22 +120,3 @@ def _is_title(cells: list[str], numeric: list[bool], below: list[Row]) -> bool:
         and sum(map(is_number, cells)) <= 1
         and (len(cells) > 1 or len(numeric) > 2 or numeric[0] or " " in cells[0])
     )
-
-
-def _role(layout: Layout, column: int, is_text: bool, body: list[list[str]]) -> str | None:
-    heading = layout.headings[column] if layout.headings else None
-    role = role_of(heading) if heading else None
-    if role and heading and not is_text:
-        # Among x, y, z or among the words of a vocabulary, such a heading is a feature's.
-        at_edge = column < 3 or column >= layout.width - 2
-        beside_x = plain(heading) == "y" and "x" in map(plain, layout.headings or ())
-        if (
-            role == "split"
-            or not at_edge
-            or beside_x
-            or (role == "ids" and column and not plain(heading).endswith("id"))
-        ):
-            return None
-    if role is None and column == 0 and layout.width > 1 and (is_text or heading == ""):
-        return "ids" if len({cells[0] for cells in body}) > 0.9 * len(body) else None
-    return role

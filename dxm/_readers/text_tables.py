@@ -69,6 +69,8 @@ class _Table:
 
     def _number(self, row: Row, column: int) -> float:
         text = cell = row.cells[column]
+        if cell.lower() in ("true", "false"):
+            return float(cell.lower() == "true")
         if self._decimal == ",":
             text = (
                 cell.replace(".", "").replace(",", ".")

@@ -95,9 +95,9 @@ def group_lasso(
         if better is None:
             break
         point = better
-    return GroupSolution(
-        targets @ (point.inverse * point.lengths), point.lengths * point.pulls, violation
-    )
+    codes, used = np.zeros(targets.shape[::-1]), np.flatnonzero(point.lengths)
+    codes[used] = (point.inverse[:, used] * point.lengths[used]).T @ targets.T
+    return GroupSolution(codes.T, point.lengths * point.pulls, violation)
 
 
 def _descend(

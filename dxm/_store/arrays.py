@@ -118,6 +118,9 @@ class StoredArray(LazyRows):
         self.files.write(f"{self.path}/zarr.json", json.dumps(self._metadata()).encode())
         return self
 
+    def has_chunk(self, chunk: int) -> bool:
+        return self.files.read(self._key(chunk)) is not None
+
     def written(self) -> set[int]:
         """The chunks that exist. A chunk appears whole or not at all, so these are done."""
         keys = {f"{self.path}/{key}" for key in self.files.keys(self.path)}

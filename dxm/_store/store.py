@@ -225,6 +225,7 @@ def writing(
                     if output.existing:
                         output.sweep()
                     else:
+                        held.confirm()
                         for name in filter(EDITION.fullmatch, set(files.children()) - before):
                             files.delete(name)
     finally:

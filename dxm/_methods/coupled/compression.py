@@ -135,9 +135,13 @@ def _pieces(
 
 
 def gram_root(gram: np.ndarray) -> np.ndarray:
-    """R with RᵀR = G, from G's upper triangle. It has a row for each dimension that G spans."""
+    """R with RᵀR = G, from G's upper triangle. It has a row for each dimension that G spans.
+
+    R is made triangular, so the first modality is zero in all but as many rows as it has features.
+    """
     factor, pivots, rank, _ = lapack.dpstrf(gram)
-    return np.triu(factor)[: max(rank, 1), np.argsort(pivots)] * (rank > 0)
+    root = np.triu(factor)[: max(rank, 1), np.argsort(pivots)] * (rank > 0)
+    return np.asarray(np.linalg.qr(root, mode="r"))
 
 
 def _write_shard(

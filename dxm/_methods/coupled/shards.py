@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from dxm._cluster.rows import Slice
+from dxm._cluster.tasks import add_up
 from dxm._methods.scaling import Scaling
 from dxm._solvers import lasso
 from dxm._solvers.group_lasso import group_lasso
@@ -123,7 +124,16 @@ class Update:
         return cls(modality, atoms, hessian, pulls, penalty)
 
     def targets(self, rows: np.ndarray, others: dict[str, np.ndarray]) -> np.ndarray:
-        return sum((codes @ self.pulls[n] for n, codes in others.items()), rows @ self.atoms.T)
+        """B. ``rows`` may leave out zero rows at the end."""
+        if not others:
+            return rows @ self.atoms.T
+        targets = add_up(codes @ self.pulls[n] for n, codes in others.items())
+        targets[: len(rows)] += rows @ self.atoms.T
+        return targets
+
+
+def without_zero_tail(rows: np.ndarray) -> np.ndarray:
+    return rows[: np.flatnonzero(rows.any(axis=1)).max(initial=0) + 1]
 
 
 def update_codes(
@@ -132,6 +142,7 @@ def update_codes(
     """Store a shard's new codes, and return only what the D and W steps and Eq. 4 need."""
     rows = shard.rows(update.modality)
     fixed = {modality: tree.load() for modality, tree in others.items()}
+    rows = without_zero_tail(rows) if fixed else rows
     coded = shard.code(update.hessian, update.targets(rows, fixed), update.penalty, start)
     codes = coded.codes
     out.save(codes)
@@ -139,7 +150,7 @@ def update_codes(
         "energy": np.vdot(rows, rows),
         "cost": coded.cost,
         "uncertified": coded.uncertified,
-        "with_rows": codes.T @ rows,
+        "with_rows": codes[: len(rows)].T @ rows,
         "with_codes": {
             n: codes.T @ other for n, other in (fixed | {update.modality: codes}).items()
         },
