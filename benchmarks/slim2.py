@@ -9,7 +9,6 @@ SPAMS's block-coordinate solver takes unit atoms only, so its FISTA stands in.
 """
 
 import sys
-import time
 import warnings
 from pathlib import Path
 
@@ -139,7 +138,7 @@ def a_step(data):
 
 
 def round_cost(data):
-    """Seconds for the compression, and for the median of five rounds after the first."""
+    """CPU seconds for the compression, and for the median of five rounds after the first."""
     rounds, shards, one_round = [], [], Training.round
 
     class Timed(dxm.SliM2):
@@ -149,9 +148,7 @@ def round_cost(data):
             return found
 
     def timed_round(*args):
-        started = time.perf_counter()
-        one_round(*args)
-        rounds.append(time.perf_counter() - started)
+        rounds.append(machine.timed(one_round, *args)[0])
 
     Training.round = timed_round
     with scratch() as folder:

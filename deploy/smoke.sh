@@ -53,7 +53,7 @@ PYTHON
 
 step "Data, and this machine's scores"
 dxm import "$wikipedia" -o "$stores/wiki" >/dev/null
-dxm synth -o "$stores/twin" --scale 0.1 >/dev/null 2>&1
+dxm synth -o "$stores/twin" --scale 0.04 >/dev/null 2>&1
 long=(--method srsm --block-rows 16)
 for method in srsm slim2; do dxm run "$stores/wiki" -o "$work/$method" --method $method -q >/dev/null; done
 dxm run "$stores/twin" -o "$work/long" "${long[@]}" -q >/dev/null

@@ -111,6 +111,7 @@ def test_rows_are_joined_by_id(tmp_path, ids, header):
         (["sky,cloud", "1,1", "0,0", "0,1"], [["sky", "cloud"], [], ["cloud"]]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*labels as missing")
 def test_label_files(tmp_path, rows, expected):
     labels = imported(tmp_path, files={"image": PLAIN[:3], "labels": rows})._labels
     assert [labels.names(row) for row in range(3)] == expected

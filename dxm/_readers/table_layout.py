@@ -32,7 +32,8 @@ def merit(rows: list[Row], separator: str) -> float:
     widths = [len(row.cells) for row in rows]
     header = next((r.cells for r in rows[:MOST_TITLES] if any(map(_is_known, r.cells))), [])
     cells = [cell for row in rows[-20:] for cell in row.cells[1:20]]
-    numeric = sum(map(is_number, cells)) / max(len(cells), 1)
+    counts = _is_meant_as_number if separator in "\t;" else is_number
+    numeric = sum(map(counts, cells)) / max(len(cells), 1)
     split = sum(width > 1 for width in widths) / max(len(rows), 1)
     if max(widths[len(widths) // 2 :], default=0) < 2:  # it cuts a title at most
         return 0.0

@@ -35,7 +35,7 @@ class BLM(Subspace):
     def __init__(
         self,
         *,
-        n_components: int | None = None,
+        n_components: int | None = 64,
         coupling: float = 10.0,
         power: float = 0.0,
         preprocess: str | dict[str, str] = "auto",

@@ -38,7 +38,7 @@ class CCA(Subspace):
         self,
         *,
         n_components: int | None = None,
-        ridge: float | dict[str, float] = 0.3,
+        ridge: float | dict[str, float] = 1.0,
         power: float = 1.0,
         preprocess: str | dict[str, str] = "standard",
         random_state: int | None = 0,

@@ -33,7 +33,7 @@ class PLS(Subspace):
     def __init__(
         self,
         *,
-        n_components: int | None = None,
+        n_components: int | None = 64,
         power: float = 0.0,
         preprocess: str | dict[str, str] = "auto",
         random_state: int | None = 0,
