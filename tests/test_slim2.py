@@ -10,6 +10,7 @@ from dxm._methods.coupled import compression
 from dxm._methods.coupled.retrieval import Retrieval
 from dxm._methods.coupled.shards import Update
 from dxm._methods.coupled.training import Training
+from dxm._methods.flags import FELL_BACK
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._solvers.group_lasso import group_lasso
 
@@ -161,6 +162,12 @@ def test_retrieval_never_ranks_by_a_zero_vector():
         .any(axis=1)
         .all()
     )
+
+
+def test_a_query_coded_by_unused_atoms_alone_still_ranks():
+    atoms, mapping = np.array([[1.0, 0], [0.6, 0.8]]), np.diag([0.0, 1.0])
+    codes, flags = Retrieval(atoms, atoms, mapping, 0.1, 0.1, 0.02).codes(atoms[:1], 1)
+    assert (codes.tolist(), flags.tolist()) == ([[0, 0.6]], [FELL_BACK])
 
 
 def assert_same_model(first, second, tolerance):

@@ -8,7 +8,7 @@ UNCERTIFIED, OUT_OF_REACH, FELL_BACK, ZERO_CODE = 1, 2, 4, 8
 _WORDS = {
     "uncertified": (UNCERTIFIED, "could not be certified as optimal"),
     "out_of_reach": (OUT_OF_REACH, "can't meet epsilon, and are the least-squares limit"),
-    "fell_back": (FELL_BACK, "collapsed to zero in Eq. 11, and come from Eq. 10 instead"),
+    "fell_back": (FELL_BACK, "collapsed to zero, and come from the step before instead"),
     "zero_code": (ZERO_CODE, "are zero for a sample that isn't; a lower penalty would help"),
 }
 

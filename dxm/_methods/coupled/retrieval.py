@@ -42,7 +42,10 @@ class Retrieval:
         own, flags = solution.codes.toarray(), flags_of(solution)
         first = own @ self.mapping  # Eq. 10
         mapped, live = first.copy(), first.any(axis=1)
-        flags[~live & queries.any(axis=1)] |= ZERO_CODE
+        # A code of atoms that training never used maps to nothing; correlations take its place.
+        mapped[~live] = queries[~live] @ self.source_atoms.T @ self.mapping
+        flags[~live & mapped.any(axis=1)] |= FELL_BACK
+        flags[queries.any(axis=1) & ~mapped.any(axis=1)] |= ZERO_CODE
         penalties = self.target_penalties(first[live])
         for _ in range(rounds if live.any() else 0):
             own[live], mapped[live], failed = self.refine(
