@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import dxm
-from dxm._solvers import lasso
-from dxm._solvers.screening import Dictionary
+from dxm._solvers import fixed_point, lasso, screening
+from dxm._solvers.screening import Dictionary, Precision
 
 pytestmark = pytest.mark.filterwarnings("error::dxm.DxmWarning")
 FORMS = [
@@ -79,11 +79,22 @@ def awkward_atoms(kind, rng):
     return atoms
 
 
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.fixture(params=["float32", "fixed point"])
+def products(request, monkeypatch):
+    """Either arithmetic, whatever the processor and the dictionary's size would choose."""
+    monkeypatch.setattr(fixed_point, "IS_FAST", request.param == "fixed point")
+    monkeypatch.setattr(screening, "FIXED_POINT_ATOMS", 1)
+
+
+@pytest.mark.parametrize(
+    ("layout", "products"),
+    [(np.asarray, "float32"), (np.asarray, "fixed point"), (sparse.csr_array, "float32")],
+    indirect=["products"],
+)
 @pytest.mark.parametrize(
     "kind", ["duplicate", "zero", "collinear", "nearly equal", "badly scaled", "tags"]
 )
-def test_awkward_atoms_reach_the_optimum(kind, layout):
+def test_awkward_atoms_reach_the_optimum(kind, layout, products):
     rng = np.random.default_rng([len(kind), layout is np.asarray])
     for form in FORMS:
         atoms = awkward_atoms(kind, rng)
@@ -92,7 +103,7 @@ def test_awkward_atoms_reach_the_optimum(kind, layout):
 
 
 @pytest.mark.parametrize("modality", ["image", "text"])
-def test_real_rows_reach_the_optimum(wikipedia, modality):
+def test_real_rows_reach_the_optimum(wikipedia, modality, products):
     atoms = unit(np.asarray(wikipedia["train"].features[modality]))[:700]
     samples = unit(wikipedia["test"].features[modality][: len(FORMS)])
     for sample, form in zip(samples, FORMS, strict=True):
@@ -101,7 +112,7 @@ def test_real_rows_reach_the_optimum(wikipedia, modality):
         assert_optimal(sample[None], atoms, form)
 
 
-def test_a_large_dictionary_meets_the_optimality_conditions():
+def test_a_large_dictionary_meets_the_optimality_conditions(products):
     rng = np.random.default_rng(0)
     atoms = unit(rng.gamma(0.5, size=(70_000, 40))).astype(np.float32)
     samples = unit(rng.gamma(0.5, size=(30, 40)))
@@ -111,8 +122,21 @@ def test_a_large_dictionary_meets_the_optimality_conditions():
     np.testing.assert_allclose(correlations[codes.nonzero()], 0.02 * np.sign(codes.data), rtol=1e-6)
 
 
+@pytest.mark.parametrize("precision", Precision)
+@pytest.mark.parametrize(("n_rows", "n_atoms", "width"), [(1, 1, 1), (7, 65, 3), (200, 9001, 130)])
+@pytest.mark.parametrize("stride", [1, 8])
+def test_products_are_within_their_bound(precision, n_rows, n_atoms, width, stride):
+    rng = np.random.default_rng(width)
+    atoms, rows = 3 * rng.normal(size=(n_atoms, width)), unit(rng.normal(size=(n_rows, width)))
+    dictionary = Dictionary(atoms)
+    rows[0] = atoms[dictionary.norms.argmax()] / dictionary.longest  # the largest possible sum
+    tiles = [t[:n_rows, :n].copy() for _, n, t in dictionary._tiles(rows, precision, stride)]
+    error = np.abs(np.hstack(tiles) - rows @ atoms[::stride].T).max()
+    assert error <= dictionary.product_error(precision) + 1e-12
+
+
 @pytest.mark.parametrize("scale", [1e-25, 1e-6, 1e6, 1e25])
-def test_units_do_not_matter(scale):
+def test_units_do_not_matter(scale, products):
     rng = np.random.default_rng(0)
     atoms, samples = rng.normal(size=(400, 10)), rng.normal(size=(5, 10))
     for name, power in (("penalty", 2), ("epsilon", 1)):

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from dxm._solvers.active_set import Problem
 from dxm._solvers.rounds import CERTIFIED, OPEN, OUT_OF_REACH, STALLED, Batch, Scale, advance
-from dxm._solvers.screening import Dictionary
+from dxm._solvers.screening import Dictionary, Precision
 
 BATCH_ROWS = 1024
 BATCH_VALUES = 1 << 23  # bounds a batch of very wide samples
@@ -20,6 +20,7 @@ MAX_ROUNDS = 200
 # A longer shortlist saves products, which pays only where they are dear.
 SHORTEST_LIST, LONGEST_LIST, ATOMS_A_PLACE = 96, 256, 128
 NEAR = 0.75  # atoms below this share of the level are not worth a place on a shortlist
+BLUR = 0.05  # the share of the level that a product's error may reach
 # Rounds on every 32nd and 8th atom cost little, and bring the residual close enough to its end
 # that the first full product finds most of the support.
 WARM_UP_STRIDES, WARM_UP_ATOMS = (32, 8), 2000
@@ -108,14 +109,16 @@ def _solve_over_all(batch: Batch, dictionary: Dictionary, scale: Scale, problem:
     strides = [s for s in WARM_UP_STRIDES if dictionary.n_atoms >= s * WARM_UP_ATOMS]
     strides = ([] if dictionary.is_sparse else strides) + [1] * MAX_ROUNDS
     places = int(np.clip(dictionary.n_atoms // ATOMS_A_PLACE, SHORTEST_LIST, LONGEST_LIST))
-    precise = np.zeros(len(batch.samples), bool)
+    precisions = np.full(len(batch.samples), dictionary.fastest)
     for number, stride in enumerate(strides):
         if not (batch.states == OPEN).any():
             break
         lengths = _lengths(batch.residuals)
-        precise |= dictionary.product_error * lengths > 0.05 * batch.levels
-        for in_double in (True, False):
-            rows = np.flatnonzero((batch.states == OPEN) & (precise == in_double))
+        for coarse in (Precision.FIXED, Precision.SINGLE):
+            blurred = dictionary.product_error(coarse) * lengths > BLUR * batch.levels
+            precisions[blurred & (precisions == coarse)] += 1
+        for precision in reversed(Precision):
+            rows = np.flatnonzero((batch.states == OPEN) & (precisions == precision))
             if not len(rows):
                 continue
             keep = (places if number else places // 2) + int(batch.sizes[rows].mean())
@@ -125,18 +128,18 @@ def _solve_over_all(batch: Batch, dictionary: Dictionary, scale: Scale, problem:
                 np.where(levels < np.inf, NEAR * levels, 0.0),
                 keep,
                 positive=problem.positive,
-                precise=in_double,
+                precision=precision,
                 stride=stride,
             )
             if stride > 1:  # of the atoms passed over, only their length is known
                 lists.thresholds[:] = lengths[rows] * dictionary.longest
             batch = _with_room(batch, keep)
             advance(dictionary.atoms, scale, problem, batch, rows, lists, False)
-            if stride > 1 or not in_double:
-                # Near ties hide within float32's error, so such a row gets float64 products.
+            if stride > 1 or precision != Precision.DOUBLE:
+                # Near ties hide within the products' error, so such a row gets finer ones.
                 stalled = rows[batch.states[rows] == STALLED]
                 batch.states[stalled] = OPEN
-                precise[stalled] |= stride == 1
+                precisions[stalled] += stride == 1
     return batch
 
 
@@ -147,7 +150,11 @@ def _solve_over_neighbours(
     if len(rows):
         keep = min(neighbours + int((batch.barred >= 0).any()), dictionary.n_atoms)
         lists = dictionary.shortlist(
-            batch.samples[rows], np.zeros(len(rows)), keep, positive=problem.positive
+            batch.samples[rows],
+            np.zeros(len(rows)),
+            keep,
+            positive=problem.positive,
+            precision=max(dictionary.fastest, Precision.SINGLE),  # nothing checks this list again
         )
         batch = _with_room(batch, keep)
         advance(dictionary.atoms, scale, problem, batch, rows, lists, True)

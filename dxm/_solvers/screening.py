@@ -1,16 +1,28 @@
 """Finding the atoms that correlate most with each residual, in one pass over a dictionary."""
 
+from collections.abc import Iterator
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from dxm._solvers import fixed_point
 from dxm._solvers.atoms import Atoms
 from dxm._solvers.jit import inlined, kernel, span
 
 TILE = 1 << 20  # products held at once: they are scanned while still in cache
+FIXED_POINT_ATOMS = 1024  # fewer are not worth packing
 RUN = 32  # products tested together against the threshold
+
+
+class Precision(IntEnum):
+    """The arithmetic of a product, from the cheapest."""
+
+    FIXED = 0
+    SINGLE = 1
+    DOUBLE = 2
 
 
 class Shortlists(NamedTuple):
@@ -92,10 +104,16 @@ def _scan(
 
 @kernel
 def _scan_tile(
-    tile: np.ndarray, first: int, stride: int, positive: bool, keep: int, lists: Shortlists
+    tile: np.ndarray,
+    n_atoms: int,
+    first: int,
+    stride: int,
+    positive: bool,
+    keep: int,
+    lists: Shortlists,
 ) -> None:
-    for row in range(len(tile)):
-        _scan(tile[row], first, stride, positive, keep, lists, row)
+    for row in range(len(lists.counts)):
+        _scan(tile[row, :n_atoms], first, stride, positive, keep, lists, row)
 
 
 @kernel
@@ -151,6 +169,7 @@ class Dictionary:
             self.atoms, self._postings = triple(matrix), triple(matrix.tocsc())
             squares = matrix.astype(np.float64).power(2).sum(axis=1)
         self.norms = np.sqrt(squares)
+        self._panels: dict[int, np.ndarray] = {}
         self.longest = float(self.norms.max(initial=0.0))
         self.shortest = float(self.norms.min(initial=self.longest, where=self.norms > 0))
 
@@ -162,13 +181,23 @@ class Dictionary:
         return self.atoms.astype(np.float32, copy=False)
 
     @property
-    def product_error(self) -> float:
-        """A bound on the error of a float32 correlation with a unit residual."""
-        if self.is_sparse:
-            return 0.0
-        if not 1e-20 < self.longest < 1e20:
-            return np.inf
-        return (self.n_features + 4) * 2.0**-24 * self.longest
+    def fastest(self) -> Precision:
+        """The cheapest products that this dictionary and processor have."""
+        if self.is_sparse or not 1e-20 < self.longest < 1e20:
+            return Precision.DOUBLE
+        packs = fixed_point.IS_FAST and self.n_atoms >= FIXED_POINT_ATOMS
+        return Precision.FIXED if packs else Precision.SINGLE
+
+    def product_error(self, precision: Precision) -> float:
+        """A bound on the error of a correlation with a unit residual."""
+        return (
+            self.longest
+            * {
+                Precision.FIXED: fixed_point.error_bound(self.n_features),
+                Precision.SINGLE: (self.n_features + 4) * 2.0**-24,
+                Precision.DOUBLE: 0.0,
+            }[precision]
+        )
 
     def shortlist(
         self,
@@ -177,13 +206,12 @@ class Dictionary:
         keep: int,
         *,
         positive: bool,
-        precise: bool = False,
+        precision: Precision,
         stride: int = 1,
     ) -> Shortlists:
         """The ``keep`` largest correlations above each threshold, among every ``stride``-th atom.
 
-        Dense products are float32 unless ``precise``; the thresholds that come back allow for
-        their error.
+        The thresholds that come back allow for the products' error.
         """
         lengths = np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
         lengths[lengths == 0] = 1.0
@@ -198,15 +226,32 @@ class Dictionary:
         if self.is_sparse:
             _scan_postings(self._postings, self.n_atoms, directions, positive, keep, lists)
         else:
-            atoms = (self.atoms if precise else self._single)[::stride]
-            directions = directions if precise else directions.astype(np.float32)
-            width = min(TILE // len(residuals), 8192)
-            buffer = np.empty(len(residuals) * min(width, len(atoms)), directions.dtype)
-            for start in range(0, len(atoms), width):
-                part = atoms[start : start + width]
-                tile = buffer[: len(residuals) * len(part)].reshape(len(residuals), len(part))
-                np.matmul(directions, part.T, out=tile)
-                _scan_tile(tile, start * stride, stride, positive, keep, lists)
+            for start, n_atoms, tile in self._tiles(directions, precision, stride):
+                _scan_tile(tile, n_atoms, start * stride, stride, positive, keep, lists)
         _trim(lists, keep)
-        error = 0.0 if precise else self.product_error
+        error = self.product_error(precision)
         return lists._replace(thresholds=(lists.thresholds + error) * lengths)
+
+    def _tiles(
+        self, directions: np.ndarray, precision: Precision, stride: int
+    ) -> Iterator[tuple[int, int, np.ndarray]]:
+        """The first atom, the number of atoms and their products. A tile may be padded."""
+        panel, total = fixed_point.PANEL, len(self.atoms[::stride])
+        width = panel * min(TILE // len(directions) // panel, 128, -(-total // panel))
+        if precision == Precision.FIXED:
+            if stride not in self._panels:
+                self._panels[stride] = fixed_point.pack(self.atoms, stride, self.longest)
+            rows, panels = fixed_point.quantise(directions), self._panels[stride]
+            tile = np.empty((len(rows), width), np.float32)
+        else:
+            atoms = (self.atoms if precision == Precision.DOUBLE else self._single)[::stride]
+            rows = directions if precision == Precision.DOUBLE else directions.astype(np.float32)
+            tile = np.empty((len(rows), width), rows.dtype)
+        for start in range(0, total, width):
+            n_atoms = min(width, total - start)
+            if precision == Precision.FIXED:
+                part = panels[start // panel : (start + width) // panel]
+                fixed_point.multiply(rows, part, self.longest, tile)
+            else:
+                np.matmul(rows, atoms[start : start + width].T, out=tile[:, :n_atoms])
+            yield start, n_atoms, tile

@@ -1,0 +1,107 @@
+"""Correlations in 16-bit fixed point, which AVX-512 multiplies twice as fast as float32.
+
+No BLAS has this product, and Numba won't keep its sums in registers, so the inner block is
+written in LLVM's portable vector instructions.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dxm._solvers.jit import kernel, span
+
+IS_FAST = bool(binding.get_host_cpu_features().get("avx512vnni"))
+UNIT = 32767  # a vector of length 1; two of them have a product that fits in 32 bits
+LANES, VECTORS, ROWS = 16, 4, 6  # a block's 24 sums fill the registers
+PANEL = LANES * VECTORS  # atoms that are interleaved, two features at a time
+PANELS_IN_CACHE = 8
+
+
+def error_bound(n_features: int) -> float:
+    """How far the product of two vectors of length 1 or less can be from the true one."""
+    rounding = 0.5 * np.sqrt(n_features) / UNIT
+    return 2 * rounding + rounding**2 + 2.0**-22
+
+
+@kernel
+def _interleave(atoms: np.ndarray, stride: int, scale: float, panels: np.ndarray) -> None:
+    for i in range(-(-len(atoms) // stride)):
+        atom, place = atoms[i * stride], panels[i // PANEL, :, i % PANEL]
+        for f in span(0, len(atom)):
+            place[f >> np.uint64(1), f & np.uint64(1)] = np.rint(atom[f] * scale)
+
+
+def pack(atoms: np.ndarray, stride: int, longest: float) -> np.ndarray:
+    """Every ``stride``-th atom, relative to the longest, in panels that are padded with zeros."""
+    n_atoms, n_features = atoms[::stride].shape
+    panels = np.zeros((-(-n_atoms // PANEL), -(-n_features // 2), PANEL, 2), np.int16)
+    _interleave(atoms, stride, UNIT / longest, panels)
+    return panels
+
+
+def quantise(directions: np.ndarray) -> np.ndarray:
+    """Unit rows, padded to whole blocks and to pairs of features."""
+    padding = ((0, -len(directions) % ROWS), (0, directions.shape[1] % 2))
+    return np.pad(np.rint(directions * UNIT).astype(np.int16), padding)
+
+
+@intrinsic
+def _block(
+    typing_context: Any, rows: Any, panel: Any, n_pairs: Any, out: Any, width: Any, scale: Any
+) -> Any:
+    """Write the products of ``ROWS`` rows with one panel. The arrays are given by address."""
+    i16, i32, i64, f32 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
+    pairs, wide = ir.VectorType(i16, 2 * LANES), ir.VectorType(i32, 2 * LANES)
+    sums, floats = ir.VectorType(i32, LANES), ir.VectorType(f32, LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        rows, panel, n_pairs, out, width, scale = arguments
+
+        def at(address: Any, kind: Any, major: Any, step: Any, minor: Any, size: int) -> Any:
+            offset = builder.mul(builder.add(builder.mul(major, step), minor), i64(size))
+            return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
+
+        def pick(vector: Any, lanes: Any) -> Any:
+            return builder.shuffle_vector(vector, vector, sums(list(lanes)))
+
+        def repeated(value: Any, kind: Any) -> Any:
+            return pick(builder.insert_element(kind(None), value, i32(0)), [0] * LANES)
+
+        totals = {
+            (r, v): cgutils.alloca_once_value(builder, sums(None))
+            for r in range(ROWS)
+            for v in range(VECTORS)
+        }
+        with cgutils.for_range(builder, n_pairs) as loop:
+            atoms = [
+                builder.load(at(panel, pairs, loop.index, i64(VECTORS), i64(v), 4 * LANES), align=2)
+                for v in range(VECTORS)
+            ]
+            for (r, v), total in totals.items():
+                pair = builder.load(at(rows, i32, i64(r), n_pairs, loop.index, 4), align=2)
+                row = builder.bitcast(repeated(pair, sums), pairs)
+                terms = builder.mul(builder.sext(row, wide), builder.sext(atoms[v], wide))
+                both = builder.add(*(pick(terms, range(k, 2 * LANES, 2)) for k in (0, 1)))
+                builder.store(builder.add(builder.load(total), both), total)
+        for (r, v), total in totals.items():
+            values = builder.fmul(
+                builder.sitofp(builder.load(total), floats), repeated(scale, floats)
+            )
+            builder.store(values, at(out, floats, i64(r), width, i64(v * LANES), 4), align=4)
+
+    return types.void(*[types.int64] * 5, types.float32), generate
+
+
+@kernel
+def multiply(rows: np.ndarray, panels: np.ndarray, longest: float, out: np.ndarray) -> None:
+    """Fill ``out``, which is float32 and has a column for each place in ``panels``."""
+    n_pairs, width, scale = panels.shape[1], out.shape[1], np.float32(longest / UNIT**2)
+    for first in range(0, len(panels), PANELS_IN_CACHE):
+        for r in range(0, len(rows), ROWS):
+            for p in range(first, min(first + PANELS_IN_CACHE, len(panels))):
+                corner = out[r, p * PANEL :].ctypes.data
+                _block(rows[r].ctypes.data, panels[p].ctypes.data, n_pairs, corner, width, scale)
