@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from helpers import shared, toy
 from scipy import sparse
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import additive_chi2_kernel
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
@@ -20,17 +21,19 @@ def test_chi_square_agrees_with_scikit_learn():
     )
 
 
-def test_ridge_scores_leave_each_row_out(monkeypatch):
+@pytest.mark.parametrize("width", [6, 60])
+def test_ridge_scores_leave_each_row_out(monkeypatch, width):
     monkeypatch.setattr(class_ridge, "RIDGES", [2.0])
-    rows, shares = (
-        x - x.mean(axis=0) for x in np.hsplit(np.random.default_rng(0).normal(size=(20, 9)), [6])
-    )
+    both = np.random.default_rng(0).normal(size=(20, width + 3))
+    rows, shares = np.hsplit(both - both.mean(axis=0), [width])
     _, scores = class_ridge.fit_class_ridge(
         rows.T @ rows / 20, rows.T @ shares / 20, 20, rows, shares
     )
-    np.testing.assert_allclose(
-        scores, cross_val_predict(Ridge(2.0), rows, shares, cv=LeaveOneOut()), atol=1e-12
+    predicted, means = (
+        cross_val_predict(model, rows, shares, cv=LeaveOneOut())
+        for model in (Ridge(2.0), DummyRegressor())
     )
+    np.testing.assert_allclose(scores, predicted - means, atol=1e-10)
 
 
 def test_the_kernel_follows_the_data():

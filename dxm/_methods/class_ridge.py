@@ -17,15 +17,16 @@ def fit_class_ridge(
     The moments are those of all ``count`` training rows, and ``rows`` and ``shares`` are centred
     like them. The ridge is the one with the least leave-one-out error on ``rows``.
 
-    The labels' mean is not left out: its shift would betray the label to whoever uses the scores.
+    A score omits the intercept: the other rows' mean label would betray the one that is left out.
     """
     values, vectors = np.linalg.eigh(count * covariance)
     turned, targets = rows @ vectors, vectors.T @ (count * with_labels)
     squares, values = turned**2, np.maximum(values, 0)
 
     def left_out(ridge: float) -> np.ndarray:
-        leverage = np.minimum(squares @ (1 / (values + ridge)), 1 - 1e-6)[:, None]
-        return (turned @ (targets / (values + ridge)[:, None]) - leverage * shares) / (1 - leverage)
+        leverage = np.minimum(squares @ (1 / (values + ridge)) + 1 / count, 1 - 1e-6)[:, None]
+        fitted = turned @ (targets / (values + ridge)[:, None])
+        return (fitted - leverage * shares) / (1 - leverage) + shares / (count - 1)
 
     ridge = min(RIDGES, key=lambda r: ((left_out(r) - shares) ** 2).sum())
     return vectors @ (targets / (values + ridge)[:, None]), left_out(ridge)
