@@ -168,6 +168,8 @@ def test_a_second_writer_is_refused(case, tmp_path, monkeypatch):
 
 def test_ctrl_c_leaves_no_process(case, tmp_path):
     arguments = case.arguments(tmp_path / "run", "--workers", 1)
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with python("dxm", *arguments, stderr=PIPE, start_new_session=True) as process:
         wait_for(lambda: chunks(tmp_path / "run", "flags"))
         children = psutil.Process(process.pid).children(recursive=True)

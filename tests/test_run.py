@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import chunks, command, command_json, refusal, toy
+from helpers import chunks, command, command_json, refusal, save_toy, toy
 
 import dxm
 
@@ -84,6 +84,18 @@ def test_an_interrupted_run_keeps_its_blocks_even_if_they_are_zero(
 def test_a_wrong_call_leaves_the_run_alone(toy_store, toy_run, more, message):
     before = (toy_run / "zarr.json").read_bytes()
     assert message in refusal(*run_command(toy_store, toy_run, *more))
+    assert (toy_run / "zarr.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(("value", "word"), [(0, "zero"), (3, "the same")])
+def test_a_constant_modality_is_refused_before_a_run_is_replaced(toy_run, tmp_path, value, word):
+    arrays = dict(np.load(save_toy(tmp_path / "toy.npz")))
+    arrays["T_tr"][:] = value
+    np.savez(tmp_path / "toy.npz", **arrays)
+    dxm.import_dataset(tmp_path / "toy.npz", tmp_path / "data")
+    before = (toy_run / "zarr.json").read_bytes()
+    message = refusal(*run_command(tmp_path / "data", toy_run, "--overwrite", "--method", "cca"))
+    assert f"Every training row of text is {word}" in message
     assert (toy_run / "zarr.json").read_bytes() == before
 
 

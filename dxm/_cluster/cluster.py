@@ -1,8 +1,6 @@
 """Where tasks run."""
 
-import logging
 import os
-import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,20 +8,16 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-import dask.config
-from dask.utils import format_bytes, parse_bytes
+from dask.utils import format_bytes
 
+from dxm._cluster.local import LocalWorkers
 from dxm._cluster.task import inside_task
 from dxm._data.parameters import COUNT_OR_ZERO, NON_NEGATIVE, NONE
 from dxm._errors import InputError, JobError, warn
-from dxm._store.store import temporary_directory
 
 CONNECT_SECONDS = 20
 USABLE_MEMORY = 0.8  # Dask pauses a worker beyond this share of its limit
 WORKER_BYTES = 400 << 20  # an idle worker, with the kernels loaded
-LOOPBACK = "127.0.0.1"
-# A terminal sends Ctrl-C to the workers too, but it is the client that closes them.
-IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 
@@ -85,9 +79,8 @@ class Cluster:
                 "--tls-ca-file, --tls-cert and --tls-key go together, with --scheduler "
                 "tls://HOST:PORT."
             )
-        self._workers, self._scheduler = workers, scheduler
-        self._memory_limit = _parse_memory(memory_limit)
-        self._dashboard = _parse_dashboard(dashboard_address)
+        self._local = LocalWorkers(workers, memory_limit, dashboard_address)
+        self._scheduler = scheduler
         self._worker_timeout, self._progress = worker_timeout, progress
         self._report = performance_report
         self._connection: Any = None
@@ -113,49 +106,16 @@ class Cluster:
 
     def _client(self) -> Any:
         """The Dask client, or None to run in this process."""
-        if self._connection is None and self._workers != 0:
+        if self._connection is None and self._local.count != 0:
             self._connection = self._connect() if self._scheduler else self._start()
             self._say(f"Dashboard: {self._connection.dashboard_link}")
             if self._report:
                 self._stack.enter_context(_reporting(self._connection, os.fspath(self._report)))
         return self._connection
 
-    def _local_shape(self) -> tuple[int, int]:
-        """How many local workers, and the bytes for each."""
-        from dask.system import CPU_COUNT
-        from distributed.system import MEMORY_LIMIT
-
-        each = self._memory_limit or self._needed / USABLE_MEMORY
-        fitting = max(1, min(CPU_COUNT, int(MEMORY_LIMIT / each)))
-        workers = fitting if self._workers is None else self._workers
-        return workers, self._memory_limit or MEMORY_LIMIT // max(workers, 1)
-
     def _start(self) -> Any:
-        import distributed
-
-        workers, memory = self._local_shape()
-        folder = self._stack.enter_context(temporary_directory())
-        # Models are cached outside Dask's books, so it has nothing to spill and need not warn.
-        quiet = {
-            "temporary-directory": folder,
-            "distributed.worker.memory.spill": False,
-            "distributed.worker.memory.target": False,
-            "distributed.worker.memory.pause": False,
-            "distributed.worker.profile.enabled": bool(self._report),
-        }
-        self._stack.enter_context(dask.config.set(quiet))
-        local = distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=memory,
-            host=LOOPBACK,
-            dashboard_address=self._dashboard or _free_dashboard(),
-            worker_dashboard_address=f"{LOOPBACK}:0",
-            preload=[IGNORE_CTRL_C],
-            silence_logs=logging.CRITICAL,
-        )
-        self._stack.enter_context(local)
-        return self._stack.enter_context(distributed.Client(local, set_as_default=False))
+        running = self._local.running(self._needed / USABLE_MEMORY, profiled=bool(self._report))
+        return self._stack.enter_context(running)
 
     def _connect(self) -> Any:
         import distributed
@@ -187,7 +147,7 @@ class Cluster:
         needed += WORKER_BYTES
         self._needed = max(self._needed, needed)
         if self._connection is None and not self._scheduler:
-            limits = [self._local_shape()[1]]
+            limits = [self._local.shape(self._needed / USABLE_MEMORY)[1]]
             remedy = "Raise --memory-limit, or use fewer --workers"
         else:
             from dxm._cluster.watch import await_workers
@@ -232,32 +192,3 @@ def current() -> Cluster:
             except ValueError:
                 return cluster
     return cluster
-
-
-def _parse_memory(limit: str | int | None) -> int | None:
-    if limit is None or limit == "auto":
-        return None
-    try:
-        if parse_bytes(limit) > 0:
-            return int(parse_bytes(limit))
-    except ValueError:
-        pass
-    raise InputError(f"--memory-limit takes a size such as 4GB, not {limit!r}.")
-
-
-def _parse_dashboard(address: str | None) -> str | None:
-    if address is None:
-        return None
-    host, _, port = str(address).rpartition(":")
-    if not port.isdigit() or int(port) > 65535:
-        raise InputError(f"--dashboard-address takes HOST:PORT or :PORT, not {address!r}.")
-    return f"{host or LOOPBACK}:{port}"
-
-
-def _free_dashboard() -> str:
-    """Dask's usual port if it is free, else any."""
-    try:
-        socket.create_server((LOOPBACK, 8787)).close()
-    except OSError:
-        return f"{LOOPBACK}:0"
-    return f"{LOOPBACK}:8787"

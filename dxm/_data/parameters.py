@@ -58,3 +58,10 @@ COUNT_OR_ZERO = Rule("a whole number of 0 or more", lambda x: _whole(x) and x >=
 BOOLEAN = Rule("true or false", lambda x: isinstance(x, bool | np.bool_))
 NONE = one_of(None)
 SEED = COUNT_OR_ZERO | NONE
+
+
+def plain(value: Any) -> Any:
+    """The value in Python's own types, as JSON takes it."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return value.item() if isinstance(value, np.generic) else value

@@ -13,7 +13,8 @@ from dxm._cluster.rows import ranges
 from dxm._cluster.tasks import map_tasks, run_task
 from dxm._errors import InputError
 from dxm._store.arrays import StoredArray
-from dxm._store.store import Folder, Output, Preparation, Store
+from dxm._store.output import Output, Preparation
+from dxm._store.store import Folder, Store
 from dxm._store.trees import Stored
 from dxm._version import __version__
 

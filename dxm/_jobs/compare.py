@@ -17,7 +17,8 @@ from dxm._report.comparison import Comparison
 from dxm._report.report import write_report
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location
-from dxm._store.store import Store, open_store, writing
+from dxm._store.output import writing
+from dxm._store.store import Store, open_store
 
 AVERAGE = "average"
 

@@ -8,7 +8,7 @@ from dxm._jobs.run import RunResult, run
 from dxm._readers.splitting import split_rows
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Files, Location
-from dxm._store.store import writing
+from dxm._store.output import writing
 
 
 def demo(output: Location = "dxm-demo", *, overwrite: bool = False) -> RunResult:

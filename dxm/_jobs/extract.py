@@ -25,7 +25,8 @@ from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, fill
 from dxm._store.documents import digest
 from dxm._store.files import Location
-from dxm._store.store import Folder, Store, writing
+from dxm._store.output import writing
+from dxm._store.store import Folder, Store
 from dxm._store.trees import Stored
 
 BLOCK_ROWS = {"image": 32, "text": 256}

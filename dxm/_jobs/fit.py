@@ -13,7 +13,7 @@ from dxm._methods.registry import as_method
 from dxm._methods.training_set import TrainingSet
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
-from dxm._store.store import writing
+from dxm._store.output import writing
 
 
 def training_set(data: Dataset, split: str) -> TrainingSet:

@@ -15,7 +15,7 @@ from dxm._readers.variable import Reading
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Location
-from dxm._store.store import writing
+from dxm._store.output import writing
 
 TEST_SIZE = rules.Rule("a number from 0 to below 1", lambda x: rules.FRACTION.accepts(x) and x < 1)
 

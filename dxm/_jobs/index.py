@@ -18,7 +18,8 @@ from dxm._readers.variable import Reading
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location
-from dxm._store.store import Folder, Output, Store, open_store, writing
+from dxm._store.output import Output, writing
+from dxm._store.store import Folder, Store, open_store
 from dxm._store.trees import arrays_in
 
 ABOUT_THE_MODEL = ("method", "params", "classes", "modalities", "symmetric")

@@ -21,7 +21,8 @@ from dxm._report.report import REPORT, write_report
 from dxm._report.tables import score_table
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
-from dxm._store.store import Store, open_store, writing
+from dxm._store.output import writing
+from dxm._store.store import Store, open_store
 
 EMBEDDING_ALLOWANCE = 128  # columns beside the classes', for the memory estimate
 

@@ -25,7 +25,7 @@ from dxm._report.tables import csv_table, figure, text_table
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
-from dxm._store.store import writing
+from dxm._store.output import writing
 
 Grid = Mapping[str, Sequence[Any]]
 FOLDS = rules.Rule("a whole number of 2 or more", lambda x: rules.COUNT.accepts(x) and x >= 2)
@@ -133,7 +133,7 @@ def _listed(grid: Grid) -> dict[str, list[Any]]:
     for key, values in grid.items():
         if isinstance(values, str) or not np.iterable(values) or not len(values):
             raise InputError(f"The values to try for {key} must be a list, not {values!r}.")
-    return {k: [v.item() if isinstance(v, np.generic) else v for v in vs] for k, vs in grid.items()}
+    return {key: list(map(rules.plain, values)) for key, values in grid.items()}
 
 
 @dataclass(frozen=True)

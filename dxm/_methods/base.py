@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
-from dataclasses import fields, is_dataclass, replace
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -14,15 +13,16 @@ from dxm._cluster.rows import Slice, as_rows, block_rows, cut, folders_of, range
 from dxm._cluster.task import single_threaded
 from dxm._cluster.tasks import job, map_tasks, require_memory
 from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests
-from dxm._data.parameters import COUNT, SEED, Rule
+from dxm._data.parameters import COUNT, SEED, Rule, plain
 from dxm._errors import InputError, warn
 from dxm._evaluation.grid import best_items, rounded, score_batches
 from dxm._methods import flags
 from dxm._methods.training_set import Profile, TrainingSet
 from dxm._store.documents import digest
 from dxm._store.files import Location
-from dxm._store.store import Folder, Store, open_store, scratch, writing
-from dxm._store.trees import Stored
+from dxm._store.output import writing
+from dxm._store.store import Folder, Store, open_store, scratch
+from dxm._store.trees import gathered
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 
@@ -160,7 +160,7 @@ class Method(BaseEstimator):
         known = store.manifest.get("encoders", {})
         self._encoders = {
             **self._encoders,
-            **{m: _gathered(known[m]) for m in modalities if m in known},
+            **{m: gathered(known[m]) for m in modalities if m in known},
         }
 
     def _score_batches(
@@ -224,7 +224,7 @@ class Method(BaseEstimator):
             needed = [folder] if self._fits_in_workspace else []
             with job(*needed, *folders_of(*data.features.values())):
                 self._fit_in(data, folder)
-            self.__dict__.update(_gathered(self._state()))
+            self.__dict__.update(gathered(self._state()))
         return self
 
     def _note(self, message: str) -> None:
@@ -246,7 +246,7 @@ class Method(BaseEstimator):
             delattr(self, name)
 
     def _plain_params(self) -> dict[str, Any]:
-        return _plain(self.get_params())
+        return plain(self.get_params())
 
     def _tree(self) -> dict[str, Any]:
         return {"method": self._name, "params": self._plain_params(), "state": self._state()}
@@ -300,19 +300,3 @@ def _lasting_seed(random_state: int | None, workspace: Folder) -> int:
     """Without a ``random_state`` the workspace's random name serves, so a resumed fit agrees."""
     entropy = int(digest(workspace.path), 16) if random_state is None else random_state
     return int(np.random.default_rng(entropy).integers(1 << 62))
-
-
-def _gathered(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _gathered(item) for key, item in value.items()}
-    if isinstance(value, Stored):
-        return value.load()
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{f.name: _gathered(getattr(value, f.name)) for f in fields(value)})
-    return value
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return value.item() if isinstance(value, np.generic) else value

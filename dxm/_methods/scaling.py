@@ -20,7 +20,6 @@ from dxm._data.matrices import (
     row_lengths,
     unit_rows,
 )
-from dxm._errors import InputError
 from dxm._methods.training_set import Profile, TrainingSet
 from dxm._store.trees import record
 
@@ -102,8 +101,6 @@ def fit_scalings(
         kind = kind_of(modality)
         if kind == "auto":
             kind = _choose(sums, spread, profiles[modality].non_negative)
-        if not varies.any() and sums["rows"] == len(data):
-            raise InputError(f"Every training row of {modality} is the same.")
         centre = sums["roots"] / sums["rows"] if kind == "root" else mean * (kind != "unit")
         divisors = np.where(varies & (kind == "standard"), spread, 1.0)
         scalings[modality] = Scaling(kind, centre, divisors)

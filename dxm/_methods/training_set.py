@@ -9,7 +9,7 @@ import numpy as np
 from dxm._cluster.rows import Slice, as_rows, cut, ranges
 from dxm._cluster.tasks import add_up, map_tasks
 from dxm._data.labels import Labels, as_labels
-from dxm._data.matrices import SPARSE_BELOW, Matrix, entries, stack
+from dxm._data.matrices import SPARSE_BELOW, Matrix, entries, row_digests, stack
 from dxm._errors import InputError
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset_writer import check_modality
@@ -103,9 +103,14 @@ class TrainingSet:
     def profiles(self) -> dict[str, Profile]:
         totals = add_up(map_tasks("survey", _survey, self.blocks(), quiet=True))
         profiles = {}
-        for (name, width), (filled, negative) in zip(self.widths.items(), totals, strict=True):
-            if not filled:
-                raise InputError(f"Every training row of {name} is zero.")
+        for name, width in self.widths.items():
+            filled, negative, contents = (
+                totals[name][k] for k in ("filled", "negative", "contents")
+            )
+            if len(set(contents)) < 2:
+                raise InputError(
+                    f"Every training row of {name} is {'the same' if filled else 'zero'}."
+                )
             is_sparse = bool(filled < SPARSE_BELOW * width * len(self))
             profiles[name] = Profile(width, is_sparse, not negative)
         return profiles
@@ -116,6 +121,12 @@ def read_by_modality(*slices: Slice) -> dict[str, Matrix]:
     return {name: stack([rows.read() for rows in slices if rows.name == name]) for name in names}
 
 
-def _survey(labels: Labels, *slices: Slice) -> np.ndarray:
-    values = [entries(rows.read()) for rows in slices]
-    return np.array([[np.count_nonzero(v), np.count_nonzero(v < 0)] for v in values])
+def _survey(labels: Labels, *slices: Slice) -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            "filled": np.count_nonzero(entries(rows)),
+            "negative": np.count_nonzero(entries(rows) < 0),
+            "contents": np.unique(row_digests(rows))[:2].tolist(),  # two show that rows differ
+        }
+        for name, rows in read_by_modality(*slices).items()
+    }

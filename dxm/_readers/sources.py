@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from dxm._errors import InputError
 from dxm._readers import nuswide, wikipedia
@@ -144,6 +145,7 @@ def _unpacked(archive: Path, reading: Reading) -> Path:
                 for member in filter(tarfile.TarInfo.isfile, tarred):
                     path = folder.joinpath(*(p for p in member.name.split("/") if p != ".."))
                     path.parent.mkdir(parents=True, exist_ok=True)
+                    content: Any = tarred.extractfile(member)
                     with path.open("wb") as out:
-                        shutil.copyfileobj(tarred.extractfile(member), out)  # type: ignore[misc]
+                        shutil.copyfileobj(content, out)
     return folder

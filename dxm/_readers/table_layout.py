@@ -82,7 +82,7 @@ def find_layout(head: list[Row]) -> Layout:
         skip += 1
     layout = Layout(skip, len(headings) if headings else width, headings, {})
     numeric += [False] * (layout.width - width)
-    roles = roles_of(headings, numeric) if headings else [None] * width
+    roles: list[str | None] = roles_of(headings, numeric) if headings else [None] * width
     unnamed_first = layout.width > 1 and (not numeric[0] or (headings and headings[0] == ""))
     if roles[0] is None and unnamed_first and len({c[0] for c in body}) > 0.9 * len(body):
         roles[0] = "ids"

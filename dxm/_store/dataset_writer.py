@@ -16,7 +16,8 @@ from dxm._errors import InputError, warn
 from dxm._store.arrays import StoredSparse, write_rows
 from dxm._store.dataset import SPLITS, Dataset
 from dxm._store.documents import digest
-from dxm._store.store import Folder, Output, Store
+from dxm._store.output import Output
+from dxm._store.store import Folder, Store
 
 MODALITY = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 

@@ -1,16 +1,10 @@
-"""A store: a manifest at the root, and one *edition* folder that holds the arrays.
+"""A store: a manifest at the root, and one *edition* folder that holds the arrays."""
 
-Replacing a store writes a new edition and then the manifest. So the old content stays whole
-until then, and a task left over from an earlier job can't touch the new.
-"""
-
-import os
-import re
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +12,11 @@ import dask.config
 import numpy as np
 
 from dxm._errors import InputError, JobError
-from dxm._store import lease
 from dxm._store.arrays import StoredArray
-from dxm._store.documents import LaterFormatError, read_document, write_document
+from dxm._store.documents import read_document, write_document
 from dxm._store.files import Files, Location
-from dxm._store.trees import Stored, decode, encode, forget
+from dxm._store.trees import Stored, decode, forget
 
-EDITION = re.compile(r"edition-[0-9a-f]{12}")
 NOUNS = {
     "dataset": "a data set",
     "model": "a model",
@@ -33,7 +25,6 @@ NOUNS = {
     "tuning": "a tuning",
     "comparison": "a comparison",
 }
-LITTER = {lease.FOLDER, ".DS_Store", "lost+found"}
 
 
 @dataclass(frozen=True)
@@ -57,9 +48,6 @@ class Folder:
         self.files.delete(self.path)
 
 
-Preparation = Callable[[Folder], dict[str, Any]]
-
-
 @dataclass
 class Store:
     files: Files
@@ -78,7 +66,7 @@ class Store:
         return Folder(self.files, self.manifest["edition"])
 
 
-def _read(files: Files) -> Store | None:
+def read_store(files: Files) -> Store | None:
     document = read_document(files, "")
     if not isinstance(document, dict) or "edition" not in document:
         return None
@@ -88,7 +76,7 @@ def _read(files: Files) -> Store | None:
 def open_store(location: Location, *kinds: str, unfinished: bool = False) -> Store:
     """Open a finished store of one of ``kinds``, or of any kind."""
     files = Files.at(location)
-    store = _read(files)
+    store = read_store(files)
     if store is None:
         if not files.children() and not Path(files.url).exists():
             raise InputError(f"{files} does not exist. Check the path.")
@@ -99,139 +87,6 @@ def open_store(location: Location, *kinds: str, unfinished: bool = False) -> Sto
     if not store.complete and not unfinished:
         raise InputError(f"{files} is unfinished. Run the command that began it again to resume.")
     return store
-
-
-@dataclass
-class Output:
-    """A location that this process alone may write, and what it held."""
-
-    files: Files
-    existing: Store | None
-    overwrite: bool
-    _lease: lease.Lease = field(repr=False)
-
-    @property
-    def visible_part(self) -> Folder:
-        """A folder that exists now, by which workers can show that they see this location."""
-        return Folder(self.files, lease.FOLDER)
-
-    def new(self, kind: str, **manifest: Any) -> Store:
-        """An empty edition, which nobody sees until it is published."""
-        edition = f"edition-{secrets.token_hex(6)}"
-        write_document(self.files, edition, {})
-        return Store(self.files, {"kind": kind, "complete": False, "edition": edition, **manifest})
-
-    def publish(self, store: Store, **changes: Any) -> None:
-        self._lease.confirm()
-        store.manifest.update(changes)
-        write_document(self.files, "", encode(store.manifest, self.files, f"{store.folder.path}/"))
-        if self.existing and self.existing.folder != store.folder:
-            for name in self.existing.manifest.get("files", []):
-                self.files.delete(name)
-        self.existing = store
-
-    def begin(
-        self,
-        kind: str,
-        identity: dict[str, Any],
-        prepare: Preparation | None = None,
-        **manifest: Any,
-    ) -> Store:
-        """Resume the store that has this identity, or start one.
-
-        ``prepare`` adds to a new store's manifest. If it fails, the old store is still there.
-        """
-        if self.existing and not self.overwrite:
-            self.expect(kind, identity)
-            return self.existing
-        store = self.new(kind, identity=identity, **manifest)
-        self.publish(store, **(prepare(store.folder) if prepare else {}))
-        self.sweep()
-        return store
-
-    def expect(self, kind: str, identity: dict[str, Any]) -> None:
-        """Refuse unless what is here came from the same inputs and parameters."""
-        assert self.existing is not None
-        if self.existing.kind != kind:
-            reason = f"is {NOUNS.get(self.existing.kind, self.existing.kind)}"
-        elif changes := _changes(self.existing.manifest.get("identity", {}), identity):
-            reason = f"was made with other inputs or parameters ({'; '.join(changes)})"
-        else:
-            return
-        raise InputError(f"{self.files} {reason}. Choose another output, or pass --overwrite.")
-
-    def sweep(self) -> None:
-        """Remove the editions that the manifest doesn't name."""
-        self._lease.confirm()
-        current = self.existing.folder.path if self.existing else None
-        for name in self.files.children():
-            if EDITION.fullmatch(name) and name != current:
-                self.files.delete(name)
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    changes = []
-    for key in dict.fromkeys([*old, *new]):
-        before, after = old.get(key), new.get(key)
-        if key == "params" and before and after and old.get("method") == new.get("method"):
-            # A parameter that a later version added has its default in the older store.
-            changes += _changes(before, {name: after.get(name) for name in before})
-        elif before != after and key != "params":
-            opaque = key.endswith("fingerprint")
-            changes.append(f"{key} differs" if opaque else f"{key} was {before!r}, now {after!r}")
-    return changes
-
-
-def _claimable(files: Files, overwrite: bool) -> Store | None:
-    """The store that is here, if any. Anything that dxm didn't write is refused."""
-    names = set(files.children()) - LITTER
-    editions = {name for name in names if EDITION.fullmatch(name)}
-    try:
-        existing = _read(files)
-    except InputError as error:
-        if editions and overwrite and not isinstance(error, LaterFormatError):
-            return None
-        if editions or isinstance(error, LaterFormatError):
-            raise
-        existing = None
-    if existing is None and names - editions and not (editions and overwrite):
-        raise InputError(
-            f"{files} holds files that are not a dxm store, and dxm won't touch them. "
-            "Choose a new or empty folder."
-        )
-    return existing
-
-
-@contextmanager
-def writing(
-    location: Location, overwrite: bool = False, inputs: Iterable[Store] = ()
-) -> Iterator[Output]:
-    """Hold ``location`` against other writers. What was never published is removed at the end."""
-    files = Files.at(location)
-    for store in inputs:
-        if os.path.realpath(store.files.url) == os.path.realpath(files.url):
-            raise InputError(f"{files} is an input of this command. Choose another output.")
-    _claimable(files, overwrite)
-    was_there = Path(files.url).exists()
-    files.make_folder()
-    try:
-        with lease.Lease(files) as held:
-            output = Output(files, _claimable(files, overwrite), overwrite, held)
-            before = set(files.children())
-            try:
-                yield output
-            finally:
-                with suppress(JobError):
-                    if output.existing:
-                        output.sweep()
-                    else:
-                        held.confirm()
-                        for name in filter(EDITION.fullmatch, set(files.children()) - before):
-                            files.delete(name)
-    finally:
-        if files.is_local and not was_there:
-            with suppress(OSError):
-                Path(files.url).rmdir()  # succeeds only if nothing was published
 
 
 @contextmanager

@@ -90,6 +90,18 @@ def resolve(value: Any) -> Any:
     return value.cached() if isinstance(value, Stored) else value
 
 
+def gathered(value: Any) -> Any:
+    """The value, with every tree that it refers to loaded."""
+    if isinstance(value, dict):
+        return {key: gathered(item) for key, item in value.items()}
+    if isinstance(value, Stored):
+        return value.load()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+        return dataclasses.replace(value, **{n: gathered(getattr(value, n)) for n in names})
+    return value
+
+
 def encode(value: Any, files: Files, path: str) -> Any:
     """JSON for ``value``; its arrays are written under names that start with ``path``."""
 

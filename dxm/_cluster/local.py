@@ -1,0 +1,90 @@
+"""Worker processes on this machine."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask.config
+from dask.utils import parse_bytes
+
+from dxm._errors import InputError
+from dxm._store.store import temporary_directory
+
+LOOPBACK = "127.0.0.1"
+# A terminal sends Ctrl-C to the workers too, but it is the client that closes them.
+IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+
+
+class LocalWorkers:
+    def __init__(
+        self, count: int | None, memory_limit: str | int | None, dashboard_address: str | None
+    ) -> None:
+        self.count = count
+        self.memory_limit = _parse_memory(memory_limit)
+        self.dashboard = _parse_dashboard(dashboard_address)
+
+    def shape(self, wanted_bytes: float) -> tuple[int, int]:
+        """How many workers, and the bytes for each."""
+        from dask.system import CPU_COUNT
+        from distributed.system import MEMORY_LIMIT
+
+        fitting = max(1, min(CPU_COUNT, int(MEMORY_LIMIT / (self.memory_limit or wanted_bytes))))
+        count = fitting if self.count is None else self.count
+        return count, self.memory_limit or MEMORY_LIMIT // max(count, 1)
+
+    @contextmanager
+    def running(self, wanted_bytes: float, profiled: bool) -> Iterator[Any]:
+        """Start the workers, and yield their client."""
+        import distributed
+
+        count, memory = self.shape(wanted_bytes)
+        # Models are cached outside Dask's books, so it has nothing to spill and need not warn.
+        settings = {f"distributed.worker.memory.{k}": False for k in ("spill", "target", "pause")}
+        settings["distributed.worker.profile.enabled"] = profiled
+        with (
+            temporary_directory() as folder,
+            dask.config.set({"temporary-directory": folder, **settings}),
+            distributed.LocalCluster(
+                n_workers=count,
+                threads_per_worker=1,
+                memory_limit=memory,
+                host=LOOPBACK,
+                dashboard_address=self.dashboard or _free_dashboard(),
+                worker_dashboard_address=f"{LOOPBACK}:0",
+                preload=[IGNORE_CTRL_C],
+                silence_logs=logging.CRITICAL,
+            ) as local,
+            distributed.Client(local, set_as_default=False) as client,
+        ):
+            yield client
+
+
+def _parse_memory(limit: str | int | None) -> int | None:
+    if limit is None or limit == "auto":
+        return None
+    try:
+        if parse_bytes(limit) > 0:
+            return int(parse_bytes(limit))
+    except ValueError:
+        pass
+    raise InputError(f"--memory-limit takes a size such as 4GB, not {limit!r}.")
+
+
+def _parse_dashboard(address: str | None) -> str | None:
+    if address is None:
+        return None
+    host, _, port = str(address).rpartition(":")
+    if not port.isdigit() or int(port) > 65535:
+        raise InputError(f"--dashboard-address takes HOST:PORT or :PORT, not {address!r}.")
+    return f"{host or LOOPBACK}:{port}"
+
+
+def _free_dashboard() -> str:
+    """Dask's usual port if it is free, else any."""
+    try:
+        socket.create_server((LOOPBACK, 8787)).close()
+    except OSError:
+        return f"{LOOPBACK}:0"
+    return f"{LOOPBACK}:8787"
