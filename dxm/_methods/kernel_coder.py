@@ -90,12 +90,15 @@ def calibrate(
     mapped, atom_of_row, shares = coder.kernel_map(rows), places.load(), label_shares(labels)
     shares -= shares.mean(axis=0)
     weights, linear = fit_class_ridge(*plain_moments, len(labels), view(rows), shares[positions])
-    evidence = [coder.coefficient_sums(mapped, atom_of_row[positions]).vectors, linear]
-    coder = replace(coder, linear=view.then(weights))
-    if not sparse.issparse(mapped):
+    coder, themselves = replace(coder, linear=view.then(weights)), atom_of_row[positions]
+    if sparse.issparse(mapped):
+        evidence = [coder.coefficient_sums(mapped, themselves).vectors, linear]
+    else:
+        stretches = coder.kernel_map.stretches(rows)
+        sums = coder.coefficient_sums(mapped * stretches, themselves).vectors
         mean, moments = _atom_moments(resolve(coder.atoms).atoms, atom_of_row, shares)
         weights, scores = fit_class_ridge(*moments, len(labels), mapped - mean, shares[positions])
-        evidence.append(scores + mean @ weights)
+        evidence = [sums, linear, (scores + mean @ weights) * stretches]
         coder = replace(coder, kernel_weights=weights)
 
     spreads = np.repeat([max(part.std(), 1e-9) for part in evidence], len(labels.classes))

@@ -64,9 +64,24 @@ class KernelMap:
         squares = row_lengths(rows)[:, None] ** 2 + row_lengths(self.landmarks) ** 2
         return np.maximum(squares - 2 * rows @ self.landmarks.T, 0.0)
 
+    def _whitened(self, distances: np.ndarray) -> np.ndarray:
+        return (np.exp(-self.rate * distances) - self.centre) @ self.whitening
+
     def __call__(self, rows: Matrix) -> Matrix:
         if self.whitening is None:
             return unit_rows(root_shares(rows))
-        similarities = np.exp(-self.rate * self._distances(self._prepared(rows)))
-        mapped = (similarities - self.centre) @ self.whitening
+        mapped = self._whitened(self._distances(self._prepared(rows)))
         return unit_rows(mapped * (row_lengths(rows) > 0)[:, None])
+
+    def stretches(self, rows: Matrix) -> np.ndarray:
+        """A column of factors that make mapped training rows as long as new rows would be.
+
+        A landmark spends part of its unit length on a direction that no other landmark has. A new
+        row spends none, so it looks closer to the rest, and would get too sure a probability.
+        """
+        assert self.whitening is not None
+        distances = self._distances(self._prepared(rows))
+        private = 1 / (self.whitening**2).sum(axis=0)[distances.argmin(axis=1)]
+        private *= distances.min(axis=1) < 1e-6
+        whole = np.maximum(row_lengths(self._whitened(distances)) ** 2, 1e-12)
+        return 1 / np.sqrt(np.maximum(1 - private / whole, 0.01))[:, None]
