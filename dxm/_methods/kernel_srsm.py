@@ -33,7 +33,8 @@ class KernelSRSM(ByClass):
         ``"chi2"`` for histograms, ``"rbf"`` for embeddings and measurements, ``"cosine"`` for
         sparse tags and words, or ``"auto"``. May differ by modality, like the next five.
     gamma
-        How sharp the kernel is, relative to the default for its kind.
+        How sharp the kernel is: exp(−3·gamma·d) for χ², and half that rate for the Gaussian, where
+        d is a distance over the mean distance.
     rank
         Landmarks of the Nyström map.
     penalty, ridge
@@ -75,12 +76,12 @@ class KernelSRSM(ByClass):
         self,
         *,
         kernel: str | dict[str, str] = "auto",
-        gamma: float | dict[str, float] = 1.0,
+        gamma: float | dict[str, float] = 0.5,
         rank: int | dict[str, int] = 1024,
         penalty: float | dict[str, float] = 0.03,
         ridge: float | dict[str, float] = 1.0,
         neighbours: int | dict[str, int] = 128,
-        calibration_ridge: float = 300.0,
+        calibration_ridge: float = 30.0,
         distance: str = "dot",
         pair_weight: float | str = "auto",
         random_state: int | None = 0,

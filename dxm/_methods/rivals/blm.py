@@ -35,8 +35,8 @@ class BLM(Subspace):
     def __init__(
         self,
         *,
-        n_components: int | None = 64,
-        coupling: float = 10.0,
+        n_components: int | None = 16,
+        coupling: float = 100.0,
         power: float = 0.0,
         preprocess: str | dict[str, str] = "auto",
         random_state: int | None = 0,

@@ -39,7 +39,7 @@ class CCA(Subspace):
         *,
         n_components: int | None = None,
         ridge: float | dict[str, float] = 1.0,
-        power: float = 1.0,
+        power: float = 2.0,
         preprocess: str | dict[str, str] = "standard",
         random_state: int | None = 0,
     ) -> None:

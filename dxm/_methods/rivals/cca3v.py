@@ -34,7 +34,7 @@ class CCA3V(Subspace):
         self,
         *,
         n_components: int | None = None,
-        ridge: float | dict[str, float] = 1.0,
+        ridge: float | dict[str, float] = 0.1,
         power: float = 4.0,
         preprocess: str | dict[str, str] = "auto",
         random_state: int | None = 0,

@@ -56,7 +56,7 @@ class JFSSL(FeatureSelection):
         self,
         *,
         sparsity: float = 1.0,
-        smoothness: float = 0.1,
+        smoothness: float = 1.0,
         neighbour_weight: float = 1.0,
         neighbours: int = 10,
         max_iter: int = 5,

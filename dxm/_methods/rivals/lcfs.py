@@ -45,7 +45,7 @@ class LCFS(FeatureSelection):
         self,
         *,
         sparsity: float = 1.0,
-        low_rank: float = 0.001,
+        low_rank: float = 0.01,
         max_iter: int = 5,
         distance: str = "nc",
         pair_weight: float | str = 0.0,

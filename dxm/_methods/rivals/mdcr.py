@@ -51,7 +51,7 @@ class MDCR(Linear):
     def __init__(
         self,
         *,
-        pairing: float = 0.5,
+        pairing: float = 0.1,
         ridge: float = 0.5,
         distance: str = "nc",
         preprocess: str | dict[str, str] = "auto",

@@ -34,7 +34,7 @@ class PLS(Subspace):
         self,
         *,
         n_components: int | None = 64,
-        power: float = 0.0,
+        power: float = 0.25,
         preprocess: str | dict[str, str] = "auto",
         random_state: int | None = 0,
     ) -> None:

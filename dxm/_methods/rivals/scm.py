@@ -44,7 +44,7 @@ class SCM(SM):
         self,
         *,
         n_components: int | None = None,
-        cca_ridge: float = 1.0,
+        cca_ridge: float = 3.0,
         ridge: float | dict[str, float] = 3.0,
         distance: str = "nc",
         pair_weight: float | str = 0.0,
