@@ -24,7 +24,7 @@ class SCDL(CoupledDictionaries):
         self,
         *,
         n_atoms: int = 128,
-        penalty: float | dict[str, float] = 0.1,
+        penalty: float | dict[str, float] = 0.03,
         coupling: float = 0.1,
         mapping_penalty: float = 1.0,
         max_iter: int = 15,
