@@ -68,6 +68,14 @@ def test_pair_weight_finds_the_item(method):
     assert recall(0.8) > recall(0) + 0.1
 
 
+def test_the_pair_score_is_a_cubed_cosine():
+    (features, labels), (rows, _) = toy(200), toy(20, seed=1)
+    model = dxm.KernelSRSM(pair_weight=1.0).fit(features, labels)
+    images, texts = (model.transform(x, m)[:, len(model.classes_) :] for m, x in rows.items())
+    scores, expected = model.similarity(*rows.values(), "image", "text"), (images @ texts.T) ** 3
+    np.testing.assert_allclose(scores / scores.max(), expected / expected.max(), atol=1e-5)
+
+
 def test_wikipedia(wikipedia, tmp_path):
     forth, back = (
         one["map"] for one in dxm.run(wikipedia, tmp_path / "run", "ksrsm").scores.values()

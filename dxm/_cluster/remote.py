@@ -72,7 +72,9 @@ def run_on(
                 args[i] = arg.holding(None)
         attempts[number] += 1
         sealed, key = Sealed(task.build(), function, args), (name, number, attempts[number])
-        future = client.submit(_unseal, sealed, scattered, *chunks, key=key, priority=-number)
+        # A few tasks carry a wide modality's moments, once. Dask's advice is of no use to users.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+            future = client.submit(_unseal, sealed, scattered, *chunks, key=key, priority=-number)
         futures[future] = number
         finished.add(future)
 

@@ -28,6 +28,12 @@ AFFORDABLE = 0.005  # the share of held-out MAP that the automatic weight may co
 Vectors = dict[str, np.ndarray]
 
 
+def cubed(cosines: np.ndarray) -> np.ndarray:
+    """Lifts the few items that match closely, and leaves the rest in their classes' order."""
+    cosines *= np.square(cosines)
+    return cosines
+
+
 @record("pairing")
 @dataclass(frozen=True)
 class Pairing:
@@ -40,12 +46,12 @@ class Pairing:
         self, by_class: Scorer, items: np.ndarray, source: str, target: str
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         of_class, of_pair = self.factors[source].get(target, [1 - self.weight, self.weight])
-        items = of_pair * items
+        items = np.cbrt(of_pair).item() * items
 
         def score(class_scores: np.ndarray, queries: np.ndarray) -> np.ndarray:
             scores = by_class(class_scores)
             scores *= of_class
-            scores += queries @ items.T
+            scores += cubed(queries @ items.T)
             return scores
 
         return score
@@ -116,7 +122,7 @@ def fit_pairing(
             points = {
                 m: unit_rows(held[m] @ matrix) for m, matrix in reduced.cca(ridge, held).items()
             }
-            yield from (points[m][asked] @ points[n].T for m, n in directions)
+            yield from (cubed(points[m][asked] @ points[n].T) for m, n in directions)
 
     def mean(metric: Metric, matrices: list[np.ndarray]) -> float:
         parts = [labels[fold] for fold in folds for _ in directions]

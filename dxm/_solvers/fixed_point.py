@@ -4,7 +4,7 @@ No BLAS has this product, and Numba won't keep its sums in registers, so the inn
 written in LLVM's portable vector instructions.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import binding, ir
@@ -49,7 +49,7 @@ def quantise(directions: np.ndarray) -> np.ndarray:
     return np.pad(np.rint(directions * UNIT).astype(np.int16), padding)
 
 
-@intrinsic
+@cast(Any, intrinsic)  # Numba's annotation keeps the context, which callers don't pass
 def _block(
     typing_context: Any, rows: Any, panel: Any, n_pairs: Any, out: Any, width: Any, scale: Any
 ) -> Any:
