@@ -10,10 +10,11 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from dxm._solvers.jit import INLINED, inlined, span
+from dxm._solvers.jit import INLINED, IS_WIDE, inlined, span
 
 Atoms = Any  # a C-ordered matrix, or (indptr, indices, data)
 Four = tuple[float, float, float, float]
+TILE_COLUMNS = 4 if IS_WIDE else 2  # more sums would spill from the registers
 
 
 def _by_layout(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,27 +64,29 @@ def _subtract_sparse(atoms: Atoms, atom: int, weight: float, vector: np.ndarray)
 
 
 def _gram_dense(atoms: Atoms, ids: np.ndarray, first: int, n_features: int) -> np.ndarray:
-    # Tiles of four by four, straight from the dictionary: BLAS would copy the rows twice.
+    # Tiles of four rows, straight from the dictionary: BLAS would copy the rows twice.
     n, last = len(ids), len(ids) - 1
     products = np.empty((n - first, n))
     for i in range(first, n, 4):
         rows = (i, min(i + 1, last), min(i + 2, last), min(i + 3, last))
-        a, b, c, d = ids[rows[0]], ids[rows[1]], ids[rows[2]], ids[rows[3]]
-        for j in range(0, rows[3] + 1, 4):
+        w, x, y, z = ids[rows[0]], ids[rows[1]], ids[rows[2]], ids[rows[3]]
+        for j in range(0, rows[3] + 1, TILE_COLUMNS):
             columns = (j, min(j + 1, last), min(j + 2, last), min(j + 3, last))
-            w, x, y, z = ids[columns[0]], ids[columns[1]], ids[columns[2]], ids[columns[3]]
+            a, b, c, d = ids[columns[0]], ids[columns[1]], ids[columns[2]], ids[columns[3]]
             sums_a = sums_b = sums_c = sums_d = (0.0, 0.0, 0.0, 0.0)
             for f in span(0, n_features):
                 others = (atoms[w, f], atoms[x, f], atoms[y, f], atoms[z, f])
                 sums_a = _accumulate(sums_a, atoms[a, f], others)
                 sums_b = _accumulate(sums_b, atoms[b, f], others)
-                sums_c = _accumulate(sums_c, atoms[c, f], others)
-                sums_d = _accumulate(sums_d, atoms[d, f], others)
+                if TILE_COLUMNS == 4:
+                    sums_c = _accumulate(sums_c, atoms[c, f], others)
+                    sums_d = _accumulate(sums_d, atoms[d, f], others)
             for k in range(4):
-                products[rows[0] - first, columns[k]] = sums_a[k]
-                products[rows[1] - first, columns[k]] = sums_b[k]
-                products[rows[2] - first, columns[k]] = sums_c[k]
-                products[rows[3] - first, columns[k]] = sums_d[k]
+                products[rows[k] - first, columns[0]] = sums_a[k]
+                products[rows[k] - first, columns[1]] = sums_b[k]
+                if TILE_COLUMNS == 4:
+                    products[rows[k] - first, columns[2]] = sums_c[k]
+                    products[rows[k] - first, columns[3]] = sums_d[k]
     for i in range(first, n):
         for j in range(i + 1, n):
             products[i - first, j] = products[j - first, i]

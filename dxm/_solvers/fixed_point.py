@@ -1,4 +1,4 @@
-"""Correlations in 16-bit fixed point, which AVX-512 multiplies twice as fast as float32.
+"""Correlations in 16-bit fixed point, which AVX2 and VNNI multiply up to twice as fast as float32.
 
 No BLAS has this product, and Numba won't keep its sums in registers, so the inner block is
 written in LLVM's portable vector instructions.
@@ -7,18 +7,18 @@ written in LLVM's portable vector instructions.
 from typing import Any, cast
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dxm._solvers.jit import kernel, span
+from dxm._solvers.jit import IS_WIDE, PROCESSOR, kernel, span
 
-IS_FAST = bool(binding.get_host_cpu_features().get("avx512vnni"))
+IS_FAST = bool(PROCESSOR.get("avx512vnni" if IS_WIDE else "avx2"))
 UNIT = 32767  # a vector of length 1; two of them have a product that fits in 32 bits
-LANES, VECTORS, ROWS = 16, 4, 6  # a block's 24 sums fill the registers
+# A block's sums fill the registers, and a group of panels half of the second cache.
+LANES, VECTORS, ROWS, PANELS_IN_CACHE = (16, 4, 6, 8) if IS_WIDE else (8, 2, 6, 16)
 PANEL = LANES * VECTORS  # atoms that are interleaved, two features at a time
-PANELS_IN_CACHE = 8
 
 
 def error_bound(n_features: int) -> float:

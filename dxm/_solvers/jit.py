@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+PROCESSOR = binding.get_host_cpu_features()
+IS_WIDE = bool(PROCESSOR.get("avx512f"))  # 32 vector registers, against AVX2's 16
 
 # Reassociation lets sums vectorise; infinities and NaN keep their meaning.
 _ARITHMETIC: Any = {
