@@ -82,6 +82,14 @@ def test_cca_keeps_no_noise_direction(dtype, params):
     assert model.transform(features["shares"], "shares").shape == (20, 2)
 
 
+@pytest.mark.filterwarnings("error::dxm.DxmWarning")
+@pytest.mark.parametrize("method", [dxm.CCA, dxm.PLS, dxm.BLM, dxm.GMLDA, dxm.GMMFA, dxm.CCA3V])
+def test_default_components_fit_narrow_data_without_a_warning(method):
+    rng = np.random.default_rng(0)
+    features = {"a": rng.normal(size=(40, 3)), "b": rng.normal(size=(40, 2))}
+    assert method().fit(features, np.arange(40) % 8).n_components_ < 16
+
+
 def test_pls_and_blm_are_svd_and_pca():
     assert_same_axes(
         projected(dxm.PLS, n_components=3), np.vstack(PLSSVD(3, scale=False).fit_transform(X, T))

@@ -1,8 +1,8 @@
 """The ``dxm`` command, and how it ends."""
 
+import logging
 import os
 import signal
-import sys
 import warnings
 from typing import Any
 
@@ -66,7 +66,13 @@ def cli() -> None:
     """
 
 
+def _stop(number: int, frame: Any) -> None:
+    """Leaving in order frees the output and ends the workers."""
+    logging.disable()  # Dask logs tracebacks for the calls that this cuts short
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
 def main() -> None:
-    # A pod is stopped with SIGTERM; leaving in order frees the output and ends the workers.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in (signal.SIGINT, signal.SIGTERM):  # a pod is stopped with the latter
+        signal.signal(number, _stop)
     cli(prog_name="dxm")

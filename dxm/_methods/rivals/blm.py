@@ -17,7 +17,7 @@ class BLM(Subspace):
     Parameters
     ----------
     n_components
-        Dimensions of the shared space. None is up to 64.
+        Dimensions of the shared space. By default up to 16.
     coupling
         α, the weight of the covariance between modalities.
     power
@@ -35,7 +35,7 @@ class BLM(Subspace):
     def __init__(
         self,
         *,
-        n_components: int | None = 16,
+        n_components: int | None = None,
         coupling: float = 100.0,
         power: float = 0.0,
         preprocess: str | dict[str, str] = "auto",
@@ -46,6 +46,9 @@ class BLM(Subspace):
         self.power = power
         self.preprocess = preprocess
         self.random_state = random_state
+
+    def _default_components(self) -> int:
+        return 16
 
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet

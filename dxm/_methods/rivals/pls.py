@@ -17,7 +17,7 @@ class PLS(Subspace):
     Parameters
     ----------
     n_components
-        Dimensions of the shared space. None is up to 64.
+        Dimensions of the shared space. By default up to 64.
     power
         Each component is weighted by its eigenvalue to this power; 0 is unweighted.
     preprocess
@@ -33,7 +33,7 @@ class PLS(Subspace):
     def __init__(
         self,
         *,
-        n_components: int | None = 64,
+        n_components: int | None = None,
         power: float = 0.25,
         preprocess: str | dict[str, str] = "auto",
         random_state: int | None = 0,
