@@ -12,7 +12,7 @@ stores=$2/$namespace chart=$(dirname "$0")/helm/dxm work=$(mktemp -d) forward=
 
 k() { kubectl -n "$namespace" "$@"; }
 step() { echo "== $(date +%T) $*"; }
-fail() { echo "FAILED: $*" >&2; k get pods >&2; k logs -l app.kubernetes.io/component=job >&2; exit 1; }
+fail() { echo "FAILED: $*" >&2; k get pods >&2; k logs --prefix -l app.kubernetes.io/instance=dxm --tail 30 >&2; exit 1; }
 clean_up() {
   [[ -z $forward ]] || kill "$forward" 2>/dev/null || true
   kubectl delete namespace "$namespace" --wait=false >/dev/null
@@ -29,6 +29,7 @@ await_job() {
   eventually job_has_ended "$1"
   [[ $(k get job "dxm-job-$1" -o jsonpath='{.status.succeeded}') == 1 ]] || fail "Job $1"
 }
+scheduler_says() { (($(k logs deployment/dxm-scheduler | grep -c "$2") >= $1)); }
 is_encoding() { dxm info "$1" | grep -qE "progress +encode test image: [1-9]"; }
 
 # deploy WORKERS RELEASE_THEM DXM_ARGUMENT...
@@ -53,7 +54,7 @@ PYTHON
 
 step "Data, and this machine's scores"
 dxm import "$wikipedia" -o "$stores/wiki" >/dev/null
-dxm synth -o "$stores/twin" --scale 0.04 >/dev/null 2>&1
+dxm synth -o "$stores/twin" --scale 0.05 >/dev/null 2>&1
 long=(--method srsm --block-rows 16)
 for method in srsm slim2; do dxm run "$stores/wiki" -o "$work/$method" --method $method -q >/dev/null; done
 dxm run "$stores/twin" -o "$work/long" "${long[@]}" -q >/dev/null
@@ -72,20 +73,20 @@ deploy 1 false run "$stores/wiki" -o "$stores/slim2" --method slim2
 await_job 2
 same_scores slim2 slim2
 
-step "A longer run: delete a worker, add one, and delete the Job's pod"
+step "A longer run: add a worker, delete one, and delete the Job's pod"
 deploy 1 false run "$stores/twin" -o "$stores/long" "${long[@]}" --json
 eventually is_encoding "$stores/long"
-k delete "$(pods worker | head -1)" --wait=false
+busy=$(pods worker)
 k scale deployment dxm-worker --replicas 2
-k rollout status deployment dxm-worker
+eventually scheduler_says 2 'Register worker'  # a worker can retire only to another
+k delete "$busy" --wait=false
 is_encoding "$stores/long" || fail "the run ended before it could be disturbed"
 k delete "$(pods job --field-selector status.phase=Running | head -1)"
 await_job 3
 k logs "$(pods job --field-selector status.phase=Succeeded | head -1)" >"$work/log"
 grep -E '"reused": [1-9]' "$work/log" || fail "the new pod reused no block"
 same_scores long long
-k logs deployment/dxm-scheduler >"$work/log"
-grep -m1 'Retired worker' "$work/log" || fail "the deleted worker did not retire"
+scheduler_says 1 'Retired worker' || fail "the deleted worker did not retire"
 
 step "Submit from this machine, with and without a certificate"
 kubectl -n "$namespace" port-forward service/dxm-scheduler 18786:8786 18787:8787 >/dev/null 2>&1 &
