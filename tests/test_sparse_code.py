@@ -201,6 +201,17 @@ def test_a_barred_atom_and_a_neighbourhood_are_smaller_dictionaries():
         assert reached == pytest.approx(optimum(sample[0], atoms[allowed], **form), rel=1e-6)
 
 
+@pytest.mark.parametrize("blur", [1, 1e-3, 1e-6])
+def test_neighbours_are_exact_however_close_the_atoms(blur):
+    rng = np.random.default_rng(0)
+    atoms = unit(1 + blur * rng.normal(size=(1500, 24)))
+    samples = unit(1 + rng.normal(size=(9, 24)))
+    problem = lasso.penalised(1e-3, ridge=100.0)  # so strong that every neighbour is used
+    codes = lasso.solve(samples, Dictionary(atoms), problem, neighbours=20).codes
+    nearest = np.argsort(-np.abs(samples @ atoms.T), axis=1)[:, :20]
+    np.testing.assert_array_equal(codes.indices.reshape(9, 20), np.sort(nearest, axis=1))
+
+
 def test_inputs_are_untouched_and_may_be_lazy(client):
     rng = np.random.default_rng(0)
     atoms, samples = rng.integers(5, size=(40, 6)), np.asfortranarray(rng.normal(size=(1100, 6)))

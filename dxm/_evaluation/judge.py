@@ -7,6 +7,7 @@ import numpy as np
 from dxm._data.labels import Labels
 from dxm._evaluation.names import Metric
 from dxm._solvers import ranking
+from dxm._solvers.sorting import in_order
 
 CURVE_POINTS = ranking.RECALL_STEPS + 1
 KINDS = {"map": ranking.AVERAGE_PRECISION, "precision": ranking.HITS, "recall": ranking.RECALL}
@@ -57,8 +58,7 @@ class Judge:
             if any(by_pair):
                 better[row], tied[row] = ranking.rank_of(keys, first_pair + row)
             if bits.any() and not all(by_pair):
-                keys.sort()
-                count = ranking.find_groups(keys, positions, groups)
+                count = ranking.find_groups(in_order(keys), positions, groups)
                 ranking.measure(groups[:count], self._kinds, self._tops, figures[row])
 
         table = np.empty((len(scores), n_metrics + CURVE_POINTS))

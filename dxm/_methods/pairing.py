@@ -7,7 +7,7 @@ from itertools import permutations
 import numpy as np
 from scipy import linalg
 
-from dxm._cluster.rows import Slice
+from dxm._cluster.rows import Slice, ranges
 from dxm._data.labels import Labels
 from dxm._data.matrices import unit_rows
 from dxm._evaluation.grid import model_steps
@@ -24,6 +24,7 @@ PRINCIPAL_COMPONENTS, COMPONENTS = 256, 128
 RIDGES = (0.0003, 0.003, 0.03)  # times a modality's total variance
 WEIGHTS = np.arange(10) / 10
 AFFORDABLE = 0.005  # the share of held-out MAP that the automatic weight may cost
+TILE_ITEMS = 512  # their scores are cubed and added while still in cache
 
 Vectors = dict[str, np.ndarray]
 
@@ -51,7 +52,8 @@ class Pairing:
         def score(class_scores: np.ndarray, queries: np.ndarray) -> np.ndarray:
             scores = by_class(class_scores)
             scores *= of_class
-            scores += cubed(queries @ items.T)
+            for start, stop in ranges(len(items), TILE_ITEMS):
+                scores[:, start:stop] += cubed(queries @ items[start:stop].T)
             return scores
 
         return score

@@ -10,6 +10,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 PROCESSOR = binding.get_host_cpu_features()
 IS_WIDE = bool(PROCESSOR.get("avx512f"))  # 32 vector registers, against AVX2's 16
+IS_ZEN_4 = binding.get_host_cpu_name() == "znver4"
 
 # Reassociation lets sums vectorise; infinities and NaN keep their meaning.
 _ARITHMETIC: Any = {

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from dxm._solvers.active_set import Problem
 from dxm._solvers.rounds import CERTIFIED, OPEN, OUT_OF_REACH, STALLED, Batch, Scale, advance
-from dxm._solvers.screening import Dictionary, Precision
+from dxm._solvers.screening import Dictionary, Precision, Shortlists
 
 BATCH_ROWS = 1024
 BATCH_VALUES = 1 << 23  # bounds a batch of very wide samples
@@ -147,15 +147,16 @@ def _solve_over_neighbours(
     batch: Batch, dictionary: Dictionary, scale: Scale, problem: Problem, neighbours: int
 ) -> Batch:
     rows = np.flatnonzero(batch.states == OPEN)
-    if len(rows):
-        keep = min(neighbours + int((batch.barred >= 0).any()), dictionary.n_atoms)
-        lists = dictionary.shortlist(
-            batch.samples[rows],
-            np.zeros(len(rows)),
-            keep,
-            positive=problem.positive,
-            precision=max(dictionary.fastest, Precision.SINGLE),  # nothing checks this list again
+    keep = min(neighbours + int((batch.barred >= 0).any()), dictionary.n_atoms)
+    batch = _with_room(batch, keep)
+    for precision in list(Precision)[dictionary.fastest :]:
+        if not len(rows):
+            break
+        lists = dictionary.nearest(
+            batch.samples[rows], keep, positive=problem.positive, precision=precision
         )
-        batch = _with_room(batch, keep)
-        advance(dictionary.atoms, scale, problem, batch, rows, lists, True)
+        whole = (lists.counts == keep) | (precision == Precision.DOUBLE)
+        lists = Shortlists(*(part[whole] for part in lists))
+        advance(dictionary.atoms, scale, problem, batch, rows[whole], lists, True)
+        rows = rows[~whole]
     return batch

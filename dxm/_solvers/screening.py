@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from dxm._solvers import fixed_point
-from dxm._solvers.atoms import Atoms
+from dxm._solvers.atoms import Atoms, correlate
 from dxm._solvers.jit import inlined, kernel, span
 
 TILE = 1 << 20  # products held at once: they are scanned while still in cache
@@ -143,6 +143,21 @@ def _trim(lists: Shortlists, keep: int) -> None:
         _keep_largest(lists, row, keep)
 
 
+@kernel
+def _keep_surely_largest(
+    atoms: Atoms, samples: np.ndarray, positive: bool, keep: int, lists: Shortlists
+) -> None:
+    """Correlate the listed atoms exactly, and keep the best of those that beat all the unlisted."""
+    for row in range(len(samples)):
+        ids, values, kept = lists.ids[row, : lists.counts[row]], lists.values[row], 0
+        correlate(atoms, ids, samples[row], values)
+        for i in range(len(ids)):
+            ids[kept], values[kept] = ids[i], values[i] if positive else abs(values[i])
+            kept += values[kept] > lists.thresholds[row]
+        lists.counts[row] = kept
+        _keep_largest(lists, row, keep)
+
+
 def triple(matrix: sparse.csr_array | sparse.csc_array) -> Atoms:
     # One set of types, whatever SciPy chose, means one compilation.
     return (
@@ -231,6 +246,18 @@ class Dictionary:
         _trim(lists, keep)
         error = self.product_error(precision)
         return lists._replace(thresholds=(lists.thresholds + error) * lengths)
+
+    def nearest(
+        self, samples: np.ndarray, keep: int, *, positive: bool, precision: Precision
+    ) -> Shortlists:
+        """The ``keep`` most correlated atoms. Coarse products list fewer if they can't tell."""
+        exact = precision == Precision.DOUBLE
+        places = keep if exact else keep + keep // 4 + RUN
+        zeros = np.zeros(len(samples))
+        lists = self.shortlist(samples, zeros, places, positive=positive, precision=precision)
+        if not exact:
+            _keep_surely_largest(self.atoms, samples, positive, keep, lists)
+        return lists
 
     def _tiles(
         self, directions: np.ndarray, precision: Precision, stride: int
