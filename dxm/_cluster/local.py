@@ -41,8 +41,12 @@ class LocalWorkers:
 
         count, memory = self.shape(wanted_bytes)
         # Models are cached outside Dask's books, so it has nothing to spill and need not warn.
-        settings = {f"distributed.worker.memory.{k}": False for k in ("spill", "target", "pause")}
+        settings: dict[str, bool | None] = {
+            f"distributed.worker.memory.{k}": False for k in ("spill", "target", "pause")
+        }
         settings["distributed.worker.profile.enabled"] = profiled
+        # Dask's eager trimming makes every large temporary array fault its pages in afresh.
+        settings["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = None
         with (
             temporary_directory() as folder,
             dask.config.set({"temporary-directory": folder, **settings}),

@@ -7,7 +7,7 @@ from itertools import permutations
 import numpy as np
 from scipy import linalg
 
-from dxm._cluster.rows import Slice, ranges
+from dxm._cluster.rows import Slice
 from dxm._data.labels import Labels
 from dxm._data.matrices import unit_rows
 from dxm._evaluation.grid import model_steps
@@ -17,6 +17,7 @@ from dxm._methods.base import Scorer
 from dxm._methods.moments import Moments, Projection
 from dxm._methods.training_set import read_by_modality
 from dxm._solvers.multiview import leading_directions
+from dxm._solvers.pair_scores import cubed, mixed
 from dxm._store.trees import record
 
 HELD_OUT_ROWS, FOLDS, QUERIES = 4096, 4, 3072
@@ -24,15 +25,8 @@ PRINCIPAL_COMPONENTS, COMPONENTS = 256, 128
 RIDGES = (0.0003, 0.003, 0.03)  # times a modality's total variance
 WEIGHTS = np.arange(10) / 10
 AFFORDABLE = 0.005  # the share of held-out MAP that the automatic weight may cost
-TILE_ITEMS = 512  # their scores are cubed and added while still in cache
 
 Vectors = dict[str, np.ndarray]
-
-
-def cubed(cosines: np.ndarray) -> np.ndarray:
-    """Lifts the few items that match closely, and leaves the rest in their classes' order."""
-    cosines *= np.square(cosines)
-    return cosines
 
 
 @record("pairing")
@@ -50,11 +44,7 @@ class Pairing:
         items = np.cbrt(of_pair).item() * items
 
         def score(class_scores: np.ndarray, queries: np.ndarray) -> np.ndarray:
-            scores = by_class(class_scores)
-            scores *= of_class
-            for start, stop in ranges(len(items), TILE_ITEMS):
-                scores[:, start:stop] += cubed(queries @ items[start:stop].T)
-            return scores
+            return mixed(by_class(class_scores), of_class, queries, items)
 
         return score
 
