@@ -9,6 +9,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import dxm
 from dxm._methods import class_ridge
+from dxm._solvers import pair_scores
 from dxm._solvers.chi_square import chi_square
 
 
@@ -74,6 +75,14 @@ def test_the_pair_score_is_a_cubed_cosine():
     images, texts = (model.transform(x, m)[:, len(model.classes_) :] for m, x in rows.items())
     scores, expected = model.similarity(*rows.values(), "image", "text"), (images @ texts.T) ** 3
     np.testing.assert_allclose(scores / scores.max(), expected / expected.max(), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_items", [1, pair_scores.TILE_ITEMS, 2 * pair_scores.TILE_ITEMS + 5])
+def test_tiles_mix_like_whole_matrices(n_items):
+    rng = np.random.default_rng(0)
+    scores, queries, items = (rng.normal(size=s) for s in ((3, n_items), (3, 4), (n_items, 4)))
+    expected = 0.3 * scores + (queries @ items.T) ** 3
+    np.testing.assert_allclose(pair_scores.mixed(scores, 0.3, queries, items), expected, atol=1e-12)
 
 
 def test_wikipedia(wikipedia, tmp_path):
