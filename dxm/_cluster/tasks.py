@@ -59,6 +59,16 @@ def run_task(stage: str, function: Callable[..., T], *args: Any) -> T:
     return result
 
 
+def warm_up(stage: str, function: Callable[..., T], *args: Any, most: int) -> T:
+    """Run one task on up to ``most`` workers, so that they fill their caches at the same time."""
+    client, copies = current()._client(), 1
+    if client is not None:
+        with suppress(OSError):  # the task reports a lost scheduler
+            copies = max(min(len(client.nthreads()), most), 1)
+    result, *_ = map_tasks(stage, function, [args] * copies, quiet=True)
+    return result
+
+
 def add_up(parts: Iterable[Any]) -> Any:
     """The sum of arrays, or of dictionaries of them, in their order."""
     total = None

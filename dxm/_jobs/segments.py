@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dxm._cluster.rows import Slice, block_rows, cut, ranges
-from dxm._cluster.tasks import run_task
+from dxm._cluster.tasks import warm_up
 from dxm._data.labels import Labels
 from dxm._errors import InputError
 from dxm._jobs.bookkeeping import Job
@@ -63,7 +63,8 @@ def plan(
             direction(m, n) for m in modalities for n in manifest["modalities"] if n != m
         ]
     samples = [cut(split.features[ends(key)[0]], 0, 1, key) for key in keys]
-    widths = run_task("load-model", _widths, manifest["model"], keys, *samples)
+    blocks = len(ranges(len(split), step or block_rows(len(split))))
+    widths = warm_up("load-model", _widths, manifest["model"], keys, *samples, most=blocks)
     encodings = {}
     for key, width in zip(keys, widths, strict=True):
         rows = step or block_rows(*split.features[ends(key)[0]].shape)
