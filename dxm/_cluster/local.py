@@ -15,6 +15,16 @@ from dxm._store.store import temporary_directory
 LOOPBACK = "127.0.0.1"
 # A terminal sends Ctrl-C to the workers too, but it is the client that closes them.
 IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+SETTINGS = {
+    # Models are cached outside Dask's books, so it has nothing to spill and need not warn.
+    **{f"distributed.worker.memory.{k}": False for k in ("spill", "target", "pause")},
+    # Dask's eager trimming makes every large temporary array fault its pages in afresh.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # At their usual rates, the health checks take a tenth of a core from the workers.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "1s",
+    "distributed.worker.memory.monitor-interval": "250ms",
+}
 
 
 class LocalWorkers:
@@ -40,13 +50,7 @@ class LocalWorkers:
         import distributed
 
         count, memory = self.shape(wanted_bytes)
-        # Models are cached outside Dask's books, so it has nothing to spill and need not warn.
-        settings: dict[str, bool | None] = {
-            f"distributed.worker.memory.{k}": False for k in ("spill", "target", "pause")
-        }
-        settings["distributed.worker.profile.enabled"] = profiled
-        # Dask's eager trimming makes every large temporary array fault its pages in afresh.
-        settings["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = None
+        settings = SETTINGS | {"distributed.worker.profile.enabled": profiled}
         with (
             temporary_directory() as folder,
             dask.config.set({"temporary-directory": folder, **settings}),
