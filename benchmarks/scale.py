@@ -26,7 +26,6 @@ from dxm._cluster.tasks import map_tasks
 from dxm._jobs import bookkeeping
 
 GIGABYTE = 1e9
-TURNS = 3
 
 
 def watched(*arguments):
@@ -104,21 +103,20 @@ def whole_run(data, method, output):
 
 
 def scaling(twin, folder):
-    """Code 2,048 and 20,480 test images over the full dictionary; the median turn counts."""
+    """Code a tenth of the test images, and all of them, over the full dictionary."""
     dxm.fit(twin, folder / "model", "srsm", overwrite=True)
-    turns = {(2048, 2): [], (20480, 2): [], (20480, 1): []}
-    for (n_queries, workers), measured in TURNS * list(turns.items()):
+    rows, total = [], len(twin["test"])
+    for n_queries, workers in ((total // 10, 2), (total, 2), (total, 1)):
         np.save(folder / "image.npy", twin["test"].features["image"][:n_queries])
         dxm.import_dataset(folder / "image.npy", folder / "queries", test_size=0, overwrite=True)
         flags = ("-o", folder / "index", "--workers", workers, "--overwrite")
         result, _, _, _, worker = watched("index", folder / "model", folder / "queries", *flags)
-        measured.append((result["seconds"]["encode-image"], round(worker / GIGABYTE, 2)))
-    print(f"Seconds and GB in each turn: {turns}\n")
-    rows = [[*case, *np.median(measured, axis=0)] for case, measured in turns.items()]
+        seconds = result["seconds"]["encode-image"]
+        rows.append([n_queries, workers, seconds, f"{worker / GIGABYTE:.2f}"])
     machine.table(["queries", "workers", "coding s", "worker GB"], rows)
     print(f"Ten times the queries: {rows[1][2] / rows[0][2]:.2f} times the time.")
     print(f"Two workers: {rows[2][2] / rows[1][2]:.2f} times as fast as one.\n")
-    overhead(twin, folder, rows[2][2] / 20480)
+    overhead(twin, folder, rows[2][2] / total)
 
 
 def overhead(twin, folder, seconds_a_query):
