@@ -28,7 +28,7 @@ class PLS(Subspace):
 
     _name = "pls"
     _supervised = False
-    _grid: ClassVar = {"n_components": [8, 16, 64], "power": [0.0, 0.25, 0.5]}
+    _grid: ClassVar = {"n_components": [8, 16, None], "power": [0.0, 0.25, 0.5]}
 
     def __init__(
         self,
