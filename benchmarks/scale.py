@@ -22,8 +22,8 @@ import psutil
 from distributed import Client, LocalCluster
 
 import dxm
-from dxm._cluster.tasks import map_tasks
 from dxm._jobs import bookkeeping
+from dxm._runtime.tasks import map_tasks
 
 GIGABYTE = 1e9
 

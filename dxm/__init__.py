@@ -8,7 +8,7 @@ from dxm._version import __version__
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
-    "Cluster": "_cluster.cluster",
+    "Cluster": "_runtime.cluster",
     "Comparison": "_report.comparison",
     "compare": "_jobs.compare",
     "Dataset": "_store.dataset",

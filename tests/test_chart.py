@@ -12,7 +12,7 @@ from helpers import ROOT, command, command_json, program
 from packaging.requirements import Requirement
 
 import dxm
-from dxm._cluster import cluster
+from dxm._runtime import cluster
 
 CHART = ROOT / "deploy" / "helm" / "dxm"
 VALUES = {

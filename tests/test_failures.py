@@ -16,8 +16,8 @@ from helpers import ROOT, chunks, command, command_json, refusal, save_toy
 from servers import Minio, free_port, python, scheduler, wait_for, worker
 
 import dxm
-from dxm._cluster import cluster
 from dxm._methods.base import Method
+from dxm._runtime import cluster
 from dxm._store import lease
 
 SETTINGS = {"srsm": (), "slim2": ("--set", "n_atoms=8", "--set", "max_iter=3")}

@@ -6,7 +6,7 @@ import psutil
 from helpers import chunks
 from servers import python, wait_for
 
-from dxm._cluster import progress
+from dxm._runtime import progress
 
 LABELS = """() => (window.Bokeh?.documents ?? []).flatMap(d => [...d._all_models.values()])
     .flatMap(model => Array.from(model.data?.["show-name"] ?? []))"""

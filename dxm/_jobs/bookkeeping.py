@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from dxm._cluster.rows import ranges
-from dxm._cluster.tasks import map_tasks, run_task
 from dxm._errors import InputError
+from dxm._runtime.rows import ranges
+from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.arrays import StoredArray
 from dxm._store.output import Output, Preparation
 from dxm._store.store import Folder, Store

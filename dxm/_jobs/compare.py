@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.tasks import job
 from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._errors import InputError
 from dxm._evaluation import significance
@@ -15,6 +14,7 @@ from dxm._evaluation.names import Metric, choose
 from dxm._jobs import scoring, segments
 from dxm._report.comparison import Comparison
 from dxm._report.report import write_report
+from dxm._runtime.tasks import job
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location
 from dxm._store.output import writing

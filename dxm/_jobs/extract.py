@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.rows import ranges
-from dxm._cluster.tasks import job, map_tasks, run_task
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._encoders.images import inspect_images
@@ -20,6 +18,8 @@ from dxm._jobs.importing import TEST_SIZE
 from dxm._readers.raw_collections import RawCollection, read_pairs
 from dxm._readers.splitting import split_rows
 from dxm._readers.variable import Reading
+from dxm._runtime.rows import ranges
+from dxm._runtime.tasks import job, map_tasks, run_task
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, fill

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dxm._cluster.rows import Joined
-from dxm._cluster.tasks import job, release, require_memory
 from dxm._data.labels import Labels, join
 from dxm._jobs.bookkeeping import Job, copied_encoders
 from dxm._jobs.info import info
 from dxm._methods.base import Method
 from dxm._methods.registry import as_method
 from dxm._methods.training_set import TrainingSet
+from dxm._runtime.rows import Joined
+from dxm._runtime.tasks import job, release, require_memory
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.output import writing

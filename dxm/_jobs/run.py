@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.tasks import job, require_memory
 from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError, warn
 from dxm._evaluation.judge import CURVE_POINTS
@@ -19,6 +18,7 @@ from dxm._methods.base import Method
 from dxm._methods.registry import as_method
 from dxm._report.report import REPORT, write_report
 from dxm._report.tables import score_table
+from dxm._runtime.tasks import job, require_memory
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.output import writing

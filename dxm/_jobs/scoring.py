@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.rows import ranges
-from dxm._cluster.tasks import map_tasks, run_task
 from dxm._data.labels import Labels
 from dxm._errors import InputError
 from dxm._evaluation.grid import best_items, model_steps, rounded, score_batches
@@ -16,6 +14,8 @@ from dxm._evaluation.names import Metric
 from dxm._jobs.segments import Segment, direction, labels_of, query_vectors
 from dxm._methods.base import Scorer
 from dxm._methods.registry import cached_model
+from dxm._runtime.rows import ranges
+from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.arrays import StoredArray
 from dxm._store.store import Store
 from dxm._store.trees import Stored, remember

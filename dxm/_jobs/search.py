@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.rows import Joined
 from dxm._data.labels import join
 from dxm._data.matrices import Matrix, row_lengths
 from dxm._data.parameters import COUNT, COUNT_OR_ZERO
@@ -19,6 +18,7 @@ from dxm._methods.base import Method
 from dxm._methods.registry import restore
 from dxm._readers.queries import read_queries
 from dxm._report.search_results import SearchResults
+from dxm._runtime.rows import Joined
 from dxm._store.files import Location
 from dxm._store.store import Store, open_store
 

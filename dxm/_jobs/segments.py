@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.rows import Slice, block_rows, cut, ranges
-from dxm._cluster.tasks import warm_up
 from dxm._data.labels import Labels
 from dxm._errors import InputError
 from dxm._jobs.bookkeeping import Job
 from dxm._methods import flags
 from dxm._methods.registry import cached_model
+from dxm._runtime.rows import Slice, block_rows, cut, ranges
+from dxm._runtime.tasks import warm_up
 from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
 from dxm._store.dataset import Split
 from dxm._store.store import Store

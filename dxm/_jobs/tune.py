@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.tasks import job, require_memory
 from dxm._data import parameters as rules
 from dxm._errors import DxmWarning, InputError
 from dxm._evaluation.grid import model_steps, score_batches
@@ -22,6 +21,7 @@ from dxm._methods.registry import as_method
 from dxm._readers.splitting import assign_folds
 from dxm._report.describe import settings
 from dxm._report.tables import csv_table, figure, text_table
+from dxm._runtime.tasks import job, require_memory
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location

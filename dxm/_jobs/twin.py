@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse, stats
 
-from dxm._cluster.rows import ranges
 from dxm._data.labels import Labels
+from dxm._runtime.rows import ranges
 from dxm._store.arrays import CHUNK_ROWS
 
 SIZES = {"train": 161_789, "test": 107_859}

@@ -9,15 +9,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from dxm._cluster.rows import Slice, as_rows, block_rows, cut, folders_of, ranges
-from dxm._cluster.task import single_threaded
-from dxm._cluster.tasks import job, map_tasks, require_memory
 from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests
 from dxm._data.parameters import COUNT, SEED, Rule, plain
 from dxm._errors import InputError, warn
 from dxm._evaluation.grid import best_items, rounded, score_batches
 from dxm._methods import flags
 from dxm._methods.training_set import Profile, TrainingSet
+from dxm._runtime.in_task import single_threaded
+from dxm._runtime.rows import Slice, as_rows, block_rows, cut, folders_of, ranges
+from dxm._runtime.tasks import job, map_tasks, require_memory
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.output import writing

@@ -5,8 +5,6 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import clone
 
-from dxm._cluster.rows import Slice
-from dxm._cluster.tasks import run_task
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix, in_layout, unit_rows
 from dxm._methods import moments, pairing
@@ -14,6 +12,8 @@ from dxm._methods.base import Embedding, Method, Scorer
 from dxm._methods.distances import DISTANCES
 from dxm._methods.scaling import fit_scalings
 from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import run_task
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 

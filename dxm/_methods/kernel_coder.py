@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from dxm._cluster.rows import Slice, ranges
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests, stack
 from dxm._methods.base import Embedding
@@ -14,6 +13,7 @@ from dxm._methods.flags import flags_of
 from dxm._methods.kernel_maps import KernelMap
 from dxm._methods.labelled_atoms import LabelledAtoms
 from dxm._methods.moments import Projection, label_shares
+from dxm._runtime.rows import Slice, ranges
 from dxm._solvers import lasso
 from dxm._solvers.logistic import fit_logistic, probabilities
 from dxm._store.arrays import CHUNK_ROWS

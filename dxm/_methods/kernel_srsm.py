@@ -4,8 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from dxm._cluster.rows import Slice, stored_values
-from dxm._cluster.tasks import map_tasks, run_task
 from dxm._data import parameters as rules
 from dxm._data.matrices import SPARSE_BELOW, Matrix, in_layout, stack
 from dxm._errors import InputError
@@ -16,6 +14,8 @@ from dxm._methods.kernel_coder import KernelCoder
 from dxm._methods.kernel_maps import KERNELS, KernelMap, choose_kernel
 from dxm._methods.scaling import Scaling, fit_scalings
 from dxm._methods.training_set import Profile, TrainingSet
+from dxm._runtime.rows import Slice, stored_values
+from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.store import Folder
 
 

@@ -7,7 +7,6 @@ from itertools import permutations
 import numpy as np
 from scipy import linalg
 
-from dxm._cluster.rows import Slice
 from dxm._data.labels import Labels
 from dxm._data.matrices import unit_rows
 from dxm._evaluation.grid import model_steps
@@ -16,6 +15,7 @@ from dxm._evaluation.names import Metric
 from dxm._methods.base import Scorer
 from dxm._methods.moments import Moments, Projection
 from dxm._methods.training_set import read_by_modality
+from dxm._runtime.rows import Slice
 from dxm._solvers.multiview import leading_directions
 from dxm._solvers.pair_scores import cubed, mixed
 from dxm._store.trees import record

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dxm._cluster.rows import Slice
-from dxm._cluster.tasks import add_up, map_tasks
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import (
@@ -21,6 +19,8 @@ from dxm._data.matrices import (
     unit_rows,
 )
 from dxm._methods.training_set import Profile, TrainingSet
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import add_up, map_tasks
 from dxm._store.trees import record
 
 WORDS = {

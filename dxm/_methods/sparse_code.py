@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dxm._cluster.rows import Slice, as_rows, cut, folders_of, ranges
-from dxm._cluster.tasks import job, map_tasks
 from dxm._data import parameters as rules
 from dxm._data.matrices import as_matrix, stack
 from dxm._errors import InputError, warn
 from dxm._methods import flags
+from dxm._runtime.rows import Slice, as_rows, cut, folders_of, ranges
+from dxm._runtime.tasks import job, map_tasks
 from dxm._solvers import lasso
 from dxm._solvers.active_set import Problem
 from dxm._solvers.screening import Dictionary

@@ -5,8 +5,6 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import softmax
 
-from dxm._cluster.rows import Slice, stored_values
-from dxm._cluster.tasks import map_tasks
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, in_layout, row_lengths
@@ -15,6 +13,8 @@ from dxm._methods.by_class import ByClass
 from dxm._methods.flags import ZERO_CODE, flags_of
 from dxm._methods.labelled_atoms import LabelledAtoms, as_atoms
 from dxm._methods.training_set import TrainingSet
+from dxm._runtime.rows import Slice, stored_values
+from dxm._runtime.tasks import map_tasks
 from dxm._solvers import lasso
 from dxm._solvers.class_residuals import class_residuals
 from dxm._store.store import Folder

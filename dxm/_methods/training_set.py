@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.rows import Slice, as_rows, cut, ranges
-from dxm._cluster.tasks import add_up, map_tasks
 from dxm._data.labels import Labels, as_labels
 from dxm._data.matrices import SPARSE_BELOW, Matrix, entries, row_digests, stack
 from dxm._errors import InputError
+from dxm._runtime.rows import Slice, as_rows, cut, ranges
+from dxm._runtime.tasks import add_up, map_tasks
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset_writer import check_modality
 from dxm._store.trees import record

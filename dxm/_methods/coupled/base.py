@@ -5,8 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dxm._cluster.rows import Slice
-from dxm._cluster.tasks import run_task
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix, divide_rows, row_lengths, unit_rows
 from dxm._methods.base import Embedding, Method
@@ -15,6 +13,8 @@ from dxm._methods.coupled.shards import Shard
 from dxm._methods.coupled.training import State, Training
 from dxm._methods.scaling import PREPROCESS, Scaling, fit_scalings, in_words
 from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import run_task
 from dxm._solvers.dictionary_learning import learn_online
 from dxm._store.store import Folder
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from dxm._cluster.rows import Slice, ranges, stored_values
-from dxm._cluster.tasks import add_up, map_tasks
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._methods.coupled.shards import ClassShard
 from dxm._methods.scaling import Scaling
 from dxm._methods.training_set import TrainingSet
+from dxm._runtime.rows import Slice, ranges, stored_values
+from dxm._runtime.tasks import add_up, map_tasks
 from dxm._store.arrays import CHUNK_ROWS, rows_per_chunk, write_rows
 from dxm._store.store import Folder
 from dxm._store.trees import Stored

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from dxm._cluster.rows import Slice
-from dxm._cluster.tasks import add_up
 from dxm._methods.scaling import Scaling
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import add_up
 from dxm._solvers import lasso
 from dxm._solvers.group_lasso import group_lasso
 from dxm._solvers.screening import Dictionary

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dxm._cluster.tasks import add_up, map_tasks, progress
 from dxm._data.matrices import unit_rows
 from dxm._methods.coupled.shards import Shard, Update, update_codes
+from dxm._runtime.tasks import add_up, map_tasks, progress
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._store.store import Folder
 from dxm._store.trees import Stored, record

@@ -4,14 +4,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from dxm._cluster.rows import Slice
-from dxm._cluster.tasks import run_task
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._methods.moments import Moments, Projection
 from dxm._methods.rivals import graphs
 from dxm._methods.rivals.base import Subspace
 from dxm._methods.training_set import TrainingSet
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import run_task
 
 
 class GMMFA(Subspace):

@@ -4,8 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from dxm._cluster.rows import Slice
-from dxm._cluster.tasks import run_task
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._methods.moments import Moments, Projection
@@ -13,6 +11,8 @@ from dxm._methods.rivals import graphs
 from dxm._methods.rivals.base import Blocks
 from dxm._methods.rivals.feature_selection import Coupling, FeatureSelection
 from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import run_task
 
 
 class JFSSL(FeatureSelection):

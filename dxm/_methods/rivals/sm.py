@@ -4,8 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from dxm._cluster.rows import Slice
-from dxm._cluster.tasks import map_tasks
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
@@ -15,6 +13,8 @@ from dxm._methods.moments import Projection
 from dxm._methods.rivals.base import Linear
 from dxm._methods.scaling import PREPROCESS, fit_scalings
 from dxm._methods.training_set import TrainingSet
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import map_tasks
 from dxm._solvers.logistic import fit_logistic, probabilities
 from dxm._store.store import Folder
 

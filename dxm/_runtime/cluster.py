@@ -10,10 +10,10 @@ from typing import Any
 
 from dask.utils import format_bytes
 
-from dxm._cluster.local import LocalWorkers
-from dxm._cluster.task import inside_task
 from dxm._data.parameters import COUNT_OR_ZERO, NON_NEGATIVE, NONE
 from dxm._errors import InputError, JobError, warn
+from dxm._runtime.in_task import inside_task
+from dxm._runtime.local import LocalWorkers
 
 CONNECT_SECONDS = 20
 USABLE_MEMORY = 0.8  # Dask pauses a worker beyond this share of its limit
@@ -150,7 +150,7 @@ class Cluster:
             limits = [self._local.shape(self._needed / USABLE_MEMORY)[1]]
             remedy = "Raise --memory-limit, or use fewer --workers"
         else:
-            from dxm._cluster.watch import await_workers
+            from dxm._runtime.watch import await_workers
 
             workers = await_workers(self._client(), self._worker_timeout, self._say)
             limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]

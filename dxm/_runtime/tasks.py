@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from dxm._cluster import task
-from dxm._cluster.cluster import current
-from dxm._cluster.progress import Progress
+from dxm._runtime import in_task
+from dxm._runtime.cluster import current
+from dxm._runtime.progress import Progress
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 
@@ -42,11 +42,11 @@ def map_tasks(
     with Progress(stage, done + len(tasks), shown=shown, done=done) as bar:
         if client is None:
             for args in tasks:
-                result = task.call(task.build(), function, *shared, *args)
+                result = in_task.call(in_task.build(), function, *shared, *args)
                 bar.advance()
                 yield result
         else:
-            from dxm._cluster.remote import run_on
+            from dxm._runtime.remote import run_on
 
             timeout, kept = cluster._worker_timeout, cluster._finished if on_dashboard else None
             yield from run_on(
@@ -95,7 +95,7 @@ def job(*folders: Folder) -> Iterator[list[Folder]]:
     """
     cluster = current()
     if cluster._scheduler or cluster._connection is not None:
-        from dxm._cluster.preflight import check_workers
+        from dxm._runtime.preflight import check_workers
 
         check_workers(cluster, folders)
     used = list(folders)

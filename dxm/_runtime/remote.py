@@ -10,10 +10,10 @@ import dask
 import distributed
 from distributed.comm.core import CommClosedError
 
-from dxm._cluster import task
-from dxm._cluster.rows import Slice
-from dxm._cluster.watch import RESUME, Watchdog, no_workers
 from dxm._errors import InputError, JobError
+from dxm._runtime import in_task
+from dxm._runtime.rows import Slice
+from dxm._runtime.watch import RESUME, Watchdog, no_workers
 
 ATTEMPTS = 3
 
@@ -29,7 +29,7 @@ def _unseal(sealed: Sealed, shared: Sealed | None, *chunks: Any) -> Any:
     build, function, args = sealed.contents
     computed = iter(chunks)
     args = [arg.holding(next(computed)) if _awaits_dask(arg) else arg for arg in args]
-    return task.call(build, function, *(shared.contents if shared else ()), *args)
+    return in_task.call(build, function, *(shared.contents if shared else ()), *args)
 
 
 def _awaits_dask(arg: Any) -> bool:
@@ -71,7 +71,7 @@ def run_on(
                 chunks.append(client.compute(arg.source))
                 args[i] = arg.holding(None)
         attempts[number] += 1
-        sealed, key = Sealed(task.build(), function, args), (name, number, attempts[number])
+        sealed, key = Sealed(in_task.build(), function, args), (name, number, attempts[number])
         # A few tasks carry a wide modality's moments, once. Dask's advice is of no use to users.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
             future = client.submit(_unseal, sealed, scattered, *chunks, key=key, priority=-number)

@@ -3,10 +3,10 @@
 import importlib.metadata
 from collections.abc import Sequence
 
-from dxm._cluster import task
-from dxm._cluster.cluster import Cluster
-from dxm._cluster.watch import RESUME, await_workers
 from dxm._errors import InputError, JobError
+from dxm._runtime import in_task
+from dxm._runtime.cluster import Cluster
+from dxm._runtime.watch import RESUME, await_workers
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 
@@ -42,7 +42,7 @@ def check_workers(cluster: Cluster, folders: Sequence[Folder]) -> None:
 
 
 def _versions() -> str:
-    return f"dxm {task.build()} with Zarr {importlib.metadata.version('zarr').partition('.')[0]}"
+    return f"dxm {in_task.build()} with Zarr {importlib.metadata.version('zarr').partition('.')[0]}"
 
 
 def _inspect(folders: Sequence[Folder]) -> tuple[str, str | None]:
