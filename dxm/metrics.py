@@ -15,7 +15,7 @@ from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError
 from dxm._evaluation.judge import CURVE_POINTS, Judge, overall
 from dxm._evaluation.names import Metric, choose
-from dxm._solvers.ranking import grid_steps
+from dxm._solvers.ranking.measures import grid_steps
 
 __all__ = ["evaluate", "mean_average_precision", "percentage", "precision_recall_curve"]
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import dxm
-from dxm._solvers.sorting import radix_sorted
+from dxm._solvers.ranking.sorting import radix_sorted
 from dxm.metrics import evaluate, mean_average_precision, percentage, precision_recall_curve
 
 

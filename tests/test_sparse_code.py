@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import dxm
-from dxm._solvers import fixed_point, lasso, screening
-from dxm._solvers.screening import Dictionary, Precision
+from dxm._solvers.lasso import fixed_point, screening, working_set
+from dxm._solvers.lasso.screening import Dictionary, Precision
 
 pytestmark = pytest.mark.filterwarnings("error::dxm.DxmWarning")
 FORMS = [
@@ -176,7 +176,7 @@ def test_an_unreachable_epsilon_gives_least_squares_and_is_counted(epsilon):
 
 
 def test_uncertified_codes_are_counted(monkeypatch):
-    monkeypatch.setattr(lasso, "MAX_ROUNDS", 1)
+    monkeypatch.setattr(working_set, "MAX_ROUNDS", 1)
     rng = np.random.default_rng(0)
     with pytest.warns(dxm.DxmWarning, match="4 of 4 codes could not be certified"):
         dxm.sparse_code(rng.normal(size=(4, 30)), rng.normal(size=(900, 30)), penalty=0.001)
@@ -187,10 +187,10 @@ def test_a_barred_atom_and_a_neighbourhood_are_smaller_dictionaries():
     form, sample = {"penalty": 0.03, "ridge": 0.5}, atoms[7:8]
     nearest = np.argsort(-np.abs(atoms @ sample[0]))[1:]
     for neighbours in (None, 20):
-        code = lasso.solve(
+        code = working_set.solve(
             sample,
             Dictionary(atoms),
-            lasso.penalised(**form),
+            working_set.penalised(**form),
             barred=np.array([7]),
             neighbours=neighbours,
         )
@@ -206,8 +206,8 @@ def test_neighbours_are_exact_however_close_the_atoms(blur):
     rng = np.random.default_rng(0)
     atoms = unit(1 + blur * rng.normal(size=(1500, 24)))
     samples = unit(1 + rng.normal(size=(9, 24)))
-    problem = lasso.penalised(1e-3, ridge=100.0)  # so strong that every neighbour is used
-    codes = lasso.solve(samples, Dictionary(atoms), problem, neighbours=20).codes
+    problem = working_set.penalised(1e-3, ridge=100.0)  # so strong that every neighbour is used
+    codes = working_set.solve(samples, Dictionary(atoms), problem, neighbours=20).codes
     nearest = np.argsort(-np.abs(samples @ atoms.T), axis=1)[:, :20]
     np.testing.assert_array_equal(codes.indices.reshape(9, 20), np.sort(nearest, axis=1))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dxm._solvers.ranking import grid_steps
+from dxm._solvers.ranking.measures import grid_steps
 
 MODEL_BITS = 30  # with the relevance bit, a rounded score fills an int32, which sorts fastest
 BATCH_SCORES = 1 << 24

@@ -6,11 +6,11 @@ import numpy as np
 
 from dxm._data.labels import Labels
 from dxm._evaluation.names import Metric
-from dxm._solvers import ranking
-from dxm._solvers.sorting import in_order
+from dxm._solvers.ranking import measures
+from dxm._solvers.ranking.sorting import in_order
 
-CURVE_POINTS = ranking.RECALL_STEPS + 1
-KINDS = {"map": ranking.AVERAGE_PRECISION, "precision": ranking.HITS, "recall": ranking.RECALL}
+CURVE_POINTS = measures.RECALL_STEPS + 1
+KINDS = {"map": measures.AVERAGE_PRECISION, "precision": measures.HITS, "recall": measures.RECALL}
 
 
 def _label_bits(labels: Labels) -> np.ndarray:
@@ -54,19 +54,19 @@ class Judge:
         figures = np.full((len(scores), len(self._counted) + CURVE_POINTS), np.nan)
         better, tied = np.zeros(len(scores)), np.ones(len(scores))
         for row, bits in enumerate(_label_bits(queries)):
-            ranking.pack(scores[row], steps[row], bits, self._gallery, keys)
+            measures.pack(scores[row], steps[row], bits, self._gallery, keys)
             if any(by_pair):
-                better[row], tied[row] = ranking.rank_of(keys, first_pair + row)
+                better[row], tied[row] = measures.rank_of(keys, first_pair + row)
             if bits.any() and not all(by_pair):
-                count = ranking.find_groups(in_order(keys), positions, groups)
-                ranking.measure(groups[:count], self._kinds, self._tops, figures[row])
+                count = measures.find_groups(in_order(keys), positions, groups)
+                measures.measure(groups[:count], self._kinds, self._tops, figures[row])
 
         table = np.empty((len(scores), n_metrics + CURVE_POINTS))
         table[:, self._counted] = figures[:, : len(self._counted)]
         table[:, n_metrics:] = curves = figures[:, len(self._counted) :]
         for i, metric in enumerate(self._metrics):
             if metric.family == "map11":
-                table[:, i] = curves[:, :: ranking.RECALL_STEPS // 10].mean(axis=1)
+                table[:, i] = curves[:, :: measures.RECALL_STEPS // 10].mean(axis=1)
             elif metric.family == "median_rank":
                 table[:, i] = better + (tied + 1) / 2
             elif metric.by_pair:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dxm._solvers.lasso import Solution
+from dxm._solvers.lasso.working_set import Solution
 
 UNCERTIFIED, OUT_OF_REACH, FELL_BACK, ZERO_CODE = 1, 2, 4, 8
 _WORDS = {

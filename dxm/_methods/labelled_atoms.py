@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, distinct_rows, divide_rows, row_digests, stack, unit_rows
-from dxm._solvers.screening import Dictionary
+from dxm._solvers.lasso.screening import Dictionary
 from dxm._store.trees import record
 
 

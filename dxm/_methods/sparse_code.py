@@ -12,8 +12,8 @@ from dxm._methods import flags
 from dxm._runtime.rows import Slice, as_rows, cut, folders_of, ranges
 from dxm._runtime.tasks import job, map_tasks
 from dxm._solvers import lasso
-from dxm._solvers.active_set import Problem
-from dxm._solvers.screening import Dictionary
+from dxm._solvers.lasso.active_set import Problem
+from dxm._solvers.lasso.screening import Dictionary
 from dxm._store.arrays import LazyRows
 
 

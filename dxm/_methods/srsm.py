@@ -16,7 +16,7 @@ from dxm._methods.training_set import TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks
 from dxm._solvers import lasso
-from dxm._solvers.class_residuals import class_residuals
+from dxm._solvers.lasso.class_residuals import class_residuals
 from dxm._store.store import Folder
 from dxm._store.trees import Stored, resolve
 

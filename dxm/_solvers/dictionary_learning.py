@@ -4,7 +4,7 @@ import numpy as np
 
 from dxm._solvers import lasso
 from dxm._solvers.jit import kernel
-from dxm._solvers.screening import Dictionary
+from dxm._solvers.lasso.screening import Dictionary
 
 BATCH_ROWS = 256
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from dxm._methods.flags import FELL_BACK, UNCERTIFIED, ZERO_CODE, flags_of
 from dxm._solvers import lasso
-from dxm._solvers.screening import Dictionary
-from dxm._solvers.weighted_lasso import solve_weighted
+from dxm._solvers.lasso.screening import Dictionary
+from dxm._solvers.lasso.weighted import solve_weighted
 
 SMALLEST_FRACTION = 1e-9  # stands for no penalty
 

@@ -13,7 +13,7 @@ from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import add_up
 from dxm._solvers import lasso
 from dxm._solvers.group_lasso import group_lasso
-from dxm._solvers.screening import Dictionary
+from dxm._solvers.lasso.screening import Dictionary
 from dxm._store.trees import Stored
 
 ACCEPTED_VIOLATION = 1e-5

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dxm._solvers.active_set import Problem
-from dxm._solvers.rounds import CERTIFIED, OPEN, OUT_OF_REACH, STALLED, Batch, Scale, advance
-from dxm._solvers.screening import Dictionary, Precision, Shortlists
+from dxm._solvers.lasso.active_set import Problem
+from dxm._solvers.lasso.rounds import CERTIFIED, OPEN, OUT_OF_REACH, STALLED, Batch, Scale, advance
+from dxm._solvers.lasso.screening import Dictionary, Precision, Shortlists
 
 BATCH_ROWS = 1024
 BATCH_VALUES = 1 << 23  # bounds a batch of very wide samples

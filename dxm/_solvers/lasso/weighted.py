@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dxm._solvers import lasso
-from dxm._solvers.rounds import CERTIFIED, OPEN, Batch, Scale, advance
-from dxm._solvers.screening import Shortlists
+from dxm._solvers.lasso import working_set
+from dxm._solvers.lasso.rounds import CERTIFIED, OPEN, Batch, Scale, advance
+from dxm._solvers.lasso.screening import Shortlists
 
 
 def solve_weighted(
@@ -29,7 +29,7 @@ def solve_weighted(
     )
     everything = np.arange(n_atoms, dtype=np.int32)[None]
     lists = Shortlists(everything, np.zeros((1, n_atoms)), np.array([n_atoms]), np.zeros(1))
-    norms, problem = np.linalg.norm(atoms, axis=1), lasso.penalised(1.0)
+    norms, problem = np.linalg.norm(atoms, axis=1), working_set.penalised(1.0)
     buffer = np.empty(atoms.shape)
     scaled = buffer.view()
     scaled.flags.writeable = False

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from dxm._solvers.atoms import Atoms, subtract
 from dxm._solvers.jit import kernel
-from dxm._solvers.screening import Dictionary, triple
+from dxm._solvers.lasso.atoms import Atoms, subtract
+from dxm._solvers.lasso.screening import Dictionary, triple
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dxm._solvers.active_set import Workspace, dot, pull
 from dxm._solvers.jit import inlined
+from dxm._solvers.lasso.active_set import Workspace, dot, pull
 
 TOLERANCE = 1e-5  # the relative gap that certifies a code
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dxm._solvers import fixed_point
-from dxm._solvers.atoms import Atoms, correlate
 from dxm._solvers.jit import inlined, kernel, span
+from dxm._solvers.lasso import fixed_point
+from dxm._solvers.lasso.atoms import Atoms, correlate
 
 TILE = 1 << 20  # products held at once: they are scanned while still in cache
 FIXED_POINT_ATOMS = 1024  # fewer are not worth packing

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dxm._solvers import active_set, certificate
-from dxm._solvers.active_set import ROUNDING, Problem, Workspace, dot
-from dxm._solvers.atoms import Atoms
-from dxm._solvers.certificate import TOLERANCE
 from dxm._solvers.jit import inlined, kernel
-from dxm._solvers.screening import Shortlists
+from dxm._solvers.lasso import active_set, certificate
+from dxm._solvers.lasso.active_set import ROUNDING, Problem, Workspace, dot
+from dxm._solvers.lasso.atoms import Atoms
+from dxm._solvers.lasso.certificate import TOLERANCE
+from dxm._solvers.lasso.screening import Shortlists
 
 OPEN, STALLED, CERTIFIED, OUT_OF_REACH = range(4)
 

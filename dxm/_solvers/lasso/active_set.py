@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dxm._solvers import cholesky
-from dxm._solvers.atoms import Atoms, correlate, gram, subtract
 from dxm._solvers.jit import inlined, span
+from dxm._solvers.lasso import cholesky
+from dxm._solvers.lasso.atoms import Atoms, correlate, gram, subtract
 
 SLACK = 1e-9  # an atom violates optimality when it exceeds the level by this fraction
 ROUNDING = 2e-15  # of a correlation, relative to the lengths of atom and sample

@@ -1,0 +1,1 @@
+"""Kernels that sort a ranking and measure it."""
