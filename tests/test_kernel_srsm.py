@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import additive_chi2_kernel
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import dxm
-from dxm._methods import class_ridge
+from dxm._methods.srsm import class_ridge
 from dxm._solvers import pair_scores
 from dxm._solvers.chi_square import chi_square
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 import dxm
-from dxm._methods import moments
+from dxm._methods.shared import moments
 
 FEATURES, LABELS = toy(45, widths=(6, 4))
 X, T = (x - x.mean(axis=0) for x in FEATURES.values())

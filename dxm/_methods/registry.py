@@ -10,21 +10,21 @@ from sklearn.base import clone
 
 from dxm._errors import InputError
 from dxm._methods.base import Method
-from dxm._methods.kernel_srsm import KernelSRSM
-from dxm._methods.rivals.blm import BLM
-from dxm._methods.rivals.cca import CCA
-from dxm._methods.rivals.cca3v import CCA3V
-from dxm._methods.rivals.gmlda import GMLDA
-from dxm._methods.rivals.gmmfa import GMMFA
-from dxm._methods.rivals.jfssl import JFSSL
-from dxm._methods.rivals.lcfs import LCFS
-from dxm._methods.rivals.mdcr import MDCR
-from dxm._methods.rivals.pls import PLS
-from dxm._methods.rivals.scm import SCM
-from dxm._methods.rivals.sm import SM
-from dxm._methods.scdl import SCDL
-from dxm._methods.slim2 import SliM2
-from dxm._methods.srsm import SRSM
+from dxm._methods.baselines.blm import BLM
+from dxm._methods.baselines.cca import CCA
+from dxm._methods.baselines.cca3v import CCA3V
+from dxm._methods.baselines.gmlda import GMLDA
+from dxm._methods.baselines.gmmfa import GMMFA
+from dxm._methods.baselines.jfssl import JFSSL
+from dxm._methods.baselines.lcfs import LCFS
+from dxm._methods.baselines.mdcr import MDCR
+from dxm._methods.baselines.pls import PLS
+from dxm._methods.baselines.scm import SCM
+from dxm._methods.baselines.sm import SM
+from dxm._methods.coupled.scdl import SCDL
+from dxm._methods.coupled.slim2 import SliM2
+from dxm._methods.srsm.kernel_srsm import KernelSRSM
+from dxm._methods.srsm.srsm import SRSM
 from dxm._store.files import Location
 from dxm._store.store import open_store
 from dxm._store.trees import Stored, remember

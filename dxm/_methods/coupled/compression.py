@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._methods.coupled.shards import ClassShard
-from dxm._methods.scaling import Scaling
+from dxm._methods.shared.scaling import Scaling
 from dxm._methods.training_set import TrainingSet
 from dxm._runtime.rows import Slice, ranges, stored_values
 from dxm._runtime.tasks import add_up, map_tasks

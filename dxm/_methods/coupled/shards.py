@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from dxm._methods.scaling import Scaling
+from dxm._methods.shared.scaling import Scaling
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import add_up
 from dxm._solvers import lasso

@@ -8,11 +8,11 @@ from scipy import sparse
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests, stack
 from dxm._methods.base import Embedding
-from dxm._methods.class_ridge import fit_class_ridge
 from dxm._methods.flags import flags_of
-from dxm._methods.kernel_maps import KernelMap
-from dxm._methods.labelled_atoms import LabelledAtoms
-from dxm._methods.moments import Projection, label_shares
+from dxm._methods.shared.moments import Projection, label_shares
+from dxm._methods.srsm.class_ridge import fit_class_ridge
+from dxm._methods.srsm.kernel_maps import KernelMap
+from dxm._methods.srsm.labelled_atoms import LabelledAtoms
 from dxm._runtime.rows import Slice, ranges
 from dxm._solvers import lasso
 from dxm._solvers.logistic import fit_logistic, probabilities

@@ -1,27 +1,23 @@
-"""Canonical correlation analysis."""
+"""Partial least squares."""
 
 from typing import ClassVar
 
 import numpy as np
 
-from dxm._methods.moments import Moments
-from dxm._methods.rivals.base import Subspace
+from dxm._methods.baselines.base import Subspace
+from dxm._methods.shared.moments import Moments
 from dxm._methods.training_set import TrainingSet
-from dxm._solvers.multiview import with_ridge
 
 
-class CCA(Subspace):
-    """Canonical correlation analysis: the directions in which modalities correlate most.
+class PLS(Subspace):
+    """Partial least squares: the directions in which modalities covary most.
 
-    ``CCA(ridge=0, power=0, preprocess="none")`` is the textbook method. For two modalities
-    ``eigenvalues_`` are then the canonical correlations.
+    This is the variant without deflation: for two modalities, the SVD of their covariance.
 
     Parameters
     ----------
     n_components
         Dimensions of the shared space. By default up to 64.
-    ridge
-        Added to each constraint, as a multiple of its mean eigenvalue. May differ by modality.
     power
         Each component is weighted by its eigenvalue to this power; 0 is unweighted.
     preprocess
@@ -30,21 +26,19 @@ class CCA(Subspace):
         Seeds any sample of the training rows.
     """
 
-    _name = "cca"
+    _name = "pls"
     _supervised = False
-    _grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [0.0, 1.0, 2.0]}
+    _grid: ClassVar = {"n_components": [8, 16, None], "power": [0.0, 0.25, 0.5]}
 
     def __init__(
         self,
         *,
         n_components: int | None = None,
-        ridge: float | dict[str, float] = 1.0,
-        power: float = 2.0,
-        preprocess: str | dict[str, str] = "standard",
+        power: float = 0.25,
+        preprocess: str | dict[str, str] = "auto",
         random_state: int | None = 0,
     ) -> None:
         self.n_components = n_components
-        self.ridge = ridge
         self.power = power
         self.preprocess = preprocess
         self.random_state = random_state
@@ -52,4 +46,4 @@ class CCA(Subspace):
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
     ) -> tuple[np.ndarray | None, np.ndarray]:
-        return None, with_ridge(known.among({name: basis}), self._setting("ridge", name))
+        return None, np.eye(basis.shape[1])

@@ -6,11 +6,11 @@ import numpy as np
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
-from dxm._methods import moments
 from dxm._methods.base import Embedding, Method, Scorer
-from dxm._methods.distances import cosine
-from dxm._methods.moments import Moments, Projection
-from dxm._methods.scaling import PREPROCESS, fit_scalings, in_words
+from dxm._methods.shared import moments
+from dxm._methods.shared.distances import cosine
+from dxm._methods.shared.moments import Moments, Projection
+from dxm._methods.shared.scaling import PREPROCESS, fit_scalings, in_words
 from dxm._methods.training_set import TrainingSet
 from dxm._solvers.multiview import leading_directions, range_basis
 from dxm._store.store import Folder

@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 
 from dxm._data import parameters as rules
-from dxm._methods.moments import Moments
-from dxm._methods.rivals.base import Blocks
-from dxm._methods.rivals.feature_selection import Coupling, FeatureSelection
+from dxm._methods.baselines.base import Blocks
+from dxm._methods.baselines.feature_selection import Coupling, FeatureSelection
+from dxm._methods.shared.moments import Moments
 from dxm._methods.training_set import TrainingSet
 
 SMOOTHING = 1e-7  # keeps the root of a singular matrix invertible

@@ -13,7 +13,7 @@ from dxm._evaluation.grid import model_steps
 from dxm._evaluation.judge import Judge
 from dxm._evaluation.names import Metric
 from dxm._methods.base import Scorer
-from dxm._methods.moments import Moments, Projection
+from dxm._methods.shared.moments import Moments, Projection
 from dxm._methods.training_set import read_by_modality
 from dxm._runtime.rows import Slice
 from dxm._solvers.multiview import leading_directions

@@ -10,10 +10,10 @@ from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError
 from dxm._methods.base import Embedding, Scorer
-from dxm._methods.distances import DISTANCES
-from dxm._methods.moments import LABELS
-from dxm._methods.rivals.base import Linear
-from dxm._methods.scaling import PREPROCESS
+from dxm._methods.baselines.base import Linear
+from dxm._methods.shared.distances import DISTANCES
+from dxm._methods.shared.moments import LABELS
+from dxm._methods.shared.scaling import PREPROCESS
 from dxm._methods.training_set import TrainingSet
 from dxm._store.store import Folder
 

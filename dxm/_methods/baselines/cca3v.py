@@ -1,23 +1,24 @@
-"""Partial least squares."""
+"""Three-view CCA."""
 
 from typing import ClassVar
 
 import numpy as np
 
-from dxm._methods.moments import Moments
-from dxm._methods.rivals.base import Subspace
+from dxm._methods.baselines.base import Subspace
+from dxm._methods.shared.moments import LABELS, Moments
 from dxm._methods.training_set import TrainingSet
+from dxm._solvers.multiview import with_ridge
 
 
-class PLS(Subspace):
-    """Partial least squares: the directions in which modalities covary most.
-
-    This is the variant without deflation: for two modalities, the SVD of their covariance.
+class CCA3V(Subspace):
+    """Three-view CCA (Gong et al.): CCA with the labels as one more view.
 
     Parameters
     ----------
     n_components
         Dimensions of the shared space. By default up to 64.
+    ridge
+        Added to each constraint, as a multiple of its mean eigenvalue. May differ by modality.
     power
         Each component is weighted by its eigenvalue to this power; 0 is unweighted.
     preprocess
@@ -26,19 +27,20 @@ class PLS(Subspace):
         Seeds any sample of the training rows.
     """
 
-    _name = "pls"
-    _supervised = False
-    _grid: ClassVar = {"n_components": [8, 16, None], "power": [0.0, 0.25, 0.5]}
+    _name = "cca3v"
+    _grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [2.0, 4.0, 6.0]}
 
     def __init__(
         self,
         *,
         n_components: int | None = None,
-        power: float = 0.25,
+        ridge: float | dict[str, float] = 0.1,
+        power: float = 4.0,
         preprocess: str | dict[str, str] = "auto",
         random_state: int | None = 0,
     ) -> None:
         self.n_components = n_components
+        self.ridge = ridge
         self.power = power
         self.preprocess = preprocess
         self.random_state = random_state
@@ -46,4 +48,10 @@ class PLS(Subspace):
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
     ) -> tuple[np.ndarray | None, np.ndarray]:
-        return None, np.eye(basis.shape[1])
+        # The whole covariance against its block diagonal: CCA's directions, with values 1 higher.
+        ridge = 1e-4 if name == LABELS else self._setting("ridge", name)
+        own = with_ridge(known.among({name: basis}), ridge)
+        return own, own
+
+    def _views(self) -> list[str]:
+        return [*self.modalities_, LABELS]

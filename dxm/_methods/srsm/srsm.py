@@ -9,9 +9,9 @@ from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, in_layout, row_lengths
 from dxm._methods.base import Embedding
-from dxm._methods.by_class import ByClass
 from dxm._methods.flags import ZERO_CODE, flags_of
-from dxm._methods.labelled_atoms import LabelledAtoms, as_atoms
+from dxm._methods.shared.by_class import ByClass
+from dxm._methods.srsm.labelled_atoms import LabelledAtoms, as_atoms
 from dxm._methods.training_set import TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks

@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 from dxm._data import parameters as rules
-from dxm._methods.moments import Projection
-from dxm._methods.rivals.base import Linear
-from dxm._methods.rivals.cca import CCA
-from dxm._methods.rivals.sm import SM
+from dxm._methods.baselines.base import Linear
+from dxm._methods.baselines.cca import CCA
+from dxm._methods.baselines.sm import SM
+from dxm._methods.shared.moments import Projection
 from dxm._methods.training_set import TrainingSet
 from dxm._store.store import Folder
 

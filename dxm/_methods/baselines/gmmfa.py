@@ -6,9 +6,9 @@ import numpy as np
 
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
-from dxm._methods.moments import Moments, Projection
-from dxm._methods.rivals import graphs
-from dxm._methods.rivals.base import Subspace
+from dxm._methods.baselines import graphs
+from dxm._methods.baselines.base import Subspace
+from dxm._methods.shared.moments import Moments, Projection
 from dxm._methods.training_set import TrainingSet
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task

@@ -7,10 +7,10 @@ from sklearn.base import clone
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix, in_layout, unit_rows
-from dxm._methods import moments, pairing
 from dxm._methods.base import Embedding, Method, Scorer
-from dxm._methods.distances import DISTANCES
-from dxm._methods.scaling import fit_scalings
+from dxm._methods.shared import moments, pair_score
+from dxm._methods.shared.distances import DISTANCES
+from dxm._methods.shared.scaling import fit_scalings
 from dxm._methods.training_set import TrainingSet, read_by_modality
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
@@ -48,7 +48,7 @@ class ByClass(Method):
         self._fit_classes(data, workspace)
         self._pair(None)
         if self.pair_weight and len(self.modalities_) > 1:
-            sample = data.sample(pairing.HELD_OUT_ROWS, self._seed_)
+            sample = data.sample(pair_score.HELD_OUT_ROWS, self._seed_)
             scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
             held_out = self._cross_fitted(data, sample, workspace / "scratch")
             self._fit_pairing(moments.fit_moments(data, scalings, self._seed_), sample, held_out)
@@ -58,22 +58,22 @@ class ByClass(Method):
     ) -> None:
         arguments = (
             self.pair_weight,
-            pairing.Reduced.of(known),
+            pair_score.Reduced.of(known),
             DISTANCES[self.distance],
             held_out,
             sample.labels,
         )
-        self._pair(run_task("pair-weight", pairing.fit_pairing, *arguments, *sample.slices()))
+        self._pair(run_task("pair-weight", pair_score.fit_pairing, *arguments, *sample.slices()))
 
-    def _pair(self, fitted: pairing.Pairing | None) -> None:
+    def _pair(self, fitted: pair_score.Pairing | None) -> None:
         self._pairing_, self.pair_weight_ = fitted, fitted.weight if fitted else 0.0
 
     def _cross_fitted(
         self, data: TrainingSet, sample: TrainingSet, folder: Folder
     ) -> dict[str, np.ndarray]:
         """The sample's class scores, from fits that leave it out: at once if it is a small part."""
-        small = len(sample) * pairing.FOLDS <= len(data)
-        folds = [np.arange(len(sample))] if small else pairing.folds_of(len(sample))
+        small = len(sample) * pair_score.FOLDS <= len(data)
+        folds = [np.arange(len(sample))] if small else pair_score.folds_of(len(sample))
         scores = {m: np.empty((len(sample), len(self.classes_))) for m in self.modalities_}
         for number, fold in enumerate(folds):
             held, other = sample.only(fold), clone(self).set_params(pair_weight=0)

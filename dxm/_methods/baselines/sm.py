@@ -8,10 +8,10 @@ from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._methods.base import Embedding
-from dxm._methods.by_class import ByClass
-from dxm._methods.moments import Projection
-from dxm._methods.rivals.base import Linear
-from dxm._methods.scaling import PREPROCESS, fit_scalings
+from dxm._methods.baselines.base import Linear
+from dxm._methods.shared.by_class import ByClass
+from dxm._methods.shared.moments import Projection
+from dxm._methods.shared.scaling import PREPROCESS, fit_scalings
 from dxm._methods.training_set import TrainingSet
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import map_tasks

@@ -9,10 +9,10 @@ from scipy import linalg
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._methods.base import Embedding
-from dxm._methods.by_class import ByClass
-from dxm._methods.moments import LABELS, Moments
-from dxm._methods.rivals.base import Blocks, Linear
-from dxm._methods.scaling import PREPROCESS
+from dxm._methods.baselines.base import Blocks, Linear
+from dxm._methods.shared.by_class import ByClass
+from dxm._methods.shared.moments import LABELS, Moments
+from dxm._methods.shared.scaling import PREPROCESS
 from dxm._methods.training_set import TrainingSet
 from dxm._store.store import Folder
 

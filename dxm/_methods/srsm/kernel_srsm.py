@@ -7,12 +7,13 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._data.matrices import SPARSE_BELOW, Matrix, in_layout, stack
 from dxm._errors import InputError
-from dxm._methods import kernel_coder, moments, pairing
 from dxm._methods.base import Embedding
-from dxm._methods.by_class import ByClass
-from dxm._methods.kernel_coder import KernelCoder
-from dxm._methods.kernel_maps import KERNELS, KernelMap, choose_kernel
-from dxm._methods.scaling import Scaling, fit_scalings
+from dxm._methods.shared import moments, pair_score
+from dxm._methods.shared.by_class import ByClass
+from dxm._methods.shared.scaling import Scaling, fit_scalings
+from dxm._methods.srsm import kernel_coder
+from dxm._methods.srsm.kernel_coder import KernelCoder
+from dxm._methods.srsm.kernel_maps import KERNELS, KernelMap, choose_kernel
 from dxm._methods.training_set import Profile, TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks, run_task
@@ -117,7 +118,7 @@ class KernelSRSM(ByClass):
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
         known = moments.fit_moments(data, scalings, self._seed_)
-        sample = data.sample(pairing.HELD_OUT_ROWS, self._seed_)
+        sample = data.sample(pair_score.HELD_OUT_ROWS, self._seed_)
         positions = np.flatnonzero(sample.used[data.used])
         self.kernels_ = {m: self._kernel(m, scalings[m]) for m in self.modalities_}
         tasks = [

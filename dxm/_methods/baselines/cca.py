@@ -1,17 +1,20 @@
-"""Three-view CCA."""
+"""Canonical correlation analysis."""
 
 from typing import ClassVar
 
 import numpy as np
 
-from dxm._methods.moments import LABELS, Moments
-from dxm._methods.rivals.base import Subspace
+from dxm._methods.baselines.base import Subspace
+from dxm._methods.shared.moments import Moments
 from dxm._methods.training_set import TrainingSet
 from dxm._solvers.multiview import with_ridge
 
 
-class CCA3V(Subspace):
-    """Three-view CCA (Gong et al.): CCA with the labels as one more view.
+class CCA(Subspace):
+    """Canonical correlation analysis: the directions in which modalities correlate most.
+
+    ``CCA(ridge=0, power=0, preprocess="none")`` is the textbook method. For two modalities
+    ``eigenvalues_`` are then the canonical correlations.
 
     Parameters
     ----------
@@ -27,16 +30,17 @@ class CCA3V(Subspace):
         Seeds any sample of the training rows.
     """
 
-    _name = "cca3v"
-    _grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [2.0, 4.0, 6.0]}
+    _name = "cca"
+    _supervised = False
+    _grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [0.0, 1.0, 2.0]}
 
     def __init__(
         self,
         *,
         n_components: int | None = None,
-        ridge: float | dict[str, float] = 0.1,
-        power: float = 4.0,
-        preprocess: str | dict[str, str] = "auto",
+        ridge: float | dict[str, float] = 1.0,
+        power: float = 2.0,
+        preprocess: str | dict[str, str] = "standard",
         random_state: int | None = 0,
     ) -> None:
         self.n_components = n_components
@@ -48,10 +52,4 @@ class CCA3V(Subspace):
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
     ) -> tuple[np.ndarray | None, np.ndarray]:
-        # The whole covariance against its block diagonal: CCA's directions, with values 1 higher.
-        ridge = 1e-4 if name == LABELS else self._setting("ridge", name)
-        own = with_ridge(known.among({name: basis}), ridge)
-        return own, own
-
-    def _views(self) -> list[str]:
-        return [*self.modalities_, LABELS]
+        return None, with_ridge(known.among({name: basis}), self._setting("ridge", name))

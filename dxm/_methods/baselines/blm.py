@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from dxm._methods.moments import Moments
-from dxm._methods.rivals.base import Subspace
+from dxm._methods.baselines.base import Subspace
+from dxm._methods.shared.moments import Moments
 from dxm._methods.training_set import TrainingSet
 
 

@@ -1,0 +1,1 @@
+"""SRSM and kernel SRSM, with their dictionary and calibration."""
