@@ -24,7 +24,7 @@ from sklearn.linear_model import Lasso, LassoLars
 from sklearn.preprocessing import normalize
 
 import dxm
-from dxm._jobs.twin import N_CLASSES, Twin, draw_labels
+from dxm._io.synthetic.twin import N_CLASSES, Twin, draw_labels
 
 TURNS, PEER_SECONDS, GRAM_ATOMS = 5, 2.0, 20_000
 

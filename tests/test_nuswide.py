@@ -3,10 +3,10 @@ import pytest
 from helpers import command, refusal, shared, unit
 
 import dxm
-from dxm._readers.nuswide import read_labels_only
-from dxm._readers.sources import finder
-from dxm._readers.splitting import subset
-from dxm._readers.variable import Reading
+from dxm._data.splitting import subset
+from dxm._io.layouts.nuswide import read_labels_only
+from dxm._io.sources import finder
+from dxm._io.variable import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no sample of")
 

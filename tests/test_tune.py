@@ -6,7 +6,7 @@ import pytest
 from helpers import chunks, command_json, refusal, toy
 
 import dxm
-from dxm._readers.splitting import assign_folds
+from dxm._data.splitting import assign_folds
 
 
 def test_a_folds_score_is_a_plain_fit_on_the_other_folds(toy_store, tmp_path):

@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from dxm._data.labels import as_labels
+from dxm._data.splitting import split_rows
 from dxm._jobs.run import RunResult, run
-from dxm._readers.splitting import split_rows
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Files, Location
 from dxm._store.output import writing

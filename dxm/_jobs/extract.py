@@ -10,14 +10,14 @@ import numpy as np
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
+from dxm._data.splitting import split_rows
 from dxm._encoders.images import inspect_images
 from dxm._encoders.registry import FIT_ITEMS, Choice, encode, fit_encoder
 from dxm._errors import InputError, warn
+from dxm._io.layouts.raw_collections import RawCollection, read_pairs
+from dxm._io.variable import Reading
 from dxm._jobs.bookkeeping import Job
 from dxm._jobs.importing import TEST_SIZE
-from dxm._readers.raw_collections import RawCollection, read_pairs
-from dxm._readers.splitting import split_rows
-from dxm._readers.variable import Reading
 from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import job, map_tasks, run_task
 from dxm._store.arrays import StoredArray

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from dxm._data import parameters as rules
+from dxm._data.splitting import split_rows, subset
 from dxm._errors import InputError, warn
-from dxm._readers.pairing import Rows
-from dxm._readers.sources import read_source
-from dxm._readers.splitting import split_rows, subset
-from dxm._readers.variable import Reading
+from dxm._io.layouts.pairing import Rows
+from dxm._io.sources import read_source
+from dxm._io.variable import Reading
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Location

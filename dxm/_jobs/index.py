@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from dxm._errors import InputError, warn
+from dxm._io.layouts.raw_collections import RawCollection, read_folder, read_pairs
+from dxm._io.variable import Reading
 from dxm._jobs import segments
 from dxm._jobs.bookkeeping import Job, copied, copied_encoders
 from dxm._jobs.extract import Checked, check, encode_parts, encoders_of
 from dxm._jobs.info import info
-from dxm._readers.raw_collections import RawCollection, read_folder, read_pairs
-from dxm._readers.variable import Reading
 from dxm._runtime.tasks import job, require_memory
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest

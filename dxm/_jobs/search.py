@@ -12,11 +12,11 @@ from dxm._data.parameters import COUNT, COUNT_OR_ZERO
 from dxm._encoders.registry import encode
 from dxm._errors import InputError, warn
 from dxm._evaluation.grid import best_items, rounded, score_batches
+from dxm._io.queries import read_queries
 from dxm._jobs import segments
 from dxm._jobs.extract import encoders_of
 from dxm._methods.base import Method
 from dxm._methods.registry import restore
-from dxm._readers.queries import read_queries
 from dxm._report.search_results import SearchResults
 from dxm._runtime.rows import Joined
 from dxm._store.files import Location

@@ -7,13 +7,13 @@ import numpy as np
 
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
+from dxm._data.splitting import subset
 from dxm._errors import InputError
-from dxm._jobs.twin import SIZES, Twin, draw_labels
-from dxm._readers.formats import require
-from dxm._readers.nuswide import read_labels_only
-from dxm._readers.sources import finder
-from dxm._readers.splitting import subset
-from dxm._readers.variable import Reading
+from dxm._io.formats.by_suffix import require
+from dxm._io.layouts.nuswide import read_labels_only
+from dxm._io.sources import finder
+from dxm._io.synthetic.twin import SIZES, Twin, draw_labels
+from dxm._io.variable import Reading
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Location

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dxm._data import parameters as rules
+from dxm._data.splitting import assign_folds
 from dxm._errors import DxmWarning, InputError
 from dxm._evaluation.grid import model_steps, score_batches
 from dxm._evaluation.judge import Judge, overall
@@ -18,7 +19,6 @@ from dxm._jobs.bookkeeping import Job
 from dxm._jobs.fit import about, identity_of, training_set
 from dxm._methods.base import Method
 from dxm._methods.registry import as_method
-from dxm._readers.splitting import assign_folds
 from dxm._report.describe import settings
 from dxm._report.tables import csv_table, figure, text_table
 from dxm._runtime.tasks import job, require_memory

@@ -6,7 +6,7 @@ from pathlib import PurePath
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._readers.variable import Variable
+from dxm._io.variable import Variable
 from dxm._store.dataset_writer import MODALITY
 
 #: A split (or None), then a modality's name, "labels", "ids" or "split".

@@ -14,9 +14,9 @@ from scipy import sparse
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
-from dxm._readers.lines import numbered_lines
-from dxm._readers.pairing import Rows
-from dxm._readers.variable import Reading, explained
+from dxm._io.formats.lines import numbered_lines
+from dxm._io.layouts.pairing import Rows
+from dxm._io.variable import Reading, explained
 from dxm._store.arrays import CHUNK_ROWS
 
 MARKER = "BoW_Train_int.dat"

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.io.matlab import MatlabFunction, MatlabOpaque
 
 from dxm._errors import InputError
-from dxm._readers.variable import Reading, Variable, unusable
+from dxm._io.variable import Reading, Variable, unusable
 
 
 def read_matlab(path: Path, file: str, reading: Reading) -> list[Variable]:

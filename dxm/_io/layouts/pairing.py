@@ -9,9 +9,9 @@ import numpy as np
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
-from dxm._readers.conventions import NOT_FEATURES, SPLIT_WORDS
-from dxm._readers.label_values import as_text, read_labels, strings
-from dxm._readers.variable import Variable
+from dxm._io.label_values import as_text, read_labels, strings
+from dxm._io.layouts.conventions import NOT_FEATURES, SPLIT_WORDS
+from dxm._io.variable import Variable
 
 VALIDATION = ("val", "valid", "validation", "dev")
 

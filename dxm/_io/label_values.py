@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dxm._data.labels import NUMBER, Labels, as_labels
 from dxm._errors import InputError, warn
-from dxm._readers.variable import MOST_CLASSES, Variable
+from dxm._io.variable import MOST_CLASSES, Variable
 
 SEPARATORS = re.compile(r"[;|]")
 LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")

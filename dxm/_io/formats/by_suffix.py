@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dxm._errors import InputError
-from dxm._readers.hierarchies import read_hdf5, read_mat, read_zarr
-from dxm._readers.numpy_files import read_npy, read_npz
-from dxm._readers.parquet import read_parquet
-from dxm._readers.text_tables import read_text_table
-from dxm._readers.variable import Reading, Variable, explained
+from dxm._io.formats.hierarchies import read_hdf5, read_mat, read_zarr
+from dxm._io.formats.numpy_files import read_npy, read_npz
+from dxm._io.formats.parquet import read_parquet
+from dxm._io.formats.text_tables import read_text_table
+from dxm._io.variable import Reading, Variable, explained
 
 Reader = Callable[[Path, str, Reading], list[Variable]]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._readers.variable import Reading, Variable
+from dxm._io.variable import Reading, Variable
 
 ID_NAMES = {
     "id",

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._readers.columns import roles_of, spooled, table_variables
-from dxm._readers.label_values import as_text
-from dxm._readers.variable import Reading, Variable
+from dxm._io.formats.columns import roles_of, spooled, table_variables
+from dxm._io.label_values import as_text
+from dxm._io.variable import Reading, Variable
 from dxm._store.arrays import rows_per_chunk
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from dxm._data.matrices import Matrix, as_matrix, stack
 from dxm._errors import InputError
-from dxm._readers.formats import read_file
-from dxm._readers.mapping import pick
-from dxm._readers.variable import Reading
+from dxm._io.formats.by_suffix import read_file
+from dxm._io.layouts.mapping import pick
+from dxm._io.variable import Reading
 
 
 def read_queries(queries: Any, modality: str, width: int) -> Iterator[tuple[list[str], Matrix]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from dxm._readers.variable import Reading, Variable, unusable
+from dxm._io.variable import Reading, Variable, unusable
 
 
 def read_npy(path: Path, file: str, reading: Reading) -> list[Variable]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from dxm._data.labels import Labels
 from dxm._errors import InputError
-from dxm._readers.columns import plain, role_of
-from dxm._readers.delimited import WHITE_SPACE, Row, ragged, read_rows
-from dxm._readers.label_values import labels_from_text
-from dxm._readers.pairing import split_names
-from dxm._readers.variable import Reading
+from dxm._io.formats.columns import plain, role_of
+from dxm._io.formats.delimited import WHITE_SPACE, Row, ragged, read_rows
+from dxm._io.label_values import labels_from_text
+from dxm._io.layouts.pairing import split_names
+from dxm._io.variable import Reading
 
 IMAGE_SUFFIXES = {
     ".jpg",

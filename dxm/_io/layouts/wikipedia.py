@@ -8,11 +8,11 @@ import numpy as np
 
 from dxm._data.labels import Labels
 from dxm._errors import InputError
-from dxm._readers.formats import read_file
-from dxm._readers.lines import numbered_lines
-from dxm._readers.mapping import pick
-from dxm._readers.pairing import Rows, pair_up
-from dxm._readers.variable import Reading, Variable
+from dxm._io.formats.by_suffix import read_file
+from dxm._io.formats.lines import numbered_lines
+from dxm._io.layouts.mapping import pick
+from dxm._io.layouts.pairing import Rows, pair_up
+from dxm._io.variable import Reading, Variable
 
 MARKER = "trainset_txt_img_cat.list"
 

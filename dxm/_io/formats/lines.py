@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from dxm._errors import InputError
-from dxm._readers.variable import Reading
+from dxm._io.variable import Reading
 
 
 @contextmanager

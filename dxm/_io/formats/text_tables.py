@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._readers.columns import spooled, table_variables
-from dxm._readers.delimited import HEAD_LINES, Row, ragged, read_rows
-from dxm._readers.table_layout import Layout, find_layout, merit
-from dxm._readers.variable import Reading, Variable
+from dxm._io.formats.columns import spooled, table_variables
+from dxm._io.formats.delimited import HEAD_LINES, Row, ragged, read_rows
+from dxm._io.formats.table_layout import Layout, find_layout, merit
+from dxm._io.variable import Reading, Variable
 
 LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 SUMMARIES = {"total", "totals", "grand total", "subtotal"}

@@ -10,8 +10,8 @@ import zarr
 from scipy import sparse
 
 from dxm._errors import InputError
-from dxm._readers.matlab import read_matlab, unpack_cell
-from dxm._readers.variable import Reading, Variable, unusable
+from dxm._io.formats.matlab import read_matlab, unpack_cell
+from dxm._io.variable import Reading, Variable, unusable
 
 DEEPEST = 8  # links and cell arrays can form loops
 

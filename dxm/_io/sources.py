@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from dxm._errors import InputError
-from dxm._readers import nuswide, wikipedia
-from dxm._readers.conventions import NOT_FEATURES, Target, recognise
-from dxm._readers.formats import FORMATS, is_readable, read_file, require
-from dxm._readers.mapping import parse_target, pick
-from dxm._readers.pairing import Rows, pair_up
-from dxm._readers.variable import Reading, Variable, explained
+from dxm._io.formats.by_suffix import FORMATS, is_readable, read_file, require
+from dxm._io.layouts import nuswide, wikipedia
+from dxm._io.layouts.conventions import NOT_FEATURES, Target, recognise
+from dxm._io.layouts.mapping import parse_target, pick
+from dxm._io.layouts.pairing import Rows, pair_up
+from dxm._io.variable import Reading, Variable, explained
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 RELEASES = {wikipedia.MARKER: wikipedia.read_wikipedia, nuswide.MARKER: nuswide.read_nuswide}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dxm._errors import InputError
-from dxm._readers.lines import open_text
-from dxm._readers.variable import Reading
+from dxm._io.formats.lines import open_text
+from dxm._io.variable import Reading
 
 WHITE_SPACE = " "
 SEPARATORS = ("\t", ";", ",", "|", WHITE_SPACE)  # of equally good ones, the first is taken

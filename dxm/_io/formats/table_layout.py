@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dxm._readers.columns import plain, role_of, roles_of
-from dxm._readers.delimited import WHITE_SPACE, Row, usual_width
+from dxm._io.formats.columns import plain, role_of, roles_of
+from dxm._io.formats.delimited import WHITE_SPACE, Row, usual_width
 
 NUMBER = re.compile(
     r"[+-]?(\d+([.,]\d*)*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)|true|false", re.IGNORECASE

@@ -1,0 +1,1 @@
+"""Users' files on their way in, and synthetic data."""

@@ -1,0 +1,1 @@
+"""From bytes to arrays or tables, one format a module."""

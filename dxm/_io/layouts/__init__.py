@@ -1,0 +1,1 @@
+"""From arrays, tables and folders to a collection."""

@@ -1,0 +1,1 @@
+"""Synthetic features at a real collection's size."""

@@ -1,1 +1,0 @@
-"""Users' files, one format a module, and what their variables mean."""
