@@ -24,7 +24,7 @@ import dxm
 from dxm._methods.coupled import compression
 from dxm._methods.coupled.shards import Update, without_zero_tail
 from dxm._methods.coupled.training import Training
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._solvers.group_lasso import group_lasso
 from dxm._store.store import scratch
 

@@ -13,7 +13,7 @@ from dxm._data.labels import Labels, align, as_labels
 from dxm._data.matrices import as_matrix, dense
 from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError
-from dxm._evaluation.judge import CURVE_POINTS, Judge, overall
+from dxm._evaluation.evaluator import CURVE_POINTS, Evaluator, overall
 from dxm._evaluation.names import Metric, choose
 from dxm._solvers.ranking.measures import grid_steps
 
@@ -74,7 +74,7 @@ def _per_query(
     metrics = choose(names, paired=True, labelled=queries.matrix.nnz > 0)
     if n_queries > n_items and any(metric.by_pair for metric in metrics):
         raise InputError(f"Query i's pair is item i, but scores has shape {scores.shape}.")
-    return metrics, Judge(metrics, gallery)(
+    return metrics, Evaluator(metrics, gallery)(
         scores, grid_steps(scores, 50, 0.0), queries, 0, np.int64
     )
 

@@ -6,7 +6,7 @@ import dxm
 from dxm._data.splitting import subset
 from dxm._io.layouts.nuswide import read_labels_only
 from dxm._io.sources import finder
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no sample of")
 
@@ -97,7 +97,7 @@ def test_a_release_that_was_cut_short_is_named(release, tmp_path):
 def test_the_real_labels_give_the_papers_subset():
     folder = shared("nuswide")
     with pytest.warns(dxm.DxmWarning, match="line 78374, lake, holds -1130179"):
-        labels = read_labels_only(finder(folder, folder), Reading())
+        labels = read_labels_only(finder(folder, folder), ReadOptions())
     (train, kept), (test, _) = subset(list(labels.values()), 10, single_label=True)
     assert (len(train), len(test), kept.sizes.max(), kept.sizes.min()) == (
         58_620,

@@ -10,7 +10,7 @@ from dxm._methods.coupled import compression
 from dxm._methods.coupled.retrieval import Retrieval
 from dxm._methods.coupled.shards import Update
 from dxm._methods.coupled.training import Training
-from dxm._methods.flags import FELL_BACK
+from dxm._models.flags import FELL_BACK
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._solvers.group_lasso import group_lasso
 

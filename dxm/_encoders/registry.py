@@ -14,7 +14,7 @@ from dxm._data.matrices import Matrix
 from dxm._encoders import pretrained, visual_words, words
 from dxm._encoders.images import open_image, thumbnail
 from dxm._errors import InputError
-from dxm._store.trees import Stored, remember
+from dxm._store.trees import StoredTree, load_once
 
 FITTED = {"image": ("sift",), "text": ("bow", "tfidf", "lda")}
 PRETRAINED = "pretrained"
@@ -59,7 +59,7 @@ class Choice:
         return choice
 
 
-def fit_encoder(choice: Choice, items: list[str], seed: int, out: Stored) -> str:
+def fit_encoder(choice: Choice, items: list[str], seed: int, out: StoredTree) -> str:
     """Store the encoder, and return a fingerprint of what it learned."""
     if choice.kind == PRETRAINED:
         example = Image.new("RGB", (64, 64)) if choice.modality == "image" else "example"
@@ -76,7 +76,7 @@ def fit_encoder(choice: Choice, items: list[str], seed: int, out: Stored) -> str
     return fingerprint.hexdigest()[:32]
 
 
-def _load(tree: Stored) -> Callable[[list[Any]], Matrix]:
+def _load(tree: StoredTree) -> Callable[[list[Any]], Matrix]:
     state = tree.load()
     require(state["kind"])
     if state["kind"] == PRETRAINED:
@@ -84,7 +84,7 @@ def _load(tree: Stored) -> Callable[[list[Any]], Matrix]:
     return (visual_words if state["kind"] == "sift" else words).load(state)
 
 
-def encode(tree: Stored, modality: str, items: list[str]) -> tuple[Matrix, np.ndarray]:
+def encode(tree: StoredTree, modality: str, items: list[str]) -> tuple[Matrix, np.ndarray]:
     """The features and the previews of texts, or of the images at some paths."""
     if modality == "image":
         inputs: list[Any] = [open_image(path) for path in items]
@@ -94,4 +94,4 @@ def encode(tree: Stored, modality: str, items: list[str]) -> tuple[Matrix, np.nd
         previews = [
             text[:PREVIEW_CHARACTERS] + "…" * (len(text) > PREVIEW_CHARACTERS) for text in items
         ]
-    return remember(("encoder", tree), lambda: _load(tree))(inputs), np.array(previews, object)
+    return load_once(("encoder", tree), lambda: _load(tree))(inputs), np.array(previews, object)

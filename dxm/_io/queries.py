@@ -11,7 +11,7 @@ from dxm._data.matrices import Matrix, as_matrix, stack
 from dxm._errors import InputError
 from dxm._io.formats.by_suffix import read_file
 from dxm._io.layouts.mapping import pick
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 
 
 def read_queries(queries: Any, modality: str, width: int) -> Iterator[tuple[list[str], Matrix]]:
@@ -27,7 +27,7 @@ def read_queries(queries: Any, modality: str, width: int) -> Iterator[tuple[list
 
 
 def _from_file(address: Any, modality: str, width: int, qualify: bool) -> tuple[list[str], Matrix]:
-    reading = Reading()
+    reading = ReadOptions()
     with reading.resources:
         variable = pick(address, modality, lambda path: read_file(path, reading))
         variable.check_usable()

@@ -16,7 +16,7 @@ from dxm._io.layouts import nuswide, wikipedia
 from dxm._io.layouts.conventions import NOT_FEATURES, Target, recognise
 from dxm._io.layouts.mapping import parse_target, pick
 from dxm._io.layouts.pairing import Rows, pair_up
-from dxm._io.variable import Reading, Variable, explained
+from dxm._io.variable import ReadOptions, Variable, explained
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 RELEASES = {wikipedia.MARKER: wikipedia.read_wikipedia, nuswide.MARKER: nuswide.read_nuswide}
@@ -26,7 +26,7 @@ def read_source(
     source: Path | None,
     mapping: Mapping[str, str | os.PathLike[str]],
     samples: str | None,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> tuple[dict[str | None, Rows], list[str]]:
     """The rows of each split (None if there are no splits), and what was left out."""
     seen: list[Variable] = []
@@ -126,7 +126,7 @@ def finder(folder: Path, source: Path) -> Callable[[str], Path]:
     return find
 
 
-def _unpacked(archive: Path, reading: Reading) -> Path:
+def _unpacked(archive: Path, reading: ReadOptions) -> Path:
     folder = reading.spool()
 
     def check_room(size: int) -> None:

@@ -20,7 +20,7 @@ MOST_CLASSES = 100_000
 
 
 @dataclass
-class Reading:
+class ReadOptions:
     """How to read text, and the open files and spools that variables need until the end."""
 
     encoding: str = "utf-8-sig"

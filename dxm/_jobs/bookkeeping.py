@@ -15,7 +15,7 @@ from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.arrays import StoredArray
 from dxm._store.output import Output, Preparation
 from dxm._store.store import Folder, Store
-from dxm._store.trees import Stored
+from dxm._store.trees import StoredTree
 from dxm._version import __version__
 
 PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
@@ -103,14 +103,14 @@ def written(arrays: Sequence[StoredArray]) -> set[int]:
     return set.intersection(*(array.written() for array in arrays))
 
 
-def copied(tree: Stored, folder: Folder) -> Stored:
+def copied(tree: StoredTree, folder: Folder) -> StoredTree:
     """A worker's copy of a tree, so that the store that ``folder`` is in stands alone."""
     copy = folder.tree(tree.path.rpartition("/")[2])
     run_task("copy", _copy, tree, copy)
     return copy
 
 
-def _copy(source: Stored, target: Stored) -> None:
+def _copy(source: StoredTree, target: StoredTree) -> None:
     import dxm._methods.registry  # noqa: F401  (registers the records that models hold)
 
     target.save(source.load())

@@ -14,7 +14,7 @@ from dxm._evaluation.names import Metric, choose
 from dxm._jobs import scoring, segments
 from dxm._report.comparison import Comparison
 from dxm._report.report import write_report
-from dxm._runtime.tasks import job
+from dxm._runtime.tasks import using_stores
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location
 from dxm._store.output import writing
@@ -139,12 +139,12 @@ def _per_query(store: Store, directions: list[str], metrics: list[Metric]) -> np
             for d in directions
         ]
     else:
-        with job(store.folder):
+        with using_stores(store.folder):
             found = {
                 r.name: r
                 for r in scoring.rankings(store.manifest["model"], *scoring.sides(store), metrics)
             }
-            tables = [found[d].judge_all()[:, : len(metrics)] for d in directions]
+            tables = [found[d].evaluate_all()[:, : len(metrics)] for d in directions]
     return np.transpose([*tables, np.mean(tables, axis=0)])
 
 

@@ -15,11 +15,11 @@ from dxm._encoders.images import inspect_images
 from dxm._encoders.registry import FIT_ITEMS, Choice, encode, fit_encoder
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw_collections import RawCollection, read_pairs
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 from dxm._jobs.bookkeeping import Job
 from dxm._jobs.importing import TEST_SIZE
 from dxm._runtime.rows import ranges
-from dxm._runtime.tasks import job, map_tasks, run_task
+from dxm._runtime.tasks import map_tasks, run_task, using_stores
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, fill
@@ -27,7 +27,7 @@ from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.output import writing
 from dxm._store.store import Folder, Store
-from dxm._store.trees import Stored
+from dxm._store.trees import StoredTree
 
 BLOCK_ROWS = {"image": 32, "text": 256}
 INSPECTED_TOGETHER, NAMED_FAULTS = 128, 10
@@ -116,11 +116,11 @@ def extract(
     TEST_SIZE.check("test_size", test_size)
     rules.COUNT_OR_ZERO.check("seed", seed)
     table, names = (
-        read_pairs(Path(pairs).expanduser(), Reading(encoding)),
+        read_pairs(Path(pairs).expanduser(), ReadOptions(encoding)),
         {"image": image_encoder, "text": text_encoder},
     )
     choices = {m: Choice.parse(m, os.fspath(names[m])) for m in table.items}
-    with writing(output, overwrite) as out, job(out.visible_part) as used:
+    with writing(output, overwrite) as out, using_stores(out.visible_part) as used:
         checked = check(table, skip_bad)
         parts = {name: checked[rows] for name, rows in _splits(checked, test_size, seed).items()}
         identity = {
@@ -185,8 +185,8 @@ def encode_parts(work: Job, parts: dict[str, Checked], encoders: dict[str, Any])
 
 
 def _encode_blocks(
-    work: Job, stage: str, encoder: Stored, modality: str, items: list[str]
-) -> list[Stored]:
+    work: Job, stage: str, encoder: StoredTree, modality: str, items: list[str]
+) -> list[StoredTree]:
     folder, spans = work.store.folder / "scratch", ranges(len(items), BLOCK_ROWS[modality])
     blocks = [folder.tree(f"{stage}-{number}") for number in range(len(spans))]
     marks = folder.array(stage, (len(spans),), np.uint8, 1)
@@ -201,14 +201,19 @@ def _encode_blocks(
 
 
 def _encode_block(
-    encoder: Stored, modality: str, items: list[str], out: Stored, marks: StoredArray, number: int
+    encoder: StoredTree,
+    modality: str,
+    items: list[str],
+    out: StoredTree,
+    marks: StoredArray,
+    number: int,
 ) -> None:
     features, previews = encode(encoder, modality, items)
     out.save({"features": features, "previews": previews.tolist()})
     marks.write(number, np.ones(1, np.uint8))
 
 
-def _stream(blocks: list[Stored], key: str) -> Iterator[Matrix]:
+def _stream(blocks: list[StoredTree], key: str) -> Iterator[Matrix]:
     for block in blocks:
         values = block.outline()[key]
         yield np.array(values, object) if isinstance(values, list) else values[:]

@@ -8,9 +8,9 @@ from dxm._jobs.bookkeeping import Job, copied_encoders
 from dxm._jobs.info import info
 from dxm._methods.base import Method
 from dxm._methods.registry import as_method
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Joined
-from dxm._runtime.tasks import job, release, require_memory
+from dxm._runtime.tasks import release, require_memory, using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.output import writing
@@ -69,7 +69,7 @@ def fit(
     identity = identity_of(data, estimator) | {"split": split}
     with (
         writing(output, overwrite, [data._store]) as out,
-        job(data._store.folder, out.visible_part) as used,
+        using_stores(data._store.folder, out.visible_part) as used,
     ):
         if out.existing and overwrite:
             estimator._survey(rows)  # a refusal must come while the old store is still there

@@ -11,7 +11,7 @@ from dxm._data.splitting import split_rows, subset
 from dxm._errors import InputError, warn
 from dxm._io.layouts.pairing import Rows
 from dxm._io.sources import read_source
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Location
@@ -60,7 +60,7 @@ def import_dataset(
     (rules.COUNT | rules.NONE).check("top_classes", top_classes)
     rules.COUNT_OR_ZERO.check("seed", seed)
     TEST_SIZE.check("test_size", test_size)
-    reading = Reading(encoding, decimal)
+    reading = ReadOptions(encoding, decimal)
     with writing(output, overwrite) as out, reading.resources:
         path = None if source is None else Path(source).expanduser()
         parts, left_out = read_source(path, mapping or {}, samples, reading)

@@ -9,12 +9,12 @@ import numpy as np
 
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw_collections import RawCollection, read_folder, read_pairs
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 from dxm._jobs import segments
 from dxm._jobs.bookkeeping import Job, copied, copied_encoders
 from dxm._jobs.extract import Checked, check, encode_parts, encoders_of
 from dxm._jobs.info import info
-from dxm._runtime.tasks import job, require_memory
+from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location
@@ -66,7 +66,7 @@ def index(
     require_memory(3 * sum(array.nbytes for array in arrays_in(source.manifest["model"])))
     with (
         writing(output, overwrite, stores if append else [*stores, source]) as out,
-        job(source.folder, *(store.folder for store in stores), out.visible_part) as used,
+        using_stores(source.folder, *(store.folder for store in stores), out.visible_part) as used,
     ):
         if raw is None:
             work = _open_index(
@@ -89,7 +89,7 @@ def _raw_collection(collection: Location | Dataset, encoding: str) -> RawCollect
         return None
     path = Path(collection).expanduser()
     if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
-        return read_pairs(path, Reading(encoding))
+        return read_pairs(path, ReadOptions(encoding))
     return read_folder(path) if path.is_dir() and not (path / "zarr.json").exists() else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError, warn
-from dxm._evaluation.judge import CURVE_POINTS
+from dxm._evaluation.evaluator import CURVE_POINTS
 from dxm._evaluation.names import Metric, choose
 from dxm._jobs import scoring, segments
 from dxm._jobs.bookkeeping import Job
@@ -18,7 +18,7 @@ from dxm._methods.base import Method
 from dxm._methods.registry import as_method
 from dxm._report.report import REPORT, write_report
 from dxm._report.tables import score_table
-from dxm._runtime.tasks import job, require_memory
+from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.output import writing
@@ -131,7 +131,7 @@ def run(
     }
     with (
         writing(output, overwrite, [data._store]) as out,
-        job(data._store.folder, out.visible_part) as used,
+        using_stores(data._store.folder, out.visible_part) as used,
     ):
         if out.existing and overwrite:
             estimator._survey(rows)  # a refusal must come while the old store is still there
@@ -167,7 +167,7 @@ def _evaluate_and_report(work: Job, metrics: list[Metric]) -> None:
     for ranking in scoring.rankings(manifest["model"], queries, gallery, metrics):
         stored = manifest["per_query"][ranking.name]
         work.fill(
-            ranking.stage, [stored], partial(ranking.judge_into, stored), lambda *block: block
+            ranking.stage, [stored], partial(ranking.evaluate_into, stored), lambda *block: block
         )
         table = stored.read()
         scores[ranking.name] = scoring.scores_of(ranking, table)
@@ -195,8 +195,8 @@ def evaluate(
         metrics = store.manifest["identity"]["metrics"]
     chosen = choose(metrics, paired=queries is items, labelled=labelled)
     scores, reused = {}, 0
-    with job(store.folder):
+    with using_stores(store.folder):
         for ranking in scoring.rankings(store.manifest["model"], queries, items, chosen):
-            scores[ranking.name] = scoring.scores_of(ranking, ranking.judge_all())
+            scores[ranking.name] = scoring.scores_of(ranking, ranking.evaluate_all())
             reused += ranking.queries.n_chunks
     return _result(store, scores, {"computed": 0, "reused": reused}, _protocol(queries, items))

@@ -8,8 +8,8 @@ import numpy as np
 
 from dxm._data.labels import Labels
 from dxm._errors import InputError
+from dxm._evaluation.evaluator import Evaluator, overall
 from dxm._evaluation.grid import best_items, model_steps, rounded, score_batches
-from dxm._evaluation.judge import Judge, overall
 from dxm._evaluation.names import Metric
 from dxm._jobs.segments import Segment, direction, labels_of, query_vectors
 from dxm._methods.base import Scorer
@@ -18,7 +18,7 @@ from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.arrays import StoredArray
 from dxm._store.store import Store
-from dxm._store.trees import Stored, remember
+from dxm._store.trees import StoredTree, load_once
 
 EXAMPLES, EXAMPLE_HITS = 3, 5
 
@@ -27,7 +27,7 @@ EXAMPLES, EXAMPLE_HITS = 3, 5
 class Ranking:
     """One direction of a run. It holds addresses only, so it travels in every task."""
 
-    model: Stored
+    model: StoredTree
     source: str
     target: str
     metrics: tuple[Metric, ...]
@@ -44,13 +44,13 @@ class Ranking:
     def stage(self) -> str:
         return f"rank-{self.source}-to-{self.target}"
 
-    def _prepare(self) -> tuple[Scorer, Judge]:
+    def _prepare(self) -> tuple[Scorer, Evaluator]:
         scorer = cached_model(self.model)._scorer(self.items.read(), self.source, self.target)
-        return scorer, Judge(self.metrics, _unnamed(self.item_labels.read()))
+        return scorer, Evaluator(self.metrics, _unnamed(self.item_labels.read()))
 
-    def judge(self, start: int, stop: int) -> np.ndarray:
+    def evaluate(self, start: int, stop: int) -> np.ndarray:
         """A row of figures for each of these queries."""
-        scorer, judge = remember(self, self._prepare)
+        scorer, evaluator = load_once(self, self._prepare)
         queries, labels = (
             self.queries.read(start, stop),
             _unnamed(self.query_labels.read(start, stop)),
@@ -58,18 +58,20 @@ class Ranking:
         tables = []
         for batch in score_batches(len(queries), len(self.items)):
             scores = scorer(queries[batch])
-            tables.append(judge(scores, model_steps(scores), labels[batch], start + batch.start))
+            tables.append(
+                evaluator(scores, model_steps(scores), labels[batch], start + batch.start)
+            )
         return np.concatenate(tables)
 
-    def judge_all(self) -> np.ndarray:
+    def evaluate_all(self) -> np.ndarray:
         blocks = ranges(len(self.queries), self.queries.chunk_rows)
-        return np.concatenate(list(map_tasks(self.stage, self.judge, blocks)))
+        return np.concatenate(list(map_tasks(self.stage, self.evaluate, blocks)))
 
-    def judge_into(self, table: StoredArray, start: int, stop: int) -> None:
-        table.write(start, self.judge(start, stop))
+    def evaluate_into(self, table: StoredArray, start: int, stop: int) -> None:
+        table.write(start, self.evaluate(start, stop))
 
     def best(self, rows: np.ndarray) -> np.ndarray:
-        scorer, _ = remember(self, self._prepare)
+        scorer, _ = load_once(self, self._prepare)
         return best_items(rounded(scorer(self.queries[rows])), EXAMPLE_HITS)[0]
 
 
@@ -89,7 +91,7 @@ def sides(run: Store, gallery: str | None = None) -> tuple[Segment, Segment]:
 
 
 def rankings(
-    model: Stored, queries: Segment, gallery: Segment, metrics: Sequence[Metric]
+    model: StoredTree, queries: Segment, gallery: Segment, metrics: Sequence[Metric]
 ) -> list[Ranking]:
     """Every direction between two segments of one data set."""
     sources, targets = ([k for k in s["encodings"] if "->" not in k] for s in (queries, gallery))

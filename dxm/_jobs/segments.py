@@ -12,14 +12,14 @@ import numpy as np
 from dxm._data.labels import Labels
 from dxm._errors import InputError
 from dxm._jobs.bookkeeping import Job
-from dxm._methods import flags
 from dxm._methods.registry import cached_model
+from dxm._models import flags
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import warm_up
 from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
 from dxm._store.dataset import Split
 from dxm._store.store import Store
-from dxm._store.trees import Stored
+from dxm._store.trees import StoredTree
 
 Segment = dict[str, Any]
 
@@ -114,7 +114,7 @@ def _encode_one(work: Job, segment: Segment, split: Split, key: str) -> None:
     work.fill(stage_name(segment, key), arrays, _encode_block, task_for)
 
 
-def _widths(model: Stored, keys: Sequence[str], *samples: Slice) -> list[int]:
+def _widths(model: StoredTree, keys: Sequence[str], *samples: Slice) -> list[int]:
     embed = cached_model(model)._embed_slice
     return [
         embed(rows, *ends(key)).vectors.shape[1] for key, rows in zip(keys, samples, strict=True)
@@ -122,7 +122,7 @@ def _widths(model: Stored, keys: Sequence[str], *samples: Slice) -> list[int]:
 
 
 def _encode_block(
-    model: Stored, rows: Slice, key: str, vectors: StoredArray, marks: StoredArray
+    model: StoredTree, rows: Slice, key: str, vectors: StoredArray, marks: StoredArray
 ) -> None:
     embedding = cached_model(model)._embed_slice(rows, *ends(key))
     vectors.write(rows.start, embedding.vectors)

@@ -13,7 +13,7 @@ from dxm._io.formats.by_suffix import require
 from dxm._io.layouts.nuswide import read_labels_only
 from dxm._io.sources import finder
 from dxm._io.synthetic.twin import SIZES, Twin, draw_labels
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Location
@@ -56,7 +56,7 @@ def synth(
             known = {name: draw_labels(size, rng) for name, size in SIZES.items()}
         else:
             require(folder := Path(labels).expanduser())
-            known = read_labels_only(finder(folder, folder), Reading())
+            known = read_labels_only(finder(folder, folder), ReadOptions())
         parts = subset(list(known.values()), top_classes, single_label)
         twin, splits = Twin(len(parts[0][1].classes), seed), {}
         for number, (name, (_, whole)) in enumerate(zip(known, parts, strict=True)):

@@ -12,8 +12,8 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._data.splitting import assign_folds
 from dxm._errors import DxmWarning, InputError
+from dxm._evaluation.evaluator import Evaluator, overall
 from dxm._evaluation.grid import model_steps, score_batches
-from dxm._evaluation.judge import Judge, overall
 from dxm._evaluation.names import Metric, choose
 from dxm._jobs.bookkeeping import Job
 from dxm._jobs.fit import about, identity_of, training_set
@@ -21,7 +21,7 @@ from dxm._methods.base import Method
 from dxm._methods.registry import as_method
 from dxm._report.describe import settings
 from dxm._report.tables import csv_table, figure, text_table
-from dxm._runtime.tasks import job, require_memory
+from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
@@ -112,7 +112,7 @@ def tune(
     }
     with (
         writing(output, overwrite, [data._store]) as out,
-        job(data._store.folder, out.visible_part),
+        using_stores(data._store.folder, out.visible_part),
     ):
         work = Job.begin(out, "tuning", identity, stages={}, **about(data))
         search = _Search(work, data, estimator, folds, chosen)
@@ -201,7 +201,7 @@ def _validate(
         warnings.simplefilter("ignore", DxmWarning)  # a poor setting shows in its score
         estimator._fit_and_gather(estimator._training_set(everything.where(~held_out)), None)
         items = {m: estimator.transform(rows, m) for m, rows in features.items()}
-        judge, figures = Judge([metric], labels), []
+        evaluator, figures = Evaluator([metric], labels), []
         for source, target in permutations(features, 2):
             queries = (
                 items[source]
@@ -211,6 +211,8 @@ def _validate(
             scorer, values = estimator._scorer(items[target], source, target), []
             for batch in score_batches(len(labels), len(labels)):
                 matrix = scorer(queries[batch])
-                values.append(judge(matrix, model_steps(matrix), labels[batch], batch.start)[:, 0])
+                values.append(
+                    evaluator(matrix, model_steps(matrix), labels[batch], batch.start)[:, 0]
+                )
             figures.append(overall(metric, np.concatenate(values)))
     scores.write(number, np.array([np.mean(figures)]))

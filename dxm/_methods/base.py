@@ -13,11 +13,11 @@ from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests
 from dxm._data.parameters import COUNT, SEED, Rule, plain
 from dxm._errors import InputError, warn
 from dxm._evaluation.grid import best_items, rounded, score_batches
-from dxm._methods import flags
-from dxm._methods.training_set import Profile, TrainingSet
+from dxm._models import flags
+from dxm._models.training_set import Profile, TrainingSet
 from dxm._runtime.in_task import single_threaded
 from dxm._runtime.rows import Slice, as_rows, block_rows, cut, folders_of, ranges
-from dxm._runtime.tasks import job, map_tasks, require_memory
+from dxm._runtime.tasks import map_tasks, require_memory, using_stores
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.output import writing
@@ -120,7 +120,7 @@ class Method(BaseEstimator):
             with single_threaded():
                 parts = [self._embed_slice(*tasks[0])]
         else:
-            with job(*folders_of(rows)):
+            with using_stores(*folders_of(rows)):
                 stage, light = f"encode-{modality}", copy(self)
                 light._encoders = {}  # tasks get features, and have no use for these weights
                 parts = list(map_tasks(stage, Method._embed_slice, tasks, shared=(light,)))
@@ -222,7 +222,7 @@ class Method(BaseEstimator):
     def _fit_and_gather(self, data: TrainingSet, workspace: Location | None) -> Self:
         with scratch(workspace) as folder:
             needed = [folder] if self._fits_in_workspace else []
-            with job(*needed, *folders_of(*data.features.values())):
+            with using_stores(*needed, *folders_of(*data.features.values())):
                 self._fit_in(data, folder)
             self.__dict__.update(gathered(self._state()))
         return self

@@ -27,7 +27,7 @@ from dxm._methods.srsm.kernel_srsm import KernelSRSM
 from dxm._methods.srsm.srsm import SRSM
 from dxm._store.files import Location
 from dxm._store.store import open_store
-from dxm._store.trees import Stored, remember
+from dxm._store.trees import StoredTree, load_once
 
 METHODS: dict[str, type[Method]] = {
     method._name: method
@@ -102,7 +102,7 @@ def methods(name: str | None = None) -> dict[str, dict[str, Any]]:
     return described
 
 
-def restore(tree: Stored) -> Method:
+def restore(tree: StoredTree) -> Method:
     saved = tree.load()
     if saved["method"] not in METHODS:
         raise InputError(f"{tree.files} holds the method {saved['method']}. Upgrade dxm to use it.")
@@ -111,9 +111,9 @@ def restore(tree: Stored) -> Method:
     return model
 
 
-def cached_model(tree: Stored) -> Method:
+def cached_model(tree: StoredTree) -> Method:
     """A worker loads a model once."""
-    return remember(("model", tree), lambda: restore(tree))
+    return load_once(("model", tree), lambda: restore(tree))
 
 
 def load_model(location: Location) -> Method:

@@ -8,9 +8,9 @@ from scipy import sparse
 from dxm._data import parameters as rules
 from dxm._data.matrices import as_matrix, stack
 from dxm._errors import InputError, warn
-from dxm._methods import flags
+from dxm._models import flags
 from dxm._runtime.rows import Slice, as_rows, cut, folders_of, ranges
-from dxm._runtime.tasks import job, map_tasks
+from dxm._runtime.tasks import map_tasks, using_stores
 from dxm._solvers import lasso
 from dxm._solvers.lasso.active_set import Problem
 from dxm._solvers.lasso.screening import Dictionary
@@ -65,7 +65,7 @@ def sparse_code(
         )
     blocks = ranges(rows.shape[0], lasso.BATCH_ROWS) or [(0, 0)]
     tasks = [(cut(rows, *block, "samples"),) for block in blocks]
-    with job(*folders_of(rows)):
+    with using_stores(*folders_of(rows)):
         parts = list(map_tasks("sparse-code", _code, tasks, shared=(Dictionary(atoms), problem)))
     for message in flags.describe(np.concatenate([flags.flags_of(p) for p in parts]), "codes"):
         warn(message)

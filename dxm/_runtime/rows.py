@@ -42,7 +42,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Joined(LazyRows):
-    """Stored arrays end to end."""
+    """StoredTree arrays end to end."""
 
     parts: Sequence[LazyRows]
 

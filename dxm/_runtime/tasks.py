@@ -88,7 +88,7 @@ def require_memory(needed: int) -> None:
 
 
 @contextmanager
-def job(*folders: Folder) -> Iterator[list[Folder]]:
+def using_stores(*folders: Folder) -> Iterator[list[Folder]]:
     """Check that the workers of a running cluster see ``folders``; free their caches afterwards.
 
     A folder that the job makes later can be added to the list that this yields.

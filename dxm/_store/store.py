@@ -15,7 +15,7 @@ from dxm._errors import InputError, JobError
 from dxm._store.arrays import StoredArray
 from dxm._store.documents import read_document, write_document
 from dxm._store.files import Files, Location
-from dxm._store.trees import Stored, decode, forget
+from dxm._store.trees import StoredTree, decode, forget
 
 NOUNS = {
     "dataset": "a data set",
@@ -37,8 +37,8 @@ class Folder:
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.files, f"{self.path}/{name}")
 
-    def tree(self, name: str) -> Stored:
-        return Stored(self.files, f"{self.path}/{name}")
+    def tree(self, name: str) -> StoredTree:
+        return StoredTree(self.files, f"{self.path}/{name}")
 
     def array(self, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int) -> StoredArray:
         path = f"{self.path}/{name}"

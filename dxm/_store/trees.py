@@ -37,7 +37,7 @@ def record(tag: str) -> Callable[[type[T]], type[T]]:
     return register
 
 
-def remember(key: Any, load: Callable[[], T]) -> T:
+def load_once(key: Any, load: Callable[[], T]) -> T:
     """Load once in this process. Keys name a store's edition, so none can go stale."""
     with _cache_lock:
         if key not in _cache:
@@ -54,7 +54,7 @@ def forget(folder: str | None = None) -> None:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTree:
     """A tree in a store. Tasks are given this, and load the tree themselves."""
 
     files: Files
@@ -63,7 +63,7 @@ class Stored:
     def exists(self) -> bool:
         return read_document(self.files, self.path) is not None
 
-    def save(self, tree: Any) -> "Stored":
+    def save(self, tree: Any) -> "StoredTree":
         """The document is written last, so a tree that exists is whole."""
         write_document(self.files, self.path, encode(tree, self.files, f"{self.path}/"))
         return self
@@ -76,7 +76,7 @@ class Stored:
         return decode(self._document(), self.files, lazy=False)
 
     def cached(self) -> Any:
-        return remember(self, self.load)
+        return load_once(self, self.load)
 
     def _document(self) -> Any:
         document = read_document(self.files, self.path)
@@ -87,14 +87,14 @@ class Stored:
 
 def resolve(value: Any) -> Any:
     """The value, or the tree that it refers to."""
-    return value.cached() if isinstance(value, Stored) else value
+    return value.cached() if isinstance(value, StoredTree) else value
 
 
 def gathered(value: Any) -> Any:
     """The value, with every tree that it refers to loaded."""
     if isinstance(value, dict):
         return {key: gathered(item) for key, item in value.items()}
-    if isinstance(value, Stored):
+    if isinstance(value, StoredTree):
         return value.load()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value)]
@@ -120,7 +120,7 @@ def encode(value: Any, files: Files, path: str) -> Any:
     if isinstance(value, StoredArray):
         layout = {"shape": value.shape, "dtype": value.dtype.name, "chunk_rows": value.chunk_rows}
         return {"@": "array", "path": value.path, **layout}
-    if isinstance(value, Stored):
+    if isinstance(value, StoredTree):
         return {"@": "tree", "path": value.path}
     if dataclasses.is_dataclass(value):
         tags = {cls: tag for tag, cls in _RECORDS.items()} | {StoredSparse: "sparse"}
@@ -147,7 +147,7 @@ def decode(value: Any, files: Files, *, lazy: bool) -> Any:
         array = StoredArray(files, value["path"], *layout)
         return array if lazy else array.read()
     if tag == "tree":
-        tree = Stored(files, value["path"])
+        tree = StoredTree(files, value["path"])
         # A part that is in memory already is shared, not read a second time.
         return tree if lazy else _cache[tree] if tree in _cache else tree.load()
     if tag == "sparse":
@@ -168,7 +168,7 @@ def arrays_in(outline: Any) -> Iterator[StoredArray]:
         yield outline
     elif isinstance(outline, StoredSparse):
         yield from (outline.indptr, outline.indices, outline.data)
-    elif isinstance(outline, Stored):
+    elif isinstance(outline, StoredTree):
         yield from arrays_in(outline.outline())
     elif isinstance(outline, dict | list):
         for item in outline.values() if isinstance(outline, dict) else outline:

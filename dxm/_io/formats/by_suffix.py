@@ -8,9 +8,9 @@ from dxm._io.formats.hierarchies import read_hdf5, read_mat, read_zarr
 from dxm._io.formats.numpy_files import read_npy, read_npz
 from dxm._io.formats.parquet import read_parquet
 from dxm._io.formats.text_tables import read_text_table
-from dxm._io.variable import Reading, Variable, explained
+from dxm._io.variable import ReadOptions, Variable, explained
 
-Reader = Callable[[Path, str, Reading], list[Variable]]
+Reader = Callable[[Path, str, ReadOptions], list[Variable]]
 
 FORMATS: dict[str, tuple[str, Reader]] = {
     ".mat": ("a MATLAB file", read_mat),
@@ -32,7 +32,7 @@ def require(path: Path) -> None:
         raise InputError(f"{path} does not exist. Check the path.")
 
 
-def read_file(path: Path, reading: Reading, file: str | None = None) -> list[Variable]:
+def read_file(path: Path, reading: ReadOptions, file: str | None = None) -> list[Variable]:
     """The variables of a file, which messages call ``file``."""
     file = file or str(path)
     require(path)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._io.variable import Reading, Variable
+from dxm._io.variable import ReadOptions, Variable
 
 ID_NAMES = {
     "id",
@@ -65,7 +65,7 @@ def roles_of(headings: list[str], numeric: list[bool]) -> list[str | None]:
 
 
 def spooled(
-    blocks: Iterable[np.ndarray], width: int, reading: Reading, dtype: Any = np.float64
+    blocks: Iterable[np.ndarray], width: int, reading: ReadOptions, dtype: Any = np.float64
 ) -> np.ndarray:
     """The blocks as one array on disk, so that a table of any length can be joined and split."""
     path = reading.spool() / "rows"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dxm._errors import InputError
 from dxm._io.formats.lines import open_text
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 
 WHITE_SPACE = " "
 SEPARATORS = ("\t", ";", ",", "|", WHITE_SPACE)  # of equally good ones, the first is taken
@@ -44,7 +44,7 @@ def _cut(lines: Iterable[str], separator: str, path: Path | None = None) -> Iter
 
 
 def read_rows(
-    path: Path, reading: Reading, merit: Callable[[list[Row], str], float]
+    path: Path, reading: ReadOptions, merit: Callable[[list[Row], str], float]
 ) -> Iterator[Row]:
     """The rows, under the separator that gives the file's first lines the most ``merit``."""
     with open_text(path, reading) as text:

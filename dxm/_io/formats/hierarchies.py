@@ -11,20 +11,20 @@ from scipy import sparse
 
 from dxm._errors import InputError
 from dxm._io.formats.matlab import read_matlab, unpack_cell
-from dxm._io.variable import Reading, Variable, unusable
+from dxm._io.variable import ReadOptions, Variable, unusable
 
 DEEPEST = 8  # links and cell arrays can form loops
 
 
-def read_mat(path: Path, file: str, reading: Reading) -> list[Variable]:
+def read_mat(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     return (read_hdf5 if h5py.is_hdf5(path) else read_matlab)(path, file, reading)
 
 
-def read_hdf5(path: Path, file: str, reading: Reading) -> list[Variable]:
+def read_hdf5(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     return list(_walk(reading.resources.enter_context(h5py.File(path, "r")), file, "", DEEPEST))
 
 
-def read_zarr(path: Path, file: str, reading: Reading) -> list[Variable]:
+def read_zarr(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     root = zarr.open(path, mode="r")
     if "dxm" in root.attrs:
         raise InputError(f"{file} is a dxm store already. Use it as it is.")

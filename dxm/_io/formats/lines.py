@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TextIO
 
 from dxm._errors import InputError
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 
 
 @contextmanager
-def open_text(path: Path, reading: Reading) -> Iterator[TextIO]:
+def open_text(path: Path, reading: ReadOptions) -> Iterator[TextIO]:
     try:
         with path.open(encoding=reading.encoding, newline="") as text:
             yield text
@@ -28,7 +28,7 @@ def open_text(path: Path, reading: Reading) -> Iterator[TextIO]:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
 
 
-def numbered_lines(path: Path, reading: Reading) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path, reading: ReadOptions) -> Iterator[tuple[int, str]]:
     """The lines that aren't blank, numbered from 1."""
     with open_text(path, reading) as text:
         yield from ((number, line) for number, line in enumerate(text, 1) if not line.isspace())

@@ -13,10 +13,10 @@ from scipy import sparse
 from scipy.io.matlab import MatlabFunction, MatlabOpaque
 
 from dxm._errors import InputError
-from dxm._io.variable import Reading, Variable, unusable
+from dxm._io.variable import ReadOptions, Variable, unusable
 
 
-def read_matlab(path: Path, file: str, reading: Reading) -> list[Variable]:
+def read_matlab(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     declared = 0.0
     with suppress(Exception):  # listing fails on MATLAB's objects; loading reports real damage
         listing = scipy.io.whosmat(path, appendmat=False)

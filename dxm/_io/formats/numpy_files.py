@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from dxm._io.variable import Reading, Variable, unusable
+from dxm._io.variable import ReadOptions, Variable, unusable
 
 
-def read_npy(path: Path, file: str, reading: Reading) -> list[Variable]:
+def read_npy(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     return [_mapped(path, file, "")]
 
 
-def read_npz(path: Path, file: str, reading: Reading) -> list[Variable]:
+def read_npz(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         if {"format.npy", "shape.npy", "data.npy"} <= set(members):

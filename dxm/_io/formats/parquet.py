@@ -8,11 +8,11 @@ import numpy as np
 from dxm._errors import InputError
 from dxm._io.formats.columns import roles_of, spooled, table_variables
 from dxm._io.label_values import as_text
-from dxm._io.variable import Reading, Variable
+from dxm._io.variable import ReadOptions, Variable
 from dxm._store.arrays import rows_per_chunk
 
 
-def read_parquet(path: Path, file: str, reading: Reading) -> list[Variable]:
+def read_parquet(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     import pyarrow.dataset
     from pyarrow import types
 

@@ -12,14 +12,14 @@ from dxm._errors import InputError
 from dxm._io.formats.columns import spooled, table_variables
 from dxm._io.formats.delimited import HEAD_LINES, Row, ragged, read_rows
 from dxm._io.formats.table_layout import Layout, find_layout, merit
-from dxm._io.variable import Reading, Variable
+from dxm._io.variable import ReadOptions, Variable
 
 LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 SUMMARIES = {"total", "totals", "grand total", "subtotal"}
 BATCH_CELLS = 1 << 19
 
 
-def read_text_table(path: Path, file: str, reading: Reading) -> list[Variable]:
+def read_text_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     rows = read_rows(path, reading, merit)
     head = list(islice(rows, HEAD_LINES))
     if not head:

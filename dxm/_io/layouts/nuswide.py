@@ -16,14 +16,14 @@ from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
 from dxm._io.formats.lines import numbered_lines
 from dxm._io.layouts.pairing import Rows
-from dxm._io.variable import Reading, explained
+from dxm._io.variable import ReadOptions, explained
 from dxm._store.arrays import CHUNK_ROWS
 
 MARKER = "BoW_Train_int.dat"
 Finder = Callable[[str], Path]
 
 
-def read_nuswide(find: Finder, reading: Reading) -> dict[str | None, Rows]:
+def read_nuswide(find: Finder, reading: ReadOptions) -> dict[str | None, Rows]:
     splits: dict[str | None, Rows] = {}
     for split in ("Train", "Test"):
         labels, listing = _release_labels(find, split, reading), find(f"{split}Imagelist.txt")
@@ -54,7 +54,7 @@ def _expect(path: Path, found: int, wanted: int) -> None:
         raise InputError(f"{path} has {found} lines, but the labels have {wanted}. Fetch it again.")
 
 
-def _release_labels(find: Finder, split: str, reading: Reading) -> Labels:
+def _release_labels(find: Finder, split: str, reading: ReadOptions) -> Labels:
     concepts = [line.strip() for _, line in numbered_lines(find("Concepts81.txt"), reading)]
     columns: list[np.ndarray] = []
     for concept in concepts:
@@ -72,7 +72,7 @@ def _warn_of_corruption(place: str, cell: str) -> None:
 
 
 def _stream(
-    path: Path, as_sparse: bool, n_lines: int, reading: Reading, rows: np.ndarray
+    path: Path, as_sparse: bool, n_lines: int, reading: ReadOptions, rows: np.ndarray
 ) -> Iterator[Matrix]:
     """Some lines, in rising order, of a table that is too large to hold."""
     lines, start, width = numbered_lines(path, reading), 0, None
@@ -99,7 +99,7 @@ def _parse(lines: list[tuple[int, str]], width: int, path: Path) -> np.ndarray:
     raise InputError(f"{path}, line {lines[0][0]}, is not {width} finite numbers. Fetch it again.")
 
 
-def read_labels_only(find: Finder, reading: Reading) -> dict[str, Labels]:
+def read_labels_only(find: Finder, reading: ReadOptions) -> dict[str, Labels]:
     """The concepts, from the release or from labels_train.zip and labels_test.zip."""
     try:
         tables = {split: find(f"labels_{split}.zip") for split in ("train", "test")}

@@ -13,7 +13,7 @@ from dxm._io.formats.columns import plain, role_of
 from dxm._io.formats.delimited import WHITE_SPACE, Row, ragged, read_rows
 from dxm._io.label_values import labels_from_text
 from dxm._io.layouts.pairing import split_names
-from dxm._io.variable import Reading
+from dxm._io.variable import ReadOptions
 
 IMAGE_SUFFIXES = {
     ".jpg",
@@ -125,7 +125,7 @@ def _merit(rows: list[Row], separator: str) -> float:
     return 0.0 if separator == WHITE_SPACE else headings + 0.5 * (separator == ",")
 
 
-def read_pairs(path: Path, reading: Reading) -> RawCollection:
+def read_pairs(path: Path, reading: ReadOptions) -> RawCollection:
     """Image paths are relative to the table's folder."""
     rows = read_rows(path, reading, _merit)
     head = list(islice(rows, MOST_TITLES))

@@ -12,12 +12,12 @@ from dxm._io.formats.by_suffix import read_file
 from dxm._io.formats.lines import numbered_lines
 from dxm._io.layouts.mapping import pick
 from dxm._io.layouts.pairing import Rows, pair_up
-from dxm._io.variable import Reading, Variable
+from dxm._io.variable import ReadOptions, Variable
 
 MARKER = "trainset_txt_img_cat.list"
 
 
-def read_wikipedia(find: Callable[[str], Path], reading: Reading) -> dict[str | None, Rows]:
+def read_wikipedia(find: Callable[[str], Path], reading: ReadOptions) -> dict[str | None, Rows]:
     classes = [line.strip() for _, line in numbered_lines(find("categories.list"), reading)]
     features = find("raw_features.mat")
     variables = read_file(features, reading)
@@ -36,7 +36,7 @@ def read_wikipedia(find: Callable[[str], Path], reading: Reading) -> dict[str | 
     return splits
 
 
-def _read_list(path: Path, classes: list[str], reading: Reading) -> tuple[list[str], Labels]:
+def _read_list(path: Path, classes: list[str], reading: ReadOptions) -> tuple[list[str], Labels]:
     """A pair goes by its text's id, since some images serve twice."""
     ids, sets = [], []
     for number, line in numbered_lines(path, reading):

@@ -11,7 +11,7 @@ from dxm._methods.shared import moments
 from dxm._methods.shared.distances import cosine
 from dxm._methods.shared.moments import Moments, Projection
 from dxm._methods.shared.scaling import PREPROCESS, fit_scalings, in_words
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._solvers.multiview import leading_directions, range_basis
 from dxm._store.store import Folder
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dxm._methods.baselines.base import Subspace
 from dxm._methods.shared.moments import LABELS, Moments
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._solvers.multiview import with_ridge
 
 

@@ -13,7 +13,7 @@ from dxm._methods.baselines.base import Blocks, Linear
 from dxm._methods.shared.by_class import ByClass
 from dxm._methods.shared.moments import LABELS, Moments
 from dxm._methods.shared.scaling import PREPROCESS
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
 
 #: What ties one modality's projection to the current ones: terms for its system's two sides.

@@ -9,7 +9,7 @@ from dxm._data.labels import Labels
 from dxm._methods.baselines import graphs
 from dxm._methods.baselines.base import Subspace
 from dxm._methods.shared.moments import Moments, Projection
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
 

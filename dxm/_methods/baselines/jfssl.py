@@ -10,7 +10,7 @@ from dxm._methods.baselines import graphs
 from dxm._methods.baselines.base import Blocks
 from dxm._methods.baselines.feature_selection import Coupling, FeatureSelection
 from dxm._methods.shared.moments import Moments, Projection
-from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._models.training_set import TrainingSet, read_by_modality
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
 

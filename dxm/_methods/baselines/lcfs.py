@@ -8,7 +8,7 @@ from dxm._data import parameters as rules
 from dxm._methods.baselines.base import Blocks
 from dxm._methods.baselines.feature_selection import Coupling, FeatureSelection
 from dxm._methods.shared.moments import Moments
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 
 SMOOTHING = 1e-7  # keeps the root of a singular matrix invertible
 

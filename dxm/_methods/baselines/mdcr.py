@@ -14,7 +14,7 @@ from dxm._methods.baselines.base import Linear
 from dxm._methods.shared.distances import DISTANCES
 from dxm._methods.shared.moments import LABELS
 from dxm._methods.shared.scaling import PREPROCESS
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
 
 

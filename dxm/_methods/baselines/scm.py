@@ -7,7 +7,7 @@ from dxm._methods.baselines.base import Linear
 from dxm._methods.baselines.cca import CCA
 from dxm._methods.baselines.sm import SM
 from dxm._methods.shared.moments import Projection
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
 
 

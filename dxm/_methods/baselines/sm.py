@@ -12,7 +12,7 @@ from dxm._methods.baselines.base import Linear
 from dxm._methods.shared.by_class import ByClass
 from dxm._methods.shared.moments import Projection
 from dxm._methods.shared.scaling import PREPROCESS, fit_scalings
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import map_tasks
 from dxm._solvers.logistic import fit_logistic, probabilities

@@ -12,7 +12,7 @@ from dxm._methods.coupled.retrieval import Retrieval
 from dxm._methods.coupled.shards import Shard
 from dxm._methods.coupled.training import State, Training
 from dxm._methods.shared.scaling import PREPROCESS, Scaling, fit_scalings, in_words
-from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._models.training_set import TrainingSet, read_by_modality
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
 from dxm._solvers.dictionary_learning import learn_online

@@ -15,12 +15,12 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._methods.coupled.shards import ClassShard
 from dxm._methods.shared.scaling import Scaling
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Slice, ranges, stored_values
 from dxm._runtime.tasks import add_up, map_tasks
 from dxm._store.arrays import CHUNK_ROWS, rows_per_chunk, write_rows
 from dxm._store.store import Folder
-from dxm._store.trees import Stored
+from dxm._store.trees import StoredTree
 
 MOST_SHARDS = 96
 SPANS, SPAN_VALUES = 16, 1 << 24
@@ -94,7 +94,7 @@ def _scaled(
 
 
 def _sort_span(
-    span: Stored, scalings: dict[str, Scaling], longest: int, labels: Labels, *slices: Slice
+    span: StoredTree, scalings: dict[str, Scaling], longest: int, labels: Labels, *slices: Slice
 ) -> None:
     """Store a span's rows by class: as they are, or as their Gram matrix if they are many."""
     raw = {part.name: part.read() for part in slices}
@@ -109,7 +109,7 @@ def _sort_span(
                 for part in parts
             )
             gram = np.triu(sum(block.T @ block for block in scaled))
-            grams[str(label)] = Stored(span.files, f"{span.path}.gram-{label}").save(gram)
+            grams[str(label)] = StoredTree(span.files, f"{span.path}.gram-{label}").save(gram)
             members = members[:0]
         kept.append(members)
         bounds.append(bounds[-1] + len(members))
@@ -145,7 +145,7 @@ def gram_root(gram: np.ndarray) -> np.ndarray:
 
 
 def _write_shard(
-    shard: ClassShard, spans: list[Stored], scalings: dict[str, Scaling], longest: int
+    shard: ClassShard, spans: list[StoredTree], scalings: dict[str, Scaling], longest: int
 ) -> None:
     outlines, blocks = [span.outline() for span in spans], []
     for label in shard.classes:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._methods.flags import FELL_BACK, UNCERTIFIED, ZERO_CODE, flags_of
+from dxm._models.flags import FELL_BACK, UNCERTIFIED, ZERO_CODE, flags_of
 from dxm._solvers import lasso
 from dxm._solvers.lasso.screening import Dictionary
 from dxm._solvers.lasso.weighted import solve_weighted

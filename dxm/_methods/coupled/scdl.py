@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from dxm._methods.coupled.base import CoupledDictionaries
 from dxm._methods.coupled.shards import RowShard
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import block_rows
 from dxm._store.store import Folder
 

@@ -14,7 +14,7 @@ from dxm._runtime.tasks import add_up
 from dxm._solvers import lasso
 from dxm._solvers.group_lasso import group_lasso
 from dxm._solvers.lasso.screening import Dictionary
-from dxm._store.trees import Stored
+from dxm._store.trees import StoredTree
 
 ACCEPTED_VIOLATION = 1e-5
 
@@ -41,8 +41,8 @@ class Shard(Protocol):
 class ClassShard:
     """One class or several, each under a group penalty. Its rows are in the workspace."""
 
-    trees: dict[str, Stored]
-    bounds: Stored  # where each class's rows begin; written last
+    trees: dict[str, StoredTree]
+    bounds: StoredTree  # where each class's rows begin; written last
     classes: list[int]
     weights: list[float]
     cached: bool
@@ -137,7 +137,11 @@ def without_zero_tail(rows: np.ndarray) -> np.ndarray:
 
 
 def update_codes(
-    update: Update, shard: Shard, others: dict[str, Stored], start: np.ndarray | None, out: Stored
+    update: Update,
+    shard: Shard,
+    others: dict[str, StoredTree],
+    start: np.ndarray | None,
+    out: StoredTree,
 ) -> tuple[dict[str, Any], np.ndarray]:
     """Store a shard's new codes, and return only what the D and W steps and Eq. 4 need."""
     rows = shard.rows(update.modality)

@@ -8,7 +8,7 @@ from dxm._data import parameters as rules
 from dxm._methods.coupled import compression
 from dxm._methods.coupled.base import CoupledDictionaries
 from dxm._methods.coupled.shards import ClassShard
-from dxm._methods.training_set import TrainingSet
+from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
 
 _AS_PUBLISHED = {"class_weight": None, "preprocess": "unit"}

@@ -11,7 +11,7 @@ from dxm._methods.coupled.shards import Shard, Update, update_codes
 from dxm._runtime.tasks import add_up, map_tasks, progress
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._store.store import Folder
-from dxm._store.trees import Stored, record
+from dxm._store.trees import StoredTree, record
 
 ATOM_SWEEPS = 20
 Sums = dict[str, dict[str, Any]]  # by modality, as update_codes returns them
@@ -38,7 +38,7 @@ class Training:
     mapping_penalty: float
     folder: Folder
 
-    def codes(self, number: int, modality: str, shard: int) -> Stored:
+    def codes(self, number: int, modality: str, shard: int) -> StoredTree:
         """A shard's codes as round ``number`` left them."""
         return (self.folder / f"round-{number}").tree(f"codes.{modality}.{shard}")
 

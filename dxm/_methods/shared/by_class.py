@@ -11,7 +11,7 @@ from dxm._methods.base import Embedding, Method, Scorer
 from dxm._methods.shared import moments, pair_score
 from dxm._methods.shared.distances import DISTANCES
 from dxm._methods.shared.scaling import fit_scalings
-from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._models.training_set import TrainingSet, read_by_modality
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
 from dxm._store.store import Folder

@@ -8,7 +8,7 @@ import numpy as np
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, divide_rows
 from dxm._methods.shared.scaling import Scaling
-from dxm._methods.training_set import TrainingSet, read_by_modality
+from dxm._models.training_set import TrainingSet, read_by_modality
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import add_up, map_tasks, run_task
 from dxm._solvers.multiview import RANK_TOLERANCE

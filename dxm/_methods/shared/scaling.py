@@ -18,7 +18,7 @@ from dxm._data.matrices import (
     row_lengths,
     unit_rows,
 )
-from dxm._methods.training_set import Profile, TrainingSet
+from dxm._models.training_set import Profile, TrainingSet
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import add_up, map_tasks
 from dxm._store.trees import record

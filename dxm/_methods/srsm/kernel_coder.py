@@ -8,23 +8,23 @@ from scipy import sparse
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests, stack
 from dxm._methods.base import Embedding
-from dxm._methods.flags import flags_of
 from dxm._methods.shared.moments import Projection, label_shares
 from dxm._methods.srsm.class_ridge import fit_class_ridge
 from dxm._methods.srsm.kernel_maps import KernelMap
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms
+from dxm._models.flags import flags_of
 from dxm._runtime.rows import Slice, ranges
 from dxm._solvers import lasso
 from dxm._solvers.logistic import fit_logistic, probabilities
 from dxm._store.arrays import CHUNK_ROWS
-from dxm._store.trees import Stored, record, resolve
+from dxm._store.trees import StoredTree, record, resolve
 
 
 @record("kernel_coder")
 @dataclass(frozen=True)
 class KernelCoder:
     kernel_map: KernelMap
-    atoms: LabelledAtoms | Stored
+    atoms: LabelledAtoms | StoredTree
     penalty: float
     ridge: float
     neighbours: int
@@ -55,14 +55,16 @@ class KernelCoder:
         return Embedding(probabilities(logits, self.multilabel), flags)
 
 
-def map_block(kernel_map: KernelMap, as_sparse: bool, out: Stored, rows: Slice) -> None:
+def map_block(kernel_map: KernelMap, as_sparse: bool, out: StoredTree, rows: Slice) -> None:
     """Copies are known by their raw content: mapped rows may differ in their last bit."""
     raw = in_layout(rows.read(), as_sparse)
     parts = [kernel_map(raw[a:b]).astype(np.float32) for a, b in ranges(raw.shape[0], CHUNK_ROWS)]
     out.save({"atoms": stack(parts), "digests": row_digests(raw).view(np.uint8)})
 
 
-def merge_blocks(blocks: list[Stored], labels: Labels, out: Stored, out_places: Stored) -> None:
+def merge_blocks(
+    blocks: list[StoredTree], labels: Labels, out: StoredTree, out_places: StoredTree
+) -> None:
     """Store the dictionary, and which atom each training row became."""
     digests = np.concatenate([np.asarray(block.outline()["digests"]) for block in blocks]).view(
         "S16"
@@ -75,7 +77,7 @@ def calibrate(
     coder: KernelCoder,
     view: Projection,
     plain_moments: tuple[np.ndarray, np.ndarray],
-    places: Stored,
+    places: StoredTree,
     labels: Labels,
     positions: np.ndarray,
     calibration_ridge: float,

@@ -6,7 +6,7 @@ import numpy as np
 
 from dxm._data.matrices import Matrix, divide_rows, in_layout, row_lengths, unit_rows
 from dxm._methods.shared.scaling import Scaling, root_shares
-from dxm._methods.training_set import Profile
+from dxm._models.training_set import Profile
 from dxm._solvers.chi_square import chi_square
 from dxm._store.trees import record
 

@@ -14,7 +14,7 @@ from dxm._methods.shared.scaling import Scaling, fit_scalings
 from dxm._methods.srsm import kernel_coder
 from dxm._methods.srsm.kernel_coder import KernelCoder
 from dxm._methods.srsm.kernel_maps import KERNELS, KernelMap, choose_kernel
-from dxm._methods.training_set import Profile, TrainingSet
+from dxm._models.training_set import Profile, TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.store import Folder

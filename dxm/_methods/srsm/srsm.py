@@ -9,16 +9,16 @@ from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, in_layout, row_lengths
 from dxm._methods.base import Embedding
-from dxm._methods.flags import ZERO_CODE, flags_of
 from dxm._methods.shared.by_class import ByClass
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms, as_atoms
-from dxm._methods.training_set import TrainingSet
+from dxm._models.flags import ZERO_CODE, flags_of
+from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks
 from dxm._solvers import lasso
 from dxm._solvers.lasso.class_residuals import class_residuals
 from dxm._store.store import Folder
-from dxm._store.trees import Stored, resolve
+from dxm._store.trees import StoredTree, resolve
 
 SMALLEST_RESIDUAL = 1e-9  # below it, a class rebuilds the sample exactly
 SAME_RESIDUAL = 1e-10
@@ -120,6 +120,6 @@ class SRSM(ByClass):
         return np.where(winners, 1.0, scores) if self.winner == "raise" else scores
 
 
-def _build_dictionary(tree: Stored, as_sparse: bool, labels: Labels, *slices: Slice) -> None:
+def _build_dictionary(tree: StoredTree, as_sparse: bool, labels: Labels, *slices: Slice) -> None:
     blocks = (as_atoms(in_layout(rows.read(), as_sparse)) for rows in slices)
     tree.save(LabelledAtoms.merge(blocks, labels))

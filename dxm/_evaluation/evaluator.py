@@ -25,7 +25,7 @@ def _label_bits(labels: Labels) -> np.ndarray:
     return words
 
 
-class Judge:
+class Evaluator:
     """Scores rankings of one gallery. Items are relevant to a query when they share a label."""
 
     def __init__(self, metrics: Sequence[Metric], gallery: Labels) -> None:

@@ -1,0 +1,1 @@
+"""What dxm does with any method: fit it, encode in blocks, score and store."""

@@ -1,0 +1,1 @@
+"""The index: its segments, its queries and their hits."""
