@@ -1,7 +1,6 @@
 """The main job: fit, encode, evaluate every direction, report."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,7 @@ from dxm._jobs.fit import about, fit_stage, identity_of, training_set
 from dxm._methods.base import Method
 from dxm._methods.registry import as_method
 from dxm._report.report import REPORT, write_report
-from dxm._report.tables import score_table
+from dxm._report.results import RunResult
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
@@ -25,31 +24,6 @@ from dxm._store.output import writing
 from dxm._store.store import Store, open_store
 
 EMBEDDING_ALLOWANCE = 128  # columns beside the classes', for the memory estimate
-
-
-@dataclass(frozen=True)
-class RunResult:
-    """A run's scores by direction and metric. It prints as a table."""
-
-    method: str
-    params: dict[str, Any]
-    scores: dict[str, dict[str, float]]
-    blocks: dict[str, int]
-    protocol: dict[str, Any]
-    codes: dict[str, int]
-    synthetic: bool
-    report: str
-    seconds: dict[str, float] = field(repr=False)
-
-    def __str__(self) -> str:
-        protocol = self.protocol
-        title = (
-            f"{self.method}{' on synthetic data' * self.synthetic}: {protocol['queries']:,} test "
-            f"queries against {protocol['items']:,} {protocol['gallery']} items"
-        )
-        if protocol["unlabelled_queries"]:
-            title += f" ({protocol['unlabelled_queries']:,} unlabelled queries count by pair only)"
-        return f"{title}\n\n{score_table(self.scores)}"
 
 
 def _result(

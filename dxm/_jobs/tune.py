@@ -20,7 +20,8 @@ from dxm._jobs.fit import about, identity_of, training_set
 from dxm._methods.base import Method
 from dxm._methods.registry import as_method
 from dxm._report.describe import settings
-from dxm._report.tables import csv_table, figure, text_table
+from dxm._report.results import TuneResult
+from dxm._report.tables import csv_table
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, open_dataset
@@ -29,27 +30,6 @@ from dxm._store.output import writing
 
 Grid = Mapping[str, Sequence[Any]]
 FOLDS = rules.Rule("a whole number of 2 or more", lambda x: rules.COUNT.accepts(x) and x >= 2)
-
-
-@dataclass(frozen=True)
-class TuneResult:
-    """``best`` holds every parameter. ``trials`` has each setting's scores, the best first."""
-
-    method: str
-    metric: str
-    best: dict[str, Any]
-    trials: list[dict[str, Any]]
-    blocks: dict[str, int]
-    synthetic: bool
-
-    def __str__(self) -> str:
-        rows = [
-            [settings(t["setting"]), *(figure(self.metric, t[k]) for k in ("mean", "std"))]
-            for t in self.trials
-        ]
-        table = text_table(["setting", self.metric, "std of folds"], rows)
-        kind = "synthetic training" if self.synthetic else "training"
-        return f"{self.method}, cross-validated on {kind} rows\n\n{table}"
 
 
 def tune(

@@ -42,7 +42,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Joined(LazyRows):
-    """StoredTree arrays end to end."""
+    """Stored arrays end to end."""
 
     parts: Sequence[LazyRows]
 
