@@ -22,7 +22,7 @@ import psutil
 from distributed import Client, LocalCluster
 
 import dxm
-from dxm._jobs import bookkeeping
+from dxm._jobs.stages import job
 from dxm._runtime.tasks import map_tasks
 
 GIGABYTE = 1e9
@@ -127,7 +127,7 @@ def overhead(twin, folder, seconds_a_query):
         captured.extend(tasks)
         return map_tasks(stage, function, tasks, **options)
 
-    bookkeeping.map_tasks = capture
+    job.map_tasks = capture
     dxm.index(
         folder / "model",
         dxm.synth(folder / "few", scale=0.001, overwrite=True),

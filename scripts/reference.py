@@ -9,8 +9,8 @@ import click
 
 import dxm
 from dxm._cli.main import cli
-from dxm._methods.base import Method
 from dxm._methods.shared.by_class import ByClass
+from dxm.base import Method
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 NOTICE = "`python scripts/reference.py` writes this page."

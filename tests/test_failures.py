@@ -16,7 +16,7 @@ from helpers import ROOT, chunks, command, command_json, refusal, save_toy
 from servers import Minio, free_port, python, scheduler, wait_for, worker
 
 import dxm
-from dxm._methods.base import Method
+from dxm._jobs.stages import encoding
 from dxm._runtime import cluster
 from dxm._store import lease
 
@@ -49,14 +49,14 @@ def case(request, toy_store, tmp_path_factory):
 
 def midway(monkeypatch, action):
     """Call ``action`` once, as this process begins to encode the fourth block."""
-    embed, pending = Method._embed_slice, [action]
+    embed, pending = encoding.encode_block, [action]
 
-    def hooked(self, rows, *args):
+    def hooked(method, rows, *args):
         if rows.start == 30 and pending:
             pending.pop()()
-        return embed(self, rows, *args)
+        return embed(method, rows, *args)
 
-    monkeypatch.setattr(Method, "_embed_slice", hooked)
+    monkeypatch.setattr(encoding, "encode_block", hooked)
 
 
 def interrupt():

@@ -153,6 +153,6 @@ def test_unreadable_files_are_named(tmp_path, name):
 def test_the_wikipedia_release_as_folder_and_archive(wikipedia, tmp_path, form):
     archive = shutil.make_archive(tmp_path / "wiki", form, shared("."), "wikipedia")
     facts = command_json("import", archive, "-o", tmp_path / "wiki.zarr")
-    assert facts["fingerprint"] == wikipedia._store.manifest["fingerprint"]
+    assert facts["fingerprint"] == wikipedia._store.manifest.fingerprint
     assert [split["samples"] for split in facts["splits"].values()] == [2173, 693]
     assert wikipedia["test"].labels[:2].tolist() == ["biology", "warfare"]

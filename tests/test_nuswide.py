@@ -58,7 +58,7 @@ def test_the_twin_is_seeded_and_called_synthetic(twin, tmp_path):
         "synth", "-o", tmp_path / "again", "--like", "nuswide", "--scale", 0.012
     ).stdout
     assert "synthetic" in printed
-    assert dxm.info(tmp_path / "again")["fingerprint"] == twin._store.manifest["fingerprint"]
+    assert dxm.info(tmp_path / "again")["fingerprint"] == twin._store.manifest.fingerprint
     result = dxm.run(twin, tmp_path / "run", "srsm")
     assert "synthetic" in str(result)
     assert "synthetic" in (tmp_path / "run" / "report.html").read_text()

@@ -49,8 +49,8 @@ def test_an_interrupted_run_keeps_its_blocks_even_if_they_are_zero(
     embed, calls = dxm.SRSM._embed, []
 
     def stop_at_the_third_block(self, rows, modality, target):
-        calls.extend([modality] * (rows.shape[0] > 1))
-        if len(calls) == 3 and rows.shape[0] > 1:
+        calls.extend([modality] * (rows.shape[0] > 2))
+        if len(calls) == 3 and rows.shape[0] > 2:
             raise KeyboardInterrupt
         return embed(self, rows, modality, target)
 

@@ -3,13 +3,16 @@
 import logging
 import os
 import signal
+import traceback
 import warnings
+from itertools import dropwhile
+from pathlib import Path
 from typing import Any
 
 import click
 
 from dxm._cli import data, inspect, retrieval, training
-from dxm._errors import DxmWarning, InputError, JobError
+from dxm._errors import DxmWarning, InputError, JobError, is_from_users_code
 from dxm._version import __version__
 
 COMMANDS = (
@@ -39,14 +42,38 @@ class _Workflow(click.Group):
                 warnings.simplefilter("always", DxmWarning)
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)
-        except (InputError, JobError, MemoryError, OSError) as error:
+        except Exception as error:
             if isinstance(error, BrokenPipeError) or os.environ.get("DXM_TRACEBACK"):
                 raise
-            click.echo(f"Error: {str(error) or 'Out of memory.'}", err=True)
+            if is_from_users_code(error):
+                click.echo(_users_traceback(error), err=True, nl=False)
+            elif isinstance(error, InputError | JobError | MemoryError | OSError):
+                click.echo(f"Error: {str(error) or 'Out of memory.'}", err=True)
+            else:
+                raise
             ctx.exit(2 if isinstance(error, InputError) else 1)
         except KeyboardInterrupt:
             click.echo("\nInterrupted. The same command, without --overwrite, resumes.", err=True)
             ctx.exit(130)
+
+
+def _users_traceback(error: Exception) -> str:
+    """The traceback from the first frame that is neither dxm's nor its machinery's."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = list(dropwhile(_is_machinery, report.stack))
+    if frames or isinstance(error, SyntaxError):
+        report.stack = traceback.StackSummary.from_list(frames)
+    return "".join(report.format())
+
+
+def _is_machinery(frame: traceback.FrameSummary) -> bool:
+    path = Path(frame.filename)
+    if frame.filename.startswith("<frozen") or path.name == "contextlib.py":
+        return True
+    is_dxms = path.is_relative_to(Path(__file__).parents[1])
+    return is_dxms or not {"click", "dask", "distributed", "importlib"}.isdisjoint(
+        path.parts[-3:-1]
+    )
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

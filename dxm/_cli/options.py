@@ -16,7 +16,12 @@ Command = Callable[..., Any]
 
 
 def _all(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(lambda f, option: option(f), reversed(options), command)
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 def output(what: str) -> Callable[[Command], Command]:
@@ -38,6 +43,9 @@ metrics = click.option(
     help="map, map@R, map11, precision@K, recall@K, percentage@F, pair_recall@K or median_rank.",
 )
 gallery = click.option("--gallery", metavar="SPLIT", help="The split to rank.")
+own_method = click.option(
+    "--method", metavar="MODULE:CLASS", help="The model's class, if it is yours and not installed."
+)
 seed = click.option(
     "--seed",
     type=click.IntRange(0),
@@ -121,16 +129,22 @@ def with_method(command: Command) -> Command:
     ) -> None:
         params = {}
         if preset := arguments.pop("preset"):
-            [method] = dxm.methods(arguments["method"]).values()
-            getattr(dxm, method["class"]).from_preset(preset)  # refuses an unknown one
-            params = method["presets"][preset]
-        params |= _read_params(params_file) if params_file else {}
-        params |= {} if seed is None else {"random_state": seed}
+            params = _preset(arguments["method"], preset)
+        if params_file:
+            params |= _read_params(params_file)
+        if seed is not None:
+            params["random_state"] = seed
         params |= {key: value_of(text) for key, text in pairs(settings, "--set KEY=VALUE").items()}
         command(params=params, **arguments)
 
     return _all(
-        click.option("--method", required=True, metavar="NAME", help="See `dxm methods`."),
+        click.option(
+            "--method",
+            default="ksrsm",
+            show_default=True,
+            metavar="NAME",
+            help="See `dxm methods`, or name a class of your own as MODULE:CLASS.",
+        ),
         click.option("--preset", metavar="NAME", help="Start from one of the paper's settings."),
         click.option(
             "--set",
@@ -149,6 +163,15 @@ def with_method(command: Command) -> Command:
             "--seed", type=click.IntRange(0), help="Sets random_state, which is 0 by default."
         ),
     )(wrapper)
+
+
+def _preset(method: str, name: str) -> dict[str, Any]:
+    presets = dxm.methods(method)[method]["presets"]
+    if name not in presets:
+        raise InputError(
+            f"{method} has no preset {name!r}. It has: {', '.join(presets) or 'none'}."
+        )
+    return dict(presets[name])
 
 
 def pairs(entries: Iterable[str], form: str) -> dict[str, str]:

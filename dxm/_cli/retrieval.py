@@ -1,5 +1,6 @@
 """Commands that use a fitted model."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -18,6 +19,7 @@ from dxm._cli.inspect import show_store
 @click.option("--append", is_flag=True, help="Add to the index that is at the output.")
 @options.skip_bad
 @options.encoding
+@options.own_method
 @options.on_cluster
 @options.as_json
 def index(as_json: bool, **arguments: Any) -> None:
@@ -44,6 +46,7 @@ def index(as_json: bool, **arguments: Any) -> None:
 @click.option("--image", multiple=True, metavar="FILE", help="An image, for a model with encoders.")
 @click.option("--top", default=10, show_default=True, help="Hits for each query.")
 @click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")
+@options.own_method
 @options.on_cluster
 @options.as_json
 def search(output: str | None, as_json: bool, **arguments: Any) -> None:
@@ -63,6 +66,7 @@ def search(output: str | None, as_json: bool, **arguments: Any) -> None:
 @click.argument("run")
 @options.metrics
 @options.gallery
+@options.own_method
 @options.on_cluster
 @options.as_json
 def evaluate(as_json: bool, **arguments: Any) -> None:
@@ -86,12 +90,19 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     help="Of the printed table.",
 )
 @options.seed
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    metavar="MODULE:CLASS",
+    help="A class of yours with its own score, for a metric that its run lacks.",
+)
 @options.on_cluster
 @options.as_json
 def compare(form: str, as_json: bool, **arguments: Any) -> None:
     """Compare runs, with intervals and paired tests."""
     result = dxm.compare(**arguments)
-    forms = {
+    forms: dict[str, Callable[[dxm.Comparison], str]] = {
         "text": str,
         "csv": dxm.Comparison.to_csv,
         "markdown": dxm.Comparison.to_markdown,

@@ -1,7 +1,7 @@
 """Encoders by name: fitting, storing and applying them."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +14,8 @@ from dxm._data.matrices import Matrix
 from dxm._encoders import pretrained, visual_words, words
 from dxm._encoders.images import open_image, thumbnail
 from dxm._errors import InputError
+from dxm._store.manifests import EncoderEntry, Manifest
+from dxm._store.store import Store
 from dxm._store.trees import StoredTree, load_once
 
 FITTED = {"image": ("sift",), "text": ("bow", "tfidf", "lda")}
@@ -74,6 +76,17 @@ def fit_encoder(choice: Choice, items: list[str], seed: int, out: StoredTree) ->
     for array in weights or learned.values():
         fingerprint.update(np.ascontiguousarray(array).tobytes())
     return fingerprint.hexdigest()[:32]
+
+
+def encoders_of(model: Store[Manifest], modalities: Iterable[str]) -> dict[str, EncoderEntry]:
+    """The encoders that a model has for some of these modalities."""
+    known = model.manifest.encoders
+    if not known.keys() & set(modalities):
+        raise InputError(
+            f"{model.files} has no encoder for a raw {' or '.join(modalities)}: its data did not "
+            "come from `dxm extract`. Give it features instead."
+        )
+    return {m: known[m] for m in modalities if m in known}
 
 
 def _load(tree: StoredTree) -> Callable[[list[Any]], Matrix]:

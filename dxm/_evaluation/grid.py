@@ -1,21 +1,35 @@
 """The grid that scores are rounded to, so that rounding noise can't split a tie."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from dxm._solvers.ranking.measures import grid_steps
 
-MODEL_BITS = 30  # with the relevance bit, a rounded score fills an int32, which sorts fastest
 BATCH_SCORES = 1 << 24
 
 
-def model_steps(scores: np.ndarray) -> np.ndarray:
-    """Each row's grid for a model's scores, which are made from numbers of about 1."""
-    return grid_steps(scores, MODEL_BITS, 1.0)
+@dataclass(frozen=True)
+class ScoreGrid:
+    """Up to 2^bits steps over a query's range, coarser than noise in numbers of size ``unit``."""
+
+    bits: int
+    unit: float
+    key_type: type
+
+    def steps(self, scores: np.ndarray) -> np.ndarray:
+        return grid_steps(scores, self.bits, self.unit)
+
+    def rounded(self, scores: np.ndarray) -> np.ndarray:
+        steps = self.steps(np.ascontiguousarray(scores))[:, None]
+        return np.rint(scores / steps) * steps + 0.0
 
 
-def rounded(scores: np.ndarray) -> np.ndarray:
-    steps = model_steps(np.ascontiguousarray(scores))[:, None]
-    return np.rint(scores / steps) * steps + 0.0
+#: For dxm's own scores, which are made from numbers of about 1. With the relevance bit, a rounded
+#: score fills an int32, which sorts fastest.
+COARSE = ScoreGrid(30, 1.0, np.int32)
+#: For scores of which nothing is known.
+FINE = ScoreGrid(50, 0.0, np.int64)
 
 
 def score_batches(n_queries: int, n_items: int) -> list[slice]:

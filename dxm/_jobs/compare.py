@@ -11,16 +11,22 @@ from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._errors import InputError
 from dxm._evaluation import significance
 from dxm._evaluation.names import Metric, choose
-from dxm._jobs import scoring, segments
+from dxm._jobs.stages.ranking import rankings, sides
+from dxm._methods.loading import is_class_of, model_for_ranking
+from dxm._methods.registry import MethodLike, method_class
 from dxm._report.comparison import Comparison
 from dxm._report.report import write_report
 from dxm._runtime.tasks import using_stores
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location
-from dxm._store.output import writing
+from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
+from dxm._store.output import Output, writing
 from dxm._store.store import Store, open_store
+from dxm.base import Method
 
 AVERAGE = "average"
+
+Runs = dict[str, Store[RunManifest]]
 
 
 def compare(
@@ -29,6 +35,7 @@ def compare(
     *,
     metrics: Iterable[str] = (),
     seed: int = 0,
+    methods: Iterable[MethodLike] = (),
     overwrite: bool = False,
 ) -> Comparison:
     """Compare finished runs that share queries, gallery and labels. Their features may differ.
@@ -43,54 +50,71 @@ def compare(
         By default ``map``, or ``percentage@0.2`` without labels.
     seed
         Of the intervals and the tests.
+    methods
+        The classes of your own methods. They are needed only for a method with its own score, and
+        a metric that its run didn't compute.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> _ = dxm.run(digits, "runs/cca", "cca")
+    >>> _ = dxm.run(digits, "runs/pls", "pls")
+    >>> dxm.compare(["runs/cca", "runs/pls"]).runs
+    ['cca', 'pls']
     """
     COUNT_OR_ZERO.check("seed", seed)
-    stores = {name: open_store(location, "run") for name, location in _named(runs).items()}
+    stores = {name: open_store(location, RunManifest) for name, location in _named(runs).items()}
     directions = _shared_directions(stores)
-    protocol = next(iter(stores.values())).manifest["protocol"]
-    labelled = (
-        protocol["unlabelled_queries"] < protocol["queries"]
-        and protocol["unlabelled_items"] < protocol["items"]
-    )
-    chosen = choose(
-        metrics or ["map" if labelled else "percentage@0.2"],
-        paired=protocol["gallery"] == "test",
-        labelled=labelled,
-    )
+    chosen = _metrics(metrics, next(iter(stores.values())).manifest)
+    classes = [method_class(method) for method in methods]
+    figures = [_per_query(store, directions, chosen, classes) for store in stores.values()]
+    comparison = _compare(stores, np.concatenate(figures, axis=2), directions, chosen, seed)
+    if output is not None:
+        identity = Identity(
+            runs_fingerprint=digest({name: store.folder.path for name, store in stores.items()}),
+            metrics=[str(metric) for metric in chosen],
+            seed=seed,
+        )
+        with writing(output, overwrite, stores.values()) as out:
+            _write(out, identity, stores, comparison)
+    return comparison
+
+
+def _metrics(asked: Iterable[str], run: RunManifest) -> list[Metric]:
+    assert run.protocol is not None
+    labelled = run.protocol.is_labelled
+    usual = "map" if labelled else "percentage@0.2"
+    chosen = choose(asked or [usual], paired=run.gallery == "test", labelled=labelled)
     if Metric("median_rank") in chosen:
         raise InputError(
             "median_rank is no mean over queries, so it can't be tested. Use pair_recall@K."
         )
-    comparison = _compare(stores, directions, chosen, seed)
-    if output is not None:
-        identity = {
-            "runs fingerprint": digest({name: store.folder.path for name, store in stores.items()}),
-            "metrics": list(map(str, chosen)),
-            "seed": seed,
-        }
-        with writing(output, overwrite, stores.values()) as out:
-            store = out.begin("comparison", identity, synthetic=comparison.synthetic)
-            tables = {
-                "table.txt": f"{comparison}\n",
-                "table.csv": comparison.to_csv(),
-                "table.md": comparison.to_markdown(),
-                "table.tex": comparison.to_latex(),
-                "tests.csv": comparison.tests_to_csv(),
-            }
-            for name, text in tables.items():
-                out.files.write(name, text.encode())
-            pages = write_report(
-                out.files, {name: run.manifest for name, run in stores.items()}, comparison
-            )
-            out.publish(store, files=[*tables, *pages], complete=True)
-    return comparison
+    return chosen
+
+
+def _write(out: Output, identity: Identity, runs: Runs, comparison: Comparison) -> None:
+    store = out.begin(ComparisonManifest, identity, synthetic=comparison.synthetic)
+    tables = {
+        "table.txt": f"{comparison}\n",
+        "table.csv": comparison.to_csv(),
+        "table.md": comparison.to_markdown(),
+        "table.tex": comparison.to_latex(),
+        "tests.csv": comparison.tests_to_csv(),
+    }
+    for name, text in tables.items():
+        out.files.write(name, text.encode())
+    pages = write_report(out.files, {name: run.manifest for name, run in runs.items()}, comparison)
+    store.manifest.files = [*tables, *pages]
+    store.manifest.complete = True
+    out.publish(store)
 
 
 def _named(runs: Iterable[Location] | Mapping[str, Location]) -> Mapping[str, Location]:
     """A run goes by its folder's name, or by its whole path where those clash."""
     if isinstance(runs, Mapping) and runs:
         return runs
-    places = [Files.at(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    locations = [runs] if isinstance(runs, str | os.PathLike) else runs
+    places = [Files.at(location) for location in locations]
     if not places or len(set(places)) < len(places):
         raise InputError("Name one or more runs, each once.")
     names = [place.url.rpartition("/")[2] for place in places]
@@ -100,87 +124,82 @@ def _named(runs: Iterable[Location] | Mapping[str, Location]) -> Mapping[str, Lo
     }
 
 
-def _shared_directions(stores: dict[str, Store]) -> list[str]:
-    def protocol(store: Store) -> dict[str, Any]:
-        queries, gallery = scoring.sides(store)
-        return {
-            "gallery split": gallery["name"],
-            "queries": _rows(queries),
-            "gallery items": _rows(gallery),
-        }
-
+def _shared_directions(stores: Runs) -> list[str]:
     first, *others = stores.values()
-    expected = protocol(first)
+    expected = _what_was_ranked(first)
     for other in others:
-        for what in (what for what, value in protocol(other).items() if value != expected[what]):
-            raise InputError(
-                f"{first.files} and {other.files} differ in their {what} (or in those rows' order, "
-                "ids or labels), so they can't be compared. Run both on one split."
-            )
-    shared = [d for d in first.manifest["scores"] if all(d in o.manifest["scores"] for o in others)]
+        for what, value in _what_was_ranked(other).items():
+            if value != expected[what]:
+                raise InputError(
+                    f"{first.files} and {other.files} differ in their {what} (or in those rows' "
+                    "order, ids or labels), so they can't be compared. Run both on one split."
+                )
+    shared = [d for d in first.manifest.scores if all(d in o.manifest.scores for o in others)]
     if not shared:
         raise InputError("These runs share no direction. Give their modalities the same names.")
     return shared
 
 
-def _rows(segment: segments.Segment) -> str:
-    labels = segments.labels_of(segment)
-    return digest(
-        [segment["ids"].read().tolist(), [sorted(labels.names(i)) for i in range(len(labels))]]
-    )
+def _what_was_ranked(store: Store[RunManifest]) -> dict[str, str]:
+    queries, gallery = sides(store)
+    return {
+        "gallery split": gallery.name,
+        "queries": _digest_of_rows(queries),
+        "gallery items": _digest_of_rows(gallery),
+    }
 
 
-def _per_query(store: Store, directions: list[str], metrics: list[Metric]) -> np.ndarray:
+def _digest_of_rows(segment: Segment) -> str:
+    labels = segment.read_labels()
+    names = [sorted(labels.names(row)) for row in range(len(labels))]
+    return digest([segment.ids.read().tolist(), names])
+
+
+def _per_query(
+    store: Store[RunManifest],
+    directions: list[str],
+    metrics: list[Metric],
+    classes: list[type[Method]],
+) -> np.ndarray:
     """Metrics × queries × directions, and their average last. Stored figures are not recomputed."""
-    stored, names = store.manifest["identity"]["metrics"], list(map(str, metrics))
+    stored = store.manifest.metrics
+    names = [str(metric) for metric in metrics]
     if set(names) <= set(stored):
-        tables = [
-            store.manifest["per_query"][d].read()[:, [stored.index(n) for n in names]]
-            for d in directions
-        ]
+        columns = [stored.index(name) for name in names]
+        tables = [store.manifest.per_query[d].read()[:, columns] for d in directions]
     else:
+        own_class = next((cls for cls in classes if is_class_of(store, cls)), None)
+        model = model_for_ranking(store, own_class)
+        by_name = {ranking.name: ranking for ranking in rankings(model, *sides(store), metrics)}
         with using_stores(store.folder):
-            found = {
-                r.name: r
-                for r in scoring.rankings(store.manifest["model"], *scoring.sides(store), metrics)
-            }
-            tables = [found[d].evaluate_all()[:, : len(metrics)] for d in directions]
+            tables = [by_name[d].evaluate_all()[:, : len(metrics)] for d in directions]
     return np.transpose([*tables, np.mean(tables, axis=0)])
 
 
 def _compare(
-    stores: dict[str, Store], directions: list[str], metrics: list[Metric], seed: int
+    stores: Runs, figures: np.ndarray, directions: list[str], metrics: list[Metric], seed: int
 ) -> Comparison:
-    figures = np.concatenate(
-        [_per_query(store, directions, metrics) for store in stores.values()], axis=2
-    )
     columns = [(run, direction) for run in stores for direction in (*directions, AVERAGE)]
     pairs = [
         (i, j) for i, j in combinations(range(len(columns)), 2) if columns[i][1] == columns[j][1]
     ]
-    scores, tests, n_queries = [], [], 0
+    scores: list[dict[str, Any]] = []
+    tests: list[dict[str, Any]] = []
+    n_queries = 0
     for metric, values in zip(map(str, metrics), figures, strict=True):
         values = values[~np.isnan(values[:, 0])]  # unlabelled queries have no figure by class
-        means, n_queries = values.mean(axis=0).tolist(), n_queries or len(values)
+        n_queries = n_queries or len(values)
+        means = values.mean(axis=0).tolist()
         intervals = significance.bootstrap_intervals(values, seed).tolist()
         for (run, direction), mean, (low, high) in zip(columns, means, intervals, strict=True):
-            scores.append(
-                {
-                    "run": run,
-                    "direction": direction,
-                    "metric": metric,
-                    "value": mean,
-                    "low": low,
-                    "high": high,
-                }
-            )
+            what = {"run": run, "direction": direction, "metric": metric}
+            scores.append(what | {"value": mean, "low": low, "high": high})
         p_values = significance.randomisation_tests(values, pairs, len(pairs) * len(metrics), seed)
         for (i, j), p in zip(pairs, p_values.tolist(), strict=True):
             names = {"first": columns[i][0], "second": columns[j][0], "direction": columns[i][1]}
             tests.append(names | {"metric": metric, "difference": means[i] - means[j], "p": p})
-    for test, p in zip(
-        tests, significance.holm(np.array([t["p"] for t in tests])).tolist(), strict=True
-    ):
+    corrected = significance.holm(np.array([test["p"] for test in tests]))
+    for test, p in zip(tests, corrected.tolist(), strict=True):
         test["p_corrected"] = p
-    synthetic = any(store.manifest["synthetic"] for store in stores.values())
+    synthetic = any(store.manifest.synthetic for store in stores.values())
     return Comparison(list(stores), scores, tests, n_queries, synthetic)

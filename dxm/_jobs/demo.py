@@ -5,7 +5,9 @@ from sklearn.datasets import load_digits
 
 from dxm._data.labels import as_labels
 from dxm._data.splitting import split_rows
-from dxm._jobs.run import RunResult, run
+from dxm._jobs.run import run
+from dxm._report.results import RunResult
+from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Files, Location
 from dxm._store.output import writing
@@ -16,15 +18,20 @@ def demo(output: Location = "dxm-demo", *, overwrite: bool = False) -> RunResult
 
     The data set and the run are written below ``output``.
     """
-    pixels, digits = load_digits(return_X_y=True)
-    labels, folder = as_labels(digits), Files.at(output).url
-    halves = dict(zip(("upper", "lower"), np.hsplit(pixels, 2), strict=True))
-    splits = {
-        name: SplitSource(
-            {m: [x[rows]] for m, x in halves.items()}, labels[rows], list(map(str, rows))
-        )
-        for name, rows in split_rows(labels, 0.25, 0).items()
-    }
-    with writing(f"{folder}/digits.zarr", overwrite) as out:
-        data = write_dataset(out, splits)
+    folder = Files.at(output).url
+    data = write_digits(f"{folder}/digits.zarr", overwrite)
     return run(data, f"{folder}/run", "srsm", overwrite=overwrite)
+
+
+def write_digits(output: Location, overwrite: bool = False) -> Dataset:
+    pixels, digits = load_digits(return_X_y=True)
+    upper, lower = np.hsplit(pixels, 2)
+    labels = as_labels(digits)
+    splits = {}
+    for name, rows in split_rows(labels, 0.25, 0).items():
+        ids = [str(row) for row in rows]
+        splits[name] = SplitSource(
+            {"upper": [upper[rows]], "lower": [lower[rows]]}, labels[rows], ids
+        )
+    with writing(output, overwrite) as out:
+        return write_dataset(out, splits)

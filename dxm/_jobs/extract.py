@@ -1,10 +1,9 @@
 """Raw images and texts into a data set that remembers its encoders."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +15,8 @@ from dxm._encoders.registry import FIT_ITEMS, Choice, encode, fit_encoder
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw_collections import RawCollection, read_pairs
 from dxm._io.variable import ReadOptions
-from dxm._jobs.bookkeeping import Job
 from dxm._jobs.importing import TEST_SIZE
+from dxm._jobs.stages.job import Job, begin_job
 from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import map_tasks, run_task, using_stores
 from dxm._store.arrays import StoredArray
@@ -25,6 +24,7 @@ from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, fill
 from dxm._store.documents import digest
 from dxm._store.files import Location
+from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
 from dxm._store.output import writing
 from dxm._store.store import Folder, Store
 from dxm._store.trees import StoredTree
@@ -123,23 +123,20 @@ def extract(
     with writing(output, overwrite) as out, using_stores(out.visible_part) as used:
         checked = check(table, skip_bad)
         parts = {name: checked[rows] for name, rows in _splits(checked, test_size, seed).items()}
-        identity = {
-            "pairs fingerprint": digest({name: part.fingerprint for name, part in parts.items()}),
-            "encoders": {m: choice.name for m, choice in choices.items()},
-            "seed": seed,
-        }
+        identity = Identity(
+            pairs_fingerprint=digest({name: part.fingerprint for name, part in parts.items()}),
+            encoders={m: choice.name for m, choice in choices.items()},
+            seed=seed,
+        )
 
-        def fit_encoders(folder: Folder) -> dict[str, Any]:
-            return {
-                "encoders": {m: _fit(choice, parts, seed, folder) for m, choice in choices.items()}
-            }
+        def fit_encoders(store: Store[DatasetManifest]) -> None:
+            for modality, choice in choices.items():
+                store.manifest.encoders[modality] = _fit(choice, parts, seed, store.folder)
 
         dropped = len(table) - len(checked.rows)
-        work = Job.begin(
-            out, "dataset", identity, fit_encoders, synthetic=False, stages={}, dropped_rows=dropped
-        )
+        work = begin_job(out, DatasetManifest, identity, fit_encoders, dropped_rows=dropped)
         used.append(work.store.folder)
-        return encode_parts(work, parts, work.manifest["encoders"])
+        return encode_parts(work, parts, work.manifest.encoders)
 
 
 def _splits(checked: Checked, test_size: float, seed: int) -> dict[str, np.ndarray]:
@@ -155,7 +152,7 @@ def _splits(checked: Checked, test_size: float, seed: int) -> dict[str, np.ndarr
     }
 
 
-def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -> dict[str, Any]:
+def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -> EncoderEntry:
     items = parts["train"].rows.items[choice.modality] if "train" in parts else []
     if not items and FIT_ITEMS[choice.kind] > 1:
         raise InputError(f"{choice.kind} is fitted on the training split, and there is none.")
@@ -164,33 +161,37 @@ def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -
     fingerprint = run_task(
         f"prepare-{choice.modality}", fit_encoder, choice, [items[i] for i in sample], seed, tree
     )
-    return {"name": choice.name, "fingerprint": fingerprint, "state": tree}
+    return EncoderEntry(name=choice.name, fingerprint=fingerprint, state=tree)
 
 
-def encode_parts(work: Job, parts: dict[str, Checked], encoders: dict[str, Any]) -> Dataset:
+def encode_parts(
+    work: Job[DatasetManifest], parts: dict[str, Checked], encoders: dict[str, EncoderEntry]
+) -> Dataset:
     """Encode the blocks that are missing, then join them into the data set's arrays."""
     if not work.store.complete:
         splits = {}
         for name, part in parts.items():
             splits[name] = SplitSource({}, part.rows.labels, part.rows.ids)
             for m, items in part.rows.items.items():
-                blocks = _encode_blocks(work, f"extract-{name}-{m}", encoders[m]["state"], m, items)
+                blocks = _encode_blocks(work, f"extract-{name}-{m}", encoders[m].state, m, items)
                 splits[name].features[m] = _stream(blocks, "features")
                 splits[name].columns[f"{m}.preview"] = _stream(blocks, "previews")
                 splits[name].columns[f"{m}.digest"] = [np.array(part.digests[m], object)]
         fill(work.store, splits)
-        work.record(complete=True, stages={})
+        work.manifest.stages = {}
+        work.finish()
         (work.store.folder / "scratch").delete()
     return Dataset(work.store)
 
 
 def _encode_blocks(
-    work: Job, stage: str, encoder: StoredTree, modality: str, items: list[str]
+    work: Job[DatasetManifest], stage: str, encoder: StoredTree, modality: str, items: list[str]
 ) -> list[StoredTree]:
     folder, spans = work.store.folder / "scratch", ranges(len(items), BLOCK_ROWS[modality])
     blocks = [folder.tree(f"{stage}-{number}") for number in range(len(spans))]
     marks = folder.array(stage, (len(spans),), np.uint8, 1)
-    work.record(stages=work.manifest["stages"] | {stage: [marks]})
+    work.manifest.stages[stage] = [marks]
+    work.publish()
     work.fill(
         stage,
         [marks],
@@ -217,14 +218,3 @@ def _stream(blocks: list[StoredTree], key: str) -> Iterator[Matrix]:
     for block in blocks:
         values = block.outline()[key]
         yield np.array(values, object) if isinstance(values, list) else values[:]
-
-
-def encoders_of(model: Store, modalities: Iterable[str]) -> dict[str, Any]:
-    """The encoders that a model has for some of these modalities."""
-    known = model.manifest.get("encoders", {})
-    if not known.keys() & set(modalities):
-        raise InputError(
-            f"{model.files} has no encoder for a raw {' or '.join(modalities)}: its data did not "
-            "come from `dxm extract`. Give it features instead."
-        )
-    return {m: known[m] for m in modalities if m in known}

@@ -7,22 +7,40 @@ from typing import Any
 
 import numpy as np
 
+from dxm._encoders.registry import encoders_of
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw_collections import RawCollection, read_folder, read_pairs
 from dxm._io.variable import ReadOptions
-from dxm._jobs import segments
-from dxm._jobs.bookkeeping import Job, copied, copied_encoders
-from dxm._jobs.extract import Checked, check, encode_parts, encoders_of
+from dxm._jobs.extract import Checked, check, encode_parts
 from dxm._jobs.info import info
+from dxm._jobs.stages.encoding import count_flags, encode_segment, plan_segment, usable_modalities
+from dxm._jobs.stages.job import Job, begin_job, copied, copied_encoders
+from dxm._methods.loading import StoredModel, model_for_encoding
+from dxm._methods.registry import MethodLike
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location
+from dxm._store.manifests import (
+    DatasetManifest,
+    EncoderEntry,
+    Identity,
+    IndexManifest,
+    ModelManifest,
+)
 from dxm._store.output import Output, writing
-from dxm._store.store import Folder, Store, open_store
+from dxm._store.store import Store, open_store
 from dxm._store.trees import arrays_in
 
-ABOUT_THE_MODEL = ("method", "params", "classes", "modalities", "symmetric")
+ABOUT_THE_MODEL = (
+    "method",
+    "source_hash",
+    "params",
+    "classes",
+    "modalities",
+    "symmetric",
+    "synthetic",
+)
 
 
 def index(
@@ -34,6 +52,7 @@ def index(
     append: bool = False,
     skip_bad: bool = False,
     encoding: str = "utf-8-sig",
+    method: MethodLike | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Encode a collection into a self-contained index, and return its ``info``.
@@ -50,37 +69,50 @@ def index(
         The one split to take. By default all.
     append
         Add to the index at ``output``, which stays searchable meanwhile.
+    method
+        The class of a method of your own that isn't installed, or ``"module:Class"``.
     overwrite
         Replace a store that is at ``output``.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> _ = dxm.fit(digits, "model.zarr", "cca")
+    >>> dxm.index("model.zarr", digits, "index.zarr", split="test")["samples"]
+    449
     """
     if append and overwrite:
         raise InputError("--append adds to an index and --overwrite replaces it. Choose one.")
-    source = open_store(model, "model", "index", "run")
+    source = open_store(model, ModelManifest)
+    fitted = model_for_encoding(source, method)
     raw = _raw_collection(collection, encoding)
+    stores = []
     if raw is None:
         data = open_dataset(collection)
-        splits, stores = _usable_splits(source, data, split), [data._store]
+        splits = _usable_splits(source, data, split)
+        stores.append(data._store)
     else:
-        encoders, stores = encoders_of(source, list(raw.items)), []
-        raw = _part_of(raw, split, encoders)
-    require_memory(3 * sum(array.nbytes for array in arrays_in(source.manifest["model"])))
+        raw = _part_of(raw, split, encoders_of(source, list(raw.items)))
+    require_memory(3 * sum(array.nbytes for array in arrays_in(fitted.tree)))
     with (
         writing(output, overwrite, stores if append else [*stores, source]) as out,
         using_stores(source.folder, *(store.folder for store in stores), out.visible_part) as used,
     ):
         if raw is None:
-            work = _open_index(
-                out, source, digest([data._store.manifest["fingerprint"], *splits]), append
-            )
-            used.append(work.store.folder)
-            for name in splits:
-                _add(work, data, name)
+            fingerprint = digest([data._store.manifest.fingerprint, *splits])
         else:
             checked = check(raw, skip_bad)
-            work = _open_index(out, source, checked.fingerprint, append)
-            used.append(work.store.folder)
-            _add_raw(work, checked)
-        work.record(complete=True)
+            fingerprint = checked.fingerprint
+        work = _open_index(out, source, fingerprint, append)
+        used.append(work.store.folder)
+        assert work.manifest.model is not None
+        own_copy = replace(fitted, tree=work.manifest.model)
+        if raw is None:
+            for name in splits:
+                _add(work, own_copy, data, name)
+        else:
+            _add_raw(work, own_copy, checked)
+        work.finish()
     return info(output) | {"blocks": work.blocks}
 
 
@@ -93,7 +125,9 @@ def _raw_collection(collection: Location | Dataset, encoding: str) -> RawCollect
     return read_folder(path) if path.is_dir() and not (path / "zarr.json").exists() else None
 
 
-def _part_of(raw: RawCollection, split: str | None, encoders: dict[str, Any]) -> RawCollection:
+def _part_of(
+    raw: RawCollection, split: str | None, encoders: dict[str, EncoderEntry]
+) -> RawCollection:
     if split:
         if split not in (raw.splits or ()):
             raise InputError(f"The collection has no split {split!r}.")
@@ -101,13 +135,14 @@ def _part_of(raw: RawCollection, split: str | None, encoders: dict[str, Any]) ->
     return replace(raw, items={m: raw.items[m] for m in encoders})
 
 
-def _usable_splits(model: Store, data: Dataset, split: str | None) -> list[str]:
-    names, files = [split] if split else list(data), data._store.files
+def _usable_splits(model: Store[ModelManifest], data: Dataset, split: str | None) -> list[str]:
+    names = [split] if split else list(data)
+    files = data._store.files
     for name in names:
-        segments.usable_modalities(model.manifest, data[name], str(files))
-    ours = model.manifest.get("encoders", {})
-    for modality, theirs in data._store.manifest.get("encoders", {}).items():
-        if ours.get(modality, theirs)["fingerprint"] != theirs["fingerprint"]:
+        usable_modalities(model.manifest, data[name], str(files))
+    for modality, theirs in data._store.manifest.encoders.items():
+        ours = model.manifest.encoders.get(modality)
+        if ours and ours.fingerprint != theirs.fingerprint:
             raise InputError(
                 f"The {modality} features of {files} come from another encoder than the model's. "
                 "Give `dxm index` the table or the folder of images itself."
@@ -115,102 +150,110 @@ def _usable_splits(model: Store, data: Dataset, split: str | None) -> list[str]:
     return names
 
 
-def _fingerprint(store: Store) -> str:
-    """Two stores fitted alike hold the same model; a saved one is known by its edition."""
-    manifest = store.manifest
-    if store.kind == "index":
-        return manifest["identity"]["model fingerprint"]
-    identity = manifest.get("identity")
-    if identity is None or manifest["params"]["random_state"] is None:
-        return manifest["edition"]
-    fitted_on = [identity["data fingerprint"], identity.get("split", "train")]
-    return digest([*fitted_on, identity["method"], identity["params"]])
+def _fingerprint(manifest: ModelManifest) -> str:
+    """Two stores that a built-in method fitted alike hold the same model.
+
+    Any other model is known by its edition.
+    """
+    identity = manifest.identity
+    if identity and identity.model_fingerprint:
+        return identity.model_fingerprint
+    if identity is None or manifest.source_hash or manifest.params["random_state"] is None:
+        return manifest.edition
+    split = identity.split or "train"
+    return digest([identity.data_fingerprint, split, identity.method, identity.params])
 
 
-def _open_index(out: Output, source: Store, collection: str, append: bool) -> Job:
-    existing = out.existing
-    if append and existing and existing.complete and existing.kind in ("index", "run"):
-        if _fingerprint(existing) != _fingerprint(source):
+def _open_index(
+    out: Output, source: Store[ModelManifest], collection: str, append: bool
+) -> Job[IndexManifest]:
+    model = _fingerprint(source.manifest)
+    finished = out.existing.manifest if out.existing and out.existing.complete else None
+    if append and isinstance(finished, IndexManifest):
+        if _fingerprint(finished) != model:
             raise InputError(
                 f"{out.files} was encoded by another model than {source.files}, so their scores "
                 "can't be mixed. Name the index itself as the model."
             )
-        return Job(out, existing)
-    identity = {"model fingerprint": _fingerprint(source), "collection fingerprint": collection}
-    kept = existing.manifest if existing and existing.complete and not out.overwrite else {}
-    if kept.get("identity", {}).get("collection fingerprint", collection) != collection:
+        return Job(out, Store(out.files, finished))
+    indexed = finished.identity.collection_fingerprint if finished and finished.identity else None
+    if indexed not in (None, collection) and not out.overwrite:
         raise InputError(
             f"{out.files} indexes another collection. Pass --append to add to it, or "
             "--overwrite to replace it."
         )
-    synthetic = source.manifest.get("synthetic", False)
 
-    def copy_model(folder: Folder) -> dict[str, Any]:
-        copies = {
-            "model": copied(source.manifest["model"], folder),
-            "encoders": copied_encoders(source, folder),
-        }
-        return copies | {key: source.manifest[key] for key in ABOUT_THE_MODEL}
+    def copy_model(store: Store[IndexManifest]) -> None:
+        assert source.manifest.model is not None
+        store.manifest.model = copied(source.manifest.model, store.folder)
+        store.manifest.encoders = copied_encoders(source, store.folder)
 
-    return Job.begin(out, "index", identity, copy_model, segments=[], synthetic=synthetic)
+    identity = Identity(model_fingerprint=model, collection_fingerprint=collection)
+    about = {key: getattr(source.manifest, key) for key in ABOUT_THE_MODEL}
+    return begin_job(out, IndexManifest, identity, copy_model, **about)
 
 
-def _add_raw(work: Job, checked: Checked) -> None:
+def _add_raw(work: Job[IndexManifest], model: StoredModel, checked: Checked) -> None:
     """Extract the rows that the index doesn't hold yet into a passing data set, and add that."""
-    new = checked[np.flatnonzero(~_already_indexed(work, checked))]
-    if len(new.rows):
-        place = work.store.folder / f"incoming/{new.fingerprint}"
-        with writing(f"{place.files.url}/{place.path}") as out:
-            extraction = Job.begin(out, "dataset", {}, synthetic=False, stages={})
-            _add(
-                work,
-                encode_parts(extraction, {"gallery": new}, work.manifest["encoders"]),
-                "gallery",
-            )
-        (work.store.folder / "incoming").delete()
+    new = checked[np.flatnonzero(~_already_indexed(work.manifest, checked))]
+    if not len(new.rows):
+        return
+    place = work.store.folder / f"incoming/{new.fingerprint}"
+    with writing(f"{place.files.url}/{place.path}") as out:
+        extraction = begin_job(out, DatasetManifest, Identity())
+        data = encode_parts(extraction, {"gallery": new}, work.manifest.encoders)
+        _add(work, model, data, "gallery")
+    (work.store.folder / "incoming").delete()
 
 
-def _already_indexed(work: Job, checked: Checked) -> np.ndarray:
+def _already_indexed(manifest: IndexManifest, checked: Checked) -> np.ndarray:
     """A row is known by its content. Different items may share a text, so a given id counts too."""
     columns = [f"{modality}.digest" for modality in checked.digests]
     by_id = "image" not in checked.digests and checked.rows.has_own_ids
     held: set[tuple[str, ...]] = set()
-    for segment in segments.search_sides(work.store)[1]:
-        if set(columns) <= set(segment["columns"]):
-            ids = [re.sub(r"^gallery\d+/", "", name) for name in segment["ids"].read()]
-            keys = [segment["columns"][column].read() for column in columns]
-            held.update(zip(*keys, *[ids] * by_id, strict=True))
-    rows = zip(*checked.digests.values(), *[checked.rows.ids] * by_id, strict=True)
-    return np.array([row in held for row in rows])
+    for segment in manifest.searched_segments:
+        if set(columns) <= set(segment.columns):
+            keys = [segment.columns[column].read() for column in columns]
+            if by_id:
+                keys.append([re.sub(r"^gallery\d+/", "", name) for name in segment.ids.read()])
+            held.update(zip(*keys, strict=True))
+    keys = list(checked.digests.values())
+    if by_id:
+        keys.append(checked.rows.ids)
+    return np.array([row in held for row in zip(*keys, strict=True)])
 
 
-def _add(work: Job, data: Dataset, name: str) -> None:
+def _add(work: Job[IndexManifest], model: StoredModel, data: Dataset, name: str) -> None:
     """Encode a split as a pending segment, then list it."""
     manifest, split = work.manifest, data[name]
-    origin = f"{data._store.manifest['fingerprint']}/{name}"
-    manifest["synthetic"] |= data.synthetic
-    own = manifest["identity"].get("data fingerprint")  # a run's first segments come from that
-    for segment in segments.search_sides(work.store)[1]:
-        if segment.get("origin", f"{own}/{segment['name']}") == origin:
-            segments.encode(work, segment, split)
+    assert manifest.identity is not None
+    origin = f"{data._store.manifest.fingerprint}/{name}"
+    manifest.synthetic |= data.synthetic
+    for segment in manifest.searched_segments:
+        # A run's own segments come from the data set that it was fitted on.
+        if origin == (segment.origin or f"{manifest.identity.data_fingerprint}/{segment.name}"):
+            encode_segment(work, model, segment, split)
             return
-    pending = manifest.get("pending")
-    if not pending or pending["origin"] != origin:
+    if not manifest.pending or manifest.pending.origin != origin:
         # A name is never used twice, so an abandoned segment's blocks can't pass for this one's.
-        number = manifest.get("segments_begun", 0) + 1
-        work.record(segments_begun=number)
-        ids = _distinct_ids(work, split.ids, f"{name}{number}")
-        pending = segments.plan(work, str(number), split, ids, queries=True) | {"origin": origin}
-        work.record(pending=pending)
-    segments.encode(work, pending, split)
-    for note in segments.reservations([pending])[1]:
+        manifest.segments_begun += 1
+        work.publish()
+        number = manifest.segments_begun
+        ids = _distinct_ids(manifest, split.ids, f"{name}{number}")
+        manifest.pending = plan_segment(work, model, str(number), split, ids, queries=True)
+        manifest.pending.origin = origin
+        work.publish()
+    encode_segment(work, model, manifest.pending, split)
+    _, notes = count_flags([manifest.pending])
+    for note in notes:
         warn(note)
-    work.record(segments=[*manifest["segments"], pending], pending=None)
+    manifest.segments.append(manifest.pending)
+    manifest.pending = None
+    work.publish()
 
 
-def _distinct_ids(work: Job, ids: np.ndarray, prefix: str) -> np.ndarray:
-    searched = segments.search_sides(work.store)[1]
-    taken = {name for segment in searched for name in segment["ids"].read()}
+def _distinct_ids(manifest: IndexManifest, ids: np.ndarray, prefix: str) -> np.ndarray:
+    taken = {name for segment in manifest.searched_segments for name in segment.ids.read()}
     clashes = sum(name in taken for name in ids)
     if clashes:
         warn(f"{clashes} ids are in the index already; the new rows' ids start with '{prefix}/'.")

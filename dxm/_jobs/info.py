@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from dxm._jobs.stages.job import written
 from dxm._store.arrays import StoredArray
 from dxm._store.documents import FORMAT_VERSION
 from dxm._store.files import Location
+from dxm._store.manifests import DatasetManifest, IndexManifest, Manifest, ModelManifest
 from dxm._store.store import Store, open_store
 from dxm._store.trees import arrays_in
 
@@ -19,6 +21,7 @@ SHOWN = (
     "dropped_rows",
     "dataset",
     "method",
+    "source_hash",
     "params",
     "protocol",
     "scores",
@@ -30,54 +33,57 @@ SHOWN = (
 
 
 def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
-    """Describe a data set, model, index, run or tuning. ``verify`` reads and checks every chunk."""
+    """Describe a data set, model, index, run or tuning. ``verify`` reads and checks every chunk.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> dxm.info("digits.zarr")["splits"]["test"]["samples"]
+    449
+    """
     opened = open_store(store, unfinished=True)
     manifest = opened.manifest
-    known = manifest.get("identity", {}) | manifest
-    facts = {"kind": opened.kind, "complete": opened.complete, "format_version": FORMAT_VERSION}
-    facts |= {key: known[key] for key in SHOWN if key in known}
-    if "splits" in manifest:
+    facts = {"kind": manifest.KIND, "complete": manifest.complete, "format_version": FORMAT_VERSION}
+    facts |= _shown_fields(manifest)
+    if isinstance(manifest, DatasetManifest) and manifest.splits:
         facts["splits"] = {
-            name: {"samples": len(entry["ids"]), "unlabelled": entry["unlabelled"]}
-            for name, entry in manifest["splits"].items()
+            name: {"samples": len(entry.ids), "unlabelled": entry.unlabelled}
+            for name, entry in manifest.splits.items()
         }
-    if manifest.get("encoders"):
-        facts["encoders"] = {m: entry["name"] for m, entry in manifest["encoders"].items()}
-    if "training" in manifest:
-        training = manifest["training"]
-        facts["training"] = {k: training[k] for k in ("samples", "unlabelled") if k in training}
-    if opened.kind == "index":
-        facts["samples"] = sum(len(segment["ids"]) for segment in manifest["segments"])
+    if manifest.encoders:
+        facts["encoders"] = {modality: entry.name for modality, entry in manifest.encoders.items()}
+    if isinstance(manifest, ModelManifest) and manifest.training:
+        counts = {"samples", "unlabelled"}
+        facts["training"] = manifest.training.model_dump(include=counts, exclude_none=True)
+    if type(manifest) is IndexManifest:
+        facts["samples"] = sum(len(segment.ids) for segment in manifest.segments)
     if progress := _progress(opened):
         facts["progress"] = progress
     if verify:
-        facts["verified_chunks"] = sum(
-            _verify(array, opened.complete) for array in arrays_in({**manifest, "pending": None})
-        )
+        listed = manifest.model_copy(update={"pending": None})
+        facts["verified_chunks"] = sum(_verify(one, manifest.complete) for one in arrays_in(listed))
     return facts
 
 
-def stages(manifest: dict[str, Any]) -> dict[str, list[StoredArray]]:
-    """The arrays that each of a store's stages fills, block by block."""
-    found: dict[str, list[StoredArray]] = dict(manifest.get("stages", {}))
-    for segment in filter(None, [*manifest.get("segments", []), manifest.get("pending")]):
-        for key, encoding in segment["encodings"].items():
-            found[f"encode {segment['name']} {key}"] = list(encoding.values())
-    for direction, table in manifest.get("per_query", {}).items():
-        found[f"rank {direction}"] = [table]
-    return found
+def _shown_fields(manifest: Manifest) -> dict[str, Any]:
+    """An unfinished store names its method in its identity only."""
+    known: dict[str, Any] = {}
+    for record in filter(None, [manifest.identity, manifest]):
+        known |= record.model_dump(include=set(SHOWN), exclude_unset=True, exclude_none=True)
+    known.setdefault("synthetic", manifest.synthetic)
+    return {key: known[key] for key in SHOWN if key in known}
 
 
-def _progress(store: Store) -> dict[str, dict[str, int]]:
-    manifest, progress = store.manifest, {}
-    if store.kind in ("model", "run"):
-        progress["fit"] = {"done": int("model" in manifest), "total": 1}
+def _progress(store: Store[Manifest]) -> dict[str, dict[str, int]]:
+    manifest = store.manifest
+    progress = {}
+    if isinstance(manifest, ModelManifest) and type(manifest) is not IndexManifest:
+        progress["fit"] = {"done": int(manifest.model is not None), "total": 1}
         checkpoint = (store.folder / "scratch").tree("progress")
-        if "model" not in manifest and checkpoint.exists():
+        if manifest.model is None and checkpoint.exists():
             progress["fit"] = checkpoint.outline()
-    for stage, arrays in stages(manifest).items():
-        done = set.intersection(*(array.written() for array in arrays))
-        progress[stage] = {"done": len(done), "total": arrays[0].n_chunks}
+    for stage, arrays in manifest.filled_arrays().items():
+        progress[stage] = {"done": len(written(arrays)), "total": arrays[0].n_chunks}
     return progress
 
 

@@ -10,47 +10,29 @@ from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError, warn
 from dxm._evaluation.evaluator import CURVE_POINTS
 from dxm._evaluation.names import Metric, choose
-from dxm._jobs import scoring, segments
-from dxm._jobs.bookkeeping import Job
-from dxm._jobs.fit import about, fit_stage, identity_of, training_set
-from dxm._methods.base import Method
-from dxm._methods.registry import as_method
+from dxm._jobs.evaluate import run_result
+from dxm._jobs.stages import encoding, fitting
+from dxm._jobs.stages.details import details
+from dxm._jobs.stages.job import Job, begin_job
+from dxm._jobs.stages.ranking import protocol_of, ranking_memory, rankings, sides
+from dxm._methods.loading import StoredModel
+from dxm._methods.registry import DEFAULT_METHOD, MethodLike, as_method
+from dxm._models.fitting import memory_for, rows_for_job
 from dxm._report.report import REPORT, write_report
 from dxm._report.results import RunResult
 from dxm._runtime.tasks import require_memory, using_stores
-from dxm._store.dataset import Dataset, open_dataset
+from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
+from dxm._store.manifests import RunManifest
 from dxm._store.output import writing
-from dxm._store.store import Store, open_store
 
 EMBEDDING_ALLOWANCE = 128  # columns beside the classes', for the memory estimate
-
-
-def _result(
-    store: Store, scores: dict[str, Any], blocks: dict[str, int], protocol: dict[str, Any]
-) -> RunResult:
-    kept = {
-        key: store.manifest[key] for key in ("method", "params", "codes", "synthetic", "seconds")
-    }
-    return RunResult(
-        scores=scores, blocks=blocks, protocol=protocol, report=f"{store.files}/{REPORT}", **kept
-    )
-
-
-def _protocol(queries: segments.Segment, gallery: segments.Segment) -> dict[str, Any]:
-    return {
-        "gallery": gallery["name"],
-        "queries": len(queries["ids"]),
-        "items": len(gallery["ids"]),
-        "unlabelled_queries": int((segments.labels_of(queries).counts == 0).sum()),
-        "unlabelled_items": int((segments.labels_of(gallery).counts == 0).sum()),
-    }
 
 
 def run(
     dataset: Location | Dataset,
     output: Location,
-    method: str | Method,
+    method: MethodLike = DEFAULT_METHOD,
     *,
     params: Mapping[str, Any] | None = None,
     gallery: str | None = None,
@@ -67,7 +49,7 @@ def run(
     dataset, output
         Paths or URLs.
     method, params
-        A method's name or an estimator, and parameters to set on it.
+        A name, ``"module:Class"`` or an estimator; and parameters to set on it.
     gallery
         The split to rank. By default ``gallery`` if there is one, else ``test``.
     metrics
@@ -76,101 +58,122 @@ def run(
         Rows in a task, fixed when the run is created. By default up to 1,024.
     overwrite
         Replace a store that is at ``output``.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> result = dxm.run(digits, "runs/cca", "cca")
+    >>> list(result.scores)
+    ['upper->lower', 'lower->upper']
+    >>> dxm.run(digits, "runs/cca", "cca").blocks["computed"]
+    0
     """
-    data, estimator = open_dataset(dataset), as_method(method, params)
+    data = open_dataset(dataset)
+    estimator = as_method(method, params)
     (COUNT | NONE).check("block_rows", block_rows)
     gallery = gallery or ("gallery" if "gallery" in data else "test")
     splits = {name: data[name] for name in ("test", gallery)}
-    rows = estimator._training_set(training_set(data, "train"))
-    sources, targets = (set(splits[s].features) & set(rows.features) for s in ("test", gallery))
-    n_directions = len(sources) * len(targets) - len(sources & targets)
-    if not n_directions:
-        raise InputError(
-            "A run ranks one modality for another, and this data set has no such pair."
-        )
-    applies = {
-        "paired": gallery == "test",
-        "labelled": all(s._labels.matrix.nnz for s in splits.values()),
-    }
-    chosen = list(dict.fromkeys(choose(None, **applies) + choose(metrics, **applies)))
-    # Of what a fit needs, about half stays in memory as the model.
-    fitting, width = estimator._memory(rows), len(data.classes) + EMBEDDING_ALLOWANCE
-    require_memory(
-        max(fitting, fitting // 2 + scoring.memory(len(splits[gallery]), width, n_directions))
-    )
+    rows = rows_for_job(estimator, fitting.training_set(data, "train"))
+    n_directions = _count_directions(splits["test"], splits[gallery], rows.features)
+    chosen = _usual_metrics_and(metrics, splits["test"], splits[gallery])
 
-    identity = identity_of(data, estimator) | {
-        "gallery": gallery,
-        "metrics": list(map(str, chosen)),
-    }
+    to_fit = memory_for(estimator, rows)
+    width = len(data.classes) + EMBEDDING_ALLOWANCE
+    # Of what a fit needs, about half stays in memory as the model.
+    to_rank = to_fit // 2 + ranking_memory(len(splits[gallery]), width, n_directions)
+    require_memory(max(to_fit, to_rank))
+
+    identity = fitting.identity_of(data, estimator)
+    identity.gallery = gallery
+    identity.metrics = [str(metric) for metric in chosen]
     with (
         writing(output, overwrite, [data._store]) as out,
         using_stores(data._store.folder, out.visible_part) as used,
     ):
-        if out.existing and overwrite:
-            estimator._survey(rows)  # a refusal must come while the old store is still there
-        work = Job.begin(out, "run", identity, **about(data))
+        fitting.refuse_before_replacing(out, estimator, rows)
+        work = begin_job(out, RunManifest, identity, **fitting.about(data))
         used.append(work.store.folder)
-        fit_stage(work, data, estimator, rows)
-        if "segments" not in work.manifest:
-            _plan(work, splits, chosen, block_rows)
-        for segment in work.manifest["segments"][: len(splits)]:
-            segments.encode(work, segment, splits[segment["name"]])
-        _evaluate_and_report(work, chosen)
-    return _result(work.store, work.manifest["scores"], work.blocks, work.manifest["protocol"])
+        fitting.fit_stage(work, data, estimator, rows)
+        model = StoredModel.fitted_by(type(estimator), work.store)
+        if not work.manifest.segments:
+            _plan(work, model, splits, chosen, block_rows)
+        for segment in work.manifest.segments[: len(splits)]:
+            encoding.encode_segment(work, model, segment, splits[segment.name])
+        _evaluate(work, model, chosen)
+        _report(work)
+    manifest = work.manifest
+    assert manifest.protocol is not None
+    return run_result(work.store, manifest.scores, work.blocks, manifest.protocol)
 
 
-def _plan(work: Job, splits: dict[str, Any], metrics: list[Metric], step: int | None) -> None:
+def _count_directions(queries: Split, gallery: Split, fitted: Iterable[str]) -> int:
+    sources = set(queries.features) & set(fitted)
+    targets = set(gallery.features) & set(fitted)
+    count = sum(source != target for source in sources for target in targets)
+    if not count:
+        raise InputError(
+            "A run ranks one modality for another, and this data set has no such pair."
+        )
+    return count
+
+
+def _usual_metrics_and(asked: Iterable[str], queries: Split, gallery: Split) -> list[Metric]:
+    paired = queries is gallery
+    labelled = bool(queries._labels.matrix.nnz and gallery._labels.matrix.nnz)
+    usual = choose(None, paired=paired, labelled=labelled)
+    return list(dict.fromkeys(usual + choose(asked, paired=paired, labelled=labelled)))
+
+
+def _plan(
+    work: Job[RunManifest],
+    model: StoredModel,
+    splits: dict[str, Split],
+    metrics: list[Metric],
+    step: int | None,
+) -> None:
     with work.timing("load-model"):
-        planned = [
-            segments.plan(work, name, split, split.ids, queries=name == "test", step=step)
+        segments = [
+            encoding.plan_segment(
+                work, model, name, split, split.ids, queries=name == "test", step=step
+            )
             for name, split in splits.items()
         ]
-    tables = {}
-    for ranking in scoring.rankings(work.manifest["model"], planned[0], planned[-1], metrics):
+    queries, gallery = segments[0], segments[-1]
+    for ranking in rankings(model, queries, gallery, metrics):
         shape = (len(ranking.queries), len(metrics) + CURVE_POINTS)
-        rows = ranking.queries.chunk_rows
-        tables[ranking.name] = work.store.folder.array(ranking.stage, shape, np.float64, rows)
-    work.record(segments=planned, per_query=tables, protocol=_protocol(planned[0], planned[-1]))
-
-
-def _evaluate_and_report(work: Job, metrics: list[Metric]) -> None:
-    manifest = work.manifest
-    queries, gallery = scoring.sides(work.store)
-    scores, details = {}, {}
-    for ranking in scoring.rankings(manifest["model"], queries, gallery, metrics):
-        stored = manifest["per_query"][ranking.name]
-        work.fill(
-            ranking.stage, [stored], partial(ranking.evaluate_into, stored), lambda *block: block
+        table = work.store.folder.array(
+            ranking.stage, shape, np.float64, ranking.queries.chunk_rows
         )
+        work.manifest.per_query[ranking.name] = table
+    work.manifest.segments = segments
+    work.manifest.protocol = protocol_of(queries, gallery)
+    work.publish()
+
+
+def _evaluate(work: Job[RunManifest], model: StoredModel, metrics: list[Metric]) -> None:
+    manifest = work.manifest
+    queries, gallery = sides(work.store)
+    scores, shown = {}, {}
+    for ranking in rankings(model, queries, gallery, metrics):
+        stored = manifest.per_query[ranking.name]
+        evaluate_block = partial(ranking.evaluate_into, stored)
+        work.fill(ranking.stage, [stored], evaluate_block, lambda start, stop: (start, stop))
         table = stored.read()
-        scores[ranking.name] = scoring.scores_of(ranking, table)
-        if not work.store.complete:
-            details[ranking.name] = scoring.details(ranking, table, queries, gallery)
-    codes, notes = segments.reservations([queries] if queries is gallery else [queries, gallery])
+        scores[ranking.name] = ranking.scores(table)
+        if not manifest.complete:
+            shown[ranking.name] = details(ranking, table, queries, gallery)
+    codes, notes = encoding.count_flags([queries] if queries is gallery else [queries, gallery])
     for note in notes:
         warn(note)
-    if not work.store.complete:
-        tree = work.store.folder.tree("details").save(details)
-        manifest.update(scores=scores, details=tree, codes=codes, notes=notes)
-    elif REPORT in work.store.files.children():
-        return
-    work.record(files=write_report(work.store.files, {manifest["method"]: manifest}), complete=True)
+    if not manifest.complete:
+        manifest.scores = scores
+        manifest.details = work.store.folder.tree("details").save(shown)
+        manifest.codes = codes
+        manifest.notes = notes
 
 
-def evaluate(
-    run: Location, *, metrics: Iterable[str] = (), gallery: str | None = None
-) -> RunResult:
-    """Score a finished run again from its stored encodings. Nothing is coded or written."""
-    store = open_store(run, "run")
-    queries, items = scoring.sides(store, gallery)
-    labelled = all(len(segment["labels"].data) for segment in (queries, items))
-    if not metrics and not gallery:
-        metrics = store.manifest["identity"]["metrics"]
-    chosen = choose(metrics, paired=queries is items, labelled=labelled)
-    scores, reused = {}, 0
-    with using_stores(store.folder):
-        for ranking in scoring.rankings(store.manifest["model"], queries, items, chosen):
-            scores[ranking.name] = scoring.scores_of(ranking, ranking.evaluate_all())
-            reused += ranking.queries.n_chunks
-    return _result(store, scores, {"computed": 0, "reused": reused}, _protocol(queries, items))
+def _report(work: Job[RunManifest]) -> None:
+    manifest = work.manifest
+    if not manifest.complete or REPORT not in work.store.files.children():
+        manifest.files = write_report(work.store.files, {manifest.method: manifest})
+        work.finish()

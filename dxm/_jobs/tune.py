@@ -1,41 +1,43 @@
 """Choosing parameters by cross-validation on the training split alone."""
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations, product
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from dxm._data import parameters as rules
-from dxm._data.splitting import assign_folds
-from dxm._errors import DxmWarning, InputError
-from dxm._evaluation.evaluator import Evaluator, overall
-from dxm._evaluation.grid import model_steps, score_batches
+from dxm._errors import InputError
 from dxm._evaluation.names import Metric, choose
-from dxm._jobs.bookkeeping import Job
-from dxm._jobs.fit import about, identity_of, training_set
-from dxm._methods.base import Method
-from dxm._methods.registry import as_method
+from dxm._jobs.stages import fitting
+from dxm._jobs.stages.job import Job, begin_job
+from dxm._jobs.stages.validation import Fold, validate_into
+from dxm._methods.registry import DEFAULT_METHOD, MethodLike, as_method
+from dxm._models import parameters
+from dxm._models.fitting import memory_for, rows_for_job
+from dxm._models.training_set import TrainingSet
+from dxm._outside.portable import Portable
 from dxm._report.describe import settings
 from dxm._report.results import TuneResult
 from dxm._report.tables import csv_table
 from dxm._runtime.tasks import require_memory, using_stores
-from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
+from dxm._store.manifests import TuningManifest
 from dxm._store.output import writing
+from dxm.base import Method
 
 Grid = Mapping[str, Sequence[Any]]
+Trial = dict[str, Any]
 FOLDS = rules.Rule("a whole number of 2 or more", lambda x: rules.COUNT.accepts(x) and x >= 2)
 
 
 def tune(
     dataset: Location | Dataset,
     output: Location,
-    method: str | Method,
+    method: MethodLike = DEFAULT_METHOD,
     *,
     grid: Grid | None = None,
     line: Grid | None = None,
@@ -59,54 +61,70 @@ def tune(
     metric
         Averaged over all directions within each held-out fold. By default ``map``, or
         ``percentage@0.2`` without labels.
-    """
-    data, estimator = open_dataset(dataset), as_method(method, params)
-    FOLDS.check("folds", folds)
-    fixed = {key.partition(".")[0] for key in params or {}}
-    default = {key: values for key, values in estimator._grid.items() if key not in fixed}
-    grid, line = _listed(grid or ({} if line else default)), _listed(line or {})
-    if not grid and not line:
-        raise InputError("Every parameter of the usual grid is set. Name what to try with --grid.")
-    for key in (key for key in params or {} if "." in key and key.partition(".")[0] in grid | line):
-        raise InputError(f"{key} is set, but the search would replace it. Search by modality too.")
-    everything = training_set(data, "train")
-    if len(everything.features) < 2:
-        raise InputError("Tuning ranks one modality for another, and this data set has one.")
-    if len(everything) < 2 * folds:
-        raise InputError(f"{len(everything)} training rows are too few for {folds} folds.")
-    labelled = everything.labels.matrix.nnz > 0
-    [chosen] = choose(
-        metric or ("map" if labelled else "percentage@0.2"), paired=True, labelled=labelled
-    )
-    first = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-    for setting in first + [{key: value} for key, values in line.items() for value in values]:
-        candidate = as_method(estimator, setting)
-        require_memory(candidate._memory(candidate._training_set(everything)))
 
-    identity = identity_of(data, estimator) | {
-        # As lists, because scores are stored by their position in this order.
-        "grid": [[key, values] for key, values in grid.items()],
-        "line": [[key, values] for key, values in line.items()],
-        "folds": folds,
-        "metric": str(chosen),
-    }
+    Examples
+    --------
+    >>> import dxm
+    >>> result = dxm.tune(digits, "tuning", "cca", grid={"ridge": [0.1, 1.0]}, folds=2)
+    >>> len(result.trials)
+    2
+    """
+    data = open_dataset(dataset)
+    estimator = as_method(method, params)
+    FOLDS.check("folds", folds)
+    grid, line = _values_to_try(estimator, grid, line, fixed=list(params or {}))
+    everything = fitting.training_set(data, "train")
+    chosen = _metric_for(everything, metric, folds)
+    combinations = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    singles = [{key: value} for key, values in line.items() for value in values]
+    for setting in combinations + singles:
+        candidate = as_method(estimator, setting)
+        require_memory(memory_for(candidate, rows_for_job(candidate, everything)))
+
+    identity = fitting.identity_of(data, estimator)
+    identity.grid = parameters.plain(list(grid.items()))
+    identity.line = parameters.plain(list(line.items()))
+    identity.folds = folds
+    identity.metric = str(chosen)
     with (
         writing(output, overwrite, [data._store]) as out,
         using_stores(data._store.folder, out.visible_part),
     ):
-        work = Job.begin(out, "tuning", identity, stages={}, **about(data))
+        work = begin_job(out, TuningManifest, identity, **fitting.about(data))
         search = _Search(work, data, estimator, folds, chosen)
-        trials = search.stage("tune-grid", first, [])
+        trials = search.stage("tune-grid", combinations, [])
         for key, values in line.items():
             along = [trials[0]["setting"] | {key: value} for value in values]
             trials = search.stage(f"tune-{key}", along, trials)
-        best = as_method(estimator, trials[0]["setting"])._plain_params()
-        rows = ([settings(t["setting"]), t["mean"], t["std"], *t["folds"]] for t in trials)
-        header = ["setting", "mean", "std", *(f"fold {fold}" for fold in range(folds))]
-        out.files.write("trials.csv", csv_table(header, rows))
-        out.files.write("best.json", json.dumps(best, indent=2).encode())
-        work.record(best=best, files=["best.json", "trials.csv"], complete=True)
-    return TuneResult(estimator._name, str(chosen), best, trials, work.blocks, data.synthetic)
+        best = parameters.as_json(as_method(estimator, trials[0]["setting"]))
+        trials = parameters.plain(trials)
+        _write_tables(work, trials, best)
+    name = parameters.name_of(type(estimator))
+    return TuneResult(name, str(chosen), best, trials, work.blocks, data.synthetic)
+
+
+def _values_to_try(
+    estimator: Method, grid: Grid | None, line: Grid | None, fixed: list[str]
+) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
+    usual = type(estimator).grid
+    if not grid and not line:
+        if not usual:
+            name = parameters.name_of(type(estimator))
+            raise InputError(f"{name} has no grid of its own. Name what to try with --grid.")
+        set_names = {key.partition(".")[0] for key in fixed}
+        grid = {key: values for key, values in usual.items() if key not in set_names}
+        if not grid:
+            raise InputError(
+                "Every parameter of the usual grid is set. Name what to try with --grid."
+            )
+    combined, in_turn = _listed(grid or {}), _listed(line or {})
+    for key in fixed:
+        name, _, modality = key.partition(".")
+        if modality and name in combined | in_turn:
+            raise InputError(
+                f"{key} is set, but the search would replace it. Search by modality too."
+            )
+    return combined, in_turn
 
 
 def _listed(grid: Grid) -> dict[str, list[Any]]:
@@ -116,41 +134,55 @@ def _listed(grid: Grid) -> dict[str, list[Any]]:
     return {key: list(map(rules.plain, values)) for key, values in grid.items()}
 
 
+def _metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
+    if len(rows.features) < 2:
+        raise InputError("Tuning ranks one modality for another, and this data set has one.")
+    if len(rows) < 2 * folds:
+        raise InputError(f"{len(rows)} training rows are too few for {folds} folds.")
+    labelled = rows.labels.matrix.nnz > 0
+    usual = "map" if labelled else "percentage@0.2"
+    [metric] = choose(asked or usual, paired=True, labelled=labelled)
+    return metric
+
+
+def _write_tables(work: Job[TuningManifest], trials: list[Trial], best: dict[str, Any]) -> None:
+    folds = [f"fold {number}" for number in range(len(trials[0]["folds"]))]
+    rows = [[settings(t["setting"]), t["mean"], t["std"], *t["folds"]] for t in trials]
+    work.store.files.write("trials.csv", csv_table(["setting", "mean", "std", *folds], rows))
+    work.store.files.write("best.json", json.dumps(best, indent=2).encode())
+    work.manifest.best = best
+    work.manifest.files = ["best.json", "trials.csv"]
+    work.finish()
+
+
 @dataclass(frozen=True)
 class _Search:
-    work: Job
+    work: Job[TuningManifest]
     data: Dataset
     estimator: Method
     folds: int
     metric: Metric
 
-    def stage(
-        self, name: str, wanted: list[dict[str, Any]], earlier: list[dict[str, Any]]
-    ) -> list[dict[str, Any]]:
+    def stage(self, name: str, wanted: list[dict[str, Any]], earlier: list[Trial]) -> list[Trial]:
         """Try the new settings among ``wanted``; return all trials so far, the best first."""
-        fresh = [setting for setting in wanted if all(setting != t["setting"] for t in earlier)]
-        stages = self.work.manifest["stages"]
+        tried = [trial["setting"] for trial in earlier]
+        fresh = [setting for setting in wanted if setting not in tried]
+        stages = self.work.manifest.stages
         if name not in stages:
             stages[name] = [
                 self.work.store.folder.array(name, (len(fresh) * self.folds,), float, 1)
             ]
-            self.work.record()
+            self.work.publish()
         [scores] = stages[name]
+        seed = getattr(self.estimator, "random_state", None) or 0
 
         def task_for(number: int, _: int) -> tuple[Any, ...]:
-            candidate = as_method(self.estimator, fresh[number // self.folds])
-            seed = self.estimator.random_state or 0
-            return (
-                candidate,
-                Dataset(self.data._store),
-                self.folds,
-                seed,
-                self.metric,
-                scores,
-                number,
-            )
+            setting, fold = divmod(number, self.folds)
+            candidate = Portable(as_method(self.estimator, fresh[setting]))
+            held_out = Fold(self.data._store, fold, self.folds, seed)
+            return scores, number, candidate, held_out, self.metric
 
-        self.work.fill(name, [scores], _validate, task_for)
+        self.work.fill(name, [scores], validate_into, task_for)
         trials = [
             {
                 "setting": setting,
@@ -162,37 +194,3 @@ class _Search:
         ]
         sign = 1 if self.metric.family == "median_rank" else -1
         return sorted(earlier + trials, key=lambda trial: sign * trial["mean"])
-
-
-def _validate(
-    estimator: Method,
-    data: Dataset,
-    folds: int,
-    seed: int,
-    metric: Metric,
-    scores: StoredArray,
-    number: int,
-) -> None:
-    everything = training_set(data, "train")
-    held_out = assign_folds(everything.labels, folds, seed) == number % folds
-    labels = everything.labels[held_out]
-    features = {m: rows[held_out] for m, rows in everything.features.items()}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DxmWarning)  # a poor setting shows in its score
-        estimator._fit_and_gather(estimator._training_set(everything.where(~held_out)), None)
-        items = {m: estimator.transform(rows, m) for m, rows in features.items()}
-        evaluator, figures = Evaluator([metric], labels), []
-        for source, target in permutations(features, 2):
-            queries = (
-                items[source]
-                if estimator._symmetric
-                else estimator.transform(features[source], source, target)
-            )
-            scorer, values = estimator._scorer(items[target], source, target), []
-            for batch in score_batches(len(labels), len(labels)):
-                matrix = scorer(queries[batch])
-                values.append(
-                    evaluator(matrix, model_steps(matrix), labels[batch], batch.start)[:, 0]
-                )
-            figures.append(overall(metric, np.concatenate(values)))
-    scores.write(number, np.array([np.mean(figures)]))

@@ -1,15 +1,10 @@
-"""The methods by name. A new method is one file, and one line here."""
+"""The methods by name: dxm's own, those of installed packages, and any ``module:Class``."""
 
-import difflib
 import inspect
 from collections.abc import Mapping
-from copy import deepcopy
-from typing import Any
+from typing import Any, TypeAlias
 
-from sklearn.base import clone
-
-from dxm._errors import InputError
-from dxm._methods.base import Method
+from dxm._errors import InputError, warn
 from dxm._methods.baselines.blm import BLM
 from dxm._methods.baselines.cca import CCA
 from dxm._methods.baselines.cca3v import CCA3V
@@ -25,100 +20,101 @@ from dxm._methods.coupled.scdl import SCDL
 from dxm._methods.coupled.slim2 import SliM2
 from dxm._methods.srsm.kernel_srsm import KernelSRSM
 from dxm._methods.srsm.srsm import SRSM
-from dxm._store.files import Location
-from dxm._store.store import open_store
-from dxm._store.trees import StoredTree, load_once
+from dxm._models import parameters
+from dxm._models.traits import running
+from dxm._outside.classes import import_class, installed, load_entry
+from dxm.base import Method
 
-METHODS: dict[str, type[Method]] = {
-    method._name: method
-    for method in (
-        SRSM,
-        KernelSRSM,
-        SliM2,
-        SCDL,
-        CCA,
-        PLS,
-        BLM,
-        GMLDA,
-        GMMFA,
-        SM,
-        SCM,
-        CCA3V,
-        LCFS,
-        JFSSL,
-        MDCR,
-    )
-}
+DEFAULT_METHOD = "ksrsm"
+ENTRY_POINTS = "dxm.methods"
+PAPERS = (SRSM, KernelSRSM, SliM2, SCDL)
+BASELINES = (CCA, PLS, BLM, GMLDA, GMMFA, SM, SCM, CCA3V, LCFS, JFSSL, MDCR)
+BUILT_IN: dict[str, type[Method]] = {cls._name: cls for cls in (*PAPERS, *BASELINES)}
+
+#: A name, ``"module:Class"``, a class or an estimator.
+MethodLike: TypeAlias = str | Method | type[Method]
 
 
-def _unknown(what: str, name: str, known: list[str]) -> InputError:
-    close = difflib.get_close_matches(str(name).lower(), known, 1)
-    hint = f"Did you mean {close[0]}? " if close else ""
-    return InputError(f"{what} {name!r}. {hint}There are: {', '.join(known)}.")
+def method_class(method: MethodLike) -> type[Method]:
+    if isinstance(method, str):
+        return _class_named(method)
+    cls: Any = method if isinstance(method, type) else type(method)
+    if not issubclass(cls, Method):
+        raise InputError(f"A method is a name or a subclass of dxm.Method, not {method!r}.")
+    return cls
 
 
-def as_method(method: str | Method, params: Mapping[str, Any] | None = None) -> Method:
-    """A fresh, checked estimator from a name or an example.
+def _class_named(method: str) -> type[Method]:
+    if method in BUILT_IN:
+        return BUILT_IN[method]
+    if ":" in method:
+        return import_class(method, Method)
+    offered = installed(ENTRY_POINTS)
+    if method not in offered:
+        known = [*BUILT_IN, *offered, "or a module:Class of your own"]
+        raise parameters.unknown("There is no method", method, known)
+    return load_entry(offered[method], Method)
 
-    A key such as ``penalty.image`` sets one modality's value.
-    """
+
+def as_method(method: MethodLike, params: Mapping[str, Any] | None = None) -> Method:
+    """A fresh, checked estimator. A key such as ``penalty.image`` sets one modality's value."""
+    cls = method_class(method)
+    settings = {}
     if isinstance(method, Method):
-        estimator = clone(method)
-    elif isinstance(method, str) and method in METHODS:
-        estimator = METHODS[method]()
-    else:
-        raise _unknown("There is no method", method, list(METHODS))
-    known = list(estimator.get_params())
-    for key, value in sorted((params or {}).items(), key=lambda item: "." in item[0]):
+        settings = parameters.values(parameters.unfitted_copy(method))
+    given = params or {}
+    settings |= {key: value for key, value in given.items() if "." not in key}
+    defaults = parameters.defaults(cls)
+    for key in given:
         name, _, modality = key.partition(".")
-        if name not in known:
-            raise _unknown(f"{estimator._name} has no parameter", name, known)
         if modality:
-            before = getattr(estimator, name)
-            others = before if isinstance(before, Mapping) else {"*": before}
-            if others.get("*") == getattr(type(estimator)(), name):
-                others = {m: v for m, v in others.items() if m != "*"}
-            value = {**others, modality: value}
-        setattr(estimator, name, value)
-    estimator._check_params()
+            others = _by_modality(settings.get(name, defaults.get(name)), defaults.get(name))
+            settings[name] = others | {modality: given[key]}
+    estimator = parameters.build(cls, settings)
+    parameters.as_json(estimator)  # refuses a parameter that can't be stored
+    with running(estimator, "check_params"):
+        estimator.check_params()
     return estimator
 
 
+def _by_modality(value: Any, default: Any) -> dict[str, Any]:
+    """A value for all modalities stands under "*", unless it is the default."""
+    values = dict(value) if isinstance(value, Mapping) else {"*": value}
+    if "*" in values and values["*"] == default:
+        del values["*"]
+    return values
+
+
 def methods(name: str | None = None) -> dict[str, dict[str, Any]]:
-    """Each method's summary, documentation and default parameters; or one method's."""
-    described = {}
-    for key in [name] if name else METHODS:
-        estimator = as_method(key)
-        documentation = inspect.getdoc(estimator) or ""
-        described[key] = {
-            "class": type(estimator).__name__,
-            "summary": documentation.partition("\n")[0],
-            "documentation": documentation,
-            "supervised": estimator._supervised,
-            "params": estimator.get_params(),
-            "grid": deepcopy(estimator._grid),
-            "presets": deepcopy(estimator._presets),
-        }
+    """Each method's summary, documentation and default parameters; or one method's.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> dxm.methods("srsm")["srsm"]["params"]["penalty"]
+    0.1
+    """
+    if name:
+        return {name: _describe(method_class(name))}
+    described = {key: _describe(cls) for key, cls in BUILT_IN.items()}
+    for key in installed(ENTRY_POINTS):
+        try:
+            described[key] = _describe(method_class(key))
+        except Exception as error:  # one package's fault mustn't hide the other methods
+            warn(f"The installed method {key} can't be loaded: {error}")
     return described
 
 
-def restore(tree: StoredTree) -> Method:
-    saved = tree.load()
-    if saved["method"] not in METHODS:
-        raise InputError(f"{tree.files} holds the method {saved['method']}. Upgrade dxm to use it.")
-    model = METHODS[saved["method"]](**saved["params"])
-    model.__dict__.update(saved["state"])
-    return model
-
-
-def cached_model(tree: StoredTree) -> Method:
-    """A worker loads a model once."""
-    return load_once(("model", tree), lambda: restore(tree))
-
-
-def load_model(location: Location) -> Method:
-    """Load the model of a model, index or run store, at a path or URL."""
-    store = open_store(location, "model", "index", "run")
-    model = restore(store.manifest["model"])
-    model._adopt_encoders(store, *model.modalities_)
-    return model
+def _describe(cls: type[Method]) -> dict[str, Any]:
+    documentation = inspect.cleandoc(cls.__doc__ or "")
+    defaults = parameters.defaults(cls)
+    optional = {key: value for key, value in defaults.items() if value is not parameters.REQUIRED}
+    return {
+        "class": cls.__name__,
+        "summary": documentation.partition("\n")[0],
+        "documentation": documentation,
+        "supervised": cls.supervised,
+        "params": parameters.plain(optional),
+        "grid": parameters.plain(cls.grid),
+        "presets": parameters.plain(cls.presets),
+    }

@@ -1,19 +1,24 @@
 """The paired rows that a method is fitted on, and their blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dxm._data.labels import Labels, as_labels
-from dxm._data.matrices import SPARSE_BELOW, Matrix, entries, row_digests, stack
-from dxm._errors import InputError
+from dxm._data.matrices import SPARSE_BELOW, Matrix, dense, entries, row_digests, stack
+from dxm._errors import InputError, users_code
+from dxm._outside.portable import Portable
 from dxm._runtime.rows import Slice, as_rows, cut, ranges
 from dxm._runtime.tasks import add_up, map_tasks
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset_writer import check_modality
+from dxm._store.store import Folder
 from dxm._store.trees import record
+
+T = TypeVar("T")
+BlockFunction = Callable[[dict[str, np.ndarray], np.ndarray | None], T]
 
 PASS_BLOCKS = 32  # tasks in a pass over all rows, if they fit
 PASS_VALUES = 1 << 23
@@ -36,6 +41,8 @@ class TrainingSet:
     features: dict[str, Any]
     all_labels: Labels
     used: np.ndarray
+    #: Where a fit may keep blocks that all workers see.
+    workspace: Folder | None = None
 
     @classmethod
     def of(cls, features: Any, labels: Any) -> "TrainingSet":
@@ -87,7 +94,8 @@ class TrainingSet:
         if step is None:
             fitting = PASS_VALUES // sum(self.widths[name] for name in modalities)
             wanted = max(len(self.used) // PASS_BLOCKS, CHUNK_ROWS)
-            step = 1 << max(min(wanted, fitting), 1).bit_length() - 1
+            most = max(min(wanted, fitting), 1)
+            step = 1 << (most.bit_length() - 1)  # a power of two, so that blocks meet chunks
         tasks = []
         for start, stop in ranges(len(self.used), step):
             keep = np.flatnonzero(self.used[start:stop])
@@ -100,25 +108,38 @@ class TrainingSet:
         """The blocks' slices in one list, for a single task that reads them all."""
         return [rows for _, *slices in self.blocks(*modalities) for rows in slices]
 
+    def map_blocks(self, function: BlockFunction[T]) -> Iterator[T]:
+        """Yield ``function(features, labels)`` for each block of rows, computed on the workers.
+
+        ``features`` maps each modality to dense rows. ``labels`` is a 0/1 matrix with a column for
+        each class, or None if there are no classes. Results come in the order of the rows.
+        """
+        shared = (Portable(function),)
+        return map_tasks("fit", _apply, self.blocks(), shared=shared, small_results=False)
+
     def profiles(self) -> dict[str, Profile]:
         totals = add_up(map_tasks("survey", _survey, self.blocks(), quiet=True))
         profiles = {}
         for name, width in self.widths.items():
-            filled, negative, contents = (
-                totals[name][k] for k in ("filled", "negative", "contents")
-            )
-            if len(set(contents)) < 2:
-                raise InputError(
-                    f"Every training row of {name} is {'the same' if filled else 'zero'}."
-                )
+            filled = totals[name]["filled"]
+            if len(set(totals[name]["contents"])) < 2:
+                fault = "the same" if filled else "zero"
+                raise InputError(f"Every training row of {name} is {fault}.")
             is_sparse = bool(filled < SPARSE_BELOW * width * len(self))
-            profiles[name] = Profile(width, is_sparse, not negative)
+            profiles[name] = Profile(width, is_sparse, not totals[name]["negative"])
         return profiles
 
 
 def read_by_modality(*slices: Slice) -> dict[str, Matrix]:
     names = dict.fromkeys(rows.name for rows in slices)
     return {name: stack([rows.read() for rows in slices if rows.name == name]) for name in names}
+
+
+def _apply(function: Portable[BlockFunction[T]], labels: Labels, *slices: Slice) -> T:
+    features = {part.name: np.array(dense(part.read())) for part in slices}
+    marks = labels.matrix.toarray().astype(np.uint8) if labels.classes else None
+    with users_code("a function for each block"):
+        return function.load()(features, marks)
 
 
 def _survey(labels: Labels, *slices: Slice) -> dict[str, dict[str, Any]]:

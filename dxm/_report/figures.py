@@ -9,7 +9,10 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-Runs = dict[str, dict[str, Any]]
+from dxm._store.manifests import RunManifest
+
+Runs = dict[str, RunManifest]
+Details = dict[str, dict[str, Any]]  # by run, then by direction
 MOST_CLASSES = 40
 STYLE: Any = {
     "font.size": 9,
@@ -36,12 +39,12 @@ def _panels(titles: list[str], height: float, columns: int = 2) -> tuple[Figure,
     return figure, panels
 
 
-def _legend(figure: Figure, handles: list[Any], names: Runs) -> None:
+def _legend(figure: Figure, handles: list[Any], names: Details) -> None:
     if len(names) > 1:
         figure.legend(handles, list(names), loc="outside lower center", ncols=min(len(names), 8))
 
 
-def _curves(details: Runs, directions: list[str]) -> Figure:
+def _curves(details: Details, directions: list[str]) -> Figure:
     figure, panels = _panels(directions, 3.4, 2 if len(directions) < 5 else 3)
     for panel, direction in zip(panels, directions, strict=True):
         for i, run in enumerate(details.values()):
@@ -52,11 +55,12 @@ def _curves(details: Runs, directions: list[str]) -> Figure:
     return figure
 
 
-def _map_by_class(details: Runs, directions: list[str]) -> Figure:
+def _map_by_class(details: Details, directions: list[str]) -> Figure:
     names = [name for name, _ in next(iter(details.values()))[directions[0]]["map_by_class"]]
-    figure, panels = _panels(
-        directions, 3.4, 1 if len(names) > 20 and len(directions) < 5 else 2 + (len(directions) > 4)
-    )
+    columns = 1 if len(names) > 20 else 2
+    if len(directions) > 4:
+        columns = 3
+    figure, panels = _panels(directions, 3.4, columns)
     for panel, direction in zip(panels, directions, strict=True):
         for i, run in enumerate(details.values()):
             by_name = dict(map(tuple, run[direction]["map_by_class"]))
@@ -73,19 +77,17 @@ def _map_by_class(details: Runs, directions: list[str]) -> Figure:
     return figure
 
 
-def _objective(runs: Runs) -> Figure:
-    figure, panels = _panels(list(runs), 2.6)
-    for panel, run in zip(panels, runs.values(), strict=True):
-        values = run["training"]["objective"]
+def _objective(objectives: dict[str, list[float]]) -> Figure:
+    figure, panels = _panels(list(objectives), 2.6)
+    for panel, values in zip(panels, objectives.values(), strict=True):
         panel.plot(range(1, len(values) + 1), values, "o-", ms=3)
         panel.set(xlabel="round", ylabel="objective")
         panel.locator_params(axis="x", integer=True)
     return figure
 
 
-def _atom_usage(run: dict[str, Any]) -> Figure:
-    usage = {modality: np.asarray(x) for modality, x in run["training"]["atom_usage"].items()}
-    names = run["classes"]
+def _atom_usage(stored: dict[str, Any], names: list[str]) -> Figure:
+    usage = {modality: np.asarray(values) for modality, values in stored.items()}
     figure, panels = _panels(list(usage), 1.2 + 0.14 * min(len(names), MOST_CLASSES), 1)
     for panel, values in zip(panels, usage.values(), strict=True):
         order = np.lexsort((-values.max(axis=0), values.argmax(axis=0)))
@@ -98,25 +100,30 @@ def _atom_usage(run: dict[str, Any]) -> Figure:
     return figure
 
 
-def _draw(runs: Runs, details: Runs) -> Iterator[tuple[str, str, Figure]]:
+def _draw(runs: Runs, details: Details) -> Iterator[tuple[str, str, Figure]]:
     first = next(iter(details.values()))
     directions = [d for d in first if all("curve" in run.get(d, {}) for run in details.values())]
     if directions:
         yield "precision-recall", "Precision and recall", _curves(details, directions)
         yield "map-by-class", "MAP by class", _map_by_class(details, directions)
-    if iterative := {name: run for name, run in runs.items() if "objective" in run["training"]}:
-        yield "objective", "Objective by round", _objective(iterative)
-    if len(runs) == 1 and "atom_usage" in (run := next(iter(runs.values())))["training"]:
-        yield "atom-usage", "The atoms that each class uses", _atom_usage(run)
+    fits = {name: run.training for name, run in runs.items() if run.training}
+    objectives = {name: fit.objective for name, fit in fits.items() if fit.objective}
+    if objectives:
+        yield "objective", "Objective by round", _objective(objectives)
+    if len(runs) == 1:
+        [run] = runs.values()
+        if run.training and run.training.atom_usage:
+            usage = _atom_usage(run.training.atom_usage, run.classes)
+            yield "atom-usage", "The atoms that each class uses", usage
 
 
-def figures(runs: Runs, details: Runs) -> list[dict[str, Any]]:
+def figures(runs: Runs, details: Details) -> list[dict[str, Any]]:
     """Each figure's name and title, and its bytes as SVG and PNG."""
     drawn = []
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, title, figure in _draw(runs, details):
-            if any(run["synthetic"] for run in runs.values()):
+            if any(run.synthetic for run in runs.values()):
                 figure.suptitle("Synthetic data")
             entry: dict[str, Any] = {"name": name, "title": title}
             for suffix, metadata in (("svg", {"Date": None, "Creator": None}), ("png", {})):

@@ -1,21 +1,22 @@
 """The report of one run or several."""
 
 from base64 import b64encode
-from typing import Any
 
+from dxm._report.comparison import Comparison
 from dxm._report.pages import render
 from dxm._store.files import Files
+from dxm._store.manifests import RunManifest
 
 REPORT = "report.html"
 
 
 def write_report(
-    files: Files, runs: dict[str, dict[str, Any]], comparison: Any = None
+    files: Files, runs: dict[str, RunManifest], comparison: Comparison | None = None
 ) -> list[str]:
     """Write the page and its figures from runs' manifests, and return the files' names."""
     from dxm._report.figures import figures  # Matplotlib is slow to import
 
-    details = {name: run["details"].load() for name, run in runs.items()}
+    details = {name: run.details.load() for name, run in runs.items() if run.details}
     drawn = figures(runs, details)
     contents = {
         f"figures/{f['name']}.{suffix}": f[suffix] for f in drawn for suffix in ("svg", "png")

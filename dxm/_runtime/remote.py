@@ -10,7 +10,7 @@ import dask
 import distributed
 from distributed.comm.core import CommClosedError
 
-from dxm._errors import InputError, JobError
+from dxm._errors import InputError, JobError, is_from_users_code
 from dxm._runtime import in_task
 from dxm._runtime.rows import Slice
 from dxm._runtime.watch import RESUME, Watchdog, no_workers
@@ -107,6 +107,8 @@ def run_on(
     except (InputError, JobError):
         raise
     except Exception as error:
+        if is_from_users_code(error):
+            raise
         raise _explain(error, client, stage, watchdog.gave_up, worker_timeout) from error
     finally:
         watchdog.finished.set()

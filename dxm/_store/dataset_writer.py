@@ -16,6 +16,7 @@ from dxm._errors import InputError, warn
 from dxm._store.arrays import StoredSparse, write_rows
 from dxm._store.dataset import SPLITS, Dataset
 from dxm._store.documents import digest
+from dxm._store.manifests import DatasetManifest, Identity, Modality, SplitEntry
 from dxm._store.output import Output
 from dxm._store.store import Folder, Store
 
@@ -45,18 +46,20 @@ def write_dataset(
     output: Output, splits: dict[str, SplitSource], *, synthetic: bool = False, **notes: Any
 ) -> Dataset:
     """Write a data set, or keep the one that is there if it has the same content."""
-    store = output.new("dataset", synthetic=synthetic, **notes)
+    store = output.new(DatasetManifest, synthetic=synthetic, **notes)
     fill(store, splits)
-    identity = {"data fingerprint": store.manifest["fingerprint"]}
+    identity = Identity(data_fingerprint=store.manifest.fingerprint)
     if output.existing and not output.overwrite:
-        output.expect("dataset", identity)
-        if output.existing.complete:
-            return Dataset(output.existing)
-    output.publish(store, identity=identity, complete=True)
+        existing = output.expect(DatasetManifest, identity)
+        if existing.complete:
+            return Dataset(existing)
+    store.manifest.identity = identity
+    store.manifest.complete = True
+    output.publish(store)
     return Dataset(store)
 
 
-def fill(store: Store, splits: dict[str, SplitSource]) -> None:
+def fill(store: Store[DatasetManifest], splits: dict[str, SplitSource]) -> None:
     """Write the splits' arrays, and describe them in the manifest."""
     names = [name for name in SPLITS if name in splits]
     labels = dict(zip(names, align([splits[name].labels for name in names]), strict=True))
@@ -64,11 +67,11 @@ def fill(store: Store, splits: dict[str, SplitSource]) -> None:
     entries, hashes = {}, {}
     for name in names:
         entries[name], hashes[name] = _write_split(store.folder, name, splits[name], labels[name])
-    modalities: dict[str, dict[str, Any]] = {}
+    modalities: dict[str, Modality] = {}
     for name, entry in entries.items():
-        for modality, array in entry["features"].items():
-            layout = {"features": array.shape[1], "sparse": isinstance(array, StoredSparse)}
-            width = modalities.setdefault(modality, layout)["features"]
+        for modality, array in entry.features.items():
+            layout = Modality(features=array.shape[1], sparse=isinstance(array, StoredSparse))
+            width = modalities.setdefault(modality, layout).features
             if width != array.shape[1]:
                 raise InputError(
                     f"{modality} has {array.shape[1]} features in {name}, but {width} "
@@ -79,18 +82,17 @@ def fill(store: Store, splits: dict[str, SplitSource]) -> None:
         if absent and labels[name].matrix.nnz:
             listed = ", ".join(absent[:10]) + (", …" if len(absent) > 10 else "")
             warn(f"{name} has no sample of {len(absent)} of the {len(classes)} classes: {listed}.")
-    store.manifest.update(
-        classes=classes,
-        multilabel=any(part.multilabel for part in labels.values()),
-        modalities=modalities,
-        splits=entries,
-        fingerprint=digest([classes, hashes]),
-    )
+    manifest = store.manifest
+    manifest.classes = classes
+    manifest.multilabel = any(part.multilabel for part in labels.values())
+    manifest.modalities = modalities
+    manifest.splits = entries
+    manifest.fingerprint = digest([classes, hashes])
 
 
 def _write_split(
     folder: Folder, name: str, source: SplitSource, labels: Labels
-) -> tuple[dict[str, Any], dict[str, str]]:
+) -> tuple[SplitEntry, dict[str, str]]:
     if not len(source.ids):
         raise InputError(f"The {name} split has no rows.")
     repeated, times = Counter(source.ids).most_common(1)[0]
@@ -110,13 +112,13 @@ def _write_split(
     for modality, blocks in source.features.items():
         check_modality(modality)
         features[modality] = write(modality, _hashing(blocks, hashes, modality))
-    entry = {
-        "features": features,
-        "labels": write("labels", _hashing([labels.matrix], hashes, "labels")),
-        "ids": write("ids", [np.array(source.ids, object)]),
-        "unlabelled": int((labels.counts == 0).sum()),
-        "columns": {key: write(key, blocks) for key, blocks in source.columns.items()},
-    }
+    entry = SplitEntry(
+        features=features,
+        labels=write("labels", _hashing([labels.matrix], hashes, "labels")),
+        ids=write("ids", [np.array(source.ids, object)]),
+        unlabelled=int((labels.counts == 0).sum()),
+        columns={key: write(key, blocks) for key, blocks in source.columns.items()},
+    )
     return entry, dict(sorted(hashes.items()))
 
 

@@ -11,19 +11,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from dxm._errors import InputError, JobError
 from dxm._store import lease
 from dxm._store.documents import LaterFormatError, write_document
 from dxm._store.files import Files, Location
-from dxm._store.store import NOUNS, Folder, Store, read_store
-from dxm._store.trees import encode
+from dxm._store.manifests import Identity, Manifest
+from dxm._store.store import Folder, Store, read_store
+from dxm._store.trees import encode, fields_in_use
 
 EDITION = re.compile(r"edition-[0-9a-f]{12}")
 LITTER = {lease.FOLDER, ".DS_Store", "lost+found"}
 
-Preparation = Callable[[Folder], dict[str, Any]]
+M = TypeVar("M", bound=Manifest)
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Output:
     """A location that this process alone may write, and what it held."""
 
     files: Files
-    existing: Store | None
+    existing: Store[Manifest] | None
     overwrite: bool
     _lease: lease.Lease = field(repr=False)
 
@@ -40,49 +41,51 @@ class Output:
         """A folder that exists now, by which workers can show that they see this location."""
         return Folder(self.files, lease.FOLDER)
 
-    def new(self, kind: str, **manifest: Any) -> Store:
+    def new(self, kind: type[M], **fields: Any) -> Store[M]:
         """An empty edition, which nobody sees until it is published."""
         edition = f"edition-{secrets.token_hex(6)}"
         write_document(self.files, edition, {})
-        return Store(self.files, {"kind": kind, "complete": False, "edition": edition, **manifest})
+        return Store(self.files, kind(edition=edition, complete=False, **fields))
 
-    def publish(self, store: Store, **changes: Any) -> None:
+    def publish(self, store: Store[Manifest]) -> None:
         self._lease.confirm()
-        store.manifest.update(changes)
-        write_document(self.files, "", encode(store.manifest, self.files, f"{store.folder.path}/"))
+        content = {"kind": store.manifest.KIND, **fields_in_use(store.manifest)}
+        write_document(self.files, "", encode(content, self.files, f"{store.folder.path}/"))
         if self.existing and self.existing.folder != store.folder:
-            for name in self.existing.manifest.get("files", []):
+            for name in self.existing.manifest.files:
                 self.files.delete(name)
         self.existing = store
 
     def begin(
         self,
-        kind: str,
-        identity: dict[str, Any],
-        prepare: Preparation | None = None,
-        **manifest: Any,
-    ) -> Store:
+        kind: type[M],
+        identity: Identity,
+        prepare: Callable[[Store[M]], None] | None = None,
+        **fields: Any,
+    ) -> Store[M]:
         """Resume the store that has this identity, or start one.
 
-        ``prepare`` adds to a new store's manifest. If it fails, the old store is still there.
+        ``prepare`` adds to a new store. If it fails, the old store is still there.
         """
         if self.existing and not self.overwrite:
-            self.expect(kind, identity)
-            return self.existing
-        store = self.new(kind, identity=identity, **manifest)
-        self.publish(store, **(prepare(store.folder) if prepare else {}))
+            return self.expect(kind, identity)
+        store = self.new(kind, identity=identity, **fields)
+        if prepare:
+            prepare(store)
+        self.publish(store)
         self.sweep()
         return store
 
-    def expect(self, kind: str, identity: dict[str, Any]) -> None:
-        """Refuse unless what is here came from the same inputs and parameters."""
+    def expect(self, kind: type[M], identity: Identity) -> Store[M]:
+        """The store that is here, which must have come from the same inputs and parameters."""
         assert self.existing is not None
-        if self.existing.kind != kind:
-            reason = f"is {NOUNS.get(self.existing.kind, self.existing.kind)}"
-        elif changes := _changes(self.existing.manifest.get("identity", {}), identity):
+        manifest = self.existing.manifest
+        if type(manifest) is not kind:
+            reason = f"is {manifest.NOUN}"
+        elif changes := _changes(manifest.identity or Identity(), identity):
             reason = f"was made with other inputs or parameters ({'; '.join(changes)})"
         else:
-            return
+            return cast(Store[M], self.existing)
         raise InputError(f"{self.files} {reason}. Choose another output, or pass --overwrite.")
 
     def sweep(self) -> None:
@@ -94,20 +97,31 @@ class Output:
                 self.files.delete(name)
 
 
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    changes = []
-    for key in dict.fromkeys([*old, *new]):
-        before, after = old.get(key), new.get(key)
-        if key == "params" and before and after and old.get("method") == new.get("method"):
-            # A parameter that a later version added has its default in the older store.
-            changes += _changes(before, {name: after.get(name) for name in before})
-        elif before != after and key != "params":
-            opaque = key.endswith("fingerprint")
-            changes.append(f"{key} differs" if opaque else f"{key} was {before!r}, now {after!r}")
+def _changes(old: Identity, new: Identity) -> list[str]:
+    before = old.model_dump(by_alias=True, exclude={"params", "source_hash"})
+    after = new.model_dump(by_alias=True, exclude={"params", "source_hash"})
+    changes = _differences(before, after)
+    if old.method == new.method:
+        if old.source_hash != new.source_hash:
+            changes.append(f"the code of {new.method} has changed")
+        # A parameter that a later version added has its default in the older store.
+        changes += _differences(old.params or {}, new.params or {})
     return changes
 
 
-def _claimable(files: Files, overwrite: bool) -> Store | None:
+def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    changes = []
+    for key, value in before.items():
+        if value == after.get(key) or repr(value) == repr(after.get(key)):  # NaN equals nothing
+            continue
+        if key.endswith("fingerprint"):
+            changes.append(f"{key} differs")
+        else:
+            changes.append(f"{key} was {value!r}, now {after.get(key)!r}")
+    return changes
+
+
+def _claimable(files: Files, overwrite: bool) -> Store[Manifest] | None:
     """The store that is here, if any. Anything that dxm didn't write is refused."""
     names = set(files.children()) - LITTER
     editions = {name for name in names if EDITION.fullmatch(name)}
@@ -129,7 +143,7 @@ def _claimable(files: Files, overwrite: bool) -> Store | None:
 
 @contextmanager
 def writing(
-    location: Location, overwrite: bool = False, inputs: Iterable[Store] = ()
+    location: Location, overwrite: bool = False, inputs: Iterable[Store[Manifest]] = ()
 ) -> Iterator[Output]:
     """Hold ``location`` against other writers. What was never published is removed at the end."""
     files = Files.at(location)

@@ -6,25 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, overload
 
 import dask.config
 import numpy as np
 
 from dxm._errors import InputError, JobError
 from dxm._store.arrays import StoredArray
-from dxm._store.documents import read_document, write_document
+from dxm._store.documents import LaterFormatError, read_document, write_document
 from dxm._store.files import Files, Location
+from dxm._store.manifests import KINDS, Manifest
 from dxm._store.trees import StoredTree, decode, forget
 
-NOUNS = {
-    "dataset": "a data set",
-    "model": "a model",
-    "index": "an index",
-    "run": "a run",
-    "tuning": "a tuning",
-    "comparison": "a comparison",
-}
+M = TypeVar("M", bound=Manifest, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -48,42 +42,49 @@ class Folder:
         self.files.delete(self.path)
 
 
-@dataclass
-class Store:
+@dataclass(frozen=True)
+class Store(Generic[M]):
     files: Files
-    manifest: dict[str, Any]
-
-    @property
-    def kind(self) -> str:
-        return self.manifest["kind"]
+    manifest: M
 
     @property
     def complete(self) -> bool:
-        return self.manifest["complete"]
+        return self.manifest.complete
 
     @property
     def folder(self) -> Folder:
-        return Folder(self.files, self.manifest["edition"])
+        return Folder(self.files, self.manifest.edition)
 
 
-def read_store(files: Files) -> Store | None:
+def read_store(files: Files) -> Store[Manifest] | None:
     document = read_document(files, "")
     if not isinstance(document, dict) or "edition" not in document:
         return None
-    return Store(files, decode(document, files, lazy=True))
+    kind = document.get("kind")
+    if kind not in KINDS:
+        raise LaterFormatError(f"{files} is a {kind!r}, which this dxm doesn't know. Upgrade dxm.")
+    content = decode(document, files, lazy=True)
+    return Store(files, KINDS[kind].checked(content, f"The manifest of {files}"))
 
 
-def open_store(location: Location, *kinds: str, unfinished: bool = False) -> Store:
-    """Open a finished store of one of ``kinds``, or of any kind."""
+@overload
+def open_store(location: Location, *, unfinished: bool = False) -> Store[Manifest]: ...
+@overload
+def open_store(location: Location, kind: type[M]) -> Store[M]: ...
+def open_store(
+    location: Location, kind: type[Manifest] = Manifest, *, unfinished: bool = False
+) -> Store[Manifest]:
+    """Open a finished store of this kind, or of one that includes it, as a run does a model."""
     files = Files.at(location)
     store = read_store(files)
     if store is None:
         if not files.children() and not Path(files.url).exists():
             raise InputError(f"{files} does not exist. Check the path.")
         raise InputError(f"{files} is not a dxm store. `dxm import` makes one from feature files.")
-    if kinds and store.kind not in kinds:
-        wanted = " or ".join(NOUNS[kind] for kind in kinds)
-        raise InputError(f"{files} is {NOUNS.get(store.kind, store.kind)}, but {wanted} is needed.")
+    found = store.manifest.NOUN
+    if not isinstance(store.manifest, kind):
+        wanted = " or ".join(one.NOUN for one in KINDS.values() if issubclass(one, kind))
+        raise InputError(f"{files} is {found}, but {wanted} is needed.")
     if not store.complete and not unfinished:
         raise InputError(f"{files} is unfinished. Run the command that began it again to resume.")
     return store

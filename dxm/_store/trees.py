@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 from scipy import sparse
 
 from dxm._data.labels import Labels
@@ -35,6 +36,10 @@ def record(tag: str) -> Callable[[type[T]], type[T]]:
         return cls
 
     return register
+
+
+def is_record(value: Any) -> bool:
+    return type(value) in _RECORDS.values()
 
 
 def load_once(key: Any, load: Callable[[], T]) -> T:
@@ -92,11 +97,11 @@ def resolve(value: Any) -> Any:
 
 def gathered(value: Any) -> Any:
     """The value, with every tree that it refers to loaded."""
-    if isinstance(value, dict):
+    if type(value) is dict:
         return {key: gathered(item) for key, item in value.items()}
     if isinstance(value, StoredTree):
         return value.load()
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if is_record(value):
         names = [field.name for field in dataclasses.fields(value)]
         return dataclasses.replace(value, **{n: gathered(getattr(value, n)) for n in names})
     return value
@@ -126,11 +131,23 @@ def encode(value: Any, files: Files, path: str) -> Any:
         tags = {cls: tag for tag, cls in _RECORDS.items()} | {StoredSparse: "sparse"}
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"@": tags[type(value)], **{k: child(k, item) for k, item in fields.items()}}
+    if isinstance(value, BaseModel):
+        value = fields_in_use(value)
     if isinstance(value, Mapping):
         return {key: child(key, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [child(i, item) for i, item in enumerate(value)]
     return value
+
+
+def fields_in_use(manifest: BaseModel) -> dict[str, Any]:
+    """The fields that were set or filled in, under their stored names."""
+    found = {}
+    for name, field in type(manifest).model_fields.items():
+        value = getattr(manifest, name)
+        if value is not None and (name in manifest.model_fields_set or value != field.default):
+            found[field.alias or name] = value
+    return found
 
 
 def decode(value: Any, files: Files, *, lazy: bool) -> Any:
@@ -148,8 +165,10 @@ def decode(value: Any, files: Files, *, lazy: bool) -> Any:
         return array if lazy else array.read()
     if tag == "tree":
         tree = StoredTree(files, value["path"])
+        if lazy:
+            return tree
         # A part that is in memory already is shared, not read a second time.
-        return tree if lazy else _cache[tree] if tree in _cache else tree.load()
+        return _cache[tree] if tree in _cache else tree.load()
     if tag == "sparse":
         parts = [decode(value[name], files, lazy=True) for name in ("indptr", "indices", "data")]
         matrix = StoredSparse(tuple(value["shape"]), *parts)
@@ -170,6 +189,10 @@ def arrays_in(outline: Any) -> Iterator[StoredArray]:
         yield from (outline.indptr, outline.indices, outline.data)
     elif isinstance(outline, StoredTree):
         yield from arrays_in(outline.outline())
-    elif isinstance(outline, dict | list):
-        for item in outline.values() if isinstance(outline, dict) else outline:
+    elif isinstance(outline, BaseModel):
+        yield from arrays_in(fields_in_use(outline))
+    elif isinstance(outline, dict):
+        yield from arrays_in(list(outline.values()))
+    elif isinstance(outline, list):
+        for item in outline:
             yield from arrays_in(item)

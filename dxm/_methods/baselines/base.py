@@ -6,11 +6,13 @@ import numpy as np
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
-from dxm._methods.base import Embedding, Method, Scorer
 from dxm._methods.shared import moments
+from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.distances import cosine
 from dxm._methods.shared.moments import Moments, Projection
 from dxm._methods.shared.scaling import PREPROCESS, fit_scalings, in_words
+from dxm._models.encoding import Embedding
+from dxm._models.gallery import Scorer
 from dxm._models.training_set import TrainingSet
 from dxm._solvers.multiview import leading_directions, range_basis
 from dxm._store.store import Folder
@@ -19,10 +21,10 @@ MOST_COMPONENTS = 64  # unless more are asked for
 Blocks = dict[str, np.ndarray]
 
 
-class Linear(Method):
+class Linear(BuiltIn):
     _projections_: dict[str, Projection]
 
-    def _memory(self, data: TrainingSet) -> int:
+    def estimate_memory(self, data: TrainingSet) -> int:
         return moments.memory(data)
 
     def _preprocessing(self) -> str:
@@ -89,5 +91,5 @@ class Subspace(Linear):
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
         return Embedding(self._projections_[modality](rows))
 
-    def _scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
+    def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
         return cosine(gallery)

@@ -29,8 +29,8 @@ class BLM(Subspace):
     """
 
     _name = "blm"
-    _supervised = False
-    _grid: ClassVar = {"n_components": [8, None, 64], "coupling": [1.0, 10.0, 100.0]}
+    supervised = False
+    grid: ClassVar = {"n_components": [8, None, 64], "coupling": [1.0, 10.0, 100.0]}
 
     def __init__(
         self,

@@ -31,8 +31,8 @@ class CCA(Subspace):
     """
 
     _name = "cca"
-    _supervised = False
-    _grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [0.0, 1.0, 2.0]}
+    supervised = False
+    grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [0.0, 1.0, 2.0]}
 
     def __init__(
         self,

@@ -28,7 +28,7 @@ class CCA3V(Subspace):
     """
 
     _name = "cca3v"
-    _grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [2.0, 4.0, 6.0]}
+    grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [2.0, 4.0, 6.0]}
 
     def __init__(
         self,

@@ -8,11 +8,11 @@ from scipy import linalg
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
-from dxm._methods.base import Embedding
 from dxm._methods.baselines.base import Blocks, Linear
 from dxm._methods.shared.by_class import ByClass
 from dxm._methods.shared.moments import LABELS, Moments
 from dxm._methods.shared.scaling import PREPROCESS
+from dxm._models.encoding import Embedding
 from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
 

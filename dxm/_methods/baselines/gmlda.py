@@ -34,7 +34,7 @@ class GMLDA(Subspace):
 
     _name = "gmlda"
     _rules: ClassVar = Subspace._rules | {"ridge": rules.per_modality(rules.POSITIVE)}
-    _grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "coupling": [1.0, 10.0, 100.0]}
+    grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "coupling": [1.0, 10.0, 100.0]}
 
     def __init__(
         self,

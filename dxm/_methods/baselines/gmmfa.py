@@ -46,7 +46,7 @@ class GMMFA(Subspace):
         "neighbours": rules.COUNT,
         "margin_pairs": rules.COUNT,
     }
-    _grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "coupling": [1.0, 10.0, 100.0]}
+    grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "coupling": [1.0, 10.0, 100.0]}
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ class JFSSL(FeatureSelection):
     """
 
     _name = "jfssl"
-    _grid: ClassVar = {"sparsity": [0.1, 1.0, 3.0], "smoothness": [0.1, 1.0, 10.0]}
+    grid: ClassVar = {"sparsity": [0.1, 1.0, 3.0], "smoothness": [0.1, 1.0, 10.0]}
     _rules: ClassVar = FeatureSelection._rules | {
         "smoothness": rules.NON_NEGATIVE,
         "neighbour_weight": rules.NON_NEGATIVE,

@@ -38,7 +38,7 @@ class LCFS(FeatureSelection):
     """
 
     _name = "lcfs"
-    _grid: ClassVar = {"sparsity": [0.1, 1.0, 3.0], "low_rank": [0.0, 0.001, 0.01]}
+    grid: ClassVar = {"sparsity": [0.1, 1.0, 3.0], "low_rank": [0.0, 0.001, 0.01]}
     _rules: ClassVar = FeatureSelection._rules | {"low_rank": rules.NON_NEGATIVE}
 
     def __init__(

@@ -9,11 +9,12 @@ from scipy import linalg
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError
-from dxm._methods.base import Embedding, Scorer
 from dxm._methods.baselines.base import Linear
 from dxm._methods.shared.distances import DISTANCES
 from dxm._methods.shared.moments import LABELS
 from dxm._methods.shared.scaling import PREPROCESS
+from dxm._models.encoding import Embedding
+from dxm._models.gallery import Scorer
 from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
 
@@ -39,8 +40,8 @@ class MDCR(Linear):
     """
 
     _name = "mdcr"
-    _symmetric = False
-    _grid: ClassVar = {"pairing": [0.1, 0.5, 0.9], "ridge": [0.1, 0.5, 2.5]}
+    symmetric = False
+    grid: ClassVar = {"pairing": [0.1, 0.5, 0.9], "ridge": [0.1, 0.5, 2.5]}
     _rules: ClassVar = {
         "pairing": rules.PROPER_FRACTION,
         "ridge": rules.POSITIVE,
@@ -96,5 +97,5 @@ class MDCR(Linear):
         as_item, as_query = np.hsplit(self._projections_[modality](rows), 2)
         return Embedding(as_item if target is None else self._part(as_query, modality, target))
 
-    def _scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
+    def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
         return DISTANCES[self.distance](self._part(gallery, target, source))

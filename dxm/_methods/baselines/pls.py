@@ -27,8 +27,8 @@ class PLS(Subspace):
     """
 
     _name = "pls"
-    _supervised = False
-    _grid: ClassVar = {"n_components": [8, 16, None], "power": [0.0, 0.25, 0.5]}
+    supervised = False
+    grid: ClassVar = {"n_components": [8, 16, None], "power": [0.0, 0.25, 0.5]}
 
     def __init__(
         self,

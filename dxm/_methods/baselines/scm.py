@@ -34,7 +34,7 @@ class SCM(SM):
 
     _name = "scm"
     _fewest_modalities = 2
-    _grid: ClassVar = {"cca_ridge": [0.1, 1.0, 3.0], "ridge": [0.3, 3.0, 30.0]}
+    grid: ClassVar = {"cca_ridge": [0.1, 1.0, 3.0], "ridge": [0.3, 3.0, 30.0]}
     _rules: ClassVar = SM._rules | {
         "n_components": rules.COUNT | rules.NONE,
         "cca_ridge": rules.NON_NEGATIVE,
@@ -59,8 +59,8 @@ class SCM(SM):
         self.preprocess = preprocess
         self.random_state = random_state
 
-    def _memory(self, data: TrainingSet) -> int:
-        return super()._memory(data) + Linear._memory(self, data)
+    def estimate_memory(self, data: TrainingSet) -> int:
+        return super().estimate_memory(data) + Linear.estimate_memory(self, data)
 
     def _inputs(self, data: TrainingSet, workspace: Folder) -> dict[str, Projection]:
         cca = CCA(
@@ -70,6 +70,6 @@ class SCM(SM):
             preprocess=self.preprocess,
             random_state=self._seed_,
         )
-        cca._fit_in(data, workspace, quiet=True)
+        cca._fit_in(data, workspace)
         self._notes_ += cca._notes_
         return cca._projections_

@@ -7,11 +7,11 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
-from dxm._methods.base import Embedding
 from dxm._methods.baselines.base import Linear
 from dxm._methods.shared.by_class import ByClass
 from dxm._methods.shared.moments import Projection
 from dxm._methods.shared.scaling import PREPROCESS, fit_scalings
+from dxm._models.encoding import Embedding
 from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import map_tasks
@@ -41,7 +41,7 @@ class SM(Linear, ByClass):
     """
 
     _name = "sm"
-    _grid: ClassVar = {"ridge": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]}
+    grid: ClassVar = {"ridge": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]}
     _rules: ClassVar = ByClass._rules | {
         "ridge": rules.per_modality(rules.POSITIVE),
         "preprocess": PREPROCESS,
@@ -62,7 +62,7 @@ class SM(Linear, ByClass):
         self.preprocess = preprocess
         self.random_state = random_state
 
-    def _memory(self, data: TrainingSet) -> int:
+    def estimate_memory(self, data: TrainingSet) -> int:
         width, n_classes = max(data.widths.values()), len(data.all_labels.classes)
         fitting = 2 * min(len(data) * (width + 4 * n_classes), FIT_VALUES) + 50 * width * n_classes
         return 8 * fitting + self._pairing_memory(data)

@@ -7,11 +7,12 @@ import numpy as np
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix, divide_rows, row_lengths, unit_rows
-from dxm._methods.base import Embedding, Method
 from dxm._methods.coupled.retrieval import Retrieval
 from dxm._methods.coupled.shards import Shard
 from dxm._methods.coupled.training import State, Training
+from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.scaling import PREPROCESS, Scaling, fit_scalings, in_words
+from dxm._models.encoding import Embedding
 from dxm._models.training_set import TrainingSet, read_by_modality
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
@@ -21,9 +22,9 @@ from dxm._store.store import Folder
 START_ROWS, START_VALUES, START_BATCHES, START_PENALTY = 4096, 1 << 24, 16, 0.1
 
 
-class CoupledDictionaries(Method):
-    _symmetric = False
-    _fits_in_workspace = True
+class CoupledDictionaries(BuiltIn):
+    symmetric = False
+    _writes_blocks = True
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "n_atoms": rules.COUNT,
         "penalty": rules.per_modality(rules.POSITIVE),
@@ -47,7 +48,7 @@ class CoupledDictionaries(Method):
     def _shards(self, data: TrainingSet, folder: Folder) -> Sequence[Shard]:
         raise NotImplementedError
 
-    def _memory(self, data: TrainingSet) -> int:
+    def estimate_memory(self, data: TrainingSet) -> int:
         width = sum(data.widths.values())
         start = 3 * min(min(len(data), START_ROWS) * width, START_VALUES)
         return 8 * (start + 12 * self.n_atoms * (width + 4 * self.n_atoms))
@@ -105,8 +106,8 @@ class CoupledDictionaries(Method):
         codes, flags = retrieval.codes(rows, self.query_iter)
         return Embedding(divide_rows(codes, row_lengths(codes @ atoms[target])), flags)
 
-    def _diagnostics(self) -> dict[str, Any]:
-        return {"objective": self.objective_.tolist()}
+    def describe_fit(self) -> dict[str, Any]:
+        return super().describe_fit() | {"objective": self.objective_.tolist()}
 
 
 def _learn_together(

@@ -17,8 +17,8 @@ class SCDL(CoupledDictionaries):
     """
 
     _name = "scdl"
-    _supervised = False
-    _grid: ClassVar = {"penalty": [0.03, 0.1, 0.2], "coupling": [0.1, 0.3, 1.0]}
+    supervised = False
+    grid: ClassVar = {"penalty": [0.03, 0.1, 0.2], "coupling": [0.1, 0.3, 1.0]}
 
     def __init__(
         self,

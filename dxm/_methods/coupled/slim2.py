@@ -68,8 +68,8 @@ class SliM2(CoupledDictionaries):
         "class_weight": rules.one_of("sqrt", None),
         "compress": rules.BOOLEAN,
     }
-    _grid: ClassVar = {"penalty": [0.1, 0.15, 0.2], "coupling": [0.1, 0.3, 1.0]}
-    _presets: ClassVar = {
+    grid: ClassVar = {"penalty": [0.1, 0.15, 0.2], "coupling": [0.1, 0.3, 1.0]}
+    presets: ClassVar = {
         "wikipedia": _AS_PUBLISHED
         | {
             "n_atoms": 200,
@@ -112,11 +112,11 @@ class SliM2(CoupledDictionaries):
         self.compress = compress
         self.random_state = random_state
 
-    def _memory(self, data: TrainingSet) -> int:
+    def estimate_memory(self, data: TrainingSet) -> int:
         sizes = compression.shard_bytes(data, self.compress)
         held = sizes.sum() if sizes.sum() <= compression.CACHE_BYTES else 0
         largest = max(sizes[group].sum() for group in compression.group_classes(sizes))
-        return super()._memory(data) + int(held + 6 * largest)
+        return super().estimate_memory(data) + int(held + 6 * largest)
 
     def _shards(self, data: TrainingSet, folder: Folder) -> list[ClassShard]:
         weights = data.labels.sizes ** (0.5 if self.class_weight else 0.0)
@@ -129,5 +129,5 @@ class SliM2(CoupledDictionaries):
         for modality, usage in self.atom_usage_.items():
             usage[sizes > 0] = state.lengths[modality] / np.sqrt(sizes[sizes > 0, None])
 
-    def _diagnostics(self) -> dict[str, Any]:
-        return super()._diagnostics() | {"atom_usage": self.atom_usage_}
+    def describe_fit(self) -> dict[str, Any]:
+        return super().describe_fit() | {"atom_usage": self.atom_usage_}

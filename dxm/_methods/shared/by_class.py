@@ -3,22 +3,25 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import clone
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix, in_layout, unit_rows
-from dxm._methods.base import Embedding, Method, Scorer
 from dxm._methods.shared import moments, pair_score
+from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.distances import DISTANCES
 from dxm._methods.shared.scaling import fit_scalings
+from dxm._models.encoding import Embedding
+from dxm._models.gallery import Scorer
 from dxm._models.training_set import TrainingSet, read_by_modality
+from dxm._models.traits import nearest_built_in
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
 from dxm._store.store import Folder
 from dxm._store.trees import forget
+from dxm._types import RowsLike
 
 
-class ByClass(Method):
+class ByClass(BuiltIn):
     """Modalities meet in the space of classes. ``pair_weight`` mixes in a score for the pair."""
 
     _fewest_modalities: ClassVar[int] = 1
@@ -36,7 +39,7 @@ class ByClass(Method):
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         raise NotImplementedError
 
-    def predict(self, rows: Any, modality: str) -> np.ndarray:
+    def predict(self, rows: RowsLike, modality: str) -> np.ndarray:
         """Each row's best class; of equally good ones, the first in ``classes_``."""
         scores = self.transform(rows, modality)[:, : len(self.classes_)]
         return self.classes_[scores.argmax(axis=1)]
@@ -76,8 +79,9 @@ class ByClass(Method):
         folds = [np.arange(len(sample))] if small else pair_score.folds_of(len(sample))
         scores = {m: np.empty((len(sample), len(self.classes_))) for m in self.modalities_}
         for number, fold in enumerate(folds):
-            held, other = sample.only(fold), clone(self).set_params(pair_weight=0)
-            other._fit_in(data.where(~held.used), folder / f"fold-{number}", quiet=True)
+            held = sample.only(fold)
+            other = nearest_built_in(type(self))(**self._own_params() | {"pair_weight": 0})
+            other._fit_in(data.where(~held.used), folder / f"fold-{number}")
             for m, part in run_task(
                 "held-out", _scores, other, folder.path, *held.slices()
             ).items():
@@ -90,7 +94,7 @@ class ByClass(Method):
             scores = np.hstack([scores, unit_rows(self._pairing_.projections[modality](rows))])
         return Embedding(scores, flags)
 
-    def _scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
+    def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
         n = len(self.classes_)
         by_class = DISTANCES[self.distance](gallery[:, :n])
         if not self._pairing_:
@@ -98,8 +102,8 @@ class ByClass(Method):
         mixed = self._pairing_.scorer(by_class, gallery[:, n:], source, target)
         return lambda queries: mixed(queries[:, :n], queries[:, n:])
 
-    def _diagnostics(self) -> dict[str, Any]:
-        return {"pair_weight": self.pair_weight_}
+    def describe_fit(self) -> dict[str, Any]:
+        return super().describe_fit() | {"pair_weight": self.pair_weight_}
 
 
 def _scores(model: ByClass, folder: str, *slices: Slice) -> dict[str, np.ndarray]:

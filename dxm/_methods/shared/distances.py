@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from dxm._data.matrices import unit_rows
-from dxm._methods.base import Scorer
+from dxm._models.gallery import Scorer
 
 KL_FLOOR = 1e-12  # stands for a zero under the logarithm
 

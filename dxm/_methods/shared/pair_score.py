@@ -10,10 +10,10 @@ from scipy import linalg
 from dxm._data.labels import Labels
 from dxm._data.matrices import unit_rows
 from dxm._evaluation.evaluator import Evaluator
-from dxm._evaluation.grid import model_steps
+from dxm._evaluation.grid import COARSE
 from dxm._evaluation.names import Metric
-from dxm._methods.base import Scorer
 from dxm._methods.shared.moments import Moments, Projection
+from dxm._models.gallery import Scorer
 from dxm._models.training_set import read_by_modality
 from dxm._runtime.rows import Slice
 from dxm._solvers.multiview import leading_directions
@@ -119,7 +119,7 @@ def fit_pairing(
     def mean(metric: Metric, matrices: list[np.ndarray]) -> float:
         parts = [labels[fold] for fold in folds for _ in directions]
         evaluated = [
-            Evaluator([metric], part)(s, model_steps(s), part[asked])[:, 0]
+            Evaluator([metric], part)(s, COARSE.steps(s), part[asked])[:, 0]
             for s, part in zip(matrices, parts, strict=True)
         ]
         return float(np.concatenate(evaluated).mean())

@@ -7,11 +7,11 @@ from scipy import sparse
 
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests, stack
-from dxm._methods.base import Embedding
 from dxm._methods.shared.moments import Projection, label_shares
 from dxm._methods.srsm.class_ridge import fit_class_ridge
 from dxm._methods.srsm.kernel_maps import KernelMap
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms
+from dxm._models.encoding import Embedding
 from dxm._models.flags import flags_of
 from dxm._runtime.rows import Slice, ranges
 from dxm._solvers import lasso

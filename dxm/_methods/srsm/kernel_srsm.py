@@ -7,13 +7,13 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._data.matrices import SPARSE_BELOW, Matrix, in_layout, stack
 from dxm._errors import InputError
-from dxm._methods.base import Embedding
 from dxm._methods.shared import moments, pair_score
 from dxm._methods.shared.by_class import ByClass
 from dxm._methods.shared.scaling import Scaling, fit_scalings
 from dxm._methods.srsm import kernel_coder
 from dxm._methods.srsm.kernel_coder import KernelCoder
 from dxm._methods.srsm.kernel_maps import KERNELS, KernelMap, choose_kernel
+from dxm._models.encoding import Embedding
 from dxm._models.training_set import Profile, TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks, run_task
@@ -61,8 +61,8 @@ class KernelSRSM(ByClass):
     """
 
     _name = "ksrsm"
-    _fits_in_workspace = True
-    _grid: ClassVar = {"gamma": [0.5, 1.0, 1.5], "calibration_ridge": [30.0, 300.0, 3000.0]}
+    _writes_blocks = True
+    grid: ClassVar = {"gamma": [0.5, 1.0, 1.5], "calibration_ridge": [30.0, 300.0, 3000.0]}
     _rules: ClassVar = ByClass._rules | {
         "kernel": rules.per_modality(rules.one_of("auto", *KERNELS)),
         "gamma": rules.per_modality(rules.POSITIVE),
@@ -98,7 +98,7 @@ class KernelSRSM(ByClass):
         self.pair_weight = pair_weight
         self.random_state = random_state
 
-    def _memory(self, data: TrainingSet) -> int:
+    def estimate_memory(self, data: TrainingSet) -> int:
         sizes = []
         for m, rows in data.features.items():
             values = stored_values(rows) / rows.shape[0]

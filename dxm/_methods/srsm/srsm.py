@@ -8,9 +8,9 @@ from scipy.special import softmax
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, in_layout, row_lengths
-from dxm._methods.base import Embedding
 from dxm._methods.shared.by_class import ByClass
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms, as_atoms
+from dxm._models.encoding import Embedding
 from dxm._models.flags import ZERO_CODE, flags_of
 from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Slice, stored_values
@@ -50,8 +50,8 @@ class SRSM(ByClass):
     """
 
     _name = "srsm"
-    _fits_in_workspace = True
-    _grid: ClassVar = {"penalty": [0.03, 0.1, 0.3], "winner": ["raise", "only", "softmax"]}
+    _writes_blocks = True
+    grid: ClassVar = {"penalty": [0.03, 0.1, 0.3], "winner": ["raise", "only", "softmax"]}
     _rules: ClassVar = ByClass._rules | {
         "penalty": rules.per_modality(rules.POSITIVE),
         "epsilon": rules.per_modality(rules.NON_NEGATIVE | rules.NONE),
@@ -75,7 +75,7 @@ class SRSM(ByClass):
         self.pair_weight = pair_weight
         self.random_state = random_state
 
-    def _memory(self, data: TrainingSet) -> int:
+    def estimate_memory(self, data: TrainingSet) -> int:
         # Every dictionary is held, and the largest twice more while it is merged and written.
         sizes = [
             4 * values if (values := stored_values(rows)) == np.prod(rows.shape) else 32 * values

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from dxm._errors import InputError
 from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.arrays import StoredArray
-from dxm._store.output import Output, Preparation
+from dxm._store.manifests import EncoderEntry, Identity, Manifest, Provenance
+from dxm._store.output import Output
 from dxm._store.store import Folder, Store
 from dxm._store.trees import StoredTree
 from dxm._version import __version__
@@ -21,55 +22,62 @@ from dxm._version import __version__
 PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
 
 
-def provenance() -> dict[str, Any]:
+M = TypeVar("M", bound=Manifest, covariant=True)
+Kind = TypeVar("Kind", bound=Manifest)
+
+
+def provenance() -> Provenance:
     versions = {"dxm": __version__, "python": platform.python_version()}
-    return {
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": versions | {name: version(name) for name in PACKAGES},
-    }
+    versions |= {name: version(name) for name in PACKAGES}
+    return Provenance(created=datetime.now(UTC).isoformat(timespec="seconds"), versions=versions)
 
 
-@dataclass
-class Job:
-    """A store that is being written, and the count of its blocks."""
-
-    output: Output
-    store: Store
-    blocks: dict[str, int] = field(default_factory=lambda: {"computed": 0, "reused": 0})
-
-    @classmethod
-    def begin(
-        cls,
-        output: Output,
-        kind: str,
-        identity: dict[str, Any],
-        prepare: Preparation | None = None,
-        **manifest: Any,
-    ) -> "Job":
-        store = output.begin(
-            kind, identity, prepare, provenance=provenance(), seconds={}, **manifest
-        )
-        begun_by = store.manifest["provenance"]["versions"]["dxm"]
-        if not store.complete and begun_by != __version__:
+def begin_job(
+    output: Output,
+    kind: type[Kind],
+    identity: Identity,
+    prepare: Callable[[Store[Kind]], None] | None = None,
+    **fields: Any,
+) -> "Job[Kind]":
+    """Resume the store that has this identity, or start one."""
+    store = output.begin(kind, identity, prepare, provenance=provenance(), seconds={}, **fields)
+    if not store.complete and store.manifest.provenance:
+        begun_by = store.manifest.provenance.versions["dxm"]
+        if begun_by != __version__:
             raise InputError(
                 f"{store.files} was begun by dxm {begun_by}, and this is {__version__}. Finish it "
                 "with that version, or start again with --overwrite."
             )
-        return cls(output, store)
+    return Job(output, store)
+
+
+@dataclass(frozen=True)
+class Job(Generic[M]):
+    """A store that is being written, and the count of its blocks."""
+
+    output: Output
+    store: Store[M]
+    blocks: dict[str, int] = field(default_factory=lambda: {"computed": 0, "reused": 0})
 
     @property
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> M:
         return self.store.manifest
 
-    def record(self, **changes: Any) -> None:
-        self.output.publish(self.store, **changes)
+    def publish(self) -> None:
+        """Write the manifest as it now stands."""
+        self.output.publish(self.store)
+
+    def finish(self) -> None:
+        self.manifest.complete = True
+        self.publish()
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        seconds = self.manifest["seconds"]
-        seconds[stage] = round(seconds.get(stage, 0.0) + time.perf_counter() - started, 3)
+        elapsed = time.perf_counter() - started
+        seconds = self.manifest.seconds
+        seconds[stage] = round(seconds.get(stage, 0.0) + elapsed, 3)
 
     def fill(
         self,
@@ -86,7 +94,7 @@ class Job:
         if tasks:
             with self.timing(stage):
                 list(map_tasks(stage, _unless_written, tasks, done=len(done), on_dashboard=True))
-            self.record()
+            self.publish()
         self.blocks["computed"] += len(tasks)
         self.blocks["reused"] += len(done)
 
@@ -111,11 +119,13 @@ def copied(tree: StoredTree, folder: Folder) -> StoredTree:
 
 
 def _copy(source: StoredTree, target: StoredTree) -> None:
-    import dxm._methods.registry  # noqa: F401  (registers the records that models hold)
+    import dxm._methods.loading  # noqa: F401  (registers the records that models hold)
 
     target.save(source.load())
 
 
-def copied_encoders(source: Store, folder: Folder) -> dict[str, Any]:
-    encoders = source.manifest.get("encoders", {})
-    return {m: entry | {"state": copied(entry["state"], folder)} for m, entry in encoders.items()}
+def copied_encoders(source: Store[Manifest], folder: Folder) -> dict[str, EncoderEntry]:
+    return {
+        modality: entry.model_copy(update={"state": copied(entry.state, folder)})
+        for modality, entry in source.manifest.encoders.items()
+    }

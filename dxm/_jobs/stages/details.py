@@ -1,0 +1,61 @@
+"""What a run's report shows of one direction, beyond its scores."""
+
+from typing import Any
+
+import numpy as np
+
+from dxm._data.labels import Labels
+from dxm._jobs.stages.ranking import Ranking
+from dxm._runtime.tasks import run_task
+from dxm._search.items import Items
+from dxm._store.manifests import Segment
+
+EXAMPLES, EXAMPLE_HITS = 3, 5
+
+
+def details(
+    ranking: Ranking, table: np.ndarray, queries: Segment, gallery: Segment
+) -> dict[str, Any]:
+    names = [str(metric) for metric in ranking.metrics]
+    found: dict[str, Any] = {}
+    if "map" in names:
+        merit = table[:, names.index("map")]
+        found["curve"] = np.nanmean(table[:, len(names) :], axis=0).tolist()
+        found["map_by_class"] = _means_by_class(merit, queries.read_labels())
+    else:
+        merit = 1 / table[:, names.index("median_rank")]
+    asked = Items([queries], ranking.source)
+    searched = Items([gallery], ranking.target)
+    found["examples"] = _examples(ranking, merit, asked, searched)
+    return found
+
+
+def _means_by_class(values: np.ndarray, labels: Labels) -> list[list[Any]]:
+    totals = labels.matrix.T @ np.nan_to_num(values)
+    return [
+        [name, float(total / size)]
+        for name, total, size in zip(labels.classes, totals, labels.sizes, strict=True)
+        if size
+    ]
+
+
+def _examples(
+    ranking: Ranking, merit: np.ndarray, asked: Items, searched: Items
+) -> list[dict[str, Any]]:
+    """The best queries and then the worst, with their hits."""
+    n_scored = np.count_nonzero(~np.isnan(merit))
+    order = np.argsort(-merit, kind="stable")[:n_scored]
+    best, others = order[:EXAMPLES], order[EXAMPLES:]
+    chosen = np.concatenate([best, others[::-1][:EXAMPLES]])
+    hits = run_task("examples", ranking.top, chosen, EXAMPLE_HITS)
+    query_cards = asked.cards(chosen)
+    item_cards = searched.cards(hits)
+    return [
+        {
+            "best": place < EXAMPLES,
+            "merit": float(merit[row]),
+            "query": query_cards[row],
+            "hits": [item_cards[hit] for hit in hits[place]],
+        }
+        for place, row in enumerate(chosen)
+    ]

@@ -1,0 +1,150 @@
+"""Encoding a split, block by block, into a segment of an index or a run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dxm._errors import InputError
+from dxm._jobs.stages.job import Job
+from dxm._methods.loading import StoredModel
+from dxm._models import flags
+from dxm._models.encoding import encode_block, require_one_width
+from dxm._runtime.rows import Slice, block_rows, cut, ranges
+from dxm._runtime.tasks import warm_up
+from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
+from dxm._store.dataset import Split
+from dxm._store.manifests import Encoding, IndexManifest, ModelManifest, Segment
+
+TRIAL_ROWS = 2  # a user's transform may squeeze a single row into a vector
+
+
+def direction(source: str, target: str) -> str:
+    return f"{source}->{target}"
+
+
+def _ends(key: str) -> tuple[str, str | None]:
+    source, _, target = key.partition("->")
+    return source, target or None
+
+
+def usable_modalities(model: ModelManifest, split: Split, name: str) -> list[str]:
+    """The split's modalities that the model knows."""
+    known = model.modalities
+    shared = [modality for modality in split.features if modality in known]
+    if not shared:
+        raise InputError(
+            f"{name} has the modalities {', '.join(split.features)}, but the model knows "
+            f"{', '.join(known)}. Import it under those names."
+        )
+    for modality in shared:
+        width = split.features[modality].shape[1]
+        if width != known[modality].features:
+            raise InputError(
+                f"{modality} has {width} features in {name}, but the model was fitted on "
+                f"{known[modality].features}."
+            )
+    return shared
+
+
+def plan_segment(
+    work: Job[IndexManifest],
+    model: StoredModel,
+    name: str,
+    split: Split,
+    ids: np.ndarray,
+    *,
+    queries: bool,
+    step: int | None = None,
+) -> Segment:
+    """Copy what describes the rows, and declare the arrays that will hold their encodings."""
+    folder, manifest = work.store.folder, work.manifest
+    modalities = usable_modalities(manifest, split, name)
+    keys = list(modalities)
+    if queries and not manifest.symmetric:
+        keys += [direction(m, n) for m in modalities for n in manifest.modalities if n != m]
+    features = {key: split.features[_ends(key)[0]] for key in keys}
+    samples = [cut(rows, 0, min(TRIAL_ROWS, len(split)), key) for key, rows in features.items()]
+    n_blocks = len(ranges(len(split), step or block_rows(len(split))))
+    widths = warm_up("load-model", _widths, model, keys, *samples, most=n_blocks)
+
+    encodings = {}
+    for key, width in zip(keys, widths, strict=True):
+        chunk_rows = step or block_rows(*features[key].shape)
+        path = f"{name}.{key.replace('->', '-to-')}"
+        encodings[key] = Encoding(
+            vectors=folder.array(f"{path}.vectors", (len(split), width), np.float64, chunk_rows),
+            flags=folder.array(f"{path}.flags", (len(split),), np.uint8, chunk_rows),
+        )
+
+    def copy(key: str, source: Any) -> Any:
+        blocks = (source[start:stop] for start, stop in ranges(len(split), CHUNK_ROWS))
+        return write_rows(folder.files, f"{folder.path}/{name}.{key}", blocks)
+
+    return Segment(
+        name=name,
+        ids=copy("ids", ids),
+        classes=split._labels.classes,
+        labels=copy("labels", split._labels.matrix),
+        columns={key: copy(key, rows) for key, rows in split._entry.columns.items()},
+        encodings=encodings,
+    )
+
+
+def encode_segment(
+    work: Job[IndexManifest], model: StoredModel, segment: Segment, split: Split
+) -> None:
+    """Compute the blocks that are missing."""
+    for key in segment.encodings:
+        _encode_one(work, model, segment, split, key)
+
+
+def _encode_one(
+    work: Job[IndexManifest], model: StoredModel, segment: Segment, split: Split, key: str
+) -> None:
+    source, target = _ends(key)
+    arrays = [segment.encodings[key].vectors, segment.encodings[key].flags]
+
+    def task_for(start: int, stop: int) -> tuple[Any, ...]:
+        return model, cut(split.features[source], start, stop, source), target, *arrays
+
+    work.fill(_stage_name(segment, source, target), arrays, _encode_block, task_for)
+
+
+def _stage_name(segment: Segment, source: str, target: str | None) -> str:
+    words = ["encode"]
+    if segment.name != "test" and not segment.name.isdigit():
+        words.append(segment.name)
+    words.append(source)
+    if target:
+        words += ["for", target]
+    return "-".join(words)
+
+
+def _widths(model: StoredModel, keys: Sequence[str], *samples: Slice) -> list[int]:
+    method = model.cached()
+    return [
+        encode_block(method, rows, *_ends(key)).vectors.shape[1]
+        for key, rows in zip(keys, samples, strict=True)
+    ]
+
+
+def _encode_block(
+    model: StoredModel, rows: Slice, target: str | None, vectors: StoredArray, marks: StoredArray
+) -> None:
+    method = model.cached()
+    embedding = encode_block(method, rows, rows.name, target)
+    require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
+    vectors.write(rows.start, embedding.vectors)
+    marks.write(rows.start, np.asarray(embedding.flags))
+
+
+def count_flags(segments: Sequence[Segment]) -> tuple[dict[str, int], list[str]]:
+    """How many codes carry each flag, and the same in words."""
+    parts: dict[str, list[np.ndarray]] = {}
+    for segment in segments:
+        for key, encoding in segment.encodings.items():
+            parts.setdefault(key, []).append(encoding.flags.read())
+    marks = {key: np.concatenate(arrays) for key, arrays in parts.items()}
+    words = [line for key, found in marks.items() for line in flags.describe(found, f"{key} codes")]
+    return flags.count(np.concatenate(list(marks.values()))), words

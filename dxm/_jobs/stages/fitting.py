@@ -1,0 +1,68 @@
+"""Fitting a method on a stored data set."""
+
+from typing import Any
+
+from dxm._data.labels import Labels, join
+from dxm._jobs.stages.job import Job, copied_encoders
+from dxm._methods.shared.base import BuiltIn
+from dxm._models import parameters
+from dxm._models.fitting import fit_for_job
+from dxm._models.storing import put_model, source_hash
+from dxm._models.training_set import TrainingSet
+from dxm._outside.classes import overrides
+from dxm._runtime.rows import Joined
+from dxm._runtime.tasks import release
+from dxm._store.dataset import Dataset
+from dxm._store.manifests import Identity, ModelManifest
+from dxm._store.output import Output
+from dxm.base import Method
+
+
+def training_set(data: Dataset, split: str) -> TrainingSet:
+    """One split, or with ``"all"`` every row of the modalities that all splits have."""
+    if split != "all":
+        return TrainingSet.of(data[split].features, data[split]._labels)
+    splits = list(data.values())
+    shared = [m for m in data.modalities if all(m in part.features for part in splits)]
+    features = {m: Joined([part.features[m] for part in splits]) for m in shared}
+    labels = join([part._labels for part in splits])
+    return TrainingSet.of(features, Labels(data.classes, labels.matrix))
+
+
+def identity_of(data: Dataset, estimator: Method) -> Identity:
+    return Identity(
+        data_fingerprint=data._store.manifest.fingerprint,
+        method=parameters.name_of(type(estimator)),
+        source_hash=source_hash(type(estimator)),
+        params=parameters.as_json(estimator),
+    )
+
+
+def about(data: Dataset) -> dict[str, Any]:
+    """What a store that was made from ``data`` says about it."""
+    return {"dataset": str(data._store.files), "synthetic": data.synthetic}
+
+
+def refuse_before_replacing(output: Output, estimator: Method, rows: TrainingSet) -> None:
+    """A refusal of the values must come while the old store is still there."""
+    replaces = output.existing and output.overwrite
+    if replaces and isinstance(estimator, BuiltIn) and not overrides(type(estimator), "fit"):
+        estimator._survey(rows)
+
+
+def fit_stage(
+    work: Job[ModelManifest], data: Dataset, estimator: Method, rows: TrainingSet
+) -> None:
+    manifest, folder = work.manifest, work.store.folder
+    if manifest.model:
+        return
+    assert manifest.identity is not None
+    with work.timing("fit"):
+        fit_for_job(estimator, rows, folder)
+        put_model(estimator, work.store, manifest.identity.source_hash)
+    assert manifest.training is not None
+    manifest.training.unlabelled = int((rows.all_labels.counts == 0).sum())
+    manifest.encoders = copied_encoders(data._store, folder)
+    work.publish()
+    release(folder / "scratch")
+    (folder / "scratch").delete()

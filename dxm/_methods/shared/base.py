@@ -1,0 +1,174 @@
+"""What dxm's own methods add to ``Method``: checked parameters and blockwise encoding."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests
+from dxm._data.parameters import SEED, Rule
+from dxm._errors import InputError, warn
+from dxm._evaluation.grid import COARSE
+from dxm._models import flags, parameters
+from dxm._models.encoding import Embedding, largest_block, matching_rows
+from dxm._models.fitting import not_fitted
+from dxm._models.state import learned
+from dxm._models.training_set import Profile, TrainingSet
+from dxm._models.traits import nearest_built_in
+from dxm._outside.portable import Portable
+from dxm._runtime.in_task import inside_task, single_threaded
+from dxm._runtime.rows import Slice, block_rows, cut, folders_of, ranges
+from dxm._runtime.tasks import map_tasks, using_stores
+from dxm._store.documents import digest
+from dxm._store.store import Folder
+from dxm._types import RowsLike
+from dxm.base import Method
+
+
+class BuiltIn(Method):
+    """A built-in method has a ``_name`` and ``_rules``, and implements ``_fit`` and ``_embed``."""
+
+    supervised: ClassVar[bool] = True
+    symmetric: ClassVar[bool] = True
+
+    _name: ClassVar[str]
+    _rules: ClassVar[dict[str, Rule]]
+    _fewest_modalities: ClassVar[int] = 2
+    _score_grid = COARSE
+
+    random_state: int | None
+    _profiles_: dict[str, Profile]
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        """Set the learned attributes. A large one may be left as a tree in ``workspace``."""
+        raise NotImplementedError
+
+    def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
+        """Encode one block of rows as gallery items, or as queries for ``target``."""
+        raise NotImplementedError
+
+    def _preprocessing(self) -> str:
+        """What is done to features first, in words for the report."""
+        raise NotImplementedError
+
+    def check_params(self) -> None:
+        for name, value in self._own_params().items():
+            rule = SEED if name == "random_state" else self._rules[name]
+            rule.check(name, value)
+
+    def select_rows(self, data: TrainingSet) -> TrainingSet:
+        name = parameters.name_of(type(self))
+        self._check_modalities(list(data.features))
+        if len(data.features) < self._fewest_modalities:
+            raise InputError(f"{name} needs two or more modalities, but there is one.")
+        if type(self).supervised:
+            data = data.where(data.all_labels.counts > 0)
+            if np.count_nonzero(data.labels.sizes) < 2:
+                raise InputError(f"{name} needs training rows of two or more classes.")
+        if len(data) < 2:
+            raise InputError(f"{name} needs two or more training rows.")
+        return data
+
+    def fit_blocks(self, data: TrainingSet) -> None:
+        assert data.workspace is not None
+        self._fit_in(data, data.workspace)
+        for note in self._notes_:
+            warn(note)
+
+    def describe_fit(self) -> dict[str, Any]:
+        return {
+            "samples": self.n_samples_,
+            "notes": self._notes_,
+            "preprocessing": self._preprocessing(),
+        }
+
+    def transform(self, rows: RowsLike, modality: str, target: str | None = None) -> np.ndarray:
+        """Encode ``rows`` as gallery items or, given a ``target`` modality, as queries for it."""
+        if not hasattr(self, "modalities_"):
+            raise not_fitted(self)
+        self.check_params()
+        self._check_modalities(self.modalities_)
+        widths = {name: profile.features for name, profile in self._profiles_.items()}
+        matrix = matching_rows(widths, rows, modality, target)
+        n_rows, width = matrix.shape
+        step = largest_block(width) if inside_task.get() else block_rows(n_rows, width)
+        blocks = [cut(matrix, *block, modality) for block in ranges(n_rows, step) or [(0, 0)]]
+        if len(blocks) == 1:  # not worth sending the model anywhere
+            with single_threaded():
+                parts = [self._embed_slice(blocks[0], modality, target)]
+        else:
+            light = copy(self)
+            light._fitted_on = None  # tasks get features, and have no use for encoders' weights
+            shared = (Portable(light), modality, target)
+            tasks = [(block,) for block in blocks]
+            with using_stores(*folders_of(matrix)):
+                parts = list(map_tasks(f"encode-{modality}", _embed_block, tasks, shared=shared))
+        flags.announce(np.concatenate([part.flags for part in parts]), f"{modality} codes")
+        return np.concatenate([part.vectors for part in parts])
+
+    def _embed_slice(self, rows: Slice, modality: str, target: str | None) -> Embedding:
+        """Identical rows are encoded once, and so come out identical."""
+        matrix = in_layout(rows.read(), self._profiles_[modality].sparse)
+        first, inverse = distinct_rows(row_digests(matrix))
+        vectors, marks = self._embed(matrix[first], modality, target)
+        return Embedding(vectors[inverse], np.full(len(first), marks, np.uint8)[inverse])
+
+    def _survey(self, data: TrainingSet) -> dict[str, Profile]:
+        """One pass over the values, which refuses those that the method can't take."""
+        return data.profiles()
+
+    def _fit_in(self, data: TrainingSet, workspace: Folder) -> None:
+        """Attributes aren't cleared first, since a subclass may have set some of its own."""
+        try:
+            self.modalities_ = list(data.features)
+            self.classes_ = np.array(data.all_labels.classes)
+            self.n_samples_ = len(data)
+            self._notes_: list[str] = []
+            self._seed_ = _lasting_seed(self.random_state, workspace)
+            self._profiles_ = self._survey(data)
+            with single_threaded():
+                self._fit(data, workspace)
+        except BaseException:
+            for name in learned(self):
+                delattr(self, name)
+            raise
+
+    def _own_params(self) -> dict[str, Any]:
+        """The built-in method's parameters, whatever a subclass's constructor takes."""
+        names = parameters.defaults(nearest_built_in(type(self)))
+        return {name: getattr(self, name) for name in names}
+
+    def _check_modalities(self, modalities: list[str]) -> None:
+        for name, value in self._own_params().items():
+            if not isinstance(value, Mapping):
+                continue
+            strays = [key for key in value if key not in ("*", *modalities)]
+            if strays:
+                raise InputError(
+                    f"{name}.{strays[0]} names no modality. There are: {', '.join(modalities)}."
+                )
+
+    def _note(self, message: str) -> None:
+        """A warning for the end of the fit, and for the report."""
+        self._notes_.append(message)
+
+    def _setting(self, name: str, modality: str) -> Any:
+        """A parameter's value for one modality. "*", or the default, covers those not named."""
+        value = getattr(self, name)
+        if not isinstance(value, Mapping):
+            return value
+        default = parameters.defaults(nearest_built_in(type(self)))[name]
+        return value.get(modality, value.get("*", default))
+
+
+def _embed_block(
+    model: Portable[BuiltIn], modality: str, target: str | None, rows: Slice
+) -> Embedding:
+    return model.load()._embed_slice(rows, modality, target)
+
+
+def _lasting_seed(random_state: int | None, workspace: Folder) -> int:
+    """Without a ``random_state`` the workspace's random name serves, so a resumed fit agrees."""
+    entropy = int(digest(workspace.path), 16) if random_state is None else random_state
+    return int(np.random.default_rng(entropy).integers(1 << 62))

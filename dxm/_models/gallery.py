@@ -1,0 +1,110 @@
+"""Scoring queries against items: the one path for runs, tunings, searches and direct calls."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dxm._data.labels import Labels
+from dxm._errors import InputError
+from dxm._evaluation.evaluator import Evaluator
+from dxm._evaluation.grid import FINE, ScoreGrid, best_items, score_batches
+from dxm._models.encoding import checked_output
+from dxm._models.parameters import name_of
+from dxm._models.traits import has_own_score, running, scores_raw_rows
+from dxm._outside.classes import overrides
+
+if TYPE_CHECKING:
+    from dxm.base import Method
+
+Scorer = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Encoded items of one modality, ready for encoded queries of another."""
+
+    scorer: Scorer
+    size: int
+    grid: ScoreGrid
+
+    @classmethod
+    def of(cls, method: "Method", items: np.ndarray, source: str, target: str) -> "Gallery":
+        """For what ``vectors_for_ranking`` gives."""
+        if not scores_raw_rows(type(method)):
+            return cls.of_transformed(method, items, source, target)
+
+        def similarity(queries: np.ndarray) -> np.ndarray:
+            return method.similarity(queries, items.copy(), source, target)
+
+        return cls(_checked(similarity, method, "similarity", len(items)), len(items), FINE)
+
+    @classmethod
+    def of_transformed(
+        cls, method: "Method", items: np.ndarray, source: str, target: str
+    ) -> "Gallery":
+        """For what ``transform`` gives."""
+        grid = FINE if has_own_score(type(method)) else method._score_grid
+        if not overrides(type(method), "make_scorer"):
+            return cls(method.make_scorer(items, source, target), len(items), grid)
+        with running(method, "make_scorer"):
+            scorer = method.make_scorer(items.copy(), source, target)
+        return cls(_checked(scorer, method, "make_scorer", len(items)), len(items), grid)
+
+    def _batches(self, queries: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        for batch in score_batches(len(queries), self.size):
+            yield batch, self.scorer(queries[batch])
+
+    def scores(self, queries: np.ndarray) -> np.ndarray:
+        return np.concatenate([self.grid.rounded(scores) for _, scores in self._batches(queries)])
+
+    def top(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the scores of each query's best items. Ties go by row."""
+        found = [best_items(self.grid.rounded(s), count) for _, s in self._batches(queries)]
+        rows, scores = zip(*found, strict=True)
+        return np.concatenate(rows), np.concatenate(scores)
+
+    def evaluate(
+        self, queries: np.ndarray, labels: Labels, evaluator: Evaluator, first_pair: int = 0
+    ) -> np.ndarray:
+        """A row of figures for each query. The first query's pair is item ``first_pair``."""
+        tables = []
+        for batch, scores in self._batches(queries):
+            steps = self.grid.steps(scores)
+            pair = first_pair + batch.start
+            tables.append(evaluator(scores, steps, labels[batch], pair, self.grid.key_type))
+        return np.concatenate(tables)
+
+
+def inner_products(gallery: np.ndarray, name: str) -> Scorer:
+    def score(queries: np.ndarray) -> np.ndarray:
+        if queries.shape[1] != gallery.shape[1]:
+            raise InputError(
+                f"{name} gives queries {queries.shape[1]} columns and items {gallery.shape[1]}, "
+                "so they have no inner product. Map both into one space, or define make_scorer."
+            )
+        with np.errstate(over="raise", invalid="raise"):
+            try:
+                return queries @ gallery.T
+            except FloatingPointError:
+                raise InputError(f"The vectors of {name} are too large to multiply.") from None
+
+    return score
+
+
+def _checked(scorer: Scorer, method: "Method", hook: str, n_items: int) -> Scorer:
+    function = f"{name_of(type(method))}.{hook}"
+
+    def score(queries: np.ndarray) -> np.ndarray:
+        with running(method, hook):
+            returned = scorer(queries.copy())
+        scores = checked_output(returned, len(queries), function)
+        if scores.shape[1] != n_items:
+            raise InputError(
+                f"{function} must give a column for each of {n_items} items, but it gave "
+                f"{scores.shape[1]}."
+            )
+        return scores
+
+    return score

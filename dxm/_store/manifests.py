@@ -1,0 +1,273 @@
+"""What each kind of store says about itself. Fields' names are part of the format."""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, InstanceOf, ValidationError
+
+from dxm._data.labels import Labels
+from dxm._errors import InputError
+from dxm._store.arrays import LazyRows, StoredArray
+from dxm._store.trees import StoredTree
+
+Array = InstanceOf[StoredArray]
+Rows = InstanceOf[LazyRows]
+Tree = InstanceOf[StoredTree]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True, populate_by_name=True, protected_namespaces=())
+
+    @classmethod
+    def checked(cls, content: dict[str, Any], origin: str) -> Self:
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise InputError(f"{origin} has a bad {place!r}: {first['msg']}.") from None
+
+
+class Identity(Record):
+    """The inputs and settings that a store came from. A command resumes only its own store."""
+
+    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", " "))
+
+    data_fingerprint: str | None = None
+    pairs_fingerprint: str | None = None
+    model_fingerprint: str | None = None
+    collection_fingerprint: str | None = None
+    runs_fingerprint: str | None = None
+    method: str | None = None
+    source_hash: str | None = None
+    params: dict[str, Any] | None = None
+    split: str | None = None
+    gallery: str | None = None
+    metrics: list[str] | None = None
+    # A tuning's scores are stored by their position in these lists of [parameter, values].
+    grid: list[list[Any]] | None = None
+    line: list[list[Any]] | None = None
+    folds: int | None = None
+    metric: str | None = None
+    encoders: dict[str, str] | None = None
+    seed: int | None = None
+
+
+class Provenance(Record):
+    created: str
+    versions: dict[str, str]
+
+
+class Modality(Record):
+    features: int
+    sparse: bool | None = None
+
+
+class EncoderEntry(Record):
+    name: str
+    fingerprint: str
+    state: Tree
+
+
+class Manifest(Record):
+    KIND: ClassVar[str]
+    NOUN: ClassVar[str]
+
+    edition: str
+    complete: bool = False
+    identity: Identity | None = None
+    synthetic: bool = False
+    provenance: Provenance | None = None
+    seconds: dict[str, float] = {}
+    #: The arrays that each stage fills, where no other field lists them.
+    stages: dict[str, list[Array]] = {}
+    #: Pages and tables beside the edition, which go when it is replaced.
+    files: list[str] = []
+    encoders: dict[str, EncoderEntry] = {}
+
+    def filled_arrays(self) -> dict[str, list[StoredArray]]:
+        """By stage, the arrays that it fills block by block."""
+        return dict(self.stages)
+
+
+class SplitEntry(Record):
+    features: dict[str, Rows]
+    labels: Rows
+    ids: Rows
+    unlabelled: int
+    #: Strings about each row, such as "image.preview" and "image.digest".
+    columns: dict[str, Rows] = {}
+
+
+class DatasetManifest(Manifest):
+    KIND = "dataset"
+    NOUN = "a data set"
+
+    classes: list[Any] = []
+    multilabel: bool = False
+    modalities: dict[str, Modality] = {}
+    splits: dict[str, SplitEntry] = {}
+    fingerprint: str = ""
+    taken: dict[str, str] | None = None
+    left_out: list[str] | None = None
+    dropped_rows: int | None = None
+
+
+class Training(Record):
+    samples: int
+    unlabelled: int | None = None
+    notes: list[str] = []
+    preprocessing: str | None = None
+    pair_weight: float | None = None
+    objective: list[float] | None = None
+    #: By modality, classes × atoms.
+    atom_usage: dict[str, Any] | None = None
+    facts: dict[str, str] = {}
+
+
+class ModelManifest(Manifest):
+    """A store that holds a model, once ``model`` is set."""
+
+    KIND = "model"
+    NOUN = "a model"
+
+    dataset: str | None = None
+    method: str = ""
+    source_hash: str | None = None
+    params: dict[str, Any] = {}
+    model: Tree | None = None
+    classes: list[str] = []
+    modalities: dict[str, Modality] = {}
+    symmetric: bool = True
+    training: Training | None = None
+
+
+class Encoding(Record):
+    vectors: Array
+    flags: Array
+
+
+class Segment(Record):
+    """Rows that were encoded together.
+
+    There is an encoding for each modality as gallery items, under ``"image"``, and if they
+    differ one as queries, under ``"image->text"``.
+    """
+
+    name: str
+    ids: Rows
+    classes: list[Any]
+    labels: Rows
+    columns: dict[str, Rows] = {}
+    encodings: dict[str, Encoding]
+    #: The data set and split that ``index`` took it from.
+    origin: str | None = None
+
+    @property
+    def modalities(self) -> list[str]:
+        return [key for key in self.encodings if "->" not in key]
+
+    def read_labels(self) -> Labels:
+        return Labels(self.classes, self.labels.read())
+
+    def query_vectors(self, source: str, target: str) -> StoredArray:
+        return self.encodings.get(f"{source}->{target}", self.encodings[source]).vectors
+
+
+class IndexManifest(ModelManifest):
+    KIND = "index"
+    NOUN = "an index"
+
+    segments: list[Segment] = []
+    #: A segment that is still being encoded, which searches don't see.
+    pending: Segment | None = None
+    segments_begun: int = 0
+
+    @property
+    def query_segments(self) -> list[Segment]:
+        """Those whose rows can be named as queries."""
+        return self.segments
+
+    @property
+    def searched_segments(self) -> list[Segment]:
+        return self.segments
+
+    def filled_arrays(self) -> dict[str, list[StoredArray]]:
+        found = super().filled_arrays()
+        for segment in filter(None, [*self.segments, self.pending]):
+            for key, encoding in segment.encodings.items():
+                found[f"encode {segment.name} {key}"] = [encoding.vectors, encoding.flags]
+        return found
+
+
+class Protocol(Record):
+    gallery: str
+    queries: int
+    items: int
+    unlabelled_queries: int
+    unlabelled_items: int
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.unlabelled_queries < self.queries and self.unlabelled_items < self.items
+
+
+class RunManifest(IndexManifest):
+    """Its first segment is the test split. The gallery follows, if it is another split."""
+
+    KIND = "run"
+    NOUN = "a run"
+
+    protocol: Protocol | None = None
+    per_query: dict[str, Array] = {}
+    scores: dict[str, dict[str, float]] = {}
+    details: Tree | None = None
+    codes: dict[str, int] = {}
+    notes: list[str] = []
+
+    @property
+    def metrics(self) -> list[str]:
+        assert self.identity is not None
+        return self.identity.metrics or []
+
+    @property
+    def gallery(self) -> str:
+        assert self.protocol is not None
+        return self.protocol.gallery
+
+    @property
+    def query_segments(self) -> list[Segment]:
+        return [s for s in self.segments if s.name == "test" or s.origin]
+
+    @property
+    def searched_segments(self) -> list[Segment]:
+        return [s for s in self.segments if s.name == self.gallery or s.origin]
+
+    def filled_arrays(self) -> dict[str, list[StoredArray]]:
+        rankings = {f"rank {direction}": [table] for direction, table in self.per_query.items()}
+        return super().filled_arrays() | rankings
+
+
+class TuningManifest(Manifest):
+    KIND = "tuning"
+    NOUN = "a tuning"
+
+    dataset: str | None = None
+    best: dict[str, Any] | None = None
+
+
+class ComparisonManifest(Manifest):
+    KIND = "comparison"
+    NOUN = "a comparison"
+
+
+KINDS: dict[str, type[Manifest]] = {
+    manifest.KIND: manifest
+    for manifest in (
+        DatasetManifest,
+        ModelManifest,
+        IndexManifest,
+        RunManifest,
+        TuningManifest,
+        ComparisonManifest,
+    )
+}

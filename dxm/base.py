@@ -1,0 +1,182 @@
+"""The base class for a method of one's own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from dxm._data.parameters import COUNT
+from dxm._errors import InputError
+from dxm._evaluation.grid import FINE, ScoreGrid
+from dxm._models import encoding, fitting, parameters, storing
+from dxm._models.gallery import Gallery, inner_products
+from dxm._models.training_set import TrainingSet
+from dxm._store.files import Location
+from dxm._types import LabelsLike, RowsLike
+
+__all__ = ["Method"]
+
+
+class _Estimator(BaseEstimator):
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's parameters, with those that it passes on to a parent's."""
+        return parameters.values(self)
+
+    def __sklearn_clone__(self) -> Self:
+        return parameters.build(type(self), self.get_params())
+
+
+class Method(_Estimator):
+    """A retrieval method. Write ``fit`` and ``transform``, and every dxm job can run it.
+
+    As in scikit-learn, ``__init__`` keeps each parameter under its own name, and the attributes
+    whose names end in ``_`` are the model. Items are ranked by their inner product with a query.
+    Everything else here is optional.
+
+    Attributes
+    ----------
+    supervised
+        Set it on the class to have data without labels refused before any work.
+    symmetric
+        Set it on the class if ``transform`` ignores ``target``. Rows are then encoded only once.
+    grid
+        The values that ``tune`` tries for each parameter, unless it is given others.
+    presets
+        Named sets of parameters, for ``--preset``.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> import numpy as np
+    >>> class Centred(dxm.Method):
+    ...     def fit(self, features, labels=None):
+    ...         self.means_ = {m: np.asarray(x).mean(axis=0) for m, x in features.items()}
+    ...         return self
+    ...     def transform(self, rows, modality, target=None):
+    ...         return rows - self.means_[modality]
+    >>> pairs = {"image": np.eye(2), "text": np.eye(2)}
+    >>> Centred().fit(pairs).similarity(pairs["image"], pairs["text"], "image", "text")
+    array([[ 0.5, -0.5],
+           [-0.5,  0.5]])
+    """
+
+    supervised: ClassVar[bool] = False
+    symmetric: ClassVar[bool] = False
+    grid: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    _fitted_on: fitting.FittedOn | None = None
+    _score_grid: ClassVar[ScoreGrid] = FINE
+    _writes_blocks: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.fit is not Method.fit and not hasattr(cls.fit, "is_recording"):
+            cls.fit = fitting.recording(cls.fit)  # type: ignore[method-assign]
+
+    def fit(
+        self,
+        features: Mapping[str, RowsLike],
+        labels: LabelsLike | None = None,
+        *,
+        workspace: Location | None = None,
+    ) -> Self:
+        """Learn from paired rows, and return the method itself.
+
+        Parameters
+        ----------
+        features
+            Each modality's rows: a NumPy, SciPy sparse or Dask array, or a data set's lazy array.
+        labels
+            A vector of numbers or strings, or a 0/1 matrix with a column for each class.
+        workspace
+            A path or URL that every worker can reach, for the fit's temporary blocks. The default,
+            a temporary folder, serves workers on this machine.
+        """
+        fitting.fit_in_blocks(self, features, labels, workspace)
+        return self
+
+    def transform(self, rows: RowsLike, modality: str, target: str | None = None) -> np.ndarray:
+        """Encode ``rows`` as gallery items or, given a ``target`` modality, as queries for it."""
+        raise InputError(f"{parameters.name_of(type(self))} must define transform.")
+
+    def make_scorer(
+        self, gallery: np.ndarray, source: str, target: str
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """Optional: a function from encoded queries to their scores against the encoded gallery.
+
+        It returns a row for each query and a column for each item, and higher is closer.
+        """
+        return inner_products(gallery, f"{parameters.name_of(type(self))}.transform")
+
+    def fit_blocks(self, data: TrainingSet) -> None:
+        """Optional, in place of ``fit``: learn from rows that stay on the workers.
+
+        ``len(data)`` counts the rows, and ``data.widths`` each modality's features.
+        ``data.sample(n_rows, seed)`` takes some of the rows. ``data.map_blocks(function)`` yields
+        ``function(features, labels)`` for each block, in order.
+        """
+        raise InputError(f"{parameters.name_of(type(self))} must define fit or fit_blocks.")
+
+    def select_rows(self, data: TrainingSet) -> TrainingSet:
+        """Optional: the rows for ``fit_blocks``. Raise ``InputError`` for data that won't do."""
+        return data
+
+    def check_params(self) -> None:
+        """Optional: raise ``InputError`` for a bad parameter. Jobs call this before any work."""
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        """Optional: about how many bytes a worker needs to fit and to hold the model."""
+        return 0
+
+    def describe_fit(self) -> Mapping[str, Any]:
+        """Optional: facts about the fit, for the report.
+
+        ``"notes"`` is a list of warnings, and ``"objective"`` a list with a value for each round,
+        which is drawn. Any other entry is shown as text.
+        """
+        return {}
+
+    @classmethod
+    def from_preset(cls, name: str) -> Self:
+        """The estimator with one of its paper's settings, which ``dxm.methods`` lists."""
+        if name not in cls.presets:
+            known = ", ".join(cls.presets) or "none"
+            raise InputError(f"{parameters.name_of(cls)} has no preset {name!r}. It has: {known}.")
+        return cls(**deepcopy(cls.presets[name]))
+
+    def similarity(
+        self, queries: RowsLike, gallery: RowsLike, source: str, target: str
+    ) -> np.ndarray:
+        """Scores of each query (a row) for each gallery item. Higher is closer."""
+        queries, gallery = _both_sides(self, queries, gallery, source, target)
+        items = encoding.transformed(self, gallery, target, None)
+        encoded = encoding.transformed(self, queries, source, target)
+        return Gallery.of_transformed(self, items, source, target).scores(encoded)
+
+    def search(
+        self, queries: RowsLike, gallery: RowsLike, source: str, target: str, top: int = 10
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gallery rows and the scores of each query's ``top`` items. Ties go by row."""
+        COUNT.check("top", top)
+        queries, gallery = _both_sides(self, queries, gallery, source, target)
+        items = encoding.vectors_for_ranking(self, gallery, target)
+        encoded = encoding.vectors_for_ranking(self, queries, source, target)
+        return Gallery.of(self, items, source, target).top(encoded, top)
+
+    def save(self, location: Location, *, overwrite: bool = False) -> None:
+        """Write a self-contained model to a path or URL, for ``dxm.load_model``."""
+        storing.save(self, location, overwrite)
+
+
+def _both_sides(
+    method: Method, queries: RowsLike, gallery: RowsLike, source: str, target: str
+) -> tuple[Any, Any]:
+    widths = fitting.fitted_on(method).widths
+    asking = encoding.matching_rows(widths, queries, source, target)
+    searched = encoding.matching_rows(widths, gallery, target)
+    if not searched.shape[0]:
+        raise InputError("The gallery has no rows.")
+    return asking, searched

@@ -1,0 +1,184 @@
+"""The contract of a method."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+
+from dxm._data.matrices import as_matrix, dense
+from dxm._errors import DxmWarning, InputError
+from dxm._methods.loading import load_model
+from dxm._methods.registry import MethodLike, as_method
+from dxm._models import parameters, probe
+from dxm._models.encoding import vectors_for_ranking
+from dxm._models.traits import is_symmetric
+from dxm._runtime.cluster import Cluster
+from dxm._store.store import temporary_directory
+from dxm._types import LabelsLike, RowsLike
+from dxm.base import Method
+
+Features = dict[str, np.ndarray]
+
+TRIED_ROWS = 24
+BLOCK_SIZES = (7, 1)
+TOLERANCE = 1e-4  # of the largest value, which leaves room for float32
+
+
+def check_method(
+    method: MethodLike,
+    features: Mapping[str, RowsLike] | None = None,
+    labels: LabelsLike | None = None,
+) -> None:
+    """Raise an ``AssertionError`` that says what is wrong, unless dxm can trust this method.
+
+    It must leave its inputs unchanged, return one finite vector for each row, give the same
+    results when it is fitted or called again, treat a row alike in blocks of any size, and behave
+    the same after it is stored and loaded.
+
+    Parameters
+    ----------
+    method
+        An estimator, a class or a name. It is copied, and stays as it is.
+    features, labels
+        Training data, as for ``fit``. By default 90 synthetic pairs of three classes, with 12
+        ``"image"`` and 8 ``"text"`` features.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> dxm.testing.check_method(dxm.CCA(ridge=3))
+    """
+    if features is None:
+        features, labels = _synthetic_pairs()
+    rows = {modality: np.array(dense(as_matrix(x, modality))) for modality, x in features.items()}
+    tried = {modality: x[:TRIED_ROWS] for modality, x in rows.items()}
+    with _as_assertions(), Cluster(workers=0):
+        example = as_method(method)
+        model = _fitted(example, rows, labels)
+        _check_transform_keeps_its_input(model, tried)
+        expected = probe.outputs(model, tried)
+        _check_repeatable(model, _fitted(example, rows, labels), tried, expected)
+        _check_blocks(model, tried, expected)
+        _check_symmetry(model, tried)
+        _check_storing(model, tried, expected)
+
+
+@contextmanager
+def _as_assertions() -> Iterator[None]:
+    """What a job would refuse is a failed check here."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=DxmWarning):
+            yield
+    except InputError as error:
+        raise AssertionError(str(error)) from None
+
+
+def _require(holds: bool, model: Method, fault: str) -> None:
+    if not holds:
+        raise AssertionError(f"{parameters.name_of(type(model))} {fault}")
+
+
+def _synthetic_pairs() -> tuple[Features, np.ndarray]:
+    rng = np.random.default_rng(0)
+    classes = np.arange(90) % 3
+    hidden = rng.normal(size=(3, 5))[classes] + 0.8 * rng.normal(size=(90, 5))
+    features = {}
+    for modality, width in {"image": 12, "text": 8}.items():
+        signal = hidden @ rng.normal(size=(5, width))
+        features[modality] = np.exp(0.4 * signal + 0.2 * rng.normal(size=signal.shape))
+    return features, np.array(["cat", "dog", "owl"])[classes]
+
+
+def _fitted(example: Method, features: Features, labels: LabelsLike | None) -> Method:
+    model = parameters.unfitted_copy(example)
+    given_features, given_labels = deepcopy(features), deepcopy(labels)
+    returned = model.fit(given_features, given_labels)
+    _require(returned is model, model, "must end fit with `return self`.")
+    for modality, rows in features.items():
+        _require(
+            np.array_equal(given_features.get(modality, []), rows),
+            model,
+            f"writes to its input: fit changed the {modality} features. Work on a copy.",
+        )
+    _require(
+        parameters.same(given_labels, labels),
+        model,
+        "writes to its input: fit changed the labels. Work on a copy.",
+    )
+    before = parameters.values(example)
+    for name, value in parameters.values(model).items():
+        _require(
+            parameters.same(value, before[name]),
+            model,
+            f"changed its parameter {name} in fit. Keep what is learned in {name}_ instead.",
+        )
+    return model
+
+
+def _check_transform_keeps_its_input(model: Method, rows: Features) -> None:
+    for modality, original in rows.items():
+        for target in [None, *(other for other in rows if other != modality)]:
+            given = original.copy()
+            model.transform(given, modality, target)
+            _require(
+                np.array_equal(given, original),
+                model,
+                f"writes to its input: transform changed the {modality} rows. Work on a copy, "
+                "as with `rows = rows - mean` in place of `rows -= mean`.",
+            )
+
+
+def _check_repeatable(
+    model: Method, again: Method, rows: Features, expected: list[np.ndarray]
+) -> None:
+    _require(
+        probe.agree(expected, probe.outputs(model, rows), probe.SAME_CALL),
+        model,
+        "is not repeatable: a second call of transform on the same rows gave other results. "
+        "Draw random numbers only in fit, and don't change the model in transform.",
+    )
+    _require(
+        probe.agree(expected, probe.outputs(again, rows), probe.SAME_CALL),
+        model,
+        "is not repeatable: a second fit on the same rows gave other results. Seed whatever is "
+        "random from a parameter, such as random_state=0.",
+    )
+
+
+def _check_blocks(model: Method, rows: Features, expected: list[np.ndarray]) -> None:
+    for size in BLOCK_SIZES:
+        _require(
+            probe.agree(expected, probe.outputs(model, rows, size), TOLERANCE),
+            model,
+            f"depends on its block: rows got other results in blocks of {size} than all together. "
+            "Learn means, scales and the like in fit, not from the rows that are being encoded.",
+        )
+
+
+def _check_symmetry(model: Method, rows: Features) -> None:
+    if not is_symmetric(type(model)):
+        return
+    for source, target in permutations(rows, 2):
+        as_items = vectors_for_ranking(model, rows[source], source)
+        as_queries = vectors_for_ranking(model, rows[source], source, target)
+        _require(
+            probe.agree([as_items], [as_queries], probe.SAME_CALL),
+            model,
+            "says that it is symmetric, but transform depends on its target.",
+        )
+
+
+def _check_storing(model: Method, rows: Features, expected: list[np.ndarray]) -> None:
+    with temporary_directory() as folder:
+        model.save(Path(folder, "model"))
+        loaded = load_model(Path(folder, "model"), type(model))
+    _require(
+        probe.agree(expected, probe.outputs(loaded, rows), probe.SAME_CALL),
+        model,
+        "behaves differently once it is stored and loaded. Keep all that it learns in attributes "
+        "whose names end in _.",
+    )
