@@ -41,9 +41,12 @@ def entry(name: str, thing: Any) -> str:
 
 def python() -> Iterator[str]:
     yield f"# Python\n\n{NOTICE} Whatever is not listed here is private."
+    yield (
+        "In the examples, `digits` is the open data set `digits.zarr`, which `dxm demo -o .` writes."
+    )
     estimators = [method["class"] for method in dxm.methods().values()]
     yield "## Jobs and data"
-    for name in sorted(set(dxm.__all__) - {"__version__", "metrics", *estimators}):
+    for name in sorted(set(dxm.__all__) - {"__version__", "metrics", "testing", *estimators}):
         unbuilt = name in ("Dataset", "RunResult", "SearchResults", "TuneResult", "Comparison")
         thing = getattr(dxm, name)
         yield (
@@ -51,9 +54,13 @@ def python() -> Iterator[str]:
         )
     yield "## Metrics"
     yield from (entry(f"dxm.metrics.{n}", getattr(dxm.metrics, n)) for n in dxm.metrics.__all__)
+    yield "## Checks"
+    yield from (entry(f"dxm.testing.{n}", getattr(dxm.testing, n)) for n in dxm.testing.__all__)
     yield "## Estimators\n\nThey follow scikit-learn. Those that score classes also have `predict`."
-    for name in ("fit", "transform", "similarity", "search", "predict", "save", "from_preset"):
-        yield entry(f"model.{name}", getattr(Method, name, None) or getattr(ByClass, name))
+    names = [name for name in vars(Method) if name[0] != "_" and callable(getattr(Method, name))]
+    for name in [name for name in names if not name.endswith("_request")]:
+        yield entry(f"model.{name}", getattr(Method, name))
+    yield entry("model.predict", ByClass.predict)
     yield from (entry(f"dxm.{name}", getattr(dxm, name)) for name in estimators)
 
 

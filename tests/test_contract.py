@@ -36,6 +36,11 @@ def read_only(rows):
 
 
 @pytest.mark.parametrize("name", METHODS)
+def test_the_public_check(name):
+    dxm.testing.check_method(estimator(name))
+
+
+@pytest.mark.parametrize("name", METHODS)
 def test_the_contract(name, tmp_path, client):
     with dxm.Cluster(workers=0):
         model = estimator(name)

@@ -53,6 +53,7 @@ def members(name, cls):
 def interface():
     things = {f"dxm.{name}": getattr(dxm, name) for name in dxm.__all__}
     things |= {f"dxm.metrics.{name}": getattr(dxm.metrics, name) for name in dxm.metrics.__all__}
+    things |= {f"dxm.testing.{name}": getattr(dxm.testing, name) for name in dxm.testing.__all__}
     estimators = [getattr(dxm, method["class"]) for method in dxm.methods().values()]
     lines = {*things, *members("split", Split), *(f"--method {name}" for name in dxm.methods())}
     for name, thing in things.items():
