@@ -3,15 +3,22 @@
 import re
 from dataclasses import dataclass
 from string import ascii_lowercase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dxm._report.tables import csv_table, text_table
+from dxm._report.notebook import html_table
+from dxm._report.tables import csv_table, data_frame, text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LEVEL = 0.05
 
 
 def _letter(number: int) -> str:
-    return ascii_lowercase[number % 26] + str(number // 26 or "")
+    """a to z, then a1 to z1, and so on."""
+    lap, place = divmod(number, 26)
+    letter = ascii_lowercase[place]
+    return f"{letter}{lap}" if lap else letter
 
 
 @dataclass(frozen=True)
@@ -30,35 +37,50 @@ class Comparison:
 
     @property
     def _caption(self) -> str:
+        notice = "Synthetic data. " if self.synthetic else ""
         return (
-            f"{'Synthetic data. ' * self.synthetic}95% bootstrap intervals over {self.queries:,} "
+            f"{notice}95% bootstrap intervals over {self.queries:,} "
             f"queries. Letters name the runs that a figure beats: paired randomisation test, "
             f"p < {LEVEL} after Holm's correction for {len(self.tests)} comparisons."
         )
 
-    def _cells(self) -> tuple[list[str], list[list[str]]]:
-        letters = {run: _letter(number) for number, run in enumerate(self.runs)}
-        beats: dict[tuple[str, str, str], list[str]] = {}
+    def _beaten(self) -> dict[tuple[str, str, str], list[str]]:
+        """For a run, direction and metric, the runs that are significantly worse."""
+        beaten: dict[tuple[str, str, str], list[str]] = {}
         for test in self.tests:
             if test["p_corrected"] < LEVEL:
-                winner, loser = (test["first"], test["second"])[
-                    :: 1 if test["difference"] > 0 else -1
-                ]
-                beats.setdefault((winner, test["direction"], test["metric"]), []).append(
-                    letters[loser]
-                )
-        header = {f"{s['metric']} {s['direction']}": None for s in self.scores}
+                if test["difference"] > 0:
+                    winner, loser = test["first"], test["second"]
+                else:
+                    winner, loser = test["second"], test["first"]
+                key = (winner, test["direction"], test["metric"])
+                beaten.setdefault(key, []).append(loser)
+        return beaten
+
+    def _cells(self) -> tuple[list[str], list[list[str]]]:
+        letters = {run: _letter(number) for number, run in enumerate(self.runs)}
+        beaten = self._beaten()
+        columns = dict.fromkeys(f"{score['metric']} {score['direction']}" for score in self.scores)
         rows = {run: [letter, run] for run, letter in letters.items()}
-        for s in self.scores:
-            beaten = "".join(sorted(beats.get((s["run"], s["direction"], s["metric"]), [])))
-            rows[s["run"]].append(
-                f"{s['value']:.4f} [{s['low']:.3f}, {s['high']:.3f}] {beaten}".strip()
-            )
-        return ["", "run", *header], list(rows.values())
+        for score in self.scores:
+            losers = beaten.get((score["run"], score["direction"], score["metric"]), [])
+            marks = "".join(sorted(letters[loser] for loser in losers))
+            cell = f"{score['value']:.4f} [{score['low']:.3f}, {score['high']:.3f}] {marks}"
+            rows[score["run"]].append(cell.strip())
+        return ["", "run", *columns], list(rows.values())
 
     def __str__(self) -> str:
         header, rows = self._cells()
         return f"{text_table(header, rows, left=len(header))}\n\n{self._caption}"
+
+    def _repr_html_(self) -> str:
+        header, rows = self._cells()
+        return html_table(self._caption, header, rows, len(rows), left=len(header))
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each score: run, direction, metric, value, and the interval's low and high."""
+        columns = ["run", "direction", "metric", "value", "low", "high"]
+        return data_frame(columns, self.scores, self.synthetic)
 
     def to_markdown(self) -> str:
         header, rows = self._cells()
@@ -82,7 +104,8 @@ class Comparison:
         return self._csv(self.tests)
 
     def _csv(self, entries: list[dict[str, Any]]) -> str:
-        marked = [entry | ({"data": "synthetic"} if self.synthetic else {}) for entry in entries]
-        return csv_table(
-            list(marked[0]) if marked else [], (list(e.values()) for e in marked)
-        ).decode()
+        if self.synthetic:
+            entries = [entry | {"data": "synthetic"} for entry in entries]
+        header = list(entries[0]) if entries else []
+        rows = [list(entry.values()) for entry in entries]
+        return csv_table(header, rows).decode()

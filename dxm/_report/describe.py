@@ -14,13 +14,18 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:MOST_LISTED]) + more
 
 
+def parameter_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def settings(params: dict[str, Any]) -> str:
-    return " ".join(f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in params.items())
+    return " ".join(f"{name}={parameter_text(value)}" for name, value in params.items())
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     state = "complete" if facts["complete"] else "unfinished"
-    yield "kind", f"{'synthetic ' * facts.get('synthetic', False)}{facts['kind']}, {state}"
+    synthetic = "synthetic " if facts.get("synthetic") else ""
+    yield "kind", f"{synthetic}{facts['kind']}, {state}"
     for target, origin in facts.get("taken", {}).items():
         yield "taken", f"{target} from {origin}"
     if facts.get("left_out"):
@@ -32,18 +37,14 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if "training" in facts:
         yield "fitted on", f"{facts['training']['samples']} samples"
     for name, modality in facts.get("modalities", {}).items():
-        yield (
-            "modality",
-            f"{name}: {modality['features']} features{', sparse' * modality.get('sparse', False)}",
-        )
+        layout = ", sparse" if modality.get("sparse") else ""
+        yield "modality", f"{name}: {modality['features']} features{layout}"
     for modality, name in facts.get("encoders", {}).items():
         yield "encoder", f"{modality}: {name}"
     if "classes" in facts:
-        several = ", several a sample" * facts.get("multilabel", False)
-        yield (
-            "classes",
-            f"{len(facts['classes'])}{several}: {_listed(facts['classes'])}".rstrip(": "),
-        )
+        classes = facts["classes"]
+        several = ", several a sample" if facts.get("multilabel") else ""
+        yield "classes", f"{len(classes)}{several}: {_listed(classes)}".rstrip(": ")
     for name, split in facts.get("splits", {}).items():
         unlabelled = f", {split['unlabelled']} unlabelled" if split["unlabelled"] else ""
         yield "split", f"{name}: {split['samples']} samples{unlabelled}"
@@ -60,7 +61,9 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def describe(facts: dict[str, Any]) -> str:
     text = "\n".join(f"{name:<10} {printable(value)}" for name, value in _lines(facts))
-    return f"{text}\n\n{score_table(facts['scores'])}" if "scores" in facts else text
+    if "scores" in facts:
+        text += f"\n\n{score_table(facts['scores'])}"
+    return text
 
 
 def describe_methods(methods: dict[str, dict[str, Any]], *, in_full: bool) -> str:
@@ -70,12 +73,9 @@ def describe_methods(methods: dict[str, dict[str, Any]], *, in_full: bool) -> st
             f"Defaults: {settings(method['params'])}",
             f"Tuned over: {settings(method['grid'])}",
         ]
-        lines += [
-            f"Preset {name}: {settings(values)}" for name, values in method["presets"].items()
-        ]
+        for name, values in method["presets"].items():
+            lines.append(f"Preset {name}: {settings(values)}")
         return "\n\n".join([method["documentation"], *lines])
     rows = [[name, method["summary"]] for name, method in methods.items()]
-    return (
-        text_table(["method", ""], rows, left=2)
-        + "\n\n`dxm methods NAME` shows parameters and defaults."
-    )
+    table = text_table(["method", ""], rows, left=2)
+    return f"{table}\n\n`dxm methods NAME` shows parameters and defaults."

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import numpy as np
 
 from dxm._errors import InputError
+from dxm._report.notebook import html_table
 from dxm._report.pages import render
-from dxm._report.tables import csv_table, printable, text_table
+from dxm._report.tables import csv_table, data_frame, printable, text_table
 from dxm._store.files import Files, Location
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SUFFIXES = (".csv", ".trec", ".html")
 
@@ -39,16 +43,18 @@ class SearchResults:
     _items: dict[int, dict[str, Any]]
 
     def _answers(self) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
-        for query, rows, scores in zip(
-            self._queries, self._rows.tolist(), self._scores.tolist(), strict=True
-        ):
-            yield (
-                query,
-                [
-                    self._items[r] | {"row": r, "score": s}
-                    for r, s in zip(rows, scores, strict=True)
-                ],
-            )
+        for query, rows, scores in zip(self._queries, self._rows, self._scores, strict=True):
+            hits = [
+                self._items[row] | {"row": row, "score": score}
+                for row, score in zip(rows.tolist(), scores.tolist(), strict=True)
+            ]
+            yield query, hits
+
+    def _ranked(self) -> Iterator[tuple[str, int, dict[str, Any]]]:
+        """Every hit, after its query's id and its rank."""
+        for query, hits in self._answers():
+            for rank, hit in enumerate(hits, 1):
+                yield query["id"], rank, hit
 
     @property
     def results(self) -> list[dict[str, Any]]:
@@ -60,28 +66,42 @@ class SearchResults:
         ]
 
     def __str__(self) -> str:
-        tables = ["Synthetic data."] * self.synthetic
+        tables = ["Synthetic data."] if self.synthetic else []
         for query, hits in self._answers():
             title = f"{query['id']} ({', '.join(query['labels'])})".removesuffix(" ()")
-            rows = [
-                [str(rank), hit["id"], ", ".join(hit["labels"]), f"{hit['score']:.4f}"]
-                for rank, hit in enumerate(hits, 1)
-            ]
+            rows = [_cells(rank, hit) for rank, hit in enumerate(hits, 1)]
             table = text_table(["rank", self.target, "labels", "score"], rows, left=3)
             tables.append(f"{self.source}: {printable(title)}\n{table}")
         return "\n\n".join(tables)
 
+    def _repr_html_(self) -> str:
+        data = " on synthetic data" if self.synthetic else ""
+        caption = f"{self.source} → {self.target}, ranked by {self.method}{data}"
+        header = ["query", "rank", "id", "labels", "score"]
+        rows = ([query, *_cells(rank, hit)] for query, rank, hit in self._ranked())
+        return html_table(caption, header, rows, self._rows.size, left=4)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each hit: query, rank (from 1), id, labels (a list), score and gallery row."""
+        rows = (
+            [query, rank, hit["id"], list(hit["labels"]), hit["score"], hit["row"]]
+            for query, rank, hit in self._ranked()
+        )
+        return data_frame(["query", "rank", "id", "labels", "score", "row"], rows, self.synthetic)
+
     def save(self, path: Location) -> None:
         """Write a ``.csv`` table, a ``.trec`` run or an ``.html`` page, to a path or URL."""
         suffix = check_suffix(path)
-        ranked = ((q["id"], i, hit) for q, hits in self._answers() for i, hit in enumerate(hits, 1))
         if suffix == ".csv":
-            rows = ([q, i, h["id"], "; ".join(h["labels"]), h["score"]] for q, i, h in ranked)
+            rows = (
+                [query, rank, hit["id"], "; ".join(hit["labels"]), hit["score"]]
+                for query, rank, hit in self._ranked()
+            )
             content = csv_table(["query", "rank", "id", "labels", "score"], rows)
         elif suffix == ".trec":
             lines = (
-                f"{_token(q)} Q0 {_token(h['id'])} {i} {h['score']!r} {self.method}\n"
-                for q, i, h in ranked
+                f"{_token(query)} Q0 {_token(hit['id'])} {rank} {hit['score']!r} {self.method}\n"
+                for query, rank, hit in self._ranked()
             )
             content = "".join(lines).encode()
         else:
@@ -90,6 +110,10 @@ class SearchResults:
         files = Files(folder or "/")
         files.make_folder()
         files.write(name, content)
+
+
+def _cells(rank: int, hit: dict[str, Any]) -> list[str]:
+    return [str(rank), hit["id"], ", ".join(hit["labels"]), f"{hit['score']:.4f}"]
 
 
 def _token(name: str) -> str:

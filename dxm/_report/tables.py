@@ -3,9 +3,12 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -31,12 +34,30 @@ def text_table(
 def score_table(scores: dict[str, dict[str, float]]) -> str:
     metrics = list(next(iter(scores.values())))
     if len(scores) <= 2:
-        return text_table(
-            ["", *scores], [[m, *(figure(m, s[m]) for s in scores.values())] for m in metrics]
-        )
-    return text_table(
-        ["", *metrics], [[d, *(figure(m, s[m]) for m in metrics)] for d, s in scores.items()]
-    )
+        header = ["", *scores]
+        rows = [[m, *(figure(m, values[m]) for values in scores.values())] for m in metrics]
+    else:
+        header = ["", *metrics]
+        rows = direction_rows(scores)
+    return text_table(header, rows)
+
+
+def direction_rows(scores: dict[str, dict[str, float]]) -> list[list[str]]:
+    """For each direction, its name and its figures."""
+    metrics = list(next(iter(scores.values())))
+    return [
+        [direction, *(figure(metric, values[metric]) for metric in metrics)]
+        for direction, values in scores.items()
+    ]
+
+
+def data_frame(columns: Sequence[str], rows: Iterable[Any], synthetic: bool) -> "pd.DataFrame":
+    """From rows that are lists or dictionaries. ``attrs`` says whether the data is synthetic."""
+    import pandas as pd  # slow to import
+
+    frame = pd.DataFrame(list(rows), columns=list(columns))
+    frame.attrs["synthetic"] = synthetic
+    return frame
 
 
 def csv_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
@@ -45,10 +66,11 @@ def csv_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     writer = csv.writer(out)
     writer.writerow(header)
     for row in rows:
-        writer.writerow(
-            f"'{cell}"
-            if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
-            else cell
-            for cell in row
-        )
+        writer.writerow(_not_a_formula(cell) for cell in row)
     return out.getvalue().encode()
+
+
+def _not_a_formula(cell: Any) -> Any:
+    if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS):
+        return f"'{cell}"
+    return cell
