@@ -5,9 +5,11 @@ same multiple of a step of about 1e-12 times their row's largest magnitude.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 
 from dxm._data.labels import Labels, align, as_labels
 from dxm._data.matrices import as_matrix, dense
@@ -19,52 +21,99 @@ from dxm._solvers.ranking.measures import grid_steps
 
 __all__ = ["evaluate", "mean_average_precision", "percentage", "precision_recall_curve"]
 
+_Array: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+
 
 def mean_average_precision(
-    scores: Any, query_labels: Any, gallery_labels: Any, top: int | None = None
+    scores: _Array, query_labels: _Array, gallery_labels: _Array, top: int | None = None
 ) -> float:
     """MAP over the whole ranking, or over the ``top`` ranks.
 
     Items are relevant when they share a label with the query. With ``top``, a query's precisions
     are divided by the relevant items within the top. A labelled query with none scores 0, and an
     unlabelled query is left out.
+
+    Examples
+    --------
+    The cats rank first and fourth, so the precisions are 1/1 and 2/4.
+
+    >>> import dxm
+    >>> scores = [[0.9, 0.7, 0.4, 0.1]]
+    >>> dxm.metrics.mean_average_precision(scores, ["cat"], ["cat", "dog", "dog", "cat"])
+    0.75
     """
     (COUNT | NONE).check("top", top)
     name = "map" if top is None else f"map@{top}"
     return evaluate(scores, query_labels, gallery_labels, metrics=[name])[name]
 
 
-def percentage(scores: Any, fraction: float = 0.2) -> float:
-    """The share of queries whose pair ranks within ceil(fraction × n). Query i's pair is item i."""
+def percentage(scores: _Array, fraction: float = 0.2) -> float:
+    """The share of queries whose pair ranks within ceil(fraction × n). Query i's pair is item i.
+
+    Examples
+    --------
+    Only the first query has its pair in the better half.
+
+    >>> import dxm
+    >>> dxm.metrics.percentage([[0.9, 0.1], [0.8, 0.3]], fraction=0.5)
+    0.5
+    """
     [value] = evaluate(scores, metrics=[f"percentage@{fraction}"]).values()
     return value
 
 
 def evaluate(
-    scores: Any, query_labels: Any = None, gallery_labels: Any = None, *, metrics: Iterable[str]
+    scores: _Array,
+    query_labels: _Array | None = None,
+    gallery_labels: _Array | None = None,
+    *,
+    metrics: Iterable[str],
 ) -> dict[str, float]:
-    """Any of the metrics by name, such as ``"map11"``, ``"precision@10"`` or ``"median_rank"``."""
+    """Any of the metrics by name, such as ``"map11"``, ``"precision@10"`` or ``"median_rank"``.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> scores = [[0.9, 0.1], [0.8, 0.3]]
+    >>> labels = ["cat", "dog"]
+    >>> dxm.metrics.evaluate(scores, labels, labels, metrics=["map", "median_rank"])
+    {'map': 0.75, 'median_rank': 1.5}
+    """
     chosen, table = _per_query(scores, query_labels, gallery_labels, metrics)
     return {str(metric): overall(metric, table[:, i]) for i, metric in enumerate(chosen)}
 
 
 def precision_recall_curve(
-    scores: Any, query_labels: Any, gallery_labels: Any
+    scores: _Array, query_labels: _Array, gallery_labels: _Array
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Mean interpolated precision, and the recalls 0, 0.05, …, 1 at which it is taken."""
+    """Mean interpolated precision, and the recalls 0, 0.05, …, 1 at which it is taken.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> scores = [[0.9, 0.7, 0.4, 0.1]]
+    >>> gallery = ["cat", "dog", "dog", "cat"]
+    >>> precision, recall = dxm.metrics.precision_recall_curve(scores, ["cat"], gallery)
+    >>> recall[::10].tolist(), precision[::10].tolist()
+    ([0.0, 0.5, 1.0], [1.0, 1.0, 0.5])
+    """
     _, table = _per_query(scores, query_labels, gallery_labels, ["map"])
-    return np.nanmean(table[:, 1:], axis=0), np.linspace(0, 1, CURVE_POINTS)
+    precision = np.nanmean(table[:, 1:], axis=0)
+    recall = np.linspace(0, 1, CURVE_POINTS)
+    return precision, recall
 
 
 def _per_query(
-    scores: Any, query_labels: Any, gallery_labels: Any, names: Iterable[str]
+    scores: _Array, query_labels: _Array | None, gallery_labels: _Array | None, names: Iterable[str]
 ) -> tuple[list[Metric], np.ndarray]:
     scores = np.array(dense(as_matrix(scores, "scores")), np.float64, order="C")
     n_queries, n_items = scores.shape
     if not n_queries:
         raise InputError("scores has no rows.")
-    queries, gallery = Labels.none(n_queries), Labels.none(n_items)
-    if query_labels is not None and gallery_labels is not None:
+    if query_labels is None or gallery_labels is None:
+        queries = Labels.none(n_queries)
+        gallery = Labels.none(n_items)
+    else:
         queries, gallery = _matched(query_labels, gallery_labels)
         if (len(queries), len(gallery)) != scores.shape:
             raise InputError(
@@ -74,24 +123,28 @@ def _per_query(
     metrics = choose(names, paired=True, labelled=queries.matrix.nnz > 0)
     if n_queries > n_items and any(metric.by_pair for metric in metrics):
         raise InputError(f"Query i's pair is item i, but scores has shape {scores.shape}.")
-    return metrics, Evaluator(metrics, gallery)(
-        scores, grid_steps(scores, 50, 0.0), queries, 0, np.int64
-    )
+    evaluator = Evaluator(metrics, gallery)
+    steps = grid_steps(scores, 50, 0.0)
+    return metrics, evaluator(scores, steps, queries, first_pair=0, key_type=np.int64)
 
 
-def _matched(query_labels: Any, gallery_labels: Any) -> list[Labels]:
+def _label_columns(labels: _Array) -> int:
+    """The width of a label matrix. A vector has one column."""
+    shape = np.shape(labels)
+    return max(shape[1], 1) if len(shape) > 1 else 1
+
+
+def _matched(query_labels: _Array, gallery_labels: _Array) -> list[Labels]:
     parts = [as_labels(query_labels, "query_labels"), as_labels(gallery_labels, "gallery_labels")]
+    if all(getattr(labels, "classes", None) for labels in (query_labels, gallery_labels)):
+        return align(parts)
     # A plain matrix names its classes by column alone, so both sides need the same columns.
-    columns = {
-        np.shape(labels)[1:] if np.shape(labels)[1:] > (1,) else ()
-        for labels in (query_labels, gallery_labels)
-    }
-    named = all(getattr(labels, "classes", None) for labels in (query_labels, gallery_labels))
-    if len(columns) > 1 and not named:
+    n_columns = _label_columns(query_labels)
+    if n_columns != _label_columns(gallery_labels):
         raise InputError(
             "query_labels and gallery_labels must be two vectors, or two 0/1 matrices with the "
             "same columns."
         )
-    if columns != {()} and not named:
+    if n_columns > 1:
         return [Labels(parts[0].classes, part.matrix) for part in parts]
     return align(parts)
