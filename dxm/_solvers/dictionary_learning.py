@@ -41,14 +41,17 @@ def learn_online(
 ) -> np.ndarray:
     """Online dictionary learning (Mairal, Bach, Ponce and Sapiro) on unit rows."""
     # The noise tells apart atoms that start from the same row.
-    atoms = rows[np.resize(rng.permutation(len(rows)), n_atoms)]
-    atoms = atoms + rng.normal(0, 0.1 / np.sqrt(rows.shape[1]), atoms.shape)
+    starts = rows[np.resize(rng.permutation(len(rows)), n_atoms)]
+    atoms = starts + rng.normal(0, 0.1 / np.sqrt(rows.shape[1]), starts.shape)
     atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
-    gram, products = np.zeros((n_atoms, n_atoms)), np.zeros_like(atoms)
+    gram = np.zeros((n_atoms, n_atoms))
+    products = np.zeros_like(atoms)
     for number in range(batches):
         batch = rows[rng.permutation(len(rows))[:BATCH_ROWS]]
-        codes = lasso.solve(batch, Dictionary(atoms), lasso.penalised(penalty)).codes.toarray()
+        solution = lasso.solve(batch, Dictionary(atoms), lasso.penalised(penalty))
+        codes = solution.codes.toarray()
         memory = number / (number + 2)  # early codes came from poor atoms
-        gram, products = memory * gram + codes.T @ codes, memory * products + codes.T @ batch
+        gram = memory * gram + codes.T @ codes
+        products = memory * products + codes.T @ batch
         atoms = update_atoms(atoms, gram, products, 1)
     return atoms

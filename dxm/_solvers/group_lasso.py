@@ -36,20 +36,23 @@ class _Point(NamedTuple):
 
 def _point(lengths: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: float) -> _Point:
     # Only the columns in use need a factorisation; the others follow by substitution.
-    used, unused = np.flatnonzero(lengths), np.flatnonzero(lengths == 0)
+    used = np.flatnonzero(lengths)
+    unused = np.flatnonzero(lengths == 0)
     inverse = np.zeros_like(hessian)
     inverse[unused, unused] = 1 / tau
     if len(used):
         rows = hessian[used]
         block = rows[:, used] + np.diag(tau / lengths[used])
-        root, _ = lapack.dtrtri(lapack.dpotrf(block, lower=True)[0], lower=True)
-        block = root.T @ root
+        factor, _ = lapack.dpotrf(block, lower=True)
+        root, _ = lapack.dtrtri(factor, lower=True)
+        block_inverse = root.T @ root
         part = np.empty_like(rows)
-        part[:, used] = block / lengths[used]
-        part[:, unused] = block @ rows[:, unused] / -tau
+        part[:, used] = block_inverse / lengths[used]
+        part[:, unused] = block_inverse @ rows[:, unused] / -tau
         inverse[used] = part
     pulled = gram @ inverse
-    return _Point(lengths, inverse, pulled, float(lengths @ (tau - pulled.diagonal())))
+    value = float(lengths @ (tau - pulled.diagonal()))
+    return _Point(lengths, inverse, pulled, value)
 
 
 def _newton_step(
@@ -64,7 +67,9 @@ def _newton_step(
         step = -lengths
         if free.any():
             rows = curvature[free]
-            step[free] = lapack.dposv(rows[:, free], rates[free] - rows[:, ~free] @ step[~free])[1]
+            right_side = rates[free] - rows[:, ~free] @ step[~free]
+            _, solution, _ = lapack.dposv(rows[:, free], right_side)
+            step[free] = solution
         blocked = free & (lengths + step < 0) & ((pulls < 1) | (lengths == 0))
         if not blocked.any():
             return step
@@ -82,20 +87,23 @@ def group_lasso(
     if not penalty:
         codes = np.linalg.solve(hessian, targets.T).T
         return GroupSolution(codes, np.linalg.norm(codes, axis=0), 0.0)
-    gram, tau = targets.T @ targets, penalty / 2
+    gram = targets.T @ targets
+    tau = penalty / 2
     if start is None:  # each column as if it stood alone, shrunk for those that overlap with it
         start = np.maximum(np.sqrt(gram.diagonal()) - tau, 0) / np.linalg.norm(hessian, axis=0)
     point = _point(start, hessian, gram, tau)
     for _ in range(MAX_STEPS):
-        pulls, lengths = point.pulls, point.lengths
-        violation = float(np.where(lengths > 0, np.abs(pulls - 1), pulls - 1).max(initial=0.0))
+        pulls = point.pulls
+        violations = np.where(point.lengths > 0, np.abs(pulls - 1), pulls - 1)
+        violation = float(violations.max(initial=0.0))
         if violation <= tolerance:
             break
         better = _descend(point, pulls, hessian, gram, tau)
         if better is None:
             break
         point = better
-    codes, used = np.zeros(targets.shape[::-1]), np.flatnonzero(point.lengths)
+    used = np.flatnonzero(point.lengths)
+    codes = np.zeros(targets.T.shape)
     codes[used] = (point.inverse[:, used] * point.lengths[used]).T @ targets.T
     return GroupSolution(codes.T, point.lengths * point.pulls, violation)
 
@@ -104,7 +112,8 @@ def _descend(
     point: _Point, pulls: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: float
 ) -> _Point | None:
     # 1/pull is nearly linear in η, so Newton's method on it takes long strides safely.
-    step = _newton_step(point, pulls, hessian, 2 * np.maximum(pulls, 1) * pulls * (pulls - 1))
+    rates = 2 * np.maximum(pulls, 1) * pulls * (pulls - 1)
+    step = _newton_step(point, pulls, hessian, rates)
     slack = 1e-13 * (abs(point.value) + tau * point.lengths.sum())
     for size in (1.0, 0.5, 0.2):
         trial = _point(np.maximum(point.lengths + size * step, 0), hessian, gram, tau)
@@ -115,6 +124,7 @@ def _descend(
     moves = np.maximum((pulls - 1) / diagonal, -point.lengths)
     gains = moves * (pulls**2 / (1 + moves * diagonal) - 1)
     lengths = point.lengths.copy()
-    lengths[gains.argmax()] += moves[gains.argmax()]
+    worst = gains.argmax()
+    lengths[worst] += moves[worst]
     trial = _point(lengths, hessian, gram, tau)
     return trial if trial.value < point.value else None

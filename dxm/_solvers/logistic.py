@@ -20,17 +20,19 @@ def fit_logistic(
     If the features are ``groups`` sets of scores with a column for each class, the ridge pulls each
     set's weights towards a multiple of the identity, not towards zero. Few rows then suffice.
     """
-    (n_rows, width), n_classes = features.shape, marks.shape[1]
-    mean, n_weights = features.mean(axis=0), width * n_classes
-    features, diagonal = (
-        features - mean,
-        (np.arange(groups * n_classes), np.tile(np.arange(n_classes), groups)),
-    )
+    n_rows, width = features.shape
+    n_classes = marks.shape[1]
+    n_weights = width * n_classes
+    mean = features.mean(axis=0)
+    features = features - mean
+    diagonal = (np.arange(groups * n_classes), np.tile(np.arange(n_classes), groups))
 
     def unpack(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights = vector[:n_weights].reshape(width, n_classes).copy()
-        weights[diagonal] += np.repeat(vector[n_weights + n_classes :], n_classes)
-        return weights, vector[n_weights : n_weights + n_classes]
+        biases = vector[n_weights : n_weights + n_classes]
+        multiples = vector[n_weights + n_classes :]
+        weights[diagonal] += np.repeat(multiples, n_classes)
+        return weights, biases
 
     ridges = np.append(np.full(n_weights, ridge), np.full(n_classes + groups, LIGHT))
 
@@ -38,25 +40,24 @@ def fit_logistic(
         weights, biases = unpack(vector)
         logits = features @ weights + biases
         if multilabel:
-            value, errors = (np.logaddexp(0, logits) - marks * logits).sum(), expit(logits) - marks
+            value = (np.logaddexp(0, logits) - marks * logits).sum()
+            errors = expit(logits) - marks
         else:
             logs = log_softmax(logits, axis=1)
-            value, errors = -(marks * logs).sum(), np.exp(logs) - marks
+            value = -(marks * logs).sum()
+            errors = np.exp(logs) - marks
         slopes = features.T @ errors
         shared = slopes[diagonal].reshape(groups, n_classes).sum(axis=1)
         gradient = np.concatenate([slopes.ravel(), errors.sum(axis=0), shared]) + ridges * vector
-        return (value + ridges @ vector**2 / 2) / n_rows, gradient / n_rows
+        penalty = ridges @ vector**2 / 2
+        return (value + penalty) / n_rows, gradient / n_rows
 
-    # A set of scores may be ignored, but not reversed.
-    bounds = (
-        Bounds(np.append(np.full(n_weights + n_classes, -np.inf), np.zeros(groups)))
-        if groups
-        else None
-    )
+    bounds = None
+    if groups:  # a set of scores may be ignored, but not reversed
+        lowest = np.append(np.full(n_weights + n_classes, -np.inf), np.zeros(groups))
+        bounds = Bounds(lowest)
     options = {"maxiter": MAX_STEPS, "ftol": 1e-15, "gtol": 1e-9, "maxcor": 20}
-    weights, biases = unpack(
-        minimize(
-            loss, np.zeros(len(ridges)), jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        ).x
-    )
+    start = np.zeros(len(ridges))
+    result = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    weights, biases = unpack(result.x)
     return weights, biases - mean @ weights

@@ -17,7 +17,8 @@ def range_basis(covariance: np.ndarray) -> np.ndarray:
     kept = values > RANK_TOLERANCE * max(values[-1], 1.0)
     if kept.all():
         return np.eye(len(kept))
-    return np.linalg.qr(np.where(np.isfinite(spread), spread, 0)[:, None] * vectors[:, kept]).Q
+    units = np.where(np.isfinite(spread), spread, 0)
+    return np.linalg.qr(units[:, None] * vectors[:, kept]).Q
 
 
 def with_ridge(matrix: np.ndarray, ridge: float) -> np.ndarray:
@@ -43,7 +44,10 @@ def leading_directions(
     top = [max(len(matrix) - count, 0), len(matrix) - 1]
     values, vectors = linalg.eigh(matrix, linalg.block_diag(*constraints), subset_by_index=top)
     kept = np.flatnonzero(values > max(1e-8 * values[-1], 0))[::-1]
-    kept = kept if len(kept) else np.array([len(values) - 1])
+    if not len(kept):
+        kept = np.array([len(values) - 1])
     vectors = vectors[:, kept]
-    vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(kept))])
+    # An eigenvector's sign is arbitrary, so its largest entry is made positive.
+    largest = np.abs(vectors).argmax(axis=0)
+    vectors *= np.sign(vectors[largest, np.arange(len(kept))])
     return np.maximum(values[kept], 0), np.split(vectors, edges[1:-1])

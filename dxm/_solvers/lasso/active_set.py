@@ -143,7 +143,8 @@ def settle(
         for slot in range(size):
             step[slot] = solved[0, slot] - level * solved[1, slot]
         cholesky.solve(factor, size, step)
-        length, blocking = 1.0, -1
+        length = 1.0
+        blocking = -1
         for slot in range(size):
             value = code[support[slot]]
             if (value + length * step[slot]) * sign[slot] <= 0.0:
@@ -177,7 +178,8 @@ def _violators(n_places: int, level: float, positive: bool, work: Workspace) -> 
     correlation, noise, code = work.correlation, work.noise, work.code
     places = np.empty(CANDIDATES, np.int64)
     excesses = np.empty(CANDIDATES)
-    found, bar = 0, level * (1 + SLACK)
+    found = 0
+    bar = level * (1 + SLACK)
     for place in range(n_places):
         excess = pull(correlation[place], positive) - noise[place]
         if excess > bar and code[place] == 0.0:
@@ -220,11 +222,13 @@ def _admit(
     """One pass: let the candidates enter, the worst violator first, while any violates."""
     correlation, moved, step, solved = work.correlation, work.moved, work.step, work.solved
     factor, column = work.factor, work.column
-    first, waiting = size, np.ones(len(candidates), np.bool_)
+    first = size
+    waiting = np.ones(len(candidates), np.bool_)
     moved[: products.shape[1]] = 0.0
     while True:
         size, level, unexplained = settle(size, floor, epsilon, unexplained, work)
-        best, bar = -1, level * (1 + SLACK)
+        best = -1
+        bar = level * (1 + SLACK)
         for i, place in enumerate(candidates):
             if waiting[i]:
                 change = 0.0
@@ -237,7 +241,8 @@ def _admit(
         if best < 0:
             return size, level
         moved[: products.shape[1]] = 0.0
-        waiting[best], place = False, candidates[best]
+        place = candidates[best]
+        waiting[best] = False
         for slot in range(size):
             step[slot] = products[best, column[slot]]
         cholesky.append(factor, size, step, products[best, first + best] + problem.ridge)
@@ -265,7 +270,8 @@ def minimise(
     Returns the support's size and level, and leaves the pool priced at the new residual.
     """
     factorise(atoms, pool, size, problem.ridge, work)
-    level, idle_passes = floor, 0
+    level = floor
+    idle_passes = 0
     for _ in range(20 + 2 * len(pool)):
         unexplained = project(size, work)
         level = _level(floor, epsilon, unexplained, work.solved, size)

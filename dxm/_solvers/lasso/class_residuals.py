@@ -43,8 +43,9 @@ def class_residuals(
     shares: sparse.csr_array,
 ) -> np.ndarray:
     """‖y − Σⱼ xⱼ·shares[j, c]·dⱼ‖ for each sample y and class c."""
-    rows = (
-        np.array(samples, float, order="C") if isinstance(samples, np.ndarray) else triple(samples)
-    )
+    if isinstance(samples, np.ndarray):
+        rows = np.array(samples, float, order="C")
+    else:
+        rows = triple(samples)
     shape = (*samples.shape, shares.shape[1])
     return _residuals(rows, dictionary.atoms, triple(codes), triple(shares), shape)

@@ -4,6 +4,7 @@ No BLAS has this product, and Numba won't keep its sums in registers, so the inn
 written in LLVM's portable vector instructions.
 """
 
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -38,15 +39,19 @@ def _interleave(atoms: np.ndarray, stride: int, scale: float, panels: np.ndarray
 def pack(atoms: np.ndarray, stride: int, longest: float) -> np.ndarray:
     """Every ``stride``-th atom, relative to the longest, in panels that are padded with zeros."""
     n_atoms, n_features = atoms[::stride].shape
-    panels = np.zeros((-(-n_atoms // PANEL), -(-n_features // 2), PANEL, 2), np.int16)
+    n_panels = math.ceil(n_atoms / PANEL)
+    n_pairs = math.ceil(n_features / 2)
+    panels = np.zeros((n_panels, n_pairs, PANEL, 2), np.int16)
     _interleave(atoms, stride, UNIT / longest, panels)
     return panels
 
 
 def quantise(directions: np.ndarray) -> np.ndarray:
     """Unit rows, padded to whole blocks and to pairs of features."""
-    padding = ((0, -len(directions) % ROWS), (0, directions.shape[1] % 2))
-    return np.pad(np.rint(directions * UNIT).astype(np.int16), padding)
+    extra_rows = -len(directions) % ROWS
+    extra_features = directions.shape[1] % 2
+    rounded = np.rint(directions * UNIT).astype(np.int16)
+    return np.pad(rounded, ((0, extra_rows), (0, extra_features)))
 
 
 @cast(Any, intrinsic)  # Numba's annotation keeps the context, which callers don't pass
@@ -55,8 +60,10 @@ def _block(
 ) -> Any:
     """Write the products of ``ROWS`` rows with one panel. The arrays are given by address."""
     i16, i32, i64, f32 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
-    pairs, wide = ir.VectorType(i16, 2 * LANES), ir.VectorType(i32, 2 * LANES)
-    sums, floats = ir.VectorType(i32, LANES), ir.VectorType(f32, LANES)
+    pairs = ir.VectorType(i16, 2 * LANES)
+    wide = ir.VectorType(i32, 2 * LANES)
+    sums = ir.VectorType(i32, LANES)
+    floats = ir.VectorType(f32, LANES)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         rows, panel, n_pairs, out, width, scale = arguments
@@ -85,12 +92,13 @@ def _block(
                 pair = builder.load(at(rows, i32, i64(r), n_pairs, loop.index, 4), align=2)
                 row = builder.bitcast(repeated(pair, sums), pairs)
                 terms = builder.mul(builder.sext(row, wide), builder.sext(atoms[v], wide))
-                both = builder.add(*(pick(terms, range(k, 2 * LANES, 2)) for k in (0, 1)))
+                even = pick(terms, range(0, 2 * LANES, 2))
+                odd = pick(terms, range(1, 2 * LANES, 2))
+                both = builder.add(even, odd)
                 builder.store(builder.add(builder.load(total), both), total)
         for (r, v), total in totals.items():
-            values = builder.fmul(
-                builder.sitofp(builder.load(total), floats), repeated(scale, floats)
-            )
+            unscaled = builder.sitofp(builder.load(total), floats)
+            values = builder.fmul(unscaled, repeated(scale, floats))
             builder.store(values, at(out, floats, i64(r), width, i64(v * LANES), 4), align=4)
 
     return types.void(*[types.int64] * 5, types.float32), generate
@@ -99,7 +107,9 @@ def _block(
 @kernel
 def multiply(rows: np.ndarray, panels: np.ndarray, longest: float, out: np.ndarray) -> None:
     """Fill ``out``, which is float32 and has a column for each place in ``panels``."""
-    n_pairs, width, scale = panels.shape[1], out.shape[1], np.float32(longest / UNIT**2)
+    n_pairs = panels.shape[1]
+    width = out.shape[1]
+    scale = np.float32(longest / UNIT**2)
     for first in range(0, len(panels), PANELS_IN_CACHE):
         for r in range(0, len(rows), ROWS):
             for p in range(first, min(first + PANELS_IN_CACHE, len(panels))):

@@ -46,7 +46,8 @@ def _load(
     batch: Batch, row: int, shortlist: np.ndarray, pooled: np.ndarray, work: Workspace
 ) -> np.ndarray:
     """Put a row's code in the workspace, and return its pool: the support, then the shortlist."""
-    size, pool = batch.sizes[row], np.empty(len(work.code), np.int32)
+    size = batch.sizes[row]
+    pool = np.empty(len(work.code), np.int32)
     for slot in range(size):
         pool[slot], work.code[slot] = batch.ids[row, slot], batch.values[row, slot]
         work.support[slot], work.sign[slot] = slot, np.sign(work.code[slot])
@@ -78,7 +79,8 @@ def _save(batch: Batch, row: int, pool: np.ndarray, size: int, work: Workspace) 
 def _finish_by_least_squares(
     atoms: Atoms, pool: np.ndarray, sample: np.ndarray, size: int, epsilon: float, work: Workspace
 ) -> int:
-    size, _, _ = active_set.settle(size, 0.0, epsilon, active_set.project(size, work), work)
+    unexplained = active_set.project(size, work)
+    size, _, _ = active_set.settle(size, 0.0, epsilon, unexplained, work)
     active_set.update_residual(atoms, pool, sample, size, work)
     return size
 
@@ -100,14 +102,19 @@ def _advance_row(
     whole: bool,
     work: Workspace,
 ) -> None:
-    sample, size, level = batch.samples[row], batch.sizes[row], batch.levels[row]
-    residual, n_features, n_places = work.residual, len(sample), len(pool)
+    sample = batch.samples[row]
+    size = batch.sizes[row]
+    level = batch.levels[row]
+    residual = work.residual
+    n_features = len(sample)
+    n_places = len(pool)
     length = np.sqrt(dot(sample, sample, n_features))
     for place in range(n_places):
         work.noise[place] = ROUNDING * length * scale.norms[pool[place]]
     active_set.price(atoms, pool, size, problem.ridge, work)
 
-    lowest, epsilon = problem.penalty, 0.0
+    lowest = problem.penalty
+    epsilon = 0.0
     if problem.constrained:
         # Below this level correlations are rounding error: the residual can't be lowered.
         misfit = np.sqrt(dot(residual, residual, n_features))
@@ -127,7 +134,8 @@ def _advance_row(
         )
     strongest = strongest if whole else max(strongest, threshold)
 
-    state, code = OPEN if moves else STALLED, work.code[:n_places]
+    state = OPEN if moves else STALLED
+    code = work.code[:n_places]
     bound = certificate.least_l1_norm(sample, residual, problem.epsilon, strongest)
     if problem.constrained and _within(residual, epsilon):
         if bound >= (1 - TOLERANCE / 2) * np.abs(code).sum():

@@ -1,5 +1,6 @@
 """Finding the atoms that correlate most with each residual, in one pass over a dictionary."""
 
+import math
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
@@ -56,7 +57,8 @@ def _keep_largest(lists: Shortlists, row: int, keep: int) -> None:
             high, above = middle, n
             if n == keep:
                 break
-    spare, kept = keep - above, 0
+    spare = keep - above
+    kept = 0
     for i in range(count):
         ids[kept], values[kept] = ids[i], values[i]
         if spare and low < values[i] <= high:
@@ -79,7 +81,8 @@ def _scan(
 ) -> None:
     """Offer the atoms ``first``, ``first + stride``, … to one shortlist."""
     ids, values = lists.ids[row], lists.values[row]
-    count, threshold = lists.counts[row], products.dtype.type(lists.thresholds[row])
+    count = lists.counts[row]
+    threshold = products.dtype.type(lists.thresholds[row])
     lower = products.dtype.type(-np.inf) if positive else -threshold
     for start in range(0, len(products), RUN):
         stop = min(start + RUN, len(products))
@@ -93,11 +96,12 @@ def _scan(
         for j in span(start, stop):
             value = products[j] if positive else abs(products[j])
             ids[count], values[count] = first + stride * np.int64(j), value
-            count += value > threshold
+            count += value > threshold  # no branch to mispredict
         if count > len(ids) - RUN:
             lists.counts[row] = count
             _keep_largest(lists, row, keep)
-            count, threshold = lists.counts[row], products.dtype.type(lists.thresholds[row])
+            count = lists.counts[row]
+            threshold = products.dtype.type(lists.thresholds[row])
             lower = lower if positive else -threshold
     lists.counts[row] = count
 
@@ -149,10 +153,13 @@ def _keep_surely_largest(
 ) -> None:
     """Correlate the listed atoms exactly, and keep the best of those that beat all the unlisted."""
     for row in range(len(samples)):
-        ids, values, kept = lists.ids[row, : lists.counts[row]], lists.values[row], 0
+        ids = lists.ids[row, : lists.counts[row]]
+        values = lists.values[row]
+        kept = 0
         correlate(atoms, ids, samples[row], values)
         for i in range(len(ids)):
-            ids[kept], values[kept] = ids[i], values[i] if positive else abs(values[i])
+            value = values[i] if positive else abs(values[i])
+            ids[kept], values[kept] = ids[i], value
             kept += values[kept] > lists.thresholds[row]
         lists.counts[row] = kept
         _keep_largest(lists, row, keep)
@@ -181,7 +188,8 @@ class Dictionary:
             self.atoms.flags.writeable = False  # as users' arrays may be: one compilation
             squares = np.einsum("ij,ij->i", self.atoms, self.atoms, dtype=np.float64)
         else:
-            self.atoms, self._postings = triple(matrix), triple(matrix.tocsc())
+            self.atoms = triple(matrix)
+            self._postings = triple(matrix.tocsc())
             squares = matrix.astype(np.float64).power(2).sum(axis=1)
         self.norms = np.sqrt(squares)
         self._panels: dict[int, np.ndarray] = {}
@@ -205,14 +213,11 @@ class Dictionary:
 
     def product_error(self, precision: Precision) -> float:
         """A bound on the error of a correlation with a unit residual."""
-        return (
-            self.longest
-            * {
-                Precision.FIXED: fixed_point.error_bound(self.n_features),
-                Precision.SINGLE: (self.n_features + 4) * 2.0**-24,
-                Precision.DOUBLE: 0.0,
-            }[precision]
-        )
+        if precision == Precision.FIXED:
+            return self.longest * fixed_point.error_bound(self.n_features)
+        if precision == Precision.SINGLE:
+            return self.longest * (self.n_features + 4) * 2.0**-24
+        return 0.0
 
     def shortlist(
         self,
@@ -263,16 +268,23 @@ class Dictionary:
         self, directions: np.ndarray, precision: Precision, stride: int
     ) -> Iterator[tuple[int, int, np.ndarray]]:
         """The first atom, the number of atoms and their products. A tile may be padded."""
-        panel, total = fixed_point.PANEL, len(self.atoms[::stride])
-        width = panel * min(TILE // len(directions) // panel, 128, -(-total // panel))
+        panel = fixed_point.PANEL
+        total = len(self.atoms[::stride])
+        panels_that_fit = TILE // len(directions) // panel
+        width = panel * min(panels_that_fit, 128, math.ceil(total / panel))
         if precision == Precision.FIXED:
             if stride not in self._panels:
                 self._panels[stride] = fixed_point.pack(self.atoms, stride, self.longest)
-            rows, panels = fixed_point.quantise(directions), self._panels[stride]
+            panels = self._panels[stride]
+            rows = fixed_point.quantise(directions)
+            tile = np.empty((len(rows), width), np.float32)
+        elif precision == Precision.SINGLE:
+            atoms = self._single[::stride]
+            rows = directions.astype(np.float32)
             tile = np.empty((len(rows), width), np.float32)
         else:
-            atoms = (self.atoms if precision == Precision.DOUBLE else self._single)[::stride]
-            rows = directions if precision == Precision.DOUBLE else directions.astype(np.float32)
+            atoms = self.atoms[::stride]
+            rows = directions
             tile = np.empty((len(rows), width), rows.dtype)
         for start in range(0, total, width):
             n_atoms = min(width, total - start)

@@ -29,15 +29,16 @@ def solve_weighted(
     )
     everything = np.arange(n_atoms, dtype=np.int32)[None]
     lists = Shortlists(everything, np.zeros((1, n_atoms)), np.array([n_atoms]), np.zeros(1))
-    norms, problem = np.linalg.norm(atoms, axis=1), working_set.penalised(1.0)
+    norms = np.linalg.norm(atoms, axis=1)
+    problem = working_set.penalised(1.0)
     buffer = np.empty(atoms.shape)
     scaled = buffer.view()
     scaled.flags.writeable = False
     codes = np.zeros(start.shape)
     for row, weights in enumerate(1 / penalties):
         np.multiply(atoms, weights[:, None], out=buffer)
-        advance(
-            scaled, Scale(norms * weights, 0.0, 0.0), problem, batch, np.array([row]), lists, True
-        )
-        codes[row, batch.ids[row, : batch.sizes[row]]] = batch.values[row, : batch.sizes[row]]
+        scale = Scale(norms * weights, 0.0, 0.0)
+        advance(scaled, scale, problem, batch, np.array([row]), lists, True)
+        size = batch.sizes[row]
+        codes[row, batch.ids[row, :size]] = batch.values[row, :size]
     return codes / penalties, batch.states != CERTIFIED

@@ -18,12 +18,15 @@ BATCH_ROWS = 1024
 BATCH_VALUES = 1 << 23  # bounds a batch of very wide samples
 MAX_ROUNDS = 200
 # A longer shortlist saves products, which pays only where they are dear.
-SHORTEST_LIST, LONGEST_LIST, ATOMS_A_PLACE = 96, 256, 128
+SHORTEST_LIST = 96
+LONGEST_LIST = 256
+ATOMS_A_PLACE = 128
 NEAR = 0.75  # atoms below this share of the level are not worth a place on a shortlist
 BLUR = 0.05  # the share of the level that a product's error may reach
 # Rounds on every 32nd and 8th atom cost little, and bring the residual close enough to its end
 # that the first full product finds most of the support.
-WARM_UP_STRIDES, WARM_UP_ATOMS = (32, 8), 2000
+WARM_UP_STRIDES = (32, 8)
+WARM_UP_ATOMS = 2000
 
 
 class Solution(NamedTuple):
@@ -58,19 +61,22 @@ def solve(
     that many of each row's most correlated atoms.
     """
     scale = Scale(dictionary.norms, dictionary.shortest, dictionary.longest)
-    codes, states = [], []
+    codes = []
+    states = []
     for batch in _batches(samples, problem, barred):
         if neighbours is None:
             batch = _solve_over_all(batch, dictionary, scale, problem)
         else:
             batch = _solve_over_neighbours(batch, dictionary, scale, problem, neighbours)
         used = np.arange(batch.ids.shape[1]) < batch.sizes[:, None]
-        arrays = (batch.values[used], batch.ids[used], np.append(0, np.cumsum(batch.sizes)))
+        indptr = np.append(0, np.cumsum(batch.sizes))
+        arrays = (batch.values[used], batch.ids[used], indptr)
         codes.append(sparse.csr_array(arrays, shape=(len(used), dictionary.n_atoms)))
         states.append(batch.states)
-    matrix, state = sparse.vstack(codes, format="csr"), np.concatenate(states)
+    matrix = sparse.vstack(codes, format="csr")
     matrix.sort_indices()
-    return Solution(matrix, state < CERTIFIED, state == OUT_OF_REACH)
+    state = np.concatenate(states)
+    return Solution(matrix, uncertified=state < CERTIFIED, out_of_reach=state == OUT_OF_REACH)
 
 
 def _batches(
@@ -79,7 +85,9 @@ def _batches(
     step = int(np.clip(BATCH_VALUES // samples.shape[1], 1, BATCH_ROWS))
     for start in range(0, max(samples.shape[0], 1), step):
         part = samples[start : start + step]
-        rows = np.array(part if isinstance(part, np.ndarray) else part.toarray(), float, order="C")
+        if not isinstance(part, np.ndarray):
+            part = part.toarray()
+        rows = np.array(part, float, order="C")
         n = len(rows)
         yield Batch(
             samples=rows,
@@ -106,8 +114,10 @@ def _with_room(batch: Batch, extra: int) -> Batch:
 
 
 def _solve_over_all(batch: Batch, dictionary: Dictionary, scale: Scale, problem: Problem) -> Batch:
-    strides = [s for s in WARM_UP_STRIDES if dictionary.n_atoms >= s * WARM_UP_ATOMS]
-    strides = ([] if dictionary.is_sparse else strides) + [1] * MAX_ROUNDS
+    warm_up = []
+    if not dictionary.is_sparse:
+        warm_up = [s for s in WARM_UP_STRIDES if dictionary.n_atoms >= s * WARM_UP_ATOMS]
+    strides = warm_up + [1] * MAX_ROUNDS
     places = int(np.clip(dictionary.n_atoms // ATOMS_A_PLACE, SHORTEST_LIST, LONGEST_LIST))
     precisions = np.full(len(batch.samples), dictionary.fastest)
     for number, stride in enumerate(strides):
@@ -121,7 +131,8 @@ def _solve_over_all(batch: Batch, dictionary: Dictionary, scale: Scale, problem:
             rows = np.flatnonzero((batch.states == OPEN) & (precisions == precision))
             if not len(rows):
                 continue
-            keep = (places if number else places // 2) + int(batch.sizes[rows].mean())
+            new_places = places // 2 if number == 0 else places
+            keep = new_places + int(batch.sizes[rows].mean())
             levels = batch.levels[rows]
             lists = dictionary.shortlist(
                 batch.residuals[rows],
@@ -139,7 +150,8 @@ def _solve_over_all(batch: Batch, dictionary: Dictionary, scale: Scale, problem:
                 # Near ties hide within the products' error, so such a row gets finer ones.
                 stalled = rows[batch.states[rows] == STALLED]
                 batch.states[stalled] = OPEN
-                precisions[stalled] += stride == 1
+                if stride == 1:
+                    precisions[stalled] += 1
     return batch
 
 
@@ -147,7 +159,9 @@ def _solve_over_neighbours(
     batch: Batch, dictionary: Dictionary, scale: Scale, problem: Problem, neighbours: int
 ) -> Batch:
     rows = np.flatnonzero(batch.states == OPEN)
-    keep = min(neighbours + int((batch.barred >= 0).any()), dictionary.n_atoms)
+    if (batch.barred >= 0).any():  # the barred atom may take a place
+        neighbours += 1
+    keep = min(neighbours, dictionary.n_atoms)
     batch = _with_room(batch, keep)
     for precision in list(Precision)[dictionary.fastest :]:
         if not len(rows):

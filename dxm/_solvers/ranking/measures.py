@@ -109,15 +109,18 @@ def _log_choose(n: int, k: int) -> float:
 @inlined
 def average_precision(groups: np.ndarray, top: int) -> float:
     """Mean precision at the relevant items within the ``top``; 0 if there are none."""
-    total, hits = 0.0, 0
+    total = 0.0
+    hits = 0
     for g in range(len(groups)):
         start, size, before, relevant = groups[g, 0], groups[g, 1], groups[g, 2], groups[g, 3]
         if start >= top:
             break
         if start + size > top:
             # The cut splits this group, so the hits above it, and the divisor, are random.
-            slots, mean = top - start, 0.0
-            first, second = _precision_sum(start, slots, before, 1), 0.0
+            slots = top - start
+            mean = 0.0
+            first = _precision_sum(start, slots, before, 1)
+            second = 0.0
             if slots > 1:  # the sum is quadratic in the hits, so two values give all
                 second = _precision_sum(start, slots, before, 2) - 2 * first
             for inside in range(max(0, slots - size + relevant), min(slots, relevant) + 1):
@@ -145,7 +148,8 @@ def hits_within(groups: np.ndarray, top: int) -> float:
 @inlined
 def interpolate(groups: np.ndarray, total: int, curve: np.ndarray) -> None:
     """The best expected precision at or beyond each level of expected recall."""
-    level, best = RECALL_STEPS, 0.0
+    level = RECALL_STEPS
+    best = 0.0
     curve[:] = 0.0
     for g in range(len(groups) - 1, -1, -1):
         start, size, before, relevant = groups[g, 0], groups[g, 1], groups[g, 2], groups[g, 3]
@@ -168,5 +172,7 @@ def measure(groups: np.ndarray, kinds: np.ndarray, tops: np.ndarray, out: np.nda
         if kind == AVERAGE_PRECISION:
             out[i] = average_precision(groups, tops[i])
         else:
-            out[i] = hits_within(groups, tops[i]) / (tops[i] if kind == HITS else max(total, 1))
+            hits = hits_within(groups, tops[i])
+            divisor = tops[i] if kind == HITS else max(total, 1)
+            out[i] = hits / divisor
     interpolate(groups, total, out[len(kinds) :])

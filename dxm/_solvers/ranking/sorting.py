@@ -11,20 +11,23 @@ DIGITS = 1 << DIGIT_BITS
 @kernel
 def radix_sorted(keys: np.ndarray) -> np.ndarray:
     """The keys in order; ``keys`` is used up. Their range must fit in 63 bits."""
-    low, spare, places = keys.min(), np.empty_like(keys), np.empty(DIGITS, np.uint32)
+    low = keys.min()
+    spare = np.empty_like(keys)
+    places = np.empty(DIGITS, np.uint32)
     spread = np.int64(keys.max()) - low
     for shift in range(0, 63, DIGIT_BITS):
         if not spread >> shift:
             break
         places[:] = 0
         for j in span(0, len(keys)):
-            places[np.uint64((keys[j] - low) >> shift & DIGITS - 1)] += 1
+            place = np.uint64(((keys[j] - low) >> shift) & (DIGITS - 1))
+            places[place] += 1
         before = 0
         for digit in range(DIGITS):
             places[digit], before = before, before + places[digit]
         for j in span(0, len(keys)):
             key = keys[j]
-            place = np.uint64((key - low) >> shift & DIGITS - 1)
+            place = np.uint64(((key - low) >> shift) & (DIGITS - 1))
             spare[places[place]] = key
             places[place] += 1
         keys, spare = spare, keys
