@@ -55,16 +55,18 @@ class Labels:
         return bool((self.counts > 1).any())
 
     def names(self, row: int) -> list[str]:
-        bounds = self.matrix.indptr
-        return [str(self.classes[c]) for c in self.matrix.indices[bounds[row] : bounds[row + 1]]]
+        start = self.matrix.indptr[row]
+        stop = self.matrix.indptr[row + 1]
+        return [str(self.classes[column]) for column in self.matrix.indices[start:stop]]
 
     def under(self, classes: Sequence[Any]) -> "Labels":
         """The same labels in the columns of ``classes``, matched by name; others are dropped."""
         place = {str(name): column for column, name in enumerate(classes)}
         columns = np.array([place.get(str(name), -1) for name in self.classes], int)
         cells = self.matrix.tocoo()
-        kept = columns[cells.col] >= 0
-        return _from_cells(cells.row[kept], columns[cells.col][kept], len(self), classes)
+        moved = columns[cells.col]
+        kept = moved >= 0
+        return _from_cells(cells.row[kept], moved[kept], len(self), classes)
 
     def public(self) -> LabelArray:
         """A vector where every row has one label, else a 0/1 matrix."""
@@ -73,7 +75,8 @@ class Labels:
         else:
             columns = np.full(len(self), -1)
             columns[self.counts > 0] = self.matrix.indices
-            array = np.array([*self.classes, ""])[columns].view(LabelArray)
+            names = np.array([*self.classes, ""])  # column -1 is the empty name
+            array = names[columns].view(LabelArray)
         array.classes = self.classes
         return array
 
@@ -91,15 +94,18 @@ class Labels:
         if len({isinstance(label, str) for _, label in cells}) > 1:
             cells = [(row, str(label)) for row, label in cells]
         found = {label for _, label in cells}
-        classes = classes if classes and found <= set(classes) else sort_classes(found)
+        if not classes or not found.issubset(classes):
+            classes = sort_classes(found)
         place = {name: column for column, name in enumerate(classes)}
-        rows, columns = [row for row, _ in cells], [place[label] for _, label in cells]
-        return _from_cells(np.array(rows, int), np.array(columns, int), len(sets), classes)
+        rows = np.array([row for row, _ in cells], int)
+        columns = np.array([place[label] for _, label in cells], int)
+        return _from_cells(rows, columns, len(sets), classes)
 
 
 def _plain(label: Any) -> Any:
     """A label as a Python value, with 3.0 as 3; None if it stands for no label."""
-    label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, np.generic):
+        label = label.item()
     if isinstance(label, float) and math.isfinite(label):
         return int(label) if label.is_integer() else label
     if isinstance(label, bytes):
@@ -144,9 +150,10 @@ def as_labels(values: Any, name: str = "labels") -> Labels:
     cells = sparse.coo_array(array)
     stray = np.flatnonzero((cells.data != 1) & (cells.data != 0))
     if len(stray):
+        first = stray[0]
         raise InputError(
-            f"{name} holds {cells.data[stray[0]]:.10g} at row {cells.row[stray[0]]}, column "
-            f"{cells.col[stray[0]]} (from 0), but a label matrix holds only 0 and 1."
+            f"{name} holds {cells.data[first]:.10g} at row {cells.row[first]}, column "
+            f"{cells.col[first]} (from 0), but a label matrix holds only 0 and 1."
         )
     if classes is None or len(classes) != array.shape[1]:
         classes = list(range(array.shape[1]))
@@ -157,8 +164,10 @@ def as_labels(values: Any, name: str = "labels") -> Labels:
 def align(parts: Sequence[Labels]) -> list[Labels]:
     """The parts under one list of classes: their own if one holds them all, else sorted."""
     names = {str(name) for part in parts for name in part.classes}
-    widest = [str(name) for name in max((part.classes for part in parts), key=len)]
-    classes = widest if len(widest) == len(names) else sort_classes(names)
+    widest = max((part.classes for part in parts), key=len)
+    classes = [str(name) for name in widest]
+    if len(classes) != len(names):
+        classes = sort_classes(names)
     return [part.under(classes) for part in parts]
 
 

@@ -29,7 +29,8 @@ def as_matrix(
     if matrix.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {matrix.dtype}.")
     check_shape(matrix.shape, name)
-    matrix = matrix.astype(np.float32 if matrix.dtype == np.float32 else np.float64, copy=False)
+    dtype = np.float32 if matrix.dtype == np.float32 else np.float64
+    matrix = matrix.astype(dtype, copy=False)
     if sparse.issparse(matrix) and not (matrix.has_canonical_format and matrix.data.all()):
         matrix = matrix.copy()
         matrix.sum_duplicates()
@@ -48,9 +49,9 @@ def as_matrix(
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2 or not shape[1]:
+        hint = " For one sample, use reshape(1, -1)." if len(shape) == 1 else ""
         raise InputError(
-            f"{name} must be a matrix with a sample in each row, but its shape is {shape}."
-            + (" For one sample, use reshape(1, -1)." if len(shape) == 1 else "")
+            f"{name} must be a matrix with a sample in each row, but its shape is {shape}.{hint}"
         )
 
 
@@ -97,8 +98,11 @@ def unit_rows(matrix: Matrix) -> Matrix:
 def row_digests(matrix: Matrix) -> np.ndarray:
     """Sixteen bytes that stand for each row's content."""
     if sparse.issparse(matrix):
-        indices, bounds = matrix.indices.astype(np.int64), matrix.indptr
-        rows = (indices[a:b].tobytes() + matrix.data[a:b].tobytes() for a, b in pairwise(bounds))
+        indices = matrix.indices.astype(np.int64)
+        rows = (
+            indices[start:stop].tobytes() + matrix.data[start:stop].tobytes()
+            for start, stop in pairwise(matrix.indptr)
+        )
     else:
         rows = ((row + 0).tobytes() for row in matrix)  # adding 0 turns -0.0 into 0.0
     return np.array([hashlib.sha256(row).digest()[:16] for row in rows], "S16")

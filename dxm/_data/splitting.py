@@ -14,28 +14,38 @@ def _shuffled_strata(labels: Labels, seed: int) -> tuple[np.ndarray, np.ndarray]
     strata = np.full(len(labels), -1)
     by_class = labels.matrix.tocsc()
     for column in np.argsort(-labels.sizes, kind="stable"):
-        strata[by_class.indices[by_class.indptr[column] : by_class.indptr[column + 1]]] = column
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(labels)), strata))
-    return order, np.unique(strata, return_counts=True)[1]
+        members = by_class.indices[by_class.indptr[column] : by_class.indptr[column + 1]]
+        strata[members] = column
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    order = np.lexsort((shuffled, strata))
+    _, sizes = np.unique(strata, return_counts=True)
+    return order, sizes
 
 
 def split_rows(labels: Labels, test_size: float, seed: int) -> dict[str, np.ndarray]:
     """The rows of train and test, each in the source's order. Every class keeps a training row."""
     order, sizes = _shuffled_strata(labels, seed)
-    quotas = np.minimum(np.floor(test_size * sizes + 1e-9).astype(int), sizes - 1)
-    wanting = [
-        s for s in np.argsort(quotas - test_size * sizes, kind="stable") if quotas[s] < sizes[s] - 1
-    ]
-    quotas[wanting[: max(round(test_size * len(labels)) - quotas.sum(), 0)]] += 1
+    shares = test_size * sizes
+    quotas = np.minimum(np.floor(shares + 1e-9).astype(int), sizes - 1)
+
+    # The rows that rounding down left over go to the classes that lost most by it.
+    left_over = max(round(test_size * len(labels)) - quotas.sum(), 0)
+    by_loss = np.argsort(quotas - shares, kind="stable")
+    with_room = [stratum for stratum in by_loss if quotas[stratum] < sizes[stratum] - 1]
+    quotas[with_room[:left_over]] += 1
+
+    starts = np.cumsum(sizes) - sizes
+    place_in_class = np.arange(len(labels)) - np.repeat(starts, sizes)
     in_test = np.zeros(len(labels), bool)
-    in_test[order] = np.arange(len(labels)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
+    in_test[order] = place_in_class < np.repeat(quotas, sizes)
     rows = {"train": np.flatnonzero(~in_test), "test": np.flatnonzero(in_test)}
     return {name: chosen for name, chosen in rows.items() if len(chosen)}
 
 
 def assign_folds(labels: Labels, folds: int, seed: int) -> np.ndarray:
     """Each row's fold, with every class spread evenly over them."""
-    return np.argsort(_shuffled_strata(labels, seed)[0]) % folds
+    order, _ = _shuffled_strata(labels, seed)
+    return np.argsort(order) % folds
 
 
 def subset(
@@ -46,8 +56,11 @@ def subset(
     if (top_classes or single_label) and not parts[0].classes:
         raise InputError("--top-classes and --single-label need labels, and there are none.")
     if top_classes:
-        largest = np.argsort(-sum(part.sizes for part in parts), kind="stable")[:top_classes]
-        parts = [part.under([part.classes[c] for c in sorted(largest)]) for part in parts]
-    least, most = int(bool(top_classes or single_label)), 1 if single_label else np.inf
+        sizes = sum(part.sizes for part in parts)
+        largest = np.argsort(-sizes, kind="stable")[:top_classes]
+        classes = [parts[0].classes[column] for column in sorted(largest)]
+        parts = [part.under(classes) for part in parts]
+    least = 1 if top_classes or single_label else 0
+    most = 1 if single_label else np.inf
     kept = [np.flatnonzero((part.counts >= least) & (part.counts <= most)) for part in parts]
     return [(rows, part[rows]) for rows, part in zip(kept, parts, strict=True)]

@@ -1,5 +1,6 @@
 """From a batch of scores to a row of figures for each query."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,12 +17,11 @@ KINDS = {"map": measures.AVERAGE_PRECISION, "precision": measures.HITS, "recall"
 def _label_bits(labels: Labels) -> np.ndarray:
     """A row of 32-bit words for each sample."""
     cells = labels.matrix.tocoo()
-    words = np.zeros((len(labels), -(-len(labels.classes) // 32)), np.uint32)
-    np.bitwise_or.at(
-        words,
-        (cells.row, cells.col // 32),
-        (1 << cells.col.astype(np.int64) % 32).astype(np.uint32),
-    )
+    n_words = math.ceil(len(labels.classes) / 32)
+    words = np.zeros((len(labels), n_words), np.uint32)
+    word, bit = np.divmod(cells.col.astype(np.int64), 32)
+    masks = (1 << bit).astype(np.uint32)
+    np.bitwise_or.at(words, (cells.row, word), masks)
     return words
 
 
@@ -47,12 +47,16 @@ class Evaluator:
 
         Query i's pair is item ``first_pair + i``. Figures by class are NaN for unlabelled queries.
         """
-        n_items, n_metrics = scores.shape[1], len(self._metrics)
+        n_queries, n_items = scores.shape
+        n_metrics = len(self._metrics)
+        n_counted = len(self._counted)
         by_pair = [metric.by_pair for metric in self._metrics]
         keys: np.ndarray = np.empty(n_items, key_type)
-        positions, groups = np.empty(n_items + 1, np.int32), np.empty((n_items, 4), np.int64)
-        figures = np.full((len(scores), len(self._counted) + CURVE_POINTS), np.nan)
-        better, tied = np.zeros(len(scores)), np.ones(len(scores))
+        positions = np.empty(n_items + 1, np.int32)
+        groups = np.empty((n_items, 4), np.int64)
+        figures = np.full((n_queries, n_counted + CURVE_POINTS), np.nan)
+        better = np.zeros(n_queries)
+        tied = np.ones(n_queries)
         for row, bits in enumerate(_label_bits(queries)):
             measures.pack(scores[row], steps[row], bits, self._gallery, keys)
             if any(by_pair):
@@ -61,9 +65,10 @@ class Evaluator:
                 count = measures.find_groups(in_order(keys), positions, groups)
                 measures.measure(groups[:count], self._kinds, self._tops, figures[row])
 
-        table = np.empty((len(scores), n_metrics + CURVE_POINTS))
-        table[:, self._counted] = figures[:, : len(self._counted)]
-        table[:, n_metrics:] = curves = figures[:, len(self._counted) :]
+        curves = figures[:, n_counted:]
+        table = np.empty((n_queries, n_metrics + CURVE_POINTS))
+        table[:, self._counted] = figures[:, :n_counted]
+        table[:, n_metrics:] = curves
         for i, metric in enumerate(self._metrics):
             if metric.family == "map11":
                 table[:, i] = curves[:, :: measures.RECALL_STEPS // 10].mean(axis=1)

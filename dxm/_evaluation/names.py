@@ -63,17 +63,24 @@ class Metric:
 
 def choose(names: Iterable[str] | str | None, *, paired: bool, labelled: bool) -> list[Metric]:
     """The metrics asked for, or those of the defaults that apply."""
-    asked = [Metric.parse(name) for name in ([names] if isinstance(names, str) else names or ())]
+    if isinstance(names, str):
+        names = [names]
+    asked = [Metric.parse(name) for name in names or ()]
     for metric in asked:
         if metric.by_pair and not paired:
             raise InputError(f"{metric} needs queries and gallery from one split.")
         if not metric.by_pair and not labelled:
             raise InputError(f"{metric} needs labelled queries and gallery items.")
-    defaults = [
-        m for m in map(Metric.parse, DEFAULT_METRICS) if (paired if m.by_pair else labelled)
-    ]
+    defaults = []
+    for name in DEFAULT_METRICS:
+        metric = Metric.parse(name)
+        applies = paired if metric.by_pair else labelled
+        if applies:
+            defaults.append(metric)
     if not defaults:
         raise InputError(
             "Nothing can be scored: there are no labels, and the gallery isn't paired."
         )
-    return list(dict.fromkeys(asked)) or defaults
+    if asked:
+        return list(dict.fromkeys(asked))
+    return defaults

@@ -7,7 +7,8 @@ same random draws, which one matrix product then applies.
 import numpy as np
 
 RESAMPLES = 2000
-FEWEST_FLIPS, FLIPS_A_TEST = 10_000, 100  # so that a corrected p can still fall to 0.01
+FEWEST_FLIPS = 10_000
+FLIPS_A_TEST = 100  # so that a corrected p can still fall to 0.01
 BATCH_DRAWS = 1 << 22
 
 
@@ -18,13 +19,12 @@ def _batches(total: int, n_queries: int) -> list[range]:
 
 def bootstrap_intervals(values: np.ndarray, seed: int) -> np.ndarray:
     """The 2.5th and 97.5th percentiles of each column's mean."""
-    rng, n = np.random.default_rng([seed, 0]), len(values)
-    means = [
-        np.array([np.bincount(rng.integers(n, size=n), minlength=n) for _ in batch], float)
-        @ values
-        / n
-        for batch in _batches(RESAMPLES, n)
-    ]
+    rng = np.random.default_rng([seed, 0])
+    n = len(values)
+    means = []
+    for batch in _batches(RESAMPLES, n):
+        times_drawn = [np.bincount(rng.integers(n, size=n), minlength=n) for _ in batch]
+        means.append(np.array(times_drawn, float) @ values / n)
     return np.percentile(np.concatenate(means), [2.5, 97.5], axis=0).T
 
 
@@ -35,25 +35,33 @@ def randomisation_tests(
 
     With few queries every flip is tried, and p is exact.
     """
-    rng, n = np.random.default_rng([seed, 1]), len(values)
+    rng = np.random.default_rng([seed, 1])
+    n = len(values)
     flips = max(FEWEST_FLIPS, FLIPS_A_TEST * n_tests)
-    exact = n < flips.bit_length()
+    exact = 2**n <= flips
+    if exact:
+        flips = 2**n
     first, second = np.array(pairs, int).reshape(-1, 2).T
     totals = values.sum(axis=0)
     bar = np.abs(totals[first] - totals[second]) - 1e-12 * n  # equal sums count, despite rounding
     extreme = np.zeros(len(pairs))
-    for batch in _batches(2**n if exact else flips, max(n, len(pairs))):
+    for batch in _batches(flips, max(n, len(pairs))):
         if exact:
-            bits = np.array(batch)[:, None] >> np.arange(n) & 1
+            bits = (np.array(batch)[:, None] >> np.arange(n)) & 1
         else:
             bits = rng.integers(2, size=(len(batch), n), dtype=bool)
-        sums = (2.0 * bits - 1) @ values
-        extreme += (np.abs(sums[:, first] - sums[:, second]) >= bar).sum(axis=0)
-    return extreme / 2**n if exact else (extreme + 1) / (flips + 1)
+        signs = 2.0 * bits - 1
+        sums = signs @ values
+        differences = np.abs(sums[:, first] - sums[:, second])
+        extreme += (differences >= bar).sum(axis=0)
+    if exact:
+        return extreme / flips
+    return (extreme + 1) / (flips + 1)
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
     """Adjusted so that the chance of any false finding in the family is at most the level."""
     order = np.argsort(p_values, kind="stable")
-    adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    tests_left = np.arange(len(order), 0, -1)
+    adjusted = np.maximum.accumulate(p_values[order] * tests_left)
     return np.minimum(adjusted, 1.0)[np.argsort(order)]

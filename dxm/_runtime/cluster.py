@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -81,7 +81,8 @@ class Cluster:
             )
         self._local = LocalWorkers(workers, memory_limit, dashboard_address)
         self._scheduler = scheduler
-        self._worker_timeout, self._progress = worker_timeout, progress
+        self._worker_timeout = worker_timeout
+        self._progress = progress
         self._report = performance_report
         self._connection: Any = None
         self._finished: list[Any] = []  # futures that the dashboard should go on counting
@@ -89,7 +90,8 @@ class Cluster:
         self._stack = ExitStack()
 
     def __enter__(self) -> "Cluster":
-        self._stack.callback(_current.reset, _current.set(self))
+        token = _current.set(self)
+        self._stack.callback(_current.reset, token)
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -147,7 +149,8 @@ class Cluster:
         needed += WORKER_BYTES
         self._needed = max(self._needed, needed)
         if self._connection is None and not self._scheduler:
-            limits = [self._local.shape(self._needed / USABLE_MEMORY)[1]]
+            _, limit = self._local.shape(self._needed / USABLE_MEMORY)
+            limits = [limit]
             remedy = "Raise --memory-limit, or use fewer --workers"
         else:
             from dxm._runtime.watch import await_workers
@@ -183,12 +186,16 @@ def current() -> Cluster:
     if cluster := _current.get():
         return cluster
     cluster = Cluster(workers=0)
-    if distributed := sys.modules.get("distributed"):
-        try:
-            distributed.get_worker()
-        except ValueError:  # a task must not wait for other tasks
-            try:
-                cluster._connection = distributed.Client.current()
-            except ValueError:
-                return cluster
+    distributed = sys.modules.get("distributed")
+    if distributed and not _on_worker(distributed):  # a task must not wait for other tasks
+        with suppress(ValueError):  # there is no client
+            cluster._connection = distributed.Client.current()
     return cluster
+
+
+def _on_worker(distributed: Any) -> bool:
+    try:
+        distributed.get_worker()
+    except ValueError:
+        return False
+    return True

@@ -39,7 +39,8 @@ def single_threaded() -> Iterator[None]:
     The limit is the whole process's, so only the last thread to leave lifts it.
     """
     with _holders_lock:
-        _holders.append(_holders[0] if _holders else _controller.limit(limits=1))
+        limit = _holders[0] if _holders else _controller.limit(limits=1)
+        _holders.append(limit)
     try:
         yield
     finally:

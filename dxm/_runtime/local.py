@@ -17,7 +17,9 @@ LOOPBACK = "127.0.0.1"
 IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 SETTINGS = {
     # Models are cached outside Dask's books, so it has nothing to spill and need not warn.
-    **{f"distributed.worker.memory.{k}": False for k in ("spill", "target", "pause")},
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.pause": False,
     # Dask's eager trimming makes every large temporary array fault its pages in afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # At their usual rates, the health checks take a tenth of a core from the workers.
@@ -40,9 +42,12 @@ class LocalWorkers:
         from dask.system import CPU_COUNT
         from distributed.system import MEMORY_LIMIT
 
-        fitting = max(1, min(CPU_COUNT, int(MEMORY_LIMIT / (self.memory_limit or wanted_bytes))))
-        count = fitting if self.count is None else self.count
-        return count, self.memory_limit or MEMORY_LIMIT // max(count, 1)
+        count = self.count
+        if count is None:
+            fitting = int(MEMORY_LIMIT / (self.memory_limit or wanted_bytes))
+            count = max(1, min(CPU_COUNT, fitting))
+        equal_share = MEMORY_LIMIT // max(count, 1)
+        return count, self.memory_limit or equal_share
 
     @contextmanager
     def running(self, wanted_bytes: float, profiled: bool) -> Iterator[Any]:
@@ -73,8 +78,9 @@ def _parse_memory(limit: str | int | None) -> int | None:
     if limit is None or limit == "auto":
         return None
     try:
-        if parse_bytes(limit) > 0:
-            return int(parse_bytes(limit))
+        size = parse_bytes(limit)
+        if size > 0:
+            return int(size)
     except ValueError:
         pass
     raise InputError(f"--memory-limit takes a size such as 4GB, not {limit!r}.")

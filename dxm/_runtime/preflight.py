@@ -42,7 +42,8 @@ def check_workers(cluster: Cluster, folders: Sequence[Folder]) -> None:
 
 
 def _versions() -> str:
-    return f"dxm {in_task.build()} with Zarr {importlib.metadata.version('zarr').partition('.')[0]}"
+    zarr_major, _, _ = importlib.metadata.version("zarr").partition(".")
+    return f"dxm {in_task.build()} with Zarr {zarr_major}"
 
 
 def _inspect(folders: Sequence[Folder]) -> tuple[str, str | None]:

@@ -13,16 +13,16 @@ class Progress:
     def __init__(
         self, stage: str, total: int, *, shown: bool, done: int = 0, unit: str = "block"
     ) -> None:
-        self._stage, self._total, self._unit = stage, total, unit
+        self._stage = stage
+        self._total = total
+        self._unit = unit
         self._first = self._done = done
         self._started = self._printed = time.monotonic()
         shown = shown and done < total
         self._lines = shown and not sys.stderr.isatty()
-        self._bar = (
-            tqdm(desc=stage, total=total, initial=done, unit=unit)
-            if shown and not self._lines
-            else None
-        )
+        self._bar = None
+        if shown and not self._lines:
+            self._bar = tqdm(desc=stage, total=total, initial=done, unit=unit)
 
     def __enter__(self) -> "Progress":
         return self

@@ -48,14 +48,16 @@ class Joined(LazyRows):
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return (sum(map(len, self.parts)), *self.parts[0].shape[1:])
+        n_rows = sum(len(part) for part in self.parts)
+        return (n_rows, *self.parts[0].shape[1:])
 
     def read(self, start: int = 0, stop: int | None = None) -> Matrix:
         stop = len(self) if stop is None else stop
         pieces = []
         for part in self.parts:
             pieces.append(part[max(start, 0) : max(stop, 0)])
-            start, stop = start - len(part), stop - len(part)
+            start -= len(part)
+            stop -= len(part)
         return pieces[0] if len(pieces) == 1 else stack(pieces)
 
 
@@ -63,7 +65,9 @@ def as_rows(features: Any, name: str) -> Any:
     """Check features in memory now; lazy ones are checked as they are read."""
     if isinstance(features, LazyRows) or dask.is_dask_collection(features):
         check_shape(features.shape, name)
-        return features.compute_chunk_sizes() if np.isnan(features.shape).any() else features
+        if np.isnan(features.shape).any():
+            return features.compute_chunk_sizes()
+        return features
     return as_matrix(features, name)
 
 
@@ -82,24 +86,29 @@ def stored_values(rows: Any) -> int:
         return sum(map(stored_values, rows.parts))
     if isinstance(rows, StoredSparse):
         return len(rows.data)
-    return int(rows.nnz if sparse.issparse(rows) else rows.shape[0] * rows.shape[1])
+    if sparse.issparse(rows):
+        return int(rows.nnz)
+    return int(rows.shape[0] * rows.shape[1])
 
 
 def folders_of(*features: Any) -> list[Folder]:
     """The editions of the stores that hold these features."""
     folders = []
     for rows in features:
-        for part in rows.parts if isinstance(rows, Joined) else [rows]:
+        parts = rows.parts if isinstance(rows, Joined) else [rows]
+        for part in parts:
             array = part.data if isinstance(part, StoredSparse) else part
             if isinstance(array, StoredArray):
-                folders.append(Folder(array.files, array.path.partition("/")[0]))
+                edition, _, _ = array.path.partition("/")
+                folders.append(Folder(array.files, edition))
     return list(dict.fromkeys(folders))
 
 
 def block_rows(n_rows: int, width: int = 1) -> int:
     """Rows in a task. It follows from the data alone, so workers can't change a result."""
-    wanted = 1 << max(n_rows // BLOCKS_WANTED, 1).bit_length()
-    return min(max(wanted, SMALLEST_BLOCK), max(rows_per_chunk(width), SMALLEST_BLOCK))
+    share = max(n_rows // BLOCKS_WANTED, 1)
+    wanted = 2 ** share.bit_length()  # the next power of two
+    return max(min(wanted, rows_per_chunk(width)), SMALLEST_BLOCK)
 
 
 def ranges(n_rows: int, step: int) -> list[tuple[int, int]]:

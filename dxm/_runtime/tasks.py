@@ -48,7 +48,8 @@ def map_tasks(
         else:
             from dxm._runtime.remote import run_on
 
-            timeout, kept = cluster._worker_timeout, cluster._finished if on_dashboard else None
+            timeout = cluster._worker_timeout
+            kept = cluster._finished if on_dashboard else None
             yield from run_on(
                 client, stage, function, tasks, shared, small_results, timeout, bar.advance, kept
             )
@@ -61,10 +62,12 @@ def run_task(stage: str, function: Callable[..., T], *args: Any) -> T:
 
 def warm_up(stage: str, function: Callable[..., T], *args: Any, most: int) -> T:
     """Run one task on up to ``most`` workers, so that they fill their caches at the same time."""
-    client, copies = current()._client(), 1
+    client = current()._client()
+    copies = 1
     if client is not None:
         with suppress(OSError):  # the task reports a lost scheduler
-            copies = max(min(len(client.nthreads()), most), 1)
+            n_workers = len(client.nthreads())
+            copies = max(min(n_workers, most), 1)
     result, *_ = map_tasks(stage, function, [args] * copies, quiet=True)
     return result
 

@@ -20,7 +20,8 @@ def no_workers(timeout: float) -> JobError:
 
 def await_workers(client: Any, timeout: float, say: Callable[[str], None]) -> list[dict[str, Any]]:
     """The workers, once there is one."""
-    deadline, said = time.monotonic() + timeout, False
+    deadline = time.monotonic() + timeout
+    said = False
     while not (workers := client.scheduler_info(n_workers=-1).get("workers")):
         if client.status == "closed":
             raise JobError(f"The connection to the scheduler was lost. {RESUME}")
@@ -28,7 +29,7 @@ def await_workers(client: Any, timeout: float, say: Callable[[str], None]) -> li
             raise no_workers(timeout)
         if not said:
             say(f"Waiting up to {timeout:g} s for a worker.")
-        said = True
+            said = True
         time.sleep(0.2)
     return list(workers.values())
 
@@ -38,7 +39,9 @@ class Watchdog(threading.Thread):
 
     def __init__(self, client: Any, futures: Callable[[], list[Any]], timeout: float) -> None:
         super().__init__(daemon=True)
-        self._client, self._futures, self._timeout = client, futures, timeout
+        self._client = client
+        self._futures = futures
+        self._timeout = timeout
         self.finished = threading.Event()
         self.gave_up = False
 

@@ -21,7 +21,9 @@ ENTRY_CHUNK = 1 << 16  # of a sparse matrix's non-zeros
 
 
 def rows_per_chunk(width: int) -> int:
-    return min(CHUNK_ROWS, 1 << max(CHUNK_VALUES // max(width, 1), 1).bit_length() - 1)
+    fitting = max(CHUNK_VALUES // max(width, 1), 1)
+    power_of_two = 2 ** (fitting.bit_length() - 1)  # rounded down
+    return min(CHUNK_ROWS, power_of_two)
 
 
 class _NoFill(ObjectStore[Any]):
@@ -55,17 +57,30 @@ class LazyRows:
     def __getitem__(self, key: Any) -> Matrix:
         if isinstance(key, tuple):
             rows = self[key[0]]
-            return rows[key[1:] if np.isscalar(key[0]) else (slice(None), *key[1:])]
+            if np.isscalar(key[0]):
+                return rows[key[1:]]
+            return rows[:, *key[1:]]
         if isinstance(key, slice) and key.step is None:
             start, stop, _ = key.indices(len(self))
             return self.read(start, max(start, stop))
         chosen = np.arange(len(self))[key]
         if not chosen.ndim:
-            return dense(self.read(int(chosen), int(chosen) + 1))[0]
+            row = int(chosen)
+            return dense(self.read(row, row + 1))[0]
+        return self._gather(chosen)
+
+    def _gather(self, chosen: np.ndarray) -> Matrix:
+        """Rows in any order. Those that share a chunk are read together."""
+        if not len(chosen):
+            return self.read(0, 0)
         order = np.argsort(chosen, kind="stable")
-        runs = np.split(chosen[order], np.flatnonzero(np.diff(chosen[order] // CHUNK_ROWS)) + 1)
-        parts = [self.read(run[0], run[-1] + 1)[run - run[0]] for run in runs if len(run)]
-        return stack(parts)[np.argsort(order)] if parts else self.read(0, 0)
+        ascending = chosen[order]
+        chunk_starts = np.flatnonzero(np.diff(ascending // CHUNK_ROWS)) + 1
+        parts = []
+        for run in np.split(ascending, chunk_starts):
+            stretch = self.read(run[0], run[-1] + 1)
+            parts.append(stretch[run - run[0]])
+        return stack(parts)[np.argsort(order)]
 
 
 @dataclass(frozen=True)
@@ -87,20 +102,26 @@ class StoredArray(LazyRows):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def _metadata(self) -> dict[str, Any]:
-        text = self.dtype == object
+        serialiser: dict[str, Any]
+        if self.dtype == object:
+            data_type = "string"
+            fill_value = ""
+            serialiser = {"name": "vlen-utf8", "configuration": {}}
+        else:
+            data_type = self.dtype.name
+            fill_value = self.dtype.type(0).item()
+            serialiser = {"name": "bytes", "configuration": {"endian": "little"}}
         chunks = [self.chunk_rows, *(max(size, 1) for size in self.shape[1:])]
         return {
             "zarr_format": 3,
             "node_type": "array",
             "shape": list(self.shape),
-            "data_type": "string" if text else self.dtype.name,
+            "data_type": data_type,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": "" if text else self.dtype.type(0).item(),
+            "fill_value": fill_value,
             "codecs": [
-                {"name": "vlen-utf8", "configuration": {}}
-                if text
-                else {"name": "bytes", "configuration": {"endian": "little"}},
+                serialiser,
                 {"name": "zstd", "configuration": {"level": 1, "checksum": False}},
                 {"name": "crc32c"},
             ],
@@ -141,10 +162,12 @@ class StoredArray(LazyRows):
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else min(stop, len(self))
         out = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        if not out.size:
+            return out
         for chunk in range(start // self.chunk_rows, math.ceil(stop / self.chunk_rows)):
-            a, b = max(start, chunk * self.chunk_rows), min(stop, (chunk + 1) * self.chunk_rows)
-            if out.size:
-                out[a - start : b - start] = self._read_chunk(chunk, a, b)
+            low = max(start, chunk * self.chunk_rows)
+            high = min(stop, (chunk + 1) * self.chunk_rows)
+            out[low - start : high - start] = self._read_chunk(chunk, low, high)
         return out
 
     def _read_chunk(self, chunk: int, start: int, stop: int) -> np.ndarray:
@@ -179,8 +202,10 @@ class StoredSparse(LazyRows):
     def read(self, start: int = 0, stop: int | None = None) -> sparse.csr_array:
         bounds = self.indptr.read(start, None if stop is None else stop + 1)
         first, last = int(bounds[0]), int(bounds[-1])
-        arrays = (self.data.read(first, last), self.indices.read(first, last), bounds - first)
-        return sparse.csr_array(arrays, shape=(len(bounds) - 1, self.shape[1]))
+        data = self.data.read(first, last)
+        indices = self.indices.read(first, last)
+        shape = (len(bounds) - 1, self.shape[1])
+        return sparse.csr_array((data, indices, bounds - first), shape=shape)
 
     def __repr__(self) -> str:
         return f"<lazy sparse array {self.shape} of {self.dtype} in {self.data.files}>"
@@ -201,8 +226,14 @@ class Appender:
             self._flush(waiting - waiting % self._array.chunk_rows)
 
     def _flush(self, n_rows: int) -> None:
-        parts = [part for part in self._pending if len(part)] or self._pending[:1]
-        rows, start = parts[0] if len(parts) == 1 else np.concatenate(parts), len(self._array)
+        parts = [part for part in self._pending if len(part)]
+        if not parts:
+            rows = self._pending[0]
+        elif len(parts) == 1:  # spares a copy
+            rows = parts[0]
+        else:
+            rows = np.concatenate(parts)
+        start = len(self._array)
         self._array = replace(self._array, shape=(start + n_rows, *rows.shape[1:]))
         self._array.write(start, rows[:n_rows])
         self._pending = [rows[n_rows:]]
@@ -227,7 +258,8 @@ def write_rows(
         for block in blocks:
             appender.add(dense(block))
         return appender.finish()
-    width, total = block.shape[1], 0
+    width = block.shape[1]
+    total = 0
     indptr = Appender(files, f"{path}.indptr", np.empty(0, np.int64), ENTRY_CHUNK)
     indices = Appender(files, f"{path}.indices", np.empty(0, np.int32), ENTRY_CHUNK)
     data = Appender(files, f"{path}.data", block.data, ENTRY_CHUNK)
@@ -237,6 +269,7 @@ def write_rows(
         indptr.add(total + rows.indptr[1:].astype(np.int64))
         indices.add(rows.indices)
         data.add(rows.data)
-        total, block = total + rows.nnz, next(blocks, None)
+        total += rows.nnz
+        block = next(blocks, None)
     bounds = indptr.finish()
     return StoredSparse((len(bounds) - 1, width), bounds, indices.finish(), data.finish())

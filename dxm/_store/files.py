@@ -50,7 +50,9 @@ class Files:
     @classmethod
     def at(cls, location: Location) -> "Files":
         text = os.fspath(location).removeprefix("file://")
-        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().absolute()))
+        if "://" in text:
+            return cls(text.rstrip("/"))
+        return cls(str(Path(text).expanduser().absolute()))
 
     @property
     def is_local(self) -> bool:
@@ -64,9 +66,10 @@ class Files:
 
     def backend(self) -> Any:
         if not self.is_local:
-            return _remote(
-                self.url, tuple(x for x in os.environ.items() if x[0].startswith("AWS_"))
+            settings = tuple(
+                (name, value) for name, value in os.environ.items() if name.startswith("AWS_")
             )
+            return _remote(self.url, settings)
         if not os.path.isdir(self.url):
             raise FileNotFoundError(f"there is no folder {self.url}")
         return obstore.store.LocalStore(self.url)
@@ -77,9 +80,10 @@ class Files:
         try:
             yield
         except (BaseError, OSError) as error:
-            check = (
-                "space and permissions" if self.is_local else "the bucket and the AWS_* settings"
-            )
+            if self.is_local:
+                check = "space and permissions"
+            else:
+                check = "the bucket and the AWS_* settings"
             raise JobError(
                 f"Can't {action} {self}/{key}: {_first_line(error)}. Check {check}, then run the "
                 "same command again."
@@ -113,7 +117,8 @@ class Files:
         """The names of the files and folders directly in ``folder``."""
         with self.explaining("list", folder), suppress(FileNotFoundError):
             found = obstore.list_with_delimiter(self.backend(), folder or None)
-            paths = [*found["common_prefixes"], *(entry["path"] for entry in found["objects"])]
+            files = [entry["path"] for entry in found["objects"]]
+            paths = [*found["common_prefixes"], *files]
             return [path.rpartition("/")[2] for path in paths]
         return []
 
@@ -121,7 +126,8 @@ class Files:
         """Remove a file or a folder, if it is there."""
         with self.explaining("delete", key), suppress(FileNotFoundError):
             if not self.is_local:
-                obstore.delete(self.backend(), [key, *(f"{key}/{k}" for k in self.keys(key))])
+                below = [f"{key}/{name}" for name in self.keys(key)]
+                obstore.delete(self.backend(), [key, *below])
             elif Path(self.url, key).is_dir():
                 shutil.rmtree(Path(self.url, key))
             else:

@@ -29,7 +29,7 @@ class Lease:
 
     def __enter__(self) -> "Lease":
         latest = self._latest()
-        busy = latest and self._is_alive(f"{FOLDER}/{latest}")
+        busy = latest > 0 and self._is_alive(f"{FOLDER}/{latest}")
         self._number = latest + 1
         if busy or not self._files.create(f"{FOLDER}/{self._number}", self._signature()):
             raise InputError(
@@ -51,7 +51,8 @@ class Lease:
             raise JobError(f"Another command took over {self._files} while this one stood still.")
 
     def _latest(self) -> int:
-        return max((int(key) for key in self._files.keys(FOLDER) if key.isdigit()), default=0)
+        numbers = [int(key) for key in self._files.keys(FOLDER) if key.isdigit()]
+        return max(numbers, default=0)
 
     def _signature(self) -> bytes:
         holder = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
@@ -74,6 +75,8 @@ class Lease:
         while time.monotonic() < deadline:
             time.sleep(BEAT_SECONDS / 4)
             now = self._files.read(key)
-            if now is None or now != first:
-                return now is not None
+            if now is None:  # released
+                return False
+            if now != first:
+                return True
         return False
