@@ -1,10 +1,13 @@
 """The errors and the warning that dxm raises on purpose. Each message stands on its own."""
 
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import dropwhile
+from pathlib import Path
 
-USERS_NOTE = "dxm was running "
+ON_A_WORKER = "On the worker:\n"
 
 
 class InputError(ValueError):
@@ -31,10 +34,27 @@ def users_code(name: str) -> Iterator[None]:
     except (InputError, JobError):
         raise
     except Exception as error:
-        if not is_from_users_code(error):
-            error.add_note(f"{USERS_NOTE}{name}.")
+        if is_from_users_code(error):
+            raise
+        error.add_note(f"dxm was running {name}.")
+        # As plain values, since Dask drops a long traceback on its way from a worker.
+        frames = dropwhile(_is_machinery, traceback.extract_tb(error.__traceback__))
+        error.__dict__["users_frames"] = [
+            (f.filename, f.lineno, f.name, f.line or None) for f in frames
+        ]
         raise
 
 
+def _is_machinery(frame: traceback.FrameSummary) -> bool:
+    path = Path(frame.filename)
+    is_pythons = frame.filename.startswith("<frozen") or path.name == "contextlib.py"
+    return is_pythons or "importlib" in path.parts or path.is_relative_to(Path(__file__).parent)
+
+
 def is_from_users_code(error: BaseException) -> bool:
-    return any(note.startswith(USERS_NOTE) for note in getattr(error, "__notes__", ()))
+    return "users_frames" in vars(error)
+
+
+def users_frames(error: BaseException) -> traceback.StackSummary:
+    """The traceback from the first frame that is the user's."""
+    return traceback.StackSummary.from_list(vars(error)["users_frames"])

@@ -42,7 +42,7 @@ def entry(name: str, thing: Any) -> str:
 def python() -> Iterator[str]:
     yield f"# Python\n\n{NOTICE} Whatever is not listed here is private."
     yield (
-        "In the examples, `digits` is the open data set `digits.zarr`, which `dxm demo -o .` writes."
+        "In the examples, `digits` is the open data set `digits.zarr` that `dxm demo -o .` writes."
     )
     estimators = [method["class"] for method in dxm.methods().values()]
     yield "## Jobs and data"

@@ -5,14 +5,19 @@ import os
 import signal
 import traceback
 import warnings
-from itertools import dropwhile
-from pathlib import Path
 from typing import Any
 
 import click
 
 from dxm._cli import data, inspect, retrieval, training
-from dxm._errors import DxmWarning, InputError, JobError, is_from_users_code
+from dxm._errors import (
+    ON_A_WORKER,
+    DxmWarning,
+    InputError,
+    JobError,
+    is_from_users_code,
+    users_frames,
+)
 from dxm._version import __version__
 
 COMMANDS = (
@@ -58,22 +63,10 @@ class _Workflow(click.Group):
 
 
 def _users_traceback(error: Exception) -> str:
-    """The traceback from the first frame that is neither dxm's nor its machinery's."""
     report = traceback.TracebackException.from_exception(error)
-    frames = list(dropwhile(_is_machinery, report.stack))
-    if frames or isinstance(error, SyntaxError):
-        report.stack = traceback.StackSummary.from_list(frames)
+    report.stack = users_frames(error)
+    report.__notes__ = [note for note in error.__notes__ if not note.startswith(ON_A_WORKER)]
     return "".join(report.format())
-
-
-def _is_machinery(frame: traceback.FrameSummary) -> bool:
-    path = Path(frame.filename)
-    if frame.filename.startswith("<frozen") or path.name == "contextlib.py":
-        return True
-    is_dxms = path.is_relative_to(Path(__file__).parents[1])
-    return is_dxms or not {"click", "dask", "distributed", "importlib"}.isdisjoint(
-        path.parts[-3:-1]
-    )
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

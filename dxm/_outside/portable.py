@@ -1,12 +1,14 @@
 """Sending a user's code to workers, which may lack its file or hold an older version."""
 
+import io
+import marshal
 import pickle
 import secrets
 import sys
 import threading
 from collections.abc import Iterable
 from functools import cached_property
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -57,6 +59,7 @@ class _Parcel:
         code = _code_of(value)
         source = source_of(code)
         self.name = qualified_name(code)
+        self.fault: str | None = None
         loose = [name for name, file in source.files.items() if not is_installed(file)]
         travels_whole = len(loose) == len(source.files)
         try:
@@ -72,12 +75,15 @@ class _Parcel:
         try:
             return _pickled(value, [])
         except (pickle.PicklingError, TypeError) as error:
-            raise InputError(
-                f"{self.name} can't be sent to workers: {error}. Define it in a module that they "
-                "can import, or use --workers 0."
-            ) from None
+            self.fault = str(error)  # raised by the task: Dask would bury an error in pickling
+            return b""
 
     def open(self) -> Any:
+        if self.fault:
+            raise InputError(
+                f"{self.name} can't be sent to workers: {self.fault}. Define it in a module that "
+                "they can import, or use --workers 0."
+            )
         try:
             value = pickle.loads(self.content)
         except (ImportError, AttributeError) as error:
@@ -97,6 +103,13 @@ def _code_of(value: Any) -> Any:
     return value if isinstance(value, type | FunctionType) else type(value)
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def _pickled(value: Any, by_value: Iterable[str]) -> bytes:
     with _registry_lock:
         wanted = set(by_value) & set(sys.modules)
@@ -104,7 +117,9 @@ def _pickled(value: Any, by_value: Iterable[str]) -> bytes:
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return bytes(cloudpickle.dumps(value))
+            content = io.BytesIO()
+            _Pickler(content).dump(value)
+            return content.getvalue()
         finally:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)

@@ -10,7 +10,7 @@ import dask
 import distributed
 from distributed.comm.core import CommClosedError
 
-from dxm._errors import InputError, JobError, is_from_users_code
+from dxm._errors import ON_A_WORKER, InputError, JobError, is_from_users_code, users_frames
 from dxm._runtime import in_task
 from dxm._runtime.rows import Slice
 from dxm._runtime.watch import RESUME, Watchdog, no_workers
@@ -108,6 +108,7 @@ def run_on(
         raise
     except Exception as error:
         if is_from_users_code(error):
+            error.add_note(ON_A_WORKER + "".join(users_frames(error).format()).rstrip())
             raise
         raise _explain(error, client, stage, watchdog.gave_up, worker_timeout) from error
     finally:
