@@ -2,6 +2,7 @@
 
 from . import metrics as metrics
 from . import testing as testing
+from ._encoders.registry import encoders as encoders
 from ._errors import DxmWarning as DxmWarning
 from ._errors import InputError as InputError
 from ._errors import JobError as JobError
@@ -43,4 +44,5 @@ from ._runtime.cluster import Cluster as Cluster
 from ._store.dataset import Dataset as Dataset
 from ._store.dataset import open_dataset as open_dataset
 from ._version import __version__ as __version__
+from .base import Encoder as Encoder
 from .base import Method as Method

@@ -1,4 +1,4 @@
-"""The base class for a method of one's own."""
+"""The base classes for a method and for an encoder of one's own."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -16,7 +16,7 @@ from dxm._models.training_set import TrainingSet
 from dxm._store.files import Location
 from dxm._types import LabelsLike, RowsLike
 
-__all__ = ["Method"]
+__all__ = ["Encoder", "Method"]
 
 
 class _Estimator(BaseEstimator):
@@ -169,6 +169,44 @@ class Method(_Estimator):
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """Write a self-contained model to a path or URL, for ``dxm.load_model``."""
         storing.save(self, location, overwrite)
+
+
+class Encoder(_Estimator):
+    """Turns raw images or texts into features. Write ``transform``, and ``extract`` can run it.
+
+    As in scikit-learn, ``__init__`` keeps each parameter under its own name, and the attributes
+    whose names end in ``_`` are what ``fit`` has learned. Both are stored with the data set.
+
+    Attributes
+    ----------
+    modality
+        Set it to ``"image"`` or ``"text"`` to have the other one refused before any work.
+    fit_items
+        The most training items that ``fit`` is given. By default 256 images or 50,000 texts.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> class Letters(dxm.Encoder):
+    ...     modality = "text"
+    ...     def __init__(self, *, letters="aeiou"):
+    ...         self.letters = letters
+    ...     def transform(self, items):
+    ...         return [[text.count(letter) for letter in self.letters] for text in items]
+    >>> Letters().transform(["a red bus", "two boats"])
+    [[1, 1, 0, 0, 1], [1, 0, 0, 2, 0]]
+    """
+
+    modality: str | None = None
+    fit_items: int | None = None
+
+    def fit(self, items: list[Any]) -> Self:
+        """Optional: learn from a sample of the training split, and return the encoder itself."""
+        return self
+
+    def transform(self, items: list[Any]) -> RowsLike:
+        """A row of features, dense or sparse, for each of a list of RGB PIL images or strings."""
+        raise InputError(f"{parameters.name_of(type(self))} must define transform.")
 
 
 def _both_sides(

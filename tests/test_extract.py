@@ -9,9 +9,10 @@ from sklearn.decomposition import LatentDirichletAllocation
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 import dxm
-from dxm._encoders import registry
 from dxm._encoders.images import open_image
-from dxm._jobs import extract
+from dxm._encoders.loading import StoredEncoder
+from dxm._encoders.visual_words import Sift
+from dxm._jobs.stages import extraction
 
 CLASSIC = ("--image-encoder", "sift:8", "--text-encoder", "tfidf", "--workers", 0)
 WORDS = {"round": "circles dots discs bubbles", "sharp": "triangles spikes wedges shards"}
@@ -124,16 +125,17 @@ def test_a_table_reads_the_same_however_it_was_saved(rows, tmp_path):
 
 
 def test_an_interrupted_extraction_resumes(rows, tmp_path, monkeypatch, two_workers):
-    monkeypatch.setitem(extract.BLOCK_ROWS, "image", 4)
+    monkeypatch.setitem(extraction.BLOCK_ROWS, "image", 4)
     pairs, calls = write_pairs(tmp_path / "pairs.csv", rows), []
+    encode = StoredEncoder.encode
 
     def stop_at_the_third(*args):
         calls.append(None)
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return registry.encode(*args)
+        return encode(*args)
 
-    monkeypatch.setattr(extract, "encode", stop_at_the_third)
+    monkeypatch.setattr(StoredEncoder, "encode", stop_at_the_third)
     command("extract", pairs, "-o", tmp_path / "data", *CLASSIC, status=130)
     with pytest.raises(dxm.InputError, match="unfinished"):
         dxm.open_dataset(tmp_path / "data")
@@ -185,7 +187,7 @@ def test_wrong_calls(rows, toy_run, tmp_path, monkeypatch):
     assert not (tmp_path / "data").exists()
     assert "dxm extract" in refusal("search", toy_run, "--text", "a dog")
     assert "dxm extract" in refusal("index", toy_run, tmp_path / "images", "-o", tmp_path / "index")
-    monkeypatch.setitem(registry.NEEDS, "sift", ("absent_module",))
+    monkeypatch.setattr(Sift, "_needs", ("absent_module",))
     assert 'pip install ".[extract]"' in refusal(*call)
     write_pairs(tmp_path / "pairs.csv", [["a.png", "red", "blue"]], ("image", "text"))
     assert "line 2, has 3 cells" in refusal(*call)
@@ -209,6 +211,11 @@ def test_pretrained_encoders_on_photographs(tmp_path, page):
     found.save(tmp_path / "hits.html")
     page.goto((tmp_path / "hits.html").as_uri())
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
+
+    dxm.testing.check_encoder(
+        "facebook/dinov2-small", [row[0] for row in chosen[:2]], modality="image"
+    )
+    dxm.testing.check_encoder("sentence-transformers/all-MiniLM-L6-v2", modality="text")
 
     few = write_pairs(tmp_path / "few.csv", [row[:1] for row in chosen[:2]], ("image",))
     cnn = dxm.extract(few, tmp_path / "cnn", image_encoder="microsoft/resnet-50", test_size=0)

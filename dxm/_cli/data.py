@@ -66,14 +66,14 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
     default="facebook/dinov2-small",
     show_default=True,
     metavar="NAME",
-    help="sift[:WORDS], a Hugging Face name or a folder.",
+    help="sift[:WORDS], a Hugging Face name, a folder, or your own MODULE:CLASS.",
 )
 @click.option(
     "--text-encoder",
     default="sentence-transformers/all-MiniLM-L6-v2",
     show_default=True,
     metavar="NAME",
-    help="bow[:WORDS], tfidf[:WORDS], lda[:TOPICS], a name or a folder.",
+    help="bow[:WORDS], tfidf[:WORDS], lda[:TOPICS], a name, a folder or MODULE:CLASS.",
 )
 @options.skip_bad
 @options.test_size

@@ -10,6 +10,14 @@ import dxm
 from dxm._cli import options
 from dxm._cli.inspect import show_store
 
+own_encoders = click.option(
+    "--encoder",
+    "encoders",
+    multiple=True,
+    metavar="MODULE:CLASS",
+    help="For raw items, an encoder's class, if it is yours and not installed.",
+)
+
 
 @click.command()
 @click.argument("model")
@@ -20,6 +28,7 @@ from dxm._cli.inspect import show_store
 @options.skip_bad
 @options.encoding
 @options.own_method
+@own_encoders
 @options.on_cluster
 @options.as_json
 def index(as_json: bool, **arguments: Any) -> None:
@@ -47,6 +56,7 @@ def index(as_json: bool, **arguments: Any) -> None:
 @click.option("--top", default=10, show_default=True, help="Hits for each query.")
 @click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")
 @options.own_method
+@own_encoders
 @options.on_cluster
 @options.as_json
 def search(output: str | None, as_json: bool, **arguments: Any) -> None:

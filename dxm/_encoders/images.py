@@ -11,7 +11,8 @@ from PIL import Image, ImageOps
 
 from dxm._errors import InputError
 
-LONGEST_SIDE, THUMBNAIL_SIDE = 1024, 192
+LONGEST_SIDE = 1024
+THUMBNAIL_SIDE = 192
 
 
 def open_image(path: str) -> Image.Image:
@@ -22,13 +23,7 @@ def open_image(path: str) -> Image.Image:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as stored:
             stored.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
             image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits
-                values = np.nan_to_num(np.asarray(image, float)).clip(0)
-                white = 65535 if image.mode.startswith("I;16") else values.max() or 1
-                image = Image.fromarray(np.rint(255 * values / white).astype(np.uint8))
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            )
+            image = _on_white(_in_eight_bits(image))
     except Exception as error:  # decoders fail on damaged files in every way there is
         cause = getattr(error, "strerror", None) or str(error).partition(" '")[0]
         raise InputError(f"{path} can't be read as an image: {cause}.") from None
@@ -37,9 +32,24 @@ def open_image(path: str) -> Image.Image:
     return image
 
 
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """Scale deeper pixels, which Pillow would clip."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.asarray(image, float)).clip(0)
+    white = 65535 if image.mode.startswith("I;16") else values.max() or 1
+    return Image.fromarray(np.rint(255 * values / white).astype(np.uint8))
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    background = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(background, image.convert("RGBA"))
+
+
 def thumbnail(image: Image.Image) -> str:
-    small, out = image.copy(), io.BytesIO()
+    small = image.copy()
     small.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    out = io.BytesIO()
     small.save(out, "JPEG", quality=75)
     return "data:image/jpeg;base64," + base64.b64encode(out.getvalue()).decode()
 
@@ -50,7 +60,8 @@ def inspect_images(paths: list[str]) -> list[tuple[str, str | None]]:
     for path in paths:
         try:
             open_image(path)
-            findings.append((hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32], None))
+            content = hashlib.sha256(Path(path).read_bytes())
+            findings.append((content.hexdigest()[:32], None))
         except InputError as error:
             findings.append(("", str(error)))
     return findings

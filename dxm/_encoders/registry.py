@@ -1,110 +1,156 @@
-"""Encoders by name: fitting, storing and applying them."""
+"""The encoders by name: dxm's own, those of installed packages, and any ``module:Class``."""
 
-import hashlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from importlib.util import find_spec
+import inspect
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
-from PIL import Image
+from dxm._encoders.built_in import BuiltIn
+from dxm._encoders.pretrained import Pretrained
+from dxm._encoders.visual_words import Sift
+from dxm._encoders.words import BagOfWords, TfIdf, Topics
+from dxm._errors import InputError, warn
+from dxm._models import parameters
+from dxm._outside.classes import import_class, installed, load_entry
+from dxm.base import Encoder
 
-from dxm._data.matrices import Matrix
-from dxm._encoders import pretrained, visual_words, words
-from dxm._encoders.images import open_image, thumbnail
-from dxm._errors import InputError
-from dxm._store.manifests import EncoderEntry, Manifest
-from dxm._store.store import Store
-from dxm._store.trees import StoredTree, load_once
+ENTRY_POINTS = "dxm.encoders"
+#: Those that are chosen by their own names. A pretrained one is chosen by its model's.
+NAMED: dict[str, type[BuiltIn]] = {cls._name: cls for cls in (Sift, BagOfWords, TfIdf, Topics)}
+BUILT_IN: dict[str, type[BuiltIn]] = NAMED | {Pretrained._name: Pretrained}
 
-FITTED = {"image": ("sift",), "text": ("bow", "tfidf", "lda")}
-PRETRAINED = "pretrained"
-NEEDS = {"sift": ("cv2",), PRETRAINED: ("torch", "transformers")}
-#: How many training items a fit looks at.
-FIT_ITEMS = {"sift": 1000, "bow": 200_000, "tfidf": 200_000, "lda": 50_000, PRETRAINED: 1}
-PREVIEW_CHARACTERS = 600
-
-
-def require(kind: str) -> None:
-    if absent := [module for module in NEEDS.get(kind, ()) if find_spec(module) is None]:
-        raise InputError(
-            f"This encoder needs {' and '.join(absent)}. "
-            'In the folder of dxm, run: pip install ".[extract]"'
-        )
+#: A name, a folder, ``"module:Class"``, a class or an instance.
+EncoderLike: TypeAlias = str | os.PathLike[str] | Encoder | type[Encoder]
 
 
-@dataclass(frozen=True)
-class Choice:
-    modality: str
-    kind: str
-    name: str
-    size: int | None = None
+def encoder_class(encoder: EncoderLike) -> type[Encoder]:
+    if isinstance(encoder, str | os.PathLike):
+        return _class_named(os.fspath(encoder))
+    cls: Any = encoder if isinstance(encoder, type) else type(encoder)
+    if not issubclass(cls, Encoder):
+        raise InputError(f"An encoder is a name or a subclass of dxm.Encoder, not {encoder!r}.")
+    return cls
 
-    @classmethod
-    def parse(cls, modality: str, name: str) -> "Choice":
-        """``sift``, ``sift:1000``, a Hugging Face name or a folder."""
-        kind, colon, size = name.partition(":")
-        if kind in FITTED[modality]:
-            if colon and not (size.isdecimal() and int(size) > 0):
-                raise InputError(f"{name!r} needs a size of 1 or more, as in {kind}:100.")
-            choice = cls(modality, kind, name, int(size) if colon else None)
-        elif any(kind in kinds for kinds in FITTED.values()):
+
+def _class_named(name: str) -> type[Encoder]:
+    kind, colon, rest = name.partition(":")
+    names_a_class = rest[:1].isupper()  # as lda:Mine does, in a user's lda.py
+    if kind in NAMED and not names_a_class:
+        return NAMED[kind]
+    if os.path.isdir(os.path.expanduser(name)):
+        return Pretrained
+    if colon:  # which no Hugging Face name holds
+        return import_class(name, Encoder)
+    offered = installed(ENTRY_POINTS)
+    if name in offered:
+        return load_entry(offered[name], Encoder)
+    return Pretrained
+
+
+def as_encoder(encoder: EncoderLike, modality: str, seed: int = 0) -> Encoder:
+    """A fresh, checked encoder for this modality. ``seed`` is for dxm's own."""
+    cls = encoder_class(encoder)
+    fresh: Any
+    if isinstance(encoder, Encoder):
+        fresh = parameters.unfitted_copy(encoder)
+    elif isinstance(encoder, str | os.PathLike) and issubclass(cls, BuiltIn):
+        fresh = cls(**_params_in_name(cls, os.fspath(encoder), modality, seed))
+    else:
+        fresh = _with_defaults(cls)
+    _require_modality(fresh, modality)
+    _check_fit_items(fresh)
+    parameters.as_json(fresh)  # refuses a parameter that can't be stored
+    if isinstance(fresh, BuiltIn):
+        fresh._require_packages()
+    return fresh
+
+
+def _params_in_name(cls: type[BuiltIn], name: str, modality: str, seed: int) -> dict[str, Any]:
+    if cls is Pretrained:
+        folder = Path(name).expanduser()
+        source = str(folder.absolute()) if folder.is_dir() else name
+        return {"source": source, "modality": modality}
+    params = {}
+    kind, colon, size = name.partition(":")
+    if colon:
+        if not size.isdecimal() or int(size) < 1:
+            raise InputError(f"{name!r} needs a size of 1 or more, as in {kind}:100.")
+        params["size"] = int(size)
+    if "random_state" in parameters.defaults(cls):
+        params["random_state"] = seed
+    return params
+
+
+def _with_defaults(cls: type[Encoder]) -> Encoder:
+    for key, default in parameters.defaults(cls).items():
+        if default is parameters.REQUIRED:
             raise InputError(
-                f"{kind} is no {modality} encoder. Use {', '.join(FITTED[modality])} or a "
-                "pretrained model."
+                f"{parameters.name_of(cls)} has no default for {key}. Give it one, or in Python "
+                f"pass an instance, as in {cls.__name__}({key}=...)."
             )
-        else:
-            folder = Path(name).expanduser()
-            choice = cls(modality, PRETRAINED, str(folder.absolute()) if folder.is_dir() else name)
-        require(choice.kind)
-        return choice
+    return parameters.build(cls, {})
 
 
-def fit_encoder(choice: Choice, items: list[str], seed: int, out: StoredTree) -> str:
-    """Store the encoder, and return a fingerprint of what it learned."""
-    if choice.kind == PRETRAINED:
-        example = Image.new("RGB", (64, 64)) if choice.modality == "image" else "example"
-        learned = pretrained.fit(choice.name, choice.modality, example)
-    elif choice.kind == "sift":
-        learned = visual_words.fit(map(open_image, items), choice.size, seed)
-    else:
-        learned = words.fit(choice.kind, items, choice.size, seed)
-    out.save({"kind": choice.kind, "modality": choice.modality, **learned})
-    weights = [x for name, x in learned.get("files", {}).items() if name.endswith("safetensors")]
-    fingerprint = hashlib.sha256(choice.kind.encode())
-    for array in weights or learned.values():
-        fingerprint.update(np.ascontiguousarray(array).tobytes())
-    return fingerprint.hexdigest()[:32]
+def _require_modality(encoder: Encoder, modality: str) -> None:
+    if encoder.modality in (None, modality):
+        return
+    suitable = [name for name, cls in NAMED.items() if cls.modality == modality]
+    raise InputError(
+        f"{parameters.name_of(type(encoder))} is no {modality} encoder: its modality is "
+        f"{encoder.modality!r}. Use {', '.join(suitable)}, a pretrained model or a class of your "
+        "own."
+    )
 
 
-def encoders_of(model: Store[Manifest], modalities: Iterable[str]) -> dict[str, EncoderEntry]:
-    """The encoders that a model has for some of these modalities."""
-    known = model.manifest.encoders
-    if not known.keys() & set(modalities):
+def _check_fit_items(encoder: Encoder) -> None:
+    if encoder.fit_items is None:
+        return
+    if not isinstance(encoder.fit_items, int) or encoder.fit_items < 0:
         raise InputError(
-            f"{model.files} has no encoder for a raw {' or '.join(modalities)}: its data did not "
-            "come from `dxm extract`. Give it features instead."
+            f"{parameters.name_of(type(encoder))}.fit_items must be a whole number of items, "
+            f"not {encoder.fit_items!r}."
         )
-    return {m: known[m] for m in modalities if m in known}
 
 
-def _load(tree: StoredTree) -> Callable[[list[Any]], Matrix]:
-    state = tree.load()
-    require(state["kind"])
-    if state["kind"] == PRETRAINED:
-        return pretrained.load(state, state["modality"])
-    return (visual_words if state["kind"] == "sift" else words).load(state)
+def encoders(name: str | None = None) -> dict[str, dict[str, Any]]:
+    """Each encoder's modality, summary, documentation and default parameters; or one encoder's.
+
+    The list holds the built-in encoders and those of installed packages. ``extract`` also takes
+    any pretrained model, by its Hugging Face name or its folder.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> lda = dxm.encoders()["lda"]
+    >>> lda["modality"], lda["params"]["size"]
+    ('text', 100)
+    """
+    offered = installed(ENTRY_POINTS)
+    if name:
+        cls = encoder_class(name)
+        if cls is Pretrained:
+            known = [*NAMED, *offered, "or a module:Class of your own"]
+            raise parameters.unknown("There is no listed encoder", name, known)
+        return {name: _describe(cls)}
+    described = {key: _describe(cls) for key, cls in NAMED.items()}
+    for key, entry in offered.items():
+        if key in NAMED:
+            continue
+        try:
+            described[key] = _describe(load_entry(entry, Encoder))
+        except Exception as error:  # one package's fault mustn't hide the other encoders
+            warn(f"The installed encoder {key} can't be loaded: {error}")
+    return described
 
 
-def encode(tree: StoredTree, modality: str, items: list[str]) -> tuple[Matrix, np.ndarray]:
-    """The features and the previews of texts, or of the images at some paths."""
-    if modality == "image":
-        inputs: list[Any] = [open_image(path) for path in items]
-        previews = [thumbnail(image) for image in inputs]
-    else:
-        inputs = items
-        previews = [
-            text[:PREVIEW_CHARACTERS] + "…" * (len(text) > PREVIEW_CHARACTERS) for text in items
-        ]
-    return load_once(("encoder", tree), lambda: _load(tree))(inputs), np.array(previews, object)
+def _describe(cls: type[Encoder]) -> dict[str, Any]:
+    documentation = inspect.cleandoc(cls.__doc__ or "")
+    defaults = parameters.defaults(cls)
+    optional = {key: value for key, value in defaults.items() if value is not parameters.REQUIRED}
+    return {
+        "class": cls.__name__,
+        "summary": documentation.partition("\n")[0],
+        "documentation": documentation,
+        "modality": cls.modality,
+        "params": parameters.plain(optional),
+    }

@@ -1,7 +1,7 @@
 """Word counts, TF-IDF and LDA topics."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -9,46 +9,90 @@ from sklearn.decomposition import LatentDirichletAllocation
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
 from dxm._data.matrices import Matrix, unit_rows
+from dxm._encoders.built_in import BuiltIn
 from dxm._errors import InputError
 
-WORDS, TOPICS = 5000, 100
+WORDS = 5000
 
 
-def fit(kind: str, texts: list[str], size: int | None, seed: int) -> dict[str, Any]:
-    counter = CountVectorizer(
-        stop_words="english", max_features=WORDS if kind == "lda" else size or WORDS
-    )
+class BagOfWords(BuiltIn):
+    """Counts of the ``size`` most frequent training words, apart from English stop words."""
+
+    modality = "text"
+    fit_items = 200_000
+    _name = "bow"
+
+    def __init__(self, *, size: int = WORDS) -> None:
+        self.size = size
+
+    def fit(self, items: Sequence[str]) -> Self:
+        self.vocabulary_, _ = _learn_vocabulary(items, self.size)
+        return self
+
+    def transform(self, items: Sequence[str]) -> Matrix:
+        return _counts(items, self.vocabulary_)
+
+
+class TfIdf(BuiltIn):
+    """Counts of ``size`` words, weighted by how few training texts hold each, at unit length."""
+
+    modality = "text"
+    fit_items = 200_000
+    _name = "tfidf"
+
+    def __init__(self, *, size: int = WORDS) -> None:
+        self.size = size
+
+    def fit(self, items: Sequence[str]) -> Self:
+        self.vocabulary_, counts = _learn_vocabulary(items, self.size)
+        self.idf_ = TfidfTransformer().fit(counts).idf_
+        return self
+
+    def transform(self, items: Sequence[str]) -> Matrix:
+        weighted = _counts(items, self.vocabulary_) * self.idf_
+        return unit_rows(sparse.csr_array(weighted))
+
+
+class Topics(BuiltIn):
+    """A text's shares of ``size`` topics, by latent Dirichlet allocation."""
+
+    modality = "text"
+    fit_items = 50_000
+    _name = "lda"
+
+    def __init__(self, *, size: int = 100, random_state: int = 0) -> None:
+        self.size = size
+        self.random_state = random_state
+
+    def fit(self, items: Sequence[str]) -> Self:
+        self.vocabulary_, counts = _learn_vocabulary(items, WORDS)
+        model = LatentDirichletAllocation(self.size, max_iter=30, random_state=self.random_state)
+        model.fit(counts)
+        self.topics_ = model.components_
+        self.exp_topics_ = model.exp_dirichlet_component_
+        return self
+
+    def transform(self, items: Sequence[str]) -> np.ndarray:
+        n_topics = len(self.topics_)
+        model = LatentDirichletAllocation(n_topics)
+        model.components_ = self.topics_
+        model.exp_dirichlet_component_ = self.exp_topics_
+        model.doc_topic_prior_ = 1 / n_topics
+        return model.transform(_counts(items, self.vocabulary_))
+
+
+def _learn_vocabulary(texts: Sequence[str], size: int) -> tuple[np.ndarray, Matrix]:
+    """The words, and their counts in these texts."""
+    counter = CountVectorizer(stop_words="english", max_features=size)
     try:
         counts = counter.fit_transform(texts)
     except ValueError:
         raise InputError(
             "The training texts hold no words but the commonest English ones."
         ) from None
-    state: dict[str, Any] = {"vocabulary": counter.get_feature_names_out().astype(str)}
-    if kind == "tfidf":
-        state["idf"] = TfidfTransformer().fit(counts).idf_
-    elif kind == "lda":
-        model = LatentDirichletAllocation(size or TOPICS, max_iter=30, random_state=seed).fit(
-            counts
-        )
-        state |= {"topics": model.components_, "exp_topics": model.exp_dirichlet_component_}
-    return state
+    return counter.get_feature_names_out().astype(str), counts
 
 
-def load(state: dict[str, Any]) -> Callable[[list[str]], Matrix]:
-    counter = CountVectorizer(vocabulary=list(state["vocabulary"]), dtype=np.float64)
-
-    def encode(texts: list[str]) -> Matrix:
-        counts = sparse.csr_array(counter.transform(texts))
-        if "idf" in state:
-            return unit_rows(sparse.csr_array(counts * state["idf"]))
-        return _topic_model(state).transform(counts) if "topics" in state else counts
-
-    return encode
-
-
-def _topic_model(state: dict[str, Any]) -> LatentDirichletAllocation:
-    model = LatentDirichletAllocation(len(state["topics"]))
-    model.components_, model.exp_dirichlet_component_ = state["topics"], state["exp_topics"]
-    model.doc_topic_prior_ = 1 / len(state["topics"])
-    return model
+def _counts(texts: Sequence[str], vocabulary: np.ndarray) -> Matrix:
+    counter = CountVectorizer(vocabulary=list(vocabulary), dtype=np.float64)
+    return sparse.csr_array(counter.transform(texts))

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dxm._encoders.registry import encoders_of
+from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw_collections import RawCollection, read_folder, read_pairs
 from dxm._io.variable import ReadOptions
-from dxm._jobs.extract import Checked, check, encode_parts
 from dxm._jobs.info import info
+from dxm._jobs.stages.checking import Checked, check
 from dxm._jobs.stages.encoding import count_flags, encode_segment, plan_segment, usable_modalities
+from dxm._jobs.stages.extraction import encode_parts
 from dxm._jobs.stages.job import Job, begin_job, copied, copied_encoders
 from dxm._methods.loading import StoredModel, model_for_encoding
 from dxm._methods.registry import MethodLike
@@ -23,7 +24,6 @@ from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import (
     DatasetManifest,
-    EncoderEntry,
     Identity,
     IndexManifest,
     ModelManifest,
@@ -31,6 +31,7 @@ from dxm._store.manifests import (
 from dxm._store.output import Output, writing
 from dxm._store.store import Store, open_store
 from dxm._store.trees import arrays_in
+from dxm.base import Encoder
 
 ABOUT_THE_MODEL = (
     "method",
@@ -53,6 +54,7 @@ def index(
     skip_bad: bool = False,
     encoding: str = "utf-8-sig",
     method: MethodLike | None = None,
+    encoders: NamedEncoders = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Encode a collection into a self-contained index, and return its ``info``.
@@ -71,6 +73,8 @@ def index(
         Add to the index at ``output``, which stays searchable meanwhile.
     method
         The class of a method of your own that isn't installed, or ``"module:Class"``.
+    encoders
+        Likewise the classes of your own encoders, which only a folder or a table needs.
     overwrite
         Replace a store that is at ``output``.
 
@@ -92,7 +96,9 @@ def index(
         splits = _usable_splits(source, data, split)
         stores.append(data._store)
     else:
-        raw = _part_of(raw, split, encoders_of(source, list(raw.items)))
+        classes = named_classes(source, encoders)
+        stored = encoders_of(source, list(raw.items), classes)
+        raw = _part_of(raw, split, list(stored))
     require_memory(3 * sum(array.nbytes for array in arrays_in(fitted.tree)))
     with (
         writing(output, overwrite, stores if append else [*stores, source]) as out,
@@ -111,7 +117,7 @@ def index(
             for name in splits:
                 _add(work, own_copy, data, name)
         else:
-            _add_raw(work, own_copy, checked)
+            _add_raw(work, own_copy, _own_encoders(work.store, source, stored, classes), checked)
         work.finish()
     return info(output) | {"blocks": work.blocks}
 
@@ -125,14 +131,12 @@ def _raw_collection(collection: Location | Dataset, encoding: str) -> RawCollect
     return read_folder(path) if path.is_dir() and not (path / "zarr.json").exists() else None
 
 
-def _part_of(
-    raw: RawCollection, split: str | None, encoders: dict[str, EncoderEntry]
-) -> RawCollection:
+def _part_of(raw: RawCollection, split: str | None, modalities: list[str]) -> RawCollection:
     if split:
         if split not in (raw.splits or ()):
             raise InputError(f"The collection has no split {split!r}.")
         raw = raw[np.flatnonzero(np.array(raw.splits) == split)]
-    return replace(raw, items={m: raw.items[m] for m in encoders})
+    return replace(raw, items={m: raw.items[m] for m in modalities})
 
 
 def _usable_splits(model: Store[ModelManifest], data: Dataset, split: str | None) -> list[str]:
@@ -193,7 +197,29 @@ def _open_index(
     return begin_job(out, IndexManifest, identity, copy_model, **about)
 
 
-def _add_raw(work: Job[IndexManifest], model: StoredModel, checked: Checked) -> None:
+def _own_encoders(
+    store: Store[IndexManifest],
+    source: Store[ModelManifest],
+    stored: dict[str, StoredEncoder],
+    classes: list[type[Encoder]],
+) -> dict[str, StoredEncoder]:
+    """The index's copies of the model's encoders. An older index may hold other versions."""
+    found = {}
+    for modality, encoder in stored.items():
+        entry = store.manifest.encoders.get(modality)
+        if entry and entry.fingerprint == source.manifest.encoders[modality].fingerprint:
+            found[modality] = replace(encoder, tree=entry.state)
+        else:
+            found |= encoders_of(store, [modality], classes)
+    return found
+
+
+def _add_raw(
+    work: Job[IndexManifest],
+    model: StoredModel,
+    encoders: dict[str, StoredEncoder],
+    checked: Checked,
+) -> None:
     """Extract the rows that the index doesn't hold yet into a passing data set, and add that."""
     new = checked[np.flatnonzero(~_already_indexed(work.manifest, checked))]
     if not len(new.rows):
@@ -201,7 +227,7 @@ def _add_raw(work: Job[IndexManifest], model: StoredModel, checked: Checked) -> 
     place = work.store.folder / f"incoming/{new.fingerprint}"
     with writing(f"{place.files.url}/{place.path}") as out:
         extraction = begin_job(out, DatasetManifest, Identity())
-        data = encode_parts(extraction, {"gallery": new}, work.manifest.encoders)
+        data = encode_parts(extraction, {"gallery": new}, encoders)
         _add(work, model, data, "gallery")
     (work.store.folder / "incoming").delete()
 

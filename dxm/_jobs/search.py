@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from dxm._encoders.loading import NamedEncoders
 from dxm._methods.registry import MethodLike
 from dxm._report.search_results import SearchResults
 from dxm._search.index import Index
@@ -23,6 +24,7 @@ def search(
     all_rows: bool = False,
     top: int = 10,
     method: MethodLike | None = None,
+    encoders: NamedEncoders = None,
 ) -> SearchResults:
     """Find the ``top`` items of the ``target`` modality for queries of the ``source`` modality.
 
@@ -40,6 +42,8 @@ def search(
         Raw queries, for a model with encoders: texts, or images' paths. They imply ``source``.
     method
         The class of a method of your own that isn't installed, or ``"module:Class"``.
+    encoders
+        Likewise the classes of your own encoders, which only ``text`` and ``image`` need.
 
     Examples
     --------
@@ -60,4 +64,4 @@ def search(
         all_rows=all_rows,
         top=top,
     )
-    return Index(index, method).answer(request)
+    return Index(index, method, encoders).answer(request)

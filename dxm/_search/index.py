@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dxm._data.matrices import Matrix, row_lengths
-from dxm._encoders.registry import encode, encoders_of
+from dxm._encoders.loading import NamedEncoders, encoders_of, named_classes
 from dxm._errors import InputError, warn
 from dxm._io.queries import read_queries
 from dxm._methods.loading import model_for_encoding, model_for_ranking
@@ -21,10 +21,13 @@ from dxm._store.store import open_store
 
 
 class Index:
-    def __init__(self, location: Location, method: MethodLike | None = None) -> None:
+    def __init__(
+        self, location: Location, method: MethodLike | None = None, encoders: NamedEncoders = None
+    ) -> None:
         self._store = open_store(location, IndexManifest)
         self._manifest = self._store.manifest
         self._method = method
+        self._encoder_classes = named_classes(self._store, encoders)
 
     def answer(self, request: Request) -> SearchResults:
         manifest = self._manifest
@@ -87,10 +90,12 @@ class Index:
             yield self._raw_queries(source, request.raw)
 
     def _raw_queries(self, modality: str, items: list[str]) -> tuple[list[Card], Matrix]:
-        encoder = encoders_of(self._store, [modality])[modality]
-        features, previews = encode(encoder.state, modality, items)
+        encoder = encoders_of(self._store, [modality], self._encoder_classes)[modality]
+        features, previews = encoder.encode(items)
+        lacking = "word" if modality == "text" else "feature"
         for row in np.flatnonzero(row_lengths(features) == 0):
-            warn(f"{items[row]!r} has no word that the encoder knows, so its hits are arbitrary.")
+            item = items[row]
+            warn(f"{item!r} has no {lacking} that the encoder knows, so its hits are arbitrary.")
         cards = [
             {"id": item, "labels": [], "preview": preview}
             for item, preview in zip(items, previews, strict=True)

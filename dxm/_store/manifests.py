@@ -66,6 +66,9 @@ class EncoderEntry(Record):
     name: str
     fingerprint: str
     state: Tree
+    #: These two are set for a user's class, whose qualified name is then the ``name``.
+    source_hash: str | None = None
+    params: dict[str, Any] | None = None
 
 
 class Manifest(Record):

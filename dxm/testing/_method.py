@@ -1,8 +1,6 @@
 """The contract of a method."""
 
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from copy import deepcopy
 from itertools import permutations
 from pathlib import Path
@@ -10,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from dxm._data.matrices import as_matrix, dense
-from dxm._errors import DxmWarning, InputError
 from dxm._methods.loading import load_model
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models import parameters, probe
@@ -20,12 +17,10 @@ from dxm._runtime.cluster import Cluster
 from dxm._store.store import temporary_directory
 from dxm._types import LabelsLike, RowsLike
 from dxm.base import Method
+from dxm.testing import _shared
+from dxm.testing._shared import BLOCK_SIZES, TOLERANCE, TRIED_ROWS, as_assertions, require
 
 Features = dict[str, np.ndarray]
-
-TRIED_ROWS = 24
-BLOCK_SIZES = (7, 1)
-TOLERANCE = 1e-4  # of the largest value, which leaves room for float32
 
 
 def check_method(
@@ -56,30 +51,17 @@ def check_method(
         features, labels = _synthetic_pairs()
     rows = {modality: np.array(dense(as_matrix(x, modality))) for modality, x in features.items()}
     tried = {modality: x[:TRIED_ROWS] for modality, x in rows.items()}
-    with _as_assertions(), Cluster(workers=0):
+    with as_assertions(), Cluster(workers=0):
         example = as_method(method)
         model = _fitted(example, rows, labels)
         _check_transform_keeps_its_input(model, tried)
         expected = probe.outputs(model, tried)
-        _check_repeatable(model, _fitted(example, rows, labels), tried, expected)
+        second_call = probe.outputs(model, tried)
+        second_fit = probe.outputs(_fitted(example, rows, labels), tried)
+        _shared.check_repeatable(model, "rows", expected, second_call, second_fit)
         _check_blocks(model, tried, expected)
         _check_symmetry(model, tried)
         _check_storing(model, tried, expected)
-
-
-@contextmanager
-def _as_assertions() -> Iterator[None]:
-    """What a job would refuse is a failed check here."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=DxmWarning):
-            yield
-    except InputError as error:
-        raise AssertionError(str(error)) from None
-
-
-def _require(holds: bool, model: Method, fault: str) -> None:
-    if not holds:
-        raise AssertionError(f"{parameters.name_of(type(model))} {fault}")
 
 
 def _synthetic_pairs() -> tuple[Features, np.ndarray]:
@@ -97,25 +79,19 @@ def _fitted(example: Method, features: Features, labels: LabelsLike | None) -> M
     model = parameters.unfitted_copy(example)
     given_features, given_labels = deepcopy(features), deepcopy(labels)
     returned = model.fit(given_features, given_labels)
-    _require(returned is model, model, "must end fit with `return self`.")
+    require(returned is model, model, "must end fit with `return self`.")
     for modality, rows in features.items():
-        _require(
+        require(
             np.array_equal(given_features.get(modality, []), rows),
             model,
             f"writes to its input: fit changed the {modality} features. Work on a copy.",
         )
-    _require(
+    require(
         parameters.same(given_labels, labels),
         model,
         "writes to its input: fit changed the labels. Work on a copy.",
     )
-    before = parameters.values(example)
-    for name, value in parameters.values(model).items():
-        _require(
-            parameters.same(value, before[name]),
-            model,
-            f"changed its parameter {name} in fit. Keep what is learned in {name}_ instead.",
-        )
+    _shared.check_parameters_kept(example, model)
     return model
 
 
@@ -124,7 +100,7 @@ def _check_transform_keeps_its_input(model: Method, rows: Features) -> None:
         for target in [None, *(other for other in rows if other != modality)]:
             given = original.copy()
             model.transform(given, modality, target)
-            _require(
+            require(
                 np.array_equal(given, original),
                 model,
                 f"writes to its input: transform changed the {modality} rows. Work on a copy, "
@@ -132,26 +108,9 @@ def _check_transform_keeps_its_input(model: Method, rows: Features) -> None:
             )
 
 
-def _check_repeatable(
-    model: Method, again: Method, rows: Features, expected: list[np.ndarray]
-) -> None:
-    _require(
-        probe.agree(expected, probe.outputs(model, rows), probe.SAME_CALL),
-        model,
-        "is not repeatable: a second call of transform on the same rows gave other results. "
-        "Draw random numbers only in fit, and don't change the model in transform.",
-    )
-    _require(
-        probe.agree(expected, probe.outputs(again, rows), probe.SAME_CALL),
-        model,
-        "is not repeatable: a second fit on the same rows gave other results. Seed whatever is "
-        "random from a parameter, such as random_state=0.",
-    )
-
-
 def _check_blocks(model: Method, rows: Features, expected: list[np.ndarray]) -> None:
     for size in BLOCK_SIZES:
-        _require(
+        require(
             probe.agree(expected, probe.outputs(model, rows, size), TOLERANCE),
             model,
             f"depends on its block: rows got other results in blocks of {size} than all together. "
@@ -165,7 +124,7 @@ def _check_symmetry(model: Method, rows: Features) -> None:
     for source, target in permutations(rows, 2):
         as_items = vectors_for_ranking(model, rows[source], source)
         as_queries = vectors_for_ranking(model, rows[source], source, target)
-        _require(
+        require(
             probe.agree([as_items], [as_queries], probe.SAME_CALL),
             model,
             "says that it is symmetric, but transform depends on its target.",
@@ -176,9 +135,4 @@ def _check_storing(model: Method, rows: Features, expected: list[np.ndarray]) ->
     with temporary_directory() as folder:
         model.save(Path(folder, "model"))
         loaded = load_model(Path(folder, "model"), type(model))
-    _require(
-        probe.agree(expected, probe.outputs(loaded, rows), probe.SAME_CALL),
-        model,
-        "behaves differently once it is stored and loaded. Keep all that it learns in attributes "
-        "whose names end in _.",
-    )
+    _shared.check_same_when_loaded(model, expected, probe.outputs(loaded, rows))

@@ -1,0 +1,50 @@
+"""What dxm's own encoders share: a name, the packages that they need, and a plain tree."""
+
+import hashlib
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from dxm._errors import InputError
+from dxm._models.state import learned
+from dxm.base import Encoder
+
+
+class BuiltIn(Encoder):
+    """The names of its learned attributes, less the final ``_``, are part of the format."""
+
+    _name: ClassVar[str]
+    _needs: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def _require_packages(cls) -> None:
+        absent = [module for module in cls._needs if find_spec(module) is None]
+        if absent:
+            raise InputError(
+                f"This encoder needs {' and '.join(absent)}. "
+                'In the folder of dxm, run: pip install ".[extract]"'
+            )
+
+    def _to_tree(self) -> dict[str, Any]:
+        state = {name.removesuffix("_"): value for name, value in learned(self).items()}
+        return {"kind": self._name, "modality": self.modality, **state}
+
+    @classmethod
+    def _from_tree(cls, saved: dict[str, Any]) -> Self:
+        encoder = cls()
+        for name, value in saved.items():
+            if name not in ("kind", "modality"):
+                setattr(encoder, f"{name}_", value)
+        return encoder
+
+    def _fingerprint(self) -> str:
+        fingerprint = hashlib.sha256(self._name.encode())
+        for array in self._weights():
+            fingerprint.update(np.ascontiguousarray(array).tobytes())
+        return fingerprint.hexdigest()[:32]
+
+    def _weights(self) -> Iterable[np.ndarray]:
+        """The arrays by which two encoders of this kind are told apart."""
+        return learned(self).values()

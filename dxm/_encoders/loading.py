@@ -1,0 +1,145 @@
+"""A store's encoder, joined with the class that runs it."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from dxm._data.matrices import Matrix
+from dxm._encoders.features import laid_out_like, transformed
+from dxm._encoders.items import opened, preview
+from dxm._encoders.registry import BUILT_IN, ENTRY_POINTS, EncoderLike, encoder_class
+from dxm._encoders.storing import from_tree, passes_probe
+from dxm._errors import InputError, warn
+from dxm._models import probe
+from dxm._models.storing import source_hash
+from dxm._outside.classes import installed_class, is_outside, qualified_name, short_name
+from dxm._outside.portable import Portable
+from dxm._store.manifests import EncoderEntry, Manifest
+from dxm._store.store import Store
+from dxm._store.trees import StoredTree, load_once
+from dxm.base import Encoder
+
+#: The classes that a caller names for a store's encoders.
+NamedEncoders: TypeAlias = Iterable[EncoderLike] | EncoderLike | None
+
+
+@dataclass(frozen=True)
+class StoredEncoder:
+    """An encoder's address and its class, from which a task loads it."""
+
+    tree: StoredTree
+    modality: str
+    source_hash: str | None
+    code: Portable[type[Encoder]] = field(compare=False, repr=False)
+
+    def encode(self, raw: list[str]) -> tuple[Matrix, np.ndarray]:
+        """The features and the previews of texts, or of the images at some paths."""
+        encoder, example = load_once(self, self._load)
+        items = list(opened(self.modality, raw))
+        features = transformed(encoder, items, raw)
+        if example is not None:
+            features = laid_out_like(example, features, encoder)
+        return features, np.array([preview(item) for item in items], object)
+
+    def _load(self) -> tuple[Encoder, Matrix | None]:
+        """The encoder and, for a user's, features that show its width."""
+        saved = self.tree.load()
+        example = saved["probe"]["features"] if self.source_hash else None
+        return from_tree(self.code.load(), saved), example
+
+
+def encoders_of(
+    store: Store[Manifest], modalities: Sequence[str], classes: list[type[Encoder]]
+) -> dict[str, StoredEncoder]:
+    """The encoders that a store has for some of these modalities.
+
+    A user's class must be among the ``classes``, unless it is installed.
+    """
+    present = [modality for modality in modalities if modality in store.manifest.encoders]
+    if not present:
+        raise InputError(
+            f"{store.files} has no encoder for a raw {' or '.join(modalities)}: its data did not "
+            "come from `dxm extract`. Give it features instead."
+        )
+    return {modality: _joined(store, modality, classes) for modality in present}
+
+
+def named_classes(store: Store[Manifest], named: NamedEncoders) -> list[type[Encoder]]:
+    """The classes that a caller named, each of which must be one that the store uses."""
+    if named is None or not store.manifest.encoders:
+        return []
+    if isinstance(named, str | os.PathLike | Encoder | type):
+        named = [named]
+    entries = store.manifest.encoders.values()
+    classes = []
+    for one in named:
+        cls = encoder_class(one)
+        if not any(_is_class_of(entry, cls) for entry in entries):
+            given = qualified_name(cls) if is_outside(cls) else repr(one)
+            held = " and ".join(entry.name for entry in entries)
+            raise InputError(
+                f"{given} is no class of yours that {store.files} uses. Its features come from "
+                f"{held}."
+            )
+        classes.append(cls)
+    return classes
+
+
+def _is_class_of(entry: EncoderEntry, cls: type[Encoder]) -> bool:
+    """A class may have moved, as from a notebook to a module."""
+    if not entry.source_hash or not is_outside(cls):
+        return False
+    return short_name(qualified_name(cls)) == short_name(entry.name)
+
+
+def _joined(store: Store[Manifest], modality: str, classes: list[type[Encoder]]) -> StoredEncoder:
+    entry = store.manifest.encoders[modality]
+    cls = _own_class(store, entry, classes) if entry.source_hash else _built_in_class(store, entry)
+    current_hash = source_hash(cls)
+    if current_hash != entry.source_hash:
+        _require_same_features(store, entry, cls)
+    return StoredEncoder(entry.state, modality, current_hash, Portable(cls))
+
+
+def _built_in_class(store: Store[Manifest], entry: EncoderEntry) -> type[Encoder]:
+    kind = entry.state.outline()["kind"]
+    if kind not in BUILT_IN:
+        raise InputError(f"{store.files} holds the encoder {kind}. Upgrade dxm to use it.")
+    return BUILT_IN[kind]
+
+
+def _own_class(
+    store: Store[Manifest], entry: EncoderEntry, classes: list[type[Encoder]]
+) -> type[Encoder]:
+    name = entry.name
+    for cls in classes:
+        if qualified_name(cls) == name:
+            return cls
+    others = {other.name for other in store.manifest.encoders.values()}
+    for cls in classes:
+        if _is_class_of(entry, cls) and qualified_name(cls) not in others:
+            return cls
+    if offered := installed_class(name, ENTRY_POINTS, Encoder):
+        return offered
+    own_name = short_name(name)
+    has_module = not name.startswith(("__main__:", "builtins:")) and "<locals>" not in name
+    address = name if has_module else f"MODULE:{own_name}"
+    raise InputError(
+        f"Raw items need the code of {name}, which {store.files} doesn't hold, and dxm imports "
+        f"nothing on a store's word. Name it with --encoder {address}, or in Python with "
+        f"encoders=[{own_name}]."
+    )
+
+
+def _require_same_features(store: Store[Manifest], entry: EncoderEntry, cls: type[Encoder]) -> None:
+    """An edit to a comment does no harm. Other edits would mix two encoders' features."""
+    saved = entry.state.load()
+    edited = f"The code of {entry.name} has changed since it made the features for {store.files}"
+    if not passes_probe(from_tree(cls, saved), saved, probe.SAME_CALL):
+        raise InputError(
+            f"{edited}, and now gives other features. Extract and fit again, or restore the code."
+        )
+    warn(f"{edited}. It still gives the same features for a few of the items.")
