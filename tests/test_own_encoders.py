@@ -139,7 +139,8 @@ def test_an_error_on_a_worker_shows_the_users_traceback(folder, two_workers):
     edit(folder, "counter.transform(items)", "counter.transform(items[99])")
     call = ("extract", "texts.csv", "-o", "data", *BOTH, "--scheduler", two_workers)
     shown = command(*call, status=1).stderr
-    assert "items[99]" in shown
+    assert "in transform" in shown
+    assert "mine:Trigrams.transform" in shown
     assert "IndexError" in shown
     assert "_encoders" not in shown
 
@@ -200,6 +201,7 @@ def keeps_it_unstored(self, items):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
 def test_a_fault_is_named_by_extract_and_by_the_check(encoder, message):
     with pytest.raises(dxm.InputError, match=message):
         dxm.extract("texts.csv", "data", text_encoder=encoder)
