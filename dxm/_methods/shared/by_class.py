@@ -49,27 +49,32 @@ class ByClass(BuiltIn):
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         self._fit_classes(data, workspace)
-        self._pair(None)
+        self._set_pairing(None)
         if self.pair_weight and len(self.modalities_) > 1:
             sample = data.sample(pair_score.HELD_OUT_ROWS, self._seed_)
             scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
             held_out = self._cross_fitted(data, sample, workspace / "scratch")
-            self._fit_pairing(moments.fit_moments(data, scalings, self._seed_), sample, held_out)
+            known = moments.fit_moments(data, scalings, self._seed_)
+            self._fit_pairing(known, sample, held_out)
 
     def _fit_pairing(
         self, known: moments.Moments, sample: TrainingSet, held_out: dict[str, np.ndarray]
     ) -> None:
-        arguments = (
+        pairing = run_task(
+            "pair-weight",
+            pair_score.fit_pairing,
             self.pair_weight,
             pair_score.Reduced.of(known),
             DISTANCES[self.distance],
             held_out,
             sample.labels,
+            *sample.slices(),
         )
-        self._pair(run_task("pair-weight", pair_score.fit_pairing, *arguments, *sample.slices()))
+        self._set_pairing(pairing)
 
-    def _pair(self, fitted: pair_score.Pairing | None) -> None:
-        self._pairing_, self.pair_weight_ = fitted, fitted.weight if fitted else 0.0
+    def _set_pairing(self, pairing: pair_score.Pairing | None) -> None:
+        self._pairing_ = pairing
+        self.pair_weight_ = pairing.weight if pairing else 0.0
 
     def _cross_fitted(
         self, data: TrainingSet, sample: TrainingSet, folder: Folder
@@ -78,20 +83,22 @@ class ByClass(BuiltIn):
         small = len(sample) * pair_score.FOLDS <= len(data)
         folds = [np.arange(len(sample))] if small else pair_score.folds_of(len(sample))
         scores = {m: np.empty((len(sample), len(self.classes_))) for m in self.modalities_}
+        method = nearest_built_in(type(self))
+        params = self._own_params() | {"pair_weight": 0}
         for number, fold in enumerate(folds):
             held = sample.only(fold)
-            other = nearest_built_in(type(self))(**self._own_params() | {"pair_weight": 0})
+            other = method(**params)
             other._fit_in(data.where(~held.used), folder / f"fold-{number}")
-            for m, part in run_task(
-                "held-out", _scores, other, folder.path, *held.slices()
-            ).items():
+            fold_scores = run_task("held-out", _scores, other, folder.path, *held.slices())
+            for m, part in fold_scores.items():
                 scores[m][fold] = part
         return scores
 
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
         scores, flags = self._class_scores(rows, modality)
         if self._pairing_:
-            scores = np.hstack([scores, unit_rows(self._pairing_.projections[modality](rows))])
+            points = unit_rows(self._pairing_.projections[modality](rows))
+            scores = np.hstack([scores, points])
         return Embedding(scores, flags)
 
     def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
@@ -107,9 +114,9 @@ class ByClass(BuiltIn):
 
 
 def _scores(model: ByClass, folder: str, *slices: Slice) -> dict[str, np.ndarray]:
-    rows = {
-        m: in_layout(x, model._profiles_[m].sparse) for m, x in read_by_modality(*slices).items()
-    }
-    scores = {m: model._class_scores(x, m).vectors for m, x in rows.items()}
+    scores = {}
+    for m, raw in read_by_modality(*slices).items():
+        rows = in_layout(raw, model._profiles_[m].sparse)
+        scores[m] = model._class_scores(rows, m).vectors
     forget(folder)
     return scores

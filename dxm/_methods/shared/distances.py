@@ -35,14 +35,25 @@ def manhattan(gallery: np.ndarray) -> Scorer:
 
 
 def squared_euclidean(gallery: np.ndarray) -> Scorer:
+    """−‖q − g‖² as one matrix product: (q, 1, ‖q‖²) · (2g, −‖g‖², −1)."""
     items = np.column_stack([2 * gallery, -(gallery**2).sum(axis=1), -np.ones(len(gallery))])
-    return lambda q: np.column_stack([q, np.ones(len(q)), (q**2).sum(axis=1)]) @ items.T
+
+    def score(queries: np.ndarray) -> np.ndarray:
+        extended = np.column_stack([queries, np.ones(len(queries)), (queries**2).sum(axis=1)])
+        return extended @ items.T
+
+    return score
 
 
 def kullback_leibler(gallery: np.ndarray) -> Scorer:
     """From query to item."""
     logs = np.log(np.maximum(gallery, KL_FLOOR))
-    return lambda q: q @ logs.T - (q * np.log(np.maximum(q, KL_FLOOR))).sum(axis=1, keepdims=True)
+
+    def score(queries: np.ndarray) -> np.ndarray:
+        own_logs = np.log(np.maximum(queries, KL_FLOOR))
+        return queries @ logs.T - (queries * own_logs).sum(axis=1, keepdims=True)
+
+    return score
 
 
 DISTANCES: dict[str, Callable[[np.ndarray], Scorer]] = {

@@ -1,6 +1,7 @@
 """Second moments of features and labels, summed over blocks, and linear maps that rest on them."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from dxm._store.trees import record
 
 LABELS = "labels"  # no modality has this name
 WIDEST = 4096  # beyond it, features are projected on the span of a sample of rows
-SPAN_ROWS, SPAN_VALUES = 2048, 1 << 25
+SPAN_ROWS = 2048
+SPAN_VALUES = 1 << 25
 
 
 @record("projection")
@@ -28,12 +30,23 @@ class Projection:
     centre: np.ndarray
     matrix: np.ndarray | None = None
 
+    @property
+    def width(self) -> int:
+        """Of the projected rows."""
+        return len(self.centre) if self.matrix is None else self.matrix.shape[1]
+
     def __call__(self, rows: Matrix) -> np.ndarray:
         rows = self.scaling(rows) - self.centre
         return rows if self.matrix is None else rows @ self.matrix
 
     def then(self, matrix: np.ndarray) -> "Projection":
         return replace(self, matrix=matrix if self.matrix is None else self.matrix @ matrix)
+
+
+def side_by_side(widths: list[int]) -> list[slice]:
+    """Where blocks of these widths lie when they are joined."""
+    edges = np.cumsum([0, *widths])
+    return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
 def label_shares(labels: Labels) -> np.ndarray:
@@ -67,9 +80,8 @@ class Moments:
 
 def memory(data: TrainingSet) -> int:
     widths = data.widths.values()
-    side = sum(width if width <= WIDEST else SPAN_ROWS for width in widths) + len(
-        data.all_labels.classes
-    )
+    n_features = sum(width if width <= WIDEST else SPAN_ROWS for width in widths)
+    side = n_features + len(data.all_labels.classes)
     spans = sum(min(width * min(len(data), SPAN_ROWS), SPAN_VALUES) for width in widths)
     return 8 * (4 * side**2 + 3 * spans)
 
@@ -85,21 +97,27 @@ def fit_moments(
     views = {}
     for modality, scaling in scalings.items():
         # Raw values are shifted at once: a large offset would cancel in their squares.
-        views[modality] = Projection(scaling, scaling.mean * (scaling.kind == "none"))
+        centre = scaling.mean if scaling.kind == "none" else np.zeros_like(scaling.mean)
+        view = Projection(scaling, centre)
         width = data.widths[modality]
-        if width > WIDEST or (len(data) <= min(width // 2, SPAN_ROWS) and not keep_features):
-            sample = data.sample(min(SPAN_ROWS, max(SPAN_VALUES // width, 2)), seed)
-            basis = run_task(f"span-{modality}", _span, views[modality], *sample.slices(modality))
-            views[modality] = views[modality].then(basis)
+        few_rows = len(data) <= min(width // 2, SPAN_ROWS)
+        if width > WIDEST or (few_rows and not keep_features):
+            n_rows = min(SPAN_ROWS, max(SPAN_VALUES // width, 2))
+            sample = data.sample(n_rows, seed)
+            basis = run_task(f"span-{modality}", _span, view, *sample.slices(modality))
+            view = view.then(basis)
+        views[modality] = view
+
     sums = add_up(map_tasks("moments", _sums, data.blocks(), shared=(views,), small_results=False))
     mean = sums["values"] / len(data)
-    widths = [len(v.centre) if v.matrix is None else v.matrix.shape[1] for v in views.values()]
-    edges = np.cumsum([0, *widths, len(data.all_labels.classes)])
-    places = {name: slice(*edges[i : i + 2]) for i, name in enumerate([*views, LABELS])}
+    widths = {modality: view.width for modality, view in views.items()}
+    widths[LABELS] = len(data.all_labels.classes)
+    places = dict(zip(widths, side_by_side(list(widths.values())), strict=True))
+
     for modality, view in views.items():
-        shift = (
-            mean[places[modality]] if view.matrix is None else view.matrix @ mean[places[modality]]
-        )
+        shift = mean[places[modality]]
+        if view.matrix is not None:
+            shift = view.matrix @ shift  # the centre is subtracted before the matrix applies
         views[modality] = replace(view, centre=view.centre + shift)
     covariance = sums["products"] / len(data) - np.outer(mean, mean)
     return Moments(len(data), covariance, places, mean[places[LABELS]], views)

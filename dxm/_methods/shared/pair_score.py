@@ -1,6 +1,6 @@
 """Finding the item and not only its class: a ridge CCA score, mixed into the class score."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -12,7 +12,7 @@ from dxm._data.matrices import unit_rows
 from dxm._evaluation.evaluator import Evaluator
 from dxm._evaluation.grid import COARSE
 from dxm._evaluation.names import Metric
-from dxm._methods.shared.moments import Moments, Projection
+from dxm._methods.shared.moments import Moments, Projection, side_by_side
 from dxm._models.gallery import Scorer
 from dxm._models.training_set import read_by_modality
 from dxm._runtime.rows import Slice
@@ -20,8 +20,11 @@ from dxm._solvers.multiview import leading_directions
 from dxm._solvers.pair_scores import cubed, mixed
 from dxm._store.trees import record
 
-HELD_OUT_ROWS, FOLDS, QUERIES = 4096, 4, 3072
-PRINCIPAL_COMPONENTS, COMPONENTS = 256, 128
+HELD_OUT_ROWS = 4096
+FOLDS = 4
+QUERIES = 3072
+PRINCIPAL_COMPONENTS = 256
+COMPONENTS = 128
 RIDGES = (0.0003, 0.003, 0.03)  # times a modality's total variance
 WEIGHTS = np.arange(10) / 10
 AFFORDABLE = 0.005  # the share of held-out MAP that the automatic weight may cost
@@ -64,9 +67,10 @@ class Reduced:
         for m in moments.views:
             width = len(moments[m, m])
             top = [max(width - PRINCIPAL_COMPONENTS, 0), width - 1]
-            bases[m] = linalg.eigh(moments[m, m], subset_by_index=top)[1]
+            _, bases[m] = linalg.eigh(moments[m, m], subset_by_index=top)
         views = {m: moments.views[m].then(basis) for m, basis in bases.items()}
-        return cls(moments.count, moments.among(bases), views, [b.shape[1] for b in bases.values()])
+        widths = [basis.shape[1] for basis in bases.values()]
+        return cls(moments.count, moments.among(bases), views, widths)
 
     def cca(self, ridge: float, without: Vectors | None = None) -> Vectors:
         """Components weighted by their correlation, from all rows but some."""
@@ -74,13 +78,10 @@ class Reduced:
         if without is not None:
             rows = np.hstack(list(without.values()))
             covariance = covariance - rows.T @ rows / self.count
-        edges = np.cumsum([0, *self.widths])
-        parts = [slice(*edges[i : i + 2]) for i in range(len(self.widths))]
-        floors = [ridge * np.trace(self.covariance[p, p]) + 1e-12 for p in parts]
-        blocks = [
-            covariance[p, p] + floor * np.eye(p.stop - p.start)
-            for p, floor in zip(parts, floors, strict=True)
-        ]
+        blocks = []
+        for part, width in zip(side_by_side(self.widths), self.widths, strict=True):
+            floor = ridge * np.trace(self.covariance[part, part]) + 1e-12
+            blocks.append(covariance[part, part] + floor * np.eye(width))
         values, vectors = leading_directions(covariance, [None] * len(blocks), blocks, COMPONENTS)
         return {m: part * values for m, part in zip(self.views, vectors, strict=True)}
 
@@ -89,6 +90,90 @@ def folds_of(n_rows: int) -> list[np.ndarray]:
     """Rows are dealt out in turn, since files often come sorted by class."""
     n_folds = min(FOLDS, n_rows)
     return [np.arange(fold, n_rows, n_folds) for fold in range(n_folds)]
+
+
+class _Validation:
+    """Held-out rows in folds, where a fold's first rows query that fold in every direction.
+
+    Scores are lists with a matrix for each fold and direction, fold after fold.
+    """
+
+    def __init__(self, reduced: Reduced, rows: Vectors, labels: Labels) -> None:
+        self.reduced = reduced
+        self.rows = rows
+        self.labels = labels
+        self.folds = [np.random.default_rng(0).permutation(fold) for fold in folds_of(len(labels))]
+        self.directions = list(permutations(rows, 2))
+        self.n_queries = max(QUERIES // len(self.folds) // len(self.directions), 16)
+
+    def pair_scores(self, ridge: float) -> list[np.ndarray]:
+        scores = []
+        for fold in self.folds:
+            held = {m: rows[fold] for m, rows in self.rows.items()}
+            components = self.reduced.cca(ridge, without=held)
+            points = {m: unit_rows(held[m] @ components[m]) for m in components}
+            for source, target in self.directions:
+                queries = points[source][: self.n_queries]
+                scores.append(cubed(queries @ points[target].T))
+        return scores
+
+    def class_scores(
+        self, distance: Callable[[np.ndarray], Scorer], vectors: Vectors
+    ) -> list[np.ndarray]:
+        scores = []
+        for fold in self.folds:
+            for source, target in self.directions:
+                scorer = distance(vectors[target][fold])
+                scores.append(scorer(vectors[source][fold[: self.n_queries]]))
+        return scores
+
+    def mean(self, metric: str, scores: list[np.ndarray]) -> float:
+        """Over the queries of all folds and directions."""
+        galleries = [self.labels[fold] for fold in self.folds for _ in self.directions]
+        values = []
+        for matrix, labels in zip(scores, galleries, strict=True):
+            evaluator = Evaluator([Metric(metric)], labels)
+            per_query = evaluator(matrix, COARSE.steps(matrix), labels[: self.n_queries])
+            values.append(per_query[:, 0])
+        return float(np.concatenate(values).mean())
+
+    def best_ridge(self) -> float:
+        """The one with which a query's own pair ranks highest."""
+        return min(RIDGES, key=lambda ridge: self.mean("median_rank", self.pair_scores(ridge)))
+
+    def spreads(self, by_class: list[np.ndarray], by_pair: list[np.ndarray]) -> np.ndarray:
+        """A row for each direction: how much a query's class scores and pair scores vary."""
+        each = [
+            [of_class.std(axis=1).mean(), of_pair.std(axis=1).mean()]
+            for of_class, of_pair in zip(by_class, by_pair, strict=True)
+        ]
+        by_fold = np.array(each).reshape(len(self.folds), len(self.directions), 2)
+        spreads = by_fold.mean(axis=0)
+        spreads[spreads < 1e-9] = 1.0
+        return spreads
+
+    def affordable_weight(
+        self, by_class: list[np.ndarray], by_pair: list[np.ndarray], spreads: np.ndarray
+    ) -> float:
+        """The largest weight that keeps nearly all the MAP of the class score alone."""
+        maps = np.array([self._mixed_map(by_class, by_pair, _factors(w, spreads)) for w in WEIGHTS])
+        affordable = maps >= (1 - AFFORDABLE) * maps[0]
+        return float(WEIGHTS[affordable].max())
+
+    def _mixed_map(
+        self, by_class: list[np.ndarray], by_pair: list[np.ndarray], factors: np.ndarray
+    ) -> float:
+        for_each_matrix = np.tile(factors, (len(self.folds), 1))
+        mixes = [
+            a * of_class + b * of_pair
+            for (a, b), of_class, of_pair in zip(for_each_matrix, by_class, by_pair, strict=True)
+        ]
+        return self.mean("map", mixes)
+
+
+def _factors(weight: float, spreads: np.ndarray) -> np.ndarray:
+    """A row for each direction: what the class score and the pair score are multiplied by."""
+    return np.array([1 - weight, weight]) / spreads
 
 
 def fit_pairing(
@@ -104,54 +189,20 @@ def fit_pairing(
     ``class_scores`` come from models that didn't see these rows, and so does each fold's CCA.
     """
     rows = {m: reduced.views[m](raw) for m, raw in read_by_modality(*slices).items()}
-    folds = [np.random.default_rng(0).permutation(fold) for fold in folds_of(len(labels))]
-    directions = list(permutations(rows, 2))
-    asked = slice(max(QUERIES // len(folds) // len(directions), 16))  # a fold's first rows
-
-    def pair_scores(ridge: float) -> Iterator[np.ndarray]:
-        for fold in folds:
-            held = {m: x[fold] for m, x in rows.items()}
-            points = {
-                m: unit_rows(held[m] @ matrix) for m, matrix in reduced.cca(ridge, held).items()
-            }
-            yield from (cubed(points[m][asked] @ points[n].T) for m, n in directions)
-
-    def mean(metric: Metric, matrices: list[np.ndarray]) -> float:
-        parts = [labels[fold] for fold in folds for _ in directions]
-        evaluated = [
-            Evaluator([metric], part)(s, COARSE.steps(s), part[asked])[:, 0]
-            for s, part in zip(matrices, parts, strict=True)
-        ]
-        return float(np.concatenate(evaluated).mean())
-
-    ridge = min(RIDGES, key=lambda r: mean(Metric("median_rank"), list(pair_scores(r))))
-    by_pair = list(pair_scores(ridge))
-    by_class = [
-        distance(class_scores[n][fold])(class_scores[m][fold[asked]])
-        for fold in folds
-        for m, n in directions
-    ]
-    spreads = np.array(
-        [[s.std(axis=1).mean() for s in both] for both in zip(by_class, by_pair, strict=True)]
-    )
-    spreads = spreads.reshape(len(folds), len(directions), 2).mean(axis=0)
-    spreads[spreads < 1e-9] = 1.0
-
-    def factors(w: float) -> np.ndarray:
-        return np.array([1 - w, w]) / spreads
-
-    def class_map(w: float) -> float:
-        mixes = zip(np.tile(factors(w), (len(folds), 1)), by_class, by_pair, strict=True)
-        return mean(Metric("map"), [a * one + b * other for (a, b), one, other in mixes])
-
+    validation = _Validation(reduced, rows, labels)
+    ridge = validation.best_ridge()
+    by_pair = validation.pair_scores(ridge)
+    by_class = validation.class_scores(distance, class_scores)
+    spreads = validation.spreads(by_class, by_pair)
     if isinstance(weight, str):
-        maps = np.array([class_map(w) for w in WEIGHTS])
-        weight = WEIGHTS[maps >= (1 - AFFORDABLE) * maps[0]].max()
+        weight = validation.affordable_weight(by_class, by_pair, spreads)
     if not weight:
         return None
-    table: dict[str, dict[str, list[float]]] = {m: {} for m in rows}
-    for (m, n), pair in zip(directions, factors(float(weight)).tolist(), strict=True):
-        table[m][n] = pair
-    return Pairing(
-        float(weight), {m: reduced.views[m].then(x) for m, x in reduced.cca(ridge).items()}, table
-    )
+
+    weight = float(weight)
+    factors: dict[str, dict[str, list[float]]] = {m: {} for m in rows}
+    by_direction = zip(validation.directions, _factors(weight, spreads), strict=True)
+    for (source, target), both in by_direction:
+        factors[source][target] = both.tolist()
+    projections = {m: reduced.views[m].then(matrix) for m, matrix in reduced.cca(ridge).items()}
+    return Pairing(weight, projections, factors)

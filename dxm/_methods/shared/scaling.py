@@ -56,7 +56,8 @@ class Scaling:
             return rows
         # An empty row says nothing; centring it would make it the opposite of the average.
         filled = row_lengths(rows)[:, None] > 0
-        rows = root_shares(rows) if self.kind == "root" else rows
+        if self.kind == "root":
+            rows = root_shares(rows)
         return unit_rows(np.where(filled, (rows - self.mean) / self.spread, 0.0))
 
 
@@ -93,18 +94,25 @@ def fit_scalings(
     data: TrainingSet, profiles: dict[str, Profile], kind_of: Callable[[str], str]
 ) -> dict[str, Scaling]:
     """Each modality's scaling, of the kind that is asked for, from one pass over the rows."""
-    scalings = {}
-    for modality, sums in add_up(map_tasks("scale", _sums, data.blocks(), quiet=True)).items():
-        mean = sums["values"] / sums["rows"]
-        spread = np.sqrt(np.maximum(sums["squares"] / sums["rows"] - mean**2, 0))
+    sums = add_up(map_tasks("scale", _sums, data.blocks(), quiet=True))
+    return {m: _scaling(kind_of(m), sums[m], profiles[m].non_negative) for m in sums}
+
+
+def _scaling(kind: str, sums: dict[str, Any], non_negative: bool) -> Scaling:
+    mean = sums["values"] / sums["rows"]
+    spread = np.sqrt(np.maximum(sums["squares"] / sums["rows"] - mean**2, 0))
+    if kind == "auto":
+        kind = _choose(sums, spread, non_negative)
+
+    ones = np.ones_like(spread)
+    if kind == "root":
+        return Scaling(kind, sums["roots"] / sums["rows"], ones)
+    if kind == "unit":
+        return Scaling(kind, np.zeros_like(mean), ones)
+    if kind == "standard":
         varies = spread > 1e-7 * np.abs(mean)
-        kind = kind_of(modality)
-        if kind == "auto":
-            kind = _choose(sums, spread, profiles[modality].non_negative)
-        centre = sums["roots"] / sums["rows"] if kind == "root" else mean * (kind != "unit")
-        divisors = np.where(varies & (kind == "standard"), spread, 1.0)
-        scalings[modality] = Scaling(kind, centre, divisors)
-    return scalings
+        return Scaling(kind, mean, np.where(varies, spread, 1.0))
+    return Scaling(kind, mean, ones)
 
 
 def in_words(scalings: dict[str, Scaling]) -> str:

@@ -20,13 +20,20 @@ def fit_class_ridge(
     A score omits the intercept: the other rows' mean label would betray the one that is left out.
     """
     values, vectors = np.linalg.eigh(count * covariance)
-    turned, targets = rows @ vectors, vectors.T @ (count * with_labels)
-    squares, values = turned**2, np.maximum(values, 0)
+    values = np.maximum(values, 0)
+    turned = rows @ vectors
+    squares = turned**2
+    targets = vectors.T @ (count * with_labels)
+
+    def turned_weights(ridge: float) -> np.ndarray:
+        return targets / (values + ridge)[:, None]
 
     def left_out(ridge: float) -> np.ndarray:
-        leverage = np.minimum(squares @ (1 / (values + ridge)) + 1 / count, 1 - 1e-6)[:, None]
-        fitted = turned @ (targets / (values + ridge)[:, None])
+        leverage = squares @ (1 / (values + ridge)) + 1 / count
+        leverage = np.minimum(leverage, 1 - 1e-6)[:, None]
+        fitted = turned @ turned_weights(ridge)
         return (fitted - leverage * shares) / (1 - leverage) + shares / (count - 1)
 
-    ridge = min(RIDGES, key=lambda r: ((left_out(r) - shares) ** 2).sum())
-    return vectors @ (targets / (values + ridge)[:, None]), left_out(ridge)
+    errors = [((left_out(ridge) - shares) ** 2).sum() for ridge in RIDGES]
+    best = RIDGES[np.argmin(errors)]
+    return vectors @ turned_weights(best), left_out(best)

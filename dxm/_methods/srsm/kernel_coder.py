@@ -66,11 +66,12 @@ def merge_blocks(
     blocks: list[StoredTree], labels: Labels, out: StoredTree, out_places: StoredTree
 ) -> None:
     """Store the dictionary, and which atom each training row became."""
-    digests = np.concatenate([np.asarray(block.outline()["digests"]) for block in blocks]).view(
-        "S16"
-    )
-    out_places.save(distinct_rows(digests)[1])
-    out.save(LabelledAtoms.merge((block.load()["atoms"] for block in blocks), labels, digests))
+    digest_bytes = [np.asarray(block.outline()["digests"]) for block in blocks]
+    digests = np.concatenate(digest_bytes).view("S16")
+    _, atom_of_row = distinct_rows(digests)
+    out_places.save(atom_of_row)
+    mapped = (block.load()["atoms"] for block in blocks)
+    out.save(LabelledAtoms.merge(mapped, labels, digests))
 
 
 def calibrate(
@@ -89,45 +90,61 @@ def calibrate(
     Every piece of evidence for a sampled row is made without that row.
     """
     rows = in_layout(stack([part.read() for part in slices]), as_sparse)
-    mapped, atom_of_row, shares = coder.kernel_map(rows), places.load(), label_shares(labels)
+    mapped = coder.kernel_map(rows)
+    atom_of_row = places.load()
+    own_atoms = atom_of_row[positions]
+    shares = label_shares(labels)
     shares -= shares.mean(axis=0)
-    weights, linear = fit_class_ridge(*plain_moments, len(labels), view(rows), shares[positions])
-    coder, themselves = replace(coder, linear=view.then(weights)), atom_of_row[positions]
+
+    linear_weights, linear_scores = fit_class_ridge(
+        *plain_moments, len(labels), view(rows), shares[positions]
+    )
+    coder = replace(coder, linear=view.then(linear_weights))
+
     if sparse.issparse(mapped):
-        evidence = [coder.coefficient_sums(mapped, themselves).vectors, linear]
+        sums = coder.coefficient_sums(mapped, barred=own_atoms).vectors
+        evidence = [sums, linear_scores]
     else:
         stretches = coder.kernel_map.stretches(rows)
-        sums = coder.coefficient_sums(mapped * stretches, themselves).vectors
-        mean, moments = _atom_moments(resolve(coder.atoms).atoms, atom_of_row, shares)
-        weights, scores = fit_class_ridge(*moments, len(labels), mapped - mean, shares[positions])
-        evidence = [sums, linear, (scores + mean @ weights) * stretches]
-        coder = replace(coder, kernel_weights=weights)
+        sums = coder.coefficient_sums(mapped * stretches, barred=own_atoms).vectors
+        atoms: LabelledAtoms = resolve(coder.atoms)
+        mean, covariance, with_labels = _atom_moments(atoms.atoms, atom_of_row, shares)
+        kernel_weights, centred_scores = fit_class_ridge(
+            covariance, with_labels, len(labels), mapped - mean, shares[positions]
+        )
+        kernel_scores = (centred_scores + mean @ kernel_weights) * stretches
+        evidence = [sums, linear_scores, kernel_scores]
+        coder = replace(coder, kernel_weights=kernel_weights)
 
+    return _weigh_evidence(coder, evidence, labels[positions], calibration_ridge)
+
+
+def _weigh_evidence(
+    coder: KernelCoder, evidence: list[np.ndarray], labels: Labels, ridge: float
+) -> tuple[KernelCoder, np.ndarray]:
+    """The coder with its calibration, and the probabilities that it gives to ``evidence``."""
+    # Each kind of evidence gets unit spread, so that one ridge suits them all.
     spreads = np.repeat([max(part.std(), 1e-9) for part in evidence], len(labels.classes))
-    features, marks = (
-        np.hstack(evidence) / spreads,
-        labels[positions].matrix.toarray().astype(float),
-    )
-    weights, biases = fit_logistic(
-        features, marks, calibration_ridge, coder.multilabel, len(evidence)
-    )
+    features = np.hstack(evidence) / spreads
+    marks = labels.matrix.toarray().astype(float)
+    weights, biases = fit_logistic(features, marks, ridge, coder.multilabel, len(evidence))
     coder = replace(coder, weights=weights / spreads[:, None], biases=biases)
     return coder, probabilities(features @ weights + biases, coder.multilabel)
 
 
 def _atom_moments(
     atoms: np.ndarray, atom_of_row: np.ndarray, shares: np.ndarray
-) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mapped training rows' mean, their covariance, and their covariance with the labels."""
-    width, count = atoms.shape[1], len(shares)
-    mean, products, with_labels = (
-        np.zeros(width),
-        np.zeros((width, width)),
-        np.zeros((width, shares.shape[1])),
-    )
+    width = atoms.shape[1]
+    count, n_classes = shares.shape
+    mean = np.zeros(width)
+    products = np.zeros((width, width))
+    with_labels = np.zeros((width, n_classes))
     for start, stop in ranges(count, 4 * CHUNK_ROWS):
         rows = atoms[atom_of_row[start:stop]].astype(float)
         mean += rows.sum(axis=0) / count
         products += rows.T @ rows
         with_labels += rows.T @ shares[start:stop]
-    return mean, (products / count - np.outer(mean, mean), with_labels / count)
+    covariance = products / count - np.outer(mean, mean)
+    return mean, covariance, with_labels / count

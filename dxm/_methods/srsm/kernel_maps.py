@@ -19,7 +19,9 @@ SHARPNESS = {"chi2": 3.0, "rbf": 1.5, "cosine": 0.0}  # over the mean distance
 
 
 def choose_kernel(profile: Profile, scaling: Scaling) -> str:
-    return "cosine" if profile.sparse else "chi2" if scaling.kind == "root" else "rbf"
+    if profile.sparse:
+        return "cosine"
+    return "chi2" if scaling.kind == "root" else "rbf"
 
 
 @record("kernel_map")
@@ -42,14 +44,17 @@ class KernelMap:
         landmarks = blank._prepared(sample)
         distances = replace(blank, landmarks=landmarks)._distances(landmarks)
         filled = row_lengths(sample) > 0  # empty rows would pull the centre towards nothing
-        filled |= not filled.any()
-        landmarks, distances = landmarks[filled], distances[np.ix_(filled, filled)]
+        if filled.any():
+            landmarks = landmarks[filled]
+            distances = distances[np.ix_(filled, filled)]
         rate = gamma * SHARPNESS[kernel] / max(distances.mean(), 1e-12)
         similarities = np.exp(-rate * distances)
         values, vectors = np.linalg.eigh(similarities)
         # The ridge tames weak directions; a cut-off would make the map jump with rounding noise.
-        whitening = (vectors / np.sqrt(np.maximum(values, 0) + 1e-6 * values[-1])) @ vectors.T
-        return cls(kernel, scaling, landmarks, rate, similarities.mean(axis=0), whitening)
+        roots = np.sqrt(np.maximum(values, 0) + 1e-6 * values[-1])
+        whitening = (vectors / roots) @ vectors.T
+        centre = similarities.mean(axis=0)
+        return cls(kernel, scaling, landmarks, rate, centre, whitening)
 
     def _prepared(self, rows: Matrix) -> np.ndarray:
         if self.kernel == "rbf":
@@ -71,7 +76,8 @@ class KernelMap:
         if self.whitening is None:
             return unit_rows(root_shares(rows))
         mapped = self._whitened(self._distances(self._prepared(rows)))
-        return unit_rows(mapped * (row_lengths(rows) > 0)[:, None])
+        mapped[row_lengths(rows) == 0] = 0.0
+        return unit_rows(mapped)
 
     def stretches(self, rows: Matrix) -> np.ndarray:
         """A column of factors that make mapped training rows as long as new rows would be.
@@ -81,7 +87,10 @@ class KernelMap:
         """
         assert self.whitening is not None
         distances = self._distances(self._prepared(rows))
-        private = 1 / (self.whitening**2).sum(axis=0)[distances.argmin(axis=1)]
-        private *= distances.min(axis=1) < 1e-6
+        nearest = distances.argmin(axis=1)
+        is_landmark = distances.min(axis=1) < 1e-6
+        private_of_landmark = 1 / (self.whitening**2).sum(axis=0)
+        private = np.where(is_landmark, private_of_landmark[nearest], 0.0)
         whole = np.maximum(row_lengths(self._whitened(distances)) ** 2, 1e-12)
-        return 1 / np.sqrt(np.maximum(1 - private / whole, 0.01))[:, None]
+        shared = np.maximum(1 - private / whole, 0.01)
+        return 1 / np.sqrt(shared)[:, None]

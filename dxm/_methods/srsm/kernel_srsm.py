@@ -18,6 +18,7 @@ from dxm._models.training_set import Profile, TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.store import Folder
+from dxm._store.trees import StoredTree
 
 
 class KernelSRSM(ByClass):
@@ -58,6 +59,18 @@ class KernelSRSM(ByClass):
         Each modality's kernel.
     pair_weight_
         The weight in use.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> train, test = digits["train"], digits["test"]
+    >>> model = dxm.KernelSRSM(rank=64, neighbours=16, pair_weight=0)
+    >>> model = model.fit(train.features, train.labels)
+    >>> probabilities = model.transform(test.features["upper"][:3], "upper")
+    >>> probabilities.shape
+    (3, 10)
+    >>> probabilities.sum(axis=1).round(3)
+    array([1., 1., 1.])
     """
 
     _name = "ksrsm"
@@ -99,18 +112,16 @@ class KernelSRSM(ByClass):
         self.random_state = random_state
 
     def estimate_memory(self, data: TrainingSet) -> int:
-        sizes = []
-        for m, rows in data.features.items():
-            values = stored_values(rows) / rows.shape[0]
-            stays_sparse = values < SPARSE_BELOW * rows.shape[1] and self._setting("kernel", m) in (
-                "auto",
-                "cosine",
-            )
-            sizes.append(
-                len(data)
-                * (32 * values if stays_sparse else 4 * min(self._setting("rank", m), len(data)))
-            )
+        sizes = [len(data) * self._atom_bytes(m, data) for m in data.features]
         return int(sum(sizes) + max(sizes)) + moments.memory(data)
+
+    def _atom_bytes(self, modality: str, data: TrainingSet) -> float:
+        rows = data.features[modality]
+        row_values = stored_values(rows) / rows.shape[0]
+        is_sparse = row_values < SPARSE_BELOW * rows.shape[1]
+        if is_sparse and self._setting("kernel", modality) in ("auto", "cosine"):
+            return 32 * row_values
+        return 4 * min(self._setting("rank", modality), len(data))
 
     def _preprocessing(self) -> str:
         return " ".join(f"{m}: {KERNELS[kernel]}." for m, kernel in self.kernels_.items())
@@ -121,12 +132,13 @@ class KernelSRSM(ByClass):
         sample = data.sample(pair_score.HELD_OUT_ROWS, self._seed_)
         positions = np.flatnonzero(sample.used[data.used])
         self.kernels_ = {m: self._kernel(m, scalings[m]) for m in self.modalities_}
+
         tasks = [
             (
                 self._uncalibrated(m, data, scalings[m], workspace),
                 known.views[m],
                 (known[m, m], known[m, moments.LABELS]),
-                (workspace / "scratch").tree(f"places.{m}"),
+                _places(m, workspace),
                 data.labels,
                 positions,
                 self.calibration_ridge,
@@ -135,15 +147,16 @@ class KernelSRSM(ByClass):
             )
             for m in self.modalities_
         ]
-        results = dict(
-            zip(
-                self.modalities_, map_tasks("calibrate", kernel_coder.calibrate, tasks), strict=True
-            )
-        )
-        self._coders_ = {m: coder for m, (coder, _) in results.items()}
-        self._pair(None)
+        calibrated = map_tasks("calibrate", kernel_coder.calibrate, tasks)
+        self._coders_: dict[str, KernelCoder] = {}
+        held_out = {}
+        for m, (coder, scores) in zip(self.modalities_, calibrated, strict=True):
+            self._coders_[m] = coder
+            held_out[m] = scores
+
+        self._set_pairing(None)
         if self.pair_weight and len(self.modalities_) > 1:
-            self._fit_pairing(known, sample, {m: scores for m, (_, scores) in results.items()})
+            self._fit_pairing(known, sample, held_out)
 
     def _survey(self, data: TrainingSet) -> dict[str, Profile]:
         profiles = super()._survey(data)
@@ -161,42 +174,56 @@ class KernelSRSM(ByClass):
     def _uncalibrated(
         self, modality: str, data: TrainingSet, scaling: Scaling, workspace: Folder
     ) -> KernelCoder:
-        """Map the training rows block by block, and merge them into a dictionary."""
-        gamma, rank, penalty, ridge, neighbours = (
-            self._setting(name, modality)
-            for name in ("gamma", "rank", "penalty", "ridge", "neighbours")
-        )
-        landmarks, as_sparse = (
-            data.sample(rank, self._seed_).slices(modality),
-            self._profiles_[modality].sparse,
-        )
+        """A coder that has its map and its dictionary, but no classifiers yet."""
+        kernel = self.kernels_[modality]
+        gamma = self._setting("gamma", modality)
+        landmarks = data.sample(self._setting("rank", modality), self._seed_)
         kernel_map = run_task(
-            f"kernel-{modality}", _fit_map, self.kernels_[modality], scaling, gamma, *landmarks
+            f"kernel-{modality}", _fit_map, kernel, scaling, gamma, *landmarks.slices(modality)
         )
-        atoms, folder = workspace.tree(f"atoms.{modality}"), workspace / "scratch"
-        if not atoms.exists():
-            slices = data.slices(modality)
-            blocks = [(folder / "mapped").tree(f"{modality}.{i}") for i in range(len(slices))]
-            tasks = [task for task in zip(blocks, slices, strict=True) if not task[0].exists()]
-            shared, done = (kernel_map, as_sparse), len(blocks) - len(tasks)
-            list(
-                map_tasks(
-                    f"map-{modality}", kernel_coder.map_block, tasks, shared=shared, done=done
-                )
-            )
-            places = folder.tree(f"places.{modality}")
-            run_task(
-                "build-dictionary", kernel_coder.merge_blocks, blocks, data.labels, atoms, places
-            )
-            (folder / "mapped").delete()
-        return KernelCoder(kernel_map, atoms, penalty, ridge, neighbours, data.labels.multilabel)
+        return KernelCoder(
+            kernel_map,
+            atoms=self._dictionary(modality, data, kernel_map, workspace),
+            penalty=self._setting("penalty", modality),
+            ridge=self._setting("ridge", modality),
+            neighbours=self._setting("neighbours", modality),
+            multilabel=data.labels.multilabel,
+        )
+
+    def _dictionary(
+        self, modality: str, data: TrainingSet, kernel_map: KernelMap, workspace: Folder
+    ) -> StoredTree:
+        """Map the training rows block by block and merge them, unless an earlier attempt did."""
+        atoms = workspace.tree(f"atoms.{modality}")
+        if atoms.exists():
+            return atoms
+
+        folder = workspace / "scratch" / "mapped"
+        slices = data.slices(modality)
+        blocks = [folder.tree(f"{modality}.{i}") for i in range(len(slices))]
+        tasks = [
+            (block, rows) for block, rows in zip(blocks, slices, strict=True) if not block.exists()
+        ]
+        shared = (kernel_map, self._profiles_[modality].sparse)
+        done = len(blocks) - len(tasks)
+        list(map_tasks(f"map-{modality}", kernel_coder.map_block, tasks, shared=shared, done=done))
+
+        places = _places(modality, workspace)
+        run_task("build-dictionary", kernel_coder.merge_blocks, blocks, data.labels, atoms, places)
+        folder.delete()
+        return atoms
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         return self._coders_[modality](rows)
 
 
+def _places(modality: str, workspace: Folder) -> StoredTree:
+    """Which atom each training row became."""
+    return (workspace / "scratch").tree(f"places.{modality}")
+
+
 def _fit_map(kernel: str, scaling: Scaling, gamma: float, *slices: Slice) -> KernelMap:
     sample = stack([part.read() for part in slices])
-    return KernelMap.fit(
-        kernel, scaling, gamma, sample if kernel == "cosine" else in_layout(sample, False)
-    )
+    if kernel != "cosine":
+        sample = in_layout(sample, False)
+    return KernelMap.fit(kernel, scaling, gamma, sample)

@@ -36,7 +36,9 @@ class LabelledAtoms:
     ) -> "LabelledAtoms":
         """Rows are copies if they are equal, or if their given ``digests`` are."""
         rows = stack(list(blocks))
-        first, atom_of_row = distinct_rows(row_digests(rows) if digests is None else digests)
+        if digests is None:
+            digests = row_digests(rows)
+        first, atom_of_row = distinct_rows(digests)
         n_rows = len(labels)
         copies = sparse.csr_array((np.ones(n_rows), (atom_of_row, np.arange(n_rows))))
         shares = divide_rows(copies @ labels.matrix.astype(float), np.bincount(atom_of_row))

@@ -47,6 +47,17 @@ class SRSM(ByClass):
         ``"auto"`` takes the most that costs under 0.5% of MAP on held-out training rows.
     random_state
         Seeds the rows that are held out for ``pair_weight``. SRSM itself draws nothing.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> train, test = digits["train"], digits["test"]
+    >>> model = dxm.SRSM().fit(train.features, train.labels)
+    >>> queries = test.features["upper"][:3]
+    >>> model.transform(queries, "upper").shape  # a score for each class
+    (3, 10)
+    >>> model.similarity(queries, test.features["lower"][:5], "upper", "lower").shape
+    (3, 5)
     """
 
     _name = "srsm"
@@ -76,14 +87,14 @@ class SRSM(ByClass):
         self.random_state = random_state
 
     def estimate_memory(self, data: TrainingSet) -> int:
+        sizes = []
+        for rows in data.features.values():
+            values = stored_values(rows)
+            is_dense = values == np.prod(rows.shape)
+            sizes.append(4 * values if is_dense else 32 * values)
         # Every dictionary is held, and the largest twice more while it is merged and written.
-        sizes = [
-            4 * values if (values := stored_values(rows)) == np.prod(rows.shape) else 32 * values
-            for rows in data.features.values()
-        ]
-        return int(
-            (sum(sizes) + 2 * max(sizes)) * len(data) / len(data.used)
-        ) + self._pairing_memory(data)
+        for_all_rows = sum(sizes) + 2 * max(sizes)
+        return int(for_all_rows * len(data) / len(data.used)) + self._pairing_memory(data)
 
     def _preprocessing(self) -> str:
         return "Rows are scaled to unit length, and identical training rows are merged."
@@ -99,7 +110,8 @@ class SRSM(ByClass):
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         atoms: LabelledAtoms = resolve(self._atoms_[modality])
-        samples, epsilon = as_atoms(rows), self._setting("epsilon", modality)
+        samples = as_atoms(rows)
+        epsilon = self._setting("epsilon", modality)
         if epsilon is None:
             problem = lasso.penalised(self._setting("penalty", modality))
         else:
@@ -107,7 +119,9 @@ class SRSM(ByClass):
         solution = lasso.solve(samples, atoms.dictionary, problem)
         residuals = class_residuals(samples, atoms.dictionary, solution.codes, atoms.shares)
         unused = (np.diff(solution.codes.indptr) == 0) & (row_lengths(samples) > 0)
-        return Embedding(self._describe(residuals), flags_of(solution) + ZERO_CODE * unused)
+        flags = flags_of(solution)
+        flags[unused] |= ZERO_CODE
+        return Embedding(self._describe(residuals), flags)
 
     def _describe(self, residuals: np.ndarray) -> np.ndarray:
         residuals = np.maximum(residuals, SMALLEST_RESIDUAL)
