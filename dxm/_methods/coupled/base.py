@@ -19,7 +19,10 @@ from dxm._runtime.tasks import run_task
 from dxm._solvers.dictionary_learning import learn_online
 from dxm._store.store import Folder
 
-START_ROWS, START_VALUES, START_BATCHES, START_PENALTY = 4096, 1 << 24, 16, 0.1
+START_ROWS = 4096
+START_VALUES = 1 << 24
+START_BATCHES = 16
+START_PENALTY = 0.1
 
 
 class CoupledDictionaries(BuiltIn):
@@ -73,17 +76,21 @@ class CoupledDictionaries(BuiltIn):
             state = self._start(data)
             training.checkpoint(state, self.max_iter)
         state = training.run(state, self.max_iter, self.tol)
-        self.dictionaries_, self.mappings_ = state.dictionaries, state.mappings
-        self.objective_, self.n_iter_ = np.array(state.objective), len(state.objective)
-        for modality in (m for m, count in state.atoms_in_use.items() if not count):
-            self._note(f"Every code of {modality} is zero, so nothing was learned. Lower penalty.")
+        self.dictionaries_ = state.dictionaries
+        self.mappings_ = state.mappings
+        self.objective_ = np.array(state.objective)
+        self.n_iter_ = len(state.objective)
+        for m, count in state.atoms_in_use.items():
+            if not count:
+                self._note(f"Every code of {m} is zero, so nothing was learned. Lower penalty.")
         if state.uncertified:
             self._note(f"{state.uncertified} updates of the last round were not certified.")
         return training, state
 
     def _start(self, data: TrainingSet) -> State:
         seed = self._seed_
-        n_rows = min(START_ROWS, max(START_VALUES // sum(data.widths.values()), 2))
+        width = sum(data.widths.values())
+        n_rows = min(START_ROWS, max(START_VALUES // width, 2))
         slices = data.sample(n_rows, seed).slices()
         atoms = run_task(
             "start-dictionaries", _learn_together, self._scalings_, self.n_atoms, seed, *slices
@@ -92,7 +99,8 @@ class CoupledDictionaries(BuiltIn):
 
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
         """The inner product of a query and an item is the cosine of Eq. 12's row and the item."""
-        rows, atoms = self._scalings_[modality](rows), self.dictionaries_
+        rows = self._scalings_[modality](rows)
+        atoms = self.dictionaries_
         if target is None:
             return Embedding(unit_rows(rows) @ atoms[modality].T)
         retrieval = Retrieval(

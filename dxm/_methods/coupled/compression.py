@@ -18,19 +18,23 @@ from dxm._methods.shared.scaling import Scaling
 from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Slice, ranges, stored_values
 from dxm._runtime.tasks import add_up, map_tasks
-from dxm._store.arrays import CHUNK_ROWS, rows_per_chunk, write_rows
+from dxm._store.arrays import CHUNK_ROWS, StoredArray, StoredSparse, rows_per_chunk, write_rows
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree
 
 MOST_SHARDS = 96
-SPANS, SPAN_VALUES = 16, 1 << 24
+SPANS = 16
+SPAN_VALUES = 1 << 24
 CACHE_BYTES = 5 << 28  # workers keep the shards in memory if all of them fit in this
 
 
 def shard_bytes(data: TrainingSet, compress: bool) -> np.ndarray:
     """For each class."""
-    width, sizes = sum(data.widths.values()), data.labels.sizes
-    return 8 * width * (np.minimum(sizes, width) if compress else sizes)
+    width = sum(data.widths.values())
+    n_rows = data.labels.sizes
+    if compress:
+        n_rows = np.minimum(n_rows, width)
+    return 8 * width * n_rows
 
 
 def group_classes(costs: np.ndarray) -> list[list[int]]:
@@ -52,39 +56,50 @@ def class_shards(
 ) -> list[ClassShard]:
     """Write the shards that ``folder`` lacks: a pass over the rows, then a task a shard."""
     costs = shard_bytes(data, compress)
+    cached = bool(costs.sum() <= CACHE_BYTES)
     shards = [
         ClassShard(
-            {name: folder.tree(f"shard-{number}.{name}") for name in data.features},
-            folder.tree(f"shard-{number}"),
-            classes,
-            weights[classes].tolist(),
-            bool(costs.sum() <= CACHE_BYTES),
+            trees={name: folder.tree(f"shard-{number}.{name}") for name in data.features},
+            bounds=folder.tree(f"shard-{number}"),
+            classes=classes,
+            weights=weights[classes].tolist(),
+            cached=cached,
         )
         for number, classes in enumerate(group_classes(costs))
     ]
     missing = [shard for shard in shards if not shard.bounds.exists()]
     if missing:
+        # A class with more rows than this is compressed.
         longest = sum(data.widths.values()) if compress else len(data)
-        row_values = sum(map(stored_values, data.features.values())) / len(data.used)
-        step = (
-            int(min(len(data.used) / SPANS, SPAN_VALUES / max(row_values, 1)) // CHUNK_ROWS + 1)
-            * CHUNK_ROWS
-        )
-        blocks = data.blocks(step=step)
-        spans = [(folder / "spans").tree(str(number)) for number in range(len(blocks))]
-        tasks = [
-            (span, scalings, longest, *block)
-            for span, block in zip(spans, blocks, strict=True)
-            if not span.exists()
-        ]
-        list(map_tasks("compress-chunks", _sort_span, tasks, done=len(spans) - len(tasks)))
-        list(
-            map_tasks(
-                "compress-classes", _write_shard, [(s, spans, scalings, longest) for s in missing]
-            )
-        )
+        spans = _sort_spans(data, scalings, longest, folder / "spans")
+        tasks = [(shard, spans, scalings, longest) for shard in missing]
+        list(map_tasks("compress-classes", _write_shard, tasks))
         (folder / "spans").delete()
     return shards
+
+
+def _span_rows(data: TrainingSet) -> int:
+    """Whole chunks: few enough to share out the work, and to fit in a worker's memory."""
+    n_rows = len(data.used)
+    row_values = sum(map(stored_values, data.features.values())) / n_rows
+    wanted = min(n_rows / SPANS, SPAN_VALUES / max(row_values, 1))
+    n_chunks = int(wanted // CHUNK_ROWS) + 1
+    return n_chunks * CHUNK_ROWS
+
+
+def _sort_spans(
+    data: TrainingSet, scalings: dict[str, Scaling], longest: int, folder: Folder
+) -> list[StoredTree]:
+    """Cut the rows into spans, and sort those that ``folder`` lacks."""
+    blocks = data.blocks(step=_span_rows(data))
+    spans = [folder.tree(str(number)) for number in range(len(blocks))]
+    tasks = [
+        (span, scalings, longest, *block)
+        for span, block in zip(spans, blocks, strict=True)
+        if not span.exists()
+    ]
+    list(map_tasks("compress-chunks", _sort_span, tasks, done=len(spans) - len(tasks)))
+    return spans
 
 
 def _scaled(
@@ -98,35 +113,50 @@ def _sort_span(
 ) -> None:
     """Store a span's rows by class: as they are, or as their Gram matrix if they are many."""
     raw = {part.name: part.read() for part in slices}
-    weights, by_class = labels.counts**-0.5, labels.matrix.tocsc()  # k labels: 1/√k in each
-    grams, kept, bounds = {}, [], [0]
+    weights = labels.counts**-0.5  # a row with k labels has 1/√k in each class
+    by_class = labels.matrix.tocsc()
+    grams = {}
+    kept = []
+    bounds = [0]
     for label in range(len(labels.classes)):
         members = by_class.indices[by_class.indptr[label] : by_class.indptr[label + 1]]
         if len(members) > longest:
-            parts = (members[a:b] for a, b in ranges(len(members), 2 * CHUNK_ROWS))
-            scaled = (
-                _scaled({m: x[part] for m, x in raw.items()}, weights[part], scalings)
-                for part in parts
-            )
-            gram = np.triu(sum(block.T @ block for block in scaled))
-            grams[str(label)] = StoredTree(span.files, f"{span.path}.gram-{label}").save(gram)
-            members = members[:0]
+            tree = StoredTree(span.files, f"{span.path}.gram-{label}")
+            grams[str(label)] = tree.save(_upper_gram(raw, members, weights, scalings))
+            members = members[:0]  # the Gram matrix stands for them
         kept.append(members)
         bounds.append(bounds[-1] + len(members))
     order = np.concatenate(kept)
-
-    def sorted_rows(name: str, matrix: Matrix) -> Any:
-        step = rows_per_chunk(4 * matrix.shape[1])
-        blocks = (matrix[order[a:b]] for a, b in ranges(len(order), step) or [(0, 0)])
-        return write_rows(span.files, f"{span.path}/{name}", blocks, step)
-
-    rows = {m: sorted_rows(m, matrix) for m, matrix in raw.items()}
+    rows = {m: _write_in_order(span, m, matrix, order) for m, matrix in raw.items()}
     span.save({"grams": grams, "bounds": bounds, "rows": rows, "row.weights": weights[order]})
+
+
+def _upper_gram(
+    raw: dict[str, Matrix], members: np.ndarray, weights: np.ndarray, scalings: dict[str, Scaling]
+) -> np.ndarray:
+    """The upper triangle of the Gram matrix of ``members``, scaled a few rows at a time."""
+    width = sum(matrix.shape[1] for matrix in raw.values())
+    gram = np.zeros((width, width))
+    for start, stop in ranges(len(members), 2 * CHUNK_ROWS):
+        part = members[start:stop]
+        block = _scaled({m: matrix[part] for m, matrix in raw.items()}, weights[part], scalings)
+        gram += block.T @ block
+    return np.triu(gram)
+
+
+def _write_in_order(
+    span: StoredTree, modality: str, matrix: Matrix, order: np.ndarray
+) -> StoredArray | StoredSparse:
+    step = rows_per_chunk(4 * matrix.shape[1])
+    bounds = ranges(len(order), step) or [(0, 0)]  # an empty array needs a block too
+    blocks = (matrix[order[start:stop]] for start, stop in bounds)
+    return write_rows(span.files, f"{span.path}/{modality}", blocks, step)
 
 
 def _pieces(
     label: int, outlines: list[dict[str, Any]], scalings: dict[str, Scaling]
 ) -> Iterator[np.ndarray]:
+    """The scaled rows of a class that each span kept as they were."""
     for outline in outlines:
         part = slice(*outline["bounds"][label : label + 2])
         if part.stop > part.start:
@@ -140,24 +170,38 @@ def gram_root(gram: np.ndarray) -> np.ndarray:
     R is made triangular, so the first modality is zero in all but as many rows as it has features.
     """
     factor, pivots, rank, _ = lapack.dpstrf(gram)
-    root = np.triu(factor)[: max(rank, 1), np.argsort(pivots)] * (rank > 0)
+    if rank == 0:
+        return np.zeros((1, len(gram)))
+    root = np.triu(factor)[:rank, np.argsort(pivots)]
     return np.asarray(np.linalg.qr(root, mode="r"))
+
+
+def _class_rows(
+    label: int, outlines: list[dict[str, Any]], scalings: dict[str, Scaling], longest: int
+) -> np.ndarray:
+    """A class's rows from all spans, or the root of their Gram matrix if they are many."""
+    grams = []
+    n_plain = 0
+    for outline in outlines:
+        if str(label) in outline["grams"]:
+            grams.append(outline["grams"][str(label)])
+        n_plain += outline["bounds"][label + 1] - outline["bounds"][label]
+    pieces = _pieces(label, outlines, scalings)
+    if not grams and n_plain <= longest:
+        return np.concatenate(list(pieces))
+    stored = (gram.load() for gram in grams)
+    computed = (piece.T @ piece for piece in pieces)
+    return gram_root(add_up(chain(stored, computed)))
 
 
 def _write_shard(
     shard: ClassShard, spans: list[StoredTree], scalings: dict[str, Scaling], longest: int
 ) -> None:
-    outlines, blocks = [span.outline() for span in spans], []
-    for label in shard.classes:
-        grams = [o["grams"][str(label)] for o in outlines if str(label) in o["grams"]]
-        plain = sum(o["bounds"][label + 1] - o["bounds"][label] for o in outlines)
-        pieces = _pieces(label, outlines, scalings)
-        if grams or plain > longest:
-            terms = chain((gram.load() for gram in grams), (piece.T @ piece for piece in pieces))
-            blocks.append(gram_root(add_up(terms)))
-        else:
-            blocks.append(np.concatenate(list(pieces)))
+    outlines = [span.outline() for span in spans]
+    blocks = [_class_rows(label, outlines, scalings, longest) for label in shard.classes]
     edges = np.cumsum([len(scaling.mean) for scaling in scalings.values()])[:-1]
-    for modality, rows in zip(scalings, np.hsplit(np.concatenate(blocks), edges), strict=True):
+    by_modality = np.hsplit(np.concatenate(blocks), edges)
+    for modality, rows in zip(scalings, by_modality, strict=True):
         shard.trees[modality].save(rows)
-    shard.bounds.save(np.cumsum([0, *map(len, blocks)]).tolist())
+    bounds = np.cumsum([0, *map(len, blocks)])
+    shard.bounds.save(bounds.tolist())

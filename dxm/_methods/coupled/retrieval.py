@@ -29,33 +29,40 @@ class Retrieval:
 
     def codes(self, queries: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
         """Each query's code over the target's atoms, and its flags."""
-        # A query so faint that its code would be zero is made louder; ranking ignores length.
-        strongest = np.abs(queries @ self.source_atoms.T).max(axis=1, initial=0.0)
-        faint = (strongest > 0) & (strongest <= self.query_penalty)
-        queries = (
-            queries
-            * np.where(faint, 2 * self.query_penalty / np.where(faint, strongest, 1), 1)[:, None]
-        )
-
+        queries = self._amplified(queries)
         samples, atoms = _reduced(queries, self.source_atoms)
         solution = lasso.solve(samples, Dictionary(atoms), lasso.penalised(self.query_penalty))
-        own, flags = solution.codes.toarray(), flags_of(solution)
+        own = solution.codes.toarray()
+        flags = flags_of(solution)
         first = own @ self.mapping  # Eq. 10
-        mapped, live = first.copy(), first.any(axis=1)
+        live = first.any(axis=1)
+
         # A code of atoms that training never used maps to nothing; correlations take its place.
+        mapped = first.copy()
         mapped[~live] = queries[~live] @ self.source_atoms.T @ self.mapping
         flags[~live & mapped.any(axis=1)] |= FELL_BACK
         flags[queries.any(axis=1) & ~mapped.any(axis=1)] |= ZERO_CODE
+        if not live.any():
+            return mapped, flags
+
         penalties = self.target_penalties(first[live])
-        for _ in range(rounds if live.any() else 0):
+        for _ in range(rounds):
             own[live], mapped[live], failed = self.refine(
                 queries[live], own[live], mapped[live], penalties
             )
-            flags[live] |= np.uint8(UNCERTIFIED) * failed
+            flags[np.flatnonzero(live)[failed]] |= UNCERTIFIED
         collapsed = live & ~(mapped @ self.target_atoms).any(axis=1)
         mapped[collapsed] = first[collapsed]
         flags[collapsed] |= FELL_BACK
         return mapped, flags
+
+    def _amplified(self, queries: np.ndarray) -> np.ndarray:
+        """A query so faint that its code would be zero is made louder; ranking ignores length."""
+        strongest = np.abs(queries @ self.source_atoms.T).max(axis=1, initial=0.0)
+        faint = (strongest > 0) & (strongest <= self.query_penalty)
+        gains = np.ones_like(strongest)
+        gains[faint] = 2 * self.query_penalty / strongest[faint]
+        return queries * gains[:, None]
 
     def target_penalties(self, mapped: np.ndarray) -> np.ndarray:
         """λₙ for each query, as a fraction of the value at which the rounds collapse to zero."""
@@ -66,7 +73,8 @@ class Retrieval:
         self, queries: np.ndarray, own: np.ndarray, mapped: np.ndarray, penalties: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Eq. 12, then Eq. 11 as one lasso. Returns both codes, and which are uncertified."""
-        n_atoms, root = len(self.mapping), np.sqrt(self.coupling)
+        n_atoms = len(self.mapping)
+        root = np.sqrt(self.coupling)
         queries, source = _reduced(queries, self.source_atoms)
         target = np.linalg.qr(self.target_atoms.T).R.T
         samples = np.hstack([queries, mapped @ target, np.zeros_like(mapped)])
@@ -78,7 +86,6 @@ class Retrieval:
         )
         both = np.column_stack([np.full(len(own), self.query_penalty), penalties])
         halves = np.repeat(both / 2, n_atoms, axis=1)  # Eq. 11 has no ½ before its squares
-        codes, uncertified = solve_weighted(
-            *_reduced(samples, atoms), halves, np.hstack([own, mapped])
-        )
+        start = np.hstack([own, mapped])
+        codes, uncertified = solve_weighted(*_reduced(samples, atoms), halves, start)
         return codes[:, :n_atoms], codes[:, n_atoms:], uncertified

@@ -54,21 +54,17 @@ class ClassShard:
         self, hessian: np.ndarray, targets: np.ndarray, penalty: float, start: np.ndarray | None
     ) -> Coded:
         bounds = self.bounds.cached()
-        solutions = [
-            group_lasso(
-                hessian,
-                targets[a:b],
-                penalty * self.weights[i],
-                None if start is None else start[i],
-            )
-            for i, (a, b) in enumerate(pairwise(bounds))
-        ]
+        solutions = []
+        for i, (first, last) in enumerate(pairwise(bounds)):
+            class_start = None if start is None else start[i]
+            class_penalty = penalty * self.weights[i]
+            solutions.append(group_lasso(hessian, targets[first:last], class_penalty, class_start))
         lengths = np.array([solution.lengths for solution in solutions])
         return Coded(
-            np.concatenate([solution.codes for solution in solutions]),
-            penalty * float(self.weights @ lengths.sum(axis=1)),
-            sum(solution.violation > ACCEPTED_VIOLATION for solution in solutions),
-            lengths,
+            codes=np.concatenate([solution.codes for solution in solutions]),
+            cost=penalty * float(self.weights @ lengths.sum(axis=1)),
+            uncertified=sum(solution.violation > ACCEPTED_VIOLATION for solution in solutions),
+            lengths=lengths,
         )
 
 
@@ -91,7 +87,10 @@ class RowShard:
         solution = lasso.solve(samples, Dictionary(root), lasso.penalised(penalty / 2))
         codes = solution.codes.toarray()
         return Coded(
-            codes, penalty * np.abs(codes).sum(), int(solution.uncertified.sum()), np.empty(0)
+            codes=codes,
+            cost=penalty * np.abs(codes).sum(),
+            uncertified=int(solution.uncertified.sum()),
+            lengths=np.empty(0),
         )
 
 
@@ -133,7 +132,8 @@ class Update:
 
 
 def without_zero_tail(rows: np.ndarray) -> np.ndarray:
-    return rows[: np.flatnonzero(rows.any(axis=1)).max(initial=0) + 1]
+    last = np.flatnonzero(rows.any(axis=1)).max(initial=0)
+    return rows[: last + 1]
 
 
 def update_codes(
@@ -146,17 +146,17 @@ def update_codes(
     """Store a shard's new codes, and return only what the D and W steps and Eq. 4 need."""
     rows = shard.rows(update.modality)
     fixed = {modality: tree.load() for modality, tree in others.items()}
-    rows = without_zero_tail(rows) if fixed else rows
+    if fixed:
+        rows = without_zero_tail(rows)
     coded = shard.code(update.hessian, update.targets(rows, fixed), update.penalty, start)
     codes = coded.codes
     out.save(codes)
+    all_codes = fixed | {update.modality: codes}
     sums = {
         "energy": np.vdot(rows, rows),
         "cost": coded.cost,
         "uncertified": coded.uncertified,
         "with_rows": codes[: len(rows)].T @ rows,
-        "with_codes": {
-            n: codes.T @ other for n, other in (fixed | {update.modality: codes}).items()
-        },
+        "with_codes": {n: codes.T @ other for n, other in all_codes.items()},
     }
     return sums, coded.lengths

@@ -60,6 +60,17 @@ class SliM2(CoupledDictionaries):
         Eq. 4 after each round.
     atom_usage_
         For each modality, classes × atoms: the root mean square of the coefficients.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> train, test = digits["train"], digits["test"]
+    >>> model = dxm.SliM2(n_atoms=16, max_iter=3).fit(train.features, train.labels)
+    >>> model.atom_usage_["upper"].shape
+    (10, 16)
+    >>> queries, items = test.features["upper"][:3], test.features["lower"][:5]
+    >>> model.similarity(queries, items, "upper", "lower").shape
+    (3, 5)
     """
 
     _name = "slim2"
@@ -119,15 +130,17 @@ class SliM2(CoupledDictionaries):
         return super().estimate_memory(data) + int(held + 6 * largest)
 
     def _shards(self, data: TrainingSet, folder: Folder) -> list[ClassShard]:
-        weights = data.labels.sizes ** (0.5 if self.class_weight else 0.0)
+        sizes = data.labels.sizes
+        weights = np.sqrt(sizes) if self.class_weight else np.ones(len(sizes))
         return compression.class_shards(data, self._scalings_, weights, self.compress, folder)
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         _, state = self._train(data, workspace)
         sizes = data.labels.sizes
+        present = sizes > 0
         self.atom_usage_ = {m: np.zeros((len(sizes), self.n_atoms)) for m in self.modalities_}
         for modality, usage in self.atom_usage_.items():
-            usage[sizes > 0] = state.lengths[modality] / np.sqrt(sizes[sizes > 0, None])
+            usage[present] = state.lengths[modality] / np.sqrt(sizes[present, None])
 
     def describe_fit(self) -> dict[str, Any]:
         return super().describe_fit() | {"atom_usage": self.atom_usage_}

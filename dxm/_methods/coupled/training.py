@@ -38,21 +38,25 @@ class Training:
     mapping_penalty: float
     folder: Folder
 
+    def _round_folder(self, number: int) -> Folder:
+        return self.folder / f"round-{number}"
+
     def codes(self, number: int, modality: str, shard: int) -> StoredTree:
         """A shard's codes as round ``number`` left them."""
-        return (self.folder / f"round-{number}").tree(f"codes.{modality}.{shard}")
+        return self._round_folder(number).tree(f"codes.{modality}.{shard}")
 
     def checkpoint(self, state: State, max_iter: int) -> None:
         number = len(state.objective)
-        (self.folder / f"round-{number}").tree("state").save(state)
+        self._round_folder(number).tree("state").save(state)
         self.folder.tree("progress").save({"done": number, "total": max_iter})
-        (self.folder / f"round-{number - 1}").delete()
+        self._round_folder(number - 1).delete()
 
     def resume(self) -> State | None:
         marker = self.folder.tree("progress")
         if not marker.exists():
             return None
-        return (self.folder / f"round-{marker.load()['done']}").tree("state").load()
+        number = marker.load()["done"]
+        return self._round_folder(number).tree("state").load()
 
     def run(self, state: State, max_iter: int, tol: float) -> State:
         with progress("fit", max_iter, done=len(state.objective), unit="round") as bar:
@@ -67,47 +71,66 @@ class Training:
         sums: Sums = {}
         # Modalities take turns: updating them at once could raise the objective.
         for modality in state.dictionaries:
-            sums[modality] = self._a_step(state, modality, number, list(sums))
+            sums[modality] = self._a_step(state, modality, number, updated=list(sums))
+            # Those that went earlier have products with this modality's old codes.
+            products = sums[modality]["with_codes"]
             for other in sums:
-                sums[other]["with_codes"][modality] = sums[modality]["with_codes"][other].T
+                sums[other]["with_codes"][modality] = products[other].T
+
         rng = np.random.default_rng([state.seed, number])
         for modality, own in sums.items():
             gram = own["with_codes"][modality]
+            unused = gram.diagonal() == 0
             atoms = update_atoms(state.dictionaries[modality], gram, own["with_rows"], ATOM_SWEEPS)
-            state.dictionaries[modality] = _replace_unused(atoms, gram.diagonal() == 0, rng)
+            state.dictionaries[modality] = _replace_unused(atoms, unused, rng)
             state.mappings[modality] = self.w_step(modality, own["with_codes"])
-            state.atoms_in_use[modality] = int(np.count_nonzero(gram.diagonal()))
+            state.atoms_in_use[modality] = int(np.count_nonzero(~unused))
         state.uncertified = int(sum(own["uncertified"] for own in sums.values()))
         state.objective.append(self._objective(state, sums))
 
     def _a_step(
         self, state: State, modality: str, number: int, updated: list[str]
     ) -> dict[str, Any]:
-        atoms, penalty = state.dictionaries[modality], self.penalties[modality]
-        update = Update.of(modality, atoms, state.mappings, self.coupling, penalty)
-        rounds = {n: number - (n not in updated) for n in update.pulls}  # codes start at zero
-        edges = np.cumsum([len(shard.classes) for shard in self.shards])[:-1]
-        starts = (
-            np.split(state.lengths[modality], edges) if number > 1 else [None] * len(self.shards)
-        )
-        tasks = [
-            (
-                shard,
-                {n: self.codes(r, n, i) for n, r in rounds.items() if r},
-                starts[i],
-                self.codes(number, modality, i),
-            )
-            for i, shard in enumerate(self.shards)
-        ]
-        stage, total, lengths = f"update-codes-{modality}", None, []
-        for sums, part in map_tasks(
+        """Code every shard, and add up their sums. ``updated`` have had their turn this round."""
+        atoms = state.dictionaries[modality]
+        update = Update.of(modality, atoms, state.mappings, self.coupling, self.penalties[modality])
+        starts = self._warm_starts(state, modality)
+        tasks = []
+        for i, shard in enumerate(self.shards):
+            others = self._latest_codes(list(update.pulls), i, number, updated)
+            tasks.append((shard, others, starts[i], self.codes(number, modality, i)))
+
+        stage = f"update-codes-{modality}"
+        results = map_tasks(
             stage, update_codes, tasks, shared=(update,), small_results=False, quiet=True
-        ):
-            total = add_up([sums] if total is None else [total, sums])
-            lengths.append(part)
+        )
+        total = None
+        lengths = []
+        for sums, shard_lengths in results:  # added as they come, since they are large
+            total = sums if total is None else add_up([total, sums])
+            lengths.append(shard_lengths)
         state.lengths[modality] = np.concatenate(lengths)
         assert total is not None
         return total
+
+    def _warm_starts(self, state: State, modality: str) -> Sequence[np.ndarray | None]:
+        """Each shard's part of the last round's lengths."""
+        if not state.objective:
+            return [None] * len(self.shards)
+        edges = np.cumsum([len(shard.classes) for shard in self.shards])[:-1]
+        return np.split(state.lengths[modality], edges)
+
+    def _latest_codes(
+        self, modalities: list[str], shard: int, number: int, updated: list[str]
+    ) -> dict[str, StoredTree]:
+        """A shard's newest codes in round ``number``. Any that are still zero are omitted."""
+        latest = {}
+        for modality in modalities:
+            if modality in updated:
+                latest[modality] = self.codes(number, modality, shard)
+            elif number > 1:
+                latest[modality] = self.codes(number - 1, modality, shard)
+        return latest
 
     def w_step(self, modality: str, with_codes: dict[str, np.ndarray]) -> np.ndarray:
         """Eq. 9, for any number of modalities."""
@@ -119,7 +142,10 @@ class Training:
         """Eq. 4."""
         total = 0.0
         for m, own in sums.items():
-            atoms, mapping, gram = state.dictionaries[m], state.mappings[m], own["with_codes"][m]
+            atoms = state.dictionaries[m]
+            mapping = state.mappings[m]
+            gram = own["with_codes"][m]
+            # ‖X − AD‖² and ‖Aⁿ − AW‖² are expanded, so that the sums are enough.
             total += own["energy"] + np.vdot(gram @ atoms - 2 * own["with_rows"], atoms)
             total += own["cost"] + self.mapping_penalty * np.vdot(mapping, mapping)
             for n in sums:
@@ -130,7 +156,10 @@ class Training:
 
 
 def _converged(objective: list[float], tol: float) -> bool:
-    return len(objective) > 1 and objective[-2] - objective[-1] < tol * objective[-2]
+    if len(objective) < 2:
+        return False
+    previous, latest = objective[-2:]
+    return previous - latest < tol * previous
 
 
 def _replace_unused(atoms: np.ndarray, unused: np.ndarray, rng: np.random.Generator) -> np.ndarray:
