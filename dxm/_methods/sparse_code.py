@@ -1,7 +1,5 @@
 """The solver's public face."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
@@ -15,11 +13,12 @@ from dxm._solvers import lasso
 from dxm._solvers.lasso.active_set import Problem
 from dxm._solvers.lasso.screening import Dictionary
 from dxm._store.arrays import LazyRows
+from dxm._types import RowsLike
 
 
 def sparse_code(
-    samples: Any,
-    dictionary: Any,
+    samples: RowsLike,
+    dictionary: RowsLike,
     *,
     penalty: float | None = None,
     epsilon: float | None = None,
@@ -50,12 +49,20 @@ def sparse_code(
     Returns
     -------
     The codes, of shape (n_samples, n_atoms), in float64.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> atoms = [[1.0, 0.0], [0.0, 1.0], [0.6, 0.8]]
+    >>> codes = dxm.sparse_code([[3.0, 4.0]], atoms, penalty=0.5)
+    >>> codes.toarray().round(2)
+    array([[0. , 0. , 4.5]])
     """
     problem = _problem(penalty, epsilon, ridge, positive)
     rows = as_rows(samples, "samples")
-    atoms = as_matrix(
-        dictionary.read() if isinstance(dictionary, LazyRows) else dictionary, "dictionary"
-    )
+    if isinstance(dictionary, LazyRows):
+        dictionary = dictionary.read()
+    atoms = as_matrix(dictionary, "dictionary")
     if not atoms.shape[0]:
         raise InputError("The dictionary has no atoms.")
     if rows.shape[1] != atoms.shape[1]:
@@ -67,7 +74,8 @@ def sparse_code(
     tasks = [(cut(rows, *block, "samples"),) for block in blocks]
     with using_stores(*folders_of(rows)):
         parts = list(map_tasks("sparse-code", _code, tasks, shared=(Dictionary(atoms), problem)))
-    for message in flags.describe(np.concatenate([flags.flags_of(p) for p in parts]), "codes"):
+    marks = np.concatenate([flags.flags_of(part) for part in parts])
+    for message in flags.describe(marks, "codes"):
         warn(message)
     return stack([part.codes for part in parts])
 

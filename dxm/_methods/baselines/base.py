@@ -69,20 +69,21 @@ class Subspace(Linear):
         known = self._moments(data)
         # Directions without variance are dropped: whitened, rounding noise would look like signal.
         bases = {name: range_basis(known[name, name]) for name in self._views()}
-        own, constraints = zip(
-            *(self._blocks(m, known, basis, data) for m, basis in bases.items()), strict=True
-        )
+        blocks = [self._blocks(name, known, basis, data) for name, basis in bases.items()]
+        own, constraints = zip(*blocks, strict=True)
         cross = getattr(self, "coupling", 1.0) * known.among(bases)
-        values, vectors = leading_directions(
-            cross, own, constraints, self.n_components or self._default_components()
-        )
-        if len(values) < (self.n_components or 0):
+        wanted = self.n_components or self._default_components()
+        values, vectors = leading_directions(cross, own, constraints, wanted)
+        if self.n_components and len(values) < self.n_components:
             self._note(
                 f"{self.n_components} components were asked for, but the data has only "
                 f"{len(values)}."
             )
-        self.n_components_, self.eigenvalues_ = len(values), values
-        weights = (values / (values[0] or 1.0)) ** self.power
+        self.n_components_ = len(values)
+        self.eigenvalues_ = values
+        largest = values[0] or 1.0
+        weights = (values / largest) ** self.power
+        # The labels may be a last view, which needs no projection.
         self._projections_ = {
             m: known.views[m].then(bases[m] @ part * weights)
             for m, part in zip(self.modalities_, vectors, strict=False)

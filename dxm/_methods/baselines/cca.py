@@ -28,6 +28,17 @@ class CCA(Subspace):
         As in ``SliM2``. Features are always centred.
     random_state
         Seeds any sample of the training rows.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> train, test = digits["train"], digits["test"]
+    >>> model = dxm.CCA(n_components=8).fit(train.features)  # it needs no labels
+    >>> queries = test.features["upper"][:3]
+    >>> model.transform(queries, "upper").shape
+    (3, 8)
+    >>> model.similarity(queries, test.features["lower"][:5], "upper", "lower").shape
+    (3, 5)
     """
 
     _name = "cca"

@@ -38,19 +38,26 @@ class FeatureSelection(Linear, ByClass):
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
         known = self._moments(data, keep_features=True)
         coupling = self._coupling(known, data)
-
-        def solve(
-            m: str, weights: np.ndarray, left: np.ndarray | float, right: np.ndarray | float
-        ) -> np.ndarray:
-            system = known.count * known[m, m] + left + np.diag(self.sparsity * weights)
-            return linalg.lu_solve(linalg.lu_factor(system), known.count * known[m, LABELS] + right)
-
-        maps = {m: solve(m, np.ones(len(known[m, m])), 0.0, 0.0) for m in self.modalities_}
+        maps = {m: self._solve(known, m, np.ones(len(known[m, m]))) for m in self.modalities_}
         for _ in range(self.max_iter):
             for m in self.modalities_:
                 lengths = np.sqrt((maps[m] ** 2).sum(axis=1) + SHORTEST_ROW)
-                maps[m] = solve(m, 1 / (2 * lengths), *coupling(m, maps))
+                left, right = coupling(m, maps)
+                maps[m] = self._solve(known, m, 1 / (2 * lengths), left, right)
         self._projections_ = {m: known.views[m].then(matrix) for m, matrix in maps.items()}
+
+    def _solve(
+        self,
+        known: Moments,
+        m: str,
+        weights: np.ndarray,
+        left: np.ndarray | float = 0.0,
+        right: np.ndarray | float = 0.0,
+    ) -> np.ndarray:
+        """Regress the labels on one modality, with a ridge of its own weight for each feature."""
+        system = known.count * known[m, m] + left + np.diag(self.sparsity * weights)
+        targets = known.count * known[m, LABELS] + right
+        return linalg.lu_solve(linalg.lu_factor(system), targets)
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         return Embedding(self._projections_[modality](rows))

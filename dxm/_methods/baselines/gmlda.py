@@ -56,7 +56,8 @@ class GMLDA(Subspace):
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
     ) -> tuple[np.ndarray | None, np.ndarray]:
-        total, means = known.among({name: basis}), basis.T @ known[name, LABELS]
+        total = known.among({name: basis})
+        means = basis.T @ known[name, LABELS]
         between = means / np.maximum(known.label_means, 1e-300) @ means.T
         return between, with_ridge(total, self._setting("ridge", name)) - between
 

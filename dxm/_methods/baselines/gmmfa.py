@@ -73,15 +73,12 @@ class GMMFA(Subspace):
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
     ) -> tuple[np.ndarray | None, np.ndarray]:
         sample = data.sample(graphs.SAMPLE_ROWS, self._seed_)
-        arguments = (
-            known.views[name].then(basis),
-            self.neighbours,
-            self.margin_pairs,
-            sample.labels,
-        )
+        view = known.views[name].then(basis)
+        arguments = (view, self.neighbours, self.margin_pairs, sample.labels)
         between, within = run_task(f"graph-{name}", _scatters, *arguments, *sample.slices(name))
         mean_variance = np.trace(known[name, name]) / len(within)
-        return between, within + self._setting("ridge", name) * mean_variance * np.eye(len(within))
+        ridge = self._setting("ridge", name) * mean_variance
+        return between, within + ridge * np.eye(len(within))
 
     def _default_components(self) -> int:
         return len(self.classes_)
@@ -91,7 +88,8 @@ def _scatters(
     view: Projection, neighbours: int, margin_pairs: int, labels: Labels, *slices: Slice
 ) -> tuple[np.ndarray, np.ndarray]:
     rows = np.vstack([view(part.read()) for part in slices])
-    distances, classmates = graphs.squared_distances(rows), graphs.shared_labels(labels) > 0
+    distances = graphs.squared_distances(rows)
+    classmates = graphs.shared_labels(labels) > 0
     margin = np.zeros(distances.shape, bool)
     for members in labels.matrix.toarray().T:
         first, second = np.nonzero(~classmates[members])

@@ -24,7 +24,8 @@ def nearest(distances: np.ndarray, count: int) -> np.ndarray:
     """Join each row to its ``count`` nearest others, both ways. Infinite distances join nothing."""
     distances = distances + np.diag(np.full(len(distances), np.inf))
     edges = np.zeros(distances.shape, bool)
-    np.put_along_axis(edges, np.argsort(distances, kind="stable")[:, :count], True, axis=1)
+    closest = np.argsort(distances, kind="stable")[:, :count]
+    np.put_along_axis(edges, closest, True, axis=1)
     edges &= np.isfinite(distances)
     return edges | edges.T
 

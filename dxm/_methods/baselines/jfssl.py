@@ -96,16 +96,18 @@ def _graph_terms(
     *slices: Slice,
 ) -> tuple[Blocks, Blocks]:
     """XᵀLX within each modality, and factors M with XᵀWT = MₓMₜᵀ across them, for one row."""
-    classmates, marks = graphs.shared_labels(labels), labels.matrix.toarray()
+    classmates = graphs.shared_labels(labels)
+    marks = labels.matrix.toarray()
     degrees = classmates.sum(axis=1) / classmates.sum()
-    own, means = {}, {}
+    own = {}
+    means = {}
     for m, raw in read_by_modality(*slices).items():
         rows = views[m](raw)
         distances = graphs.squared_distances(rows)
         edges = graphs.nearest(distances, neighbours)
-        heat = edges * np.exp(-distances / (2 * distances[edges].mean() + 1e-12))
-        own[m] = (len(views) - 1) * (rows.T * degrees) @ rows + neighbour_weight * graphs.scatter(
-            rows, heat
-        )
+        bandwidth = 2 * distances[edges].mean() + 1e-12
+        heat = np.where(edges, np.exp(-distances / bandwidth), 0.0)
+        across_modalities = (len(views) - 1) * (rows.T * degrees) @ rows
+        own[m] = across_modalities + neighbour_weight * graphs.scatter(rows, heat)
         means[m] = rows.T @ marks / np.sqrt(classmates.sum())
     return own, means

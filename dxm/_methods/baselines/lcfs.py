@@ -64,7 +64,8 @@ class LCFS(FeatureSelection):
         def terms(m: str, maps: Blocks) -> tuple[np.ndarray, np.ndarray | float]:
             # XᵀS⁻¹X for S = (FFᵀ + εI)^½, from the small matrix FᵀF in place of the n × n one.
             squares, vectors = np.linalg.eigh(known.count * known.among(maps))
-            roots, floor = np.sqrt(np.maximum(squares, 0) + SMOOTHING), np.sqrt(SMOOTHING)
+            roots = np.sqrt(np.maximum(squares, 0) + SMOOTHING)
+            floor = np.sqrt(SMOOTHING)
             overlap = known.count * np.hstack([known[m, n] @ maps[n] for n in maps]) @ vectors
             within = overlap / (roots * (roots + floor)) @ overlap.T
             return self.low_rank * (known.count * known[m, m] - within) / floor, 0.0

@@ -11,7 +11,7 @@ from dxm._data.matrices import Matrix
 from dxm._errors import InputError
 from dxm._methods.baselines.base import Linear
 from dxm._methods.shared.distances import DISTANCES
-from dxm._methods.shared.moments import LABELS
+from dxm._methods.shared.moments import LABELS, Moments
 from dxm._methods.shared.scaling import PREPROCESS
 from dxm._models.encoding import Embedding
 from dxm._models.gallery import Scorer
@@ -65,27 +65,33 @@ class MDCR(Linear):
         self.random_state = random_state
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
-        known, weight = self._moments(data), self.pairing
+        known = self._moments(data)
         # A modality's projection has a set of columns for each role: item for a source, then query.
         as_item: dict[str, list[np.ndarray]] = {m: [] for m in self.modalities_}
         as_query: dict[str, list[np.ndarray]] = {m: [] for m in self.modalities_}
         for m, n in permutations(self.modalities_, 2):
-            system = np.block(
-                [
-                    [known[m, m], -weight * known[m, n]],
-                    [-weight * known[n, m], weight * known[n, n]],
-                ]
-            )
-            system += self.ridge / known.count * np.eye(len(system))
-            targets = np.vstack([(1 - weight) * known[m, LABELS], 0 * known[n, LABELS]])
-            query, item = np.split(
-                linalg.cho_solve(linalg.cho_factor(system), targets), [len(known[m, m])]
-            )
+            query, item = self._solve(known, m, n)
             as_query[m].append(query)
             as_item[n].append(item)
         self._projections_ = {
             m: view.then(np.hstack(as_item[m] + as_query[m])) for m, view in known.views.items()
         }
+
+    def _solve(self, known: Moments, source: str, target: str) -> tuple[np.ndarray, np.ndarray]:
+        """U and V for one direction, from one linear system."""
+        weight = self.pairing
+        system = np.block(
+            [
+                [known[source, source], -weight * known[source, target]],
+                [-weight * known[target, source], weight * known[target, target]],
+            ]
+        )
+        system += self.ridge / known.count * np.eye(len(system))
+        with_labels = (1 - weight) * known[source, LABELS]
+        right = np.vstack([with_labels, np.zeros_like(known[target, LABELS])])
+        both = linalg.cho_solve(linalg.cho_factor(system), right)
+        width = len(with_labels)
+        return both[:width], both[width:]
 
     def _part(self, vectors: np.ndarray, own: str, other: str) -> np.ndarray:
         others = [m for m in self.modalities_ if m != own]

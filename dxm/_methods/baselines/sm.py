@@ -63,30 +63,26 @@ class SM(Linear, ByClass):
         self.random_state = random_state
 
     def estimate_memory(self, data: TrainingSet) -> int:
-        width, n_classes = max(data.widths.values()), len(data.all_labels.classes)
-        fitting = 2 * min(len(data) * (width + 4 * n_classes), FIT_VALUES) + 50 * width * n_classes
-        return 8 * fitting + self._pairing_memory(data)
+        width = max(data.widths.values())
+        n_classes = len(data.all_labels.classes)
+        sample = min(len(data) * (width + 4 * n_classes), FIT_VALUES)
+        optimiser = 50 * width * n_classes
+        return 8 * (2 * sample + optimiser) + self._pairing_memory(data)
 
     def _inputs(self, data: TrainingSet, workspace: Folder) -> dict[str, Projection]:
         """What each classifier sees of a row."""
         scalings = fit_scalings(data, self._profiles_, lambda m: self._setting("preprocess", m))
-        return {m: Projection(scaling, 0 * scaling.mean) for m, scaling in scalings.items()}
+        return {m: Projection(s, np.zeros_like(s.mean)) for m, s in scalings.items()}
 
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
-        inputs, tasks = self._inputs(data, workspace), []
+        inputs = self._inputs(data, workspace)
         self._multilabel_ = data.labels.multilabel
+        tasks = []
         for m, view in inputs.items():
-            width = len(view.centre) if view.matrix is None else view.matrix.shape[1]
-            sample = data.sample(FIT_VALUES // (width + 4 * len(self.classes_)), self._seed_)
-            tasks.append(
-                (
-                    view,
-                    self._setting("ridge", m),
-                    self._multilabel_,
-                    sample.labels,
-                    *sample.slices(m),
-                )
-            )
+            row_values = view.width + 4 * len(self.classes_)
+            sample = data.sample(FIT_VALUES // row_values, self._seed_)
+            ridge = self._setting("ridge", m)
+            tasks.append((view, ridge, self._multilabel_, sample.labels, *sample.slices(m)))
         fitted = dict(zip(inputs, map_tasks("classifier", _classify, tasks), strict=True))
         self._projections_ = {m: inputs[m].then(weights) for m, (weights, _) in fitted.items()}
         self._biases_ = {m: biases for m, (_, biases) in fitted.items()}
