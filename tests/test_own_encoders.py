@@ -140,6 +140,7 @@ def test_an_error_on_a_worker_shows_the_users_traceback(folder, two_workers):
     call = ("extract", "texts.csv", "-o", "data", *BOTH, "--scheduler", two_workers)
     shown = command(*call, status=1).stderr
     assert "in transform" in shown
+    assert "items[99]" in shown
     assert "mine:Trigrams.transform" in shown
     assert "IndexError" in shown
     assert "_encoders" not in shown

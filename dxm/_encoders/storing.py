@@ -16,7 +16,7 @@ from dxm._encoders.features import in_batches, transformed
 from dxm._errors import InputError
 from dxm._models import parameters, probe
 from dxm._models.state import learned, pack_attributes, unpack
-from dxm._models.storing import _lost_attributes
+from dxm._models.storing import lost_attributes
 from dxm._outside.classes import is_outside
 from dxm._store.trees import StoredTree
 from dxm.base import Encoder
@@ -83,7 +83,7 @@ def check_stored(fitted: Encoder, saved: dict[str, Any]) -> list[str]:
 
 
 def _require_same_when_loaded(fitted: Any, loaded: Any, saved: dict[str, Any]) -> None:
-    lost = _lost_attributes(fitted, loaded)
+    lost = lost_attributes(fitted, loaded)
     cause = f"it lacks what was in {', '.join(lost)}" if lost else "it may keep something elsewhere"
     refusal = InputError(
         f"{parameters.name_of(type(fitted))} behaves differently once it is stored and loaded: "

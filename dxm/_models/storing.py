@@ -112,7 +112,7 @@ def _require_same_behaviour(
             f"What {name} gives for a row depends on the other rows in its block, so its scores "
             "depend on the size of the blocks.",
         )
-    lost = _lost_attributes(fitted, loaded)
+    lost = lost_attributes(fitted, loaded)
     try:
         same = probe.agree(expected, probe.outputs(loaded, rows))
     except Exception:
@@ -132,7 +132,7 @@ def _add_note(training: Training, note: str) -> None:
     training.notes.append(note)
 
 
-def _lost_attributes(fitted: "Method", loaded: "Method") -> list[str]:
+def lost_attributes(fitted: "Method", loaded: "Method") -> list[str]:
     return [
         name
         for name, value in vars(fitted).items()
