@@ -8,7 +8,6 @@ import pytest
 from released import record
 
 import dxm
-from dxm._store.documents import FORMAT_VERSION
 
 KINDS = {"dataset", "model", "index", "run", "tuning", "comparison"}
 
@@ -26,12 +25,12 @@ def leaves(value, path=""):
     return {k: leaf for key, item in items for k, leaf in leaves(item, f"{path}/{key}").items()}
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(path.stem for path in record.HERE.glob("format-*.json")))
 def recorded(request, tmp_path, monkeypatch):
     """Enter a copy of one format's stores, and return what they gave when they were written."""
-    shutil.unpack_archive(record.HERE / f"format-{request.param}.tar.xz", tmp_path)
+    shutil.unpack_archive(record.HERE / f"{request.param}.tar.xz", tmp_path)
     monkeypatch.chdir(tmp_path)
-    return json.loads((record.HERE / f"format-{request.param}.json").read_text())
+    return json.loads((record.HERE / f"{request.param}.json").read_text())
 
 
 def test_stores_open_whole_and_to_the_same_scores(recorded):

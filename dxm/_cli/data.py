@@ -17,13 +17,12 @@ from dxm._cli.inspect import show_store
     "entries",
     multiple=True,
     metavar="TARGET=FILE[:VARIABLE]",
-    help="TARGET is an optional SPLIT/, then a modality's name, labels or ids.",
+    help="TARGET is an optional SPLIT/, then a modality's name, labels, ids or group.",
 )
 @click.option(
     "--samples", type=click.Choice(["rows", "columns"]), help="Where shapes leave it open."
 )
-@options.test_size
-@options.seed
+@options.splitting
 @options.subsets
 @options.encoding
 @click.option(
@@ -76,8 +75,7 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
     help="bow[:WORDS], tfidf[:WORDS], lda[:TOPICS], a name, a folder or MODULE:CLASS.",
 )
 @options.skip_bad
-@options.test_size
-@options.seed
+@options.splitting
 @options.encoding
 @options.on_cluster
 @options.as_json

@@ -56,6 +56,18 @@ seed = click.option(
 test_size = click.option(
     "--test-size", default=0.25, show_default=True, help="For data without a split."
 )
+splitting = _all(
+    test_size,
+    seed,
+    click.option(
+        "--validation",
+        type=click.Choice(["train", "keep", "drop"]),
+        default="train",
+        show_default=True,
+        help="Where validation rows go: into train, into a split val, or nowhere.",
+    ),
+    click.option("--resplit", is_flag=True, help="Ignore the source's split, and make one."),
+)
 encoding = click.option(
     "--encoding", default="utf-8-sig", metavar="NAME", help="Of text files; UTF-8 by default."
 )

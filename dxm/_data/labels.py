@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -110,8 +111,10 @@ def _plain(label: Any) -> Any:
         return int(label) if label.is_integer() else label
     if isinstance(label, bytes):
         label = label.decode()
-    if isinstance(label, str | int):
-        return None if label == "" else label
+    if isinstance(label, str):
+        return unicodedata.normalize("NFC", label) or None  # é has two encodings
+    if isinstance(label, int):
+        return label
     if label is None or str(label) in ("nan", "<NA>"):
         return None
     raise InputError(f"A label must be a finite number or a string, not {label!r}.")

@@ -1,9 +1,62 @@
-"""Choosing rows: a stratified split, and the papers' subsets."""
+"""Choosing rows: splits and folds that keep groups whole, and the papers' subsets."""
+
+from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
+from dxm._data import parameters as rules
+from dxm._data.groups import labels_of_groups, numbered
 from dxm._data.labels import Labels, align
-from dxm._errors import InputError
+from dxm._data.texts import Texts, as_texts
+from dxm._errors import InputError, warn
+
+SPLITS = ("train", "val", "test", "gallery")
+TEST_SIZE = rules.Rule("a number from 0 to below 1", lambda x: rules.FRACTION.accepts(x) and x < 1)
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    test_size: float = 0.25
+    seed: int = 0
+    validation: str = "train"
+    resplit: bool = False
+
+    def __post_init__(self) -> None:
+        TEST_SIZE.check("test_size", self.test_size)
+        rules.COUNT_OR_ZERO.check("seed", self.seed)
+        rules.one_of("train", "keep", "drop").check("validation", self.validation)
+        rules.BOOLEAN.check("resplit", self.resplit)
+
+
+def assign_splits(
+    labels: Labels, given: Texts | None, groups: np.ndarray | None, options: SplitOptions
+) -> dict[str, np.ndarray]:
+    """The rows of each split that has any, in the source's order.
+
+    ``given`` has one of ``SPLITS`` for each row, if the source states them.
+    """
+    if given is None or options.resplit:
+        return split_rows(labels, options.test_size, options.seed, groups)
+    names = as_texts(given)
+    rows = {name: np.flatnonzero(pc.equal(names, name)) for name in SPLITS}
+    n_validation = len(rows["val"])
+    if n_validation and options.validation == "train":
+        warn(
+            f"The source has {n_validation} validation rows. They join train, which `dxm tune` "
+            "cuts into folds. --validation keep would keep them apart."
+        )
+        rows["train"] = np.union1d(rows["train"], rows["val"])
+    if options.validation != "keep":
+        del rows["val"]
+    splits = {name: chosen for name, chosen in rows.items() if len(chosen)}
+    if not splits:
+        raise InputError("Every row is a validation row, so --validation drop leaves none.")
+    if "test" not in splits and "train" in splits:
+        warn("There is no test split: this data set can be fitted on, but not run. See --resplit.")
+    elif "train" not in splits and not {"test", "gallery"} <= set(splits):
+        warn("There is no train split: this data set can be indexed, but not run. See --resplit.")
+    return splits
 
 
 def _shuffled_strata(labels: Labels, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -22,8 +75,17 @@ def _shuffled_strata(labels: Labels, seed: int) -> tuple[np.ndarray, np.ndarray]
     return order, sizes
 
 
-def split_rows(labels: Labels, test_size: float, seed: int) -> dict[str, np.ndarray]:
+def split_rows(
+    labels: Labels, test_size: float, seed: int, groups: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
     """The rows of train and test, each in the source's order. Every class keeps a training row."""
+    groups = np.arange(len(labels)) if groups is None else numbered(groups)
+    in_test = _draw_test(labels_of_groups(labels, groups), test_size, seed)[groups]
+    rows = {"train": np.flatnonzero(~in_test), "test": np.flatnonzero(in_test)}
+    return {name: chosen for name, chosen in rows.items() if len(chosen)}
+
+
+def _draw_test(labels: Labels, test_size: float, seed: int) -> np.ndarray:
     order, sizes = _shuffled_strata(labels, seed)
     shares = test_size * sizes
     quotas = np.minimum(np.floor(shares + 1e-9).astype(int), sizes - 1)
@@ -38,14 +100,16 @@ def split_rows(labels: Labels, test_size: float, seed: int) -> dict[str, np.ndar
     place_in_class = np.arange(len(labels)) - np.repeat(starts, sizes)
     in_test = np.zeros(len(labels), bool)
     in_test[order] = place_in_class < np.repeat(quotas, sizes)
-    rows = {"train": np.flatnonzero(~in_test), "test": np.flatnonzero(in_test)}
-    return {name: chosen for name, chosen in rows.items() if len(chosen)}
+    return in_test
 
 
-def assign_folds(labels: Labels, folds: int, seed: int) -> np.ndarray:
+def assign_folds(
+    labels: Labels, folds: int, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
     """Each row's fold, with every class spread evenly over them."""
-    order, _ = _shuffled_strata(labels, seed)
-    return np.argsort(order) % folds
+    groups = np.arange(len(labels)) if groups is None else numbered(groups)
+    order, _ = _shuffled_strata(labels_of_groups(labels, groups), seed)
+    return (np.argsort(order) % folds)[groups]
 
 
 def subset(

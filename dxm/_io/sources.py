@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from dxm._errors import InputError
+from dxm._io.collection import Rows
 from dxm._io.formats.by_suffix import FORMATS, is_readable, read_file, require
 from dxm._io.layouts import nuswide, wikipedia
 from dxm._io.layouts.conventions import NOT_FEATURES, Target, recognise
 from dxm._io.layouts.mapping import parse_target, pick
-from dxm._io.layouts.pairing import Rows, pair_up
+from dxm._io.layouts.pairing import pair_up
 from dxm._io.variable import ReadOptions, Variable, explained
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")

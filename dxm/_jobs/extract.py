@@ -5,15 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dxm._data import parameters as rules
-from dxm._data.splitting import split_rows
+from dxm._data import texts
+from dxm._data.splitting import SplitOptions, assign_splits
 from dxm._encoders.fitting import PROBE_ITEMS, Choice, fit_encoder
 from dxm._encoders.loading import StoredEncoder
 from dxm._encoders.registry import EncoderLike
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw_collections import read_pairs
 from dxm._io.variable import ReadOptions
-from dxm._jobs.importing import TEST_SIZE
 from dxm._jobs.stages.checking import Checked, check
 from dxm._jobs.stages.extraction import encode_parts
 from dxm._jobs.stages.job import begin_job
@@ -35,6 +34,8 @@ def extract(
     skip_bad: bool = False,
     test_size: float = 0.25,
     seed: int = 0,
+    validation: str = "train",
+    resplit: bool = False,
     encoding: str = "utf-8-sig",
     overwrite: bool = False,
 ) -> Dataset:
@@ -65,14 +66,13 @@ def extract(
     >>> data["test"].features["text"][:].toarray()  # blue, boat, bus, red
     array([[0., 1., 0., 2.]])
     """
-    TEST_SIZE.check("test_size", test_size)
-    rules.COUNT_OR_ZERO.check("seed", seed)
+    splitting = SplitOptions(test_size, seed, validation, resplit)
     table = read_pairs(Path(pairs).expanduser(), ReadOptions(encoding))
     wanted = {"image": image_encoder, "text": text_encoder}
     choices = {modality: Choice.of(wanted[modality], modality, seed) for modality in table.items}
     with writing(output, overwrite) as out, using_stores(out.visible_part) as used:
         checked = check(table, skip_bad)
-        parts = {name: checked[rows] for name, rows in _splits(checked, test_size, seed).items()}
+        parts = {name: checked[rows] for name, rows in _splits(checked, splitting).items()}
         identity = Identity(
             pairs_fingerprint=digest({name: part.fingerprint for name, part in parts.items()}),
             encoders={modality: choice.identity for modality, choice in choices.items()},
@@ -93,18 +93,9 @@ def extract(
         return encode_parts(work, parts, encoders)
 
 
-def _splits(checked: Checked, test_size: float, seed: int) -> dict[str, np.ndarray]:
-    if given := checked.rows.splits:
-        return {name: np.flatnonzero(np.array(given) == name) for name in sorted(set(given))}
-    # An image with several captions goes to one side whole.
-    contents = np.array(checked.digests.get("image") or checked.rows.ids)
-    _, firsts = np.unique(contents, return_index=True)
-    firsts = np.sort(firsts)
-    splits = {}
-    for name, rows in split_rows(checked.rows.labels[firsts], test_size, seed).items():
-        chosen = contents[firsts[rows]]
-        splits[name] = np.flatnonzero(np.isin(contents, chosen))
-    return splits
+def _splits(checked: Checked, options: SplitOptions) -> dict[str, np.ndarray]:
+    groups = texts.codes(checked.digests.get("image") or checked.rows.ids)
+    return assign_splits(checked.rows.labels, checked.rows.splits, groups, options)
 
 
 def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -> EncoderEntry:

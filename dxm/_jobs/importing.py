@@ -5,19 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from dxm._data import parameters as rules
-from dxm._data.splitting import split_rows, subset
-from dxm._errors import InputError, warn
-from dxm._io.layouts.pairing import Rows
+from dxm._data import texts
+from dxm._data.groups import first_rows
+from dxm._data.repeats import Contents, groups_of_repeats
+from dxm._data.splitting import SplitOptions, assign_splits, subset
+from dxm._errors import InputError
+from dxm._io.collection import Collection
 from dxm._io.sources import read_source
 from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Location
 from dxm._store.output import writing
-
-TEST_SIZE = rules.Rule("a number from 0 to below 1", lambda x: rules.FRACTION.accepts(x) and x < 1)
 
 
 def import_dataset(
@@ -28,6 +30,8 @@ def import_dataset(
     samples: str | None = None,
     test_size: float = 0.25,
     seed: int = 0,
+    validation: str = "train",
+    resplit: bool = False,
     top_classes: int | None = None,
     single_label: bool = False,
     encoding: str = "utf-8-sig",
@@ -41,11 +45,16 @@ def import_dataset(
     source
         A file, folder or archive whose variables have customary names; or None.
     mapping
-        ``{"[SPLIT/]TARGET": "FILE[:VARIABLE]"}``, where TARGET is a modality, labels or ids.
+        ``{"[SPLIT/]TARGET": "FILE[:VARIABLE]"}``, where TARGET is a modality, labels, ids or group.
     samples
         ``"rows"`` or ``"columns"``, where the number of labels doesn't settle it.
     test_size, seed
         The stratified split of data that comes without one.
+    validation
+        Where the source's validation rows go: to ``"train"``, to a split ``val`` that you
+        ``"keep"``, or nowhere with ``"drop"``.
+    resplit
+        Ignore the source's split, and make one.
     top_classes
         Keep this many of the largest classes, and the rows that have one of them.
     single_label
@@ -58,42 +67,75 @@ def import_dataset(
     rules.one_of("rows", "columns", None).check("samples", samples)
     rules.one_of(".", ",", None).check("decimal", decimal)
     (rules.COUNT | rules.NONE).check("top_classes", top_classes)
-    rules.COUNT_OR_ZERO.check("seed", seed)
-    TEST_SIZE.check("test_size", test_size)
-    reading = ReadOptions(encoding, decimal)
-    with writing(output, overwrite) as out, reading.resources:
+    splitting = SplitOptions(test_size, seed, validation, resplit)
+    options = ReadOptions(encoding, decimal)
+    with writing(output, overwrite) as out, options.resources:
         path = None if source is None else Path(source).expanduser()
-        parts, left_out = read_source(path, mapping or {}, samples, reading)
-        chosen = subset([rows.labels for rows in parts.values()], top_classes, single_label)
-        splits: dict[str, SplitSource] = {}
-        dropped = sum(len(rows.labels) for rows in parts.values()) - sum(len(r) for r, _ in chosen)
-        for (given, rows), (kept, labels) in zip(parts.items(), chosen, strict=True):
-            if not len(kept):
-                raise InputError(f"--top-classes and --single-label leave no {given or ''} rows.")
-            if given:
-                groups = {given: np.arange(len(kept))}
-            elif rows.splits:
-                names = np.array(rows.splits)[kept]
-                groups = {str(name): np.flatnonzero(names == name) for name in np.unique(names)}
-            else:
-                groups = split_rows(labels, test_size, seed)
-            for name, inside in groups.items():
-                features = {m: read(kept[inside]) for m, read in rows.features.items()}
-                splits[name] = SplitSource(
-                    features, labels[inside], _ids(rows, kept[inside], given)
-                )
-        if "train" not in splits:
-            warn("There is no train split: this data set can be indexed, but not run.")
+        parts, left_out = read_source(path, mapping or {}, samples, options)
+        collection = Collection(parts)
+        splits = _splits(collection, splitting, top_classes, single_label)
         taken = {
             f"{split}/{role}" if split else role: origin
             for split, rows in parts.items()
             for role, origin in rows.sources.items()
         }
-        return write_dataset(out, splits, taken=taken, left_out=left_out, dropped_rows=dropped)
+        return write_dataset(
+            out,
+            splits,
+            split_was_given=collection.splits is not None and not resplit,
+            taken=taken,
+            left_out=left_out,
+            dropped_rows=len(collection) - sum(len(split.labels) for split in splits.values()),
+        )
 
 
-def _ids(rows: Rows, chosen: np.ndarray, split: str | None) -> list[str]:
-    """The source's ids, or else each row's position in it."""
-    if rows.ids is not None:
-        return [rows.ids[row] for row in chosen]
-    return [f"{split}-{row}" if split else str(row) for row in chosen]
+def _splits(
+    collection: Collection, options: SplitOptions, top_classes: int | None, single_label: bool
+) -> dict[str, SplitSource]:
+    [(kept, labels)] = subset([collection.labels], top_classes, single_label)
+    given = None if collection.splits is None else collection.splits.take(kept)
+    _require_rows_left(collection, kept)
+    names = _group_names(collection, kept, len(labels.classes))
+    groups = None if names is None else texts.codes(names)
+    splits = {}
+    for name, places in assign_splits(labels, given, groups, options).items():
+        rows = kept[places]
+        modalities, partial = collection.modalities(rows)
+        if partial:
+            raise InputError(
+                f"Only some of the rows that would be {name} have {partial[0]}. Keep the source's "
+                "splits apart: drop --resplit, or pass --validation keep."
+            )
+        splits[name] = SplitSource(
+            features={m: collection.blocks(m, rows) for m in modalities},
+            labels=labels[places],
+            ids=collection.unique_ids(rows),
+            groups=None if names is None else names.take(places),
+            metadata=collection.metadata,
+            metadata_rows=rows,
+        )
+    return splits
+
+
+def _require_rows_left(collection: Collection, kept: np.ndarray) -> None:
+    emptied = [] if len(kept) else [""]
+    if collection.splits is not None:
+        left = collection.splits.take(kept).unique().to_pylist()
+        emptied = [
+            f"{name} " for name in collection.splits.unique().to_pylist() if name not in left
+        ]
+    if emptied:
+        raise InputError(f"--top-classes and --single-label leave no {emptied[0]}rows.")
+
+
+def _group_names(collection: Collection, rows: np.ndarray, n_classes: int) -> pa.Array | None:
+    """The source's groups, or those that repeated rows reveal, each named after its first row."""
+    if collection.groups is not None:
+        return collection.groups.take(rows)
+    shared, _ = collection.modalities(rows)
+    contents = {modality: Contents() for modality in shared}
+    for modality, seen in contents.items():
+        for block in collection.blocks(modality, rows):
+            seen.add(block)
+    groups = groups_of_repeats(contents, n_classes)
+    return None if groups is None else collection.unique_ids(rows).take(first_rows(groups)[groups])

@@ -1,6 +1,5 @@
 """Features from anywhere, cut into slices that a task reads for itself."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +7,9 @@ import dask
 import numpy as np
 from scipy import sparse
 
-from dxm._data.matrices import Matrix, as_matrix, check_shape, stack
+from dxm._data.matrices import Matrix, as_matrix, check_shape
 from dxm._store.arrays import LazyRows, StoredArray, StoredSparse, rows_per_chunk
+from dxm._store.selections import Joined, Selection, sources_of
 from dxm._store.store import Folder
 
 BLOCKS_WANTED = 16
@@ -40,27 +40,6 @@ class Slice:
         return rows if self.keep is None else rows[self.keep]
 
 
-@dataclass(frozen=True)
-class Joined(LazyRows):
-    """Stored arrays end to end."""
-
-    parts: Sequence[LazyRows]
-
-    @property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        n_rows = sum(len(part) for part in self.parts)
-        return (n_rows, *self.parts[0].shape[1:])
-
-    def read(self, start: int = 0, stop: int | None = None) -> Matrix:
-        stop = len(self) if stop is None else stop
-        pieces = []
-        for part in self.parts:
-            pieces.append(part[max(start, 0) : max(stop, 0)])
-            start -= len(part)
-            stop -= len(part)
-        return pieces[0] if len(pieces) == 1 else stack(pieces)
-
-
 def as_rows(features: Any, name: str) -> Any:
     """Check features in memory now; lazy ones are checked as they are read."""
     if isinstance(features, LazyRows) or dask.is_dask_collection(features):
@@ -72,6 +51,8 @@ def as_rows(features: Any, name: str) -> Any:
 
 
 def cut(rows: Any, start: int, stop: int, name: str, keep: np.ndarray | None = None) -> Slice:
+    if isinstance(rows, Selection):
+        return Slice(rows.narrowed(start, stop), start, stop, name, keep)
     if isinstance(rows, LazyRows):
         return Slice(rows, start, stop, name, keep)
     part = rows[start:stop]
@@ -82,6 +63,8 @@ def cut(rows: Any, start: int, stop: int, name: str, keep: np.ndarray | None = N
 
 def stored_values(rows: Any) -> int:
     """How many values hold these rows: all, or the non-zeros of a sparse layout."""
+    if isinstance(rows, Selection):
+        return stored_values(rows.source) * len(rows) // len(rows.source)
     if isinstance(rows, Joined):
         return sum(map(stored_values, rows.parts))
     if isinstance(rows, StoredSparse):
@@ -95,8 +78,7 @@ def folders_of(*features: Any) -> list[Folder]:
     """The editions of the stores that hold these features."""
     folders = []
     for rows in features:
-        parts = rows.parts if isinstance(rows, Joined) else [rows]
-        for part in parts:
+        for part in sources_of(rows):
             array = part.data if isinstance(part, StoredSparse) else part
             if isinstance(array, StoredArray):
                 edition, _, _ = array.path.partition("/")

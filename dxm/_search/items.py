@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dxm._data.labels import Labels, join
-from dxm._runtime.rows import Joined
 from dxm._store.manifests import Segment
+from dxm._store.selections import Joined
 
 #: What is shown of a query or a hit: its id, its labels and its preview, which may be None.
 Card = dict[str, Any]

@@ -63,7 +63,7 @@ class LazyRows:
         if isinstance(key, slice) and key.step is None:
             start, stop, _ = key.indices(len(self))
             return self.read(start, max(start, stop))
-        chosen = np.arange(len(self))[key]
+        chosen = np.asarray(key) if _are_positions(key, len(self)) else np.arange(len(self))[key]
         if not chosen.ndim:
             row = int(chosen)
             return dense(self.read(row, row + 1))[0]
@@ -81,6 +81,12 @@ class LazyRows:
             stretch = self.read(run[0], run[-1] + 1)
             parts.append(stretch[run - run[0]])
         return stack(parts)[np.argsort(order)]
+
+
+def _are_positions(key: Any, n_rows: int) -> bool:
+    """Such a key needs no array of all rows to resolve it."""
+    is_vector = isinstance(key, np.ndarray) and key.ndim == 1 and key.dtype.kind == "i"
+    return is_vector and bool(((key >= 0) & (key < n_rows)).all())
 
 
 @dataclass(frozen=True)

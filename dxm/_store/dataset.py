@@ -2,25 +2,35 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dxm._data.labels import Labels
+from dxm._data.splitting import SplitOptions, split_rows
 from dxm._errors import InputError
 from dxm._store.arrays import LazyRows
+from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import DatasetManifest, SplitEntry
+from dxm._store.resplitting import joined, selected
+from dxm._store.row_facts import group_numbers, read_metadata
 from dxm._store.store import Store, open_store
 
-SPLITS = ("train", "test", "gallery")
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Split:
-    """The rows of one split: ``features`` (modality to lazy array), ``labels`` and ``ids``."""
+    """The rows of one split.
+
+    It has ``features`` (modality to lazy array), ``labels``, ``ids``, ``groups`` and ``metadata``.
+    """
 
     def __init__(self, classes: list[str], entry: SplitEntry) -> None:
         self.features: dict[str, LazyRows] = dict(entry.features)
-        self._classes, self._entry = classes, entry
+        self._classes = classes
+        self._entry = entry
 
     def __len__(self) -> int:
         return len(self._entry.ids)
@@ -28,6 +38,10 @@ class Split:
     @cached_property
     def _labels(self) -> Labels:
         return Labels(self._classes, self._entry.labels.read())
+
+    @cached_property
+    def _groups(self) -> np.ndarray | None:
+        return group_numbers(self._entry)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -38,20 +52,65 @@ class Split:
     def ids(self) -> np.ndarray:
         return self._entry.ids.read()
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """The name of each row's group. In data without groups, that is its id."""
+        return self.ids if self._entry.groups is None else self._entry.groups.read()
+
+    @cached_property
+    def metadata(self) -> "pd.DataFrame":
+        """The source's other columns, with the ids as the index."""
+        import pandas as pd
+
+        table = read_metadata(self._entry.metadata, slice(None))
+        index = pd.Index(self.ids, name="id")
+        if not table.num_columns:
+            return pd.DataFrame(index=index)
+        return table.to_pandas(integer_object_nulls=True).set_index(index)
+
     def __repr__(self) -> str:
         return f"<split of {len(self)} samples: {', '.join(self.features)}>"
 
 
 class Dataset(Mapping[str, Split]):
-    """A mapping from ``train``, ``test`` and ``gallery`` to the splits that exist."""
+    """A mapping from ``train``, ``val``, ``test`` and ``gallery`` to the splits that exist."""
 
-    def __init__(self, store: Store[DatasetManifest]) -> None:
+    def __init__(
+        self, store: Store[DatasetManifest], selection: Mapping[str, np.ndarray] | None = None
+    ) -> None:
+        """A ``selection`` gives other splits, by their rows among the stored ones end to end."""
+        manifest = store.manifest
         self._store = store
-        self.classes: list[str] = store.manifest.classes
-        self.modalities: list[str] = list(store.manifest.modalities)
-        self.synthetic: bool = store.manifest.synthetic
-        entries = store.manifest.splits
+        self._selection = selection
+        self.classes: list[str] = manifest.classes
+        self.modalities: list[str] = list(manifest.modalities)
+        self.synthetic: bool = manifest.synthetic
+        entries = manifest.splits
+        self._fingerprint = manifest.fingerprint
+        if selection:
+            whole = self._all_rows._entry
+            entries = {name: selected(whole, rows) for name, rows in selection.items()}
+            chosen = {name: rows.tolist() for name, rows in selection.items()}
+            self._fingerprint = digest([manifest.fingerprint, chosen])
         self._splits = {name: Split(self.classes, entry) for name, entry in entries.items()}
+
+    def resplit(self, test_size: float = 0.25, seed: int = 0) -> "Dataset":
+        """All of the rows under a new stratified split, which parts no group. Nothing is copied.
+
+        Examples
+        --------
+        >>> halves = digits.resplit(test_size=0.5, seed=1)
+        >>> len(halves["train"]), len(halves["test"])
+        (899, 898)
+        """
+        SplitOptions(test_size, seed)
+        rows = self._all_rows
+        return Dataset(self._store, split_rows(rows._labels, test_size, seed, rows._groups))
+
+    @cached_property
+    def _all_rows(self) -> Split:
+        """The stored splits end to end, with the modalities that all of them have."""
+        return Split(self.classes, joined(self._store.manifest.splits))
 
     def __getitem__(self, name: str) -> Split:
         if name not in self._splits:
@@ -66,9 +125,14 @@ class Dataset(Mapping[str, Split]):
     def __len__(self) -> int:
         return len(self._splits)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A task gets addresses, and none of what was read since."""
+        return Dataset, (self._store, self._selection)
+
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name} {len(split)}" for name, split in self.items())
-        return f"<{'synthetic ' * self.synthetic}data set {self._store.files}: {sizes}>"
+        kind = "synthetic data set" if self.synthetic else "data set"
+        return f"<{kind} {self._store.files}: {sizes}>"
 
 
 class _NoSuchSplitError(InputError, KeyError):
@@ -76,9 +140,14 @@ class _NoSuchSplitError(InputError, KeyError):
 
 
 def open_dataset(location: Location | Dataset) -> Dataset:
-    """Open a data set at a path or URL. No features are read until they are used."""
-    return (
-        location
-        if isinstance(location, Dataset)
-        else Dataset(open_store(location, DatasetManifest))
-    )
+    """Open a data set at a path or URL. No features are read until they are used.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> dxm.open_dataset("digits.zarr")["test"].features["upper"].shape
+    (449, 32)
+    """
+    if isinstance(location, Dataset):
+        return location
+    return Dataset(open_store(location, DatasetManifest))

@@ -1,26 +1,35 @@
 """Writing a data set from streams of rows."""
 
 import hashlib
+import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
+from dxm._data import texts
 from dxm._data.labels import Labels, align
 from dxm._data.matrices import Matrix
+from dxm._data.metadata import normalised
+from dxm._data.repeats import Contents, item_keys
+from dxm._data.splitting import SPLITS
+from dxm._data.texts import Texts
 from dxm._errors import InputError, warn
-from dxm._store.arrays import StoredSparse, write_rows
-from dxm._store.dataset import SPLITS, Dataset
+from dxm._store.arrays import CHUNK_ROWS, StoredSparse, write_rows
+from dxm._store.dataset import Dataset
 from dxm._store.documents import digest
 from dxm._store.manifests import DatasetManifest, Identity, Modality, SplitEntry
 from dxm._store.output import Output
+from dxm._store.row_facts import write_metadata
 from dxm._store.store import Folder, Store
 
 MODALITY = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+MOST_NAMED = 10
 
 
 @dataclass
@@ -29,9 +38,14 @@ class SplitSource:
 
     features: dict[str, Iterable[Matrix]]
     labels: Labels
-    ids: Sequence[str]
+    ids: Texts
     #: Strings about each row, such as "image.preview" and "image.digest".
     columns: dict[str, Iterable[np.ndarray]] = field(default_factory=dict)
+    #: The name of each row's group. Either all splits have them, or none.
+    groups: Texts | None = None
+    #: The whole collection's metadata, and which of its rows are this split's.
+    metadata: pa.Table | None = None
+    metadata_rows: np.ndarray | None = None
 
 
 def check_modality(name: Any) -> None:
@@ -43,11 +57,11 @@ def check_modality(name: Any) -> None:
 
 
 def write_dataset(
-    output: Output, splits: dict[str, SplitSource], *, synthetic: bool = False, **notes: Any
+    output: Output, splits: dict[str, SplitSource], *, split_was_given: bool = False, **fields: Any
 ) -> Dataset:
     """Write a data set, or keep the one that is there if it has the same content."""
-    store = output.new(DatasetManifest, synthetic=synthetic, **notes)
-    fill(store, splits)
+    store = output.new(DatasetManifest, **fields)
+    fill(store, splits, split_was_given=split_was_given)
     identity = Identity(data_fingerprint=store.manifest.fingerprint)
     if output.existing and not output.overwrite:
         existing = output.expect(DatasetManifest, identity)
@@ -59,76 +73,192 @@ def write_dataset(
     return Dataset(store)
 
 
-def fill(store: Store[DatasetManifest], splits: dict[str, SplitSource]) -> None:
+def fill(
+    store: Store[DatasetManifest], splits: dict[str, SplitSource], *, split_was_given: bool = False
+) -> None:
     """Write the splits' arrays, and describe them in the manifest."""
     names = [name for name in SPLITS if name in splits]
-    labels = dict(zip(names, align([splits[name].labels for name in names]), strict=True))
-    classes = labels[names[0]].classes
-    entries, hashes = {}, {}
-    for name in names:
-        entries[name], hashes[name] = _write_split(store.folder, name, splits[name], labels[name])
-    modalities: dict[str, Modality] = {}
-    for name, entry in entries.items():
-        for modality, array in entry.features.items():
-            layout = Modality(features=array.shape[1], sparse=isinstance(array, StoredSparse))
-            width = modalities.setdefault(modality, layout).features
-            if width != array.shape[1]:
-                raise InputError(
-                    f"{modality} has {array.shape[1]} features in {name}, but {width} "
-                    f"in {names[0]}."
-                )
-    for name in names:
-        absent = [str(c) for c, size in zip(classes, labels[name].sizes, strict=True) if not size]
-        if absent and labels[name].matrix.nnz:
-            listed = ", ".join(absent[:10]) + (", …" if len(absent) > 10 else "")
-            warn(f"{name} has no sample of {len(absent)} of the {len(classes)} classes: {listed}.")
+    aligned = align([splits[name].labels for name in names])
+    written = {
+        name: _SplitWriter(store.folder, name, splits[name], labels)
+        for name, labels in zip(names, aligned, strict=True)
+    }
     manifest = store.manifest
-    manifest.classes = classes
-    manifest.multilabel = any(part.multilabel for part in labels.values())
-    manifest.modalities = modalities
-    manifest.splits = entries
-    manifest.fingerprint = digest([classes, hashes])
+    manifest.splits = {name: writer.write() for name, writer in written.items()}
+    manifest.classes = aligned[0].classes
+    manifest.multilabel = any(labels.multilabel for labels in aligned)
+    manifest.modalities = _modalities(manifest.splits)
+    hashes = {name: dict(sorted(writer.hashes.items())) for name, writer in written.items()}
+    manifest.fingerprint = digest([manifest.classes, hashes])
+    for name, labels in zip(names, aligned, strict=True):
+        _warn_of_absent_classes(name, labels)
+    if split_was_given:
+        _warn_of_repeats(written)
 
 
-def _write_split(
-    folder: Folder, name: str, source: SplitSource, labels: Labels
-) -> tuple[SplitEntry, dict[str, str]]:
-    if not len(source.ids):
-        raise InputError(f"The {name} split has no rows.")
-    repeated, times = Counter(source.ids).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"The id {repeated!r} occurs {times} times in {name}. Ids must be unique.")
-    hashes = {"ids": digest(list(source.ids))}
+class _SplitWriter:
+    def __init__(self, folder: Folder, name: str, source: SplitSource, labels: Labels) -> None:
+        self._folder = folder
+        self._name = name
+        self._source = source
+        self._labels = labels
+        self.groups = None if source.groups is None else texts.as_texts(source.groups)
+        self.contents = {modality: Contents() for modality in source.features}
+        self.hashes: dict[str, str] = {}
 
-    def write(key: str, blocks: Iterable[Matrix]) -> Any:
-        array = write_rows(folder.files, f"{folder.path}/{name}.{key}", iter(blocks))
-        if len(array) != len(source.ids):
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def write(self) -> SplitEntry:
+        source = self._source
+        ids = self._checked_ids()
+        self.hashes["ids"] = _digest_of_texts(ids)
+        features = {}
+        for modality, blocks in source.features.items():
+            check_modality(modality)
+            watched = self.contents[modality].watch(blocks)
+            features[modality] = self._array(modality, self._hashing(modality, watched))
+        entry = SplitEntry(
+            features=features,
+            labels=self._array("labels", self._hashing("labels", [self._labels.matrix])),
+            ids=self._array("ids", _blocks_of(ids)),
+            unlabelled=int((self._labels.counts == 0).sum()),
+            columns={key: self._array(key, blocks) for key, blocks in source.columns.items()},
+        )
+        if self.groups is not None:
+            self._add_groups(entry, self.groups)
+        if source.metadata is not None and source.metadata.num_columns:
+            rows = np.arange(len(self)) if source.metadata_rows is None else source.metadata_rows
+            table = normalised(source.metadata)
+            entry.metadata, content = write_metadata(self._folder, self._name, table, rows)
+            self.hashes["row metadata"] = content
+        return entry
+
+    def _checked_ids(self) -> pa.Array:
+        if not len(self):
+            raise InputError(f"The {self._name} split has no rows.")
+        ids = texts.as_texts(self._source.ids)
+        repeated, times = texts.commonest(ids)
+        if times > 1:
             raise InputError(
-                f"{name}/{key} has {len(array)} rows, but {len(source.ids)} are expected."
+                f"The id {repeated!r} occurs {times} times in {self._name}. Ids must be unique."
+            )
+        return ids
+
+    def _add_groups(self, entry: SplitEntry, groups: pa.Array) -> None:
+        entry.groups = self._array("row-groups", _blocks_of(groups))
+        entry.n_groups = len(groups.unique())
+        if entry.n_groups < len(self):
+            self.hashes["row groups"] = hashlib.sha256(texts.codes(groups).tobytes()).hexdigest()[
+                :32
+            ]
+        names = np.concatenate([_keys_of_texts(block) for block in _blocks_of(groups)])
+        for modality, contents in self.contents.items():
+            keys = item_keys(names, contents.keys)
+            entry.item_keys[modality] = self._array(f"{modality}.items", [keys])
+
+    def _array(self, key: str, blocks: Iterable[Matrix]) -> Any:
+        path = f"{self._folder.path}/{self._name}.{key}"
+        array = write_rows(self._folder.files, path, iter(blocks))
+        if len(array) != len(self):
+            raise InputError(
+                f"{self._name}/{key} has {len(array)} rows, but {len(self)} are expected."
             )
         return array
 
-    features = {}
-    for modality, blocks in source.features.items():
-        check_modality(modality)
-        features[modality] = write(modality, _hashing(blocks, hashes, modality))
-    entry = SplitEntry(
-        features=features,
-        labels=write("labels", _hashing([labels.matrix], hashes, "labels")),
-        ids=write("ids", [np.array(source.ids, object)]),
-        unlabelled=int((labels.counts == 0).sum()),
-        columns={key: write(key, blocks) for key, blocks in source.columns.items()},
-    )
-    return entry, dict(sorted(hashes.items()))
+    def _hashing(self, key: str, blocks: Iterable[Matrix]) -> Iterator[Matrix]:
+        """Pass blocks on, and hash their values whatever their type, layout and size."""
+        streams = [hashlib.sha256() for _ in range(3)]
+        width = None
+        for block in blocks:
+            if width not in (None, block.shape[1]):
+                raise InputError(
+                    f"{key} has {width} features in some rows of {self._name}, and "
+                    f"{block.shape[1]} in others."
+                )
+            width = block.shape[1]
+            rows = sparse.csr_array(block)
+            parts = (np.diff(rows.indptr), rows.indices, rows.data)
+            for stream, part, dtype in zip(streams, parts, ("<i4", "<i4", "<f8"), strict=True):
+                stream.update(part.astype(dtype).tobytes())
+            self.hashes[key] = digest([width, *(stream.hexdigest() for stream in streams)])
+            yield block
 
 
-def _hashing(blocks: Iterable[Matrix], hashes: dict[str, str], key: str) -> Iterator[Matrix]:
-    """Pass blocks on, and hash their values whatever their type, layout and size."""
-    streams = [hashlib.sha256() for _ in range(3)]
-    for block in blocks:
-        rows = sparse.csr_array(block)
-        parts = (np.diff(rows.indptr), rows.indices, rows.data)
-        for stream, part, dtype in zip(streams, parts, ("<i4", "<i4", "<f8"), strict=True):
-            stream.update(part.astype(dtype).tobytes())
-        hashes[key] = digest([block.shape[1], *(stream.hexdigest() for stream in streams)])
-        yield block
+def _blocks_of(column: pa.Array) -> Iterator[np.ndarray]:
+    for start in range(0, len(column), CHUNK_ROWS):
+        yield column[start : start + CHUNK_ROWS].to_numpy(zero_copy_only=False)
+
+
+def _digest_of_texts(column: pa.Array) -> str:
+    """What ``digest`` gives for the list, without building it."""
+    content = hashlib.sha256()
+    separator = "["
+    for block in _blocks_of(column):
+        content.update((separator + json.dumps(block.tolist())[1:-1]).encode())
+        separator = ", "
+    content.update(b"]")
+    return content.hexdigest()[:32]
+
+
+def _keys_of_texts(block: np.ndarray) -> np.ndarray:
+    digests = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in block)
+    return np.frombuffer(digests, np.int64)
+
+
+def _modalities(splits: dict[str, SplitEntry]) -> dict[str, Modality]:
+    modalities: dict[str, Modality] = {}
+    for name, entry in splits.items():
+        for modality, array in entry.features.items():
+            layout = Modality(features=array.shape[1], sparse=isinstance(array, StoredSparse))
+            width = modalities.setdefault(modality, layout).features
+            if width != layout.features:
+                raise InputError(
+                    f"{modality} has {layout.features} features in {name}, but {width} "
+                    f"in {next(iter(splits))}."
+                )
+    return modalities
+
+
+def _warn_of_absent_classes(split: str, labels: Labels) -> None:
+    absent = [
+        str(name) for name, size in zip(labels.classes, labels.sizes, strict=True) if not size
+    ]
+    if absent and labels.matrix.nnz:
+        listed = ", ".join(absent[:MOST_NAMED]) + (", …" if len(absent) > MOST_NAMED else "")
+        total = len(labels.classes)
+        warn(f"{split} has no sample of {len(absent)} of the {total} classes: {listed}.")
+
+
+def _warn_of_repeats(splits: dict[str, _SplitWriter]) -> None:
+    """Training rows are often part of the gallery, but queries should be new."""
+    for held_out, seen in (
+        ("test", "train"),
+        ("test", "val"),
+        ("test", "gallery"),
+        ("val", "train"),
+    ):
+        if held_out in splits and seen in splits:
+            count = np.count_nonzero(_repeats(splits[held_out], splits[seen]))
+            if count:
+                warn(
+                    f"{count} of the {len(splits[held_out])} {held_out} rows repeat the features "
+                    f"or the group of a row in {seen}, which flatters their scores. --resplit "
+                    "makes a split that keeps each group on one side."
+                )
+
+
+def _repeats(held_out: _SplitWriter, seen: _SplitWriter) -> np.ndarray:
+    """A row repeats if it equals another in a modality that identifies it, or in all of them."""
+    repeats = np.zeros(len(held_out), bool)
+    shared = [modality for modality in held_out.contents if modality in seen.contents]
+    for modality in shared:
+        keys = held_out.contents[modality].keys
+        if held_out.contents[modality].identifies:
+            repeats |= (keys != 0) & np.isin(keys, seen.contents[modality].keys)
+    if len(shared) > 1:
+        ours, theirs = (sum(s.contents[m].keys for m in shared) for s in (held_out, seen))
+        repeats |= (ours != 0) & np.isin(ours, theirs)
+    if held_out.groups is not None and seen.groups is not None:
+        repeats |= pc.is_in(held_out.groups, seen.groups).to_numpy(zero_copy_only=False)
+    return repeats

@@ -7,7 +7,7 @@ from typing import Any
 from dxm._errors import InputError
 from dxm._store.files import Files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def digest(content: Any) -> str:

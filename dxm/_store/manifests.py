@@ -1,10 +1,12 @@
 """What each kind of store says about itself. Fields' names are part of the format."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, InstanceOf, ValidationError
 
 from dxm._data.labels import Labels
+from dxm._data.metadata import Kind
 from dxm._errors import InputError
 from dxm._store.arrays import LazyRows, StoredArray
 from dxm._store.trees import StoredTree
@@ -92,13 +94,52 @@ class Manifest(Record):
         return dict(self.stages)
 
 
-class SplitEntry(Record):
-    features: dict[str, Rows]
-    labels: Rows
+class MetadataColumn(Record):
+    name: str
+    kind: Kind
+    values: Rows
+    #: True where a cell is missing. Absent if none is.
+    missing: Rows | None = None
+
+
+class RowFacts(Record):
+    """What is known about each of some rows, beside its features."""
+
     ids: Rows
-    unlabelled: int
-    #: Strings about each row, such as "image.preview" and "image.digest".
+    labels: Rows
+    #: Strings such as "image.preview" and "image.digest".
     columns: dict[str, Rows] = {}
+    #: Each row's group, by name. Absent where every row stands alone.
+    groups: Rows | None = None
+    #: With groups, by modality: a number that is the same for a group's equal rows.
+    item_keys: dict[str, Rows] = {}
+    metadata: list[MetadataColumn] = []
+
+    def with_arrays(self, change: Callable[[str, LazyRows], LazyRows]) -> "RowFacts":
+        """The same facts, with each array replaced by ``change(its name, the array)``."""
+        metadata = [
+            MetadataColumn(
+                name=column.name,
+                kind=column.kind,
+                values=change(f"metadata-{number}.values", column.values),
+                missing=column.missing and change(f"metadata-{number}.missing", column.missing),
+            )
+            for number, column in enumerate(self.metadata)
+        ]
+        return RowFacts(
+            ids=change("ids", self.ids),
+            labels=change("labels", self.labels),
+            columns={name: change(name, rows) for name, rows in self.columns.items()},
+            groups=self.groups and change("row-groups", self.groups),
+            item_keys={m: change(f"{m}.items", rows) for m, rows in self.item_keys.items()},
+            metadata=metadata,
+        )
+
+
+class SplitEntry(RowFacts):
+    features: dict[str, Rows]
+    unlabelled: int
+    n_groups: int | None = None
 
 
 class DatasetManifest(Manifest):
@@ -149,7 +190,7 @@ class Encoding(Record):
     flags: Array
 
 
-class Segment(Record):
+class Segment(RowFacts):
     """Rows that were encoded together.
 
     There is an encoding for each modality as gallery items, under ``"image"``, and if they
@@ -157,10 +198,9 @@ class Segment(Record):
     """
 
     name: str
-    ids: Rows
     classes: list[Any]
-    labels: Rows
-    columns: dict[str, Rows] = {}
+    #: The split that the rows came from.
+    split: str | None = None
     encodings: dict[str, Encoding]
     #: The data set and split that ``index`` took it from.
     origin: str | None = None
@@ -208,6 +248,8 @@ class Protocol(Record):
     items: int
     unlabelled_queries: int
     unlabelled_items: int
+    #: Of the queries, if any holds several rows.
+    groups: int | None = None
 
     @property
     def is_labelled(self) -> bool:

@@ -1,21 +1,61 @@
-"""Some of an array's rows, without a copy."""
+"""Lazy arrays that are made of others' rows, without a copy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._data.matrices import Matrix
+from dxm._data.matrices import Matrix, stack
 from dxm._store.arrays import LazyRows
 
 
 @dataclass(frozen=True, eq=False)
 class Selection(LazyRows):
+    """Some rows of an array."""
+
     source: LazyRows
     rows: np.ndarray
+    #: The position of ``rows[0]``, in a selection that was narrowed to a task's block.
+    offset: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return (len(self.rows), *self.source.shape[1:])
+        return (self.offset + len(self.rows), *self.source.shape[1:])
 
     def read(self, start: int = 0, stop: int | None = None) -> Matrix:
-        return self.source[self.rows[start:stop]]
+        stop = len(self) if stop is None else stop
+        return self.source[self.rows[start - self.offset : stop - self.offset]]
+
+    def narrowed(self, start: int, stop: int) -> "Selection":
+        """Knows only these rows, and so is small in a task."""
+        return Selection(self.source, self.rows[start:stop].copy(), start)
+
+
+@dataclass(frozen=True)
+class Joined(LazyRows):
+    """Stored arrays end to end."""
+
+    parts: Sequence[LazyRows]
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        n_rows = sum(len(part) for part in self.parts)
+        return (n_rows, *self.parts[0].shape[1:])
+
+    def read(self, start: int = 0, stop: int | None = None) -> Matrix:
+        stop = len(self) if stop is None else stop
+        pieces = []
+        for part in self.parts:
+            pieces.append(part[max(start, 0) : max(stop, 0)])
+            start -= len(part)
+            stop -= len(part)
+        return pieces[0] if len(pieces) == 1 else stack(pieces)
+
+
+def sources_of(rows: object) -> list[object]:
+    """The arrays that hold the values of any rows."""
+    if isinstance(rows, Selection):
+        return sources_of(rows.source)
+    if isinstance(rows, Joined):
+        return [source for part in rows.parts for source in sources_of(part)]
+    return [rows]

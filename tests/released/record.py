@@ -1,14 +1,15 @@
 """Record what a release promises: its interface, and one tiny synthetic store of each kind.
 
-    python tests/released/record.py
+    python tests/released/record.py [--stores]
 
-It adds to interface.txt and never removes a line. It writes stores only for a format version that
-has none yet, so those of earlier releases stay as they were written.
+It adds to interface.txt and never removes a line. With --stores, at a release, it writes stores
+for a format version that has none yet. Those of earlier releases stay as they were written.
 """
 
 import inspect
 import json
 import shutil
+import sys
 import tempfile
 import warnings
 from contextlib import chdir
@@ -139,7 +140,7 @@ def main():
     promised = set(INTERFACE.read_text().splitlines()) if INTERFACE.exists() else set()
     INTERFACE.write_text("".join(f"{line}\n" for line in sorted(promised | interface())))
     archive = HERE / f"format-{FORMAT_VERSION}.tar.xz"
-    if not archive.exists():
+    if "--stores" in sys.argv and not archive.exists():
         with tempfile.TemporaryDirectory() as stores, tempfile.TemporaryDirectory() as inputs:
             with chdir(stores):
                 write_stores(Path(inputs))

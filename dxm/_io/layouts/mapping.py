@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from dxm._data.splitting import SPLITS
 from dxm._errors import InputError
 from dxm._io.label_values import strings
 from dxm._io.layouts.conventions import NOT_FEATURES, Target
 from dxm._io.variable import Variable
-from dxm._store.dataset import SPLITS
 from dxm._store.dataset_writer import check_modality
 
 Opener = Callable[[Path], list[Variable]]

@@ -14,8 +14,8 @@ from scipy import sparse
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
+from dxm._io.collection import Rows
 from dxm._io.formats.lines import numbered_lines
-from dxm._io.layouts.pairing import Rows
 from dxm._io.variable import ReadOptions, explained
 from dxm._store.arrays import CHUNK_ROWS
 

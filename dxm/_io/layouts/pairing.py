@@ -2,29 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
+from dxm._io.collection import Rows
 from dxm._io.label_values import as_text, read_labels, strings
 from dxm._io.layouts.conventions import NOT_FEATURES, SPLIT_WORDS
 from dxm._io.variable import Variable
 
 VALIDATION = ("val", "valid", "validation", "dev")
-
-
-@dataclass
-class Rows:
-    """Paired rows. A modality is a function from row numbers to blocks of features."""
-
-    features: dict[str, Callable[[np.ndarray], Iterable[Matrix]]]
-    labels: Labels
-    ids: list[str] | None = None
-    splits: list[str] | None = None  # each row's, where a column gives them
-    sources: dict[str, str] = field(default_factory=dict)  # what was taken for what
 
 
 def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
@@ -73,18 +63,12 @@ def _reader(variable: Variable, order: np.ndarray) -> Callable[[np.ndarray], Ite
 
 
 def split_names(cells: list[str], place: object) -> list[str]:
-    if held := sum(cell.lower() in VALIDATION for cell in cells):
-        warn(
-            f"{place} has {held} validation rows. They join train, which `dxm tune` "
-            "cuts into folds."
-        )
-    cells = ["train" if cell.lower() in VALIDATION else cell for cell in cells]
     for row, cell in enumerate(cells, 1):
-        if cell.lower() not in SPLIT_WORDS:
+        if cell.lower() not in (*SPLIT_WORDS, *VALIDATION):
             raise InputError(
                 f"{place} gives data row {row} the split {cell!r}. Use train, test or gallery."
             )
-    return [SPLIT_WORDS[cell.lower()] for cell in cells]
+    return [SPLIT_WORDS.get(cell.lower(), "val") for cell in cells]
 
 
 def _as_matrix(variable: Variable) -> Variable:

@@ -10,11 +10,11 @@ from dxm._models.fitting import fit_for_job
 from dxm._models.storing import put_model, source_hash
 from dxm._models.training_set import TrainingSet
 from dxm._outside.classes import overrides
-from dxm._runtime.rows import Joined
 from dxm._runtime.tasks import release
 from dxm._store.dataset import Dataset
 from dxm._store.manifests import Identity, ModelManifest
 from dxm._store.output import Output
+from dxm._store.selections import Joined
 from dxm.base import Method
 
 

@@ -1,0 +1,84 @@
+"""Groups: the rows that belong together, such as an image's five captions.
+
+In memory a grouping is a number for each row, counted from 0.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from dxm._data.labels import Labels
+from dxm._errors import InputError
+
+
+def numbered(keys: np.ndarray) -> np.ndarray:
+    """A number for each distinct key, counted in the order in which they first occur."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
+
+
+def as_groups(values: Any, n_rows: int, name: str = "groups") -> np.ndarray:
+    """From a user's vector of numbers or strings."""
+    keys = np.asarray(values)
+    if keys.shape not in ((n_rows,), (n_rows, 1)):
+        raise InputError(
+            f"{name} must have one value for each of {n_rows} rows, not shape {keys.shape}."
+        )
+    return numbered(keys.ravel().astype(str) if keys.dtype == object else keys.ravel())
+
+
+def first_rows(groups: np.ndarray) -> np.ndarray:
+    return np.unique(groups, return_index=True)[1]
+
+
+def merged(*groupings: np.ndarray) -> np.ndarray:
+    """The finest grouping that parts no group of any of these."""
+    n_rows = len(groupings[0])
+    rows = np.tile(np.arange(n_rows), len(groupings))
+    leaders = np.concatenate([first_rows(groups)[groups] for groups in map(numbered, groupings)])
+    links = sparse.coo_array((np.ones(len(rows), bool), (rows, leaders)), shape=(n_rows, n_rows))
+    return numbered(connected_components(links, directed=False)[1])
+
+
+def labels_of_groups(labels: Labels, groups: np.ndarray) -> Labels:
+    """Each group has every label that one of its rows has."""
+    members = sparse.csr_array((np.ones(len(groups), bool), (groups, np.arange(len(groups)))))
+    matrix = members @ labels.matrix
+    matrix.sort_indices()
+    return Labels(labels.classes, matrix)
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """One modality's queries or gallery items. Equal rows of one group count once."""
+
+    #: The first row of each.
+    rows: np.ndarray
+    labels: Labels
+    groups: np.ndarray
+
+    @classmethod
+    def of(
+        cls, labels: Labels, groups: np.ndarray | None = None, keys: np.ndarray | None = None
+    ) -> "Distinct":
+        """Rows with the same ``keys`` are one item."""
+        every_row = np.arange(len(labels))
+        groups = every_row if groups is None else groups
+        if keys is None:
+            return cls(every_row, labels, groups)
+        items = numbered(keys)
+        rows = first_rows(items)
+        return cls(rows, labels_of_groups(labels, items), groups[rows])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, part: slice) -> "Distinct":
+        return Distinct(self.rows[part], self.labels[part], self.groups[part])
+
+    def within(self, start: int, stop: int) -> "Distinct":
+        """Those whose first row lies in a range."""
+        return self[slice(*np.searchsorted(self.rows, [start, stop]))]

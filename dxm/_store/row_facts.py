@@ -1,0 +1,73 @@
+"""Reading and writing rows' groups and metadata."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dxm._data import texts
+from dxm._data.groups import Distinct
+from dxm._data.labels import Labels
+from dxm._data.metadata import ARROW_TYPES, Kind, kind_of
+from dxm._store.arrays import CHUNK_ROWS, LazyRows, write_rows
+from dxm._store.manifests import MetadataColumn, RowFacts
+from dxm._store.store import Folder
+
+FILLERS: dict[Kind, Any] = {"integer": 0, "number": 0.0, "boolean": False, "text": ""}
+
+
+def group_numbers(facts: RowFacts) -> np.ndarray | None:
+    """None if every row stands alone."""
+    if facts.groups is None:
+        return None
+    numbers = texts.codes(facts.groups.read())
+    return numbers if numbers.max() + 1 < len(numbers) else None
+
+
+def distinct_rows(facts: RowFacts, labels: Labels, modality: str) -> Distinct:
+    keys = facts.item_keys.get(modality)
+    return Distinct.of(labels, group_numbers(facts), None if keys is None else keys.read())
+
+
+def read_metadata(columns: Sequence[MetadataColumn], rows: np.ndarray | slice) -> pa.Table:
+    arrays = {}
+    for column in columns:
+        missing = column.missing and column.missing[rows]
+        arrays[column.name] = pa.array(column.values[rows], ARROW_TYPES[column.kind], mask=missing)
+    return pa.table(arrays)
+
+
+def write_metadata(
+    folder: Folder, prefix: str, table: pa.Table, rows: np.ndarray
+) -> tuple[list[MetadataColumn], str]:
+    """Store these rows of a normalised table. Returns the columns, and a digest of their cells."""
+    content = hashlib.sha256()
+
+    def blocks(column: pa.ChunkedArray) -> Iterator[np.ndarray]:
+        for start in range(0, len(rows), CHUNK_ROWS):
+            cells = _take(column, rows[start : start + CHUNK_ROWS])
+            content.update(repr(cells.to_pylist()).encode())
+            yield cells.fill_null(FILLERS[kind_of(column)]).to_numpy()
+
+    columns = []
+    for number, name in enumerate(table.column_names):
+        column = table[name]
+        path = f"{folder.path}/{prefix}.metadata-{number}"
+        content.update(name.encode())
+        values = write_rows(folder.files, f"{path}.values", blocks(column))
+        missing: LazyRows | None = None
+        if column.null_count:
+            gaps = column.is_null().to_numpy()[rows]
+            missing = write_rows(folder.files, f"{path}.missing", iter([gaps]))
+        columns.append(
+            MetadataColumn(name=name, kind=kind_of(column), values=values, missing=missing)
+        )
+    return columns, content.hexdigest()[:32]
+
+
+def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    """Arrow joins all of a column's chunks before it takes from it, so it gets only a stretch."""
+    first = int(rows.min())
+    return column.slice(first, int(rows.max()) - first + 1).take(rows - first)
