@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from dxm._data.parameters import COUNT
@@ -81,6 +82,7 @@ class Method(_Estimator):
         features: Mapping[str, RowsLike],
         labels: LabelsLike | None = None,
         *,
+        groups: ArrayLike | None = None,
         workspace: Location | None = None,
     ) -> Self:
         """Learn from paired rows, and return the method itself.
@@ -91,11 +93,14 @@ class Method(_Estimator):
             Each modality's rows: a NumPy, SciPy sparse or Dask array, or a data set's lazy array.
         labels
             A vector of numbers or strings, or a 0/1 matrix with a column for each class.
+        groups
+            A number or a string for each row. Rows that share one, such as an image's captions,
+            are never parted when the method holds some rows out.
         workspace
             A path or URL that every worker can reach, for the fit's temporary blocks. The default,
             a temporary folder, serves workers on this machine.
         """
-        fitting.fit_in_blocks(self, features, labels, workspace)
+        fitting.fit_in_blocks(self, features, labels, groups, workspace)
         return self
 
     def transform(self, rows: RowsLike, modality: str, target: str | None = None) -> np.ndarray:

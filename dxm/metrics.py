@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from dxm._data.groups import Distinct, as_groups
 from dxm._data.labels import Labels, align, as_labels
 from dxm._data.matrices import as_matrix, dense
 from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError
 from dxm._evaluation.evaluator import CURVE_POINTS, Evaluator, overall
+from dxm._evaluation.grid import FINE
 from dxm._evaluation.names import Metric, choose
-from dxm._solvers.ranking.measures import grid_steps
 
 __all__ = ["evaluate", "mean_average_precision", "percentage", "precision_recall_curve"]
 
@@ -68,8 +69,13 @@ def evaluate(
     gallery_labels: _Array | None = None,
     *,
     metrics: Iterable[str],
+    query_groups: ArrayLike | None = None,
+    gallery_groups: ArrayLike | None = None,
 ) -> dict[str, float]:
     """Any of the metrics by name, such as ``"map11"``, ``"precision@10"`` or ``"median_rank"``.
+
+    Query i's pair is item i. Where an image has several captions, give each query and each item
+    its group instead, and list each image once. A query's pairs are then its group's items.
 
     Examples
     --------
@@ -78,9 +84,14 @@ def evaluate(
     >>> labels = ["cat", "dog"]
     >>> dxm.metrics.evaluate(scores, labels, labels, metrics=["map", "median_rank"])
     {'map': 0.75, 'median_rank': 1.5}
+    >>> groups = {"query_groups": ["a.jpg"], "gallery_groups": ["b.jpg", "a.jpg", "a.jpg"]}
+    >>> dxm.metrics.evaluate([[0.9, 0.2, 0.7]], metrics=["pair_recall@2", "mrr"], **groups)
+    {'pair_recall@2': 1.0, 'mrr': 0.5}
     """
-    chosen, table = _per_query(scores, query_labels, gallery_labels, metrics)
-    return {str(metric): overall(metric, table[:, i]) for i, metric in enumerate(chosen)}
+    groups = _matched_groups(query_groups, gallery_groups)
+    chosen, table = _per_query(scores, query_labels, gallery_labels, metrics, groups)
+    grouped = groups is not None and any(len(np.unique(side)) < len(side) for side in groups)
+    return {str(m): overall(m, table[:, column], grouped) for column, m in enumerate(chosen)}
 
 
 def precision_recall_curve(
@@ -104,7 +115,11 @@ def precision_recall_curve(
 
 
 def _per_query(
-    scores: _Array, query_labels: _Array | None, gallery_labels: _Array | None, names: Iterable[str]
+    scores: _Array,
+    query_labels: _Array | None,
+    gallery_labels: _Array | None,
+    names: Iterable[str],
+    groups: list[np.ndarray] | None = None,
 ) -> tuple[list[Metric], np.ndarray]:
     scores = np.array(dense(as_matrix(scores, "scores")), np.float64, order="C")
     n_queries, n_items = scores.shape
@@ -121,11 +136,31 @@ def _per_query(
                 f"queries and {len(gallery)} gallery items."
             )
     metrics = choose(names, paired=True, labelled=queries.matrix.nnz > 0)
-    if n_queries > n_items and any(metric.by_pair for metric in metrics):
-        raise InputError(f"Query i's pair is item i, but scores has shape {scores.shape}.")
-    evaluator = Evaluator(metrics, gallery)
-    steps = grid_steps(scores, 50, 0.0)
-    return metrics, evaluator(scores, steps, queries, first_pair=0, key_type=np.int64)
+    by_pair = any(metric.by_pair for metric in metrics)
+    query_groups, item_groups = groups or [np.arange(n_queries), np.arange(n_items)]
+    if (len(query_groups), len(item_groups)) != scores.shape:
+        raise InputError(
+            f"scores has shape {scores.shape}, but there are groups for {len(query_groups)} "
+            f"queries and {len(item_groups)} gallery items."
+        )
+    unpaired = np.flatnonzero(~np.isin(query_groups, item_groups))
+    if by_pair and len(unpaired):
+        if groups is None:
+            raise InputError(f"Query i's pair is item i, but scores has shape {scores.shape}.")
+        raise InputError(f"No gallery item is in the group of query {unpaired[0]} (from 0).")
+    evaluator = Evaluator(metrics, Distinct.of(gallery, item_groups))
+    return metrics, evaluator(scores, FINE, Distinct.of(queries, query_groups))
+
+
+def _matched_groups(
+    queries: ArrayLike | None, gallery: ArrayLike | None
+) -> list[np.ndarray] | None:
+    if queries is None and gallery is None:
+        return None
+    if queries is None or gallery is None:
+        raise InputError("query_groups and gallery_groups go together.")
+    both = np.concatenate([np.ravel(queries), np.ravel(gallery)])
+    return np.split(as_groups(both, len(both)), [np.size(queries)])
 
 
 def _label_columns(labels: _Array) -> int:

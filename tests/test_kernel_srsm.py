@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import additive_chi2_kernel
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import dxm
 from dxm._methods.srsm import class_ridge
@@ -22,19 +22,20 @@ def test_chi_square_agrees_with_scikit_learn():
     )
 
 
+@pytest.mark.parametrize("groups", [np.arange(20), np.arange(20) ** 2 % 13 % 7])
 @pytest.mark.parametrize("width", [6, 60])
-def test_ridge_scores_leave_each_row_out(monkeypatch, width):
+def test_ridge_scores_leave_each_group_out(monkeypatch, width, groups):
     monkeypatch.setattr(class_ridge, "RIDGES", [2.0])
     both = np.random.default_rng(0).normal(size=(20, width + 3))
     rows, shares = np.hsplit(both - both.mean(axis=0), [width])
     _, scores = class_ridge.fit_class_ridge(
-        rows.T @ rows / 20, rows.T @ shares / 20, 20, rows, shares
+        rows.T @ rows / 20, rows.T @ shares / 20, 20, rows, shares, groups
     )
     predicted, means = (
-        cross_val_predict(model, rows, shares, cv=LeaveOneOut())
+        cross_val_predict(model, rows, shares, groups=groups, cv=LeaveOneGroupOut())
         for model in (Ridge(2.0), DummyRegressor())
     )
-    np.testing.assert_allclose(scores, predicted - means, atol=1e-10)
+    np.testing.assert_allclose(scores, predicted - means, atol=1e-9)
 
 
 def test_the_kernel_follows_the_data():

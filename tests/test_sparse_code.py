@@ -191,7 +191,7 @@ def test_a_barred_atom_and_a_neighbourhood_are_smaller_dictionaries():
             sample,
             Dictionary(atoms),
             working_set.penalised(**form),
-            barred=np.array([7]),
+            barred=np.array([[7, -1]]),
             neighbours=neighbours,
         )
         allowed = nearest[:neighbours]

@@ -40,7 +40,8 @@ metrics = click.option(
     "metrics",
     multiple=True,
     metavar="NAME",
-    help="map, map@R, map11, precision@K, recall@K, percentage@F, pair_recall@K or median_rank.",
+    help="map, map@R, map11, precision@K, recall@K, mrr, ndcg@K, percentage@F, pair_recall@K, "
+    "pair_mrr or median_rank.",
 )
 gallery = click.option("--gallery", metavar="SPLIT", help="The split to rank.")
 own_method = click.option(

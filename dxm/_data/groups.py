@@ -34,6 +34,13 @@ def first_rows(groups: np.ndarray) -> np.ndarray:
     return np.unique(groups, return_index=True)[1]
 
 
+def members_by_size(groups: np.ndarray) -> list[np.ndarray]:
+    """For each size of group, a matrix with the rows of one such group in each line."""
+    order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)[groups[order]]
+    return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
+
+
 def merged(*groupings: np.ndarray) -> np.ndarray:
     """The finest grouping that parts no group of any of these."""
     n_rows = len(groupings[0])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from dxm._errors import InputError
@@ -17,8 +17,13 @@ DEFAULT_METRICS = (
     "pair_recall@10",
     "median_rank",
 )
-BY_PAIR = ("percentage", "pair_recall", "median_rank")
-KNOWN = "map, map@R, map11, precision@K, recall@K, percentage@F, pair_recall@K, median_rank"
+BY_PAIR = ("percentage", "pair_recall", "pair_mrr", "median_rank")
+#: Without labels, the items that are relevant to a query are its pairs.
+BY_CLASS_OR_PAIR = ("mrr", "ndcg")
+KNOWN = (
+    "map, map@R, map11, precision@K, recall@K, mrr, ndcg@K, percentage@F, pair_recall@K, "
+    "pair_mrr, median_rank"
+)
 WHOLE_RANKING = 1 << 62
 
 
@@ -26,13 +31,14 @@ WHOLE_RANKING = 1 << 62
 class Metric:
     family: str
     cut: float | None = None
+    for_want_of_labels: bool = False
 
     @classmethod
     def parse(cls, name: str) -> "Metric":
         family, at, cut = str(name).strip().lower().partition("@")
-        if not at and family in ("map", "map11", "median_rank"):
+        if not at and family in ("map", "map11", "mrr", "pair_mrr", "median_rank"):
             return cls(family)
-        if family in ("map", "precision", "recall", "pair_recall"):
+        if family in ("map", "precision", "recall", "ndcg", "pair_recall"):
             if cut.isdecimal() and 0 < int(cut) < WHOLE_RANKING:
                 return cls(family, int(cut))
             raise InputError(f"{name!r} needs a whole number of 1 or more, as in {family}@10.")
@@ -52,7 +58,7 @@ class Metric:
 
     @property
     def by_pair(self) -> bool:
-        return self.family in BY_PAIR
+        return self.family in BY_PAIR or self.for_want_of_labels
 
     def top(self, n_items: int) -> int:
         """How many ranks count."""
@@ -66,6 +72,8 @@ def choose(names: Iterable[str] | str | None, *, paired: bool, labelled: bool) -
     if isinstance(names, str):
         names = [names]
     asked = [Metric.parse(name) for name in names or ()]
+    if paired and not labelled:
+        asked = [replace(m, for_want_of_labels=m.family in BY_CLASS_OR_PAIR) for m in asked]
     for metric in asked:
         if metric.by_pair and not paired:
             raise InputError(f"{metric} needs queries and gallery from one split.")

@@ -17,6 +17,26 @@ def _batches(total: int, n_queries: int) -> list[range]:
     return [range(start, min(start + step, total)) for start in range(0, total, step)]
 
 
+def by_group(values: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each group that has a figure, since its queries are not independent.
+
+    NaN in ``values`` is a query that doesn't count. Both results have the queries' mean as their
+    own. The first holds each group's share of it, for the tests. The second varies as that mean
+    does when groups are drawn anew, to first order, for the intervals.
+    """
+    counted = ~np.isnan(values)
+    groups = np.arange(len(values)) if groups is None else groups
+    sums = np.zeros((groups.max() + 1, *values.shape[1:]))
+    counts = np.zeros_like(sums)
+    np.add.at(sums, groups, np.nan_to_num(values))
+    np.add.at(counts, groups, counted)
+    has_figure = counts.reshape(len(counts), -1).any(axis=1)
+    sums, counts = sums[has_figure], counts[has_figure]
+    usual_count = counts.mean(axis=0)
+    shares = sums / usual_count
+    return shares, shares + shares.mean(axis=0) * (1 - counts / usual_count)
+
+
 def bootstrap_intervals(values: np.ndarray, seed: int) -> np.ndarray:
     """The 2.5th and 97.5th percentiles of each column's mean."""
     rng = np.random.default_rng([seed, 0])

@@ -21,6 +21,7 @@ from dxm._store.documents import digest
 from dxm._store.files import Files, Location
 from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
 from dxm._store.output import Output, writing
+from dxm._store.row_facts import group_numbers
 from dxm._store.store import Store, open_store
 from dxm.base import Method
 
@@ -68,7 +69,7 @@ def compare(
     chosen = _metrics(metrics, next(iter(stores.values())).manifest)
     classes = [method_class(method) for method in methods]
     figures = [_per_query(store, directions, chosen, classes) for store in stores.values()]
-    comparison = _compare(stores, np.concatenate(figures, axis=2), directions, chosen, seed)
+    comparison = _compare(stores, np.stack(figures, axis=2), directions, chosen, seed)
     if output is not None:
         identity = Identity(
             runs_fingerprint=digest({name: store.folder.path for name, store in stores.items()}),
@@ -132,7 +133,8 @@ def _shared_directions(stores: Runs) -> list[str]:
             if value != expected[what]:
                 raise InputError(
                     f"{first.files} and {other.files} differ in their {what} (or in those rows' "
-                    "order, ids or labels), so they can't be compared. Run both on one split."
+                    "order, ids, labels or groups), so they can't be compared. Run both on one "
+                    "split."
                 )
     shared = [d for d in first.manifest.scores if all(d in o.manifest.scores for o in others)]
     if not shared:
@@ -152,7 +154,8 @@ def _what_was_ranked(store: Store[RunManifest]) -> dict[str, str]:
 def _digest_of_rows(segment: Segment) -> str:
     labels = segment.read_labels()
     names = [sorted(labels.names(row)) for row in range(len(labels))]
-    return digest([segment.ids.read().tolist(), names])
+    groups = group_numbers(segment.groups)
+    return digest([segment.ids.read().tolist(), names, None if groups is None else groups.tolist()])
 
 
 def _per_query(
@@ -161,7 +164,7 @@ def _per_query(
     metrics: list[Metric],
     classes: list[type[Method]],
 ) -> np.ndarray:
-    """Metrics × queries × directions, and their average last. Stored figures are not recomputed."""
+    """Metrics × queries × directions. Stored figures are not recomputed."""
     stored = store.manifest.metrics
     names = [str(metric) for metric in metrics]
     if set(names) <= set(stored):
@@ -173,12 +176,15 @@ def _per_query(
         by_name = {ranking.name: ranking for ranking in rankings(model, *sides(store), metrics)}
         with using_stores(store.folder):
             tables = [by_name[d].evaluate_all()[:, : len(metrics)] for d in directions]
-    return np.transpose([*tables, np.mean(tables, axis=0)])
+    return np.transpose(tables)
 
 
 def _compare(
     stores: Runs, figures: np.ndarray, directions: list[str], metrics: list[Metric], seed: int
 ) -> Comparison:
+    """``figures`` is metrics × queries × runs × directions."""
+    queries, _ = sides(next(iter(stores.values())))
+    groups = group_numbers(queries.groups)
     columns = [(run, direction) for run in stores for direction in (*directions, AVERAGE)]
     pairs = [
         (i, j) for i, j in combinations(range(len(columns)), 2) if columns[i][1] == columns[j][1]
@@ -187,14 +193,14 @@ def _compare(
     tests: list[dict[str, Any]] = []
     n_queries = 0
     for metric, values in zip(map(str, metrics), figures, strict=True):
-        values = values[~np.isnan(values[:, 0])]  # unlabelled queries have no figure by class
-        n_queries = n_queries or len(values)
-        means = values.mean(axis=0).tolist()
-        intervals = significance.bootstrap_intervals(values, seed).tolist()
+        shares, spreads = map(_with_averages, significance.by_group(values, groups))
+        n_queries = n_queries or len(shares)
+        means = shares.mean(axis=0).tolist()
+        intervals = significance.bootstrap_intervals(spreads, seed).tolist()
         for (run, direction), mean, (low, high) in zip(columns, means, intervals, strict=True):
             what = {"run": run, "direction": direction, "metric": metric}
             scores.append(what | {"value": mean, "low": low, "high": high})
-        p_values = significance.randomisation_tests(values, pairs, len(pairs) * len(metrics), seed)
+        p_values = significance.randomisation_tests(shares, pairs, len(pairs) * len(metrics), seed)
         for (i, j), p in zip(pairs, p_values.tolist(), strict=True):
             names = {"first": columns[i][0], "second": columns[j][0], "direction": columns[i][1]}
             tests.append(names | {"metric": metric, "difference": means[i] - means[j], "p": p})
@@ -202,4 +208,10 @@ def _compare(
     for test, p in zip(tests, corrected.tolist(), strict=True):
         test["p_corrected"] = p
     synthetic = any(store.manifest.synthetic for store in stores.values())
-    return Comparison(list(stores), scores, tests, n_queries, synthetic)
+    return Comparison(list(stores), scores, tests, n_queries, synthetic, groups is not None)
+
+
+def _with_averages(values: np.ndarray) -> np.ndarray:
+    """A column for each run's directions, each run's followed by their average."""
+    averages = values.mean(axis=2, keepdims=True)
+    return np.concatenate([values, averages], axis=2).reshape(len(values), -1)

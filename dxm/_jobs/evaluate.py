@@ -43,7 +43,7 @@ def evaluate(
     blocks = {"computed": 0, "reused": 0}
     with using_stores(store.folder):
         for ranking in rankings(model, queries, items, chosen):
-            scores[ranking.name] = ranking.scores(ranking.evaluate_all())
+            scores[ranking.name] = ranking.scores(ranking.evaluate_all(), bool(protocol.groups))
             blocks["reused"] += ranking.queries.n_chunks
     return run_result(store, scores, blocks, protocol)
 
@@ -60,7 +60,7 @@ def run_result(
         params=manifest.params,
         scores=scores,
         blocks=blocks,
-        protocol=protocol.model_dump(),
+        protocol=protocol.model_dump(exclude_none=True),
         codes=manifest.codes,
         synthetic=manifest.synthetic,
         report=f"{store.files}/{REPORT}",

@@ -1,12 +1,13 @@
 """Describing a store, finished or not."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from dxm._data.metadata import Kind, common_kind
 from dxm._jobs.stages.job import written
 from dxm._store.arrays import StoredArray
-from dxm._store.documents import FORMAT_VERSION
 from dxm._store.files import Location
-from dxm._store.manifests import DatasetManifest, IndexManifest, Manifest, ModelManifest
+from dxm._store.manifests import DatasetManifest, IndexManifest, Manifest, ModelManifest, RowFacts
 from dxm._store.store import Store, open_store
 from dxm._store.trees import arrays_in
 
@@ -43,13 +44,24 @@ def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
     """
     opened = open_store(store, unfinished=True)
     manifest = opened.manifest
-    facts = {"kind": manifest.KIND, "complete": manifest.complete, "format_version": FORMAT_VERSION}
+    facts = {
+        "kind": manifest.KIND,
+        "complete": manifest.complete,
+        "format_version": opened.format_version,
+    }
     facts |= _shown_fields(manifest)
     if isinstance(manifest, DatasetManifest) and manifest.splits:
         facts["splits"] = {
-            name: {"samples": len(entry.ids), "unlabelled": entry.unlabelled}
+            name: {
+                "samples": len(entry.ids),
+                "groups": entry.n_groups or len(entry.ids),
+                "unlabelled": entry.unlabelled,
+            }
             for name, entry in manifest.splits.items()
         }
+        facts["metadata"] = _metadata_kinds(list(manifest.splits.values()))
+    if isinstance(manifest, IndexManifest):
+        facts["metadata"] = _metadata_kinds(manifest.searched_segments if manifest.complete else [])
     if manifest.encoders:
         facts["encoders"] = {modality: entry.name for modality, entry in manifest.encoders.items()}
     if isinstance(manifest, ModelManifest) and manifest.training:
@@ -72,6 +84,14 @@ def _shown_fields(manifest: Manifest) -> dict[str, Any]:
         known |= record.model_dump(include=set(SHOWN), exclude_unset=True, exclude_none=True)
     known.setdefault("synthetic", manifest.synthetic)
     return {key: known[key] for key in SHOWN if key in known}
+
+
+def _metadata_kinds(parts: Sequence[RowFacts]) -> dict[str, str]:
+    kinds: dict[str, set[Kind]] = {}
+    for part in parts:
+        for column in part.metadata:
+            kinds.setdefault(column.name, set()).add(column.kind)
+    return {name: common_kind(found) for name, found in kinds.items()}
 
 
 def _progress(store: Store[Manifest]) -> dict[str, dict[str, int]]:

@@ -153,13 +153,14 @@ def _plan(
 def _evaluate(work: Job[RunManifest], model: StoredModel, metrics: list[Metric]) -> None:
     manifest = work.manifest
     queries, gallery = sides(work.store)
+    grouped = bool(manifest.protocol and manifest.protocol.groups)
     scores, shown = {}, {}
     for ranking in rankings(model, queries, gallery, metrics):
         stored = manifest.per_query[ranking.name]
         evaluate_block = partial(ranking.evaluate_into, stored)
         work.fill(ranking.stage, [stored], evaluate_block, lambda start, stop: (start, stop))
         table = stored.read()
-        scores[ranking.name] = ranking.scores(table)
+        scores[ranking.name] = ranking.scores(table, grouped)
         if not manifest.complete:
             shown[ranking.name] = details(ranking, table, queries, gallery)
     codes, notes = encoding.count_flags([queries] if queries is gallery else [queries, gallery])

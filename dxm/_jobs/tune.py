@@ -137,8 +137,10 @@ def _listed(grid: Grid) -> dict[str, list[Any]]:
 def _metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
     if len(rows.features) < 2:
         raise InputError("Tuning ranks one modality for another, and this data set has one.")
-    if len(rows) < 2 * folds:
-        raise InputError(f"{len(rows)} training rows are too few for {folds} folds.")
+    count = rows.groups.max() + 1
+    if count < 2 * folds:
+        unit = "rows" if count == len(rows) else "groups"
+        raise InputError(f"{count} training {unit} are too few for {folds} folds.")
     labelled = rows.labels.matrix.nnz > 0
     usual = "map" if labelled else "percentage@0.2"
     [metric] = choose(asked or usual, paired=True, labelled=labelled)
@@ -179,7 +181,7 @@ class _Search:
         def task_for(number: int, _: int) -> tuple[Any, ...]:
             setting, fold = divmod(number, self.folds)
             candidate = Portable(as_method(self.estimator, fresh[setting]))
-            held_out = Fold(self.data._store, fold, self.folds, seed)
+            held_out = Fold(self.data, fold, self.folds, seed)
             return scores, number, candidate, held_out, self.metric
 
         self.work.fill(name, [scores], validate_into, task_for)

@@ -1,6 +1,7 @@
 """Fitting any method, and keeping a record of what it was fitted on."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -152,9 +153,11 @@ def memory_for(method: "Method", data: TrainingSet) -> int:
         return int(method.estimate_memory(data))
 
 
-def fit_in_blocks(method: "Method", features: Any, labels: Any, workspace: Location | None) -> None:
+def fit_in_blocks(
+    method: "Method", features: Any, labels: Any, groups: Any, workspace: Location | None
+) -> None:
     """``fit`` for a method that has ``fit_blocks``. The whole model ends up in this process."""
-    data = checked_rows(method, TrainingSet.of(features, labels))
+    data = checked_rows(method, TrainingSet.of(features, labels, groups))
     require_memory(memory_for(method, data))
     method._fitted_on = None
     _fit_and_gather(method, data, workspace)
@@ -180,13 +183,23 @@ def fit_for_job(method: "Method", data: TrainingSet, folder: Folder | None = Non
     with _inside_job(folder), running(method, "fit"):
         if overrides(cls, "fit"):
             labels = data.labels.public() if data.labels.matrix.nnz else None
-            method.fit(_features_for_user(data), labels)
+            _call_users_fit(method, data, labels)
             return
         if folder is None or is_outside(cls):
             _fit_and_gather(method, data, None)
         else:
             method.fit_blocks(replace(data, workspace=folder))
         record_fit(method, _rows_in_use(data), data.labels)
+
+
+def _call_users_fit(method: "Method", data: TrainingSet, labels: np.ndarray | None) -> None:
+    """``groups`` goes only to a ``fit`` that takes it."""
+    taken = inspect.signature(method.fit).parameters.values()
+    takes_groups = any(p.name == "groups" or p.kind is p.VAR_KEYWORD for p in taken)
+    if takes_groups and data.all_groups is not None:
+        method.fit(_features_for_user(data), labels, groups=data.groups)
+    else:
+        method.fit(_features_for_user(data), labels)
 
 
 @contextmanager

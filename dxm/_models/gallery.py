@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dxm._data.labels import Labels
+from dxm._data.groups import Distinct
 from dxm._errors import InputError
 from dxm._evaluation.evaluator import Evaluator
 from dxm._evaluation.grid import FINE, ScoreGrid, best_items, score_batches
@@ -65,15 +65,11 @@ class Gallery:
         rows, scores = zip(*found, strict=True)
         return np.concatenate(rows), np.concatenate(scores)
 
-    def evaluate(
-        self, queries: np.ndarray, labels: Labels, evaluator: Evaluator, first_pair: int = 0
-    ) -> np.ndarray:
-        """A row of figures for each query. The first query's pair is item ``first_pair``."""
-        tables = []
-        for batch, scores in self._batches(queries):
-            steps = self.grid.steps(scores)
-            pair = first_pair + batch.start
-            tables.append(evaluator(scores, steps, labels[batch], pair, self.grid.key_type))
+    def evaluate(self, vectors: np.ndarray, queries: Distinct, evaluator: Evaluator) -> np.ndarray:
+        """A row of figures for each query."""
+        tables = [
+            evaluator(scores, self.grid, queries[batch]) for batch, scores in self._batches(vectors)
+        ]
         return np.concatenate(tables)
 
 

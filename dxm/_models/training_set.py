@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dxm._data.groups import as_groups, numbered
 from dxm._data.labels import Labels, as_labels
 from dxm._data.matrices import SPARSE_BELOW, Matrix, dense, entries, row_digests, stack
 from dxm._errors import InputError, users_code
@@ -21,6 +22,7 @@ T = TypeVar("T")
 BlockFunction = Callable[[dict[str, np.ndarray], np.ndarray | None], T]
 
 PASS_BLOCKS = 32  # tasks in a pass over all rows, if they fit
+FEWEST_HELD_OUT_GROUPS = 4
 PASS_VALUES = 1 << 23
 
 
@@ -41,11 +43,13 @@ class TrainingSet:
     features: dict[str, Any]
     all_labels: Labels
     used: np.ndarray
+    #: A number for each row's group, or None if every row stands alone.
+    all_groups: np.ndarray | None = None
     #: Where a fit may keep blocks that all workers see.
     workspace: Folder | None = None
 
     @classmethod
-    def of(cls, features: Any, labels: Any) -> "TrainingSet":
+    def of(cls, features: Any, labels: Any, groups: Any = None) -> "TrainingSet":
         if not isinstance(features, Mapping) or not features:
             raise InputError(
                 "features must map each modality to its rows, as in {'image': …, 'text': …}."
@@ -61,7 +65,10 @@ class TrainingSet:
         if len(set(sizes.values())) > 1:
             listed = ", ".join(f"{name} has {size}" for name, size in sizes.items())
             raise InputError(f"Training rows come in pairs, but {listed}. Samples are rows.")
-        return cls(rows, known, np.ones(n_rows, bool))
+        numbers = None if groups is None else as_groups(groups, n_rows)
+        if numbers is not None and len(np.unique(numbers)) == n_rows:
+            numbers = None
+        return cls(rows, known, np.ones(n_rows, bool), numbers)
 
     def __len__(self) -> int:
         return int(self.used.sum())
@@ -69,6 +76,12 @@ class TrainingSet:
     @property
     def labels(self) -> Labels:
         return self.all_labels[self.used]
+
+    @property
+    def groups(self) -> np.ndarray:
+        if self.all_groups is None:
+            return np.arange(len(self))
+        return numbered(self.all_groups[self.used])
 
     @property
     def widths(self) -> dict[str, int]:
@@ -87,6 +100,16 @@ class TrainingSet:
     def sample(self, n_rows: int, seed: int) -> "TrainingSet":
         """At most ``n_rows`` of the rows, at random."""
         return self.only(np.random.default_rng(seed).permutation(len(self))[:n_rows])
+
+    def held_out(self, n_rows: int, seed: int) -> "TrainingSet":
+        """Whole groups at random, as long as they hold fewer than ``n_rows`` rows."""
+        groups = self.groups
+        sizes = np.bincount(groups)
+        order = np.random.default_rng(seed).permutation(len(sizes))
+        rows_before = np.cumsum(sizes[order]) - sizes[order]
+        n_groups = max(np.count_nonzero(rows_before < n_rows), FEWEST_HELD_OUT_GROUPS)
+        chosen = self.only(np.flatnonzero(np.isin(groups, order[:n_groups])))
+        return chosen.sample(2 * n_rows, seed)  # which thins out only groups of thousands
 
     def blocks(self, *modalities: str, step: int | None = None) -> list[tuple[Any, ...]]:
         """A task for each block: its labels, then a slice of each modality (by default all)."""

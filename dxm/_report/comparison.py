@@ -34,13 +34,16 @@ class Comparison:
     tests: list[dict[str, Any]]
     queries: int
     synthetic: bool
+    #: Whether ``queries`` counts groups, which were resampled whole.
+    grouped: bool = False
 
     @property
     def _caption(self) -> str:
         notice = "Synthetic data. " if self.synthetic else ""
+        unit = "groups" if self.grouped else "queries"
         return (
             f"{notice}95% bootstrap intervals over {self.queries:,} "
-            f"queries. Letters name the runs that a figure beats: paired randomisation test, "
+            f"{unit}. Letters name the runs that a figure beats: paired randomisation test, "
             f"p < {LEVEL} after Holm's correction for {len(self.tests)} comparisons."
         )
 

@@ -47,7 +47,10 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "classes", f"{len(classes)}{several}: {_listed(classes)}".rstrip(": ")
     for name, split in facts.get("splits", {}).items():
         unlabelled = f", {split['unlabelled']} unlabelled" if split["unlabelled"] else ""
-        yield "split", f"{name}: {split['samples']} samples{unlabelled}"
+        groups = f" in {split['groups']} groups" if split["groups"] < split["samples"] else ""
+        yield "split", f"{name}: {split['samples']} samples{groups}{unlabelled}"
+    if facts.get("metadata"):
+        yield "metadata", _listed([f"{name} ({kind})" for name, kind in facts["metadata"].items()])
     if "samples" in facts:
         yield "indexed", f"{facts['samples']} samples"
     for stage, count in facts.get("progress", {}).items():

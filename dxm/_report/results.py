@@ -33,6 +33,11 @@ class RunResult:
             f"{self.method}{data}: {protocol['queries']:,} test "
             f"queries against {protocol['items']:,} {protocol['gallery']} items"
         )
+        if "groups" in protocol:
+            title = (
+                f"{self.method}{data}: {protocol['queries']:,} test rows in {protocol['groups']:,} "
+                f"groups against {protocol['items']:,} {protocol['gallery']} rows"
+            )
         if protocol["unlabelled_queries"]:
             title += f" ({protocol['unlabelled_queries']:,} unlabelled queries count by pair only)"
         return title

@@ -58,8 +58,8 @@ class SearchResults:
 
     @property
     def results(self) -> list[dict[str, Any]]:
-        """For each query, ``{"query": …, "hits": [{"id", "labels", "score", "row"}, …]}``."""
-        shown = ("id", "labels", "score", "row")
+        """For each query, ``{"query", "hits": [{"id", "labels", "score", "row", "metadata"}]}``."""
+        shown = ("id", "labels", "score", "row", "metadata")
         return [
             {"query": query["id"], "hits": [{key: hit[key] for key in shown} for hit in hits]}
             for query, hits in self._answers()
@@ -81,23 +81,37 @@ class SearchResults:
         rows = ([query, *_cells(rank, hit)] for query, rank, hit in self._ranked())
         return html_table(caption, header, rows, self._rows.size, left=4)
 
+    def _metadata_columns(self, taken: list[str]) -> dict[str, str]:
+        """The heading for each key. One that dxm uses itself gets a prefix."""
+        keys = dict.fromkeys(key for item in self._items.values() for key in item["metadata"])
+        return {key: f"metadata.{key}" if key in taken else key for key in keys}
+
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each hit: query, rank (from 1), id, labels (a list), score and gallery row."""
+        """A row for each hit: query, rank (from 1), id, labels, score, row and the metadata."""
+        header = ["query", "rank", "id", "labels", "score", "row"]
+        columns = self._metadata_columns(header)
         rows = (
             [query, rank, hit["id"], list(hit["labels"]), hit["score"], hit["row"]]
+            + [hit["metadata"].get(key) for key in columns]
             for query, rank, hit in self._ranked()
         )
-        return data_frame(["query", "rank", "id", "labels", "score", "row"], rows, self.synthetic)
+        return data_frame([*header, *columns.values()], rows, self.synthetic)
+
+    def _csv(self) -> bytes:
+        header = ["query", "rank", "id", "labels", "score"]
+        columns = self._metadata_columns(header)
+        rows = (
+            [query, rank, hit["id"], "; ".join(hit["labels"]), hit["score"]]
+            + [hit["metadata"].get(key) for key in columns]
+            for query, rank, hit in self._ranked()
+        )
+        return csv_table([*header, *columns.values()], rows)
 
     def save(self, path: Location) -> None:
         """Write a ``.csv`` table, a ``.trec`` run or an ``.html`` page, to a path or URL."""
         suffix = check_suffix(path)
         if suffix == ".csv":
-            rows = (
-                [query, rank, hit["id"], "; ".join(hit["labels"]), hit["score"]]
-                for query, rank, hit in self._ranked()
-            )
-            content = csv_table(["query", "rank", "id", "labels", "score"], rows)
+            content = self._csv()
         elif suffix == ".trec":
             lines = (
                 f"{_token(query)} Q0 {_token(hit['id'])} {rank} {hit['score']!r} {self.method}\n"

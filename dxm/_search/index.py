@@ -13,7 +13,7 @@ from dxm._methods.registry import MethodLike
 from dxm._models.encoding import matching_rows, vectors_for_ranking
 from dxm._models.gallery import Gallery
 from dxm._report.search_results import SearchResults
-from dxm._search.items import Card, Items
+from dxm._search.items import Card, Items, new_card
 from dxm._search.request import Request
 from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest
@@ -55,7 +55,8 @@ class Index:
             vectors.append(vectors_for_ranking(model, rows, source, target))
 
         gallery = Gallery.of(model, searched.vectors(), source, target)
-        hits, scores = gallery.top(np.concatenate(vectors), request.top)
+        best, scores = gallery.top(np.concatenate(vectors), request.top)
+        hits = searched.distinct_rows[best]
         items = searched.cards(hits)
         return SearchResults(
             source, target, manifest.method, manifest.synthetic, cards, hits, scores, items
@@ -77,7 +78,7 @@ class Index:
                 )
             rows.append(row_of[name])
         if request.all_rows:
-            rows += range(len(own))
+            rows += own.distinct_rows.tolist()
         return rows
 
     def _new_queries(self, request: Request, source: str) -> Iterator[tuple[list[Card], Matrix]]:
@@ -85,7 +86,7 @@ class Index:
         for names, features in read_queries(request.features, source, width):
             if not names:
                 raise InputError("queries has no rows.")
-            yield [{"id": name, "labels": [], "preview": None} for name in names], features
+            yield [new_card(name) for name in names], features
         if request.raw:
             yield self._raw_queries(source, request.raw)
 
@@ -96,8 +97,5 @@ class Index:
         for row in np.flatnonzero(row_lengths(features) == 0):
             item = items[row]
             warn(f"{item!r} has no {lacking} that the encoder knows, so its hits are arbitrary.")
-        cards = [
-            {"id": item, "labels": [], "preview": preview}
-            for item, preview in zip(items, previews, strict=True)
-        ]
+        cards = [new_card(item, preview) for item, preview in zip(items, previews, strict=True)]
         return cards, features

@@ -1,16 +1,18 @@
 """The rows of an index that have one modality."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dxm._data.groups import first_rows, labels_of_groups, numbered
 from dxm._data.labels import Labels, join
 from dxm._store.manifests import Segment
+from dxm._store.row_facts import read_metadata
 from dxm._store.selections import Joined
 
-#: What is shown of a query or a hit: its id, its labels and its preview, which may be None.
+#: What is shown of a query or a hit: its id, labels, metadata and preview, which may be None.
 Card = dict[str, Any]
 
 
@@ -29,30 +31,57 @@ class Items:
         return [name for segment in self.segments for name in segment.ids.read()]
 
     @cached_property
+    def item_of_row(self) -> np.ndarray:
+        """A group's equal rows are one item."""
+        keys = np.arange(len(self))
+        for segment, start, stop in self._spans():
+            if self.modality in segment.item_keys:
+                keys[start:stop] = segment.item_keys[self.modality].read()
+        return numbered(keys)
+
+    @cached_property
+    def distinct_rows(self) -> np.ndarray:
+        """The first row of each item."""
+        return first_rows(self.item_of_row)
+
+    @cached_property
     def labels(self) -> Labels:
-        return join([segment.read_labels() for segment in self.segments])
+        """Of each item."""
+        of_rows = join([segment.read_labels() for segment in self.segments])
+        return labels_of_groups(of_rows, self.item_of_row)
+
+    def _spans(self) -> Iterator[tuple[Segment, int, int]]:
+        start = 0
+        for segment in self.segments:
+            yield segment, start, start + len(segment.ids)
+            start += len(segment.ids)
 
     def vectors(self) -> np.ndarray:
-        return Joined(
-            [segment.encodings[self.modality].vectors for segment in self.segments]
-        ).read()
+        """Of each item."""
+        joined = Joined([segment.encodings[self.modality].vectors for segment in self.segments])
+        return joined.read() if len(self.distinct_rows) == len(self) else joined[self.distinct_rows]
 
     def as_queries(self, rows: Sequence[int], target: str) -> np.ndarray:
         parts = [segment.query_vectors(self.modality, target) for segment in self.segments]
         return Joined(parts)[list(rows)]
 
-    def cards(self, rows: np.ndarray) -> dict[int, Card]:
+    def cards(self, rows: np.ndarray, with_metadata: bool = True) -> dict[int, Card]:
         rows = np.unique(rows)
         cards = {
-            row: {"id": self.ids[row], "labels": self.labels.names(row), "preview": None}
+            row: new_card(self.ids[row]) | {"labels": self.labels.names(self.item_of_row[row])}
             for row in rows.tolist()
         }
-        start = 0
-        for segment in self.segments:
-            stop = start + len(segment.ids)
+        for segment, start, stop in self._spans():
             inside = rows[(rows >= start) & (rows < stop)]
             if previews := segment.columns.get(f"{self.modality}.preview"):
                 for row, preview in zip(inside, previews[inside - start], strict=True):
                     cards[row]["preview"] = preview
-            start = stop
+            if with_metadata and segment.metadata:
+                table = read_metadata(segment.metadata, inside - start)
+                for row, metadata in zip(inside, table.to_pylist(), strict=True):
+                    cards[row]["metadata"] = metadata
         return cards
+
+
+def new_card(name: str, preview: str | None = None) -> Card:
+    return {"id": name, "labels": [], "metadata": {}, "preview": preview}

@@ -27,7 +27,8 @@ class Split:
     It has ``features`` (modality to lazy array), ``labels``, ``ids``, ``groups`` and ``metadata``.
     """
 
-    def __init__(self, classes: list[str], entry: SplitEntry) -> None:
+    def __init__(self, name: str, classes: list[str], entry: SplitEntry) -> None:
+        self._name = name
         self.features: dict[str, LazyRows] = dict(entry.features)
         self._classes = classes
         self._entry = entry
@@ -41,7 +42,7 @@ class Split:
 
     @cached_property
     def _groups(self) -> np.ndarray | None:
-        return group_numbers(self._entry)
+        return group_numbers(self._entry.groups)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -92,7 +93,7 @@ class Dataset(Mapping[str, Split]):
             entries = {name: selected(whole, rows) for name, rows in selection.items()}
             chosen = {name: rows.tolist() for name, rows in selection.items()}
             self._fingerprint = digest([manifest.fingerprint, chosen])
-        self._splits = {name: Split(self.classes, entry) for name, entry in entries.items()}
+        self._splits = {name: Split(name, self.classes, entry) for name, entry in entries.items()}
 
     def resplit(self, test_size: float = 0.25, seed: int = 0) -> "Dataset":
         """All of the rows under a new stratified split, which parts no group. Nothing is copied.
@@ -110,7 +111,13 @@ class Dataset(Mapping[str, Split]):
     @cached_property
     def _all_rows(self) -> Split:
         """The stored splits end to end, with the modalities that all of them have."""
-        return Split(self.classes, joined(self._store.manifest.splits))
+        return Split("all", self.classes, joined(self._store.manifest.splits))
+
+    @property
+    def _training_split(self) -> str:
+        """Benchmarks with only queries and a database learn from the database."""
+        has_only_a_database = "train" not in self and "test" in self and "gallery" in self
+        return "gallery" if has_only_a_database else "train"
 
     def __getitem__(self, name: str) -> Split:
         if name not in self._splits:

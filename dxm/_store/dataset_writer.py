@@ -61,9 +61,21 @@ def write_dataset(
 ) -> Dataset:
     """Write a data set, or keep the one that is there if it has the same content."""
     store = output.new(DatasetManifest, **fields)
-    fill(store, splits, split_was_given=split_was_given)
+    of_version_1 = fill(store, splits, split_was_given=split_was_given)
     identity = Identity(data_fingerprint=store.manifest.fingerprint)
     if output.existing and not output.overwrite:
+        before = output.existing.manifest.identity
+        is_old = output.existing.format_version == 1
+        if (
+            is_old
+            and before
+            and before.data_fingerprint == of_version_1 != identity.data_fingerprint
+        ):
+            warn(
+                f"{output.files} was written by an earlier dxm, which didn't keep this "
+                "source's groups and metadata. It is left as it is. --overwrite adds them."
+            )
+            identity = before
         existing = output.expect(DatasetManifest, identity)
         if existing.complete:
             return Dataset(existing)
@@ -75,8 +87,11 @@ def write_dataset(
 
 def fill(
     store: Store[DatasetManifest], splits: dict[str, SplitSource], *, split_was_given: bool = False
-) -> None:
-    """Write the splits' arrays, and describe them in the manifest."""
+) -> str:
+    """Write the splits' arrays, and describe them in the manifest.
+
+    Returns the fingerprint without groups and metadata, which format version 1 didn't have.
+    """
     names = [name for name in SPLITS if name in splits]
     aligned = align([splits[name].labels for name in names])
     written = {
@@ -94,6 +109,10 @@ def fill(
         _warn_of_absent_classes(name, labels)
     if split_was_given:
         _warn_of_repeats(written)
+    for split in hashes.values():
+        split.pop("row groups", None)
+        split.pop("row metadata", None)
+    return digest([manifest.classes, hashes])
 
 
 class _SplitWriter:

@@ -26,13 +26,18 @@ def write_document(files: Files, group: str, content: Any) -> None:
 
 def read_document(files: Files, group: str) -> Any:
     """The content, or None if the group is absent or was not written by dxm."""
+    content, _ = read_with_version(files, group)
+    return content
+
+
+def read_with_version(files: Files, group: str) -> tuple[Any, int]:
     raw = files.read(_key(group))
     if raw is None:
-        return None
+        return None, FORMAT_VERSION
     try:
         attributes = json.loads(raw).get("attributes", {})
         if "dxm" not in attributes:
-            return None
+            return None, FORMAT_VERSION
         version, checksum = int(attributes["format_version"]), attributes["checksum"]
     except (ValueError, KeyError, AttributeError, TypeError):
         raise files.damaged(_key(group), "damaged: it can't be parsed") from None
@@ -43,7 +48,7 @@ def read_document(files: Files, group: str) -> Any:
         )
     if checksum != digest(attributes["dxm"]):
         raise files.damaged(_key(group), "damaged: its checksum doesn't match")
-    return attributes["dxm"]
+    return attributes["dxm"], version
 
 
 class LaterFormatError(InputError):

@@ -158,6 +158,7 @@ class DatasetManifest(Manifest):
 
 class Training(Record):
     samples: int
+    split: str = "train"
     unlabelled: int | None = None
     notes: list[str] = []
     preprocessing: str | None = None
@@ -248,7 +249,7 @@ class Protocol(Record):
     items: int
     unlabelled_queries: int
     unlabelled_items: int
-    #: Of the queries, if any holds several rows.
+    #: How many groups the queries' rows are in, if any group has several.
     groups: int | None = None
 
     @property

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,32 @@ from dxm._store.store import Folder
 FILLERS: dict[Kind, Any] = {"integer": 0, "number": 0.0, "boolean": False, "text": ""}
 
 
-def group_numbers(facts: RowFacts) -> np.ndarray | None:
+def group_numbers(names: LazyRows | None) -> np.ndarray | None:
     """None if every row stands alone."""
-    if facts.groups is None:
+    if names is None:
         return None
-    numbers = texts.codes(facts.groups.read())
+    numbers = texts.codes(names.read())
     return numbers if numbers.max() + 1 < len(numbers) else None
 
 
-def distinct_rows(facts: RowFacts, labels: Labels, modality: str) -> Distinct:
-    keys = facts.item_keys.get(modality)
-    return Distinct.of(labels, group_numbers(facts), None if keys is None else keys.read())
+@dataclass(frozen=True)
+class SideFacts:
+    """The addresses of what it takes to evaluate one modality's rows as queries or as items."""
+
+    labels: LazyRows
+    groups: LazyRows | None
+    item_keys: LazyRows | None
+
+    @classmethod
+    def of(cls, facts: RowFacts, modality: str) -> "SideFacts":
+        return cls(facts.labels, facts.groups, facts.item_keys.get(modality))
+
+    def distinct(self) -> Distinct:
+        """Its labels' classes are the columns' numbers."""
+        matrix = self.labels.read()
+        labels = Labels(list(range(matrix.shape[1])), matrix)
+        keys = None if self.item_keys is None else self.item_keys.read()
+        return Distinct.of(labels, group_numbers(self.groups), keys)
 
 
 def read_metadata(columns: Sequence[MetadataColumn], rows: np.ndarray | slice) -> pa.Table:

@@ -13,7 +13,7 @@ import numpy as np
 
 from dxm._errors import InputError, JobError
 from dxm._store.arrays import StoredArray
-from dxm._store.documents import LaterFormatError, read_document, write_document
+from dxm._store.documents import FORMAT_VERSION, LaterFormatError, read_with_version, write_document
 from dxm._store.files import Files, Location
 from dxm._store.manifests import KINDS, Manifest
 from dxm._store.trees import StoredTree, decode, forget
@@ -46,6 +46,7 @@ class Folder:
 class Store(Generic[M]):
     files: Files
     manifest: M
+    format_version: int = FORMAT_VERSION
 
     @property
     def complete(self) -> bool:
@@ -57,14 +58,14 @@ class Store(Generic[M]):
 
 
 def read_store(files: Files) -> Store[Manifest] | None:
-    document = read_document(files, "")
+    document, version = read_with_version(files, "")
     if not isinstance(document, dict) or "edition" not in document:
         return None
     kind = document.get("kind")
     if kind not in KINDS:
         raise LaterFormatError(f"{files} is a {kind!r}, which this dxm doesn't know. Upgrade dxm.")
     content = decode(document, files, lazy=True)
-    return Store(files, KINDS[kind].checked(content, f"The manifest of {files}"))
+    return Store(files, KINDS[kind].checked(content, f"The manifest of {files}"), version)
 
 
 @overload

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dxm._data.labels import Labels
+from dxm._data.groups import Distinct
 from dxm._jobs.stages.ranking import Ranking
 from dxm._runtime.tasks import run_task
 from dxm._search.items import Items
@@ -21,7 +21,9 @@ def details(
     if "map" in names:
         merit = table[:, names.index("map")]
         found["curve"] = np.nanmean(table[:, len(names) :], axis=0).tolist()
-        found["map_by_class"] = _means_by_class(merit, queries.read_labels())
+        found["map_by_class"] = _means_by_class(
+            merit, ranking.query_facts.distinct(), queries.classes
+        )
     else:
         merit = 1 / table[:, names.index("median_rank")]
     asked = Items([queries], ranking.source)
@@ -30,11 +32,12 @@ def details(
     return found
 
 
-def _means_by_class(values: np.ndarray, labels: Labels) -> list[list[Any]]:
-    totals = labels.matrix.T @ np.nan_to_num(values)
+def _means_by_class(values: np.ndarray, queries: Distinct, classes: list[Any]) -> list[list[Any]]:
+    labels = queries.labels
+    totals = labels.matrix.T @ np.nan_to_num(values[queries.rows])
     return [
         [name, float(total / size)]
-        for name, total, size in zip(labels.classes, totals, labels.sizes, strict=True)
+        for name, total, size in zip(classes, totals, labels.sizes, strict=True)
         if size
     ]
 
@@ -48,8 +51,8 @@ def _examples(
     best, others = order[:EXAMPLES], order[EXAMPLES:]
     chosen = np.concatenate([best, others[::-1][:EXAMPLES]])
     hits = run_task("examples", ranking.top, chosen, EXAMPLE_HITS)
-    query_cards = asked.cards(chosen)
-    item_cards = searched.cards(hits)
+    query_cards = asked.cards(chosen, with_metadata=False)
+    item_cards = searched.cards(hits, with_metadata=False)
     return [
         {
             "best": place < EXAMPLES,

@@ -81,13 +81,11 @@ def plan_segment(
         blocks = (source[start:stop] for start, stop in ranges(len(split), CHUNK_ROWS))
         return write_rows(folder.files, f"{folder.path}/{name}.{key}", blocks)
 
+    in_memory = {"ids": ids, "labels": split._labels.matrix}
+    facts = split._entry.with_arrays(lambda key, rows: copy(key, in_memory.get(key, rows)))
+    classes = split._labels.classes
     return Segment(
-        name=name,
-        ids=copy("ids", ids),
-        classes=split._labels.classes,
-        labels=copy("labels", split._labels.matrix),
-        columns={key: copy(key, rows) for key, rows in split._entry.columns.items()},
-        encodings=encodings,
+        **dict(facts), name=name, split=split._name, classes=classes, encodings=encodings
     )
 
 

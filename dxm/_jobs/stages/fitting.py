@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from dxm._data.labels import Labels, join
 from dxm._jobs.stages.job import Job, copied_encoders
 from dxm._methods.shared.base import BuiltIn
 from dxm._models import parameters
@@ -14,24 +13,22 @@ from dxm._runtime.tasks import release
 from dxm._store.dataset import Dataset
 from dxm._store.manifests import Identity, ModelManifest
 from dxm._store.output import Output
-from dxm._store.selections import Joined
 from dxm.base import Method
 
 
 def training_set(data: Dataset, split: str) -> TrainingSet:
     """One split, or with ``"all"`` every row of the modalities that all splits have."""
-    if split != "all":
-        return TrainingSet.of(data[split].features, data[split]._labels)
-    splits = list(data.values())
-    shared = [m for m in data.modalities if all(m in part.features for part in splits)]
-    features = {m: Joined([part.features[m] for part in splits]) for m in shared}
-    labels = join([part._labels for part in splits])
-    return TrainingSet.of(features, Labels(data.classes, labels.matrix))
+    rows = data._all_rows if split == "all" else data[_stored_name(data, split)]
+    return TrainingSet.of(rows.features, rows._labels, rows._groups)
+
+
+def _stored_name(data: Dataset, split: str) -> str:
+    return data._training_split if split == "train" else split
 
 
 def identity_of(data: Dataset, estimator: Method) -> Identity:
     return Identity(
-        data_fingerprint=data._store.manifest.fingerprint,
+        data_fingerprint=data._fingerprint,
         method=parameters.name_of(type(estimator)),
         source_hash=source_hash(type(estimator)),
         params=parameters.as_json(estimator),
@@ -61,6 +58,7 @@ def fit_stage(
         fit_for_job(estimator, rows, folder)
         put_model(estimator, work.store, manifest.identity.source_hash)
     assert manifest.training is not None
+    manifest.training.split = _stored_name(data, manifest.identity.split or "train")
     manifest.training.unlabelled = int((rows.all_labels.counts == 0).sum())
     manifest.encoders = copied_encoders(data._store, folder)
     work.publish()

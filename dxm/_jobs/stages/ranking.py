@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._data.labels import Labels
-from dxm._data.matrices import Matrix
+from dxm._data.groups import Distinct
 from dxm._errors import InputError
-from dxm._evaluation.evaluator import Evaluator, overall
+from dxm._evaluation.evaluator import CURVE_POINTS, Evaluator, overall
 from dxm._evaluation.grid import score_batches
 from dxm._evaluation.names import Metric
 from dxm._jobs.stages.encoding import direction
@@ -16,8 +15,9 @@ from dxm._methods.loading import StoredModel
 from dxm._models.gallery import Gallery
 from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import map_tasks
-from dxm._store.arrays import LazyRows, StoredArray
+from dxm._store.arrays import StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
+from dxm._store.row_facts import SideFacts, group_numbers
 from dxm._store.store import Store
 from dxm._store.trees import load_once
 
@@ -32,8 +32,8 @@ class Ranking:
     metrics: tuple[Metric, ...]
     queries: StoredArray
     items: StoredArray
-    query_labels: LazyRows
-    item_labels: LazyRows
+    query_facts: SideFacts
+    item_facts: SideFacts
 
     @property
     def name(self) -> str:
@@ -43,15 +43,24 @@ class Ranking:
     def stage(self) -> str:
         return f"rank-{self.source}-to-{self.target}"
 
-    def _load(self) -> tuple[Gallery, Evaluator]:
-        gallery = Gallery.of(self.model.cached(), self.items.read(), self.source, self.target)
-        return gallery, Evaluator(self.metrics, _unnamed(self.item_labels.read()))
+    def _load(self) -> "_Loaded":
+        items = self.item_facts.distinct()
+        vectors = self.items.read() if len(items) == len(self.items) else self.items[items.rows]
+        gallery = Gallery.of(self.model.cached(), vectors, self.source, self.target)
+        return _Loaded(
+            gallery, Evaluator(self.metrics, items), self.query_facts.distinct(), items.rows
+        )
 
     def evaluate(self, start: int, stop: int) -> np.ndarray:
-        """A row of figures for each of these queries."""
-        gallery, evaluator = load_once(self, self._load)
-        labels = _unnamed(self.query_labels.read(start, stop))
-        return gallery.evaluate(self.queries.read(start, stop), labels, evaluator, start)
+        """The figures of these rows. One that repeats a query of its group has NaN."""
+        loaded = load_once(self, self._load)
+        queries = loaded.queries.within(start, stop)
+        table = np.full((stop - start, len(self.metrics) + CURVE_POINTS), np.nan)
+        if len(queries):
+            places = queries.rows - start
+            vectors = self.queries.read(start, stop)[places]
+            table[places] = loaded.gallery.evaluate(vectors, queries, loaded.evaluator)
+        return table
 
     def evaluate_all(self) -> np.ndarray:
         blocks = ranges(len(self.queries), self.queries.chunk_rows)
@@ -61,16 +70,23 @@ class Ranking:
         table.write(start, self.evaluate(start, stop))
 
     def top(self, queries: np.ndarray, count: int) -> np.ndarray:
-        gallery, _ = load_once(self, self._load)
-        rows, _ = gallery.top(self.queries[queries], count)
-        return rows
+        loaded = load_once(self, self._load)
+        items, _ = loaded.gallery.top(self.queries[queries], count)
+        return loaded.item_rows[items]
 
-    def scores(self, table: np.ndarray) -> dict[str, float]:
-        return {str(metric): overall(metric, table[:, i]) for i, metric in enumerate(self.metrics)}
+    def scores(self, table: np.ndarray, grouped: bool) -> dict[str, float]:
+        return {
+            str(metric): overall(metric, table[:, column], grouped)
+            for column, metric in enumerate(self.metrics)
+        }
 
 
-def _unnamed(matrix: Matrix) -> Labels:
-    return Labels(list(range(matrix.shape[1])), matrix)
+@dataclass(frozen=True)
+class _Loaded:
+    gallery: Gallery
+    evaluator: Evaluator
+    queries: Distinct
+    item_rows: np.ndarray
 
 
 def sides(run: Store[RunManifest], gallery: str | None = None) -> tuple[Segment, Segment]:
@@ -96,8 +112,8 @@ def rankings(
             tuple(metrics),
             queries.query_vectors(source, target),
             gallery.encodings[target].vectors,
-            queries.labels,
-            gallery.labels,
+            SideFacts.of(queries, source),
+            SideFacts.of(gallery, target),
         )
         for source in queries.modalities
         for target in gallery.modalities
@@ -106,7 +122,9 @@ def rankings(
 
 
 def protocol_of(queries: Segment, gallery: Segment) -> Protocol:
+    groups = group_numbers(queries.groups)
     return Protocol(
+        groups=None if groups is None else int(groups.max()) + 1,
         gallery=gallery.name,
         queries=len(queries.ids),
         items=len(gallery.ids),

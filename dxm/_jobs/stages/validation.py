@@ -19,14 +19,14 @@ from dxm._models.traits import is_symmetric
 from dxm._outside.portable import Portable
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset
-from dxm._store.manifests import DatasetManifest
-from dxm._store.store import Store
+from dxm._store.resplitting import selected
+from dxm._store.row_facts import SideFacts
 from dxm.base import Method
 
 
 @dataclass(frozen=True)
 class Fold:
-    dataset: Store[DatasetManifest]
+    dataset: Dataset
     number: int
     count: int
     seed: int
@@ -42,19 +42,22 @@ def validate_into(
 
 
 def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
-    everything = training_set(Dataset(fold.dataset), "train")
-    held_out = assign_folds(everything.labels, fold.count, fold.seed) == fold.number
-    fit_for_job(estimator, rows_for_job(estimator, everything.where(~held_out)))
+    everything = training_set(fold.dataset, "train")
+    folds = assign_folds(everything.labels, fold.count, fold.seed, everything.groups)
+    held_out = np.flatnonzero(folds == fold.number)
+    fit_for_job(estimator, rows_for_job(estimator, everything.where(folds != fold.number)))
 
-    labels = everything.labels[held_out]
-    features = {m: rows[held_out] for m, rows in everything.features.items()}
+    split = fold.dataset[fold.dataset._training_split]
+    facts = selected(split._entry, held_out)
+    sides = {m: SideFacts.of(facts, m).distinct() for m in split.features}
+    features = {m: rows[held_out[sides[m].rows]] for m, rows in split.features.items()}
     items = {m: vectors_for_ranking(estimator, rows, m) for m, rows in features.items()}
-    evaluator = Evaluator([metric], labels)
     figures = []
     for source, target in permutations(features, 2):
         queries = items[source]
         if not is_symmetric(type(estimator)):
             queries = vectors_for_ranking(estimator, features[source], source, target)
         gallery = Gallery.of(estimator, items[target], source, target)
-        figures.append(overall(metric, gallery.evaluate(queries, labels, evaluator)[:, 0]))
+        table = gallery.evaluate(queries, sides[source], Evaluator([metric], sides[target]))
+        figures.append(overall(metric, table[:, 0]))
     return float(np.mean(figures))

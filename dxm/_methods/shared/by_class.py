@@ -51,7 +51,7 @@ class ByClass(BuiltIn):
         self._fit_classes(data, workspace)
         self._set_pairing(None)
         if self.pair_weight and len(self.modalities_) > 1:
-            sample = data.sample(pair_score.HELD_OUT_ROWS, self._seed_)
+            sample = data.held_out(pair_score.HELD_OUT_ROWS, self._seed_)
             scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
             held_out = self._cross_fitted(data, sample, workspace / "scratch")
             known = moments.fit_moments(data, scalings, self._seed_)
@@ -68,6 +68,7 @@ class ByClass(BuiltIn):
             DISTANCES[self.distance],
             held_out,
             sample.labels,
+            sample.groups,
             *sample.slices(),
         )
         self._set_pairing(pairing)
@@ -81,7 +82,7 @@ class ByClass(BuiltIn):
     ) -> dict[str, np.ndarray]:
         """The sample's class scores, from fits that leave it out: at once if it is a small part."""
         small = len(sample) * pair_score.FOLDS <= len(data)
-        folds = [np.arange(len(sample))] if small else pair_score.folds_of(len(sample))
+        folds = [np.arange(len(sample))] if small else pair_score.folds_of(sample.groups)
         scores = {m: np.empty((len(sample), len(self.classes_))) for m in self.modalities_}
         method = nearest_built_in(type(self))
         params = self._own_params() | {"pair_weight": 0}

@@ -7,6 +7,7 @@ from itertools import permutations
 import numpy as np
 from scipy import linalg
 
+from dxm._data.groups import Distinct
 from dxm._data.labels import Labels
 from dxm._data.matrices import unit_rows
 from dxm._evaluation.evaluator import Evaluator
@@ -86,10 +87,10 @@ class Reduced:
         return {m: part * values for m, part in zip(self.views, vectors, strict=True)}
 
 
-def folds_of(n_rows: int) -> list[np.ndarray]:
-    """Rows are dealt out in turn, since files often come sorted by class."""
-    n_folds = min(FOLDS, n_rows)
-    return [np.arange(fold, n_rows, n_folds) for fold in range(n_folds)]
+def folds_of(groups: np.ndarray) -> list[np.ndarray]:
+    """Groups are dealt out in turn, since files often come sorted by class."""
+    n_folds = min(FOLDS, groups.max() + 1)
+    return [np.flatnonzero(groups % n_folds == fold) for fold in range(n_folds)]
 
 
 class _Validation:
@@ -98,11 +99,12 @@ class _Validation:
     Scores are lists with a matrix for each fold and direction, fold after fold.
     """
 
-    def __init__(self, reduced: Reduced, rows: Vectors, labels: Labels) -> None:
+    def __init__(self, reduced: Reduced, rows: Vectors, labels: Labels, groups: np.ndarray) -> None:
         self.reduced = reduced
         self.rows = rows
         self.labels = labels
-        self.folds = [np.random.default_rng(0).permutation(fold) for fold in folds_of(len(labels))]
+        self.groups = groups
+        self.folds = [np.random.default_rng(0).permutation(fold) for fold in folds_of(groups)]
         self.directions = list(permutations(rows, 2))
         self.n_queries = max(QUERIES // len(self.folds) // len(self.directions), 16)
 
@@ -129,11 +131,15 @@ class _Validation:
 
     def mean(self, metric: str, scores: list[np.ndarray]) -> float:
         """Over the queries of all folds and directions."""
-        galleries = [self.labels[fold] for fold in self.folds for _ in self.directions]
+        galleries = [
+            Distinct.of(self.labels[fold], self.groups[fold])
+            for fold in self.folds
+            for _ in self.directions
+        ]
         values = []
-        for matrix, labels in zip(scores, galleries, strict=True):
-            evaluator = Evaluator([Metric(metric)], labels)
-            per_query = evaluator(matrix, COARSE.steps(matrix), labels[: self.n_queries])
+        for matrix, items in zip(scores, galleries, strict=True):
+            evaluator = Evaluator([Metric(metric)], items)
+            per_query = evaluator(matrix, COARSE, items[: self.n_queries])
             values.append(per_query[:, 0])
         return float(np.concatenate(values).mean())
 
@@ -182,6 +188,7 @@ def fit_pairing(
     distance: Callable[[np.ndarray], Scorer],
     class_scores: Vectors,
     labels: Labels,
+    groups: np.ndarray,
     *slices: Slice,
 ) -> Pairing | None:
     """Settle the CCA's ridge, both scores' spreads and perhaps the weight, on held-out rows.
@@ -189,7 +196,7 @@ def fit_pairing(
     ``class_scores`` come from models that didn't see these rows, and so does each fold's CCA.
     """
     rows = {m: reduced.views[m](raw) for m, raw in read_by_modality(*slices).items()}
-    validation = _Validation(reduced, rows, labels)
+    validation = _Validation(reduced, rows, labels, groups)
     ridge = validation.best_ridge()
     by_pair = validation.pair_scores(ridge)
     by_class = validation.class_scores(distance, class_scores)

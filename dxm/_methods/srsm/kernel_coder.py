@@ -81,23 +81,24 @@ def calibrate(
     places: StoredTree,
     labels: Labels,
     positions: np.ndarray,
+    groups: np.ndarray,
     calibration_ridge: float,
     as_sparse: bool,
     *slices: Slice,
 ) -> tuple[KernelCoder, np.ndarray]:
     """The finished coder, and the probabilities of the sample at ``positions``.
 
-    Every piece of evidence for a sampled row is made without that row.
+    Every piece of evidence for a sampled row is made without the rows of its group.
     """
     rows = in_layout(stack([part.read() for part in slices]), as_sparse)
     mapped = coder.kernel_map(rows)
     atom_of_row = places.load()
-    own_atoms = atom_of_row[positions]
+    own_atoms = _atoms_of_groups(atom_of_row[positions], groups)
     shares = label_shares(labels)
     shares -= shares.mean(axis=0)
 
     linear_weights, linear_scores = fit_class_ridge(
-        *plain_moments, len(labels), view(rows), shares[positions]
+        *plain_moments, len(labels), view(rows), shares[positions], groups
     )
     coder = replace(coder, linear=view.then(linear_weights))
 
@@ -110,13 +111,22 @@ def calibrate(
         atoms: LabelledAtoms = resolve(coder.atoms)
         mean, covariance, with_labels = _atom_moments(atoms.atoms, atom_of_row, shares)
         kernel_weights, centred_scores = fit_class_ridge(
-            covariance, with_labels, len(labels), mapped - mean, shares[positions]
+            covariance, with_labels, len(labels), mapped - mean, shares[positions], groups
         )
         kernel_scores = (centred_scores + mean @ kernel_weights) * stretches
         evidence = [sums, linear_scores, kernel_scores]
         coder = replace(coder, kernel_weights=kernel_weights)
 
     return _weigh_evidence(coder, evidence, labels[positions], calibration_ridge)
+
+
+def _atoms_of_groups(atoms: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, the distinct atoms of its group's rows, filled up with -1."""
+    owners, owned = np.unique(np.column_stack([groups, atoms]), axis=0).T
+    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    table = np.full((groups.max() + 1, places.max() + 1), -1)
+    table[owners, places] = owned
+    return table[groups]
 
 
 def _weigh_evidence(

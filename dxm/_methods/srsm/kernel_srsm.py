@@ -129,7 +129,7 @@ class KernelSRSM(ByClass):
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
         known = moments.fit_moments(data, scalings, self._seed_)
-        sample = data.sample(pair_score.HELD_OUT_ROWS, self._seed_)
+        sample = data.held_out(pair_score.HELD_OUT_ROWS, self._seed_)
         positions = np.flatnonzero(sample.used[data.used])
         self.kernels_ = {m: self._kernel(m, scalings[m]) for m in self.modalities_}
 
@@ -141,6 +141,7 @@ class KernelSRSM(ByClass):
                 _places(m, workspace),
                 data.labels,
                 positions,
+                sample.groups,
                 self.calibration_ridge,
                 self._profiles_[m].sparse,
                 *sample.slices(m),

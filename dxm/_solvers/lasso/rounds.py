@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     sizes: np.ndarray
     levels: np.ndarray
     states: np.ndarray
-    barred: np.ndarray  # an atom that the row may not use, or -1
+    barred: np.ndarray  # for each row, the atoms that it may not use, filled up with -1
 
 
 class Scale(NamedTuple):
@@ -39,6 +39,14 @@ class Scale(NamedTuple):
     norms: np.ndarray
     shortest: float
     longest: float
+
+
+@inlined
+def _is_barred(batch: Batch, row: int, atom: int) -> bool:
+    found = False
+    for place in range(batch.barred.shape[1]):
+        found |= batch.barred[row, place] == atom
+    return found
 
 
 @inlined
@@ -54,7 +62,7 @@ def _load(
         pooled[pool[slot]] = True
     n_places = size
     for atom in shortlist:
-        if not pooled[atom] and atom != batch.barred[row]:
+        if not pooled[atom] and not _is_barred(batch, row, atom):
             pool[n_places], work.code[n_places] = atom, 0.0
             n_places += 1
     for slot in range(size):

@@ -25,7 +25,7 @@ def solve_weighted(
         sizes=np.count_nonzero(start, axis=1),
         levels=np.ones(n_rows),
         states=np.full(n_rows, OPEN),
-        barred=np.full(n_rows, -1),
+        barred=np.empty((n_rows, 0), int),
     )
     everything = np.arange(n_atoms, dtype=np.int32)[None]
     lists = Shortlists(everything, np.zeros((1, n_atoms)), np.array([n_atoms]), np.zeros(1))

@@ -57,8 +57,8 @@ def solve(
 ) -> Solution:
     """Code each row of ``samples``, and certify it against every atom that it may use.
 
-    Row i may not use atom ``barred[i]``. With ``neighbours``, a penalised problem is solved over
-    that many of each row's most correlated atoms.
+    Row i may not use the atoms ``barred[i]``. With ``neighbours``, a penalised problem is solved
+    over that many of each row's most correlated atoms.
     """
     scale = Scale(dictionary.norms, dictionary.shortest, dictionary.longest)
     codes = []
@@ -82,6 +82,8 @@ def solve(
 def _batches(
     samples: np.ndarray | sparse.csr_array, problem: Problem, barred: np.ndarray | None
 ) -> Iterator[Batch]:
+    if barred is None:
+        barred = np.empty((samples.shape[0], 0), int)
     step = int(np.clip(BATCH_VALUES // samples.shape[1], 1, BATCH_ROWS))
     for start in range(0, max(samples.shape[0], 1), step):
         part = samples[start : start + step]
@@ -97,7 +99,7 @@ def _batches(
             sizes=np.zeros(n, np.int64),
             levels=np.full(n, np.inf if problem.constrained else problem.penalty),
             states=np.where(_lengths(rows) <= problem.epsilon, CERTIFIED, OPEN),
-            barred=np.full(n, -1) if barred is None else barred[start : start + n].astype(int),
+            barred=np.array(barred[start : start + n], int, order="C"),
         )
 
 
@@ -159,8 +161,7 @@ def _solve_over_neighbours(
     batch: Batch, dictionary: Dictionary, scale: Scale, problem: Problem, neighbours: int
 ) -> Batch:
     rows = np.flatnonzero(batch.states == OPEN)
-    if (batch.barred >= 0).any():  # the barred atom may take a place
-        neighbours += 1
+    neighbours += min(batch.barred.shape[1], neighbours)  # barred atoms may take places
     keep = min(neighbours, dictionary.n_atoms)
     batch = _with_room(batch, keep)
     for precision in list(Precision)[dictionary.fastest :]:

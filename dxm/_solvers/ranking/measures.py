@@ -1,6 +1,6 @@
 """Kernels for ranked lists with ties. Every figure is the exact mean over all orders of ties.
 
-A ranking is summed up by its *groups*: the runs of equal scores that hold a relevant item. Each
+A ranking is summed up by its *ties*: the runs of equal scores that hold a relevant item. Each
 is a row of (items before it, size, relevant items before it, relevant items in it).
 """
 
@@ -12,7 +12,7 @@ from dxm._solvers.jit import inlined, kernel, span
 
 RECALL_STEPS = 20  # the curve has a point at each multiple of 1/20
 NOISE = 2.0**-40  # scores this close, relative to the largest, differ by rounding alone
-AVERAGE_PRECISION, HITS, RECALL = range(3)
+AVERAGE_PRECISION, HITS, RECALL, RECIPROCAL_RANK, NDCG = range(5)
 
 
 @kernel
@@ -58,19 +58,32 @@ def pack(
 
 
 @kernel
-def rank_of(keys: np.ndarray, item: int) -> tuple[int, int]:
-    """How many items beat ``item``, and how many tie with it, itself included."""
-    score = keys[item] >> 1
-    better = tied = 0
-    for j in span(0, len(keys)):
-        better += (keys[j] >> 1) < score
-        tied += (keys[j] >> 1) == score
-    return better, tied
+def ties_of_pairs(keys: np.ndarray, pairs: np.ndarray, ties: np.ndarray, first_only: bool) -> int:
+    """Fill ``ties`` from keys in any order, as if the items ``pairs`` were the relevant ones."""
+    count = seen = 0
+    last = np.int64(-(2**62))
+    while seen < len(pairs) and not (first_only and count):
+        score = np.int64(2**62)
+        for item in pairs:
+            if last < keys[item] >> 1 < score:
+                score = keys[item] >> 1
+        better = tied = relevant = 0
+        for j in span(0, len(keys)):
+            better += (keys[j] >> 1) < score
+            tied += (keys[j] >> 1) == score
+        for item in pairs:
+            relevant += keys[item] >> 1 == score
+        ties[count, 0], ties[count, 1] = better, tied
+        ties[count, 2], ties[count, 3] = seen, relevant
+        count += 1
+        seen += relevant
+        last = score
+    return count
 
 
 @kernel
-def find_groups(keys: np.ndarray, positions: np.ndarray, groups: np.ndarray) -> int:
-    """Fill ``groups`` from sorted keys, and count them."""
+def find_ties(keys: np.ndarray, positions: np.ndarray, ties: np.ndarray) -> int:
+    """Fill ``ties`` from sorted keys, and count them."""
     total = 0
     for j in span(0, len(keys)):
         positions[np.uint64(total)] = j
@@ -82,8 +95,8 @@ def find_groups(keys: np.ndarray, positions: np.ndarray, groups: np.ndarray) -> 
             start -= 1
         while stop < len(keys) and keys[stop] == keys[first]:
             stop += 1
-        groups[count, 0], groups[count, 1] = start, stop - start
-        groups[count, 2], groups[count, 3] = seen, stop - first
+        ties[count, 0], ties[count, 1] = start, stop - start
+        ties[count, 2], ties[count, 3] = seen, stop - first
         count += 1
         seen += stop - first
     return count
@@ -91,7 +104,7 @@ def find_groups(keys: np.ndarray, positions: np.ndarray, groups: np.ndarray) -> 
 
 @inlined
 def _precision_sum(start: int, size: int, before: int, relevant: int) -> float:
-    """The expected sum of the precisions at a group's relevant items."""
+    """The expected sum of the precisions at a tie's relevant items."""
     if size == 1:
         return relevant * (before + 1) / (start + 1)
     others = (relevant - 1) / (size - 1)
@@ -107,16 +120,16 @@ def _log_choose(n: int, k: int) -> float:
 
 
 @inlined
-def average_precision(groups: np.ndarray, top: int) -> float:
+def average_precision(ties: np.ndarray, top: int) -> float:
     """Mean precision at the relevant items within the ``top``; 0 if there are none."""
     total = 0.0
     hits = 0
-    for g in range(len(groups)):
-        start, size, before, relevant = groups[g, 0], groups[g, 1], groups[g, 2], groups[g, 3]
+    for t in range(len(ties)):
+        start, size, before, relevant = ties[t, 0], ties[t, 1], ties[t, 2], ties[t, 3]
         if start >= top:
             break
         if start + size > top:
-            # The cut splits this group, so the hits above it, and the divisor, are random.
+            # The cut splits this tie, so the hits above it, and the divisor, are random.
             slots = top - start
             mean = 0.0
             first = _precision_sum(start, slots, before, 1)
@@ -136,24 +149,59 @@ def average_precision(groups: np.ndarray, top: int) -> float:
 
 
 @inlined
-def hits_within(groups: np.ndarray, top: int) -> float:
+def hits_within(ties: np.ndarray, top: int) -> float:
     hits = 0.0
-    for g in range(len(groups)):
-        if groups[g, 0] >= top:
+    for t in range(len(ties)):
+        if ties[t, 0] >= top:
             break
-        hits += groups[g, 3] * min(top - groups[g, 0], groups[g, 1]) / groups[g, 1]
+        hits += ties[t, 3] * min(top - ties[t, 0], ties[t, 1]) / ties[t, 1]
     return hits
 
 
 @inlined
-def interpolate(groups: np.ndarray, total: int, curve: np.ndarray) -> None:
+def reciprocal_rank(ties: np.ndarray) -> float:
+    """The expected inverse of the first relevant item's rank; 0 if there is none."""
+    if not len(ties):
+        return 0.0
+    start, size, relevant = ties[0, 0], ties[0, 1], ties[0, 3]
+    mean = 0.0
+    none_yet = 1.0
+    for j in range(size - relevant + 1):
+        chance_here = relevant / (size - j)
+        mean += none_yet * chance_here / (start + j + 1)
+        none_yet *= 1 - chance_here
+    return mean
+
+
+@inlined
+def _discounts(start: int, stop: int) -> float:
+    total = 0.0
+    for place in range(start, stop):
+        total += 1 / math.log2(place + 2)
+    return total
+
+
+@inlined
+def normalised_gain(ties: np.ndarray, total: int, top: int) -> float:
+    """nDCG, with a gain of 1 for each relevant item."""
+    gain = 0.0
+    for t in range(len(ties)):
+        start, size, relevant = ties[t, 0], ties[t, 1], ties[t, 3]
+        if start >= top:
+            break
+        gain += relevant / size * _discounts(start, min(start + size, top))
+    return gain / _discounts(0, min(total, top)) if total else 0.0
+
+
+@inlined
+def interpolate(ties: np.ndarray, total: int, curve: np.ndarray) -> None:
     """The best expected precision at or beyond each level of expected recall."""
     level = RECALL_STEPS
     best = 0.0
     curve[:] = 0.0
-    for g in range(len(groups) - 1, -1, -1):
-        start, size, before, relevant = groups[g, 0], groups[g, 1], groups[g, 2], groups[g, 3]
-        # Within a group precision is monotone, so only the ends of a stretch can be best.
+    for t in range(len(ties) - 1, -1, -1):
+        start, size, before, relevant = ties[t, 0], ties[t, 1], ties[t, 2], ties[t, 3]
+        # Within a tie precision is monotone, so only the ends of a stretch can be best.
         best = max(best, (before + relevant) / (start + size))
         while level >= 0 and (level * total > RECALL_STEPS * before or before == 0):
             missing = (level * total - RECALL_STEPS * before) * size
@@ -165,14 +213,18 @@ def interpolate(groups: np.ndarray, total: int, curve: np.ndarray) -> None:
 
 
 @kernel
-def measure(groups: np.ndarray, kinds: np.ndarray, tops: np.ndarray, out: np.ndarray) -> None:
+def measure(ties: np.ndarray, kinds: np.ndarray, tops: np.ndarray, out: np.ndarray) -> None:
     """Write one figure for each kind and cut-off, then the precision-recall curve."""
-    total = groups[-1, 2] + groups[-1, 3] if len(groups) else 0
+    total = ties[-1, 2] + ties[-1, 3] if len(ties) else 0
     for i, kind in enumerate(kinds):
         if kind == AVERAGE_PRECISION:
-            out[i] = average_precision(groups, tops[i])
+            out[i] = average_precision(ties, tops[i])
+        elif kind == RECIPROCAL_RANK:
+            out[i] = reciprocal_rank(ties)
+        elif kind == NDCG:
+            out[i] = normalised_gain(ties, total, tops[i])
         else:
-            hits = hits_within(groups, tops[i])
+            hits = hits_within(ties, tops[i])
             divisor = tops[i] if kind == HITS else max(total, 1)
             out[i] = hits / divisor
-    interpolate(groups, total, out[len(kinds) :])
+    interpolate(ties, total, out[len(kinds) :])
