@@ -11,10 +11,9 @@ from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
 from dxm._io.collection import Rows
 from dxm._io.label_values import as_text, read_labels, strings
-from dxm._io.layouts.conventions import NOT_FEATURES, SPLIT_WORDS
+from dxm._io.layouts.conventions import NOT_FEATURES
+from dxm._io.split_names import split_names
 from dxm._io.variable import Variable
-
-VALIDATION = ("val", "valid", "validation", "dev")
 
 
 def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
@@ -52,7 +51,7 @@ def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
             rows.labels = read_labels(variable)[order]
         elif role == "split":
             names = split_names(strings(variable), variable)
-            rows.splits = [names[row] for row in order]
+            rows.splits = names.take(order)
         elif role != "ids":
             rows.features[role] = _reader(variable, order)
     return rows
@@ -60,15 +59,6 @@ def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
 
 def _reader(variable: Variable, order: np.ndarray) -> Callable[[np.ndarray], Iterable[Matrix]]:
     return lambda rows: variable.blocks(order[rows])
-
-
-def split_names(cells: list[str], place: object) -> list[str]:
-    for row, cell in enumerate(cells, 1):
-        if cell.lower() not in (*SPLIT_WORDS, *VALIDATION):
-            raise InputError(
-                f"{place} gives data row {row} the split {cell!r}. Use train, test or gallery."
-            )
-    return [SPLIT_WORDS.get(cell.lower(), "val") for cell in cells]
 
 
 def _as_matrix(variable: Variable) -> Variable:

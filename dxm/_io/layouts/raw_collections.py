@@ -12,7 +12,7 @@ from dxm._errors import InputError
 from dxm._io.formats.columns import plain, role_of
 from dxm._io.formats.delimited import WHITE_SPACE, Row, ragged, read_rows
 from dxm._io.label_values import labels_from_text
-from dxm._io.layouts.pairing import split_names
+from dxm._io.split_names import split_names
 from dxm._io.variable import ReadOptions
 
 IMAGE_SUFFIXES = {
@@ -167,7 +167,7 @@ def read_pairs(path: Path, reading: ReadOptions) -> RawCollection:
     labels = (
         labels_from_text(cells["labels"], path) if "labels" in cells else Labels.none(len(body))
     )
-    splits = split_names(cells["split"], path) if "split" in cells else None
+    splits = split_names(cells["split"], path).to_pylist() if "split" in cells else None
     return RawCollection(items, ids, labels, places, splits, "ids" in cells)
 
 
