@@ -8,9 +8,11 @@ from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from dxm._data.matrices import Matrix, as_matrix, dense
+from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError
 from dxm._store.arrays import rows_per_chunk
 from dxm._store.store import temporary_directory
@@ -58,10 +60,11 @@ class Variable:
     flipped: bool = False  # its rows are the columns of ``values``
     cell: str | None = None  # the cell array that it is part of
     columns: list[str] | None = None  # a table's header
-    ids: list[str] | None = None  # a table's id column
+    ids: Texts | None = None  # a table's id column
     heading: str | None = None  # a column's own name, where ``name`` is its role
     tabular: bool = False
     unusable: str | None = None  # why it can't be read
+    metadata: pa.Table | None = None  # a table's other columns, on each of its variables
 
     def __str__(self) -> str:
         return f"{self.file}:{self.name}" if self.name else self.file

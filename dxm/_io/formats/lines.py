@@ -1,9 +1,12 @@
 """The lines of a text file."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
+
+import pyarrow as pa
 
 from dxm._errors import InputError
 from dxm._io.variable import ReadOptions
@@ -12,7 +15,9 @@ from dxm._io.variable import ReadOptions
 @contextmanager
 def open_text(path: Path, reading: ReadOptions) -> Iterator[TextIO]:
     try:
-        with path.open(encoding=reading.encoding, newline="") as text:
+        is_packed = path.suffix.lower() == ".gz"
+        content = pa.input_stream(path, compression="gzip") if is_packed else path.open("rb")
+        with content, io.TextIOWrapper(content, reading.encoding, newline="") as text:
             yield text
     except UnicodeError:
         raise InputError(

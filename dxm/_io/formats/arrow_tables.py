@@ -1,0 +1,181 @@
+"""Parquet files and folders, and Arrow's own files."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dxm._errors import InputError, warn
+from dxm._io.formats.table import Table, distinct
+from dxm._io.variable import explained
+
+BATCH_VALUES = 1 << 19
+BATCH_ROWS = 1 << 13
+UNNAMED_INDEX = "__index_level_0__"
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One file of a table."""
+
+    schema: pa.Schema
+    n_rows: int
+    batches: Callable[[list[str]], Iterator[pa.RecordBatch]]
+    constants: dict[str, Any] = field(default_factory=dict)  # from folders such as split=train
+
+
+def open_parquet(path: Path, file: str) -> Table:
+    if not path.is_dir():
+        return _joined([_parquet_part(path, {})], pa.schema([]), file)
+    import pyarrow.dataset as ds
+
+    folder = path.resolve()
+    files = [str(found) for found in _parquet_files(folder)]
+    if not files:
+        raise InputError(f"{file} holds no Parquet files.")
+    data = ds.dataset(files, format="parquet", partitioning="hive", partition_base_dir=str(folder))
+    parts = [
+        _parquet_part(Path(fragment.path), ds.get_partition_keys(fragment.partition_expression))
+        for fragment in data.get_fragments()
+    ]
+    keys = dict.fromkeys(key for part in parts for key in part.constants)
+    return _joined(parts, pa.schema([data.schema.field(key) for key in keys]), file)
+
+
+def _parquet_files(folder: Path) -> list[Path]:
+    """With part-2 before part-10. Writers mark their own notes with a leading _ or dot."""
+
+    def is_data(path: Path) -> bool:
+        names = path.relative_to(folder).parts
+        return path.is_file() and not any(name.startswith((".", "_")) for name in names)
+
+    def by_number(path: Path) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+    files = sorted(filter(is_data, folder.rglob("*")), key=by_number)
+    return [path for path in files if path.suffix.lower() in (".parquet", ".pq")] or files
+
+
+def _parquet_part(path: Path, constants: dict[str, Any]) -> _Part:
+    with pq.ParquetFile(path) as content:
+        schema = content.schema_arrow
+        about = content.metadata
+    values = 0
+    if about.num_row_groups:
+        group = about.row_group(0)
+        stored = sum(group.column(c).num_values for c in range(group.num_columns))
+        values = max(stored, group.total_byte_size // 8) // max(group.num_rows, 1)
+    step = min(BATCH_ROWS, BATCH_VALUES // max(values, 1) + 1)
+
+    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
+        # Without a buffer, a row group is read whole, and a file may be one row group.
+        with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as content:
+            yield from content.iter_batches(step, columns=columns, use_threads=False)
+
+    return _Part(schema, about.num_rows, batches, constants)
+
+
+def open_feather(path: Path, file: str) -> Table:
+    with pa.OSFile(str(path)) as content:
+        schema = _ipc_reader(content).schema
+    n_rows = sum(map(len, _ipc_batches(path, [])))
+    return _joined([_Part(schema, n_rows, partial(_ipc_batches, path))], pa.schema([]), file)
+
+
+def _ipc_reader(content: pa.NativeFile) -> Any:
+    """Feather is Arrow's file format, and Hugging Face's .arrow files are its stream format."""
+    is_file = content.read(6) == b"ARROW1"
+    content.seek(0)
+    return pa.ipc.open_file(content) if is_file else pa.ipc.open_stream(content)
+
+
+def _ipc_batches(path: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    with pa.OSFile(str(path)) as content:
+        reader = _ipc_reader(content)
+        if isinstance(reader, pa.ipc.RecordBatchFileReader):
+            reader = map(reader.get_batch, range(reader.num_record_batches))
+        for batch in reader:
+            for start in range(0, len(batch), BATCH_ROWS):
+                yield batch.select(columns).slice(start, BATCH_ROWS)
+
+
+def _joined(parts: list[_Part], partitions: pa.Schema, file: str) -> Table:
+    for part in parts:
+        if len(set(part.schema.names)) < len(part.schema):
+            raise InputError(f"{file} has two columns of one name. Rename one.")
+    schemas = [pa.schema(map(_decoded, part.schema)) for part in parts]
+    fields = list(pa.unify_schemas(schemas, promote_options="permissive"))
+    stored = {column.name for column in fields}
+    fields += [column for column in partitions if column.name not in stored]
+    index = [name for name in _index_of(parts[0]) if isinstance(name, str) and name in stored]
+    range_name, ranges = _range_index(parts, file)
+    if range_name and range_name not in stored:
+        fields.append(pa.field(range_name, pa.int64()))
+        index.append(range_name)
+    names = distinct([column.name for column in fields])
+    saved = dict(zip(names, fields, strict=True))
+
+    def stream(columns: list[str]) -> Iterator[pa.RecordBatch]:
+        wanted = [saved[name] for name in columns]
+        with explained(file, "a table"):
+            for number, part in enumerate(parts):
+                made = {range_name: ranges[number]} if ranges else {}
+                for arrays in _filled(part, wanted, made):
+                    yield pa.record_batch(arrays, names=columns)
+
+    schema = pa.schema([(name, column.type) for name, column in saved.items()])
+    return Table(file, schema, stream, index=tuple(name.strip() for name in index))
+
+
+def _filled(part: _Part, wanted: list[pa.Field], ranges: dict[str, range]) -> Iterator[list[Any]]:
+    """Batches of a part's columns, with those that the file itself doesn't hold."""
+    stored = set(part.schema.names)
+    read = [column.name for column in wanted if column.name in stored]
+    start = 0
+    for batch in part.batches(read or part.schema.names[:1]):
+        arrays = []
+        for column in wanted:
+            if column.name in stored:
+                values = batch[column.name]
+            elif column.name in ranges:
+                span = ranges[column.name][start : start + len(batch)]
+                values = pa.array(np.arange(span.start, span.stop, span.step))
+            else:
+                values = pa.repeat(part.constants.get(column.name), len(batch))
+            arrays.append(values if values.type == column.type else values.cast(column.type))
+        start += len(batch)
+        yield arrays
+
+
+def _decoded(column: pa.Field) -> pa.Field:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return pa.field(column.name, pa.large_string() if pa.types.is_string_view(kind) else kind)
+
+
+def _index_of(part: _Part) -> list[Any]:
+    return list((part.schema.pandas_metadata or {}).get("index_columns", []))
+
+
+def _range_index(parts: list[_Part], file: str) -> tuple[str, list[range]]:
+    """pandas saves an index of evenly spaced integers as a note, and not as a column."""
+    notes = [note for part in parts for note in _index_of(part) if isinstance(note, dict)]
+    if not notes:
+        return "", []
+    name = notes[0]["name"]
+    ranges = [range(note["start"], note["stop"], note["step"]) for note in notes]
+    if list(map(len, ranges)) != [part.n_rows for part in parts]:
+        if name is not None:
+            warn(
+                f"{file} was saved with the index {name}, which no longer fits its rows, so they "
+                "have no ids. Save it after reset_index()."
+            )
+        return "", []
+    if name is None and all(span == range(len(span)) for span in ranges):
+        return "", []  # every data frame has this one
+    return UNNAMED_INDEX if name is None else str(name), ranges

@@ -1,0 +1,101 @@
+"""JSON Lines, and JSON that is a list of records."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.json
+
+from dxm._errors import InputError
+from dxm._io.formats.lines import numbered_lines, open_text
+from dxm._io.formats.table import Table, distinct
+from dxm._io.variable import ReadOptions
+
+BATCH_CHARACTERS = 1 << 22
+
+Block = list[tuple[int, str]]  # records with their numbers
+
+
+def open_json(path: Path, file: str, options: ReadOptions) -> Table:
+    listed = _listed_records(path, file, options)
+    unit = "line" if listed is None else "record"
+
+    def records() -> Iterator[tuple[int, str]]:
+        return numbered_lines(path, options) if listed is None else enumerate(listed, 1)
+
+    # A key may first occur in the last record, so the columns take a pass of their own.
+    schemas = [_parsed(block, None, f"{file}, {unit}").schema for block in _blocks(records())]
+    if not schemas:
+        raise InputError(f"{file} is empty.")
+    fields = [[(field.name, _undated(field.type)) for field in schema] for schema in schemas]
+    saved = pa.unify_schemas(list(map(pa.schema, fields)), promote_options="permissive")
+    names = distinct(saved.names)
+
+    def stream(columns: list[str]) -> Iterator[pa.RecordBatch]:
+        for block in _blocks(records()):
+            table = _parsed(block, saved, f"{file}, {unit}")
+            yield from table.rename_columns(names).select(columns).to_batches()
+
+    @cache
+    def numbers() -> list[int]:
+        return [number for number, _ in records()]
+
+    schema = pa.schema(zip(names, saved.types, strict=True))
+    return Table(file, schema, stream, line_of=lambda row: f"{unit} {numbers()[row]}")
+
+
+def _listed_records(path: Path, file: str, options: ReadOptions) -> list[str] | None:
+    """Each record of a JSON list as a line. None for JSON Lines, which pandas also calls .json."""
+    with open_text(path, options) as text:
+        start = text.read(4096)
+        if not start.lstrip().startswith("["):
+            return None
+        records = json.loads(start + text.read())
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f'{file} is not a list of records, such as [{{"id": 1}}, {{"id": 2}}].')
+    return [json.dumps(record) + "\n" for record in records]
+
+
+def _blocks(records: Iterator[tuple[int, str]]) -> Iterator[Block]:
+    block: Block = []
+    size = 0
+    for record in records:
+        block.append(record)
+        size += len(record[1])
+        if size > BATCH_CHARACTERS:
+            yield block
+            block = []
+            size = 0
+    if block:
+        yield block
+
+
+def _parsed(block: Block, schema: pa.Schema | None, place: str) -> pa.Table:
+    content = "".join(text for _, text in block).encode()
+    try:
+        return pyarrow.json.read_json(
+            pa.BufferReader(content),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema),
+        )
+    except pa.ArrowInvalid as error:
+        found = re.fullmatch(r"JSON parse error: (.*?)\.? in row (\d+)", str(error))
+        if not found:
+            raise
+        number = block[min(int(found[2]), len(block) - 1)][0]
+        raise InputError(
+            f"{place} {number}, can't be read: {found[1]}. Each record must be a JSON object, "
+            "and each key must hold one type of value throughout."
+        ) from None
+
+
+def _undated(kind: pa.DataType) -> pa.DataType:
+    """Arrow takes texts that look like dates for times, and would print them differently."""
+    if pa.types.is_list(kind):
+        return pa.list_(_undated(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _undated(field.type)) for field in kind])
+    return pa.string() if pa.types.is_timestamp(kind) else kind

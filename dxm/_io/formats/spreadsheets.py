@@ -1,0 +1,72 @@
+"""Excel's workbooks."""
+
+from collections.abc import Iterator
+from datetime import datetime, time
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from dxm._errors import InputError, warn
+from dxm._io.formats.delimited_tables import ragged
+from dxm._io.formats.headers import HEAD_ROWS, Cells, IsHeading, find_header
+from dxm._io.formats.table import Table
+
+
+def open_spreadsheet(path: Path, file: str, is_heading: IsHeading) -> Table:
+    """The first sheet that holds anything. It is read whole: a sheet has a million rows at most."""
+    numbered = _first_sheet(path, file)
+    header = find_header([cells for _, cells in numbered[:HEAD_ROWS]], is_heading)
+    numbers = [number for number, _ in numbered[header.skip :]]
+    rows = [cells for _, cells in numbered[header.skip :]]
+    for number, cells in zip(numbers, rows, strict=True):
+        if len(cells) > header.width:
+            raise ragged(f"{file}, row {number}", len(cells), header.width)
+        cells += [""] * (header.width - len(cells))
+    columns = [pa.array([cells[c] for cells in rows], pa.string()) for c in range(header.width)]
+    content = pa.table(columns, names=header.names)
+    return Table(
+        file,
+        content.schema,
+        lambda names: iter(content.select(names).to_batches()),
+        has_header=header.headings is not None,
+        is_text=True,
+        line_of=lambda row: f"row {numbers[row]}",
+    )
+
+
+def _first_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
+    try:
+        import openpyxl
+    except ImportError:
+        raise InputError(
+            f'{file} is a workbook, which needs openpyxl. Run pip install "dxm[formats]", or save '
+            "the sheet as CSV."
+        ) from None
+    with path.open("rb") as content:
+        book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+        sheets = [sheet for sheet in book.worksheets if next(_rows(sheet), None)]
+        if not sheets:
+            raise InputError(f"{file} is empty.")
+        if len(sheets) > 1:
+            others = ", ".join(sheet.title for sheet in sheets[1:])
+            warn(f"Of {file}, only the sheet {sheets[0].title} is read. Left out: {others}.")
+        rows = list(_rows(sheets[0]))
+    margin = min(next(c for c, cell in enumerate(cells) if cell) for _, cells in rows)
+    return [(number, cells[margin:]) for number, cells in rows]
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, Cells]]:
+    sheet.reset_dimensions()  # some programs state too few rows
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = [_as_text(value) for value in values]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    return "" if value is None else str(value).strip()

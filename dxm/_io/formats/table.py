@@ -1,0 +1,48 @@
+"""A table as its file holds it: named columns, read a batch of rows at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Table:
+    file: str
+    schema: pa.Schema  # without a header, the columns are column1, column2, …
+    stream: Callable[[list[str]], Iterator[pa.RecordBatch]]
+    has_header: bool = True
+    is_text: bool = False  # every cell is a string without outer spaces, and "" if empty
+    index: tuple[str, ...] = ()  # the columns that were pandas' index
+    line_of: Callable[[int], str] | None = None
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        return self.stream(self.schema.names if columns is None else list(columns))
+
+    def read(self, columns: Sequence[str] | None = None) -> pa.Table:
+        names = self.schema.names if columns is None else columns
+        schema = pa.schema([self.schema.field(name) for name in names])
+        return pa.Table.from_batches(self.batches(names), schema)
+
+    def place(self, row: int) -> str:
+        """Where a user finds a row, which is counted from 0."""
+        where = self.line_of(row) if self.line_of else f"row {row} (from 0)"
+        return f"{self.file}, {where}"
+
+
+def distinct(headings: Sequence[str]) -> list[str]:
+    """Without outer spaces, and with a second "tag" as "tag.1", as pandas has it."""
+    stripped = [heading.strip() for heading in headings]
+    given = set(stripped)
+    repeats: dict[str, int] = {}
+    names = []
+    for heading in stripped:
+        name = heading
+        if heading in repeats:
+            while name in given:
+                repeats[heading] += 1
+                name = f"{heading}.{repeats[heading]}"
+            given.add(name)
+        repeats.setdefault(heading, 0)
+        names.append(name)
+    return names
