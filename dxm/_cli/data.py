@@ -17,7 +17,11 @@ from dxm._cli.inspect import show_store
     "entries",
     multiple=True,
     metavar="TARGET=FILE[:VARIABLE]",
-    help="TARGET is an optional SPLIT/, then a modality's name, labels, ids or group.",
+    help="TARGET is an optional SPLIT/, then a modality's name, labels, ids, group, split, "
+    "pair-index or row-list.",
+)
+@click.option(
+    "--ignore", multiple=True, metavar="FILE[:VARIABLE]", help="Leave this out. Repeatable."
 )
 @click.option(
     "--samples", type=click.Choice(["rows", "columns"]), help="Where shapes leave it open."

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dxm._data import texts
 from dxm._data.matrices import Matrix, as_matrix, stack
 from dxm._errors import InputError
+from dxm._io.addresses import pick
 from dxm._io.formats.by_suffix import read_file
-from dxm._io.layouts.mapping import pick
+from dxm._io.layouts.widths import widened
 from dxm._io.variable import ReadOptions
 
 
@@ -35,12 +37,16 @@ def _from_file(address: Any, modality: str, width: int, qualify: bool) -> tuple[
             variable = replace(variable, values=variable.whole()[None], flipped=False)
         if not variable.is_numeric or len(variable.shape) != 2 or 0 in variable.shape:
             raise InputError(f"{variable} is not a matrix of numbers with a query in each row.")
-        if variable.shape == (width, 1) and not variable.ids:
+        if variable.shape == (width, 1) and variable.ids is None:
             variable = variable.transposed()
+        if variable.first_index is not None and variable.shape[1] < width:
+            variable = widened(variable, variable.first_index, width)
         if variable.shape[1] != width:
             raise InputError(
                 f"{variable} has {variable.shape[1]} features in a row, but {modality} has {width}."
             )
         rows = np.arange(variable.shape[0])
-        names = variable.ids or [f"{variable}#{row}" if qualify else str(row) for row in rows]
-        return names, stack(list(variable.blocks(rows)))
+        names = texts.positions(len(rows), f"{variable}#" if qualify else "")
+        if variable.ids is not None:
+            names = texts.as_texts(variable.ids)
+        return names.to_pylist(), stack(list(variable.blocks(rows)))

@@ -1,152 +1,111 @@
-"""From a SOURCE and ``--map`` entries to paired rows by split."""
+"""From a SOURCE and ``--map`` entries to paired rows: list, plan, line up, check."""
 
-import os
-import shutil
-import tarfile
-import zipfile
-from collections.abc import Callable, Mapping
-from functools import cache
-from itertools import combinations
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
+import pyarrow as pa
+
+from dxm._data import texts
 from dxm._errors import InputError
+from dxm._io import plan_check
 from dxm._io.collection import Rows
-from dxm._io.formats.by_suffix import FORMATS, is_readable, read_file, require
-from dxm._io.layouts import nuswide, wikipedia
-from dxm._io.layouts.conventions import NOT_FEATURES, Target, recognise
-from dxm._io.layouts.mapping import parse_target, pick
-from dxm._io.layouts.pairing import pair_up
-from dxm._io.variable import ReadOptions, Variable, explained
+from dxm._io.formats.archives import is_archive, unpacked
+from dxm._io.formats.by_suffix import is_readable, require
+from dxm._io.inventory import Inventory
+from dxm._io.layouts import conventions, modality_names, mulan
+from dxm._io.layouts.mapping import parse_target
+from dxm._io.layouts.releases import read_release
+from dxm._io.layouts.widths import same_width
+from dxm._io.pairing import row_metadata
+from dxm._io.pairing.alignment import Alignment
+from dxm._io.pairing.orientation import axis_across_splits
+from dxm._io.pairing.row_lists import split_by_lists
+from dxm._io.pairing.rows import paired_rows
+from dxm._io.plan import Plan, Remedy, UnsettledError
+from dxm._io.request import Request
+from dxm._io.variable import ReadOptions
 
-ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-RELEASES = {wikipedia.MARKER: wikipedia.read_wikipedia, nuswide.MARKER: nuswide.read_nuswide}
+#: The first that matches makes the plan.
+LAYOUTS = (mulan, conventions)
+
+Parts = dict[str | None, Rows]
 
 
-def read_source(
-    source: Path | None,
-    mapping: Mapping[str, str | os.PathLike[str]],
-    samples: str | None,
-    reading: ReadOptions,
-) -> tuple[dict[str | None, Rows], list[str]]:
+def read_source(request: Request, reading: ReadOptions) -> tuple[Parts, list[str]]:
     """The rows of each split (None if there are no splits), and what was left out."""
-    seen: list[Variable] = []
-    skipped: list[str] = []
-
-    names: dict[Path, str] = {}  # an unpacked file goes by its place in the archive
-
-    @cache
-    def open_file(path: Path) -> list[Variable]:
-        seen.extend(variables := read_file(path, reading, names.get(path)))
-        return variables
-
+    inventory = Inventory(reading, request.ignore)
+    source = request.source
     if source is not None:
         require(source)
-        folder = _unpacked(source, reading) if source.name.lower().endswith(ARCHIVES) else source
-        if folder.is_dir() and not is_readable(folder):
-            for marker, read_release in RELEASES.items():
-                if not mapping and any(folder.rglob(marker)):
-                    return read_release(finder(folder, source), reading), []
-            for path in _files_in(folder):
-                shown = str(source / path.relative_to(folder))
-                if is_readable(path) and not path.stem.lower().startswith(("readme", "licen")):
-                    names[path] = shown
-                    open_file(path)
-                else:
-                    skipped.append(shown)
-        else:
-            open_file(source)
-    offered = list(seen)
-    mapped = {
-        (t := parse_target(key)): pick(address, t[1], open_file) for key, address in mapping.items()
-    }
-    spare = [v for v in offered if all(v is not chosen for chosen in mapped.values())]
-    taken = recognise(spare, settled=set(mapped)) | mapped
-    taken = _columns_beside(taken, seen) | taken
-    used = {id(variable.values) for variable in taken.values()}
-    left_out = [str(variable) for variable in seen if id(variable.values) not in used]
-    return _by_split(taken, samples, source, left_out), left_out + skipped
+        location = unpacked(source, reading) if is_archive(source) else source
+        if location.is_dir() and not is_readable(location) and not request.mapping:
+            release = read_release(location, source, reading)
+            if release:
+                return release, []
+        inventory.add_source(source, location)
+    try:
+        return _read(inventory, request)
+    except UnsettledError as error:
+        raise InputError(request.explain(error)) from None
 
 
-def _columns_beside(taken: dict[Target, Variable], seen: list[Variable]) -> dict[Target, Variable]:
-    """A table that was taken brings its label and split columns along."""
-    return {
-        (split, other.name): other
-        for (split, _), variable in reversed(taken.items())
-        for other in seen
-        if other.tabular and other.file == variable.file
-        if other.name == "labels" or (other.name == "split" and split is None)
-    }
+def _read(inventory: Inventory, request: Request) -> tuple[Parts, list[str]]:
+    plan = _plan(inventory, request)
+    plan_check.check_roles(plan, inventory, request)
+    axis = axis_across_splits(map(plan.part, plan.splits))
+    alignments = {split: Alignment(plan, split, request.samples, axis) for split in plan.splits}
+    lengths = {split: alignment.lengths for split, alignment in alignments.items()}
+    plan_check.check_leftovers(plan, inventory, lengths, request)
+
+    parts: Parts = {}
+    used = {str(variable) for variable in plan.roles.values()}
+    for split, alignment in alignments.items():
+        rows = parts[split] = paired_rows(plan, split, alignment)
+        rows.metadata, spares = row_metadata.gather(plan, split, alignment)
+        if spares:
+            rows.sources["metadata"] = ", ".join(map(str, spares))
+        used.update(map(str, spares))
+    modality_names.rename(parts, plan, {parse_target(key)[1] for key in request.mapping})
+    if plan.row_lists:
+        parts = split_by_lists(parts[None], plan.row_lists, alignments[None])
+
+    left_out = [str(variable) for variable in plan.spares if str(variable) not in used]
+    left_out += [*inventory.ignored, *inventory.skipped]
+    return _settle_splits(parts, plan), list(dict.fromkeys(left_out))
 
 
-def _by_split(
-    taken: dict[Target, Variable], samples: str | None, source: Path | None, left_out: list[str]
-) -> dict[str | None, Rows]:
-    splits = list(dict.fromkeys(split for split, _ in taken))
-    for split in splits or [None]:
-        if all(role in NOT_FEATURES for s, role in taken if s == split):
-            found = (
-                f"It holds: {', '.join(left_out)}"
-                if left_out
-                else f"dxm reads {', '.join(FORMATS)}"
+def _plan(inventory: Inventory, request: Request) -> Plan:
+    layout = next(layout for layout in LAYOUTS if layout.matches(inventory))
+    plan: Plan = layout.plan(inventory, request)
+    inventory.require_ignored_found()
+    if request.resplit:
+        for target, variable in plan.row_lists.items():
+            del plan.roles[target]
+            inventory.ignored.append(str(variable))
+    for role in {role for _, role in plan.roles}:
+        targets = [target for target in plan.roles if target[1] == role]
+        widened = same_width([plan.roles[target] for target in targets])
+        plan.roles.update(zip(targets, widened, strict=True))
+    return plan
+
+
+def _settle_splits(parts: Parts, plan: Plan) -> Parts:
+    """A part under None says row by row which split it is in."""
+    for split, rows in parts.items():
+        if split is None or rows.splits is None:
+            continue
+        stated = set(texts.as_texts(rows.splits).unique().to_pylist())
+        if len(parts) == 1 and len(stated) > 1:
+            return {None: rows}  # the column knows better than a name like train_data.csv
+        if stated != {split} and not {*stated, split} <= {"train", "val", "restval"}:
+            column = plan.roles[split, "split"]
+            raise UnsettledError(
+                f"{column} puts rows in {' and '.join(sorted(stated))}, but its name says {split}.",
+                Remedy("To go by the name", ignore=(str(column),)),
             )
-            raise InputError(
-                "No features were "
-                f"recognised{f' in {source}' * bool(source)}{f' for {split}' * bool(split)}. "
-                f"{found}. Say what is what with --map, as in --map image=FILE:VARIABLE."
-            )
-    if None in splits and len(splits) > 1:
-        role = next(role for split, role in taken if split is None)
-        raise InputError(f"Some targets name a split, and {role} doesn't. Write train/{role}=….")
-    for ((_, role), one), ((_, other_role), other) in combinations(taken.items(), 2):
-        ours, theirs = one.columns or [], other.columns or []
-        if role == other_role != "labels" and ours != theirs and sorted(ours) == sorted(theirs):
-            raise InputError(f"{one} and {other} have their columns in different orders. Use one.")
-    return {s: pair_up({r: v for (t, r), v in taken.items() if t == s}, samples) for s in splits}
-
-
-def _files_in(folder: Path) -> list[Path]:
-    """What a folder holds, below any folders that only wrap it."""
-    entries = sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
-    if len(entries) == 1 and entries[0].is_dir() and not is_readable(entries[0]):
-        return _files_in(entries[0])
-    return entries
-
-
-def finder(folder: Path, source: Path) -> Callable[[str], Path]:
-    """Copies of a release nest their folders differently, so files are found by name."""
-    paths = {path.name: path for path in sorted(folder.rglob("*"), key=lambda p: -len(p.parts))}
-
-    def find(name: str) -> Path:
-        if name not in paths:
-            raise InputError(
-                f"{source} has no {name}, which is part of the release. Unpack it all."
-            )
-        return paths[name]
-
-    return find
-
-
-def _unpacked(archive: Path, reading: ReadOptions) -> Path:
-    folder = reading.spool()
-
-    def check_room(size: int) -> None:
-        if size > shutil.disk_usage(folder).free:
-            raise InputError(f"{archive} unpacks to {size:,} bytes, more than {folder} has free.")
-
-    with explained(archive, "an archive"):
-        if archive.suffix.lower() == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                check_room(sum(member.file_size for member in zipped.infolist()))
-                zipped.extractall(folder)
-        else:
-            with tarfile.open(archive) as tarred:
-                check_room(sum(member.size for member in tarred))
-                # Before Python 3.11.4, tarfile has no filter that keeps members inside the folder.
-                for member in filter(tarfile.TarInfo.isfile, tarred):
-                    path = folder.joinpath(*(p for p in member.name.split("/") if p != ".."))
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    content: Any = tarred.extractfile(member)
-                    with path.open("wb") as out:
-                        shutil.copyfileobj(content, out)
-    return folder
+    if "restval" in parts:
+        rows = parts.pop("restval")
+        ids = texts.positions(len(rows), "restval-") if rows.ids is None else rows.ids
+        splits = pa.repeat("train", len(rows))
+        sources = {f"restval/{role}": origin for role, origin in rows.sources.items()}
+        parts[None] = replace(rows, ids=ids, splits=splits, sources=sources)
+    return parts

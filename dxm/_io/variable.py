@@ -1,5 +1,6 @@
 """One array in a user's file, read a block at a time."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -9,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from dxm._data.matrices import Matrix, as_matrix, dense
-from dxm._data.texts import Texts
+from dxm._data.texts import Texts, as_texts
 from dxm._errors import InputError, JobError
 from dxm._store.arrays import rows_per_chunk
 from dxm._store.store import temporary_directory
@@ -50,7 +52,17 @@ def explained(file: object, form: str) -> Iterator[None]:
         ) from None
 
 
-@dataclass(frozen=True)
+class LazyArray:
+    """An array that stays in its files, and reads any rows as fast as a range of them."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
 class Variable:
     """``values`` is any array that can be sliced: in memory, mapped, HDF5 or Zarr."""
 
@@ -65,6 +77,9 @@ class Variable:
     tabular: bool = False
     unusable: str | None = None  # why it can't be read
     metadata: pa.Table | None = None  # a table's other columns, on each of its variables
+    folders: tuple[str, ...] = ()  # between the source and its file
+    is_sharded: bool = False
+    first_index: int | None = None  # of a LIBSVM file, whose last columns may be unseen
 
     def __str__(self) -> str:
         return f"{self.file}:{self.name}" if self.name else self.file
@@ -72,6 +87,19 @@ class Variable:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape[::-1] if self.flipped else self.values.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def n_rows(self) -> int:
+        """A vector may lie either way."""
+        return self.size if self.is_vector and not self.is_oriented else self.shape[0]
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.is_numeric and len(self.shape) == 2 and not self.is_vector
 
     @property
     def is_numeric(self) -> bool:
@@ -107,6 +135,32 @@ class Variable:
             )
         return values.T if self.flipped else values
 
+    def take(self, rows: np.ndarray) -> Matrix:
+        """A few rows as they are stored."""
+        values, flipped = self.values, self.flipped and len(self.shape) > 1
+        if sparse.issparse(values):
+            values, flipped = sparse.csr_array(values.T if flipped else values), False
+        with explained(self, "an array"):
+            return _take(values, rows, flipped, 4 * rows_per_chunk(math.prod(self.shape[1:])))
+
+    def head(self, n_rows: int = 100) -> np.ndarray:
+        self.check_usable()
+        n_rows = min(n_rows, self.shape[0], rows_per_chunk(math.prod(self.shape[1:])))
+        return dense(self.take(np.arange(n_rows)))
+
+    def texts(self) -> pa.Array:
+        """A vector as text, with 3.0 as "3"."""
+        if not self.is_vector:
+            raise InputError(f"{self} must be a vector, but its shape is {self.shape}.")
+        values = self.whole().ravel()
+        if values.dtype.kind == "f" and _are_whole(values.astype(float)):
+            values = values.astype(np.int64)
+        if values.dtype.kind in "iufU":
+            values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        with explained(self, "text"):
+            cells = as_texts(pa.array(values))
+        return pc.utf8_trim_whitespace(cells).fill_null("")
+
     def blocks(self, rows: np.ndarray) -> Iterator[Matrix]:
         """These rows, in this order, as checked features."""
         if self.shape[1] > MOST_FEATURES:
@@ -128,12 +182,18 @@ class Variable:
 def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:
     if isinstance(values, np.ndarray) or sparse.issparse(values):
         return (values.T if flipped else values)[rows]
+    if isinstance(values, LazyArray):
+        return values[:, rows].T if flipped else values[rows]
     # HDF5 and Zarr are fast on ranges only.
     order = np.argsort(rows)
     runs = np.split(rows[order], np.flatnonzero(np.diff(rows[order] // longest)) + 1)
     spans = [(slice(int(run[0]), int(run[-1]) + 1), run - run[0]) for run in runs]
     parts = [(values[:, span].T if flipped else values[span])[inside] for span, inside in spans]
     return np.concatenate(parts)[np.argsort(order)]
+
+
+def _are_whole(numbers: np.ndarray) -> bool:
+    return bool((np.abs(numbers) < 2.0**63).all()) and not (numbers % 1).any()
 
 
 def unusable(file: str, name: str, reason: str) -> Variable:

@@ -1,7 +1,7 @@
 """Users' feature files into a data set."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from dxm._data.repeats import Contents, groups_of_repeats
 from dxm._data.splitting import SplitOptions, assign_splits, subset
 from dxm._errors import InputError
 from dxm._io.collection import Collection
+from dxm._io.request import Request
 from dxm._io.sources import read_source
 from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
@@ -27,6 +28,7 @@ def import_dataset(
     output: Location,
     *,
     mapping: Mapping[str, str | os.PathLike[str]] | None = None,
+    ignore: Sequence[str | os.PathLike[str]] = (),
     samples: str | None = None,
     test_size: float = 0.25,
     seed: int = 0,
@@ -45,9 +47,13 @@ def import_dataset(
     source
         A file, folder or archive whose variables have customary names; or None.
     mapping
-        ``{"[SPLIT/]TARGET": "FILE[:VARIABLE]"}``, where TARGET is a modality, labels, ids or group.
+        ``{"[SPLIT/]TARGET": "FILE[:VARIABLE]"}``. TARGET is a modality, ``labels``, ``ids``,
+        ``group`` or ``split``; ``pair-index``, which gives each caption's image; or, after a split,
+        ``row-list``, ``rows-from-0`` or ``rows-from-1``, which list that split's rows.
+    ignore
+        Each ``"FILE[:VARIABLE]"`` to leave out, though it may look like labels or a split.
     samples
-        ``"rows"`` or ``"columns"``, where the number of labels doesn't settle it.
+        ``"rows"`` or ``"columns"``, where the other variables don't settle it.
     test_size, seed
         The stratified split of data that comes without one.
     validation
@@ -69,9 +75,27 @@ def import_dataset(
     (rules.COUNT | rules.NONE).check("top_classes", top_classes)
     splitting = SplitOptions(test_size, seed, validation, resplit)
     options = ReadOptions(encoding, decimal)
+    ignored = [ignore] if isinstance(ignore, str | os.PathLike) else ignore or ()
+    repeated = _arguments(
+        test_size=test_size,
+        seed=seed,
+        validation=validation,
+        top_classes=top_classes,
+        single_label=single_label,
+        encoding=encoding,
+        decimal=decimal,
+        overwrite=overwrite,
+    )
+    request = Request(
+        source=None if source is None else Path(source).expanduser(),
+        mapping={target: os.fspath(address) for target, address in (mapping or {}).items()},
+        ignore=tuple(map(os.fspath, ignored)),
+        samples=samples,
+        resplit=resplit,
+        other_arguments=("-o", str(output), *repeated),
+    )
     with writing(output, overwrite) as out, options.resources:
-        path = None if source is None else Path(source).expanduser()
-        parts, left_out = read_source(path, mapping or {}, samples, options)
+        parts, left_out = read_source(request, options)
         collection = Collection(parts)
         splits = _splits(collection, splitting, top_classes, single_label)
         taken = {
@@ -87,6 +111,17 @@ def import_dataset(
             left_out=left_out,
             dropped_rows=len(collection) - sum(len(split.labels) for split in splits.values()),
         )
+
+
+def _arguments(**options: object) -> list[str]:
+    """Those that differ from their defaults, as on the command line."""
+    defaults = import_dataset.__kwdefaults__ or {}
+    arguments = []
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if value != defaults[name]:
+            arguments += [flag] if value is True else [flag, str(value)]
+    return arguments
 
 
 def _splits(

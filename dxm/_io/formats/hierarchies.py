@@ -10,7 +10,8 @@ import zarr
 from scipy import sparse
 
 from dxm._errors import InputError
-from dxm._io.formats.matlab import read_matlab, unpack_cell
+from dxm._io.formats.matlab import OBJECT, read_matlab, unpack_cell
+from dxm._io.formats.room import require_memory
 from dxm._io.variable import ReadOptions, Variable, unusable
 
 DEEPEST = 8  # links and cell arrays can form loops
@@ -32,35 +33,48 @@ def read_zarr(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
 
 
 def _walk(node: Any, file: str, name: str, depth: int) -> Iterator[Variable]:
-    if not depth or node is None:
-        return
-    if not hasattr(node, "keys"):
+    if node is None:
+        yield unusable(file, name, "is a broken link. Fetch the file that it points to")
+    elif not depth:
+        yield unusable(file, name, "is nested too deeply. Save it nearer the top")
+    elif not hasattr(node, "keys"):
         yield from _array(node, file, name, depth)
     elif "MATLAB_sparse" in node.attrs:
-        shape, indptr = (int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1), node["jc"][...]
-        entries = (node["data"][...], node["ir"][...]) if "data" in node else ([], [])
-        yield _sparse(sparse.csc_array((*entries, indptr), shape), file, name)
-    elif {"data", "indices", "indptr"} <= set(node.keys()) and "shape" in node.attrs:  # as AnnData
-        layout = (
-            sparse.csc_array if "csc" in str(node.attrs.get("encoding-type")) else sparse.csr_array
-        )
-        yield _sparse(
-            layout(
-                tuple(node[k][...] for k in ("data", "indices", "indptr")),
-                tuple(node.attrs["shape"]),
-            ),
-            file,
-            name,
-        )
+        yield Variable(file, name, _matlab_sparse(node, file))
+    elif {"data", "indices", "indptr"} <= set(node.keys()) and "shape" in node.attrs:
+        yield Variable(file, name, _anndata_sparse(node, file))
     else:
         joint = "." if "MATLAB_class" in node.attrs else "/"
-        for key in sorted(key for key in node.keys() if not key.startswith("#")):  # noqa: SIM118
-            yield from _walk(node.get(key), file, f"{name}{joint}{key}" if name else key, depth - 1)
+        for key in sorted(node.keys()):
+            if not key.startswith("#"):
+                inner = f"{name}{joint}{key}" if name else key
+                yield from _walk(node.get(key), file, inner, depth - 1)
 
 
-def _sparse(matrix: Any, file: str, name: str) -> Variable:
+def _loaded(node: Any, file: str) -> np.ndarray:
+    size = np.prod(node.shape, dtype=float) * node.dtype.itemsize
+    require_memory(size, file, "Save its matrices as dense ones, which stream")
+    return node[...]
+
+
+def _matlab_sparse(node: Any, file: str) -> sparse.csc_array:
+    starts = _loaded(node["jc"], file)
+    shape = (int(node.attrs["MATLAB_sparse"]), len(starts) - 1)
+    if "data" not in node:
+        return sparse.csc_array(shape)
+    values, rows = _loaded(node["data"], file), _loaded(node["ir"], file)
+    matrix = sparse.csc_array((values, rows, starts), shape)
     matrix.check_format(full_check=True)
-    return Variable(file, name, matrix)
+    return matrix
+
+
+def _anndata_sparse(node: Any, file: str) -> Any:
+    by_column = "csc" in str(node.attrs.get("encoding-type"))
+    layout = sparse.csc_array if by_column else sparse.csr_array
+    parts = tuple(_loaded(node[key], file) for key in ("data", "indices", "indptr"))
+    matrix = layout(parts, tuple(node.attrs["shape"]))
+    matrix.check_format(full_check=True)
+    return matrix
 
 
 def _array(node: Any, file: str, name: str, depth: int) -> Iterator[Variable]:
@@ -71,14 +85,15 @@ def _array(node: Any, file: str, name: str, depth: int) -> Iterator[Variable]:
     elif kind is None:
         yield Variable(file, name, node)
     elif "MATLAB_object_decode" in node.attrs:
-        yield unusable(file, name, "is a MATLAB object. Save it as a matrix or with cellstr")
+        yield unusable(file, name, OBJECT)
     elif kind == b"char":
-        lines = [row.astype("<u2").tobytes().decode("utf-16-le").rstrip() for row in node[...].T]
+        rows = _loaded(node, file).T.astype("<u2")
+        lines = [row.tobytes().decode("utf-16-le").rstrip() for row in rows]
         yield Variable(file, name, np.array(lines))
     elif h5py.check_dtype(ref=node.dtype):
-        parts = [
-            v for link in node[...].ravel() for v in _walk(node.file[link], file, name, depth - 1)
-        ]
+        parts: list[Variable] = []
+        for link in _loaded(node, file).ravel():
+            parts += _walk(node.file[link], file, name, depth - 1)
         yield from unpack_cell(file, name, parts)
     else:
         yield Variable(file, name, node, flipped=True)

@@ -1,33 +1,57 @@
 """MATLAB files up to version 7. Version 7.3 is HDF5."""
 
+import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import scipy.io
 from scipy import sparse
 from scipy.io.matlab import MatlabFunction, MatlabOpaque
 
-from dxm._errors import InputError
+from dxm._io.formats.room import require_memory
 from dxm._io.variable import ReadOptions, Variable, unusable
+
+OBJECT = "is a MATLAB object. Save it as a matrix or with cellstr"
+NAMELESS = "None"  # what SciPy calls every string, categorical or table array
 
 
 def read_matlab(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
-    declared = 0.0
-    with suppress(Exception):  # listing fails on MATLAB's objects; loading reports real damage
+    require_memory(_declared_bytes(path), file, "Save it with -v7.3, which streams")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", f'Duplicate variable name "{NAMELESS}"')
+        contents = scipy.io.loadmat(path, appendmat=False, spmatrix=False)
+    objects = []
+    if isinstance(contents.get(NAMELESS), MatlabOpaque):
+        del contents[NAMELESS]
+        objects = [unusable(file, name, OBJECT) for name in _object_names(path)]
+    variables: list[Variable] = []
+    for name, value in contents.items():
+        if not name.startswith("__"):
+            variables += _unpack(file, name, value, None)
+    return variables + objects
+
+
+def _declared_bytes(path: Path) -> float:
+    """At the least, since MATLAB may store whole numbers in a smaller type."""
+    try:
         listing = scipy.io.whosmat(path, appendmat=False)
-        declared = sum(
-            np.prod(s, dtype=float) for _, s, kind in listing if kind in ("double", "single")
-        )
-    if 4 * declared > psutil.virtual_memory().total:
-        raise InputError(f"{file} is too large to load whole. Save it with -v7.3, which streams.")
-    contents = scipy.io.loadmat(path, appendmat=False, spmatrix=False)
-    named = ((name, value) for name, value in contents.items() if not name.startswith("__"))
-    return [variable for name, value in named for variable in _unpack(file, name, value, None)]
+    except Exception:  # listing fails on MATLAB's objects; loading reports real damage
+        return 0.0
+    sizes = {"double": 4, "single": 4, "cell": 8, "struct": 8, "sparse": 0, "logical": 0}
+    return sum(sizes.get(kind, 1) * np.prod(shape, dtype=float) for _, shape, kind in listing)
+
+
+def _object_names(path: Path) -> Iterator[str]:
+    """An object's real name is the first field of its record."""
+    with path.open("rb") as stream:
+        records = scipy.io.matlab.varmats_from_mat(stream)
+    for name, record in records:
+        if name == NAMELESS:
+            fields = scipy.io.loadmat(record, spmatrix=False)[NAMELESS]
+            yield fields[0][0].decode("latin1")
 
 
 def _unpack(file: str, name: str, value: Any, cell: str | None) -> Iterator[Variable]:
@@ -36,7 +60,7 @@ def _unpack(file: str, name: str, value: Any, cell: str | None) -> Iterator[Vari
         value.check_format(full_check=True)
         yield Variable(file, name, value, cell=cell)
     elif isinstance(value, MatlabOpaque | MatlabFunction) or not isinstance(value, np.ndarray):
-        yield unusable(file, name, "is a MATLAB object. Save it as a matrix or with cellstr")
+        yield unusable(file, name, OBJECT)
     elif value.dtype.names and value.size == 1:
         for member in value.dtype.names:
             yield from _unpack(file, f"{name}.{member}", value.ravel()[0][member], None)

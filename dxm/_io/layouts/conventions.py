@@ -1,166 +1,234 @@
-"""What the field's customary variable names mean."""
+"""Variables that go by the field's customary names. This layout takes whatever no other does."""
 
-import re
-from pathlib import PurePath
+from collections import Counter
 
 import numpy as np
 
-from dxm._errors import InputError
+from dxm._io.inventory import Inventory
+from dxm._io.layouts.mapping import mapped_variables
+from dxm._io.names import (
+    ID_WORDS,
+    INDEX_WORDS,
+    LABEL_WORDS,
+    LOOSE_LABEL_WORDS,
+    MEDIA,
+    VIEW,
+    Name,
+    file_stem,
+    media_in,
+    medium_of,
+    read_names,
+)
+from dxm._io.plan import ROW_LISTS, Plan, Target, choose_between, is_modality
+from dxm._io.request import Request
 from dxm._io.variable import Variable
 from dxm._store.dataset_writer import MODALITY
 
-#: A split (or None), then a modality's name, "labels", "ids" or "split".
-Target = tuple[str | None, str]
-
-SPLIT_WORDS = {
-    **dict.fromkeys(("tr", "trn", "train", "training"), "train"),
-    **dict.fromkeys(("te", "ts", "tst", "test", "testing", "query", "queries"), "test"),
-    **dict.fromkeys(("db", "re", "database", "gallery", "retrieval"), "gallery"),
-}
-LABEL_WORDS = {
-    *("l", "y", "gt", "gnd", "lab", "label", "labels", "class", "category", "target", "targets"),
-    *("truth", "truelabel", "truelabels", "groundtruth"),
-}
-ROLE_WORDS = {
-    **dict.fromkeys(("i", "img", "imgs", "image", "images"), "image"),
-    **dict.fromkeys(("t", "txt", "text", "texts"), "text"),
-    **dict.fromkeys(("id", "ids"), "ids"),
-    **dict.fromkeys(LABEL_WORDS, "labels"),
+ROLES = {
+    **dict.fromkeys(("i", "img", "imgs", "image", "images", "xall", "iall", "fall"), "image"),
+    **dict.fromkeys(("t", "txt", "text", "texts", "yall"), "text"),
+    **dict.fromkeys((*LABEL_WORDS, "lall"), "labels"),
+    **dict.fromkeys(ID_WORDS, "ids"),
     "split": "split",
 }
-ALL_NAMES = {"xall": "image", "iall": "image", "fall": "image", "yall": "text", "lall": "labels"}
 MASK_NAMES = {"ind", "index", "mask", "missing", "observed", "present"}
-NUMBERED = re.compile(r"(?:x|v|view|fea|data)_?(\d+)", re.IGNORECASE)
-NOT_FEATURES = ("labels", "ids", "split")
+LIST_WORDS = {*INDEX_WORDS, *ID_WORDS, "mask", "is", "list", "split", "splits"}
+BESIDE_LABEL_WORDS = {*MEDIA, *ID_WORDS, *INDEX_WORDS, "true", "all", "matrix", "one", "hot"}
 
 
-def _parse(variable: Variable, outer: bool = False) -> tuple[str | None, str]:
-    """The split that a name carries, and the rest of it. ``outer`` takes its group's or file's."""
-    stem = PurePath(variable.file).stem
-    own = variable.cell or variable.name
-    own = re.sub(r"[./]?[^./]*$", "", own) if outer else own
-    name = re.sub(r"(?<=[a-zA-Z])(?=Train|Test)", "_", own if own and own != "arr_0" else stem)
-    splits = [SPLIT_WORDS.get(word.lower()) for word in re.split(r"[_\-./ ]+", name)]
-    # Of a structure's field or a group's member, the innermost name that says more than a split.
-    levels = (re.split(r"[_\- ]+", level) for level in reversed(re.split(r"[./]", name)))
-    others = ([word for word in words if word.lower() not in SPLIT_WORDS] for words in levels)
-    rest = next(filter(None, others), [])
-    in_file_name = [SPLIT_WORDS.get(word.lower()) for word in re.split(r"[_\-. ]+", stem)]
-    hints = set(filter(None, in_file_name))
-    split = next(filter(None, splits), hints.pop() if len(hints) == 1 else None)
-    if len(rest) > 1 and rest[-1].lower() in ("fea", "feat", "feats", "feature", "features"):
-        rest.pop()
-    return split, "_".join(rest)
+def matches(inventory: Inventory) -> bool:
+    return True
 
 
-def _role(variable: Variable, stem: str) -> str | None:
+def plan(inventory: Inventory, request: Request) -> Plan:
+    return recognise(inventory, mapped_variables(request.mapping, inventory))
+
+
+def role_in(stem: str) -> str | None:
     word = stem.lower()
-    last = word.rpartition("_")[2]
-    if last in ("lab", "label", "labels") and np.prod(variable.shape) > 1:
+    if word.rpartition("_")[2] in ("lab", "label", "labels"):
         return "labels"
-    if word in ALL_NAMES or word in ROLE_WORDS:
-        role = {**ALL_NAMES, **ROLE_WORDS}[word]
-        if role in NOT_FEATURES or not variable.cell:
-            return role
+    if view := VIEW.fullmatch(word):
+        return f"view{int(view[1])}"
+    return ROLES.get(word)
+
+
+def recognise(
+    inventory: Inventory, mapped: dict[Target, Variable], unnamed_role: str | None = None
+) -> Plan:
+    """``unnamed_role`` is for a table's numbers, where the file's name says nothing."""
+    chosen = {str(variable) for variable in mapped.values()}
+    everything = [*inventory.offered, *inventory.named]
+    names = _distinct(read_names([v for v in everything if str(v) not in chosen]))
+    offered = set(inventory.offered)
+    candidates = {variable: name for variable, name in names.items() if variable in offered}
+    roles = _roles(candidates, unnamed_role, mapped)
+    has_splits = _has_splits(candidates, roles, mapped)
+    in_scope = {v: name for v, name in candidates.items() if bool(name.split) == has_splits}
+
+    result = Plan(spares=dict(names))
+    for variable, name in in_scope.items():
+        role = roles[variable]
+        if role and (name.split, role) not in mapped:
+            _take_once(result, (name.split, role), variable)
+    result.roles |= mapped
+    _take_columns_beside(result, mapped)
+    others = {v: name for v, name in in_scope.items() if not roles[v]}
+    _take_loose_labels(result, others)
+    if not any(role and role.startswith("view") for role in roles.values()):
+        _take_other_matrices(result, others, mapped)
+    if result.splits == [None] and (None, "split") not in result.roles:
+        _take_row_lists(result, candidates)
+    return result
+
+
+def is_about_rows(variable: Variable) -> bool:
+    """Whether it is in a table of metadata, whose numbers are no features."""
+    places = [file_stem(variable.file), *variable.folders[-1:]]
+    return variable.tabular and any(place.lower().startswith("meta") for place in places)
+
+
+def _distinct(names: dict[Variable, Name]) -> dict[Variable, Name]:
+    """image.npz and text.npz may each hold an X, which then goes by its file's name."""
+    for _ in ("file", "folder"):
+        counts = Counter((name.split, name.stem) for name in names.values())
+        for variable, name in names.items():
+            is_repeated = counts[name.split, name.stem] > 1
+            if is_repeated and variable.is_matrix and not _role(variable, name):
+                names[variable] = name.outer()
+    return names
+
+
+def _role(variable: Variable, name: Name) -> str | None:
+    role = role_in(name.stem)
+    if role and not is_modality(role):
+        is_count = variable.size <= 1 and not variable.unusable and name.stem.lower() not in ROLES
+        return None if is_count else role  # as in num_labels
     if variable.cell and variable.is_numeric:
         return "view" + variable.name.rpartition("{")[2].rstrip("}")
-    if numbered := NUMBERED.fullmatch(word):
-        return f"view{int(numbered[1])}"
-    return None
+    if variable.heading and not variable.is_matrix:  # a table's column of paths or captions
+        return None
+    return role if variable.is_numeric or variable.unusable else None
 
 
-def _could_be_features(variable: Variable) -> bool:
-    return variable.is_numeric and len(variable.shape) == 2 and not variable.is_vector
+def _roles(
+    names: dict[Variable, Name], unnamed_role: str | None, mapped: dict[Target, Variable]
+) -> dict[Variable, str | None]:
+    roles = {variable: _role(variable, name) for variable, name in names.items()}
+    for variable in roles:
+        if unnamed_role and variable.is_matrix and not variable.name:
+            roles[variable] = unnamed_role
+
+    # A matrix Y is the second modality beside other labels, and beside the V of hashing papers.
+    stems = {variable: name.stem.lower() for variable, name in names.items()}
+    has_labels = any(role == "labels" for _, role in mapped)
+    has_labels |= any(role == "labels" and stems[v] != "y" for v, role in roles.items())
+    matrices = {stem for variable, stem in stems.items() if variable.is_matrix}
+    if has_labels or matrices == {"v", "y"}:
+        roles |= {v: None for v, stem in stems.items() if stem == "y" and v.is_matrix}
+    return roles
 
 
-def recognise(variables: list[Variable], settled: set[Target]) -> dict[Target, Variable]:
-    """The variables that have a customary name, by what they are. ``settled`` needs none."""
-    names = [_parse(variable) for variable in variables]
-    # image.npz and text.npz may each hold an X.
-    names = [
-        _parse(v, outer=True) if names.count(name) > 1 and not _role(v, name[1]) else name
-        for v, name in zip(variables, names, strict=True)
-    ]
-    roles = [_role(variable, stem) for variable, (_, stem) in zip(variables, names, strict=True)]
-    # Beside L or labels, a matrix Y is the second modality.
-    labelled = any(
-        r == "labels" and stem.lower() != "y" for r, (_, stem) in zip(roles, names, strict=True)
-    )
-    has_views = any(role and role.startswith("view") for role in roles)
-    has_splits = any(split and role for role, (split, _) in zip(roles, names, strict=True))
-    found: dict[Target, list[Variable]] = {}
-    unnamed: dict[Target, Variable] = {}
-    for variable, (split, stem), role in zip(variables, names, roles, strict=True):
-        if (has_splits and not split) or (variable.heading and role in ("image", "text")):
+def _could_be_modality(variable: Variable, name: Name) -> bool:
+    is_index = len(media_in(name.stem)) > 1 and bool(name.words & {"to", "2"})
+    is_list = bool(name.split and name.words) and name.words <= LIST_WORDS
+    if is_index or is_list or is_about_rows(variable) or name.stem.lower() in MASK_NAMES:
+        return False
+    return variable.is_matrix and MODALITY.fullmatch(name.stem) is not None
+
+
+def _has_splits(
+    names: dict[Variable, Name], roles: dict[Variable, str | None], mapped: dict[Target, Variable]
+) -> bool:
+    """Whether each split has features of its own, and not just a list of rows."""
+    splits = [split for split, role in mapped if is_modality(role)]
+    splits += [names[v].split for v, role in roles.items() if role and is_modality(role)]
+    others = [n.split for v, n in names.items() if not roles[v] and _could_be_modality(v, n)]
+    has_split_labels = any(role == "labels" and names[v].split for v, role in roles.items())
+    if any(others) and (has_split_labels or (all(others) and not splits)):
+        return True
+    return any(splits)
+
+
+def _take_once(result: Plan, target: Target, variable: Variable) -> None:
+    """Labels and the like may come again, and are compared once the rows are paired."""
+    if target in result.roles and is_modality(target[1]):
+        raise choose_between(target, result.roles[target], variable)
+    result.take(target, variable)
+
+
+def _take_columns_beside(result: Plan, mapped: dict[Target, Variable]) -> None:
+    """A table that was taken brings its label, split and group columns along."""
+    for (split, _), table in list(result.roles.items()):
+        for column in [v for v in result.spares if v.tabular and v.file == table.file]:
+            is_wanted = column.name in ("labels", "group") or (column.name == "split" and not split)
+            if is_wanted and (split, column.name) not in mapped:
+                result.take((split, column.name), column)
+
+
+def _lengths(result: Plan, split: str | None) -> set[int]:
+    """The numbers of rows that the split's variables allow."""
+    lengths: set[int] = set()
+    for variable in result.part(split).values():
+        lengths.update([variable.size] if variable.is_vector else variable.shape)
+    return lengths
+
+
+def _take_loose_labels(result: Plan, others: dict[Variable, Name]) -> None:
+    """Such as class_ids or y_true, where no variable has a plainer name."""
+    unlabelled = {n.split for n in others.values() if "labels" not in result.part(n.split)}
+    shapes = [v.shape for v in [*result.roles.values(), *others] if v.is_matrix]
+    for variable, name in others.items():
+        label_words = name.words & (LABEL_WORDS | LOOSE_LABEL_WORDS)
+        if not label_words or name.words - label_words - BESIDE_LABEL_WORDS:
             continue
-        if role is None or (stem.lower() == "y" and labelled and _could_be_features(variable)):
-            if _could_be_features(variable) and MODALITY.fullmatch(stem) and not has_views:
-                unnamed[split, stem] = _only(
-                    (split, stem), [unnamed.get((split, stem), variable), variable]
-                )
-        elif role in NOT_FEATURES or variable.is_numeric or variable.unusable:
-            found.setdefault((split, role), []).append(variable)
-    taken = {
-        target: _only(target, candidates)
-        for target, candidates in found.items()
-        if target not in settled
-    }
-    splits = {split for split, _ in [*taken, *unnamed]}
-    for (split, stem), variable in unnamed.items():
-        # A matrix of another name is a modality if every split has one, of the right length.
-        lengths = {
-            max(v.shape, default=0) if v.is_vector else n
-            for (s, _), v in taken.items()
-            if s == split
-            for n in v.shape
-        }
-        fits = not lengths or lengths & set(variable.shape)
-        if (
-            fits
-            and all((other, stem) in unnamed for other in splits)
-            and stem.lower() not in MASK_NAMES
-        ):
-            taken[split, stem] = variable
-    _refuse_missing_views(taken, variables)
-    return taken
-
-
-def _only(target: Target, candidates: list[Variable]) -> Variable:
-    first = candidates[0]
-    for other in (other for other in candidates if other is not first):
-        copies = target[1] in NOT_FEATURES and first.shape == other.shape
-        if not (copies and _content(first) == _content(other)):
-            wanted = "/".join(filter(None, target))
-            raise InputError(
-                f"Both {first} and {other} could be {wanted}. Choose with --map "
-                f"{wanted}=FILE:VARIABLE."
-            )
-    return first
-
-
-def _content(variable: Variable) -> object:
-    values = variable.whole().tolist()
-    return dict(zip(variable.ids, values, strict=True)) if variable.ids else values
-
-
-def _refuse_missing_views(taken: dict[Target, Variable], variables: list[Variable]) -> None:
-    """Incomplete multi-view sets mark the views that each sample has in a 0/1 matrix."""
-    views = [variable for (_, role), variable in taken.items() if role.startswith("view")]
-    for mask in variables:
-        spare = all(mask is not variable for variable in taken.values())
-        if not (views and spare and _could_be_features(mask) and len(views) in mask.shape):
+        if name.split not in unlabelled or variable.unusable or name.stem.lower() == "y":
             continue
-        if max(mask.shape) not in views[0].shape:
+        if variable.is_vector and any(variable.size in shape for shape in shapes):
+            if len(variable.texts().unique()) < variable.size:
+                result.take((name.split, "labels"), variable)
+        elif variable.is_matrix and np.isin(variable.head(), (-1, 0, 1)).all():
+            result.take((name.split, "labels"), variable)
+
+
+def _take_other_matrices(
+    result: Plan, others: dict[Variable, Name], mapped: dict[Target, Variable]
+) -> None:
+    """A matrix of another name is a modality if every split has one, of the right length."""
+    found: dict[Target, Variable] = {}
+    for variable, name in others.items():
+        target = (name.split, name.stem)
+        if variable in result.spares and _could_be_modality(variable, name):
+            if target in found:
+                raise choose_between(target, found[target], variable)
+            if target not in mapped:
+                found[target] = variable
+    counts = Counter(stem for _, stem in found)
+    splits = {split for split, stem in found if counts[stem] > 1 or not result.roles}
+    splits.update(result.splits)
+    lengths = {split: _lengths(result, split) for split, _ in found}
+    mapped_stems = {n.stem for n in read_names(list(mapped.values())).values()}
+    for (split, stem), variable in found.items():
+        fits = not lengths[split] or lengths[split] & set(variable.shape)
+        is_everywhere = all((other, stem) in found for other in splits)
+        if fits and (is_everywhere or (counts[stem] > 1 and stem in mapped_stems)):
+            result.take((split, stem), variable)
+
+    # The only images or texts are never spare, though there may be several of one to the other.
+    for (split, stem), variable in found.items():
+        medium = medium_of(stem)
+        if medium and medium not in map(medium_of, result.part(split)):
+            result.take((split, stem), variable)
+
+
+def _take_row_lists(result: Plan, names: dict[Variable, Name]) -> None:
+    listed = {split for split, role in result.roles if role in ROW_LISTS}
+    for variable, name in names.items():
+        if variable not in result.spares or not name.split or name.split in listed:
             continue
-        marks = mask.whole() if mask.shape[1] == len(views) else mask.whole().T
-        if set(np.unique(marks)) != {0, 1}:
-            continue
-        row, view = np.argwhere(marks == 0)[0]
-        values = views[view].whole()
-        sample = values[row] if len(values) == len(marks) else values.T[row % values.shape[1]]
-        if mask.name.lower() in MASK_NAMES or not np.nan_to_num(sample).any():
-            raise InputError(
-                f"{mask} marks missing views for {(marks == 0).any(axis=1).sum()} of {len(marks)} "
-                f"samples (first: row {row}, from 0, lacks {views[view].name}). dxm needs every "
-                "view of every sample: keep the complete samples only."
-            )
+        is_list = name.is_bare or name.words <= LIST_WORDS
+        if is_list and variable.is_vector and variable.shape and not variable.unusable:
+            target = (name.split, "row-list")
+            if target in result.roles:
+                raise choose_between(target, result.roles[target], variable)
+            result.take(target, variable)

@@ -8,11 +8,11 @@ import numpy as np
 
 from dxm._data.labels import Labels
 from dxm._errors import InputError
+from dxm._io.addresses import pick
 from dxm._io.collection import Rows
 from dxm._io.formats.by_suffix import read_file
 from dxm._io.formats.lines import numbered_lines
-from dxm._io.layouts.mapping import pick
-from dxm._io.layouts.pairing import pair_up
+from dxm._io.pairing.rows import pair_up
 from dxm._io.variable import ReadOptions, Variable
 
 MARKER = "trainset_txt_img_cat.list"

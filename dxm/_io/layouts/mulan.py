@@ -1,0 +1,64 @@
+"""Mulan's ARFF files: one modality, and keywords that an XML file names among the attributes."""
+
+from pathlib import Path
+
+from dxm._errors import InputError, warn
+from dxm._io.inventory import Inventory
+from dxm._io.layouts import conventions
+from dxm._io.layouts.mapping import mapped_variables, parse_target
+from dxm._io.names import read_names
+from dxm._io.plan import Plan, Remedy, Target, is_modality
+from dxm._io.request import Request
+from dxm._io.variable import Variable
+
+
+def matches(inventory: Inventory) -> bool:
+    """Several modalities, as in image.arff and text.arff, go by their names like any others."""
+    features = [v for v in inventory.offered if v.is_matrix and v.name != "labels"]
+    if not features or not all(v.file.lower().endswith(".arff") for v in features):
+        return False
+    names = read_names(features).values()
+    return not any(conventions.role_in(name.stem) for name in names)
+
+
+def plan(inventory: Inventory, request: Request) -> Plan:
+    """The XML file is the address of the keywords in every split."""
+    of_keywords = [key for key, address in request.mapping.items() if address.endswith(".xml")]
+    others = {key: address for key, address in request.mapping.items() if key not in of_keywords}
+    mapped = mapped_variables(others, inventory)
+    result = conventions.recognise(inventory, mapped, unnamed_role="image")
+    keywords = _keywords(result)
+    for key in of_keywords:
+        if not keywords or not _is_beside(request.mapping[key], inventory):
+            raise InputError(f"{request.mapping[key]} names no keywords of {request.source}.")
+        wanted, role = parse_target(key)
+        for (split, _), variable in keywords.items():
+            if wanted in (None, split):
+                result.roles[split, role] = variable
+    if keywords:
+        _account_for_xml(inventory, request, result)
+    return result
+
+
+def _keywords(result: Plan) -> dict[Target, Variable]:
+    return {t: v for t, v in result.roles.items() if t[1] == "labels" and v.columns}
+
+
+def _is_beside(address: str, inventory: Inventory) -> bool:
+    return address in inventory.paths or Path(address).expanduser().is_file()
+
+
+def _account_for_xml(inventory: Inventory, request: Request, result: Plan) -> None:
+    lists = [file for file in inventory.skipped if file.endswith(".xml")]
+    if len(lists) == 1:
+        del inventory.skipped[lists[0]]
+    if request.source and request.source.is_file():
+        lists = lists or [str(path) for path in request.source.parent.glob("*.xml")]
+    modalities = {role for _, role in result.roles if is_modality(role)}
+    if len(modalities) == 1 and lists:
+        command = request.command(Remedy("", {"text": lists[0]}))
+        overwrite = "" if "--overwrite" in request.other_arguments else " --overwrite"
+        warn(
+            "The keywords are the labels, and there is one modality. To retrieve between it and "
+            f"the keywords, make them the text too:\n  {command}{overwrite}"
+        )

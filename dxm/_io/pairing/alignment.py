@@ -1,0 +1,195 @@
+"""One split's variables, lined up so that each of its rows is a pair."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from dxm._data import texts
+from dxm._errors import InputError, warn
+from dxm._io.layouts.conventions import is_about_rows
+from dxm._io.names import ID_WORDS, Name, medium_of
+from dxm._io.pairing import owners
+from dxm._io.pairing.headerless import with_numeric_ids, without_numbered_headers
+from dxm._io.pairing.joining import Join, has_repeats, ids_of, places_in, require_same_ids
+from dxm._io.pairing.orientation import upright
+from dxm._io.plan import PAIR_INDEX, Plan, Remedy, UnsettledError, is_modality, kind_of
+from dxm._io.variable import Variable
+
+LARGEST_UNLABELLED_GROUP = 10  # in MATLAB, "group" often means the class
+
+
+class Alignment:
+    """Spare variables that turn out to link the rows get their role in the plan."""
+
+    def __init__(
+        self, plan: Plan, split: str | None, samples: str | None, likely_axis: int | None = None
+    ) -> None:
+        self._plan = plan
+        self._split = split
+        #: Where a modality has fewer rows than there are pairs: which of them each pair has.
+        self.owners: np.ndarray | None = None
+        self.few: Join | None = None
+        self.variables = self._upright(samples, likely_axis)
+        self._attach_ids()
+        n_rows = max(variable.shape[0] for variable in self.variables.values())
+        few = {role: v for role, v in self.variables.items() if v.shape[0] < n_rows}
+        if few:
+            self._link(few)
+        else:
+            self.many = Join(list(self.variables.values()))
+            self._take_groups()
+
+    @property
+    def lengths(self) -> set[int]:
+        return {self.many.length} | ({self.few.length} if self.few else set())
+
+    def order_of(self, variable: Variable) -> np.ndarray | None:
+        """Where each pair's value is in a variable, or None if it has none for each."""
+        is_few = self.few is not None and variable.n_rows == self.few.length
+        order = None if is_few else self.many.order_of(variable)
+        if order is None and self.few is not None:
+            order = self.few.order_of(variable)
+            return None if order is None else order[self.owners]
+        return order
+
+    def _spares(self) -> dict[Variable, Name]:
+        spares = self._plan.spares_of(self._split).items()
+        return {variable: name for variable, name in spares if not variable.unusable}
+
+    def _take(self, role: str, variable: Variable) -> Variable:
+        self._plan.take((self._split, role), variable)
+        if len(variable.shape) == 2 and variable.shape[0] == 1:
+            variable = variable.transposed()
+        self.variables[role] = variable
+        return variable
+
+    def _upright(self, samples: str | None, likely_axis: int | None) -> dict[str, Variable]:
+        variables = {role: _checked(role, v) for role, v in self._plan.part(self._split).items()}
+        variables = without_numbered_headers(with_numeric_ids(variables))
+        lengths = {variable.size for variable in self._spares() if variable.is_vector}
+        try:
+            return upright(variables, samples, likely_axis, lengths)
+        except InputError:
+            require_same_ids(list(variables.values()))  # which can name the row that is missing
+            raise
+
+    def _attach_ids(self) -> None:
+        """A vector of ids names the rows of its own file, or of its own medium."""
+        vectors = {role: v for role, v in self.variables.items() if kind_of(role) == "ids"}
+        for role, vector in vectors.items():
+            self.variables[role] = replace(vector, ids=vector.texts())
+        if len({vector.file for vector in vectors.values()}) > 1:
+            for vector in vectors.values():
+                self._name_rows(
+                    vector, [r for r, v in self.variables.items() if v.file == vector.file]
+                )
+
+        spares = self._spares()
+        named = {medium_of(n.stem): v for v, n in spares.items() if n.words & ID_WORDS}
+        if "image" in named and "text" in named and named["image"].size == named["text"].size:
+            image_ids, text_ids = named["image"].texts(), named["text"].texts()
+            is_shuffled = places_in(text_ids, image_ids) is not None and image_ids != text_ids
+            if is_shuffled and not has_repeats(text_ids):
+                for medium in ("image", "text"):
+                    self._plan.take((self._split, "ids"), named[medium])
+                    self._name_rows(
+                        named[medium], [r for r in self.variables if medium_of(r) == medium]
+                    )
+
+    def _name_rows(self, vector: Variable, roles: list[str]) -> None:
+        for role in roles:
+            variable = self.variables[role]
+            if variable.ids is None and variable.shape[0] == vector.size:
+                self.variables[role] = replace(variable, ids=vector.texts())
+
+    def _take_groups(self) -> None:
+        """Among rows that are pairs already, a repeated image_id marks a group."""
+        if PAIR_INDEX in self.variables:
+            self._require_in_order(self.variables[PAIR_INDEX])
+        for variable, name in self._spares().items():
+            if self.many.ids is None and is_about_rows(variable) and variable.ids is not None:
+                ids = texts.as_texts(variable.ids)
+                if len(ids) == self.many.length and not has_repeats(ids):
+                    self.many.ids = ids
+            if not variable.is_vector or variable.size != self.many.length:
+                continue
+            if owners.links_media(name.stem) and name.words & {"to", "2"}:
+                self._require_in_order(variable)
+            elif "group" not in self.variables and self._marks_groups(variable, name):
+                self._take("group", variable)
+
+    def _marks_groups(self, variable: Variable, name: Name) -> bool:
+        is_named = bool(name.words) and name.words - ID_WORDS in ({"group"}, {"groups"})
+        if not is_named and not owners.points_at(name.stem, "image"):
+            return False
+        n_groups = len(variable.texts().unique())
+        if "labels" not in self.variables and variable.size > LARGEST_UNLABELLED_GROUP * n_groups:
+            return False
+        return 1 < n_groups < variable.size
+
+    def _require_in_order(self, index: Variable) -> None:
+        """With as many captions as images, nothing shows which of them the labels follow."""
+        cells, in_order = index.texts(), texts.positions(index.size + 1)
+        if not cells.equals(in_order[:-1]) and not cells.equals(in_order[1:]):
+            raise UnsettledError(
+                f"{index} pairs rows out of order, but the modalities have {index.size} rows each. "
+                "Reorder one of them, so that each row is a pair.",
+                Remedy("If the rows are pairs already", ignore=(str(index),)),
+            )
+
+    def _link(self, few: dict[str, Variable]) -> None:
+        many = {role: v for role, v in self.variables.items() if role not in few}
+        role, owner = next((role, v) for role, v in few.items() if is_modality(role))
+        index = owners.find_index(few, many, self._spares())
+        for name, variable in many.items():
+            if variable.ids is not None and has_repeats(texts.as_texts(variable.ids)):
+                self.variables[name] = many[name] = replace(variable, ids=None)  # they name owners
+        self.few = Join(list(few.values()))
+        self.many = Join(list(many.values()))
+        if self.few.ids is None:
+            self.few.ids = self._spare_ids(role, self.few.length)
+        if self.many.ids is None:
+            self.many.ids = self._spare_ids(next(filter(is_modality, many)), self.many.length)
+
+        if index is None:
+            ids = (self.few.ids, self.many.ids)
+            self.owners = owners.owners_without_index(self._split, few, many, ids, self._spares())
+            return
+        self.owners = self._owners_by(index, owner, self.few)
+        if PAIR_INDEX not in many:
+            self._plan.take((self._split, PAIR_INDEX), index)
+        unpaired = self.few.length - len(np.unique(self.owners))
+        if unpaired:
+            warn(f"{index} never names {unpaired} rows of {owner}. They are left out.")
+
+    def _owners_by(self, index: Variable, owner: Variable, few: Join) -> np.ndarray:
+        ids = ids_of(index)
+        order = self.many.order_of(replace(index, ids=None) if ids and has_repeats(ids) else index)
+        if order is None:
+            raise InputError(f"The rows of {index} can't be matched with the others. Add ids.")
+        return owners.owners_by_index(index, owner, few.ids)[order]
+
+    def _spare_ids(self, role: str, length: int) -> pa.Array | None:
+        for variable, name in self._spares().items():
+            is_named = owners.points_at(name.stem, role) and name.words & owners.NAMING_WORDS
+            if is_named and variable.is_vector and variable.size == length:
+                ids = variable.texts()
+                if not has_repeats(ids):
+                    self._plan.take((self._split, "ids"), variable)
+                    return ids
+        return None
+
+
+def _checked(role: str, variable: Variable) -> Variable:
+    variable.check_usable()
+    if is_modality(role) and not (variable.is_numeric and len(variable.shape) in (1, 2)):
+        raise InputError(
+            f"{variable} is {variable.values.dtype} of shape {variable.shape}, but {role} must "
+            "be a matrix of numbers. For raw images and texts, use `dxm extract`."
+        )
+    if 0 in variable.shape or not variable.shape:
+        raise InputError(f"{variable} is empty, or a single number.")
+    if is_modality(role) and len(variable.shape) == 1:
+        return replace(variable, values=variable.whole()[:, None], flipped=False)
+    return variable

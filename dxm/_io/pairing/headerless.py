@@ -1,0 +1,93 @@
+"""What a table without a header leaves open, and the other files settle."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._data.texts import as_texts
+from dxm._errors import InputError, warn
+from dxm._io.label_values import as_text
+from dxm._io.plan import is_modality
+from dxm._io.variable import LazyArray, Variable
+
+
+class _Rest(LazyArray):
+    """A table without its first rows or columns."""
+
+    def __init__(self, table: Variable, rows: int = 0, columns: int = 0) -> None:
+        self._table = table
+        self._rows = rows
+        self._columns = columns
+        self.shape = (table.shape[0] - rows, *(width - columns for width in table.shape[1:]))
+        self.dtype = table.values.dtype
+
+    def __getitem__(self, key: object) -> np.ndarray:
+        if isinstance(key, tuple):
+            return self[key[0]][:, key[1]]
+        rows = key if isinstance(key, np.ndarray) else np.arange(self.shape[0])[key]  # type: ignore[call-overload]
+        block = self._table.take(rows + self._rows)
+        return block[:, self._columns :] if self._columns else block
+
+
+def _is_headerless(variable: Variable) -> bool:
+    return variable.tabular and not variable.is_oriented
+
+
+def with_numeric_ids(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """The first column holds ids if the labels' file has the same ones."""
+    firsts = {}
+    for role, variable in variables.items():
+        if _is_headerless(variable) and variable.is_numeric and len(variable.shape) == 2:
+            numbers = _distinct_first_column(variable)
+            if numbers is not None:
+                firsts[role] = numbers
+    labels = variables.get("labels")
+    known = None if labels is None or labels.ids is None else as_texts(labels.ids)
+    if labels and "labels" in firsts and labels.shape[1] > 1:
+        known = firsts["labels"]
+
+    settled = dict(variables)
+    for role, ids in firsts.items():
+        variable = variables[role]
+        is_known = known is not None and pc.all(pc.is_in(ids, known)).as_py()
+        if is_known and variable.shape[1] > 1:
+            settled[role] = replace(variable, values=_Rest(variable, columns=1), ids=ids)
+        elif is_modality(role) and (variable.head()[:, 1:] % 1).any():
+            warn(
+                f"The first column of {variable} is read as a feature. If it holds ids, head it id."
+            )
+    return settled
+
+
+def _distinct_first_column(variable: Variable) -> pa.Array | None:
+    start = variable.head()[:, 0]
+    if len(start) <= 2 or (start % 1).any() or len(np.unique(start)) < len(start):
+        return None
+    blocks = variable.blocks(np.arange(variable.shape[0]))
+    column = np.concatenate([block[:, 0].copy() for block in blocks])
+    if (column % 1).any() or len(np.unique(column)) < len(column):
+        return None
+    return as_texts(pa.array(column.astype(np.int64)))
+
+
+def without_numbered_headers(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """pandas heads unnamed columns 0, 1, …. Over whole numbers, only the row count shows that."""
+    suspects = {role: v for role, v in variables.items() if _is_headerless(v) and _counts_up(v)}
+    lengths = {v.shape[0] for role, v in variables.items() if role not in suspects}
+    settled = dict(variables)
+    for role, variable in suspects.items():
+        if not lengths and variable.size > 2 * variable.shape[0]:
+            raise InputError(
+                f"The first row of {variable}, 0, 1, 2, …, could be a header or a sample. Remove "
+                "it, or put names above the columns."
+            )
+        if lengths == {variable.shape[0] - 1}:
+            settled[role] = replace(variable, values=_Rest(variable, rows=1))
+    return settled
+
+
+def _counts_up(variable: Variable) -> bool:
+    cells = [as_text(cell) for cell in variable.head(1).ravel().tolist()]
+    return cells == [str(column) for column in range(len(cells))]

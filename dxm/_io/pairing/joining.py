@@ -1,0 +1,78 @@
+"""Joining variables of one length by their ids, or else by position."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._data import texts
+from dxm._errors import InputError
+from dxm._io.variable import Variable
+
+
+def ids_of(variable: Variable) -> pa.Array | None:
+    return None if variable.ids is None else texts.as_texts(variable.ids)
+
+
+def places_in(wanted: pa.Array, known: pa.Array) -> np.ndarray | None:
+    """Where each of ``wanted`` is among ``known``, if all are."""
+    places = pc.index_in(wanted, known)
+    return None if places.null_count else places.to_numpy().astype(np.int64)
+
+
+def has_repeats(names: pa.Array) -> bool:
+    return len(names.unique()) < len(names)
+
+
+def require_same_ids(variables: list[Variable]) -> None:
+    named = [(v, texts.as_texts(v.ids)) for v in variables if v.ids is not None]
+    for variable, ids in named:
+        if ids is not named[0][1] and ids.equals(named[0][1]):
+            continue
+        _require_own_ids(variable, ids)
+        _require_all(*named[0], variable, ids)
+        _require_all(variable, ids, *named[0])
+
+
+def _require_own_ids(variable: Variable, ids: pa.Array) -> None:
+    if ids.null_count or pc.any(pc.equal(ids, "")).as_py():
+        raise InputError(f"{variable} has a row without an id. Give each row its own.")
+    name, times = texts.commonest(ids)
+    if times > 1:
+        raise InputError(f"{variable} has the id {name!r} {times} times. Give each row its own.")
+
+
+def _require_all(one: Variable, wanted: pa.Array, other: Variable, known: pa.Array) -> None:
+    if wanted.equals(known):
+        return
+    missing = wanted.filter(pc.invert(pc.is_in(wanted, known)))
+    if len(missing):
+        raise InputError(
+            f"{other} has no row for the id {missing[0].as_py()!r} of {one} ({len(missing)} such "
+            "ids in all). Rows are joined by id, so each file needs them all."
+        )
+
+
+class Join:
+    """The rows come in the order of the first variable that has ids."""
+
+    def __init__(self, variables: list[Variable]) -> None:
+        require_same_ids(variables)
+        every_ids = [ids for ids in map(ids_of, variables) if ids is not None]
+        self.ids = every_ids[0] if every_ids else None
+        self.length = variables[0].shape[0]
+        self._is_shuffled = not all(ids.equals(self.ids) for ids in every_ids)
+        for variable in variables:
+            if variable.ids is None and self._is_shuffled:
+                raise InputError(
+                    f"{variable} has no ids, and the other files list theirs in different orders, "
+                    "so its rows can't be paired. Add an id column."
+                )
+
+    def order_of(self, variable: Variable) -> np.ndarray | None:
+        """Where each row is in a variable, or None if it has no value for each."""
+        ids = ids_of(variable)
+        if ids is not None and self.ids is not None and not ids.equals(self.ids):
+            return None if has_repeats(ids) else places_in(self.ids, ids)
+        if variable.n_rows != self.length or (ids is None and self._is_shuffled):
+            return None
+        return np.arange(self.length)

@@ -1,0 +1,31 @@
+"""Whether two modalities that share a space bear out a pairing."""
+
+import numpy as np
+
+from dxm._data.matrices import dense, stack, unit_rows
+from dxm._io.variable import Variable
+
+SAMPLE = 200
+FEWEST_FOUND = 8
+
+
+def bears_out(few: Variable, many: Variable, owners: np.ndarray) -> bool:
+    """Whether most of a sample of ``many`` lie nearest to their owner among the rows of ``few``."""
+    if few.shape[1:] != many.shape[1:] or not few.is_matrix:
+        return False
+    n_items = min(few.shape[0], SAMPLE)
+    rows = np.flatnonzero(owners < n_items)[: 5 * SAMPLE]
+    similarities = _centred(many, rows) @ _centred(few, np.arange(n_items)).T
+    found = np.count_nonzero(similarities.argmax(axis=1) == owners[rows])
+    chance = len(rows) / n_items
+    return found >= max(len(rows) / 2, 2 * chance, FEWEST_FOUND)
+
+
+def in_runs(n_few: int, n_many: int) -> np.ndarray:
+    """The owners where each one's rows come together."""
+    return np.arange(n_many) // (n_many // n_few)
+
+
+def _centred(variable: Variable, rows: np.ndarray) -> np.ndarray:
+    values = dense(stack(list(variable.blocks(rows))))
+    return unit_rows(values - values.mean(axis=0))

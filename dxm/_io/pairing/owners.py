@@ -1,0 +1,162 @@
+"""Several captions an image, or the reverse: which of the few rows owns each of the many."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._data import texts
+from dxm._errors import InputError
+from dxm._io.names import ID_WORDS, INDEX_WORDS, Name, media_in, medium_of, words_in
+from dxm._io.pairing.joining import has_repeats, places_in, require_same_ids
+from dxm._io.pairing.likeness import bears_out, in_runs
+from dxm._io.pairing.orientation import counts_differ
+from dxm._io.plan import PAIR_INDEX, Remedy, UnsettledError, is_modality, target_text
+from dxm._io.variable import Variable
+
+MOST_AN_OWNER = 100  # without an index; more is a mix-up of files
+NAMING_WORDS = {*ID_WORDS, "name", "names", "path", "paths", "file", "files", "filenames"}
+
+
+def links_media(stem: str) -> bool:
+    """As text_to_image and txt2img do."""
+    return len(media_in(stem)) > 1
+
+
+def points_at(stem: str, role: str) -> bool:
+    """As image_id and img_idx do at the images."""
+    words = set(words_in(stem))
+    names_it = medium_of(stem) == (medium_of(role) or "") or role.lower() in words
+    return names_it and bool(words & (NAMING_WORDS | INDEX_WORDS))
+
+
+def find_index(
+    few: dict[str, Variable], many: dict[str, Variable], spares: dict[Variable, Name]
+) -> Variable | None:
+    """The variable or column that gives each of the many its owner."""
+    if PAIR_INDEX in many:
+        return many[PAIR_INDEX]
+    owner = next(role for role in few if is_modality(role))
+    n_few, n_many = few[owner].shape[0], next(iter(many.values())).shape[0]
+    for variable, name in spares.items():
+        is_named = links_media(name.stem) or points_at(name.stem, owner)
+        if is_named and variable.is_vector and variable.size == n_many:
+            return variable
+    for variable in many.values():
+        if variable.ids is not None and has_repeats(texts.as_texts(variable.ids)):
+            return _column(variable, "id", texts.as_texts(variable.ids))
+        table = pa.table({}) if variable.metadata is None else variable.metadata
+        for heading in table.column_names:
+            if points_at(heading, owner):
+                return _column(variable, heading, texts.as_texts(table[heading]))
+    for variable, name in spares.items():
+        if links_media(name.stem) and variable.shape[:1] == (n_few,) and variable.size == n_many:
+            return _inverted(variable)
+    for role in ("group", "ids"):
+        if role in many and len(many[role].texts().unique()) == n_few:
+            return many[role]
+    return None
+
+
+def _column(table: Variable, heading: str, cells: pa.Array) -> Variable:
+    values = cells.to_numpy(zero_copy_only=False)
+    return replace(table, name=heading, heading=heading, values=values, flipped=False)
+
+
+def _inverted(lists: Variable) -> Variable:
+    """From a matrix with each image's captions in a row."""
+    members = lists.whole().ravel()
+    order = np.argsort(members)
+    if members.min() not in (0, 1) or (np.diff(members[order]) != 1).any():
+        raise InputError(f"{lists} must list each of the {len(members)} rows once.")
+    return replace(lists, values=order // lists.shape[1], flipped=False)
+
+
+def owners_by_index(index: Variable, owner: Variable, owner_ids: pa.Array | None) -> np.ndarray:
+    n_owners = owner.shape[0]
+    cells = index.texts()
+    by_id = None if owner_ids is None else places_in(cells, owner_ids)
+    by_place = _as_places(cells, n_owners)
+    counts_rows = bool(set(words_in(index.name)) & INDEX_WORDS) or links_media(index.name)
+    if by_id is not None and not (counts_rows and by_place is not None):
+        return by_id
+    if by_place is not None and (owner_ids is None or counts_rows):
+        return by_place
+    if owner_ids is not None:
+        stray = cells.filter(pc.invert(pc.is_in(cells, owner_ids)))[0].as_py()
+        raise InputError(f"{index} names {stray!r}, but {owner} has no row with that id.")
+
+    # Ids that nothing else lists can only mean the rows in turn.
+    codes = texts.codes(cells)
+    if codes.max() + 1 == n_owners and (np.diff(codes) >= 0).all():
+        return codes
+    raise InputError(
+        f"{index} doesn't show which of the {n_owners} rows of {owner} each value means. Number "
+        "those rows from 0, or give their ids with --map ids=FILE:VARIABLE."
+    )
+
+
+def _as_places(cells: pa.Array, n_rows: int) -> np.ndarray | None:
+    """Row numbers from 0 or from 1, where the first or the last row shows which."""
+    if not pc.all(pc.match_substring_regex(cells, r"^\d{1,18}$"), skip_nulls=False).as_py():
+        return None
+    numbers = cells.cast(pa.int64()).to_numpy()
+    if numbers.min() == 0 and numbers.max() < n_rows:
+        return numbers
+    return numbers - 1 if numbers.min() > 0 and numbers.max() == n_rows else None
+
+
+def owners_without_index(
+    split: str | None,
+    few: dict[str, Variable],
+    many: dict[str, Variable],
+    ids: tuple[pa.Array | None, pa.Array | None],
+    spares: dict[Variable, Name],
+) -> np.ndarray:
+    """Each owner's rows come in a run, unless something says otherwise."""
+    owner = next(variable for role, variable in few.items() if is_modality(role))
+    owned = next(variable for role, variable in many.items() if is_modality(role))
+    n_few, n_many = owner.shape[0], owned.shape[0]
+    few_ids, many_ids = ids
+    if few_ids is not None and many_ids is not None:
+        stems = pc.replace_substring_regex(many_ids, r"[#_\-]\d+$", "")  # as in a.jpg#0
+        if (owners := places_in(stems, few_ids)) is not None:
+            return owners
+        are_positions = few_ids.equals(texts.positions(n_few))
+        if pc.any(pc.is_in(few_ids, many_ids)).as_py() and (n_many % n_few or not are_positions):
+            require_same_ids([*many.values(), *few.values()])
+
+    runs = None
+    if n_many % n_few == 0 and n_many <= MOST_AN_OWNER * n_few:
+        runs = in_runs(n_few, n_many)
+    _refuse_unnamed_index(split, spares, n_few, n_many, runs)
+    if runs is None:
+        raise counts_differ([*few.values(), *many.values()])
+    if not bears_out(owner, owned, runs) and bears_out(owner, owned, np.arange(n_many) % n_few):
+        raise InputError(
+            f"The rows of {owned} seem to go through those of {owner} again and again, not to come "
+            f"{n_many // n_few} at a time. Give each one's row with --map pair-index=FILE:VARIABLE."
+        )
+    return runs
+
+
+def _refuse_unnamed_index(
+    split: str | None,
+    spares: dict[Variable, Name],
+    n_few: int,
+    n_many: int,
+    runs: np.ndarray | None,
+) -> None:
+    for variable in spares:
+        if variable.unusable or not variable.is_vector or variable.size != n_many:
+            continue
+        places = _as_places(variable.texts(), n_few)
+        if places is None or len(np.unique(places)) < n_few or np.array_equal(places, runs):
+            continue
+        remedies = [Remedy("If it does", {target_text((split, PAIR_INDEX)): str(variable)})]
+        if runs is not None:
+            remedies.append(Remedy("To leave it out", ignore=(str(variable),)))
+        raise UnsettledError(
+            f"{variable} seems to say which of {n_few} rows each of {n_many} belongs to.", *remedies
+        )

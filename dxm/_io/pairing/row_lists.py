@@ -1,0 +1,155 @@
+"""Splits that are given as lists of rows, as lists of ids, or as masks."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dxm._data import texts
+from dxm._data.matrices import Matrix
+from dxm._errors import InputError, warn
+from dxm._io.collection import RowReader, Rows
+from dxm._io.names import INDEX_WORDS, read_name
+from dxm._io.pairing.alignment import Alignment
+from dxm._io.pairing.joining import places_in
+from dxm._io.plan import ROW_LISTS, Remedy, Target, UnsettledError, target_text
+from dxm._io.variable import Variable
+
+
+def split_by_lists(
+    rows: Rows, lists: dict[Target, Variable], alignment: Alignment
+) -> dict[str | None, Rows]:
+    marks = {target: _by_mask_or_id(target, v, alignment) for target, v in lists.items()}
+    numbered = {target: lists[target] for target, found in marks.items() if found is None}
+    marks |= _by_numbers(numbered, alignment)
+    members: dict[str, np.ndarray] = {}
+    for (split, _), found in marks.items():
+        assert split is not None
+        assert found is not None
+        name = "train" if split == "restval" else split
+        members[name] = members.get(name, False) | found
+
+    unlisted = ~np.any(list(members.values()), axis=0)
+    if "train" not in members and "gallery" not in members:
+        members["train"] = unlisted
+    elif "test" not in members:
+        members["test"] = unlisted
+    elif unlisted.any():
+        warn(f"{unlisted.sum()} of the {len(rows)} rows are in no split's list. They are left out.")
+    sources = rows.sources | {target_text(target): str(v) for target, v in lists.items()}
+    members = {name: found for name, found in members.items() if found.any()}
+    if (np.sum(list(members.values()), axis=0) == 1).all():
+        places = np.argmax(list(members.values()), axis=0)
+        splits = texts.as_texts(list(members)).take(places)
+        return {None: replace(rows, splits=splits, sources=sources)}
+
+    # Hashing papers draw the training rows from the gallery, so a row may be in two splits.
+    parts: dict[str | None, Rows] = {
+        name: _some(rows, np.flatnonzero(found)) for name, found in members.items()
+    }
+    for (split, role), variable in lists.items():
+        if split in parts:
+            parts[split].sources[role] = str(variable)
+    return parts
+
+
+def _of_pairs(marks: np.ndarray, alignment: Alignment) -> np.ndarray:
+    """Marks on the images hold for all of their captions."""
+    return marks if len(marks) == alignment.many.length else marks[alignment.owners]
+
+
+def _marked(places: np.ndarray, length: int) -> np.ndarray:
+    marks = np.zeros(length, bool)
+    marks[places] = True
+    return marks
+
+
+def _by_mask_or_id(target: Target, variable: Variable, alignment: Alignment) -> np.ndarray | None:
+    variable.check_usable()
+    if not variable.is_vector:
+        raise InputError(f"{variable} must be a vector, but its shape is {variable.shape}.")
+    if ROW_LISTS[target[1]] is not None:
+        return None
+    if variable.is_numeric:
+        values = variable.whole().ravel()
+        if len(values) in alignment.lengths and np.isin(values, (0, 1)).all():
+            return _of_pairs(values != 0, alignment)
+        if values.dtype == bool:
+            raise InputError(f"{variable} marks {len(values)} rows, not {alignment.many.length}.")
+        if read_name(variable).words & INDEX_WORDS:
+            return None
+    joins = [join for join in (alignment.few, alignment.many) if join and join.ids is not None]
+    for join in joins:
+        places = places_in(variable.texts(), join.ids)
+        if places is not None:
+            return _of_pairs(_marked(places, join.length), alignment)
+    if not variable.is_numeric:
+        raise UnsettledError(
+            f"{variable} seems to list the ids of {target[0]}, but some are no row's.",
+            Remedy("To leave it out", ignore=(str(variable),)),
+        )
+    return None
+
+
+def _by_numbers(lists: dict[Target, Variable], alignment: Alignment) -> dict[Target, np.ndarray]:
+    numbers = {target: _row_numbers(variable) for target, variable in lists.items()}
+    if not numbers:
+        return {}
+    every = np.concatenate(list(numbers.values()))
+    length = min((n for n in alignment.lengths if every.max() <= n), default=alignment.many.length)
+    marks = {}
+    for target, listed in numbers.items():
+        first = ROW_LISTS[target[1]]
+        if first is None:
+            first = _first_number(every, length, lists)
+        if len(listed) and (listed.min() < first or listed.max() >= length + first):
+            raise UnsettledError(
+                f"{lists[target]} runs from {listed.min()} to {listed.max()}, but the rows are "
+                f"numbered {first} to {length + first - 1}.",
+                Remedy("To leave the lists out", ignore=tuple(map(str, lists.values()))),
+            )
+        marks[target] = _of_pairs(_marked(listed - first, length), alignment)
+    return marks
+
+
+def _row_numbers(variable: Variable) -> np.ndarray:
+    values = variable.whole().ravel()
+    if not variable.is_numeric or not np.isfinite(values).all() or (values % 1).any():
+        raise InputError(f"{variable} lists a split's rows, so it must hold whole numbers.")
+    return values.astype(np.int64)
+
+
+def _first_number(numbers: np.ndarray, length: int, lists: dict[Target, Variable]) -> int:
+    if numbers.min() <= 0:
+        return 0
+    if numbers.max() >= length:
+        return 1
+    remedies = [
+        Remedy(
+            f"If the first row is {first}",
+            {f"{split}/rows-from-{first}": str(v) for (split, _), v in lists.items()},
+        )
+        for first in (0, 1)
+    ]
+    raise UnsettledError(
+        f"{' and '.join(map(str, lists.values()))} could count rows from 0 or from 1, since "
+        f"neither 0 nor {length} is listed.",
+        *remedies,
+    )
+
+
+def _some(rows: Rows, chosen: np.ndarray) -> Rows:
+    ids = texts.positions(len(rows)) if rows.ids is None else texts.as_texts(rows.ids)
+    return Rows(
+        features={name: partial(_read, read, chosen) for name, read in rows.features.items()},
+        labels=rows.labels[chosen],
+        ids=ids.take(chosen),
+        groups=None if rows.groups is None else texts.as_texts(rows.groups).take(chosen),
+        metadata=None if rows.metadata is None else rows.metadata.take(chosen),
+        sources=dict(rows.sources),
+    )
+
+
+def _read(read: RowReader, chosen: np.ndarray, rows: np.ndarray) -> Iterable[Matrix]:
+    return read(chosen[rows])

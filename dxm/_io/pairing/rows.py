@@ -1,0 +1,128 @@
+"""A split's paired rows, once its variables are lined up."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._data import labels as label_sets
+from dxm._data import texts
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix
+from dxm._errors import InputError
+from dxm._io.collection import Rows
+from dxm._io.label_values import read_labels
+from dxm._io.pairing.alignment import Alignment
+from dxm._io.plan import Plan, choose_between, is_modality, kind_of
+from dxm._io.split_names import split_names
+from dxm._io.variable import Variable
+
+
+def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
+    rows = Rows({}, Labels.none(alignment.many.length), _ids(alignment))
+    planned = plan.part(split)
+    rows.sources = {role: str(variable) for role, variable in planned.items()}
+    for role, variable in alignment.variables.items():
+        order = alignment.order_of(variable)
+        assert order is not None
+        if variable.flipped != planned[role].flipped and not variable.is_vector:
+            rows.sources[role] += " (samples in columns)"
+        if is_modality(role):
+            rows.features[role] = partial(_read, variable, order)
+            if variable.shape[0] < len(rows):
+                rows.sources[role] += f" ({variable.shape[0]} rows for {len(rows)} pairs)"
+        elif role == "labels":
+            rows.labels = read_labels(variable)[order]
+        elif role == "split":
+            rows.splits = split_names(variable.texts(), variable).take(order)
+        elif role == "group":
+            rows.groups = _groups(variable).take(order)
+    _compare_copies(rows, split, alignment)
+    if alignment.owners is not None:
+        _require_one_label_an_owner(rows, alignment, planned)
+        if rows.groups is None:
+            rows.groups = _owner_names(alignment, f"{split}-" if split else "")
+    return rows
+
+
+def _read(variable: Variable, order: np.ndarray, rows: np.ndarray) -> Iterable[Matrix]:
+    return variable.blocks(order[rows])
+
+
+def _groups(variable: Variable) -> pa.Array:
+    """A row without a group is a group by itself."""
+    names = variable.texts()
+    is_missing = pc.is_in(names, texts.as_texts(["", "nan"]))
+    return pc.if_else(is_missing, texts.positions(len(names), f"{variable}#"), names)
+
+
+def _owner_names(alignment: Alignment, prefix: str) -> pa.Array:
+    assert alignment.few is not None
+    names = alignment.few.ids
+    if names is None:
+        names = texts.positions(alignment.few.length, prefix)
+    return names.take(alignment.owners)
+
+
+def _ids(alignment: Alignment) -> pa.Array | None:
+    """Where only the images have ids, their captions are a.jpg#1, a.jpg#2, …."""
+    owners = alignment.owners
+    if alignment.many.ids is not None or owners is None:
+        return alignment.many.ids
+    if alignment.few is None or alignment.few.ids is None:
+        return None
+    order = np.argsort(owners, kind="stable")
+    numbers = np.empty(len(owners), np.int64)
+    numbers[order] = np.arange(len(owners)) - np.searchsorted(owners[order], owners[order]) + 1
+    names = _owner_names(alignment, "")
+    mark = pa.scalar("#", names.type)
+    return pc.binary_join_element_wise(names, texts.as_texts(pa.array(numbers)), mark)
+
+
+def _compare_copies(rows: Rows, split: str | None, alignment: Alignment) -> None:
+    """Labels often come once for each medium."""
+    for role, variable in alignment.variables.items():
+        kind = kind_of(role)
+        if kind == role or kind == "ids":
+            continue
+        order = alignment.order_of(variable)
+        assert order is not None
+        if kind == "labels":
+            ours, theirs = label_sets.align([rows.labels, read_labels(variable)[order]])
+            differs = (ours.matrix != theirs.matrix).sum(axis=1)
+        elif kind == "split":
+            differs = pc.not_equal(rows.splits, split_names(variable.texts(), variable).take(order))
+        else:
+            assert rows.groups is not None
+            differs = texts.codes(rows.groups) != texts.codes(_groups(variable).take(order))
+        places = np.flatnonzero(differs)
+        if len(places):
+            why = f", and they differ at row {places[0]} (from 0)"
+            raise choose_between((split, kind), alignment.variables[kind], variable, why)
+
+
+def _require_one_label_an_owner(
+    rows: Rows, alignment: Alignment, planned: dict[str, Variable]
+) -> None:
+    """Where only the row counts paired the rows, single labels can show that they are wrong."""
+    if "pair-index" in planned or rows.labels.multilabel or alignment.owners is None:
+        return
+    _, firsts, inverse = np.unique(alignment.owners, return_index=True, return_inverse=True)
+    matrix = rows.labels.matrix
+    differing = np.flatnonzero((matrix != matrix[firsts[inverse]]).sum(axis=1))
+    if len(differing):
+        row = differing[0]
+        raise InputError(
+            f"The row counts differ, as if {len(firsts)} items had {len(rows)} rows between them. "
+            f"But rows {firsts[inverse[row]]} and {row} (from 0) would be one item's, and "
+            f"{planned['labels']} labels them differently. Give each row's item with "
+            "--map pair-index=FILE:VARIABLE."
+        )
+
+
+def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
+    """For a release, whose variables are known."""
+    plan = Plan({(None, role): variable for role, variable in variables.items()})
+    return paired_rows(plan, None, Alignment(plan, None, samples))
