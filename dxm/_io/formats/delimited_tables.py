@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from dxm._errors import InputError
@@ -117,9 +116,7 @@ class _Text:
             pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=self.schema, include_columns=columns),
         )
-        for batch in table.select(columns).to_batches():
-            cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-            yield pa.record_batch(cells, names=columns)
+        yield from table.select(columns).to_batches()
 
 
 def ragged(place: str, cells: int, width: int) -> InputError:

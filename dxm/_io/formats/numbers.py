@@ -2,6 +2,10 @@
 
 import re
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 NUMBER = r"(?i)[+-]?(\d+([.,]\d*)*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)|true|false"
 #: A column of "1 234" or "12%" is a feature that can't be read, not text.
 DRESSED_NUMBER = r"[+\-−($€£]*\d[\d\s.,'’\xa0]*[%)$€£]?"
@@ -23,3 +27,24 @@ def is_printed_vector(cell: str) -> bool:
         return False
     words = re.findall(r"[^\W\d]{2,}", re.sub(r"^\w+\(|np\.\w+|,\s*\w+=.*", "", cell))
     return set(words) <= {"nan", "inf", "NaN", "None", "null"} and not is_meant_as_number(cell)
+
+
+def is_string(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def filled(cells: pa.Array) -> pa.Array:
+    """The cells that aren't marked as missing."""
+    cells = pc.utf8_trim_whitespace(cells.drop_null())
+    return cells.filter(pc.invert(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type))))
+
+
+def number_marks(cells: pa.Array) -> np.ndarray:
+    """Which cells are meant as numbers."""
+    pattern = f"^(?:{NUMBER}|{DRESSED_NUMBER})$"
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)

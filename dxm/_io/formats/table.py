@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 
 @dataclass(frozen=True)
@@ -12,17 +13,24 @@ class Table:
     schema: pa.Schema  # without a header, the columns are column1, column2, …
     stream: Callable[[list[str]], Iterator[pa.RecordBatch]]
     has_header: bool = True
-    is_text: bool = False  # every cell is a string without outer spaces, and "" if empty
+    is_text: bool = False  # every cell is a string, and "" if empty
     index: tuple[str, ...] = ()  # the columns that were pandas' index
     line_of: Callable[[int], str] | None = None
 
-    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        return self.stream(self.schema.names if columns is None else list(columns))
+    def batches(
+        self, columns: Sequence[str] | None = None, trimmed: bool = True
+    ) -> Iterator[pa.RecordBatch]:
+        """``trimmed`` takes the outer spaces off the cells of a table that is text."""
+        names = self.schema.names if columns is None else list(columns)
+        for batch in self.stream(names):
+            if self.is_text and trimmed:
+                batch = pa.record_batch(list(map(pc.utf8_trim_whitespace, batch.columns)), names)
+            yield batch
 
-    def read(self, columns: Sequence[str] | None = None) -> pa.Table:
+    def read(self, columns: Sequence[str] | None = None, trimmed: bool = True) -> pa.Table:
         names = self.schema.names if columns is None else columns
         schema = pa.schema([self.schema.field(name) for name in names])
-        return pa.Table.from_batches(self.batches(names), schema)
+        return pa.Table.from_batches(self.batches(names, trimmed), schema)
 
     def place(self, row: int) -> str:
         """Where a user finds a row, which is counted from 0."""

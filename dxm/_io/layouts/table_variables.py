@@ -1,14 +1,191 @@
-"""The variables that a table's columns become."""
+"""The variables that a table's columns become. Each column is a feature, a role or metadata."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from dxm._io.formats.parquet import read_parquet
-from dxm._io.formats.tables import PARQUET
-from dxm._io.formats.text_tables import read_text_table
-from dxm._io.variable import ReadOptions, Variable
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._data import metadata
+from dxm._errors import InputError
+from dxm._io.formats import numbers
+from dxm._io.formats.scalar_cells import ScalarCells, holds, not_a_number
+from dxm._io.formats.spools import Spool
+from dxm._io.formats.table import Table, distinct
+from dxm._io.formats.tables import open_table
+from dxm._io.formats.text_column import TextColumn, cell_texts
+from dxm._io.formats.vector_cells import member_type, members, vector_block
+from dxm._io.layouts.headings import is_heading
+from dxm._io.layouts.table_features import Features, find_features
+from dxm._io.layouts.table_roles import find_roles
+from dxm._io.variable import ReadOptions, Variable, unusable
+
+SAMPLE_ROWS = 200
+SUMMARIES = ("total", "totals", "grand total", "subtotal")
 
 
 def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
-    if path.is_dir() or path.suffix.lower() in PARQUET:
-        return read_parquet(path, file, reading)
-    return read_text_table(path, file, reading)
+    try:
+        table = open_table(path, reading, is_heading, file)
+    except InputError as error:
+        if path.suffix.lower() != ".json":
+            raise
+        # Most JSON beside features is settings or notes, which must not stop a folder's import.
+        return [unusable(file, "", f"is not a table of records ({str(error).rstrip('.')})")]
+    opaque = [field.name for field in table.schema if _holds_bytes(field.type)]
+    opaque = [name for name in opaque if not is_heading(name)]
+    readable = [name for name in table.schema.names if name not in opaque]
+    listed = [unusable(file, name, "holds bytes. For images, use dxm extract") for name in opaque]
+    if not readable:
+        return listed
+    batches = filter(len, table.batches(readable, trimmed=False))
+    first = next(batches, None)
+    if first is None:
+        raise InputError(f"{file} has no rows of data.")
+    features = find_features(table, first[:SAMPLE_ROWS])
+    matrices, others = _read(table, features, chain([first], batches), reading)
+    return _variables(table, features, matrices, others) + listed
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        return True
+    return any(_holds_bytes(kind.field(number).type) for number in range(kind.num_fields))
+
+
+def _read(
+    table: Table, features: Features, batches: Iterable[pa.RecordBatch], reading: ReadOptions
+) -> tuple[dict[str | None, Spool], pa.Table]:
+    """In one pass, the matrices (that of the scalars under None) and the other columns."""
+    matrices: dict[str | None, Spool] = {}
+    for name, width in features.vectors.items():
+        is_single = member_type(table.schema.field(name).type) in (pa.float32(), pa.float16())
+        matrices[name] = Spool(reading.spool() / "rows", width, "f4" if is_single else "f8")
+    if features.scalars:
+        matrices[None] = Spool(reading.spool() / "rows", len(features.scalars), "f8")
+    scalars = ScalarCells(table, features.scalars, reading.decimal)
+    taken = {*features.scalars, *features.vectors}
+    kept = []
+    for batch in batches:
+        kept.append(batch.select([name for name in batch.schema.names if name not in taken]))
+        for column, spool in matrices.items():
+            start, width = spool.shape
+            try:
+                if spool.fault:
+                    spool.skip(len(batch))
+                elif column is None:
+                    spool.append(scalars.block(batch, start))
+                else:
+                    spool.append(vector_block(table, column, batch[column], start, width))
+            except InputError as fault:
+                spool.fault = InputError(str(fault))
+                spool.skip(len(batch))
+    others = pa.Table.from_batches(kept)
+    if features.scalars and not matrices[None].fault:
+        try:
+            scalars.check_decimal_mark()
+            _refuse_nearly_numbers(table, others)
+        except InputError as fault:
+            matrices[None].fault = fault
+    return matrices, others
+
+
+def _refuse_nearly_numbers(table: Table, others: pa.Table) -> None:
+    """One odd cell makes a column of numbers one of strings, which would pass for metadata."""
+    for field in others.schema:
+        is_named = is_heading(field.name) or field.name in ("", "y", *table.index)
+        if is_named or not numbers.is_string(field.type):
+            continue
+        cells = pc.utf8_trim_whitespace(others[field.name].fill_null(""))
+        is_number = numbers.number_marks(cells)
+        is_odd = ~is_number & pc.not_equal(cells, "").to_numpy()
+        if is_odd.any() and is_number.mean() >= 0.8:
+            row = int(is_odd.argmax())
+            raise not_a_number(table, row, field.name, cells[row].as_py())
+
+
+def _variables(
+    table: Table, features: Features, matrices: dict[str | None, Spool], others: pa.Table
+) -> list[Variable]:
+    has_features = bool(matrices) and not _is_number_then_name(table, matrices, others)
+    roles = find_roles(table, others, has_features)
+    spare = [name for name in others.column_names if name not in roles.values()]
+    shared: dict[str, Any] = {"tabular": True, "metadata": _metadata(table, others.select(spare))}
+    if "ids" in roles:
+        shared["ids"] = _ids(table, roles["ids"], others[roles["ids"]])
+
+    variables = []
+    for name, matrix in matrices.items():
+        if name is None:
+            headings = features.scalars if table.has_header else None
+            variables.append(Variable(table.file, "", matrix, columns=headings, **shared))
+        else:
+            own = name if table.has_header or len(matrices) > 1 else ""
+            variables.append(Variable(table.file, own, matrix, columns=[], **shared))
+    role_by_heading = {heading: role for role, heading in roles.items()}
+    for heading, cells in zip(others.column_names, others.columns, strict=True):
+        role = role_by_heading.get(heading)
+        if role == "ids" and len(table.schema) > 1:
+            continue
+        marks = _label_marks(cells) if role == "labels" else None
+        values = TextColumn(cells) if marks is None else marks
+        columns: list[str] | None = None if marks is None else []
+        name = role or heading or "row names"
+        variables.append(
+            Variable(table.file, name, values, columns=columns, heading=heading, **shared)
+        )
+    if len(variables) == 1 and variables[0].heading in spare:
+        return [replace(variables[0], name="")]  # so it goes by its file's name
+    return variables
+
+
+def _is_number_then_name(table: Table, matrices: dict[str | None, Spool], others: pa.Table) -> bool:
+    """As in a file of labels whose lines are "17,cat"."""
+    if table.has_header or len(table.schema) != 2 or others.column_names != ["column2"]:
+        return False
+    if None not in matrices or matrices[None].fault:
+        return False
+    first = matrices[None][:, 0]
+    return bool((first == np.rint(first)).all())
+
+
+def _ids(table: Table, heading: str, cells: pa.ChunkedArray) -> pa.Array:
+    ids = pc.utf8_trim_whitespace(cell_texts(cells))
+    if table.is_text and heading == table.schema.names[0]:
+        is_summary = pc.is_in(pc.ascii_lower(ids), pa.array(SUMMARIES, ids.type))
+        if (row := pc.index(is_summary, True).as_py()) >= 0:
+            place = holds(table, row, heading, ids[row].as_py())
+            raise InputError(f"{place}, so it is no sample. Remove the row.")
+    return ids
+
+
+def _metadata(table: Table, columns: pa.Table) -> pa.Table | None:
+    if not columns.num_columns or (len(table.schema) < 3 and not table.has_header):
+        return None
+    cells = [metadata.from_cells(c) if table.is_text else c for c in columns.columns]
+    names = [name or "row" for name in columns.schema.names]
+    return metadata.normalised(pa.table(cells, names=distinct(names)))
+
+
+def _label_marks(cells: pa.ChunkedArray) -> np.ndarray | None:
+    """Lists of labels are multi-hot if they are all as long, and hold only 0 and 1."""
+    if numbers.is_string(cells.type):
+        if not numbers.is_printed_vector((cells[0].as_py() or "").strip()):
+            return None
+    elif not numbers.is_numeric(member_type(cells.type) or pa.null()):
+        return None
+    blocks = []
+    for chunk in filter(len, cells.chunks):
+        values, lengths = members(chunk)
+        try:
+            marks = values.cast(pa.float32()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            return None
+        if lengths.min() != lengths.max() or lengths[0] < 2 or not np.isin(marks, (0, 1)).all():
+            return None
+        blocks.append(marks.astype(np.uint8).reshape(len(chunk), -1))
+    return np.concatenate(blocks) if len({block.shape[1] for block in blocks}) == 1 else None

@@ -1,0 +1,113 @@
+"""Columns that hold a number in each cell, as a matrix."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._errors import InputError
+from dxm._io.formats.delimited_tables import ragged
+from dxm._io.formats.numbers import is_string
+from dxm._io.formats.table import Table
+
+PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+COMMA_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+"
+COMMA_DECIMAL = r"^[+-]?(\d{1,3}(\.\d{3})+|\d*)(,.*|[eE].*)?$"
+
+
+class ScalarCells:
+    """Reads a table's batches in order, since all of its cells share one decimal mark."""
+
+    def __init__(self, table: Table, names: list[str], decimal: str | None) -> None:
+        self._table = table
+        self._names = names
+        self._decimal = decimal
+        self._has_point = False
+        self._comma_is_decimal = False
+        self._first_comma: tuple[int, str, str] | None = None
+
+    def block(self, batch: pa.RecordBatch, start: int) -> np.ndarray:
+        """``start`` is the number of the batch's first row."""
+        columns = batch.select(self._names).columns
+        written = [c for c, column in enumerate(columns) if is_string(column.type)]
+        block = np.empty((len(batch), len(columns)))
+        for c in set(range(len(columns))).difference(written):
+            block[:, c] = _floats(columns[c])
+        if written:
+            cells = pa.concat_arrays([columns[c].cast(pa.string()) for c in written])
+            cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+            block[:, written] = self._parsed(cells).reshape(len(written), -1).T
+            self._note_marks(cells, [self._names[c] for c in written], start)
+        faults = np.argwhere(~np.isfinite(block))
+        if len(faults):
+            raise self._fault(batch, start, int(faults[0, 0]), self._names[faults[0, 1]])
+        return block
+
+    def check_decimal_mark(self) -> None:
+        if self._first_comma and (self._has_point or not self._comma_is_decimal):
+            raise InputError(
+                f"{holds(self._table, *self._first_comma)}, where the comma could be a decimal "
+                "mark or a thousands separator. Name the decimal mark: --decimal , or --decimal ."
+            )
+
+    def _parsed(self, cells: pa.Array) -> np.ndarray:
+        """NaN where a cell is no number."""
+        if self._decimal != ",":
+            try:
+                return _floats(cells)
+            except pa.ArrowInvalid:
+                pass
+        cells = pc.replace_substring(cells, "−", "-")
+        if self._decimal == ",":
+            texts = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
+            texts = pc.if_else(pc.match_substring_regex(cells, COMMA_DECIMAL), texts, "")
+        elif self._decimal == ".":
+            is_grouped = pc.match_substring_regex(cells, COMMA_THOUSANDS + r"(\.|$)")
+            texts = pc.if_else(is_grouped, pc.replace_substring(cells, ",", ""), cells)
+        else:
+            texts = pc.replace_substring(cells, ",", ".")
+        numbers = pc.if_else(pc.match_substring_regex(texts, PLAIN), texts, None)
+        truths = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
+        return _floats(pc.coalesce(numbers.cast(pa.float64()), truths.cast(pa.float64())))
+
+    def _note_marks(self, cells: pa.Array, names: list[str], start: int) -> None:
+        if self._decimal:
+            return
+        self._has_point = self._has_point or pc.any(pc.match_substring(cells, ".")).as_py()
+        has_comma = pc.match_substring(cells, ",")
+        first = pc.index(has_comma, True).as_py()
+        if first < 0:
+            return
+        column, row = divmod(first, len(cells) // len(names))
+        self._first_comma = self._first_comma or (start + row, names[column], cells[first].as_py())
+        is_grouped = pc.match_substring_regex(cells.filter(has_comma), COMMA_THOUSANDS + "$")
+        self._comma_is_decimal = self._comma_is_decimal or not pc.all(is_grouped).as_py()
+
+    def _fault(self, batch: pa.RecordBatch, start: int, row: int, name: str) -> InputError:
+        cells = [column[row].as_py() for column in batch.columns]
+        column = batch.schema.names.index(name)
+        if self._table.is_text and not any(cells[column:]):
+            return ragged(self._table.place(start + row), column, len(cells))
+        cell = "" if cells[column] is None else str(cells[column]).strip()
+        fault = not_a_number(self._table, start + row, name, cell)
+        if "," in cell or self._decimal == ",":
+            return InputError(f"{fault} If it has a thousands separator, pass --decimal.")
+        return fault
+
+
+def _floats(column: pa.Array) -> np.ndarray:
+    if pa.types.is_decimal(column.type):  # by way of text, which rounds correctly
+        column = column.cast(pa.string())
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def holds(table: Table, row: int, name: str, cell: str) -> str:
+    column = table.schema.names.index(name) + 1 if table.is_text else name
+    heading = f" under {name}" if table.is_text and table.has_header and name else ""
+    return f"{table.place(row)}, column {column}, holds {cell[:40]!r}{heading}"
+
+
+def not_a_number(table: Table, row: int, name: str, cell: str) -> InputError:
+    return InputError(
+        f"{holds(table, row, name, cell)}, but must be a finite number: not NaN, infinity, a gap "
+        "or text. Fill the value in or remove the row."
+    )

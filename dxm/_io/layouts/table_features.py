@@ -1,0 +1,128 @@
+"""Which of a table's columns are features, judged by its first rows."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._io.formats import numbers
+from dxm._io.formats.table import Table
+from dxm._io.formats.vector_cells import member_type, members
+from dxm._io.layouts.headings import plain, role_of
+
+#: Files whose numbers, such as a year or a width, describe the samples.
+DESCRIBING = re.compile(r"(meta_?data|meta|captions)(_\d+|_train|_test|_val)?")
+LABELLING = re.compile(r"((train|test|val)_)?labels?(_train|_test|_val)?")
+
+
+@dataclass(frozen=True)
+class Features:
+    scalars: list[str]  # together, one matrix
+    vectors: dict[str, int]  # each a matrix, of this width
+
+
+def find_features(table: Table, sample: pa.RecordBatch) -> Features:
+    columns = dict(zip(sample.schema.names, sample.columns, strict=True))
+    numeric = {name: _holds_numbers(cells, table.is_text) for name, cells in columns.items()}
+    vectors = {}
+    for name, cells in columns.items():
+        if not numeric[name] and (width := _vector_width(name, cells)):
+            vectors[name] = width
+    candidates = [name for name in columns if numeric[name] and name not in table.index]
+    if vectors:
+        return Features(_numbered([name for name in candidates if not role_of(name)]), vectors)
+    if _describes_samples(table):
+        return Features([], {})
+    return Features(_without_roles(table, columns, candidates), {})
+
+
+def _describes_samples(table: Table) -> bool:
+    stem = plain(PurePath(table.file).name.partition(".")[0])
+    has_labels = any(plain(name) in ("label", "labels") for name in table.schema.names)
+    if LABELLING.fullmatch(stem):
+        return has_labels
+    return table.has_header and DESCRIBING.fullmatch(stem) is not None
+
+
+def _holds_numbers(cells: pa.Array, is_text: bool) -> bool:
+    if not numbers.is_string(cells.type):
+        return numbers.is_numeric(cells.type)
+    if is_text:
+        try:
+            cells.cast(pa.float64())
+            return True
+        except pa.ArrowInvalid:
+            pass
+    filled = numbers.filled(cells)
+    if not len(filled):
+        return False
+    share = numbers.number_marks(filled).mean()
+    if is_text:
+        return bool(share >= 0.5)
+    # Where columns have types, whole numbers that were saved as strings are codes.
+    return bool(share >= 0.5 and pc.any(pc.match_substring_regex(filled, r"^-?\d*\.\d+$")).as_py())
+
+
+def _vector_width(name: str, cells: pa.Array) -> int:
+    """0 for a column that holds no vectors of features."""
+    if numbers.is_string(cells.type):
+        first = numbers.filled(cells)[:9].to_pylist()
+        if sum(map(numbers.is_printed_vector, first)) <= len(first) / 2:
+            return 0
+    elif not numbers.is_numeric(member_type(cells.type) or pa.null()):
+        return 0
+    values, lengths = members(cells[:100])
+    width = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
+    has_fractions = pc.any(pc.match_substring_regex(values.cast(pa.string()), r"\.\d*[1-9]"))
+    if has_fractions.as_py():
+        return width
+    # Whole numbers may be a row's classes or tokens, of which rows have more or fewer.
+    is_even = (lengths == width).mean() >= 0.8
+    return width if is_even and not role_of(name) else 0
+
+
+def _numbered(names: list[str]) -> list[str]:
+    """Beside vectors, only columns such as f0, f1, f2 are features."""
+    stems = {name: name.rstrip("0123456789") for name in names if name[-1:].isdecimal()}
+    counts = Counter(stems.values())
+    return [name for name, stem in stems.items() if counts[stem] > 2]
+
+
+def _without_roles(table: Table, columns: dict[str, pa.Array], numeric: list[str]) -> list[str]:
+    """Amid the words of a vocabulary, or beside x, a role's heading is a feature's."""
+    places = {name: place for place, name in enumerate(columns)}
+    plains = {name: plain(name) for name in columns}
+    if table.is_text and table.schema.names[0] == "":  # row names
+        numeric = [name for name in numeric if name]
+    certain = [places[name] for name in numeric if not role_of(name)]
+    is_vocabulary = len(columns) >= 100
+
+    def is_feature(name: str) -> bool:
+        role = role_of(name)
+        word = plains[name]
+        if role is None or (word == "y" and "x" in plains.values()):
+            return True
+        if word.endswith("_id") or word in ("unnamed_0", "index_level_0"):
+            return False
+        if word in ("label", "labels", "id", "split") and not is_vocabulary:
+            return False
+        if role == "split" or (certain and certain[0] < places[name] < certain[-1]):
+            return True
+        return role != "labels" and _are_marks(columns[name])
+
+    features = set(filter(is_feature, numeric))
+    if table.is_text and features:
+        # A feature that is missing throughout is still a feature, and must be refused.
+        taken = [places[name] for name in features]
+        span = list(columns)[min(taken) : max(taken)]
+        others = (name for name in span if name not in features and not role_of(name))
+        features.update([name for name in others if not len(numbers.filled(columns[name]))])
+    return [name for name in columns if name in features]
+
+
+def _are_marks(cells: pa.Array) -> bool:
+    return len(cells) > 2 and set(cells.cast(pa.string()).unique().to_pylist()) <= {"0", "1"}
