@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dxm._errors import InputError
-from dxm._io.label_values import strings
+from dxm._io.label_values import texts_of
 from dxm._io.plan import NOT_FEATURES, is_modality
 from dxm._io.variable import Variable
 
@@ -50,5 +50,5 @@ def _suitable(variables: list[Variable], role: str) -> list[Variable]:
     bare = [v for v in chosen if v.tabular and not v.is_oriented]
     if wanted and [v.name for v in bare] == ["", "column2"] and bare[0].shape[1] == 1:
         numbers, names = bare
-        return [replace(names, ids=strings(numbers))]
+        return [replace(names, ids=texts_of(numbers))]
     return [v for v in chosen if v.name not in NOT_FEATURES] or chosen

@@ -17,8 +17,11 @@ from dxm._io.names import (
     MEDIA,
     PART_WORDS,
     file_stem,
+    medium_of,
+    read_name,
     words_in,
 )
+from dxm._io.split_names import split_in_name
 from dxm._io.variable import ReadOptions, Variable
 
 DEEPEST = 4  # links can form loops
@@ -107,23 +110,29 @@ class Inventory:
         top = _unwrapped(root)
         entries = _entries(top)
         common = [path for path in entries if suffix_of(path) in COMMON_SUFFIXES]
-        variables = []
+        variables: list[Variable] = []
         for path in common:
             variables += self._open_entry(path, shown / path.relative_to(root), outer)
 
         # Beside features, other files and folders are mostly copies, models and notes.
-        has_features = any(v.is_matrix and v.name != "labels" for v in variables)
-        stems = {file_stem(path.name) for path in common if path.is_file()}
+        subjects = {_subject(read_name(v).stem) for v in variables if not v.heading or v.is_matrix}
+        subjects |= {"labels" for v in variables if v.name == "labels"}
+        matrices = [read_name(v).stem for v in variables if v.is_matrix]
+        has_features = any(_subject(stem) != "labels" for stem in matrices)
+        stems = {file_stem(path.name) for path in common}
         for path in sorted(set(entries) - set(common)):
-            name = shown / path.relative_to(root)
-            is_telling = bool(TELLING_WORDS & set(words_in(file_stem(path.name))))
-            if has_features and (not is_telling or file_stem(path.name) in stems):
+            name, stem = shown / path.relative_to(root), file_stem(path.name)
+            is_telling = bool(TELLING_WORDS & set(words_in(stem)))
+            is_copy = stem in stems or (
+                _subject(stem) in subjects - {None} and not split_in_name(stem)
+            )
+            if has_features and (is_copy or not is_telling):
                 self._skip(path, name)
                 continue
             try:
-                variables += self._open_entry(path, name, outer)
+                variables += list(self._open_entry(path, name, outer))
             except InputError as error:
-                if path.is_dir() and not has_features:
+                if not has_features:
                     raise
                 self._skip(path, name, str(error))
         return self._joined(variables)
@@ -134,7 +143,11 @@ class Inventory:
         elif path.name.lower().startswith(NOT_DATA) and not _is_common_data(path):
             self._skip(path, shown)
         elif _is_one_file(path):
-            yield from self._open_file(path, shown, folders)
+            variables = self._open_file(path, shown, folders)
+            if suffix_of(path) == ".json" and len(variables) == 1 and variables[0].unusable:
+                self._skip(path, shown, f"{shown} {variables[0].unusable}.")
+            else:
+                yield from variables
         elif path.is_dir() and len(folders) < DEEPEST and not _holds_photographs(path):
             for entry in _entries(path):
                 yield from self._open_entry(entry, shown / entry.name, (*folders, path.name))
@@ -178,6 +191,12 @@ class Inventory:
                     variable = replace(variable, metadata=variable.metadata.drop_columns(unwanted))
             kept.append(variable)
         return kept
+
+
+def _subject(stem: str) -> str | None:
+    """Labels, image or text, if a name speaks of one of them."""
+    is_labels = set(words_in(stem)) & (LABEL_WORDS | LOOSE_LABEL_WORDS)
+    return "labels" if is_labels else medium_of(stem)
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -37,7 +37,9 @@ class Plan:
 
     @property
     def splits(self) -> list[str | None]:
-        return list(dict.fromkeys(split for split, role in self.roles if role not in ROW_LISTS))
+        return list(
+            dict.fromkeys(split for split, role in self.roles if kind_of(role) not in ROW_LISTS)
+        )
 
     @property
     def row_lists(self) -> dict[Target, Variable]:
@@ -54,6 +56,13 @@ class Plan:
             for variable, name in self.spares.items()
             if name.split == split or (name.split is None and variable.ids is not None)
         }
+
+    def rivals(self) -> dict[Target, list[Variable]]:
+        """The targets that have several variables."""
+        found: dict[Target, list[Variable]] = {}
+        for (split, role), variable in self.roles.items():
+            found.setdefault((split, kind_of(role)), []).append(variable)
+        return {target: variables for target, variables in found.items() if len(variables) > 1}
 
     def take(self, target: Target, variable: Variable) -> None:
         split, role = target
@@ -80,10 +89,14 @@ class UnsettledError(InputError):
         self.remedies = remedies
 
 
-def choose_between(target: Target, one: Variable, other: Variable, why: str = "") -> UnsettledError:
-    wanted = target_text(target)
+def choose_between(rivals: dict[Target, list[Variable]], why: str = "") -> UnsettledError:
+    """The remedies settle every split at once, or each would only lead to the next refusal."""
+    target, (one, other, *_) = next(iter(rivals.items()))
+    remedies = []
+    for place, when in enumerate(("For the first", "For the second")):
+        mapping = {target_text(t): str(found[place]) for t, found in rivals.items()}
+        rest = [str(v) for found in rivals.values() for v in found if v is not found[place]]
+        remedies.append(Remedy(when, mapping, tuple(rest)))
     return UnsettledError(
-        f"Both {one} and {other} could be {wanted}{why}. Choose with --map {wanted}=FILE:VARIABLE.",
-        Remedy("For the first", {wanted: str(one)}, (str(other),)),
-        Remedy("For the second", {wanted: str(other)}, (str(one),)),
+        f"Both {one} and {other} could be {target_text(target)}{why}. Choose one.", *remedies
     )

@@ -7,12 +7,12 @@ from itertools import combinations
 import numpy as np
 import pyarrow.compute as pc
 
-from dxm._data.matrices import dense
 from dxm._data.texts import as_texts
 from dxm._errors import InputError, warn
 from dxm._io.formats.by_suffix import FORMATS, PICKLE_ADVICE, PICKLES
 from dxm._io.inventory import Inventory
-from dxm._io.layouts.conventions import is_about_rows, role_in
+from dxm._io.label_values import texts_of
+from dxm._io.layouts.conventions import is_about_rows, is_mask, role_in
 from dxm._io.layouts.missing_views import refuse_missing_views
 from dxm._io.names import (
     INDEX_WORDS,
@@ -92,10 +92,7 @@ def check_leftovers(plan: Plan, inventory: Inventory, lengths: Lengths, request:
         if variable in offered and not _is_headed_column(suspect, plan):
             refused.append(suspect)
         else:  # a table's other columns are metadata, and --map says all that the user wants
-            hint = (
-                f" --map {target_text(suspect.target)}={variable} would." if suspect.target else ""
-            )
-            warn(f"{variable} looks like {suspect.looks_like}, but dxm doesn't take it so.{hint}")
+            _warn_of(suspect)
     for (split, role), variable in plan.roles.items():
         is_guessed = variable in offered and target_text((split, role)) not in request.mapping
         if is_guessed and is_modality(role) and _is_labels_by_content(role, variable, plan, split):
@@ -104,11 +101,18 @@ def check_leftovers(plan: Plan, inventory: Inventory, lengths: Lengths, request:
         raise _refusal(refused)
 
 
+def _warn_of(suspect: Suspect) -> None:
+    message = f"{suspect.variable} looks like {suspect.looks_like}, but is not taken as such."
+    if suspect.target:
+        message += f" To take it, add --map {target_text(suspect.target)}={suspect.variable}."
+    warn(message)
+
+
 def _is_headed_column(suspect: Suspect, plan: Plan) -> bool:
     variable = suspect.variable
     is_taken = any(v.file == variable.file and v.is_matrix for v in plan.roles.values())
-    is_column = bool(variable.heading) and variable.is_oriented and variable.is_vector
-    return (is_column and is_taken and suspect.looks_like == "labels") or is_about_rows(variable)
+    is_column = variable.metadata is not None and variable.heading in variable.metadata.column_names
+    return suspect.looks_like == "labels" and ((is_column and is_taken) or is_about_rows(variable))
 
 
 def _refusal(suspects: list[Suspect]) -> UnsettledError:
@@ -156,7 +160,7 @@ def _unread_suspects(plan: Plan, inventory: Inventory, request: Request) -> Iter
         is_features = role in ("image", "text") and not file.lower().endswith((".json", ".list"))
         if role and (role == "labels" or is_features) and _lacks(plan, role, name.split):
             yield Suspect(variable, "a modality" if is_features else "labels")
-        elif name.split and is_folder and name.split not in plan.splits and None not in plan.splits:
+        elif name.split and reason and name.split not in plan.splits and None not in plan.splits:
             yield Suspect(variable, "a split")
         elif _has_no_split(plan, request) and not plan.row_lists:
             is_list = name.split and (name.is_bare or name.words & INDEX_WORDS)
@@ -190,23 +194,22 @@ def _like_a_split(
     if variable.size > max(lengths[None]):
         return None
     fits = variable.size in lengths[None]
-    if not variable.is_numeric:
-        words = pc.utf8_lower(variable.texts().unique())
+    if not variable.is_numeric and not (name.split and is_mask(variable)):
+        words = pc.utf8_lower(texts_of(variable).unique())
         is_split = fits and pc.all(pc.is_in(words, as_texts(list(SPLIT_WORDS)))).as_py()
         is_new = is_split and len(words) > 1 and not plan.row_lists
         return Suspect(variable, "a split", (None, "split")) if is_new else None
 
-    values = variable.whole().ravel()
-    is_mask = fits and len(np.unique(values)) == 2 and np.isin(values, (0, 1)).all()
-    is_list = not fits and _could_list_rows(values, max(lengths[None]))
-    if name.split and (is_mask or is_list):
+    is_list = not fits and variable.is_numeric and _could_list_rows(variable, max(lengths[None]))
+    if name.split and (is_list or (fits and is_mask(variable))):
         return Suspect(variable, "a split", (name.split, "row-list"))
     is_index = is_list and bool(name.words & INDEX_WORDS) and not plan.row_lists
     is_coded = is_named and fits and not name.split
     return Suspect(variable, "a split") if is_index or is_coded else None
 
 
-def _could_list_rows(values: np.ndarray, n_rows: int) -> bool:
+def _could_list_rows(variable: Variable, n_rows: int) -> bool:
+    values = variable.whole().ravel()
     in_range = bool(((values >= 0) & (values <= n_rows)).all())
     return in_range and not (values % 1).any() and len(np.unique(values)) == len(values)
 
@@ -241,7 +244,7 @@ def _like_labels(variable: Variable, name: Name, plan: Plan, lengths: Lengths) -
         return Suspect(variable, "labels", target) if is_marks else None
     if variable.is_numeric and not _is_whole(variable.whole()):
         return None
-    n_values = len(variable.texts().unique())
+    n_values = len(texts_of(variable).unique())
     is_few = 1 < n_values <= min(variable.size / FEWEST_A_CLASS, MOST_CLASSES)
     describes = bool(name.words & DESCRIBING_WORDS or medium_of(name.stem))
     if (is_few and not describes) or (is_named and n_values < variable.size):
@@ -278,8 +281,9 @@ def _is_labels_by_content(role: str, variable: Variable, plan: Plan, split: str 
     if is_known or not _lacks(plan, "labels", split) or sum(map(is_modality, plan.part(split))) < 2:
         return False
     tall = variable if variable.shape[0] >= variable.shape[-1] else variable.transposed()
-    head = dense(tall.head())
-    return variable.is_matrix and np.isin(head, (0, 1)).all() and (head.sum(axis=1) == 1).all()
+    head = tall.head()
+    is_one_hot = np.isin(head, (0, 1)).all() and (head.sum(axis=1) == 1).all()
+    return variable.is_matrix and bool(is_one_hot)
 
 
 def _one_hot_modality(plan: Plan, role: str) -> UnsettledError:

@@ -40,6 +40,7 @@ def read_source(request: Request, reading: ReadOptions) -> tuple[Parts, list[str
         if location.is_dir() and not is_readable(location) and not request.mapping:
             release = read_release(location, source, reading)
             if release:
+                inventory.require_ignored_found()
                 return release, []
         inventory.add_source(source, location)
     try:

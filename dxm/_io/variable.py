@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from dxm._data.matrices import Matrix, as_matrix, dense
-from dxm._data.texts import Texts, as_texts
+from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError
+from dxm._io.formats.spools import Spool
+from dxm._io.formats.text_column import TextColumn
 from dxm._store.arrays import rows_per_chunk
 from dxm._store.store import temporary_directory
 
@@ -148,19 +149,6 @@ class Variable:
         n_rows = min(n_rows, self.shape[0], rows_per_chunk(math.prod(self.shape[1:])))
         return dense(self.take(np.arange(n_rows)))
 
-    def texts(self) -> pa.Array:
-        """A vector as text, with 3.0 as "3"."""
-        if not self.is_vector:
-            raise InputError(f"{self} must be a vector, but its shape is {self.shape}.")
-        values = self.whole().ravel()
-        if values.dtype.kind == "f" and _are_whole(values.astype(float)):
-            values = values.astype(np.int64)
-        if values.dtype.kind in "iufU":
-            values = values.astype(values.dtype.newbyteorder("="), copy=False)
-        with explained(self, "text"):
-            cells = as_texts(pa.array(values))
-        return pc.utf8_trim_whitespace(cells).fill_null("")
-
     def blocks(self, rows: np.ndarray) -> Iterator[Matrix]:
         """These rows, in this order, as checked features."""
         if self.shape[1] > MOST_FEATURES:
@@ -182,7 +170,7 @@ class Variable:
 def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:
     if isinstance(values, np.ndarray) or sparse.issparse(values):
         return (values.T if flipped else values)[rows]
-    if isinstance(values, LazyArray):
+    if isinstance(values, LazyArray | Spool | TextColumn):
         return values[:, rows].T if flipped else values[rows]
     # HDF5 and Zarr are fast on ranges only.
     order = np.argsort(rows)
@@ -190,10 +178,6 @@ def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:
     spans = [(slice(int(run[0]), int(run[-1]) + 1), run - run[0]) for run in runs]
     parts = [(values[:, span].T if flipped else values[span])[inside] for span, inside in spans]
     return np.concatenate(parts)[np.argsort(order)]
-
-
-def _are_whole(numbers: np.ndarray) -> bool:
-    return bool((np.abs(numbers) < 2.0**63).all()) and not (numbers % 1).any()
 
 
 def unusable(file: str, name: str, reason: str) -> Variable:

@@ -89,7 +89,7 @@ def import_dataset(
     request = Request(
         source=None if source is None else Path(source).expanduser(),
         mapping={target: os.fspath(address) for target, address in (mapping or {}).items()},
-        ignore=tuple(map(os.fspath, ignored)),
+        ignore=tuple(os.fspath(address) for address in ignored),
         samples=samples,
         resplit=resplit,
         other_arguments=("-o", str(output), *repeated),

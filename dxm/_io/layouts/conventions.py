@@ -3,8 +3,10 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow.compute as pc
 
 from dxm._io.inventory import Inventory
+from dxm._io.label_values import texts_of
 from dxm._io.layouts.mapping import mapped_variables
 from dxm._io.names import (
     ID_WORDS,
@@ -70,7 +72,7 @@ def recognise(
     for variable, name in in_scope.items():
         role = roles[variable]
         if role and (name.split, role) not in mapped:
-            _take_once(result, (name.split, role), variable)
+            result.take((name.split, role), variable)
     result.roles |= mapped
     _take_columns_beside(result, mapped)
     others = {v: name for v, name in in_scope.items() if not roles[v]}
@@ -79,7 +81,17 @@ def recognise(
         _take_other_matrices(result, others, mapped)
     if result.splits == [None] and (None, "split") not in result.roles:
         _take_row_lists(result, candidates)
+
+    # Labels and the like may come again, and are compared once the rows are paired.
+    rivals = {t: v for t, v in result.rivals().items() if is_modality(t[1]) or t[1] in ROW_LISTS}
+    if rivals:
+        raise choose_between(rivals)
     return result
+
+
+def is_mask(variable: Variable) -> bool:
+    values = pc.utf8_lower(texts_of(variable).unique())
+    return len(values) == 2 and set(values.to_pylist()) in ({"0", "1"}, {"false", "true"})
 
 
 def is_about_rows(variable: Variable) -> bool:
@@ -150,13 +162,6 @@ def _has_splits(
     return any(splits)
 
 
-def _take_once(result: Plan, target: Target, variable: Variable) -> None:
-    """Labels and the like may come again, and are compared once the rows are paired."""
-    if target in result.roles and is_modality(target[1]):
-        raise choose_between(target, result.roles[target], variable)
-    result.take(target, variable)
-
-
 def _take_columns_beside(result: Plan, mapped: dict[Target, Variable]) -> None:
     """A table that was taken brings its label, split and group columns along."""
     for (split, _), table in list(result.roles.items()):
@@ -185,7 +190,7 @@ def _take_loose_labels(result: Plan, others: dict[Variable, Name]) -> None:
         if name.split not in unlabelled or variable.unusable or name.stem.lower() == "y":
             continue
         if variable.is_vector and any(variable.size in shape for shape in shapes):
-            if len(variable.texts().unique()) < variable.size:
+            if len(texts_of(variable).unique()) < variable.size:
                 result.take((name.split, "labels"), variable)
         elif variable.is_matrix and np.isin(variable.head(), (-1, 0, 1)).all():
             result.take((name.split, "labels"), variable)
@@ -195,30 +200,27 @@ def _take_other_matrices(
     result: Plan, others: dict[Variable, Name], mapped: dict[Target, Variable]
 ) -> None:
     """A matrix of another name is a modality if every split has one, of the right length."""
-    found: dict[Target, Variable] = {}
+    found: dict[Target, list[Variable]] = {}
     for variable, name in others.items():
-        target = (name.split, name.stem)
-        if variable in result.spares and _could_be_modality(variable, name):
-            if target in found:
-                raise choose_between(target, found[target], variable)
-            if target not in mapped:
-                found[target] = variable
+        is_free = variable in result.spares and (name.split, name.stem) not in mapped
+        if is_free and _could_be_modality(variable, name):
+            found.setdefault((name.split, name.stem), []).append(variable)
     counts = Counter(stem for _, stem in found)
     splits = {split for split, stem in found if counts[stem] > 1 or not result.roles}
     splits.update(result.splits)
     lengths = {split: _lengths(result, split) for split, _ in found}
-    mapped_stems = {n.stem for n in read_names(list(mapped.values())).values()}
-    for (split, stem), variable in found.items():
-        fits = not lengths[split] or lengths[split] & set(variable.shape)
-        is_everywhere = all((other, stem) in found for other in splits)
-        if fits and (is_everywhere or (counts[stem] > 1 and stem in mapped_stems)):
-            result.take((split, stem), variable)
+    for (split, stem), variables in found.items():
+        is_everywhere = all((other, stem) in found or (other, stem) in mapped for other in splits)
+        for variable in variables:
+            if is_everywhere and (not lengths[split] or lengths[split] & set(variable.shape)):
+                result.take((split, stem), variable)
 
     # The only images or texts are never spare, though there may be several of one to the other.
-    for (split, stem), variable in found.items():
+    for (split, stem), variables in found.items():
         medium = medium_of(stem)
-        if medium and medium not in map(medium_of, result.part(split)):
-            result.take((split, stem), variable)
+        if medium and medium not in map(medium_of, filter(is_modality, result.part(split))):
+            for variable in variables:
+                result.take((split, stem), variable)
 
 
 def _take_row_lists(result: Plan, names: dict[Variable, Name]) -> None:
@@ -226,9 +228,21 @@ def _take_row_lists(result: Plan, names: dict[Variable, Name]) -> None:
     for variable, name in names.items():
         if variable not in result.spares or not name.split or name.split in listed:
             continue
-        is_list = name.is_bare or name.words <= LIST_WORDS
-        if is_list and variable.is_vector and variable.shape and not variable.unusable:
-            target = (name.split, "row-list")
-            if target in result.roles:
-                raise choose_between(target, result.roles[target], variable)
-            result.take(target, variable)
+        is_named = name.is_bare or name.words <= LIST_WORDS
+        if is_named and _could_be_list(variable, name, result.part(None)):
+            result.take((name.split, "row-list"), variable)
+
+
+def _could_be_list(variable: Variable, name: Name, part: dict[str, Variable]) -> bool:
+    """A vector called query or ts that has a value for every row is about the rows."""
+    if variable.unusable or not variable.is_vector or not variable.shape:
+        return False
+    if is_mask(variable) and variable.size > 2:
+        return True
+    if name.is_bare and variable.size == 1:
+        return False
+    if all(variable.size in other.shape for other in part.values()) and name.is_bare:
+        return False
+    if any(other.tabular and other.file == variable.file for other in part.values()):
+        return False
+    return not variable.is_numeric or bool((np.mod(np.nan_to_num(variable.whole()), 1) == 0).all())

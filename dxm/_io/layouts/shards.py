@@ -15,6 +15,7 @@ from dxm._data import metadata
 from dxm._data.matrices import stack
 from dxm._data.texts import as_texts
 from dxm._errors import InputError
+from dxm._io.formats.text_column import TextColumn
 from dxm._io.layouts.widths import same_width
 from dxm._io.names import (
     LABEL_WORDS,
@@ -177,7 +178,7 @@ def _joined(family: _Family) -> list[Variable]:
             )
     first = family.files[0][1]
     tables = [members[0].metadata for _, members in family.files]
-    shared = {
+    shared: dict[str, Any] = {
         "file": family.pattern,
         "is_sharded": True,
         "metadata": metadata.join(tables, family.lengths),
@@ -212,6 +213,8 @@ def _end_to_end(parts: list[Variable]) -> Variable:
             )
     if any(sparse.issparse(part.values) for part in parts):
         values = stack([part.values.T if part.flipped else part.values for part in parts])
+    elif all(isinstance(part.values, TextColumn) for part in parts):
+        values = TextColumn(pa.chunked_array([part.values.texts() for part in parts]))
     else:
         values = Shards(parts)
     columns = first.columns if first.tabular else []  # shards are cut between rows

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from dxm._data import texts
 from dxm._errors import InputError, warn
+from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows
 from dxm._io.names import ID_WORDS, Name, medium_of
 from dxm._io.pairing import owners
@@ -32,6 +33,7 @@ class Alignment:
         self.few: Join | None = None
         self.variables = self._upright(samples, likely_axis)
         self._attach_ids()
+        self._attach_ids_of_media()
         n_rows = max(variable.shape[0] for variable in self.variables.values())
         few = {role: v for role, v in self.variables.items() if v.shape[0] < n_rows}
         if few:
@@ -75,33 +77,34 @@ class Alignment:
             raise
 
     def _attach_ids(self) -> None:
-        """A vector of ids names the rows of its own file, or of its own medium."""
+        """Where several files each have a vector of ids, it names the rows of its own file."""
         vectors = {role: v for role, v in self.variables.items() if kind_of(role) == "ids"}
         for role, vector in vectors.items():
-            self.variables[role] = replace(vector, ids=vector.texts())
+            self.variables[role] = replace(vector, ids=texts_of(vector))
         if len({vector.file for vector in vectors.values()}) > 1:
             for vector in vectors.values():
-                self._name_rows(
-                    vector, [r for r, v in self.variables.items() if v.file == vector.file]
-                )
+                roles = [role for role, v in self.variables.items() if v.file == vector.file]
+                self._name_rows(vector, roles)
 
-        spares = self._spares()
-        named = {medium_of(n.stem): v for v, n in spares.items() if n.words & ID_WORDS}
-        if "image" in named and "text" in named and named["image"].size == named["text"].size:
-            image_ids, text_ids = named["image"].texts(), named["text"].texts()
-            is_shuffled = places_in(text_ids, image_ids) is not None and image_ids != text_ids
-            if is_shuffled and not has_repeats(text_ids):
-                for medium in ("image", "text"):
-                    self._plan.take((self._split, "ids"), named[medium])
-                    self._name_rows(
-                        named[medium], [r for r in self.variables if medium_of(r) == medium]
-                    )
+    def _attach_ids_of_media(self) -> None:
+        """image_ids and text_ids may list the same pairs in different orders."""
+        spares = {v: name for v, name in self._spares().items() if v.is_vector}
+        named = {medium_of(name.stem): v for v, name in spares.items() if name.words & ID_WORDS}
+        if "image" not in named or "text" not in named or named["image"].size != named["text"].size:
+            return
+        image_ids, text_ids = texts_of(named["image"]), texts_of(named["text"])
+        if image_ids == text_ids or has_repeats(text_ids) or places_in(text_ids, image_ids) is None:
+            return
+        for medium in ("image", "text"):
+            self._plan.take((self._split, "ids"), named[medium])
+            roles = [role for role in self.variables if medium_of(role) == medium]
+            self._name_rows(named[medium], roles)
 
     def _name_rows(self, vector: Variable, roles: list[str]) -> None:
         for role in roles:
             variable = self.variables[role]
             if variable.ids is None and variable.shape[0] == vector.size:
-                self.variables[role] = replace(variable, ids=vector.texts())
+                self.variables[role] = replace(variable, ids=texts_of(vector))
 
     def _take_groups(self) -> None:
         """Among rows that are pairs already, a repeated image_id marks a group."""
@@ -112,7 +115,7 @@ class Alignment:
                 ids = texts.as_texts(variable.ids)
                 if len(ids) == self.many.length and not has_repeats(ids):
                     self.many.ids = ids
-            if not variable.is_vector or variable.size != self.many.length:
+            if not variable.is_vector or self.many.order_of(variable) is None:
                 continue
             if owners.links_media(name.stem) and name.words & {"to", "2"}:
                 self._require_in_order(variable)
@@ -123,14 +126,14 @@ class Alignment:
         is_named = bool(name.words) and name.words - ID_WORDS in ({"group"}, {"groups"})
         if not is_named and not owners.points_at(name.stem, "image"):
             return False
-        n_groups = len(variable.texts().unique())
+        n_groups = len(texts_of(variable).unique())
         if "labels" not in self.variables and variable.size > LARGEST_UNLABELLED_GROUP * n_groups:
             return False
         return 1 < n_groups < variable.size
 
     def _require_in_order(self, index: Variable) -> None:
         """With as many captions as images, nothing shows which of them the labels follow."""
-        cells, in_order = index.texts(), texts.positions(index.size + 1)
+        cells, in_order = texts_of(index), texts.positions(index.size + 1)
         if not cells.equals(in_order[:-1]) and not cells.equals(in_order[1:]):
             raise UnsettledError(
                 f"{index} pairs rows out of order, but the modalities have {index.size} rows each. "
@@ -154,7 +157,7 @@ class Alignment:
 
         if index is None:
             ids = (self.few.ids, self.many.ids)
-            self.owners = owners.owners_without_index(self._split, few, many, ids, self._spares())
+            self.owners = owners.owners_without_index(self._plan, self._split, few, many, ids)
             return
         self.owners = self._owners_by(index, owner, self.few)
         if PAIR_INDEX not in many:
@@ -174,7 +177,7 @@ class Alignment:
         for variable, name in self._spares().items():
             is_named = owners.points_at(name.stem, role) and name.words & owners.NAMING_WORDS
             if is_named and variable.is_vector and variable.size == length:
-                ids = variable.texts()
+                ids = texts_of(variable)
                 if not has_repeats(ids):
                     self._plan.take((self._split, "ids"), variable)
                     return ids

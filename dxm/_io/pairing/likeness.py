@@ -18,7 +18,7 @@ def bears_out(few: Variable, many: Variable, owners: np.ndarray) -> bool:
     similarities = _centred(many, rows) @ _centred(few, np.arange(n_items)).T
     found = np.count_nonzero(similarities.argmax(axis=1) == owners[rows])
     chance = len(rows) / n_items
-    return found >= max(len(rows) / 2, 2 * chance, FEWEST_FOUND)
+    return bool(found >= max(len(rows) / 2, 2 * chance, FEWEST_FOUND))
 
 
 def in_runs(n_few: int, n_many: int) -> np.ndarray:

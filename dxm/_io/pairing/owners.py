@@ -8,11 +8,13 @@ import pyarrow.compute as pc
 
 from dxm._data import texts
 from dxm._errors import InputError
+from dxm._io.formats.text_column import TextColumn
+from dxm._io.label_values import texts_of
 from dxm._io.names import ID_WORDS, INDEX_WORDS, Name, media_in, medium_of, words_in
 from dxm._io.pairing.joining import has_repeats, places_in, require_same_ids
 from dxm._io.pairing.likeness import bears_out, in_runs
 from dxm._io.pairing.orientation import counts_differ
-from dxm._io.plan import PAIR_INDEX, Remedy, UnsettledError, is_modality, target_text
+from dxm._io.plan import PAIR_INDEX, Plan, Remedy, UnsettledError, is_modality, target_text
 from dxm._io.variable import Variable
 
 MOST_AN_OWNER = 100  # without an index; more is a mix-up of files
@@ -40,9 +42,11 @@ def find_index(
     owner = next(role for role in few if is_modality(role))
     n_few, n_many = few[owner].shape[0], next(iter(many.values())).shape[0]
     for variable, name in spares.items():
-        is_named = links_media(name.stem) or points_at(name.stem, owner)
+        is_named = links_media(name.stem) or points_at(variable.heading or name.stem, owner)
         if is_named and variable.is_vector and variable.size == n_many:
             return variable
+    if "group" in many and points_at(many["group"].heading or "", owner):
+        return many["group"]
     for variable in many.values():
         if variable.ids is not None and has_repeats(texts.as_texts(variable.ids)):
             return _column(variable, "id", texts.as_texts(variable.ids))
@@ -54,13 +58,13 @@ def find_index(
         if links_media(name.stem) and variable.shape[:1] == (n_few,) and variable.size == n_many:
             return _inverted(variable)
     for role in ("group", "ids"):
-        if role in many and len(many[role].texts().unique()) == n_few:
+        if role in many and len(texts_of(many[role]).unique()) == n_few:
             return many[role]
     return None
 
 
 def _column(table: Variable, heading: str, cells: pa.Array) -> Variable:
-    values = cells.to_numpy(zero_copy_only=False)
+    values = TextColumn(pa.chunked_array([cells]))
     return replace(table, name=heading, heading=heading, values=values, flipped=False)
 
 
@@ -75,10 +79,12 @@ def _inverted(lists: Variable) -> Variable:
 
 def owners_by_index(index: Variable, owner: Variable, owner_ids: pa.Array | None) -> np.ndarray:
     n_owners = owner.shape[0]
-    cells = index.texts()
+    cells = texts_of(index)
     by_id = None if owner_ids is None else places_in(cells, owner_ids)
     by_place = _as_places(cells, n_owners)
-    counts_rows = bool(set(words_in(index.name)) & INDEX_WORDS) or links_media(index.name)
+    counts_rows = bool(set(words_in(index.heading or index.name)) & INDEX_WORDS) or links_media(
+        index.name
+    )
     if by_id is not None and not (counts_rows and by_place is not None):
         return by_id
     if by_place is not None and (owner_ids is None or counts_rows):
@@ -108,11 +114,11 @@ def _as_places(cells: pa.Array, n_rows: int) -> np.ndarray | None:
 
 
 def owners_without_index(
+    plan: Plan,
     split: str | None,
     few: dict[str, Variable],
     many: dict[str, Variable],
     ids: tuple[pa.Array | None, pa.Array | None],
-    spares: dict[Variable, Name],
 ) -> np.ndarray:
     """Each owner's rows come in a run, unless something says otherwise."""
     owner = next(variable for role, variable in few.items() if is_modality(role))
@@ -130,7 +136,7 @@ def owners_without_index(
     runs = None
     if n_many % n_few == 0 and n_many <= MOST_AN_OWNER * n_few:
         runs = in_runs(n_few, n_many)
-    _refuse_unnamed_index(split, spares, n_few, n_many, runs)
+    _refuse_unnamed_index(plan, split, n_few, n_many, runs)
     if runs is None:
         raise counts_differ([*few.values(), *many.values()])
     if not bears_out(owner, owned, runs) and bears_out(owner, owned, np.arange(n_many) % n_few):
@@ -142,21 +148,25 @@ def owners_without_index(
 
 
 def _refuse_unnamed_index(
+    plan: Plan,
     split: str | None,
-    spares: dict[Variable, Name],
     n_few: int,
     n_many: int,
     runs: np.ndarray | None,
 ) -> None:
-    for variable in spares:
+    for variable, name in plan.spares_of(split).items():
         if variable.unusable or not variable.is_vector or variable.size != n_many:
             continue
-        places = _as_places(variable.texts(), n_few)
-        if places is None or len(np.unique(places)) < n_few or np.array_equal(places, runs):
+        places = _as_places(texts_of(variable), n_few)
+        if places is None or len(np.unique(places)) < n_few:
             continue
-        remedies = [Remedy("If it does", {target_text((split, PAIR_INDEX)): str(variable)})]
+        if runs is not None and np.array_equal(places, runs):
+            continue
+        in_each_split = {n.split: str(v) for v, n in plan.spares.items() if n.stem == name.stem}
+        mapping = {target_text((s, PAIR_INDEX)): v for s, v in in_each_split.items()}
+        remedies = [Remedy("If it does", mapping)]
         if runs is not None:
-            remedies.append(Remedy("To leave it out", ignore=(str(variable),)))
+            remedies.append(Remedy("To leave it out", ignore=tuple(in_each_split.values())))
         raise UnsettledError(
             f"{variable} seems to say which of {n_few} rows each of {n_many} belongs to.", *remedies
         )

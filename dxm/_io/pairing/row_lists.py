@@ -5,12 +5,16 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dxm._data import texts
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
 from dxm._io.collection import RowReader, Rows
-from dxm._io.names import INDEX_WORDS, read_name
+from dxm._io.label_values import texts_of
+from dxm._io.layouts.conventions import is_mask
+from dxm._io.names import INDEX_WORDS, read_name, words_in
 from dxm._io.pairing.alignment import Alignment
 from dxm._io.pairing.joining import places_in
 from dxm._io.plan import ROW_LISTS, Remedy, Target, UnsettledError, target_text
@@ -71,20 +75,21 @@ def _by_mask_or_id(target: Target, variable: Variable, alignment: Alignment) -> 
         raise InputError(f"{variable} must be a vector, but its shape is {variable.shape}.")
     if ROW_LISTS[target[1]] is not None:
         return None
-    if variable.is_numeric:
-        values = variable.whole().ravel()
-        if len(values) in alignment.lengths and np.isin(values, (0, 1)).all():
-            return _of_pairs(values != 0, alignment)
-        if values.dtype == bool:
-            raise InputError(f"{variable} marks {len(values)} rows, not {alignment.many.length}.")
-        if read_name(variable).words & INDEX_WORDS:
-            return None
+    if is_mask(variable) and (variable.size > 2 or variable.size in alignment.lengths):
+        order = alignment.order_of(variable)
+        if order is None:
+            raise InputError(f"{variable} marks {variable.size} rows, not {alignment.many.length}.")
+        words = pc.utf8_lower(texts_of(variable))
+        return np.asarray(pc.is_in(words, texts.as_texts(["1", "true"])))[order]
+    is_whole = _holds_whole_numbers(variable)
+    if is_whole and set(words_in(variable.heading or read_name(variable).stem)) & INDEX_WORDS:
+        return None
     joins = [join for join in (alignment.few, alignment.many) if join and join.ids is not None]
     for join in joins:
-        places = places_in(variable.texts(), join.ids)
+        places = places_in(texts_of(variable), join.ids)
         if places is not None:
             return _of_pairs(_marked(places, join.length), alignment)
-    if not variable.is_numeric:
+    if not is_whole:
         raise UnsettledError(
             f"{variable} seems to list the ids of {target[0]}, but some are no row's.",
             Remedy("To leave it out", ignore=(str(variable),)),
@@ -94,9 +99,9 @@ def _by_mask_or_id(target: Target, variable: Variable, alignment: Alignment) -> 
 
 def _by_numbers(lists: dict[Target, Variable], alignment: Alignment) -> dict[Target, np.ndarray]:
     numbers = {target: _row_numbers(variable) for target, variable in lists.items()}
-    if not numbers:
-        return {}
-    every = np.concatenate(list(numbers.values()))
+    every = np.concatenate([np.empty(0, np.int64), *numbers.values()])
+    if not len(every):
+        return {target: np.zeros(alignment.many.length, bool) for target in numbers}
     length = min((n for n in alignment.lengths if every.max() <= n), default=alignment.many.length)
     marks = {}
     for target, listed in numbers.items():
@@ -113,11 +118,15 @@ def _by_numbers(lists: dict[Target, Variable], alignment: Alignment) -> dict[Tar
     return marks
 
 
+def _holds_whole_numbers(variable: Variable) -> bool:
+    is_whole = pc.match_substring_regex(texts_of(variable), r"^-?\d{1,18}$")
+    return bool(pc.all(is_whole, min_count=0).as_py())
+
+
 def _row_numbers(variable: Variable) -> np.ndarray:
-    values = variable.whole().ravel()
-    if not variable.is_numeric or not np.isfinite(values).all() or (values % 1).any():
+    if not _holds_whole_numbers(variable):
         raise InputError(f"{variable} lists a split's rows, so it must hold whole numbers.")
-    return values.astype(np.int64)
+    return texts_of(variable).cast(pa.int64()).to_numpy()
 
 
 def _first_number(numbers: np.ndarray, length: int, lists: dict[Target, Variable]) -> int:

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows
 from dxm._io.names import file_stem
 from dxm._io.pairing.alignment import Alignment
@@ -49,6 +50,9 @@ def gather(
                 add(variable.file, name, values, order)
             if found:
                 used.append(variable)
+
+    # A column called query_text seems to be the test split's, but came with its table.
+    used += [v for v in plan.spares if v not in used and (v.file, v.heading) in seen - with_role]
     return (pa.table(columns) if columns else None), used
 
 
@@ -62,7 +66,7 @@ def _columns(variable: Variable, stem: str, is_taken: bool) -> dict[str, pa.Arra
     name = variable.heading or stem or variable.name
     if variable.metadata is not None and name in variable.metadata.column_names:
         return {name: variable.metadata[name]}
-    return {name: _array(variable.whole().ravel()) if variable.is_numeric else variable.texts()}
+    return {name: _array(variable.whole().ravel()) if variable.is_numeric else texts_of(variable)}
 
 
 def _array(numbers: np.ndarray) -> pa.Array:

@@ -13,9 +13,9 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError
 from dxm._io.collection import Rows
-from dxm._io.label_values import read_labels
+from dxm._io.label_values import read_labels, texts_of
 from dxm._io.pairing.alignment import Alignment
-from dxm._io.plan import Plan, choose_between, is_modality, kind_of
+from dxm._io.plan import PAIR_INDEX, Plan, choose_between, is_modality, kind_of
 from dxm._io.split_names import split_names
 from dxm._io.variable import Variable
 
@@ -36,10 +36,10 @@ def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
         elif role == "labels":
             rows.labels = read_labels(variable)[order]
         elif role == "split":
-            rows.splits = split_names(variable.texts(), variable).take(order)
+            rows.splits = split_names(texts_of(variable), variable).take(order)
         elif role == "group":
             rows.groups = _groups(variable).take(order)
-    _compare_copies(rows, split, alignment)
+    _compare_copies(rows, plan, split, alignment)
     if alignment.owners is not None:
         _require_one_label_an_owner(rows, alignment, planned)
         if rows.groups is None:
@@ -53,7 +53,7 @@ def _read(variable: Variable, order: np.ndarray, rows: np.ndarray) -> Iterable[M
 
 def _groups(variable: Variable) -> pa.Array:
     """A row without a group is a group by itself."""
-    names = variable.texts()
+    names = texts_of(variable)
     is_missing = pc.is_in(names, texts.as_texts(["", "nan"]))
     return pc.if_else(is_missing, texts.positions(len(names), f"{variable}#"), names)
 
@@ -81,7 +81,7 @@ def _ids(alignment: Alignment) -> pa.Array | None:
     return pc.binary_join_element_wise(names, texts.as_texts(pa.array(numbers)), mark)
 
 
-def _compare_copies(rows: Rows, split: str | None, alignment: Alignment) -> None:
+def _compare_copies(rows: Rows, plan: Plan, split: str | None, alignment: Alignment) -> None:
     """Labels often come once for each medium."""
     for role, variable in alignment.variables.items():
         kind = kind_of(role)
@@ -93,21 +93,24 @@ def _compare_copies(rows: Rows, split: str | None, alignment: Alignment) -> None
             ours, theirs = label_sets.align([rows.labels, read_labels(variable)[order]])
             differs = (ours.matrix != theirs.matrix).sum(axis=1)
         elif kind == "split":
-            differs = pc.not_equal(rows.splits, split_names(variable.texts(), variable).take(order))
+            differs = pc.not_equal(
+                rows.splits, split_names(texts_of(variable), variable).take(order)
+            )
         else:
             assert rows.groups is not None
             differs = texts.codes(rows.groups) != texts.codes(_groups(variable).take(order))
         places = np.flatnonzero(differs)
         if len(places):
             why = f", and they differ at row {places[0]} (from 0)"
-            raise choose_between((split, kind), alignment.variables[kind], variable, why)
+            rivals = {t: found for t, found in plan.rivals().items() if t[1] == kind}
+            raise choose_between({(split, kind): rivals[split, kind]} | rivals, why)
 
 
 def _require_one_label_an_owner(
     rows: Rows, alignment: Alignment, planned: dict[str, Variable]
 ) -> None:
     """Where only the row counts paired the rows, single labels can show that they are wrong."""
-    if "pair-index" in planned or rows.labels.multilabel or alignment.owners is None:
+    if PAIR_INDEX in planned or rows.labels.multilabel or alignment.owners is None:
         return
     _, firsts, inverse = np.unique(alignment.owners, return_index=True, return_inverse=True)
     matrix = rows.labels.matrix
