@@ -57,8 +57,19 @@ def find_header(head: list[Cells], is_heading: IsHeading) -> Header:
     width = _usual_width(head[len(head) // 3 :])
     body = [cells for cells in head[min(4, len(head) // 2) :] if len(cells) == width]
     numeric = [_holds_numbers([cells[column] for cells in body]) for column in range(width)]
-    has_row_names = not numeric[0] or _counts_up(body)
     known = [_known_headings(head, row, numeric, is_heading) for row in range(len(head))]
+    header = _below_titles(head, body, numeric, known)
+    if header.headings:
+        return header
+    # Rows that passed for titles only because of a heading further down are data after all.
+    return _below_titles(head, body, numeric, [0] * len(head))
+
+
+def _below_titles(
+    head: list[Cells], body: list[Cells], numeric: list[bool], known: list[int]
+) -> Header:
+    width = len(numeric)
+    has_row_names = not numeric[0] or _counts_up(body)
     skip = 0
     headings = None
     for row, cells in enumerate(head[:MOST_TITLES]):
@@ -109,7 +120,8 @@ def _known_headings(head: list[Cells], row: int, numeric: list[bool], is_heading
         is_of_r = len(cells) > 1 and not any(map(_is_value, cells))
         return len(columns) * is_of_r
     # Tables that were joined end to end repeat their whole header.
-    others = [other for other in head[row + 1 :] if other != cells or len(cells) == 1]
+    others = [*head[:row], *head[row + 1 :]]
+    others = [other for other in others if other != cells or len(cells) == 1]
     fresh = [c for c in columns if all(other[c : c + 1] != [cells[c]] for other in others)]
     if len(fresh) != 1:
         return len(fresh)
@@ -145,7 +157,8 @@ def _is_title(head: list[Cells], row: int, numeric: list[bool], known_below: int
         return known_below > 1 or has_numbers or " " in cells[0]
     if known_below:
         is_prose = " " in cells[0] and cells not in head[row + 1 :]
-        return is_prose and not (has_numbers and any(map(_is_value, cells)) and known_below == 1)
+        is_data = any(map(_is_value, cells)) if has_numbers else len(cells) > 1 or row > 1
+        return is_prose and (known_below > 1 or not is_data)
     if not has_numbers:
         return False  # among names, a short row is a sample without a label
     if len(cells) == len(numeric) or _is_value(cells[0]) or sum(map(_is_value, cells)) > 1:

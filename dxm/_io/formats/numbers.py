@@ -25,6 +25,8 @@ def is_meant_as_number(cell: str) -> bool:
 def is_printed_vector(cell: str) -> bool:
     if not cell.endswith(("]", "}", ")")) or not re.fullmatch(PRINTED_VECTOR, cell):
         return False
+    if cell.count("[") != cell.count("]"):
+        return False
     words = re.findall(r"[^\W\d]{2,}", re.sub(r"^\w+\(|np\.\w+|,\s*\w+=.*", "", cell))
     return set(words) <= {"nan", "inf", "NaN", "None", "null"} and not is_meant_as_number(cell)
 
