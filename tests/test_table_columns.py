@@ -221,3 +221,18 @@ def test_a_spool_is_indexed_like_an_array(tmp_path, key):
     spool.append(MATRIX[:5])
     spool.append(MATRIX[5:])
     np.testing.assert_array_equal(spool[key], MATRIX[key])
+
+
+@pytest.mark.parametrize("cells", [["1,234.5", "0.25"], ["1.234,5", "0,25"]])
+def test_a_number_with_both_marks_needs_no_option(read, cells):
+    found = read("t.csv", {"a": cells, "b": [1, 2]})
+    assert found[""].whole().tolist() == [[1234.5, 1], [0.25, 2]]
+
+
+def test_separators_after_a_single_column_are_no_part_of_its_labels(read):
+    assert strings(read("t.csv", ["label,", "cat,", "dog,"])["labels"]) == ["cat", "dog"]
+
+
+def test_an_empty_last_column_gets_a_warning(read):
+    with pytest.warns(dxm.DxmWarning, match="no values in its column d"):
+        assert read("t.csv", SCALARS | {"d": [None] * 12})[""].shape == (12, 3)

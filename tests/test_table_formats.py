@@ -110,3 +110,11 @@ def test_a_workbook_without_its_library_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(dxm.InputError, match=r"dxm\[formats\]"):
         opened(tmp_path / "a.xlsx", "")
+
+
+def test_a_workbook_is_read_from_its_fullest_sheet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["Our pictures"]}).to_excel(book, sheet_name="Notes", index=False)
+        FRAME.to_excel(book, sheet_name="Pairs", index=False)
+    with pytest.warns(dxm.DxmWarning, match="Left out: Notes"):
+        assert opened(tmp_path / "a.xlsx").read().to_pydict() == FRAME.to_dict("list")

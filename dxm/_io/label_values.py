@@ -72,7 +72,7 @@ def labels_from_text(cells: Texts, place: object) -> Labels:
         warn(f"{place} marks {gaps} labels as missing. Those rows are unlabelled.")
     labels = Labels.from_sets([_names(cell) for cell in distinct])
     _check_count(len(labels.classes), place)
-    _warn_of_case(labels.classes, place)
+    _warn_of_spellings(labels.classes, place)
     words = [cell for cell in distinct if cell.strip() and not NUMBER.fullmatch(cell.strip())]
     if alike := _alike(words, str.strip):
         warn(
@@ -87,9 +87,14 @@ def _check_count(n_classes: int, place: object) -> None:
         raise InputError(f"{place} has {n_classes:,} classes; dxm takes up to {MOST_CLASSES:,}.")
 
 
-def _warn_of_case(classes: list[str], place: object) -> None:
+def _warn_of_spellings(classes: list[str], place: object) -> None:
+    def spelling(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
     if alike := _alike(classes, str.casefold):
         warn(f"{place} has classes that differ only in case, such as {' and '.join(alike)}.")
+    elif alike := _alike(classes, spelling):
+        warn(f"{place} has classes that are spelt nearly alike, such as {' and '.join(alike)}.")
 
 
 def _alike(names: Iterable[str], key: Callable[[str], str]) -> tuple[str, str] | None:
@@ -155,5 +160,5 @@ def _under_header(labels: Labels, variable: Variable) -> Labels:
         raise InputError(f"{variable} names a class twice in its header.")
     names = [unicodedata.normalize("NFC", heading) for heading in headings]
     classes = list(dict.fromkeys(names))
-    _warn_of_case(classes, variable)
+    _warn_of_spellings(classes, variable)
     return Labels(names, labels.matrix).under(classes)

@@ -29,11 +29,14 @@ class Header:
 
 def merit(rows: list[Cells], separator: str, is_heading: IsHeading) -> float:
     """How well a separator cuts the first rows: evenly, and into numbers or known headings."""
-    if rows and any(map(is_printed_vector, rows[-1])):
-        return 5.0 + len(rows[-1])
-    widths = [len(row) for row in rows]
-    if max(widths[len(widths) // 2 :], default=0) < 2:  # it cuts a title at most
+    if not rows:
         return 0.0
+    widths = [len(row) for row in rows]
+    if n_vectors := sum(map(is_printed_vector, rows[-1])):
+        return 5.0 + n_vectors + (widths[-1] > 1 and separator != WHITE_SPACE) / 2
+    if max(widths[len(widths) // 2 :]) < 2:  # it cuts a title at most
+        leaves_another = all(row[-1].endswith((",", ";")) for row in rows[len(rows) // 2 :])
+        return -1.0 if leaves_another else 0.0
     cells = [cell for row in rows[-20:] for cell in row[1:20]]
     counts = is_meant_as_number if separator in "\t;" else is_number
     numeric = sum(map(counts, cells)) / max(len(cells), 1)

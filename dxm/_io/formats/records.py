@@ -18,6 +18,7 @@ SELDOM_QUOTED = "\t|"
 LONGEST_CELL = 1 << 24
 INSIDE_QUOTES = r'(?:[^"]++|"")*+'
 STAYS_OPEN = re.compile(INSIDE_QUOTES)
+FENCE = re.compile(r"```\w*")  # around a table that was pasted from Markdown
 BLANKS = re.compile(r"[ \t]+")
 
 
@@ -48,6 +49,8 @@ class Records:
         while numbered := self._next_line():
             number, text = numbered
             if number == 1 and text.lower().startswith("sep="):  # Excel's hint
+                continue
+            if FENCE.fullmatch(text):
                 continue
             bare = text
             if '"' in text:
@@ -80,16 +83,17 @@ class Records:
         lines = self._until_closed(first)
         text = "\n".join(lines)
         is_closed = self._closed.fullmatch(text) is not None
-        if self._separator in SELDOM_QUOTED:
-            if not is_closed or self._are_rows(lines):
-                self._put_back.extendleft(reversed(list(enumerate(lines[1:], number + 1))))
-                return self._taken_literally(first)
-        elif not is_closed:
+        joins_rows = self._are_rows(lines)
+        is_unquoted = not is_closed or (joins_rows and self._separator in text)
+        if is_unquoted and self._separator in SELDOM_QUOTED:
+            self._put_back.extendleft(reversed(list(enumerate(lines[1:], number + 1))))
+            return self._taken_literally(first)
+        if not is_closed:
             raise InputError(
                 f"{self._file}, line {number}, has a quotation mark that isn't closed at the end "
                 'of its cell. Put the cell in quotation marks, and double those inside it ("").'
             )
-        elif self._are_rows(lines):
+        if joins_rows:
             self._report_joined(number, lines)
         if ' "' in text or '" ' in text:
             return self._quoted.sub(r"\1", text)

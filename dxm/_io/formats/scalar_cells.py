@@ -12,6 +12,8 @@ from dxm._io.formats.table import Table
 PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 COMMA_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+"
 COMMA_DECIMAL = r"^[+-]?(\d{1,3}(\.\d{3})+|\d*)(,.*|[eE].*)?$"
+#: By their thousands separator.
+BOTH_MARKS = {",": COMMA_THOUSANDS + r"\.\d+$", ".": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+,\d+$"}
 
 
 class ScalarCells:
@@ -35,6 +37,8 @@ class ScalarCells:
         if written:
             cells = pa.concat_arrays([columns[c].cast(pa.string()) for c in written])
             cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+            if not self._decimal:
+                cells = _without_clear_thousands(cells)
             block[:, written] = self._parsed(cells).reshape(len(written), -1).T
             self._note_marks(cells, [self._names[c] for c in written], start)
         faults = np.argwhere(~np.isfinite(block))
@@ -92,6 +96,16 @@ class ScalarCells:
         if "," in cell or self._decimal == ",":
             return InputError(f"{fault} If it has a thousands separator, pass --decimal.")
         return fault
+
+
+def _without_clear_thousands(cells: pa.Array) -> pa.Array:
+    """1,234.5 and 1.234,5 can each be read in one way only."""
+    if not pc.any(pc.match_substring(cells, ",")).as_py():
+        return cells
+    for mark, pattern in BOTH_MARKS.items():
+        is_clear = pc.match_substring_regex(cells, pattern)
+        cells = pc.if_else(is_clear, pc.replace_substring(cells, mark, ""), cells)
+    return cells
 
 
 def _floats(column: pa.Array) -> np.ndarray:

@@ -14,8 +14,8 @@ from dxm._io.formats.table import Table
 
 
 def open_spreadsheet(path: Path, file: str, is_heading: IsHeading) -> Table:
-    """The first sheet that holds anything. It is read whole: a sheet has a million rows at most."""
-    numbered = _first_sheet(path, file)
+    """The fullest sheet. It is read whole: a sheet has a million rows at most."""
+    numbered = _fullest_sheet(path, file)
     header = find_header([cells for _, cells in numbered[:HEAD_ROWS]], is_heading)
     numbers = [number for number, _ in numbered[header.skip :]]
     rows = [cells for _, cells in numbered[header.skip :]]
@@ -35,7 +35,7 @@ def open_spreadsheet(path: Path, file: str, is_heading: IsHeading) -> Table:
     )
 
 
-def _first_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
+def _fullest_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
     try:
         import openpyxl
     except ImportError:
@@ -45,13 +45,13 @@ def _first_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
         ) from None
     with path.open("rb") as content:
         book = openpyxl.load_workbook(content, read_only=True, data_only=True)
-        sheets = [sheet for sheet in book.worksheets if next(_rows(sheet), None)]
-        if not sheets:
-            raise InputError(f"{file} is empty.")
-        if len(sheets) > 1:
-            others = ", ".join(sheet.title for sheet in sheets[1:])
-            warn(f"Of {file}, only the sheet {sheets[0].title} is read. Left out: {others}.")
-        rows = list(_rows(sheets[0]))
+        sheets = {sheet.title: rows for sheet in book.worksheets if (rows := list(_rows(sheet)))}
+    if not sheets:
+        raise InputError(f"{file} is empty.")
+    title = max(sheets, key=lambda title: sum(len(cells) for _, cells in sheets[title]))
+    rows = sheets.pop(title)
+    if sheets:
+        warn(f"Of {file}, only the sheet {title} is read. Left out: {', '.join(sheets)}.")
     margin = min(next(c for c, cell in enumerate(cells) if cell) for _, cells in rows)
     return [(number, cells[margin:]) for number, cells in rows]
 

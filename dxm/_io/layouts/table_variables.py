@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxm._data import metadata
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
 from dxm._io.formats import numbers
 from dxm._io.formats.scalar_cells import ScalarCells, holds, not_a_number
 from dxm._io.formats.spools import Spool
@@ -48,6 +48,8 @@ def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
         raise InputError(f"{file} has no rows of data.")
     features = find_features(table, first[:SAMPLE_ROWS])
     matrices, others = _read(table, features, chain([first], batches), reading)
+    if not (matrices or table.has_header) and others.num_rows == 1 < others.num_columns:
+        raise InputError(f"{file} has no rows of data below its header.")
     return _variables(table, features, matrices, others) + listed
 
 
@@ -113,6 +115,7 @@ def _variables(
 ) -> list[Variable]:
     has_features = bool(matrices) and not _is_number_then_name(table, matrices, others)
     roles = find_roles(table, others, has_features)
+    _warn_of_empty(table, others, list(roles.values()), bool(features.scalars))
     spare = [name for name in others.column_names if name not in roles.values()]
     shared: dict[str, Any] = {"tabular": True, "metadata": _metadata(table, others.select(spare))}
     if "ids" in roles:
@@ -141,6 +144,16 @@ def _variables(
     if len(variables) == 1 and variables[0].heading in spare:
         return [replace(variables[0], name="")]  # so it goes by its file's name
     return variables
+
+
+def _warn_of_empty(table: Table, others: pa.Table, roles: list[str], has_scalars: bool) -> None:
+    """An empty column shows no type, and may have been meant as a feature or the labels."""
+    for name in others.column_names:
+        cells = others[name]
+        is_blank = numbers.is_string(cells.type) and not len(numbers.filled(cells))
+        is_empty = is_blank or cells.null_count == len(cells)
+        if is_empty and table.has_header and name and (has_scalars or name in roles):
+            warn(f"{table.file} has no values in its column {name}.")
 
 
 def _is_number_then_name(table: Table, matrices: dict[str | None, Spool], others: pa.Table) -> bool:
