@@ -166,3 +166,14 @@ def test_metadata_is_joined_by_id(tmp_path):
     metadata = imported(tmp_path, save_files(tmp_path / "in", files))["train"].metadata
     assert list(metadata["year"]) == list(range(1990, 2002))
     assert list(metadata["place"]) == [f"town {row}" for row in range(12)]
+
+
+def test_a_matrix_of_an_unknown_name_and_twice_the_rows_is_asked_about(tmp_path):
+    source = saved(tmp_path, image=IMAGE, labels=CLASSES, W=RNG.normal(size=(24, 7)))
+    assert [len(data["train"]) for data in remedies(tmp_path, source, "counts differ")] == [24, 12]
+
+
+def test_uneven_captions_of_the_images_width_need_an_index(tmp_path):
+    source = saved(tmp_path, image=RNG.normal(size=(12, 20)), text=RNG.normal(size=(35, 20)))
+    with pytest.raises(dxm.InputError, match="pair-index"):
+        imported(tmp_path, source)

@@ -12,7 +12,7 @@ from dxm._errors import InputError, warn
 from dxm._io.formats.by_suffix import FORMATS, PICKLE_ADVICE, PICKLES
 from dxm._io.inventory import Inventory
 from dxm._io.label_values import texts_of
-from dxm._io.layouts.conventions import is_about_rows, is_mask, role_in
+from dxm._io.layouts.conventions import is_about_rows, is_mask, is_one_hot, role_in
 from dxm._io.layouts.missing_views import refuse_missing_views
 from dxm._io.names import (
     INDEX_WORDS,
@@ -23,7 +23,7 @@ from dxm._io.names import (
     medium_of,
     read_name,
 )
-from dxm._io.plan import Plan, Remedy, Target, UnsettledError, is_modality, target_text
+from dxm._io.plan import PAIR_INDEX, Plan, Remedy, Target, UnsettledError, is_modality, target_text
 from dxm._io.request import Request
 from dxm._io.split_names import SPLIT_WORDS
 from dxm._io.variable import MOST_CLASSES, Variable, unusable
@@ -93,12 +93,12 @@ def check_leftovers(plan: Plan, inventory: Inventory, lengths: Lengths, request:
             refused.append(suspect)
         else:  # a table's other columns are metadata, and --map says all that the user wants
             _warn_of(suspect)
-    for (split, role), variable in plan.roles.items():
-        is_guessed = variable in offered and target_text((split, role)) not in request.mapping
-        if is_guessed and is_modality(role) and _is_labels_by_content(role, variable, plan, split):
-            raise _one_hot_modality(plan, role)
     if refused:
         raise _refusal(refused)
+    for (split, role), variable in plan.roles.items():
+        is_guessed = variable in offered and target_text((split, role)) not in request.mapping
+        if is_guessed and is_modality(role) and not (role_in(role) or medium_of(role)):
+            _check_unknown_modality(plan, split, role, lengths[split])
 
 
 def _warn_of(suspect: Suspect) -> None:
@@ -275,23 +275,28 @@ def _like_a_modality(
     return None
 
 
-def _is_labels_by_content(role: str, variable: Variable, plan: Plan, split: str | None) -> bool:
-    """A matrix of an unknown name, with a single 1 for each sample."""
-    is_known = bool(role_in(role) or medium_of(role))
-    if is_known or not _lacks(plan, "labels", split) or sum(map(is_modality, plan.part(split))) < 2:
-        return False
-    tall = variable if variable.shape[0] >= variable.shape[-1] else variable.transposed()
-    head = tall.head()
-    is_one_hot = np.isin(head, (0, 1)).all() and (head.sum(axis=1) == 1).all()
-    return variable.is_matrix and bool(is_one_hot)
-
-
-def _one_hot_modality(plan: Plan, role: str) -> UnsettledError:
-    found = {split: str(v) for (split, other), v in plan.roles.items() if other == role}
-    as_labels = {target_text((split, "labels")): address for split, address in found.items()}
-    as_modality = {target_text((split, role)): address for split, address in found.items()}
-    return UnsettledError(
-        f"{next(iter(found.values()))} looks like labels, with a single 1 for each sample.",
-        Remedy("If it holds the labels", as_labels),
-        Remedy("If it is a modality", as_modality),
+def _check_unknown_modality(plan: Plan, split: str | None, role: str, counts: set[int]) -> None:
+    """A matrix that only its length made a modality may be labels, or a model's weights."""
+    part = plan.part(split)
+    variable = part[role]
+    others = [other for other in part if is_modality(other) and other != role]
+    found = {s: str(v) for (s, other), v in plan.roles.items() if other == role}
+    as_modality = Remedy(
+        "If it is a modality", {target_text((s, role)): address for s, address in found.items()}
     )
+    if others and "labels" not in part and is_one_hot(variable):
+        as_labels = {target_text((s, "labels")): address for s, address in found.items()}
+        raise UnsettledError(
+            f"{variable} looks like labels, with a single 1 for each sample.",
+            Remedy("If it holds the labels", as_labels),
+            as_modality,
+        )
+    named = [part[other] for other in others if medium_of(other)]
+    is_apart = bool(named) and all(v.shape[0] != variable.shape[0] for v in named)
+    if len(counts) > 1 and is_apart and PAIR_INDEX not in part:
+        raise UnsettledError(
+            f"The row counts differ: {variable} has {variable.shape[0]} rows, and {named[0]} "
+            f"{named[0].shape[0]}. There may be several of one to each of the other.",
+            as_modality,
+            Remedy("To leave it out", ignore=tuple(found.values())),
+        )

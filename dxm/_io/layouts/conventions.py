@@ -94,6 +94,13 @@ def is_mask(variable: Variable) -> bool:
     return len(values) == 2 and set(values.to_pylist()) in ({"0", "1"}, {"false", "true"})
 
 
+def is_one_hot(variable: Variable) -> bool:
+    """Judged by its first samples."""
+    tall = variable if variable.shape[0] >= variable.shape[-1] else variable.transposed()
+    head = tall.head()
+    return bool(np.isin(head, (0, 1)).all() and (head.sum(axis=1) == 1).all())
+
+
 def is_about_rows(variable: Variable) -> bool:
     """Whether it is in a table of metadata, whose numbers are no features."""
     places = [file_stem(variable.file), *variable.folders[-1:]]
@@ -136,8 +143,11 @@ def _roles(
     has_labels = any(role == "labels" for _, role in mapped)
     has_labels |= any(role == "labels" and stems[v] != "y" for v, role in roles.items())
     matrices = {stem for variable, stem in stems.items() if variable.is_matrix}
-    if has_labels or matrices == {"v", "y"}:
-        roles |= {v: None for v, stem in stems.items() if stem == "y" and v.is_matrix}
+    for variable, stem in stems.items():
+        if stem != "y" or not variable.is_matrix:
+            continue
+        if has_labels or (matrices == {"v", "y"} and not is_one_hot(variable)):
+            roles[variable] = None
     return roles
 
 

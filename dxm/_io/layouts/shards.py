@@ -90,7 +90,8 @@ def join_shards(variables: list[Variable]) -> list[Variable]:
         family = families.setdefault(pattern, _Family(pattern, total, []))
         family.files.append((found["number"], members))
 
-    sharded = [family for family in families.values() if _is_sharded(family, unnumbered)]
+    is_alone = len(families) == 1 and not unnumbered
+    sharded = [f for f in families.values() if _is_sharded(f, unnumbered, is_alone)]
     for family in sharded:
         family.files.sort(key=lambda file: int(file[0]))
         _require_all_shards(family)
@@ -101,7 +102,7 @@ def join_shards(variables: list[Variable]) -> list[Variable]:
     return [variable for members in files.values() for variable in members]
 
 
-def _is_sharded(family: _Family, unnumbered: list[Variable]) -> bool:
+def _is_sharded(family: _Family, unnumbered: list[Variable], is_alone: bool) -> bool:
     """feat_1.npy and feat_2.npy may as well be two modalities."""
     head = PurePath(family.pattern).name.partition("*")[0]
     words = set(words_in(head))
@@ -125,6 +126,8 @@ def _is_sharded(family: _Family, unnumbered: list[Variable]) -> bool:
     if len({members[0].shape for _, members in family.files}) > 1:
         return False
     if any(family.lengths[0] in v.shape[:1] or family.lengths[0] == v.size for v in unnumbered):
+        return False
+    if is_alone and sorted(family.numbers) == [1, 2]:
         return False
     is_padded = any(number.startswith("0") and len(number) > 1 for number, _ in family.files)
     is_named = bool(medium_of(head) or split_in_name(head) or words & LABEL_WORDS or not words)

@@ -127,9 +127,13 @@ class Alignment:
         if not is_named and not owners.points_at(name.stem, "image"):
             return False
         n_groups = len(texts_of(variable).unique())
-        if "labels" not in self.variables and variable.size > LARGEST_UNLABELLED_GROUP * n_groups:
-            return False
-        return 1 < n_groups < variable.size
+        labels = self.variables.get("labels")
+        if labels is None:
+            n_classes = (variable.size - 1) // LARGEST_UNLABELLED_GROUP
+        else:
+            n_classes = len(texts_of(labels).unique()) if labels.is_vector else labels.shape[1]
+        could_be_classes = is_named and n_groups <= n_classes
+        return 1 < n_groups < variable.size and not could_be_classes
 
     def _require_in_order(self, index: Variable) -> None:
         """With as many captions as images, nothing shows which of them the labels follow."""

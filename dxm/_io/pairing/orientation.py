@@ -6,6 +6,7 @@ import numpy as np
 
 from dxm._data.matrices import dense
 from dxm._errors import InputError, warn
+from dxm._io.names import medium_of
 from dxm._io.pairing.likeness import bears_out, in_runs
 from dxm._io.plan import Remedy, UnsettledError, is_modality, kind_of
 from dxm._io.variable import Variable
@@ -141,9 +142,11 @@ def _is_width(few: Variable, many: Variable, variables: dict[str, Variable]) -> 
         return True
     if shared in (n_few, n_many) and not is_multiple:
         return False
-    more_texts = any(v is many and ("tex" in r or "txt" in r) for r, v in variables.items())
+    more_texts = any(v is many and medium_of(role) == "text" for role, v in variables.items())
     is_wide = shared > n_few and shared not in USUAL_WIDTHS
-    if is_wide and not (is_multiple and (more_texts or shared <= n_many)):
+    is_narrow = shared <= n_many
+    could_be_captions = more_texts and (is_multiple or is_narrow or shared % 32 == 0)
+    if is_wide and not could_be_captions and not (is_multiple and is_narrow):
         warn(f"{_shapes([few, many])}, so their {shared} columns are taken to be the samples.")
         return False
     problem = f"{_shapes([few, many])}, so it is ambiguous whether samples are rows or columns."
