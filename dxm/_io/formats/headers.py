@@ -140,8 +140,9 @@ def _known_headings(head: list[Cells], row: int, numeric: list[bool], is_heading
 
 def _names_numbers(cells: Cells, numeric: list[bool], body: list[Cells]) -> bool:
     """Whether a row is a header by the look of the columns below it."""
-    if len(cells) != len(numeric):
-        return False
+    if len(cells) != len(numeric):  # the last column may be empty
+        is_one_longer = len(cells) == len(numeric) + 1 > 2
+        return is_one_longer and any(numeric) and not any(map(_is_value, cells))
     over_numbers = [cell for cell, is_numeric in zip(cells, numeric, strict=True) if is_numeric]
     words = (cell for cell in over_numbers if not _is_value(cell) and cell.lower() not in MISSING)
     if any(not is_meant_as_number(word) for word in words):

@@ -82,6 +82,7 @@ def _parsed(block: Block, schema: pa.Schema | None, place: str) -> pa.Table:
             pyarrow.json.ParseOptions(explicit_schema=schema),
         )
     except pa.ArrowInvalid as error:
+        _refuse_malformed(block, place)
         found = re.fullmatch(r"JSON parse error: (.*?)\.? in row (\d+)", str(error))
         if not found:
             raise
@@ -90,6 +91,17 @@ def _parsed(block: Block, schema: pa.Schema | None, place: str) -> pa.Table:
             f"{place} {number}, can't be read: {found[1]}. Each record must be a JSON object, "
             "and each key must hold one type of value throughout."
         ) from None
+
+
+def _refuse_malformed(block: Block, place: str) -> None:
+    """Arrow doesn't always say where the fault is."""
+    for number, text in block:
+        try:
+            json.loads(text)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{place} {number}, is not JSON: {error.msg}. Each line must hold one whole record."
+            ) from None
 
 
 def _undated(kind: pa.DataType) -> pa.DataType:
