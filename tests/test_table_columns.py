@@ -236,3 +236,9 @@ def test_separators_after_a_single_column_are_no_part_of_its_labels(read):
 def test_an_empty_last_column_gets_a_warning(read):
     with pytest.warns(dxm.DxmWarning, match="no values in its column d"):
         assert read("t.csv", SCALARS | {"d": [None] * 12})[""].shape == (12, 3)
+
+
+def test_scalars_beside_vectors_stay_features_where_the_file_is_named_after_them(read):
+    columns = SCALARS | {"text": MATRIX.tolist()}
+    assert read("image.parquet", columns)[""].shape == (12, 3)
+    assert "" not in read("text.parquet", columns)

@@ -54,8 +54,13 @@ class Records:
                 continue
             bare = text
             if '"' in text:
-                text = self._with_quotes(number, text)
-                bare = self._quoted.sub(_emptied, text)
+                quoted, rest = self._at_last_quote(text)
+                if not self._closed.fullmatch(quoted):
+                    quoted, rest = self._at_last_quote(self._mended(number, text))
+                if ' "' in quoted or '" ' in quoted:  # Arrow takes a padded cell for unquoted
+                    quoted = self._quoted.sub(r"\1", quoted)
+                text = quoted + rest
+                bare = self._quoted.sub(_emptied, quoted) + rest
             filled = bare.rstrip(f'{self._separator} \t"\xa0')
             if not filled:
                 continue
@@ -78,8 +83,13 @@ class Records:
                 text = BLANKS.sub(" ", text)
         return numbered[0], text
 
-    def _with_quotes(self, number: int, first: str) -> str:
-        """The row that starts with this line, which may go on over further lines."""
+    def _at_last_quote(self, text: str) -> tuple[str, str]:
+        """The patterns are slow, and need not see the thousands of numbers after a quoted id."""
+        end = text.find(self._separator, text.rfind('"'))
+        return (text, "") if end < 0 else (text[:end], text[end:])
+
+    def _mended(self, number: int, first: str) -> str:
+        """The row that starts with a line whose quotation marks don't match."""
         lines = self._until_closed(first)
         text = "\n".join(lines)
         is_closed = self._closed.fullmatch(text) is not None
@@ -95,8 +105,6 @@ class Records:
             )
         if joins_rows:
             self._report_joined(number, lines)
-        if ' "' in text or '" ' in text:
-            return self._quoted.sub(r"\1", text)
         return text
 
     def _until_closed(self, first: str) -> list[str]:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ from dxm._io.formats import numbers
 from dxm._io.formats.table import Table
 from dxm._io.formats.vector_cells import member_type, members
 from dxm._io.layouts.headings import plain, role_of
+from dxm._io.names import file_stem, medium_of
 
 #: Files whose numbers, such as a year or a width, describe the samples.
 DESCRIBING = re.compile(r"(meta_?data|meta|captions)(_\d+|_train|_test|_val)?")
@@ -34,14 +34,23 @@ def find_features(table: Table, sample: pa.RecordBatch) -> Features:
             vectors[name] = width
     candidates = [name for name in columns if numeric[name] and name not in table.index]
     if vectors:
-        return Features(_numbered([name for name in candidates if not role_of(name)]), vectors)
+        scalars = [name for name in candidates if not role_of(name)]
+        is_matrix = _names_the_other_medium(table.file, list(vectors))
+        return Features(scalars if is_matrix else _numbered(scalars), vectors)
     if _describes_samples(table):
         return Features([], {})
     return Features(_without_roles(table, columns, candidates), {})
 
 
+def _names_the_other_medium(file: str, vectors: list[str]) -> bool:
+    """In image.parquet, the scalars beside a column of vectors called text are the image."""
+    stem = file_stem(file).lower()
+    other = {"image": "text", "text": "image"}.get(stem)
+    return other is not None and all(medium_of(name) == other for name in vectors)
+
+
 def _describes_samples(table: Table) -> bool:
-    stem = plain(PurePath(table.file).name.partition(".")[0])
+    stem = plain(file_stem(table.file))
     has_labels = any(plain(name) in ("label", "labels") for name in table.schema.names)
     if LABELLING.fullmatch(stem):
         return has_labels
@@ -99,7 +108,8 @@ def _without_roles(table: Table, columns: dict[str, pa.Array], numeric: list[str
     if table.is_text and table.schema.names[0] == "":  # row names
         numeric = [name for name in numeric if name]
     certain = [places[name] for name in numeric if not role_of(name)]
-    is_vocabulary = len(columns) >= 100
+    is_wide = len(columns) >= 100
+    is_vocabulary = is_wide and len(_numbered(numeric)) < len(numeric) / 2
 
     def is_feature(name: str) -> bool:
         role = role_of(name)
@@ -108,8 +118,10 @@ def _without_roles(table: Table, columns: dict[str, pa.Array], numeric: list[str
             return True
         if word.endswith("_id") or word in ("unnamed_0", "index_level_0"):
             return False
-        if word in ("label", "labels", "id", "split") and not is_vocabulary:
+        if word in ("label", "labels", "id", "split") and not is_wide:
             return False
+        if role == "group" and is_vocabulary:
+            return True
         if role == "split" or (certain and certain[0] < places[name] < certain[-1]):
             return True
         return role != "labels" and _are_marks(columns[name])
