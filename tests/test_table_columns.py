@@ -242,3 +242,8 @@ def test_scalars_beside_vectors_stay_features_where_the_file_is_named_after_them
     columns = SCALARS | {"text": MATRIX.tolist()}
     assert read("image.parquet", columns)[""].shape == (12, 3)
     assert "" not in read("text.parquet", columns)
+
+
+def test_ids_that_repeat_once_get_a_warning(read):
+    with pytest.warns(dxm.DxmWarning, match="not joined by it"):
+        assert "group" in read("t.csv", {"image_id": [0, *range(11)], **SCALARS})

@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dxm._errors import warn
 from dxm._io.formats.numbers import filled, is_string
 from dxm._io.formats.table import Table
 from dxm._io.formats.text_column import cell_texts
@@ -66,6 +67,12 @@ def _ids_and_group(table: Table, columns: pa.Table, has_group: bool) -> dict[str
         roles["ids"] = ids
     if groups and not has_group:
         roles["group"] = groups[0]
+        if not has_own_ids and distinct[groups[0]] > 0.9 * n_rows:
+            warn(
+                f"{table.file} repeats only {n_rows - distinct[groups[0]]} of its values of "
+                f"{groups[0]}. That makes the column the group, and rows are not joined by it. If "
+                "it holds ids, give each row its own."
+            )
     return roles
 
 
