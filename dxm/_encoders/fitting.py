@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
+from dxm._data.image_addresses import ImageAddress
 from dxm._encoders import storing
 from dxm._encoders.built_in import BuiltIn
 from dxm._encoders.items import opened
@@ -79,7 +80,7 @@ def sample_size(encoder: Encoder, modality: str) -> int:
 
 
 def fit_encoder(
-    choice: Choice, sample: list[str], probe: list[str], out: StoredTree
+    choice: Choice, sample: list[ImageAddress], probe: list[ImageAddress], out: StoredTree
 ) -> tuple[str, list[str]]:
     """Fit and store the encoder. Return its fingerprint, and any warnings about it."""
     encoder = parameters.build(choice.code.load(), choice.params)
@@ -91,7 +92,8 @@ def fit_encoder(
     with running(encoder, "fit"):
         encoder.fit(list(items))
     tried = list(opened(choice.modality, probe))
-    storing.save_own(encoder, choice.params, choice.modality, tried, probe, out)
+    names = [str(item) for item in probe]
+    storing.save_own(encoder, choice.params, choice.modality, tried, names, out)
     saved = out.load()
     notes = storing.check_stored(encoder, saved)
     return digest([choice.identity, storing.state_hash(saved)]), notes

@@ -4,32 +4,88 @@ import base64
 import hashlib
 import io
 import warnings
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
+from dxm._data.image_addresses import ImageAddress, read_bytes
 from dxm._errors import InputError
 
 LONGEST_SIDE = 1024
 THUMBNAIL_SIDE = 192
+HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+JPEG_START = b"\xff\xd8"
+JPEG_END = b"\xff\xd9"
+JPEG_FILLER = bytes(range(37, 250, 3)) * 4
+#: Cameras and scanners keep 8 or 12 bits in files of 16, which don't say so.
+WHITES = (255, 4095, 65535)
 
 
-def open_image(path: str) -> Image.Image:
+class MissingDecoderError(InputError):
+    """The image may be sound, so ``--skip-bad`` must not drop it."""
+
+
+def open_image(address: ImageAddress) -> Image.Image:
     """Upright RGB on white, and no larger than any encoder needs."""
-    if not path:
+    image, _ = _read(address)
+    return image
+
+
+def _read(address: ImageAddress) -> tuple[Image.Image, bytes]:
+    if not address:
         raise InputError("no image is named.")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as stored:
-            stored.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
-            image = ImageOps.exif_transpose(stored)
-            image = _on_white(_in_eight_bits(image))
+        content = read_bytes(address)
+        image = _decoded(content)
+    except UnidentifiedImageError:
+        raise InputError(
+            f"{address} can't be read as an image: cannot identify image file."
+        ) from None
+    except MissingDecoderError:
+        raise MissingDecoderError(
+            f"{address} is a HEIC image, which needs pillow-heif. "
+            'In the folder of dxm, run: pip install ".[extract]"'
+        ) from None
     except Exception as error:  # decoders fail on damaged files in every way there is
-        cause = getattr(error, "strerror", None) or str(error).partition(" '")[0]
-        raise InputError(f"{path} can't be read as an image: {cause}.") from None
+        cause = getattr(error, "strerror", None) or str(error).partition(" '")[0].strip()
+        raise InputError(f"{address} can't be read as an image: {cause}.") from None
     image = image.convert("RGB")
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    return image
+    return image, content
+
+
+def _decoded(content: bytes) -> Image.Image:
+    if content[4:8] == b"ftyp" and content[8:12] in HEIC_BRANDS and b"avif" not in content[:40]:
+        _register_heic()
+    try:
+        return _as_shown(content)
+    except OSError:
+        if not content.startswith(JPEG_START):
+            raise
+        # With an end mark, any stump of a JPEG decodes. Only a whole one ignores what is put
+        # before the mark.
+        content = content.removesuffix(JPEG_END[:1])
+        ended = _as_shown(content + JPEG_END)
+        padded = _as_shown(content + JPEG_FILLER + JPEG_END)
+        if ended.tobytes() != padded.tobytes():
+            raise
+        return ended
+
+
+def _as_shown(content: bytes) -> Image.Image:
+    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content)) as stored:
+        stored.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
+        image = ImageOps.exif_transpose(stored)
+        return _on_white(_in_eight_bits(image))
+
+
+def _register_heic() -> None:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise MissingDecoderError from None
+    if "HEIF" not in Image.OPEN:
+        pillow_heif.register_heif_opener()
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:
@@ -37,7 +93,9 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.nan_to_num(np.asarray(image, float)).clip(0)
-    white = 65535 if image.mode.startswith("I;16") else values.max() or 1
+    white = values.max() or 1
+    if image.mode.startswith("I;16"):
+        white = min(level for level in WHITES if level >= white)
     return Image.fromarray(np.rint(255 * values / white).astype(np.uint8))
 
 
@@ -54,14 +112,15 @@ def thumbnail(image: Image.Image) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(out.getvalue()).decode()
 
 
-def inspect_images(paths: list[str]) -> list[tuple[str, str | None]]:
-    """For each, a digest of the file and what is wrong with it, if anything."""
+def inspect_images(addresses: list[ImageAddress]) -> list[tuple[str, str | None]]:
+    """For each, a digest of its bytes and what is wrong with it, if anything."""
     findings: list[tuple[str, str | None]] = []
-    for path in paths:
+    for address in addresses:
         try:
-            open_image(path)
-            content = hashlib.sha256(Path(path).read_bytes())
-            findings.append((content.hexdigest()[:32], None))
+            _, content = _read(address)
+            findings.append((hashlib.sha256(content).hexdigest()[:32], None))
+        except MissingDecoderError:
+            raise
         except InputError as error:
             findings.append(("", str(error)))
     return findings

@@ -1,10 +1,11 @@
-"""Raw items, which are texts or images' paths, as encoders take them and as pages show them."""
+"""Raw items, which are texts or images' addresses, as encoders take them and as pages show them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from PIL import Image
 
+from dxm._data.image_addresses import ImageAddress
 from dxm._encoders.images import open_image, thumbnail
 
 MODALITIES = ("image", "text")
@@ -14,17 +15,17 @@ PREVIEW_CHARACTERS = 600
 class LazyImages(Sequence[Image.Image]):
     """Images that are opened one at a time, since a thousand of them take gigabytes."""
 
-    def __init__(self, paths: list[str]) -> None:
-        self._paths = paths
+    def __init__(self, addresses: Sequence[ImageAddress]) -> None:
+        self._addresses = addresses
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._addresses)
 
     def __getitem__(self, row: Any) -> Any:
-        return open_image(self._paths[row])
+        return open_image(self._addresses[row])
 
 
-def opened(modality: str, raw: list[str]) -> Sequence[Any]:
+def opened(modality: str, raw: Sequence[ImageAddress]) -> Sequence[Any]:
     return LazyImages(raw) if modality == "image" else raw
 
 

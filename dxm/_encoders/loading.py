@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix
 from dxm._encoders.features import laid_out_like, transformed
 from dxm._encoders.items import opened, preview
@@ -35,11 +36,11 @@ class StoredEncoder:
     source_hash: str | None
     code: Portable[type[Encoder]] = field(compare=False, repr=False)
 
-    def encode(self, raw: list[str]) -> tuple[Matrix, np.ndarray]:
-        """The features and the previews of texts, or of the images at some paths."""
+    def encode(self, raw: Sequence[ImageAddress]) -> tuple[Matrix, np.ndarray]:
+        """The features and the previews of texts, or of the images at some addresses."""
         encoder, example = load_once(self, self._load)
         items = list(opened(self.modality, raw))
-        features = transformed(encoder, items, raw)
+        features = transformed(encoder, items, [str(item) for item in raw])
         if example is not None:
             features = laid_out_like(example, features, encoder)
         return features, np.array([preview(item) for item in items], object)

@@ -1,7 +1,7 @@
 """Word counts, TF-IDF and LDA topics."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -10,15 +10,48 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
 from dxm._data.matrices import Matrix, unit_rows
 from dxm._encoders.built_in import BuiltIn
+from dxm._encoders.tokens import ANY_SCRIPT, LETTERS_ONLY, words_in
 from dxm._errors import InputError
 
 WORDS = 5000
 
 
-class BagOfWords(BuiltIn):
-    """Counts of the ``size`` most frequent training words, apart from English stop words."""
+class _Words(BuiltIn):
+    """An encoder that counts the words of a vocabulary."""
 
     modality = "text"
+
+    def _learn_vocabulary(self, texts: Sequence[str], size: int) -> Matrix:
+        """Choose the words, and return their counts in these texts."""
+        self.tokens_ = ANY_SCRIPT
+        counter = self._counter(stop_words="english", max_features=size)
+        try:
+            counts = counter.fit_transform(texts)
+        except ValueError:
+            raise InputError(
+                "The training texts hold no words but the commonest English ones."
+            ) from None
+        self.vocabulary_ = counter.get_feature_names_out().astype(str)
+        return counts
+
+    def _counts(self, texts: Sequence[str]) -> Matrix:
+        counter = self._counter(vocabulary=list(self.vocabulary_), dtype=np.float64)
+        return sparse.csr_array(counter.transform(texts))
+
+    def _counter(self, **options: Any) -> CountVectorizer:
+        # A stored encoder that names no kind learned its words by scikit-learn's pattern.
+        if getattr(self, "tokens_", LETTERS_ONLY) == LETTERS_ONLY:
+            return CountVectorizer(**options)
+        return CountVectorizer(tokenizer=words_in, token_pattern=None, **options)
+
+    def _weights(self) -> Iterable[np.ndarray]:
+        """The same words with the same weights are the same features, however they were cut."""
+        return [value for value in super()._weights() if not isinstance(value, str)]
+
+
+class BagOfWords(_Words):
+    """Counts of the ``size`` most frequent training words, apart from English stop words."""
+
     fit_items = 200_000
     _name = "bow"
 
@@ -26,17 +59,16 @@ class BagOfWords(BuiltIn):
         self.size = size
 
     def fit(self, items: Sequence[str]) -> Self:
-        self.vocabulary_, _ = _learn_vocabulary(items, self.size)
+        self._learn_vocabulary(items, self.size)
         return self
 
     def transform(self, items: Sequence[str]) -> Matrix:
-        return _counts(items, self.vocabulary_)
+        return self._counts(items)
 
 
-class TfIdf(BuiltIn):
+class TfIdf(_Words):
     """Counts of ``size`` words, weighted by how few training texts hold each, at unit length."""
 
-    modality = "text"
     fit_items = 200_000
     _name = "tfidf"
 
@@ -44,19 +76,18 @@ class TfIdf(BuiltIn):
         self.size = size
 
     def fit(self, items: Sequence[str]) -> Self:
-        self.vocabulary_, counts = _learn_vocabulary(items, self.size)
+        counts = self._learn_vocabulary(items, self.size)
         self.idf_ = TfidfTransformer().fit(counts).idf_
         return self
 
     def transform(self, items: Sequence[str]) -> Matrix:
-        weighted = _counts(items, self.vocabulary_) * self.idf_
+        weighted = self._counts(items) * self.idf_
         return unit_rows(sparse.csr_array(weighted))
 
 
-class Topics(BuiltIn):
+class Topics(_Words):
     """A text's shares of ``size`` topics, by latent Dirichlet allocation."""
 
-    modality = "text"
     fit_items = 50_000
     _name = "lda"
 
@@ -65,7 +96,7 @@ class Topics(BuiltIn):
         self.random_state = random_state
 
     def fit(self, items: Sequence[str]) -> Self:
-        self.vocabulary_, counts = _learn_vocabulary(items, WORDS)
+        counts = self._learn_vocabulary(items, WORDS)
         model = LatentDirichletAllocation(self.size, max_iter=30, random_state=self.random_state)
         model.fit(counts)
         self.topics_ = model.components_
@@ -78,21 +109,4 @@ class Topics(BuiltIn):
         model.components_ = self.topics_
         model.exp_dirichlet_component_ = self.exp_topics_
         model.doc_topic_prior_ = 1 / n_topics
-        return model.transform(_counts(items, self.vocabulary_))
-
-
-def _learn_vocabulary(texts: Sequence[str], size: int) -> tuple[np.ndarray, Matrix]:
-    """The words, and their counts in these texts."""
-    counter = CountVectorizer(stop_words="english", max_features=size)
-    try:
-        counts = counter.fit_transform(texts)
-    except ValueError:
-        raise InputError(
-            "The training texts hold no words but the commonest English ones."
-        ) from None
-    return counter.get_feature_names_out().astype(str), counts
-
-
-def _counts(texts: Sequence[str], vocabulary: np.ndarray) -> Matrix:
-    counter = CountVectorizer(vocabulary=list(vocabulary), dtype=np.float64)
-    return sparse.csr_array(counter.transform(texts))
+        return model.transform(self._counts(items))

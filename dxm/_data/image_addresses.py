@@ -1,0 +1,113 @@
+"""Where an image's bytes are: in a file, a tar shard or a table. Tasks get these, never bytes."""
+
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+BATCH_ROWS = 32
+BUFFER_BYTES = 1 << 20
+
+_thread = threading.local()
+
+
+@dataclass(frozen=True, slots=True)
+class InTar:
+    file: str
+    name: str
+    offset: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.name} in {self.file}"
+
+
+@dataclass(frozen=True, slots=True)
+class InTable:
+    """A cell of a Parquet or Arrow file, which holds bytes or a structure with ``bytes``."""
+
+    file: str
+    column: str
+    row: int
+
+    def __str__(self) -> str:
+        return f"the cell of {self.column!r}"
+
+
+#: A plain string is a file's path.
+ImageAddress: TypeAlias = str | InTar | InTable
+
+
+def read_bytes(address: ImageAddress) -> bytes:
+    if isinstance(address, InTar):
+        with open(address.file, "rb") as shard:
+            shard.seek(address.offset)
+            return shard.read(address.size)
+    if isinstance(address, InTable):
+        cell = _cursor_for(address).cell(address.row)
+        return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+    return Path(address).read_bytes()
+
+
+class _Cursor:
+    """Reads a column forwards, so that a file is decoded once and never held whole."""
+
+    def __init__(self, file: str, column: str, version: tuple[int, int]) -> None:
+        self.key = (file, column, version)
+        self._file = file
+        self._column = column
+        self._batches: Iterator[pa.RecordBatch] = iter(())
+        self._cells = pa.array([])
+        self._start = 0  # the row of the first of the cells
+        self._end = 0  # the row at which the batches run out
+
+    def cell(self, row: int) -> bytes | dict[str, bytes] | None:
+        if not self._start <= row < self._end:
+            self._seek(row)
+        while row >= self._start + len(self._cells):
+            self._start += len(self._cells)
+            self._cells = next(self._batches).column(self._column)
+        return self._cells[row - self._start].as_py()
+
+    def _seek(self, row: int) -> None:
+        self._cells = pa.array([])
+        self._start = self._end = 0
+        with open(self._file, "rb") as file:
+            magic = file.read(6)
+        if magic.startswith(b"PAR1"):
+            self._seek_row_group(row)
+            return
+        mapped = pa.memory_map(self._file)
+        if magic == b"ARROW1":
+            reader = pa.ipc.open_file(mapped)
+            self._batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            self._batches = iter(pa.ipc.open_stream(mapped))
+        self._end = 1 << 62
+
+    def _seek_row_group(self, row: int) -> None:
+        parquet = pq.ParquetFile(self._file, buffer_size=BUFFER_BYTES, pre_buffer=False)
+        for group in range(parquet.num_row_groups):
+            self._start = self._end
+            self._end += parquet.metadata.row_group(group).num_rows
+            if row < self._end:
+                self._batches = parquet.iter_batches(
+                    BATCH_ROWS, row_groups=[group], columns=[self._column], use_threads=False
+                )
+                return
+        raise OSError("the file has fewer rows than it had")
+
+
+def _cursor_for(address: InTable) -> _Cursor:
+    """Each thread keeps its last cursor, since its next task most likely reads on from there."""
+    status = os.stat(address.file)
+    key = (address.file, address.column, (status.st_mtime_ns, status.st_size))
+    cursor = getattr(_thread, "cursor", None)
+    if cursor is None or cursor.key != key:
+        cursor = _thread.cursor = _Cursor(*key)
+    return cursor
