@@ -1,0 +1,1 @@
+"""Raw images and texts, in the layouts that people keep them in."""

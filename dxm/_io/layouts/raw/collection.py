@@ -1,0 +1,56 @@
+"""Raw images and texts, a pair in each row."""
+
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from dxm._data.image_addresses import ImageAddress
+from dxm._data.labels import Labels
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RawCollection:
+    #: For "image" the addresses, and for "text" the texts.
+    items: dict[str, list[ImageAddress]]
+    ids: list[str]
+    labels: Labels
+    #: Where each row is listed, as the start of a message.
+    places: list[str]
+    #: False for an image that has no caption, where others have.
+    captioned: np.ndarray
+    splits: list[str] | None = None
+    #: The source's names for groups. An empty one joins no rows.
+    groups: list[str] | None = None
+    metadata: pa.Table | None = None
+    has_own_ids: bool = False
+    labelled_by_folder: bool = False
+    taken: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    #: The source's rows that never became rows here, such as failed downloads.
+    dropped: int = 0
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: np.ndarray) -> "RawCollection":
+        def some(values: list[T]) -> list[T]:
+            return [values[row] for row in rows]
+
+        return replace(
+            self,
+            items={modality: some(values) for modality, values in self.items.items()},
+            ids=some(self.ids),
+            labels=self.labels[rows],
+            places=some(self.places),
+            captioned=self.captioned[rows],
+            splits=None if self.splits is None else some(self.splits),
+            groups=None if self.groups is None else some(self.groups),
+            metadata=None if self.metadata is None else self.metadata.take(rows),
+        )
+
+    def with_only(self, modalities: list[str]) -> "RawCollection":
+        return replace(self, items={modality: self.items[modality] for modality in modalities})

@@ -1,0 +1,45 @@
+"""img2dataset's folders and shards. A table beside each lists the downloads, failed ones too."""
+
+from pathlib import Path
+
+from dxm._io.formats.tables import open_table
+from dxm._io.layouts.raw import image_folders, shards
+from dxm._io.layouts.raw.plan import Plan
+from dxm._io.layouts.raw.source import Source
+
+LOG_COLUMNS = {"key", "status", "error_message"}
+SUCCESS = "success"
+
+
+def plan(source: Source) -> Plan | None:
+    logs = [path for path in source.files if _is_log(path, source)]
+    if not logs:
+        return None
+    found = shards.plan(source) or image_folders.plan(source, by_class=False)
+    if found is None:
+        return None
+    statuses = []
+    for path in logs:
+        log = open_table(path, source.request.reading, file=source.shown(path))
+        statuses += log.read(["status"])["status"].to_pylist()
+        found.used |= {path, path.with_name(f"{path.stem}_stats.json")}
+    successes = statuses.count(SUCCESS)
+    count_failures(found, len(statuses) - successes)
+    if successes != (n_images := len(found.listings[0])):
+        found.notes.append(f"The tables list {successes} downloads, but {n_images} are there.")
+    return found
+
+
+def count_failures(found: Plan, failures: int) -> None:
+    if failures:
+        found.dropped += failures
+        found.notes.append(f"Dropped {failures} rows whose download had failed.")
+
+
+def _is_log(path: Path, source: Source) -> bool:
+    if path.suffix != ".parquet" or not source.is_folder:
+        return False
+    if not path.with_suffix("").is_dir() and not path.with_suffix(".tar").is_file():
+        return False
+    log = open_table(path, source.request.reading, file=source.shown(path))
+    return set(log.schema.names) >= LOG_COLUMNS

@@ -1,0 +1,206 @@
+"""Which of a listing's columns are the images, texts, labels, ids, split and groups."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from dxm._errors import InputError
+from dxm._io.formats.columns import plain, role_of
+from dxm._io.layouts.raw import cells
+from dxm._io.layouts.raw.plan import Listing
+from dxm._io.layouts.raw.request import NO_COLUMN, ROLES, Doubt
+
+#: The usual headings, the likeliest first.
+IMAGE_NAMES = (
+    *("image_path", "img_path", "image_file", "image", "img", "photo", "picture", "path"),
+    *("filepath", "file_path", "filename", "file_name", "file", "image_name"),
+)
+TEXT_NAMES = (
+    *("text", "caption", "captions", "sentence", "sentences", "description", "txt"),
+    *("title", "tags"),
+)
+ID_NAMES = ("id", "ids", "pair_id", "sample_id", "key")
+GROUP_NAMES = ("group", "groups", "group_id")
+#: Headings that name a split, over cells that say whether the row is in it.
+FLAGS = {
+    **dict.fromkeys(("is_train", "is_training", "is_training_img"), ("train", "test")),
+    "is_test": ("test", "train"),
+    **dict.fromkeys(("is_val", "is_valid"), ("val", "train")),
+}
+NUMBERED_TEXT = re.compile(r"(caption|text|sentence|description|comment)_?\d+")
+TEXT_WORDS = {"caption", "captions", "alt", "prompt"}
+LABEL_WORDS = {"label", "labels", "class", "classes", "category", "categories"}
+#: With one of these, a heading tells something about a caption or a label, and is none.
+ABOUT_WORDS = {"score", "confidence", "count", "number", "source", "length", "language", "lang"}
+NOUNS = {"image": "images", "text": "captions", "label": "labels", "split": "split"}
+
+
+def is_heading(cell: str) -> bool:
+    name = plain(cell)
+    is_known = name in (*IMAGE_NAMES, *TEXT_NAMES, *ID_NAMES, *GROUP_NAMES)
+    return is_known or role_of(name) in ("labels", "split") or bool(NUMBERED_TEXT.fullmatch(name))
+
+
+@dataclass
+class Roles:
+    """By role, its columns. Every other column is metadata."""
+
+    listing: Listing
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    doubts: list[Doubt] = field(default_factory=list)
+
+    def of(self, role: str) -> str | None:
+        return next(iter(self.columns.get(role, [])), None)
+
+    @property
+    def spare(self) -> list[str]:
+        taken = {name for names in self.columns.values() for name in names}
+        return [name for name in self.listing.table.column_names if name not in taken]
+
+    def headed(self, headings: tuple[str, ...]) -> list[str]:
+        names = [name for name in self.spare if plain(name) in headings]
+        return sorted(names, key=lambda name: headings.index(plain(name)))
+
+    def holding(self, test: Callable[[pa.ChunkedArray], bool]) -> list[str]:
+        return [name for name in self.spare if test(self.listing.table[name])]
+
+    def worded(self, words: set[str]) -> list[str]:
+        """The columns with one of these words in their heading."""
+        parts = {name: set(plain(name).split("_")) for name in self.spare}
+        return [name for name, own in parts.items() if own & words and not own & ABOUT_WORDS]
+
+    def only(self, role: str, candidates: list[str]) -> list[str]:
+        if len(candidates) > 1:
+            message = (
+                f"In {self.listing.origin}, each of the columns {', '.join(map(repr, candidates))} "
+                f"could be the {NOUNS[role]}. Name one with --column {role}=NAME, or say "
+                f"{role}={NO_COLUMN}."
+            )
+            self.doubts.append(Doubt(message, {role: candidates[:1]}))
+        return candidates[:1]
+
+
+def assign_roles(
+    listing: Listing, named: dict[str, list[str]], names_files: Callable[[str], bool]
+) -> Roles:
+    """The user's word comes first, then the layout's, then headings, and then the cells.
+
+    ``names_files`` says whether a column's cells are the names of images that are there.
+    """
+    roles = Roles(listing)
+    for role, names in named.items():
+        roles.columns[role] = _existing(names, listing)
+    for role, names in listing.roles.items():
+        roles.columns.setdefault(role, [name for name in names if name in roles.spare])
+    if "image" not in roles.columns:
+        roles.columns["image"] = _image(roles, names_files)
+    finders = {"id": _id, "group": _group, "split": _split, "text": _text, "label": _label}
+    for role, find in finders.items():
+        if role not in roles.columns:
+            roles.columns[role] = find(roles)
+    roles.columns = {role: roles.columns[role] for role in ROLES}
+    return roles
+
+
+def _existing(names: list[str], listing: Listing) -> list[str]:
+    headings = listing.table.column_names
+    found = []
+    for name in names:
+        alike = [heading for heading in headings if plain(heading) == plain(name)]
+        if name in headings:
+            found.append(name)
+        elif name.lower() == NO_COLUMN:
+            continue
+        elif len(alike) == 1:
+            found += alike
+        else:
+            raise InputError(
+                f"{listing.origin} has no column {name!r}. It has: {', '.join(headings)}."
+            )
+    return found
+
+
+def _image(roles: Roles, names_files: Callable[[str], bool]) -> list[str]:
+    if embedded := [name for name in roles.listing.addresses if name in roles.spare]:
+        usual = [name for name in roles.headed(IMAGE_NAMES) if name in embedded]
+        return usual[:1] or roles.only("image", embedded)
+    usual = roles.headed(IMAGE_NAMES)
+    by_suffix = roles.holding(cells.names_images)
+    for name in usual:
+        if name in by_suffix or names_files(name):
+            return [name]
+    if by_suffix:
+        present = [name for name in by_suffix if names_files(name)]
+        return roles.only("image", present or by_suffix)
+    # A name may lack its suffix. A row's number that happens to be a file's would pair wrongly.
+    keys = [name for name in roles.worded({"image", "img", "photo", "picture", "file"})]
+    if present := [name for name in keys if names_files(name)]:
+        return roles.only("image", present)
+    present = [name for name in roles.headed(ID_NAMES) if names_files(name)]
+    if present and not all(map(str.isdigit, cells.texts_of(roles.listing.table[present[0]]))):
+        return present[:1]
+    if present:
+        message = (
+            f"In {roles.listing.origin}, the numbers in {present[0]!r} may name images. Say "
+            f"--column image={present[0]} if they do, or image={NO_COLUMN}."
+        )
+        roles.doubts.append(Doubt(message, {"image": present[:1]}))
+        return present[:1]
+    return usual[:1]
+
+
+def _id(roles: Roles) -> list[str]:
+    names = [name for name in roles.spare if plain(name) in ID_NAMES]
+    return sorted(names, key=lambda name: plain(name) != "id")[:1]
+
+
+def _group(roles: Roles) -> list[str]:
+    return roles.headed(GROUP_NAMES)[:1]
+
+
+def _split(roles: Roles) -> list[str]:
+    usual = [name for name in roles.spare if role_of(name) == "split"]
+    by_cells = roles.holding(cells.names_splits)
+    if usual:
+        return ([name for name in usual if name in by_cells] or usual)[:1]
+    return roles.only("split", by_cells or roles.headed(tuple(FLAGS)))
+
+
+def _text(roles: Roles) -> list[str]:
+    usual = roles.headed(TEXT_NAMES)[:1]
+    stems: dict[str, list[str]] = {}
+    for name in roles.spare:
+        if match := NUMBERED_TEXT.fullmatch(plain(name)):
+            stems.setdefault(match[1], []).append(name)
+    if usual and plain(usual[0]) in stems:
+        return usual + stems[plain(usual[0])]
+    if stems and (not usual or plain(usual[0]) in ("title", "tags")):
+        return stems.get("caption") or next(iter(stems.values()))
+    if usual:
+        return usual
+    sentences = roles.holding(cells.holds_sentences)
+    sentences = [name for name in sentences if role_of(name) != "labels"]
+    sentences = [name for name in sentences if plain(name) not in ("error_message", "exif")]
+    by_heading = [name for name in roles.worded(TEXT_WORDS) if _has_letters(roles, name)]
+    return roles.only("text", by_heading or sentences)
+
+
+def _has_letters(roles: Roles, name: str) -> bool:
+    sample = cells.texts_of(cells.sample_of(roles.listing.table[name]))
+    return any(cells.WORD.search(cell) for cell in sample)
+
+
+def _label(roles: Roles) -> list[str]:
+    usual = [name for name in roles.spare if role_of(name) == "labels"]
+    if usual:
+        return sorted(usual, key=lambda name: plain(name) not in ("label", "labels", "class"))[:1]
+    if not roles.listing.has_header:
+        return roles.only("label", possible_labels(roles))
+    return roles.only("label", roles.worded(LABEL_WORDS))
+
+
+def possible_labels(roles: Roles) -> list[str]:
+    """Columns that only their cells suggest. A photographer's name looks no different."""
+    return [name for name in roles.holding(cells.holds_few_names) if _has_letters(roles, name)]

@@ -1,0 +1,195 @@
+"""A listing's rows as pairs: one for each caption."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from dxm._data import metadata
+from dxm._data.image_addresses import ImageAddress
+from dxm._errors import InputError
+from dxm._io.label_values import as_text
+from dxm._io.layouts.raw import cells
+from dxm._io.layouts.raw.image_search import ImageSearch
+from dxm._io.layouts.raw.plan import Listing, Plan
+from dxm._io.layouts.raw.request import NO_COLUMN, Doubt
+from dxm._io.layouts.raw.roles import FLAGS, Roles
+from dxm._io.layouts.raw.source import Source
+from dxm._io.layouts.raw.split_lists import read_split_lists
+from dxm._io.split_names import split_names
+
+TRUTHS = {"true": 0, "1": 0, "yes": 0, "false": 1, "0": 1, "no": 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    place: str
+    #: The image's name, or failing that the row's position.
+    name: str
+    image: ImageAddress | None
+    text: str | None
+    #: The cell as text, or a list of whole names.
+    label: str | list[str]
+    id: str | None
+    split: str | None
+    group: str | None
+    #: Whether it is its row's first, and so bears the row's id as it is.
+    is_first: bool
+
+
+@dataclass(frozen=True)
+class Part:
+    roles: Roles
+    pairs: list[Pair]
+    metadata: pa.Table
+
+
+def part_of(roles: Roles, source: Source, plan: Plan, search: ImageSearch) -> Part:
+    listing = roles.listing
+    names = _cells(roles, "image")
+    labels = _labels(roles)
+    splits = _splits(roles, source, plan)
+    images = _images(roles, splits, labels, search)
+    rows = list(range(len(listing)))
+    if images and not any(splits):
+        splits, rows = _listed_splits(listing, images, source, plan)
+    texts = _texts(roles)
+    ids = _cells(roles, "id")
+    groups = _cells(roles, "group")
+    file = Path(listing.origin).name
+    pairs = []
+    origins = []
+    for row in rows:
+        name = names[row] if names and names[row] else f"{file}#{row}"
+        # Texts that share a row belong together, though no image says so.
+        own_group = f"{listing.origin}#{row}" if not images and len(texts[row]) > 1 else None
+        for number, text in enumerate(texts[row]):
+            pair = Pair(
+                place=listing.places[row],
+                name=listing.id_prefix + name,
+                image=images[row] if images else None,
+                text=text,
+                label=labels[row],
+                id=ids[row] if ids else None,
+                split=splits[row],
+                group=(groups[row] if groups else None) or own_group,
+                is_first=not number,
+            )
+            pairs.append(pair)
+            origins.append(row)
+    return Part(roles, pairs, _metadata(roles, plan, np.array(origins, int)))
+
+
+def _cells(roles: Roles, role: str) -> list[str] | None:
+    name = roles.of(role)
+    return None if name is None else cells.texts_of(roles.listing.table[name])
+
+
+def _texts(roles: Roles) -> list[list[str | None]]:
+    """Each row's captions, or None alone where it has none."""
+    table = roles.listing.table
+    columns = [cells.captions_of(table[name]) for name in roles.columns["text"]]
+    # The empty cell of a table's one column of text is an empty text.
+    is_plain = len(columns) == 1 and not pa.types.is_nested(table[roles.of("text")].type)
+    nothing = "" if is_plain and roles.listing.file else None
+    found = []
+    for row in range(len(roles.listing)):
+        texts: list[str | None] = [text for column in columns for text in column[row] if text]
+        found.append(texts or [nothing])
+    return found
+
+
+def _labels(roles: Roles) -> list[str | list[str]]:
+    name = roles.of("label")
+    if name is None:
+        return [""] * len(roles.listing)
+    found: list[str | list[str]] = []
+    for cell in roles.listing.table[name].to_pylist():
+        if isinstance(cell, dict):
+            raise InputError(
+                f"{roles.listing.origin} has structures in {name!r}, not labels. Name another "
+                f"column with --column label=NAME, or say label={NO_COLUMN}."
+            )
+        found.append([as_text(one) for one in cell] if isinstance(cell, list) else as_text(cell))
+    return found
+
+
+def _splits(roles: Roles, source: Source, plan: Plan) -> list[str | None]:
+    listing = roles.listing
+    name = roles.of("split")
+    nothing: list[str | None] = [None] * len(listing)
+    if name is None:
+        is_declined = "split" in source.request.columns
+        return nothing if is_declined else listing.splits or nothing
+    given = cells.texts_of(listing.table[name])
+    sides = FLAGS.get(name.lower())
+    if sides and all(cell.lower() in TRUTHS for cell in given):
+        return [sides[TRUTHS[cell.lower()]] for cell in given]
+    try:
+        return split_names(given, listing.origin).to_pylist()
+    except InputError as error:
+        if not source.request.resplit:
+            message = f"{error} If {name!r} is no split, say --column split={NO_COLUMN}."
+            plan.doubts.append(Doubt(message, {"split": [NO_COLUMN]}))
+        roles.columns["split"] = []
+        return nothing
+
+
+def _images(
+    roles: Roles, splits: list[str | None], labels: list[str | list[str]], search: ImageSearch
+) -> list[ImageAddress] | None:
+    listing = roles.listing
+    name = roles.of("image")
+    if name is None:
+        return None
+    if name in listing.addresses:
+        return listing.addresses[name]
+    if listing.file is None:
+        raise InputError(f"The images of {listing.origin} are its files. Drop --column image.")
+    hints = [(split, str(label)) for split, label in zip(splits, labels, strict=True)]
+    return list(search.locate(cells.texts_of(listing.table[name]), listing.file, hints))
+
+
+def _listed_splits(
+    listing: Listing, images: list[ImageAddress], source: Source, plan: Plan
+) -> tuple[list[str | None], list[int]]:
+    """Each row's split by the lists beside it, and the rows that remain."""
+    request = source.request
+    rows = list(range(len(listing)))
+    files = source.files
+    if not source.is_folder:
+        files = sorted(source.root.iterdir())
+    files = [path for path in files if path not in plan.used and path.is_file()]
+    paths = [str(image) for image in images]
+    lists = None if "split" in request.columns else read_split_lists(files, paths, source)
+    if lists is None:
+        return [None] * len(listing), rows
+    plan.used.update(lists.files)
+    plan.taken["split"] = ", ".join(map(source.shown, lists.files))
+    wants_all = request.resplit or request.for_search
+    kept = [row for row in rows if lists.splits[row] or (wants_all and os.path.isfile(paths[row]))]
+    if dropped := sorted(set(rows) - set(kept)):
+        plan.dropped += len(dropped)
+        plan.notes.append(
+            f"Dropped {len(dropped)} rows whose image is in no split's list, such as "
+            f"{Path(paths[dropped[0]]).name}. --resplit would keep those whose image is there."
+        )
+    return lists.splits, kept
+
+
+def _metadata(roles: Roles, plan: Plan, rows: np.ndarray) -> pa.Table:
+    listing = roles.listing
+    names = roles.spare
+    # Where ids come from elsewhere, nothing else would tell which file a row is.
+    if roles.of("id") and roles.of("image") != roles.of("id"):
+        names = roles.columns["image"] + names
+    columns = {}
+    for name in names:
+        column = listing.table[name]
+        if name in listing.addresses and name not in roles.columns["image"]:
+            plan.left_out.append(f"{listing.origin}:{name}")
+        elif name or any(cells.texts_of(column)):
+            columns[name or "unnamed"] = metadata.from_cells(column) if listing.is_text else column
+    return pa.table(columns).take(rows) if columns else pa.table({})

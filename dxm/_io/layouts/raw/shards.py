@@ -1,0 +1,97 @@
+"""WebDataset's tar shards: files of one name and several suffixes are one sample."""
+
+import tarfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from dxm._data.image_addresses import ImageAddress, InTar
+from dxm._errors import InputError
+from dxm._io.layouts.raw import sidecars
+from dxm._io.layouts.raw.plan import Plan
+from dxm._io.layouts.raw.source import HIDDEN, Source, is_image
+from dxm._io.variable import explained
+
+LOOKED_AT = 64
+
+
+def plan(source: Source) -> Plan | None:
+    files = [path for path in source.files if is_shard(path)]
+    if not files:
+        return None
+    found = Plan([], set(files))
+    records = []
+    addresses: list[ImageAddress] = []
+    splits = []
+    for path in files:
+        with explained(source.shown(path), "a tar shard"):
+            samples = _samples(path, source, found)
+        # Each shard may count its samples from 0.
+        prefix = f"{path.relative_to(source.root).as_posix()}/" if source.is_folder else ""
+        for address, record in samples:
+            records.append({sidecars.IMAGE: prefix + address.name, **record})
+            addresses.append(address)
+        splits += [source.split_of(path)] * len(samples)
+    listing = sidecars.listing_of(str(source.request.source), records, [""] * len(records))
+    listing.addresses[sidecars.IMAGE] = addresses
+    listing.splits = splits
+    found.listings.append(listing)
+    if found.dropped:
+        found.notes.append(f"Dropped {found.dropped} of the shards' samples, which have no image.")
+    return found
+
+
+def is_shard(path: Path) -> bool:
+    """Any other tar is an archive of a folder, to be unpacked."""
+    if path.suffix.lower() != ".tar":
+        return False
+    with explained(path, "a tar file"):
+        try:
+            with tarfile.open(path, "r:") as shard:
+                members = zip(range(LOOKED_AT), filter(_is_content, shard), strict=False)
+                names = [member.name for _, member in members]
+        except tarfile.ReadError:
+            tarfile.open(path).close()  # one that is compressed can't be read at an offset
+            return False
+    images = {_key(name) for name in names if is_image(name)}
+    others = {_key(name) for name in names if not is_image(name)}
+    is_flat = not others and not any("/" in name.removeprefix("./") for name in names)
+    return bool(images) and (is_flat or 2 * len(images & others) > len(others) > 0)
+
+
+def _is_content(member: tarfile.TarInfo) -> bool:
+    parts = member.name.removeprefix("./").split("/")
+    return member.isfile() and not any(part.startswith(HIDDEN) for part in parts)
+
+
+def _key(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _samples(path: Path, source: Source, found: Plan) -> list[tuple[InTar, dict[str, Any]]]:
+    """One pass, which skips over the images' bytes."""
+    origin = source.shown(path)
+    images: dict[str, InTar] = {}
+    beside: dict[str, dict[str, bytes]] = defaultdict(dict)
+    with tarfile.open(path, "r:") as shard:
+        for member in filter(_is_content, shard):
+            name = member.name.removeprefix("./")
+            key, _, suffix = name.rpartition(".")
+            suffix = suffix.lower()
+            if (key in images and is_image(name)) or suffix in beside.get(key, ()):
+                raise InputError(f"{origin} has two samples called {key}. Give each its own name.")
+            if is_image(name):
+                images[key] = InTar(str(path.absolute()), name, member.offset_data, member.size)
+            elif suffix in sidecars.SUFFIXES and (content := shard.extractfile(member)):
+                beside[key][suffix] = content.read()
+            elif (kind := f"{origin}:*.{suffix}") not in found.left_out:
+                found.left_out.append(kind)
+        # tarfile takes a cut between two members for the end.
+        if path.stat().st_size < shard.offset + tarfile.BLOCKSIZE:
+            raise InputError(f"{origin} is cut short. Fetch or write it again.")
+    found.dropped += len(beside.keys() - images.keys())
+    encoding = source.request.reading.encoding
+    return [
+        (address, sidecars.record_of(beside[key], f"{origin}: {key}", encoding))
+        for key, address in images.items()
+    ]
