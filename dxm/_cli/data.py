@@ -58,7 +58,7 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("pairs", metavar="PAIRS.csv")
+@click.argument("pairs", metavar="SOURCE")
 @options.output("DATASET")
 @click.option(
     "--image-encoder",
@@ -74,6 +74,7 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
     metavar="NAME",
     help="bow[:WORDS], tfidf[:WORDS], lda[:TOPICS], a name, a folder or MODULE:CLASS.",
 )
+@options.raw_source
 @options.skip_bad
 @options.splitting
 @options.encoding
@@ -82,7 +83,8 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
 def extract(output: str, as_json: bool, **arguments: Any) -> None:
     """Encode raw images and texts into a data set.
 
-    The table has columns for image path and text, and perhaps label, id and split.
+    SOURCE is a table with columns for image and text, and perhaps label, id, split and group; a
+    file of COCO, Karpathy or Flickr captions; or a folder or archive of images, tables or shards.
     """
     dxm.extract(output=output, **arguments)
     show_store(dxm.info(output), as_json)

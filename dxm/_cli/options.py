@@ -72,6 +72,28 @@ encoding = click.option(
     "--encoding", default="utf-8-sig", metavar="NAME", help="Of text files; UTF-8 by default."
 )
 skip_bad = click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read.")
+
+
+def _by_target(_: click.Context, __: click.Parameter, entries: tuple[str, ...]) -> dict[str, Any]:
+    """Unlike other pairs, a target may come twice: captions can fill several columns."""
+    found: dict[str, list[str]] = {}
+    for entry in entries:
+        [(target, name)] = pairs([entry], "--column TARGET=NAME").items()
+        found.setdefault(target, []).append(name)
+    return found
+
+
+raw_source = _all(
+    click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        callback=_by_target,
+        metavar="TARGET=NAME",
+        help="The column for image, text, label, id, split or group; none if there isn't one.",
+    ),
+    click.option("--images", metavar="DIR", help="The folder of the images that a table names."),
+)
 subsets = _all(
     click.option(
         "--top-classes", type=int, metavar="N", help="Keep the N largest classes and their rows."

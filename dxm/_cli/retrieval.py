@@ -25,6 +25,7 @@ own_encoders = click.option(
 @options.output("INDEX")
 @click.option("--split", help="The one split to take. Default: all.")
 @click.option("--append", is_flag=True, help="Add to the index that is at the output.")
+@options.raw_source
 @options.skip_bad
 @options.encoding
 @options.own_method
@@ -34,7 +35,7 @@ own_encoders = click.option(
 def index(as_json: bool, **arguments: Any) -> None:
     """Encode a collection for search.
 
-    COLLECTION is a data set or, for a model with encoders, a folder of images or a table.
+    COLLECTION is a data set or, for a model with encoders, any source that `extract` takes.
     """
     show_store(dxm.index(**arguments), as_json)
 

@@ -1,17 +1,21 @@
 """Raw images and texts into a data set that remembers its encoders."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from dxm._data import texts
+from dxm._data.image_addresses import ImageAddress
 from dxm._data.splitting import SplitOptions, assign_splits
 from dxm._encoders.fitting import PROBE_ITEMS, Choice, fit_encoder
 from dxm._encoders.loading import StoredEncoder
 from dxm._encoders.registry import EncoderLike
 from dxm._errors import InputError, warn
-from dxm._io.layouts.raw_collections import read_pairs
+from dxm._io.layouts.raw.collection import RawCollection
+from dxm._io.layouts.raw.reading import read_raw
+from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._jobs.stages.checking import Checked, check
 from dxm._jobs.stages.extraction import encode_parts
@@ -21,7 +25,7 @@ from dxm._store.dataset import Dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
-from dxm._store.output import writing
+from dxm._store.output import Output, writing
 from dxm._store.store import Folder, Store
 
 
@@ -31,6 +35,8 @@ def extract(
     *,
     image_encoder: EncoderLike = "facebook/dinov2-small",
     text_encoder: EncoderLike = "sentence-transformers/all-MiniLM-L6-v2",
+    columns: Columns | None = None,
+    images: str | os.PathLike[str] | None = None,
     skip_bad: bool = False,
     test_size: float = 0.25,
     seed: int = 0,
@@ -39,22 +45,33 @@ def extract(
     encoding: str = "utf-8-sig",
     overwrite: bool = False,
 ) -> Dataset:
-    """Encode a table of images and texts. The same call again resumes.
+    """Encode a collection of images and texts. The same call again resumes.
 
     Parameters
     ----------
     pairs
-        A CSV or TSV file with columns for image path and text, and perhaps label, id and split.
+        A table with columns for image and text, and perhaps label, id, split and group; a file of
+        COCO, Karpathy or Flickr captions; or a folder or archive of images, tables or shards.
     image_encoder
         ``"sift"`` or ``"sift:WORDS"``; a Hugging Face name or folder; or an ``Encoder`` of your
         own, as an instance, a class, ``"module:Class"`` or the name that it is installed under.
     text_encoder
         ``"bow"``, ``"tfidf"`` or ``"lda"``, perhaps with ``":SIZE"``; or any of the other forms.
+    columns
+        ``{TARGET: NAME}``, where TARGET is image, text, label, id, split or group. The text may
+        have a list of names. The name ``"none"`` says that no column has that role.
+    images
+        The folder that the images' names are relative to. By default the table's own.
     skip_bad
         Drop the whole pair of an image that can't be read.
     test_size, seed
         The stratified split of a table without one. ``seed`` also draws the sample that an
         encoder learns from, and seeds the built-in vocabularies.
+    validation
+        Where the source's validation rows go: to ``"train"``, to a split ``val`` that you
+        ``"keep"``, or nowhere with ``"drop"``.
+    resplit
+        Ignore the source's split, and make one.
 
     Examples
     --------
@@ -67,34 +84,92 @@ def extract(
     array([[0., 1., 0., 2.]])
     """
     splitting = SplitOptions(test_size, seed, validation, resplit)
-    table = read_pairs(Path(pairs).expanduser(), ReadOptions(encoding))
-    wanted = {"image": image_encoder, "text": text_encoder}
-    choices = {modality: Choice.of(wanted[modality], modality, seed) for modality in table.items}
-    with writing(output, overwrite) as out, using_stores(out.visible_part) as used:
-        checked = check(table, skip_bad)
-        parts = {name: checked[rows] for name, rows in _splits(checked, splitting).items()}
+    options = {
+        "output": output,
+        "image_encoder": image_encoder,
+        "text_encoder": text_encoder,
+        "skip_bad": skip_bad,
+        **asdict(splitting),
+        "encoding": encoding,
+        "overwrite": overwrite,
+    }
+    request = Request(
+        source=Path(pairs).expanduser(),
+        reading=ReadOptions(encoding),
+        columns=named_columns(columns),
+        images=images_folder(images),
+        before=["extract"],
+        after=as_options(options, extract.__kwdefaults__ or {}),
+        resplit=resplit,
+    )
+    with request.reading.resources:
+        table = read_raw(request)
+        wanted = {"image": image_encoder, "text": text_encoder}
+        choices = {m: Choice.of(wanted[m], m, seed) for m in table.items}
+        with writing(output, overwrite) as out:
+            return _extract(table, out, choices, splitting, skip_bad)
+
+
+def _extract(
+    table: RawCollection,
+    out: Output,
+    choices: dict[str, Choice],
+    splitting: SplitOptions,
+    skip_bad: bool,
+) -> Dataset:
+    with using_stores(out.visible_part) as used:
+        checked = check(_captioned(table), skip_bad)
+        is_given = checked.rows.splits is not None and not splitting.resplit
+        splits = _splits(checked, splitting)
+        # The order is the one that stores of format 1 have in their fingerprints.
+        parts = {name: checked[splits[name]] for name in (sorted(splits) if is_given else splits)}
         identity = Identity(
             pairs_fingerprint=digest({name: part.fingerprint for name, part in parts.items()}),
+            facts_fingerprint=checked.facts_fingerprint(out),
             encoders={modality: choice.identity for modality, choice in choices.items()},
-            seed=seed,
+            seed=splitting.seed,
         )
 
         def fit_encoders(store: Store[DatasetManifest]) -> None:
             for modality, choice in choices.items():
-                store.manifest.encoders[modality] = _fit(choice, parts, seed, store.folder)
+                entry = _fit(choice, parts, splitting.seed, store.folder)
+                store.manifest.encoders[modality] = entry
 
-        dropped = len(table) - len(checked.rows)
-        work = begin_job(out, DatasetManifest, identity, fit_encoders, dropped_rows=dropped)
+        work = begin_job(
+            out,
+            DatasetManifest,
+            identity,
+            fit_encoders,
+            taken={k: v for k, v in table.taken.items() if is_given or k != "split"},
+            left_out=table.left_out,
+            dropped_rows=table.dropped + len(table) - sum(map(len, splits.values())),
+        )
         used.append(work.store.folder)
+        if identity.facts_fingerprint is None and (checked.group_names() or table.metadata):
+            warn(
+                f"{out.files} was made before dxm kept groups and metadata, and stays as it is. "
+                "--overwrite would add them."
+            )
         encoders = {}
         for modality, choice in choices.items():
             tree = work.manifest.encoders[modality].state
             encoders[modality] = StoredEncoder(tree, modality, choice.source_hash, choice.code)
-        return encode_parts(work, parts, encoders)
+        return encode_parts(work, checked, splits, encoders, is_given)
+
+
+def _captioned(table: RawCollection) -> RawCollection:
+    bare = np.flatnonzero(~table.captioned)
+    if not len(bare):
+        return table
+    if len(bare) == len(table):
+        raise InputError("Every caption is empty. For the images alone, say --column text=none.")
+    warn(f"Dropped {len(bare)} rows that have no caption, such as {table.ids[bare[0]]}.")
+    return table[np.flatnonzero(table.captioned)]
 
 
 def _splits(checked: Checked, options: SplitOptions) -> dict[str, np.ndarray]:
-    groups = texts.codes(checked.digests.get("image") or checked.rows.ids)
+    names = checked.group_names()
+    groups = None if names is None else texts.codes(names)
     return assign_splits(checked.rows.labels, checked.rows.splits, groups, options)
 
 
@@ -114,6 +189,6 @@ def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -
     return choice.entry(fingerprint, tree)
 
 
-def _sample(items: list[str], size: int, seed: int) -> list[str]:
+def _sample(items: list[ImageAddress], size: int, seed: int) -> list[ImageAddress]:
     shuffled = np.random.default_rng(seed).permutation(len(items))
     return [items[row] for row in np.sort(shuffled[:size])]

@@ -1,15 +1,20 @@
 """Encoding a collection for search."""
 
+import os
 import re
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dxm._data.labels import Labels
 from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
 from dxm._errors import InputError, warn
-from dxm._io.layouts.raw_collections import RawCollection, read_folder, read_pairs
+from dxm._io.layouts.raw.collection import RawCollection
+from dxm._io.layouts.raw.reading import read_raw
+from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._jobs.info import info
 from dxm._jobs.stages.checking import Checked, check
@@ -51,6 +56,8 @@ def index(
     *,
     split: str | None = None,
     append: bool = False,
+    columns: Columns | None = None,
+    images: str | os.PathLike[str] | None = None,
     skip_bad: bool = False,
     encoding: str = "utf-8-sig",
     method: MethodLike | None = None,
@@ -65,12 +72,14 @@ def index(
         A model, index or run.
     collection
         A data set. It may be unlabelled, and have only some of the model's modalities. For a
-        model with encoders, also a folder of images or a table as for ``extract``; of these, rows
+        model with encoders, also any source that ``extract`` takes; of these, rows
         that the index holds already are passed over.
     split
         The one split to take. By default all.
     append
         Add to the index at ``output``, which stays searchable meanwhile.
+    columns, images
+        As for ``extract``.
     method
         The class of a method of your own that isn't installed, or ``"module:Class"``.
     encoders
@@ -89,27 +98,52 @@ def index(
         raise InputError("--append adds to an index and --overwrite replaces it. Choose one.")
     source = open_store(model, ModelManifest)
     fitted = model_for_encoding(source, method)
-    raw = _raw_collection(collection, encoding)
-    stores = []
-    if raw is None:
-        data = open_dataset(collection)
-        splits = _usable_splits(source, data, split)
-        stores.append(data._store)
-    else:
-        classes = named_classes(source, encoders)
-        stored = encoders_of(source, list(raw.items), classes)
-        raw = _part_of(raw, split, list(stored))
-    require_memory(3 * sum(array.nbytes for array in arrays_in(fitted.tree)))
-    with (
-        writing(output, overwrite, stores if append else [*stores, source]) as out,
-        using_stores(source.folder, *(store.folder for store in stores), out.visible_part) as used,
-    ):
+    options = {
+        "output": output,
+        "split": split,
+        "append": append,
+        "skip_bad": skip_bad,
+        "encoding": encoding,
+        "method": method,
+        "overwrite": overwrite,
+    }
+    reading = ReadOptions(encoding)
+    with ExitStack() as stack:
+        stack.enter_context(reading.resources)
+        raw = None
+        stores = []
+        if path := _raw_path(collection):
+            request = Request(
+                source=path,
+                reading=reading,
+                columns=named_columns(columns),
+                images=images_folder(images),
+                before=["index", str(source.files)],
+                after=as_options(options, index.__kwdefaults__ or {}),
+                for_search=True,
+            )
+            raw = read_raw(request)
+            classes = named_classes(source, encoders)
+            stored = encoders_of(source, list(raw.items), classes)
+            raw = _part_of(raw, split, list(stored), source.manifest.classes)
+        elif columns or images:
+            raise InputError("--column and --images are for raw items, not for a data set.")
+        else:
+            data = open_dataset(collection)
+            splits = _usable_splits(source, data, split)
+            stores.append(data._store)
+        require_memory(3 * sum(array.nbytes for array in arrays_in(fitted.tree)))
+        inputs = stores if append else [*stores, source]
+        out = stack.enter_context(writing(output, overwrite, inputs))
+        folders = [source.folder, *(store.folder for store in stores), out.visible_part]
+        used = stack.enter_context(using_stores(*folders))
         if raw is None:
             fingerprint = digest([data._store.manifest.fingerprint, *splits])
+            work = _open_index(out, source, fingerprint, append)
         else:
             checked = check(raw, skip_bad)
-            fingerprint = checked.fingerprint
-        work = _open_index(out, source, fingerprint, append)
+            facts = checked.facts_fingerprint(out)
+            work = _open_index(out, source, checked.fingerprint, append, facts)
         used.append(work.store.folder)
         assert work.manifest.model is not None
         own_copy = replace(fitted, tree=work.manifest.model)
@@ -117,26 +151,42 @@ def index(
             for name in splits:
                 _add(work, own_copy, data, name)
         else:
-            _add_raw(work, own_copy, _own_encoders(work.store, source, stored, classes), checked)
+            own_encoders = _own_encoders(work.store, source, stored, classes)
+            for part in _by_modalities(checked):
+                _add_raw(work, own_copy, own_encoders, part)
         work.finish()
     return info(output) | {"blocks": work.blocks}
 
 
-def _raw_collection(collection: Location | Dataset, encoding: str) -> RawCollection | None:
+def _raw_path(collection: Location | Dataset) -> Path | None:
     if isinstance(collection, Dataset):
         return None
     path = Path(collection).expanduser()
-    if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
-        return read_pairs(path, ReadOptions(encoding))
-    return read_folder(path) if path.is_dir() and not (path / "zarr.json").exists() else None
+    return path if path.exists() and not (path / "zarr.json").exists() else None
 
 
-def _part_of(raw: RawCollection, split: str | None, modalities: list[str]) -> RawCollection:
+def _part_of(
+    raw: RawCollection, split: str | None, modalities: list[str], classes: list[str]
+) -> RawCollection:
     if split:
         if split not in (raw.splits or ()):
             raise InputError(f"The collection has no split {split!r}.")
         raw = raw[np.flatnonzero(np.array(raw.splits) == split)]
-    return replace(raw, items={m: raw.items[m] for m in modalities})
+    # An archive's folders are mostly years and places.
+    if raw.labelled_by_folder and not set(raw.labels.classes) & set(classes):
+        raw = replace(raw, labels=Labels.none(len(raw)))
+    return raw.with_only(modalities)
+
+
+def _by_modalities(checked: Checked) -> list[Checked]:
+    """An image without a caption can still be found, but has no text to be found by."""
+    captioned = checked.rows.captioned
+    if captioned.all() or "text" not in checked.digests:
+        return [checked]
+    parts = [checked[np.flatnonzero(captioned)]]
+    if "image" in checked.digests:
+        parts.append(checked[np.flatnonzero(~captioned)].with_only("image"))
+    return [part for part in parts if len(part.rows)]
 
 
 def _usable_splits(model: Store[ModelManifest], data: Dataset, split: str | None) -> list[str]:
@@ -169,7 +219,11 @@ def _fingerprint(manifest: ModelManifest) -> str:
 
 
 def _open_index(
-    out: Output, source: Store[ModelManifest], collection: str, append: bool
+    out: Output,
+    source: Store[ModelManifest],
+    collection: str,
+    append: bool,
+    facts: str | None = None,
 ) -> Job[IndexManifest]:
     model = _fingerprint(source.manifest)
     finished = out.existing.manifest if out.existing and out.existing.complete else None
@@ -192,7 +246,9 @@ def _open_index(
         store.manifest.model = copied(source.manifest.model, store.folder)
         store.manifest.encoders = copied_encoders(source, store.folder)
 
-    identity = Identity(model_fingerprint=model, collection_fingerprint=collection)
+    identity = Identity(
+        model_fingerprint=model, collection_fingerprint=collection, facts_fingerprint=facts
+    )
     about = {key: getattr(source.manifest, key) for key in ABOUT_THE_MODEL}
     return begin_job(out, IndexManifest, identity, copy_model, **about)
 
@@ -221,13 +277,13 @@ def _add_raw(
     checked: Checked,
 ) -> None:
     """Extract the rows that the index doesn't hold yet into a passing data set, and add that."""
-    new = checked[np.flatnonzero(~_already_indexed(work.manifest, checked))]
-    if not len(new.rows):
+    new = np.flatnonzero(~_already_indexed(work.manifest, checked))
+    if not len(new):
         return
-    place = work.store.folder / f"incoming/{new.fingerprint}"
+    place = work.store.folder / f"incoming/{checked[new].fingerprint}"
     with writing(f"{place.files.url}/{place.path}") as out:
         extraction = begin_job(out, DatasetManifest, Identity())
-        data = encode_parts(extraction, {"gallery": new}, encoders)
+        data = encode_parts(extraction, checked, {"gallery": new}, encoders)
         _add(work, model, data, "gallery")
     (work.store.folder / "incoming").delete()
 

@@ -38,6 +38,8 @@ class Identity(Record):
     pairs_fingerprint: str | None = None
     model_fingerprint: str | None = None
     collection_fingerprint: str | None = None
+    #: Of a raw collection's groups and metadata.
+    facts_fingerprint: str | None = None
     runs_fingerprint: str | None = None
     method: str | None = None
     source_hash: str | None = None

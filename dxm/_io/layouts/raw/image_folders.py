@@ -55,7 +55,9 @@ def _files_beside(image: Path, root: Path, present: set[Path]) -> dict[str, Path
     parts = stems[0].relative_to(root).parts
     for level in range(len(parts) - 1):
         if parts[level].lower() in NO_CLASSES:
-            stems += [root.joinpath(*parts[:level], n, *parts[level + 1 :]) for n in CAPTION_FOLDERS]
+            stems += [
+                root.joinpath(*parts[:level], n, *parts[level + 1 :]) for n in CAPTION_FOLDERS
+            ]
     found: dict[str, Path] = {}
     for stem in stems:
         for suffix in sidecars.SUFFIXES:

@@ -56,7 +56,9 @@ class ImageSearch:
         shelves = self._shelves_for(file)[: 1 if near_only else None]
         return any(2 * sum(bool(s.find(name)) for name in names) > len(names) for s in shelves)
 
-    def locate(self, names: list[str], file: Path, hints: list[tuple[str | None, str]]) -> list[str]:
+    def locate(
+        self, names: list[str], file: Path, hints: list[tuple[str | None, str]]
+    ) -> list[str]:
         """Each name's path, or where it should have been. A hint is a row's split and label."""
         names = [name.replace("\\", "/") for name in names]
         base = self._base(file)

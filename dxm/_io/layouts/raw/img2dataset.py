@@ -24,16 +24,10 @@ def plan(source: Source) -> Plan | None:
         statuses += log.read(["status"])["status"].to_pylist()
         found.used |= {path, path.with_name(f"{path.stem}_stats.json")}
     successes = statuses.count(SUCCESS)
-    count_failures(found, len(statuses) - successes)
+    found.failed_downloads = len(statuses) - successes
     if successes != (n_images := len(found.listings[0])):
         found.notes.append(f"The tables list {successes} downloads, but {n_images} are there.")
     return found
-
-
-def count_failures(found: Plan, failures: int) -> None:
-    if failures:
-        found.dropped += failures
-        found.notes.append(f"Dropped {failures} rows whose download had failed.")
 
 
 def _is_log(path: Path, source: Source) -> bool:

@@ -60,7 +60,10 @@ class Plan:
     left_out: list[str] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: Columns that look like a role, in tables that weren't taken: the table, role and column.
+    strays: list[tuple[str, str, str]] = field(default_factory=list)
     dropped: int = 0
+    failed_downloads: int = 0
     labelled_by_folder: bool = False
 
 

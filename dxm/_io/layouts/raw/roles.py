@@ -9,6 +9,7 @@ import pyarrow as pa
 from dxm._errors import InputError
 from dxm._io.formats.columns import plain, role_of
 from dxm._io.layouts.raw import cells
+from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import Listing
 from dxm._io.layouts.raw.request import NO_COLUMN, ROLES, Doubt
 
@@ -82,20 +83,15 @@ class Roles:
         return candidates[:1]
 
 
-def assign_roles(
-    listing: Listing, named: dict[str, list[str]], names_files: Callable[[str], bool]
-) -> Roles:
-    """The user's word comes first, then the layout's, then headings, and then the cells.
-
-    ``names_files`` says whether a column's cells are the names of images that are there.
-    """
+def assign_roles(listing: Listing, named: dict[str, list[str]], search: ImageSearch) -> Roles:
+    """The user's word comes first, then the layout's, then headings, and then the cells."""
     roles = Roles(listing)
     for role, names in named.items():
         roles.columns[role] = _existing(names, listing)
     for role, names in listing.roles.items():
         roles.columns.setdefault(role, [name for name in names if name in roles.spare])
     if "image" not in roles.columns:
-        roles.columns["image"] = _image(roles, names_files)
+        roles.columns["image"] = _image(roles, search)
     finders = {"id": _id, "group": _group, "split": _split, "text": _text, "label": _label}
     for role, find in finders.items():
         if role not in roles.columns:
@@ -122,7 +118,12 @@ def _existing(names: list[str], listing: Listing) -> list[str]:
     return found
 
 
-def _image(roles: Roles, names_files: Callable[[str], bool]) -> list[str]:
+def _image(roles: Roles, search: ImageSearch) -> list[str]:
+    def names_files(column: str, near_only: bool = False) -> bool:
+        names = cells.texts_of(cells.sample_of(roles.listing.table[column]))
+        file = roles.listing.file
+        return file is not None and search.has_most(names, file, near_only)
+
     if embedded := [name for name in roles.listing.addresses if name in roles.spare]:
         usual = [name for name in roles.headed(IMAGE_NAMES) if name in embedded]
         return usual[:1] or roles.only("image", embedded)
@@ -135,10 +136,10 @@ def _image(roles: Roles, names_files: Callable[[str], bool]) -> list[str]:
         present = [name for name in by_suffix if names_files(name)]
         return roles.only("image", present or by_suffix)
     # A name may lack its suffix. A row's number that happens to be a file's would pair wrongly.
-    keys = [name for name in roles.worded({"image", "img", "photo", "picture", "file"})]
-    if present := [name for name in keys if names_files(name)]:
+    keys = roles.worded({"image", "img", "photo", "picture", "file"})
+    if present := [name for name in keys if names_files(name, near_only=True)]:
         return roles.only("image", present)
-    present = [name for name in roles.headed(ID_NAMES) if names_files(name)]
+    present = [name for name in roles.headed(ID_NAMES) if names_files(name, near_only=True)]
     if present and not all(map(str.isdigit, cells.texts_of(roles.listing.table[present[0]]))):
         return present[:1]
     if present:
@@ -197,7 +198,7 @@ def _label(roles: Roles) -> list[str]:
     if usual:
         return sorted(usual, key=lambda name: plain(name) not in ("label", "labels", "class"))[:1]
     if not roles.listing.has_header:
-        return roles.only("label", possible_labels(roles))
+        return roles.only("label", roles.holding(cells.holds_few_names))
     return roles.only("label", roles.worded(LABEL_WORDS))
 
 

@@ -25,6 +25,7 @@ TRUTHS = {"true": 0, "1": 0, "yes": 0, "false": 1, "0": 1, "no": 1}
 
 @dataclass(frozen=True, slots=True)
 class Pair:
+    origin: str
     place: str
     #: The image's name, or failing that the row's position.
     name: str
@@ -67,6 +68,7 @@ def part_of(roles: Roles, source: Source, plan: Plan, search: ImageSearch) -> Pa
         own_group = f"{listing.origin}#{row}" if not images and len(texts[row]) > 1 else None
         for number, text in enumerate(texts[row]):
             pair = Pair(
+                origin=listing.origin,
                 place=listing.places[row],
                 name=listing.id_prefix + name,
                 image=images[row] if images else None,

@@ -1,0 +1,142 @@
+"""From a SOURCE to a collection: the first layout that matches makes a plan, which is checked."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from dxm._data import metadata
+from dxm._data.image_addresses import ImageAddress
+from dxm._data.labels import Labels, join
+from dxm._errors import InputError, warn
+from dxm._io.formats.archives import ARCHIVES, unpacked
+from dxm._io.label_values import labels_from_text
+from dxm._io.layouts.raw import coco, flickr, image_folders, img2dataset, karpathy, shards, tables
+from dxm._io.layouts.raw.account import check_plan, left_out, taken
+from dxm._io.layouts.raw.collection import RawCollection
+from dxm._io.layouts.raw.image_search import ImageSearch
+from dxm._io.layouts.raw.plan import Plan
+from dxm._io.layouts.raw.request import Request
+from dxm._io.layouts.raw.roles import assign_roles
+from dxm._io.layouts.raw.rows import Pair, part_of
+from dxm._io.layouts.raw.source import Source, files_below
+
+#: The most particular first. Karpathy's file often lies in COCO's folder, and overrules its split.
+LAYOUTS = (karpathy.plan, coco.plan, flickr.plan, img2dataset.plan, shards.plan)
+
+
+def read_raw(request: Request) -> RawCollection:
+    """An archive stays unpacked until the request's resources are closed."""
+    source = _source(request)
+    plan = _plan(source)
+    search = ImageSearch(source)
+    parts = [
+        part_of(assign_roles(listing, request.columns, search), source, plan, search)
+        for listing in plan.listings
+        if len(listing)
+    ]
+    plan.doubts += search.doubts
+    check_plan(plan, parts, source)
+
+    pairs = [pair for part in parts for pair in part.pairs]
+    items: dict[str, list[ImageAddress]] = {}
+    if parts[0].roles.of("image"):
+        items["image"] = [pair.image or "" for pair in pairs]
+    if parts[0].roles.of("text"):
+        items["text"] = [pair.text or "" for pair in pairs]
+    has_own_ids = all(part.roles.of("id") for part in parts)
+    has_splits = any(pair.split for pair in pairs)
+    has_groups = any(pair.group for pair in pairs)
+    return RawCollection(
+        items=items,
+        ids=_own_ids(pairs) if has_own_ids else _numbered([pair.name for pair in pairs]),
+        labels=_labels(pairs, request.source),
+        places=[pair.place for pair in pairs],
+        captioned=np.array(["text" not in items or pair.text is not None for pair in pairs]),
+        splits=[pair.split or "" for pair in pairs] if has_splits else None,
+        groups=[pair.group or "" for pair in pairs] if has_groups else None,
+        metadata=metadata.join([p.metadata for p in parts], [len(p.pairs) for p in parts]),
+        has_own_ids=has_own_ids,
+        labelled_by_folder=plan.labelled_by_folder,
+        taken=taken(plan, parts, source, search.folders),
+        left_out=left_out(plan, pairs, source),
+        dropped=plan.dropped + plan.failed_downloads,
+    )
+
+
+def _source(request: Request) -> Source:
+    path = request.source
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if path.is_dir():
+        root = Path(os.path.abspath(path)) if ".." in path.parts else path
+        return Source(request, root, sorted(files_below(root)), is_folder=True)
+    if path.name.lower().endswith(ARCHIVES) and not shards.is_shard(path):
+        root = unpacked(path, request.reading)
+        return Source(request, root, sorted(files_below(root)), is_folder=True, is_unpacked=True)
+    return Source(request, path.parent, [path], is_folder=False)
+
+
+def _plan(source: Source) -> Plan:
+    for layout in LAYOUTS:
+        if plan := layout(source):
+            return plan
+    listed = tables.plan(source)
+    if listed.listings:
+        return listed
+    plan = image_folders.plan(source)
+    if plan is None:
+        for note in listed.notes:
+            warn(note)
+        raise InputError(
+            f"{source.request.source} is neither a data set nor a folder of images, tables or "
+            "shards that dxm knows. If a table in it lists the pairs, name that file."
+        )
+    plan.strays = listed.strays
+    plan.notes += listed.notes
+    return plan
+
+
+def _labels(pairs: list[Pair], place: Path) -> Labels:
+    """A cell of text may hold several labels, but the names in a list are whole."""
+    in_lists = np.array([isinstance(pair.label, list) for pair in pairs])
+    cells = [pair.label for pair in pairs if isinstance(pair.label, str)]
+    written = labels_from_text(cells, place)
+    if not in_lists.any():
+        return written
+    listed = Labels.from_sets([set(pair.label) for pair in pairs if isinstance(pair.label, list)])
+    order = np.argsort(in_lists, kind="stable")
+    return join([written, listed])[np.argsort(order)]
+
+
+def _own_ids(pairs: list[Pair]) -> list[str]:
+    """The rows of one image may share an id, and are then numbered."""
+    firsts: dict[str | None, Pair] = {}
+    names = [pair.id or "" for pair in pairs]
+    # A collection in several files may count from 0 in each split.
+    if len({(pair.split, pair.id) for pair in pairs}) > len(set(names)) and _in_parts(pairs):
+        names = [pair.id and f"{pair.split}/{pair.id}" for pair in pairs if pair.id is not None]
+    for pair, name in zip(pairs, names, strict=True):
+        first = firsts.setdefault(name, pair)
+        is_same = first is pair or not pair.is_first or (pair.image and pair.image == first.image)
+        if not name or not is_same:
+            raise InputError(
+                f"{pair.place}the id {pair.id!r} is empty or was used before. Give each row its "
+                "own, or say --column id=none."
+            )
+    return _numbered(names)
+
+
+def _in_parts(pairs: list[Pair]) -> bool:
+    return all(pair.split for pair in pairs) and len({pair.origin for pair in pairs}) > 1
+
+
+def _numbered(names: list[str]) -> list[str]:
+    """An image with several captions is a.jpg, a.jpg#2, …."""
+    seen: Counter[str] = Counter()
+    ids = []
+    for name in names:
+        seen[name] += 1
+        ids.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return ids

@@ -1,0 +1,171 @@
+"""A table of pairs, or a folder of them, as Hugging Face keeps its image folders and Parquet."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._data.image_addresses import ImageAddress, InTable
+from dxm._errors import InputError
+from dxm._io.formats.table import Table
+from dxm._io.formats.tables import FEATHER, PARQUET, TABLE_SUFFIXES, open_table
+from dxm._io.layouts.raw import img2dataset
+from dxm._io.layouts.raw.image_search import ImageSearch
+from dxm._io.layouts.raw.plan import Listing, Plan
+from dxm._io.layouts.raw.roles import Roles, assign_roles, is_heading
+from dxm._io.layouts.raw.source import Source, is_image, split_of_folder
+from dxm._io.variable import explained
+
+PAPERWORK = ("readme", "licen", "dataset_info", "dataset_dict", "state.json", "_")
+#: A folder's files of these kinds are as often something else as a table.
+UNCERTAIN = (".txt", ".json", ".dat")
+
+
+def plan(source: Source) -> Plan:
+    """In a folder without tables of pairs, the plan has no listings but may have strays."""
+    found = Plan([], set())
+    if not source.is_folder:
+        found.listings.append(_listing(source.files[0], source, found))
+        found.used.add(source.files[0])
+        return found
+    search = ImageSearch(source)
+    has_images = any(is_image(path.name) for path in source.files)
+    candidates = [assign_roles(one, {}, search) for one in _listings(source, found, has_images)]
+    chosen = [roles for roles in candidates if _names_images(roles, source)]
+    if not chosen and not has_images:
+        chosen = [roles for roles in candidates if roles.of("text") or _has_named(roles, source)]
+    found.listings = [roles.listing for roles in chosen]
+    found.used = {listing.file for listing in found.listings if listing.file}
+    found.strays = [
+        (roles.listing.origin, role, name)
+        for roles in candidates
+        if roles.listing.file not in found.used and roles.listing.has_header
+        for role in ("text", "label", "split")
+        if (name := roles.of(role))
+    ]
+    return found
+
+
+def _listings(source: Source, found: Plan, has_images: bool) -> list[Listing]:
+    images = [path for path in source.files if is_image(path.name)]
+    with_an_image = {*images, *(path.with_suffix("") for path in images)}
+    stems = {path.stem for path in images}
+    listings = []
+    for path in source.files:
+        name = path.name.lower()
+        if not name.endswith(TABLE_SUFFIXES) or name.startswith(PAPERWORK):
+            continue
+        if name.endswith(UNCERTAIN) and (
+            path.with_suffix("") in with_an_image or path.stem in stems
+        ):
+            continue
+        try:
+            listing = _listing(path, source, found)
+        except InputError as error:
+            if not name.endswith(UNCERTAIN) and not (has_images and source.request.for_search):
+                raise
+            found.notes.append(f"Left out a file: {error}")
+            continue
+        is_split_list = name.endswith(".txt") and listing.table.num_columns == 1
+        if not is_split_list:
+            listings.append(listing)
+    return listings
+
+
+def _names_images(roles: Roles, source: Source) -> bool:
+    named = source.request.columns.get("image", [])
+    return bool(roles.of("image")) or any(
+        name in roles.listing.table.column_names for name in named
+    )
+
+
+def _has_named(roles: Roles, source: Source) -> bool:
+    return any(name in roles.spare for name in source.request.columns.get("text", []))
+
+
+def _listing(path: Path, source: Source, found: Plan) -> Listing:
+    named = {name for names in source.request.columns.values() for name in names}
+    origin = source.shown(path)
+    table = open_table(
+        path, source.request.reading, lambda cell: cell in named or is_heading(cell), origin
+    )
+    can_embed = path.name.lower().endswith((*PARQUET, *FEATHER))
+    embedded = [field.name for field in table.schema if can_embed and _holds_bytes(field.type)]
+    with explained(origin, "a table"):
+        plain = [name for name in table.schema.names if name not in embedded]
+        cells = table.read(plain) if plain else pa.table({})
+        columns = dict(zip(plain, cells.columns, strict=True))
+        addresses = {}
+        for name in embedded:
+            columns[name], inside = _embedded(table, name, path)
+            if inside:
+                addresses[name] = inside
+        columns |= _class_names(table, columns)
+    listed = pa.table({name: columns[name] for name in table.schema.names})
+    if not len(listed) and not source.is_folder:
+        raise InputError(f"{origin} has no rows below its header.")
+    folders = path.relative_to(source.root).parts[:-1]
+    for key, _, value in (folder.partition("=") for folder in folders if "=" in folder):
+        if key not in columns and not split_of_folder(f"{key}={value}"):
+            listed = listed.append_column(key, pa.repeat(value, len(listed)))
+    listing = Listing(
+        origin,
+        listed,
+        [f"{table.place(row)}: " for row in range(len(listed))],
+        path,
+        addresses=addresses,
+        splits=[source.split_of(path)] * len(listed),
+        is_text=table.is_text,
+        has_header=table.has_header,
+        id_prefix="".join(f"{folder}/" for folder in folders),
+    )
+    return _without_failed_downloads(listing, found)
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return "bytes" in kind.names
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _embedded(table: Table, column: str, path: Path) -> tuple[pa.Array, list[ImageAddress] | None]:
+    """The images' names, and their addresses unless every cell only names a file."""
+    names: list[str | None] = []
+    has_bytes: list[bool] = []
+    for batch in table.batches([column]):
+        cells = batch.column(0)
+        fields = {"bytes": cells}
+        if pa.types.is_struct(cells.type):
+            fields = dict(zip(cells.type.names, cells.flatten(), strict=True))
+        has_bytes += fields["bytes"].is_valid().to_pylist()
+        names += fields["path"].to_pylist() if "path" in fields else [None] * len(cells)
+    if any(names) and not any(has_bytes):
+        return pa.array(names, pa.string()), None
+    file = path.absolute()
+    addresses: list[ImageAddress] = [
+        InTable(str(file), column, row) if is_inside or not name else str(file.parent / name)
+        for row, (name, is_inside) in enumerate(zip(names, has_bytes, strict=True))
+    ]
+    return pa.array(names, pa.string()), addresses
+
+
+def _class_names(table: Table, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """Hugging Face stores a class as a number, with -1 for none, and the names in the schema."""
+    about = json.loads((table.schema.metadata or {}).get(b"huggingface", b"{}"))
+    found = {}
+    for name, feature in about.get("info", {}).get("features", {}).items():
+        is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        if is_class and name in columns and pa.types.is_integer(columns[name].type):
+            numbers = pc.if_else(pc.less(columns[name], 0), None, columns[name])
+            found[name] = pa.array(feature["names"]).take(numbers)
+    return found
+
+
+def _without_failed_downloads(listing: Listing, found: Plan) -> Listing:
+    if not listing.addresses or not set(listing.table.column_names) >= img2dataset.LOG_COLUMNS:
+        return listing
+    statuses = listing.table["status"].to_pylist()
+    rows = [row for row, status in enumerate(statuses) if status == img2dataset.SUCCESS]
+    found.failed_downloads += len(listing) - len(rows)
+    return listing.take(rows)
