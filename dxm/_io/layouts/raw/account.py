@@ -138,9 +138,8 @@ def left_out(plan: Plan, pairs: list[Pair], source: Source) -> list[str]:
     read = {os.path.abspath(pair.image) for pair in pairs if isinstance(pair.image, str)}
     files = [p for p in source.files if p not in plan.used and os.path.abspath(p) not in read]
     if unlisted := [path for path in files if is_image(path.name)]:
-        warn(
-            f"Left out {len(unlisted)} images that no row names, such as {source.shown(unlisted[0])}."
-        )
+        example = source.shown(unlisted[0])
+        warn(f"Left out {len(unlisted)} images that no row names, such as {example}.")
     counts = Counter((path.parent, path.suffix) for path in files)
     names = []
     for path in files:
