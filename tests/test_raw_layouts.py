@@ -299,6 +299,25 @@ def test_wrapped_prose_is_one_text_and_boxes_are_none():
     assert list(read("boxes")[0].items) == ["image"]
 
 
+def test_a_missing_image_is_not_replaced_by_a_namesake():
+    coco()
+    Path("set/train2017/1.png").unlink()
+    with pytest.raises(dxm.InputError, match="1 of 6 images are bad"):
+        dxm.extract("set", "data", image_encoder=Grey, text_encoder="bow")
+    put_pictures("far/a", [0, 1])
+    put_pictures("far/b", [0])
+    put("pairs.csv", ["image", "a/0.png", "b/0.png", "b/1.png"])
+    with pytest.raises(dxm.InputError, match=r"line 4: .* 1 of 3 images are bad"):
+        dxm.extract("pairs.csv", "data", image_encoder=Grey)
+
+
+def test_images_from_outside_the_tables_folder_are_reported():
+    put_pictures("pictures")
+    put("tables/pairs.csv", ["image,text", *(f"{n}.png,{captions(n)[0]}" for n in SIX)])
+    with pytest.warns(dxm.DxmWarning, match=r"found in .*pictures"):
+        assert read("tables/pairs.csv")[1] == list(SIX)
+
+
 def test_a_cut_shard_is_refused():
     shard = Path(webdataset(), "train-000.tar")
     shard.write_bytes(shard.read_bytes()[: 6 * 1024])
@@ -353,7 +372,11 @@ def test_a_refusal_prints_a_command_that_works(write):
 def test_an_image_is_encoded_once_and_its_rows_are_a_group(monkeypatch):
     put_pictures(".", range(8))
     put("copy.png", picture(0))
-    rows = [f"{n}.png,{captions(n, 3)[i]},{1990 + n},{'pair' * (n > 5)}" for i in range(3) for n in range(8)]
+    rows = [
+        f"{n}.png,{captions(n, 3)[i]},{1990 + n},{'pair' * (n > 5)}"
+        for i in range(3)
+        for n in range(8)
+    ]
     put("pairs.csv", ["image,text,year,group", *rows, "copy.png,Again grey number 0,1990,"])
     encoded = []
     encode = StoredEncoder.encode
@@ -370,9 +393,9 @@ def test_an_image_is_encoded_once_and_its_rows_are_a_group(monkeypatch):
         numbers = data[name].features["image"][:, 0].astype(int).tolist()
         assert numbers == [int(one[0].replace("c", "0")) for one in data[name].ids]
         seen[name] = {min(n, 6) for n in numbers}
-    assert not seen["train"] & seen["test"]
         [year] = data._store.manifest.splits[name].metadata
         assert (year.name, year.values[:].tolist()) == ("year", [1990 + n for n in numbers])
+    assert not seen["train"] & seen["test"]
     assert sum(split.n_groups for split in data._store.manifest.splits.values()) == 7
 
     put("pairs.csv", Path("pairs.csv").read_text().replace("1991", "1891"))
@@ -391,3 +414,9 @@ def test_an_index_takes_the_same_sources():
     assert not any(hit["labels"] for hit in hits)
     hits = dxm.search("two", source="image", ids="archive/1990/0.png", top=9).results[0]["hits"]
     assert len(hits) == 2
+
+    put("archive/pairs.csv", ["id,image,text", f"first,1990/0.png,{captions(0)[0]}"])
+    dxm.index("model", "archive", "three", encoders=[Grey])
+    hits = dxm.search("three", text="a patch", top=9).results[0]["hits"]
+    assert len(hits) == 6
+    assert {"first", "archive/1991/5.png"} < {hit["id"] for hit in hits}

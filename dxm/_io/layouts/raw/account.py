@@ -133,10 +133,24 @@ def taken(plan: Plan, parts: list[Part], source: Source, folders: set[Path]) -> 
     return {TARGETS.get(role, role): text for role, text in found.items()}
 
 
+def warn_of_far_images(folders: set[Path], source: Source) -> None:
+    """Another collection in a neighbouring folder may use the same names."""
+    root = os.path.abspath(source.request.images or source.root)
+    if far := sorted(str(folder) for folder in folders if not folder.is_relative_to(root)):
+        warn(
+            f"The images are not where the table says, but files of those names were found in "
+            f"{_some(far)}. If those are other pictures, name the right folder with --images."
+        )
+
+
+def unread_files(plan: Plan, pairs: list[Pair], source: Source) -> list[Path]:
+    read = {os.path.abspath(pair.image) for pair in pairs if isinstance(pair.image, str)}
+    return [p for p in source.files if p not in plan.used and os.path.abspath(p) not in read]
+
+
 def left_out(plan: Plan, pairs: list[Pair], source: Source) -> list[str]:
     """Many files of one kind in one folder are counted, not named."""
-    read = {os.path.abspath(pair.image) for pair in pairs if isinstance(pair.image, str)}
-    files = [p for p in source.files if p not in plan.used and os.path.abspath(p) not in read]
+    files = unread_files(plan, pairs, source)
     if unlisted := [path for path in files if is_image(path.name)]:
         example = source.shown(unlisted[0])
         warn(f"Left out {len(unlisted)} images that no row names, such as {example}.")

@@ -2,9 +2,11 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from dxm._errors import InputError
 from dxm._io.layouts.raw.cells import is_url
 from dxm._io.layouts.raw.request import Doubt
 from dxm._io.layouts.raw.source import Source, files_below, is_image, split_of_folder
@@ -31,14 +33,7 @@ class _Shelf:
         return found
 
     def find(self, name: str) -> list[Path]:
-        """Those of that name that agree with most of its folders, counted from the end."""
-        parts = PurePosixPath(name).parts
-        paths = sorted(self._by_name.get(parts[-1], [])) if parts else []
-        for length in range(len(parts) - 1, 0, -1):
-            folders = parts[-1 - length : -1]
-            if agreeing := [path for path in paths if path.parent.parts[-length:] == folders]:
-                return agreeing
-        return paths
+        return sorted(self._by_name.get(PurePosixPath(name).name, []))
 
 
 class ImageSearch:
@@ -69,8 +64,8 @@ class ImageSearch:
         for shelf in self._shelves_for(file):
             matches = [[] if is_url(name) else shelf.find(name) for name in names]
             if any(matches):
-                rows = zip(matches, hints, expected, strict=True)
-                return [self._chosen(paths, file, *hint) or path for paths, hint, path in rows]
+                rows = zip(_narrowed(matches, names, file, hints), expected, strict=True)
+                return [self._only(paths, file) or path for paths, path in rows]
         return expected
 
     def _base(self, file: Path) -> Path:
@@ -89,26 +84,52 @@ class ImageSearch:
                 places.append((folder.parent, 2))
         return [self._shelves.setdefault(place, _Shelf(*place)) for place in places]
 
-    def _chosen(self, paths: list[Path], file: Path, split: str | None, label: str) -> str | None:
-        for agrees in (
-            lambda folder: file.stem.endswith(f"_{folder}"),
-            lambda folder: split and split_of_folder(folder) == split,
-            lambda folder: folder == label,
-        ):
-            if len(paths) > 1:
-                paths = [path for path in paths if any(map(agrees, path.parts[-3:-1]))] or paths
+    def _only(self, paths: list[Path], file: Path) -> str | None:
         if not paths:
             return None
         if len(paths) > 1 and not self.doubts:
             first, second = (self._source.shown(path) for path in paths[:2])
             message = f"{self._source.shown(file)} could mean {first} or {second}."
             if paths[0].parent == paths[1].parent:
-                message += " Write the names with their suffixes."
-            else:
-                message += " Name the folder of the images with --images."
-            self.doubts.append(Doubt(message, images=Path(self._source.shown(paths[0].parent))))
+                raise InputError(f"{message} Write the names with their suffixes.")
+            message += " Name the folder of the images with --images."
+            if self._source.is_unpacked:
+                raise InputError(f"{message} Unpack the archive first.")
+            self.doubts.append(Doubt(message, images=paths[0].parent))
         self.folders.add(paths[0].parent)
         return str(paths[0])
+
+
+def _narrowed(
+    matches: list[list[Path]], names: list[str], file: Path, hints: list[tuple[str | None, str]]
+) -> list[list[Path]]:
+    """What tells namesakes apart holds for every row, or one would stand in for a lost file."""
+    folders = [PurePosixPath(name).parts[:-1] for name in names]
+    for length in range(1, max(map(len, folders)) + 1):
+        ends = [own[-length:] for own in folders]
+        agreeing = [
+            [path for path in paths if not end or path.parent.parts[-len(end) :] == end]
+            for paths, end in zip(matches, ends, strict=True)
+        ]
+        if not any(agreeing):
+            break
+        matches = agreeing
+    signs: list[Callable[[str, str | None, str], bool]] = [
+        lambda folder, split, label: file.stem.endswith(f"_{folder}"),
+        lambda folder, split, label: split is not None and split_of_folder(folder) == split,
+        lambda folder, split, label: folder == label,
+    ]
+    for sign in signs:
+        doubtful = [row for row, paths in enumerate(matches) if len(paths) > 1]
+        if not doubtful:
+            break
+        agreeing = [
+            [path for path in paths if any(sign(folder, *hint) for folder in path.parts[-3:-1])]
+            for paths, hint in zip(matches, hints, strict=True)
+        ]
+        if any(agreeing[row] for row in doubtful):
+            matches = agreeing
+    return matches
 
 
 def _is_small(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,19 @@ from dxm._errors import InputError, warn
 from dxm._io.formats.archives import ARCHIVES, unpacked
 from dxm._io.label_values import labels_from_text
 from dxm._io.layouts.raw import coco, flickr, image_folders, img2dataset, karpathy, shards, tables
-from dxm._io.layouts.raw.account import check_plan, left_out, taken
+from dxm._io.layouts.raw.account import (
+    check_plan,
+    left_out,
+    taken,
+    unread_files,
+    warn_of_far_images,
+)
 from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import Plan
 from dxm._io.layouts.raw.request import Request
 from dxm._io.layouts.raw.roles import assign_roles
-from dxm._io.layouts.raw.rows import Pair, part_of
+from dxm._io.layouts.raw.rows import Pair, Part, part_of
 from dxm._io.layouts.raw.source import Source, files_below
 
 #: The most particular first. Karpathy's file often lies in COCO's folder, and overrules its split.
@@ -40,17 +47,24 @@ def read_raw(request: Request) -> RawCollection:
     check_plan(plan, parts, source)
 
     pairs = [pair for part in parts for pair in part.pairs]
+    has_own_ids = all(part.roles.of("id") for part in parts)
+    ids = _own_ids(pairs) if has_own_ids else _numbered([pair.name for pair in pairs])
+    if not any(listing.roles for listing in plan.listings):
+        warn_of_far_images(search.folders, source)
+    if request.for_search and (others := _unlisted_images(plan, pairs, source, search)):
+        parts.append(others)
+        pairs += others.pairs
+        ids += [pair.name for pair in others.pairs]
     items: dict[str, list[ImageAddress]] = {}
     if parts[0].roles.of("image"):
         items["image"] = [pair.image or "" for pair in pairs]
     if parts[0].roles.of("text"):
         items["text"] = [pair.text or "" for pair in pairs]
-    has_own_ids = all(part.roles.of("id") for part in parts)
     has_splits = any(pair.split for pair in pairs)
     has_groups = any(pair.group for pair in pairs)
     return RawCollection(
         items=items,
-        ids=_own_ids(pairs) if has_own_ids else _numbered([pair.name for pair in pairs]),
+        ids=ids,
         labels=_labels(pairs, request.source),
         places=[pair.place for pair in pairs],
         captioned=np.array(["text" not in items or pair.text is not None for pair in pairs]),
@@ -96,6 +110,19 @@ def _plan(source: Source) -> Plan:
     plan.strays = listed.strays
     plan.notes += listed.notes
     return plan
+
+
+def _unlisted_images(
+    plan: Plan, pairs: list[Pair], source: Source, search: ImageSearch
+) -> Part | None:
+    """A folder's new photographs are to be searched, though its table doesn't have them yet."""
+    rest = replace(source, files=unread_files(plan, pairs, source))
+    others = image_folders.plan(rest, by_class=False)
+    if others is None or not pairs[0].image:
+        return None
+    plan.used |= others.used
+    roles = assign_roles(others.listings[0], {"id": [], "label": []}, search)
+    return part_of(roles, replace(rest, files=[]), plan, search)
 
 
 def _labels(pairs: list[Pair], place: Path) -> Labels:
