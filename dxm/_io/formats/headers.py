@@ -29,11 +29,14 @@ class Header:
 
 def merit(rows: list[Cells], separator: str, is_heading: IsHeading) -> float:
     """How well a separator cuts the first rows: evenly, and into numbers or known headings."""
-    if rows and any(map(is_printed_vector, rows[-1])):
-        return 5.0 + len(rows[-1])
-    widths = [len(row) for row in rows]
-    if max(widths[len(widths) // 2 :], default=0) < 2:  # it cuts a title at most
+    if not rows:
         return 0.0
+    widths = [len(row) for row in rows]
+    if n_vectors := sum(map(is_printed_vector, rows[-1])):
+        return 5.0 + n_vectors + (widths[-1] > 1 and separator != WHITE_SPACE) / 2
+    if max(widths[len(widths) // 2 :]) < 2:  # it cuts a title at most
+        leaves_another = all(row[-1].endswith((",", ";")) for row in rows[len(rows) // 2 :])
+        return -1.0 if leaves_another else 0.0
     cells = [cell for row in rows[-20:] for cell in row[1:20]]
     counts = is_meant_as_number if separator in "\t;" else is_number
     numeric = sum(map(counts, cells)) / max(len(cells), 1)
@@ -137,8 +140,9 @@ def _known_headings(head: list[Cells], row: int, numeric: list[bool], is_heading
 
 def _names_numbers(cells: Cells, numeric: list[bool], body: list[Cells]) -> bool:
     """Whether a row is a header by the look of the columns below it."""
-    if len(cells) != len(numeric):
-        return False
+    if len(cells) != len(numeric):  # the last column may be empty
+        is_one_longer = len(cells) == len(numeric) + 1 > 2
+        return is_one_longer and any(numeric) and not any(map(_is_value, cells))
     over_numbers = [cell for cell, is_numeric in zip(cells, numeric, strict=True) if is_numeric]
     words = (cell for cell in over_numbers if not _is_value(cell) and cell.lower() not in MISSING)
     if any(not is_meant_as_number(word) for word in words):

@@ -18,6 +18,7 @@ SELDOM_QUOTED = "\t|"
 LONGEST_CELL = 1 << 24
 INSIDE_QUOTES = r'(?:[^"]++|"")*+'
 STAYS_OPEN = re.compile(INSIDE_QUOTES)
+FENCE = re.compile(r"```\w*")  # around a table that was pasted from Markdown
 BLANKS = re.compile(r"[ \t]+")
 
 
@@ -49,10 +50,17 @@ class Records:
             number, text = numbered
             if number == 1 and text.lower().startswith("sep="):  # Excel's hint
                 continue
+            if FENCE.fullmatch(text):
+                continue
             bare = text
             if '"' in text:
-                text = self._with_quotes(number, text)
-                bare = self._quoted.sub(_emptied, text)
+                quoted, rest = self._at_last_quote(text)
+                if not self._closed.fullmatch(quoted):
+                    quoted, rest = self._at_last_quote(self._mended(number, text))
+                if ' "' in quoted or '" ' in quoted:  # Arrow takes a padded cell for unquoted
+                    quoted = self._quoted.sub(r"\1", quoted)
+                text = quoted + rest
+                bare = self._quoted.sub(_emptied, quoted) + rest
             filled = bare.rstrip(f'{self._separator} \t"\xa0')
             if not filled:
                 continue
@@ -75,24 +83,28 @@ class Records:
                 text = BLANKS.sub(" ", text)
         return numbered[0], text
 
-    def _with_quotes(self, number: int, first: str) -> str:
-        """The row that starts with this line, which may go on over further lines."""
+    def _at_last_quote(self, text: str) -> tuple[str, str]:
+        """The patterns are slow, and need not see the thousands of numbers after a quoted id."""
+        end = text.find(self._separator, text.rfind('"'))
+        return (text, "") if end < 0 else (text[:end], text[end:])
+
+    def _mended(self, number: int, first: str) -> str:
+        """The row that starts with a line whose quotation marks don't match."""
         lines = self._until_closed(first)
         text = "\n".join(lines)
         is_closed = self._closed.fullmatch(text) is not None
-        if self._separator in SELDOM_QUOTED:
-            if not is_closed or self._are_rows(lines):
-                self._put_back.extendleft(reversed(list(enumerate(lines[1:], number + 1))))
-                return self._taken_literally(first)
-        elif not is_closed:
+        joins_rows = self._are_rows(lines)
+        is_unquoted = not is_closed or (joins_rows and self._separator in text)
+        if is_unquoted and self._separator in SELDOM_QUOTED:
+            self._put_back.extendleft(reversed(list(enumerate(lines[1:], number + 1))))
+            return self._taken_literally(first)
+        if not is_closed:
             raise InputError(
                 f"{self._file}, line {number}, has a quotation mark that isn't closed at the end "
                 'of its cell. Put the cell in quotation marks, and double those inside it ("").'
             )
-        elif self._are_rows(lines):
+        if joins_rows:
             self._report_joined(number, lines)
-        if ' "' in text or '" ' in text:
-            return self._quoted.sub(r"\1", text)
         return text
 
     def _until_closed(self, first: str) -> list[str]:
