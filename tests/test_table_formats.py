@@ -118,3 +118,8 @@ def test_a_workbook_is_read_from_its_fullest_sheet(tmp_path):
         FRAME.to_excel(book, sheet_name="Pairs", index=False)
     with pytest.warns(dxm.DxmWarning, match="Left out: Notes"):
         assert opened(tmp_path / "a.xlsx").read().to_pydict() == FRAME.to_dict("list")
+
+
+def test_nan_in_json_is_a_missing_value(tmp_path):
+    table = opened(tmp_path / "a.jsonl", '{"a": NaN, "b": "NaN"}\n{"a": 1.5, "b": NaN}')
+    assert table.read().to_pydict() == {"a": [None, 1.5], "b": ["NaN", None]}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def _blocks(records: Iterator[tuple[int, str]]) -> Iterator[Block]:
 
 
 def _parsed(block: Block, schema: pa.Schema | None, place: str) -> pa.Table:
-    content = "".join(text for _, text in block).encode()
+    content = "".join(_without_nan(text) for _, text in block).encode()
     try:
         return pyarrow.json.read_json(
             pa.BufferReader(content),
@@ -91,6 +92,14 @@ def _parsed(block: Block, schema: pa.Schema | None, place: str) -> pa.Table:
             f"{place} {number}, can't be read: {found[1]}. Each record must be a JSON object, "
             "and each key must hold one type of value throughout."
         ) from None
+
+
+def _without_nan(text: str) -> str:
+    """Python writes a missing number as NaN, which JSON lacks."""
+    if "NaN" in text or "Infinity" in text:
+        with suppress(json.JSONDecodeError):
+            return json.dumps(json.loads(text, parse_constant=lambda name: None)) + "\n"
+    return text
 
 
 def _refuse_malformed(block: Block, place: str) -> None:
