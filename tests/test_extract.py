@@ -140,7 +140,7 @@ def test_an_interrupted_extraction_resumes(rows, tmp_path, monkeypatch, two_work
     with pytest.raises(dxm.InputError, match="unfinished"):
         dxm.open_dataset(tmp_path / "data")
     resumed = command_json("extract", pairs, "-o", tmp_path / "data", *CLASSIC)
-    assert len(calls) == 8 + 1
+    assert len(calls) == 7 + 1
     clean = command_json(
         "extract", pairs, "-o", tmp_path / "clean", *CLASSIC[:4], "--scheduler", two_workers
     )
