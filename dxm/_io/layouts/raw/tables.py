@@ -5,15 +5,18 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from dxm._data.image_addresses import ImageAddress, InTable
 from dxm._errors import InputError
+from dxm._io.formats.columns import plain
 from dxm._io.formats.table import Table
 from dxm._io.formats.tables import FEATHER, PARQUET, TABLE_SUFFIXES, open_table
 from dxm._io.layouts.raw import img2dataset
+from dxm._io.layouts.raw.cells import names_images
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import Listing, Plan
-from dxm._io.layouts.raw.roles import Roles, assign_roles, is_heading
+from dxm._io.layouts.raw.roles import IMAGE_NAMES, Roles, assign_roles, is_heading
 from dxm._io.layouts.raw.source import Source, is_image, split_of_folder
 from dxm._io.variable import explained
 
@@ -85,23 +88,21 @@ def _has_named(roles: Roles, source: Source) -> bool:
 
 
 def _listing(path: Path, source: Source, found: Plan) -> Listing:
-    named = {name for names in source.request.columns.values() for name in names}
     origin = source.shown(path)
-    table = open_table(
-        path, source.request.reading, lambda cell: cell in named or is_heading(cell), origin
-    )
+    table = _opened(path, source)
     can_embed = path.name.lower().endswith((*PARQUET, *FEATHER))
     embedded = [field.name for field in table.schema if can_embed and _holds_bytes(field.type)]
     with explained(origin, "a table"):
-        plain = [name for name in table.schema.names if name not in embedded]
-        cells = table.read(plain) if plain else pa.table({})
-        columns = dict(zip(plain, cells.columns, strict=True))
+        others = [name for name in table.schema.names if name not in embedded]
+        cells = table.read(others) if others else pa.table({})
+        columns = dict(zip(others, cells.columns, strict=True))
         addresses = {}
         for name in embedded:
             columns[name], inside = _embedded(table, name, path)
             if inside:
                 addresses[name] = inside
-        columns |= _class_names(table, columns)
+        if can_embed:
+            columns |= _class_names(path, columns)
     listed = pa.table({name: columns[name] for name in table.schema.names})
     if not len(listed) and not source.is_folder:
         raise InputError(f"{origin} has no rows below its header.")
@@ -121,6 +122,34 @@ def _listing(path: Path, source: Source, found: Plan) -> Listing:
         id_prefix="".join(f"{folder}/" for folder in folders),
     )
     return _without_failed_downloads(listing, found)
+
+
+def _opened(path: Path, source: Source) -> Table:
+    headings = {name for names in source.request.columns.values() for name in names}
+
+    def is_known(cell: str) -> bool:
+        return cell in headings or is_heading(cell)
+
+    table = open_table(path, source.request.reading, is_known, source.shown(path))
+    first = next(table.batches(), None) if table.is_text else None
+    if first is None or not len(first):
+        return table
+    rows = pa.table(first)
+    with_images = [name for name in rows.column_names if names_images(rows[name][1:])]
+    top = {name: str(rows[name][0].as_py()) for name in rows.column_names}
+    # Among words, only the lack of an image's name shows that a row is the header.
+    if not table.has_header and with_images and not any(map(is_image, top.values())):
+        headings.update(filter(None, top.values()))
+        return open_table(path, source.request.reading, is_known, source.shown(path))
+    # A header that is one short passes for R's, whose row names have no heading.
+    is_shifted = table.schema.names[0] == "" and is_image(top[""])
+    usual = [name for name in top if plain(name) in IMAGE_NAMES]
+    if is_shifted and usual and not any(is_image(top[name]) for name in usual):
+        raise InputError(
+            f"{table.place(0)}, has {len(top)} cells where the header has {len(top) - 1}. "
+            "Quote a cell that holds the separator."
+        )
+    return table
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
@@ -150,9 +179,9 @@ def _embedded(table: Table, column: str, path: Path) -> tuple[pa.Array, list[Ima
     return pa.array(names, pa.string()), addresses
 
 
-def _class_names(table: Table, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+def _class_names(path: Path, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
     """Hugging Face stores a class as a number, with -1 for none, and the names in the schema."""
-    about = json.loads((table.schema.metadata or {}).get(b"huggingface", b"{}"))
+    about = json.loads((_own_schema(path).metadata or {}).get(b"huggingface", b"{}"))
     found = {}
     for name, feature in about.get("info", {}).get("features", {}).items():
         is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
@@ -160,6 +189,17 @@ def _class_names(table: Table, columns: dict[str, pa.Array]) -> dict[str, pa.Arr
             numbers = pc.if_else(pc.less(columns[name], 0), None, columns[name])
             found[name] = pa.array(feature["names"]).take(numbers)
     return found
+
+
+def _own_schema(path: Path) -> pa.Schema:
+    if path.name.lower().endswith(PARQUET):
+        return pq.read_schema(path)
+    with pa.memory_map(str(path)) as content:
+        try:
+            return pa.ipc.open_file(content).schema
+        except pa.ArrowInvalid:
+            content.seek(0)
+            return pa.ipc.open_stream(content).schema
 
 
 def _without_failed_downloads(listing: Listing, found: Plan) -> Listing:
