@@ -1,5 +1,6 @@
 """One array in a user's file, read a block at a time."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,10 +9,14 @@ from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from dxm._data.matrices import Matrix, as_matrix, dense
+from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError
+from dxm._io.formats.spools import Spool
+from dxm._io.formats.text_column import TextColumn
 from dxm._store.arrays import rows_per_chunk
 from dxm._store.store import temporary_directory
 
@@ -48,7 +53,17 @@ def explained(file: object, form: str) -> Iterator[None]:
         ) from None
 
 
-@dataclass(frozen=True)
+class LazyArray:
+    """An array that stays in its files, and reads any rows as fast as a range of them."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
 class Variable:
     """``values`` is any array that can be sliced: in memory, mapped, HDF5 or Zarr."""
 
@@ -58,10 +73,14 @@ class Variable:
     flipped: bool = False  # its rows are the columns of ``values``
     cell: str | None = None  # the cell array that it is part of
     columns: list[str] | None = None  # a table's header
-    ids: list[str] | None = None  # a table's id column
+    ids: Texts | None = None  # a table's id column
     heading: str | None = None  # a column's own name, where ``name`` is its role
     tabular: bool = False
     unusable: str | None = None  # why it can't be read
+    metadata: pa.Table | None = None  # a table's other columns, on each of its variables
+    folders: tuple[str, ...] = ()  # between the source and its file
+    is_sharded: bool = False
+    first_index: int | None = None  # of a LIBSVM file, whose last columns may be unseen
 
     def __str__(self) -> str:
         return f"{self.file}:{self.name}" if self.name else self.file
@@ -69,6 +88,19 @@ class Variable:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape[::-1] if self.flipped else self.values.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def n_rows(self) -> int:
+        """A vector may lie either way."""
+        return self.size if self.is_vector and not self.is_oriented else self.shape[0]
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.is_numeric and len(self.shape) == 2 and not self.is_vector
 
     @property
     def is_numeric(self) -> bool:
@@ -104,6 +136,19 @@ class Variable:
             )
         return values.T if self.flipped else values
 
+    def take(self, rows: np.ndarray) -> Matrix:
+        """A few rows as they are stored."""
+        values, flipped = self.values, self.flipped and len(self.shape) > 1
+        if sparse.issparse(values):
+            values, flipped = sparse.csr_array(values.T if flipped else values), False
+        with explained(self, "an array"):
+            return _take(values, rows, flipped, 4 * rows_per_chunk(math.prod(self.shape[1:])))
+
+    def head(self, n_rows: int = 100) -> np.ndarray:
+        self.check_usable()
+        n_rows = min(n_rows, self.shape[0], rows_per_chunk(math.prod(self.shape[1:])))
+        return dense(self.take(np.arange(n_rows)))
+
     def blocks(self, rows: np.ndarray) -> Iterator[Matrix]:
         """These rows, in this order, as checked features."""
         if self.shape[1] > MOST_FEATURES:
@@ -125,6 +170,8 @@ class Variable:
 def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:
     if isinstance(values, np.ndarray) or sparse.issparse(values):
         return (values.T if flipped else values)[rows]
+    if isinstance(values, LazyArray | Spool | TextColumn):
+        return values[:, rows].T if flipped else values[rows]
     # HDF5 and Zarr are fast on ranges only.
     order = np.argsort(rows)
     runs = np.split(rows[order], np.flatnonzero(np.diff(rows[order] // longest)) + 1)
