@@ -57,6 +57,7 @@ def test_the_page_on_writing_a_method_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(dxm.Cluster, "_client", lambda self: None)  # starting workers is slow
     shutil.copy(ROOT / "examples" / "mine.py", tmp_path)
     follow("own-method.md")
+    del sys.modules["mine"]  # other tests have a module of that name
     assert dxm.info("runs/mine")["scores"]["upper->lower"]["map"] > 0.5
 
 

@@ -278,3 +278,18 @@ def test_metadata_travels_into_hits(tmp_path):
         .read_text()
         .startswith("query,rank,id,labels,score,year,metadata.score")
     )
+
+
+def test_an_id_that_repeats_by_mistake_is_not_taken_for_a_group(tmp_path):
+    names = [f"p{row}" for row in range(12)]
+    rows = [f"{name},{row}.5,{row * row}" for row, name in enumerate(names)]
+    (tmp_path / "in").mkdir()
+    labels = [f"{name},c{row % 2}" for row, name in enumerate(names)][::-1]
+    (tmp_path / "in" / "labels.csv").write_text("\n".join(["image_id,label", *labels]))
+    (tmp_path / "in" / "image.csv").write_text("\n".join(["image_id,a,b", *rows]))
+    data = dxm.import_dataset(tmp_path / "in", tmp_path / "data", test_size=0)
+    assert data["train"].ids.tolist() == names[::-1]  # the labels' order, as in the first release
+    rows[5] = rows[5].replace("p5", "p4")
+    (tmp_path / "in" / "image.csv").write_text("\n".join(["image_id,a,b", *rows]))
+    with pytest.raises(dxm.InputError, match="the id 'p4' 2 times"):
+        dxm.import_dataset(tmp_path / "in", tmp_path / "again")

@@ -6,7 +6,7 @@ from typing import Any
 from dxm._jobs.info import info
 from dxm._jobs.stages import fitting
 from dxm._jobs.stages.job import begin_job
-from dxm._methods.registry import DEFAULT_METHOD, MethodLike, as_method
+from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import memory_for, rows_for_job
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, open_dataset
@@ -18,7 +18,7 @@ from dxm._store.output import writing
 def fit(
     dataset: Location | Dataset,
     output: Location,
-    method: MethodLike = DEFAULT_METHOD,
+    method: MethodLike,
     *,
     params: Mapping[str, Any] | None = None,
     split: str = "train",

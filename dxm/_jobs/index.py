@@ -138,7 +138,7 @@ def index(
         folders = [source.folder, *(store.folder for store in stores), out.visible_part]
         used = stack.enter_context(using_stores(*folders))
         if raw is None:
-            fingerprint = digest([data._store.manifest.fingerprint, *splits])
+            fingerprint = digest([data._fingerprint, *splits])
             work = _open_index(out, source, fingerprint, append)
         else:
             checked = check(raw, skip_bad)
@@ -309,7 +309,7 @@ def _add(work: Job[IndexManifest], model: StoredModel, data: Dataset, name: str)
     """Encode a split as a pending segment, then list it."""
     manifest, split = work.manifest, data[name]
     assert manifest.identity is not None
-    origin = f"{data._store.manifest.fingerprint}/{name}"
+    origin = f"{data._fingerprint}/{name}"
     manifest.synthetic |= data.synthetic
     for segment in manifest.searched_segments:
         # A run's own segments come from the data set that it was fitted on.

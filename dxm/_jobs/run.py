@@ -16,7 +16,7 @@ from dxm._jobs.stages.details import details
 from dxm._jobs.stages.job import Job, begin_job
 from dxm._jobs.stages.ranking import protocol_of, ranking_memory, rankings, sides
 from dxm._methods.loading import StoredModel
-from dxm._methods.registry import DEFAULT_METHOD, MethodLike, as_method
+from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import memory_for, rows_for_job
 from dxm._report.report import REPORT, write_report
 from dxm._report.results import RunResult
@@ -32,7 +32,7 @@ EMBEDDING_ALLOWANCE = 128  # columns beside the classes', for the memory estimat
 def run(
     dataset: Location | Dataset,
     output: Location,
-    method: MethodLike = DEFAULT_METHOD,
+    method: MethodLike,
     *,
     params: Mapping[str, Any] | None = None,
     gallery: str | None = None,

@@ -14,7 +14,7 @@ from dxm._evaluation.names import Metric, choose
 from dxm._jobs.stages import fitting
 from dxm._jobs.stages.job import Job, begin_job
 from dxm._jobs.stages.validation import Fold, validate_into
-from dxm._methods.registry import DEFAULT_METHOD, MethodLike, as_method
+from dxm._methods.registry import MethodLike, as_method
 from dxm._models import parameters
 from dxm._models.fitting import memory_for, rows_for_job
 from dxm._models.training_set import TrainingSet
@@ -37,7 +37,7 @@ FOLDS = rules.Rule("a whole number of 2 or more", lambda x: rules.COUNT.accepts(
 def tune(
     dataset: Location | Dataset,
     output: Location,
-    method: MethodLike = DEFAULT_METHOD,
+    method: MethodLike,
     *,
     grid: Grid | None = None,
     line: Grid | None = None,

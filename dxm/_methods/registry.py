@@ -25,7 +25,6 @@ from dxm._models.traits import running
 from dxm._outside.classes import import_class, installed, load_entry
 from dxm.base import Method
 
-DEFAULT_METHOD = "ksrsm"
 ENTRY_POINTS = "dxm.methods"
 PAPERS = (SRSM, KernelSRSM, SliM2, SCDL)
 BASELINES = (CCA, PLS, BLM, GMLDA, GMMFA, SM, SCM, CCA3V, LCFS, JFSSL, MDCR)

@@ -12,7 +12,14 @@ from dxm._io.layouts.conventions import is_about_rows
 from dxm._io.names import ID_WORDS, Name, medium_of
 from dxm._io.pairing import owners
 from dxm._io.pairing.headerless import with_numeric_ids, without_numbered_headers
-from dxm._io.pairing.joining import Join, has_repeats, ids_of, places_in, require_same_ids
+from dxm._io.pairing.joining import (
+    Join,
+    has_repeats,
+    ids_of,
+    places_in,
+    refuse_repeated_ids,
+    require_same_ids,
+)
 from dxm._io.pairing.orientation import upright
 from dxm._io.plan import PAIR_INDEX, Plan, Remedy, UnsettledError, is_modality, kind_of
 from dxm._io.variable import Variable
@@ -41,6 +48,8 @@ class Alignment:
         else:
             self.many = Join(list(self.variables.values()))
             self._take_groups()
+            if group := self.variables.get("group"):
+                refuse_repeated_ids(group, texts_of(group), list(self.variables.values()))
 
     @property
     def lengths(self) -> set[int]:

@@ -8,6 +8,8 @@ from dxm._data import texts
 from dxm._errors import InputError
 from dxm._io.variable import Variable
 
+LEADING_COLUMNS = ("labels", "split")
+
 
 def ids_of(variable: Variable) -> pa.Array | None:
     return None if variable.ids is None else texts.as_texts(variable.ids)
@@ -52,11 +54,25 @@ def _require_all(one: Variable, wanted: pa.Array, other: Variable, known: pa.Arr
         )
 
 
+def refuse_repeated_ids(group: Variable, names: pa.Array, others: list[Variable]) -> None:
+    """A column that repeats marks groups, unless its values are what another file's rows go by."""
+    for other in others:
+        if group.ids is None and other.ids is not None and other.file != group.file:
+            shared = pc.sum(pc.is_in(names, texts.as_texts(other.ids))).as_py()
+            name, times = texts.commonest(names)
+            if shared > len(names) / 2 and times > 1:
+                raise InputError(
+                    f"{group.file} has the id {name!r} {times} times, and {other} has as many "
+                    "rows, each with an id of its own. Give each row its own id in both."
+                )
+
+
 class Join:
-    """The rows come in the order of the first variable that has ids."""
+    """The rows come in the order of a table's labels, or else of the first variable with ids."""
 
     def __init__(self, variables: list[Variable]) -> None:
         require_same_ids(variables)
+        variables = sorted(variables, key=lambda v: not (v.tabular and v.name in LEADING_COLUMNS))
         every_ids = [ids for ids in map(ids_of, variables) if ids is not None]
         self.ids = every_ids[0] if every_ids else None
         self.length = variables[0].shape[0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from dxm._errors import InputError
-from dxm._io.formats.columns import plain, role_of
+from dxm._io.layouts.headings import plain, role_of
 from dxm._io.layouts.raw import cells
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import Listing

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 
 from dxm._data.image_addresses import ImageAddress, InTable
 from dxm._errors import InputError
-from dxm._io.formats.columns import plain
 from dxm._io.formats.table import Table
 from dxm._io.formats.tables import FEATHER, PARQUET, TABLE_SUFFIXES, open_table
+from dxm._io.layouts.headings import plain
 from dxm._io.layouts.raw import img2dataset
 from dxm._io.layouts.raw.cells import names_images
 from dxm._io.layouts.raw.image_search import ImageSearch
