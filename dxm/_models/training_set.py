@@ -1,7 +1,7 @@
 """The paired rows that a method is fitted on, and their blocks."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,6 +45,8 @@ class TrainingSet:
     used: np.ndarray
     #: A number for each row's group, or None if every row stands alone.
     all_groups: np.ndarray | None = None
+    #: By modality, the rows that lack it. They are stored as empty rows.
+    absent: Mapping[str, np.ndarray] = field(default_factory=dict)
     #: Where a fit may keep blocks that all workers see.
     workspace: Folder | None = None
 
@@ -90,6 +92,27 @@ class TrainingSet:
     def where(self, mask: np.ndarray) -> "TrainingSet":
         """Only the rows that ``mask``, which covers all rows, marks."""
         return replace(self, used=self.used & mask)
+
+    def having(self, modality: str) -> "TrainingSet":
+        """One modality alone, with the rows that have it."""
+        alone = replace(self, features={modality: self.features[modality]})
+        return alone.complete()
+
+    def complete(self) -> "TrainingSet":
+        """The rows that have every modality."""
+        lacking = [rows for modality, rows in self.absent.items() if modality in self.features]
+        return self.where(~np.any(lacking, axis=0)) if lacking else self
+
+    def labelled(self) -> "TrainingSet":
+        return self.where(self.all_labels.counts > 0)
+
+    def with_labels(self, labels: Labels | None) -> "TrainingSet":
+        """With other labels for all rows, or with none."""
+        return replace(self, all_labels=labels or Labels.none(len(self.used)))
+
+    def among(self, wider: "TrainingSet") -> np.ndarray:
+        """The positions of these rows in a set that includes them."""
+        return np.flatnonzero(self.used[wider.used])
 
     def only(self, positions: np.ndarray) -> "TrainingSet":
         """Only the rows at these positions among those in use."""

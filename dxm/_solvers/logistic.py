@@ -1,15 +1,57 @@
 """Logistic regression for rows with one label (softmax) or several (a sigmoid for each class)."""
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import Bounds, minimize
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, log_softmax, logsumexp, softmax
 
 MAX_STEPS = 400
 LIGHT = 1e-4  # a penalty that only keeps a weight finite
+STEADYING = 0.02  # so that a few rows without an error don't make a model certain
+SMALLEST_MULTIPLE = 1e-3  # a score that says nothing still decides between equals
 
 
 def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     return expit(logits) if multilabel else softmax(logits, axis=1)
+
+
+def fit_multiples(
+    evidence: list[np.ndarray],
+    marks: sparse.csr_array,
+    multilabel: bool,
+    offsets: np.ndarray | float = 0.0,
+) -> tuple[np.ndarray, float]:
+    """A factor for each set of class scores, and one shift, that minimise the log loss.
+
+    The logits are ``offsets + shift + Σ factor·scores``. With so few unknowns, a step's cost grows
+    with the classes and not with their square.
+    """
+    spreads = np.array([max(part.std(), 1e-9) for part in evidence])
+    rows, columns = marks.nonzero()
+
+    def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
+        factors = vector[1:] / spreads
+        logits = (
+            offsets + vector[0] + sum(f * part for f, part in zip(factors, evidence, strict=True))
+        )
+        if multilabel:
+            normalisers = np.logaddexp(0, logits)
+        else:
+            normalisers = logsumexp(logits, axis=1, keepdims=True)
+        value = normalisers.sum() - logits[rows, columns].sum()
+        errors = np.exp(logits - normalisers)
+        errors[rows, columns] -= 1
+        slopes = np.array([np.vdot(errors, part) for part in evidence]) / spreads
+        gradient = np.append(errors.sum(), slopes) + STEADYING * vector
+        return (value + STEADYING * vector @ vector / 2) / len(logits), gradient / len(logits)
+
+    lowest = np.append(-np.inf, np.full(len(evidence), SMALLEST_MULTIPLE))
+    start = np.append(0.0, np.full(len(evidence), 0.1))
+    options = {"maxiter": MAX_STEPS, "ftol": 1e-13, "gtol": 1e-7}
+    result = minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(lowest), options=options
+    )
+    return result.x[1:] / spreads, float(result.x[0])
 
 
 def fit_logistic(

@@ -7,24 +7,32 @@ from dxm._solvers.jit import kernel, span
 TILE_ITEMS = 2048  # their cosines are mixed in while still in cache
 
 
-def cubed(cosines: np.ndarray) -> np.ndarray:
-    """Lifts the few items that match closely, and leaves the rest in their classes' order."""
-    return cosines * np.square(cosines)
+def raised(values: np.ndarray, power: int) -> np.ndarray:
+    """By multiplying, which is many times as fast as NumPy's power."""
+    return values if power == 1 else raised(values, power - 2) * np.square(values)
 
 
 @kernel
-def _mix_tile(scores: np.ndarray, start: int, stop: int, factor: float, tile: np.ndarray) -> None:
+def _mix_tile(
+    scores: np.ndarray, start: int, stop: int, factor: float, tile: np.ndarray, power: int
+) -> None:
     for row in range(len(scores)):
         part = scores[row, start:stop]
         for j in span(0, len(part)):
-            part[j] = factor * part[j] + tile[row, j] ** 3
+            value = tile[row, j]
+            square = value * value
+            value *= square if power > 1 else 1.0
+            value *= square * square if power > 3 else 1.0
+            part[j] = factor * part[j] + value
 
 
-def mixed(scores: np.ndarray, factor: float, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """``factor * scores + cubed(queries @ items.T)``, written over ``scores``."""
+def mixed(
+    scores: np.ndarray, factor: float, queries: np.ndarray, items: np.ndarray, power: int
+) -> np.ndarray:
+    """``factor * scores + (queries @ items.T) ** power`` in place, for powers 1, 3 and 7."""
     tile = np.empty((len(queries), min(TILE_ITEMS, len(items))))
     for start in range(0, len(items), TILE_ITEMS):
         stop = min(start + TILE_ITEMS, len(items))
         np.matmul(queries, items[start:stop].T, out=tile[:, : stop - start])
-        _mix_tile(scores, start, stop, float(factor), tile)
+        _mix_tile(scores, start, stop, float(factor), tile, power)
     return scores

@@ -87,8 +87,11 @@ class SM(Linear, ByClass):
         self._projections_ = {m: inputs[m].then(weights) for m, (weights, _) in fitted.items()}
         self._biases_ = {m: biases for m, (_, biases) in fitted.items()}
 
+    def _evidence(self, rows: Matrix, modality: str) -> Embedding:
+        return Embedding(self._projections_[modality](rows) + self._biases_[modality])
+
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
-        logits = self._projections_[modality](rows) + self._biases_[modality]
+        logits, _ = self._evidence(rows, modality)
         return Embedding(probabilities(logits, self._multilabel_))
 
 

@@ -63,7 +63,7 @@ class BuiltIn(Method):
         if len(data.features) < self._fewest_modalities:
             raise InputError(f"{name} needs two or more modalities, but there is one.")
         if type(self).supervised:
-            data = data.where(data.all_labels.counts > 0)
+            data = data.labelled()
             if np.count_nonzero(data.labels.sizes) < 2:
                 raise InputError(f"{name} needs training rows of two or more classes.")
         if len(data) < 2:
@@ -85,33 +85,39 @@ class BuiltIn(Method):
 
     def transform(self, rows: RowsLike, modality: str, target: str | None = None) -> np.ndarray:
         """Encode ``rows`` as gallery items or, given a ``target`` modality, as queries for it."""
+        return self._in_blocks("_embed", rows, modality, target)
+
+    def _in_blocks(
+        self, function: str, rows: RowsLike, modality: str, *target: str | None
+    ) -> np.ndarray:
+        """Check the rows, and apply one of this object's functions to each block of them."""
         if not hasattr(self, "modalities_"):
             raise not_fitted(self)
         self.check_params()
         self._check_modalities(self.modalities_)
         widths = {name: profile.features for name, profile in self._profiles_.items()}
-        matrix = matching_rows(widths, rows, modality, target)
+        matrix = matching_rows(widths, rows, modality, *target)
         n_rows, width = matrix.shape
         step = largest_block(width) if inside_task.get() else block_rows(n_rows, width)
         blocks = [cut(matrix, *block, modality) for block in ranges(n_rows, step) or [(0, 0)]]
         if len(blocks) == 1:  # not worth sending the model anywhere
             with single_threaded():
-                parts = [self._embed_slice(blocks[0], modality, target)]
+                parts = [self._apply(function, target, blocks[0])]
         else:
             light = copy(self)
             light._fitted_on = None  # tasks get features, and have no use for encoders' weights
-            shared = (Portable(light), modality, target)
+            shared = (Portable(light), function, target)
             tasks = [(block,) for block in blocks]
             with using_stores(*folders_of(matrix)):
                 parts = list(map_tasks(f"encode-{modality}", _embed_block, tasks, shared=shared))
         flags.announce(np.concatenate([part.flags for part in parts]), f"{modality} codes")
         return np.concatenate([part.vectors for part in parts])
 
-    def _embed_slice(self, rows: Slice, modality: str, target: str | None) -> Embedding:
+    def _apply(self, function: str, target: tuple[str | None, ...], rows: Slice) -> Embedding:
         """Identical rows are encoded once, and so come out identical."""
-        matrix = in_layout(rows.read(), self._profiles_[modality].sparse)
+        matrix = in_layout(rows.read(), self._profiles_[rows.name].sparse)
         first, inverse = distinct_rows(row_digests(matrix))
-        vectors, marks = self._embed(matrix[first], modality, target)
+        vectors, marks = getattr(self, function)(matrix[first], rows.name, *target)
         return Embedding(vectors[inverse], np.full(len(first), marks, np.uint8)[inverse])
 
     def _survey(self, data: TrainingSet) -> dict[str, Profile]:
@@ -121,18 +127,21 @@ class BuiltIn(Method):
     def _fit_in(self, data: TrainingSet, workspace: Folder) -> None:
         """Attributes aren't cleared first, since a subclass may have set some of its own."""
         try:
-            self.modalities_ = list(data.features)
-            self.classes_ = np.array(data.all_labels.classes)
-            self.n_samples_ = len(data)
-            self._notes_: list[str] = []
-            self._seed_ = _lasting_seed(self.random_state, workspace)
-            self._profiles_ = self._survey(data)
+            self._begin_fit(data, workspace)
             with single_threaded():
                 self._fit(data, workspace)
         except BaseException:
             for name in learned(self):
                 delattr(self, name)
             raise
+
+    def _begin_fit(self, data: TrainingSet, workspace: Folder) -> None:
+        self.modalities_ = list(data.features)
+        self.classes_ = np.array(data.all_labels.classes)
+        self.n_samples_ = len(data)
+        self._notes_: list[str] = []
+        self._seed_ = _lasting_seed(self.random_state, workspace)
+        self._profiles_ = self._survey(data)
 
     def _own_params(self) -> dict[str, Any]:
         """The built-in method's parameters, whatever a subclass's constructor takes."""
@@ -163,9 +172,9 @@ class BuiltIn(Method):
 
 
 def _embed_block(
-    model: Portable[BuiltIn], modality: str, target: str | None, rows: Slice
+    model: Portable[BuiltIn], function: str, target: tuple[str | None, ...], rows: Slice
 ) -> Embedding:
-    return model.load()._embed_slice(rows, modality, target)
+    return model.load()._apply(function, target, rows)
 
 
 def _lasting_seed(random_state: int | None, workspace: Folder) -> int:

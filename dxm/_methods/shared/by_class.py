@@ -5,20 +5,30 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dxm._data import parameters as rules
-from dxm._data.matrices import Matrix, in_layout, unit_rows
-from dxm._methods.shared import moments, pair_score
+from dxm._data.matrices import Matrix, in_layout, stack
+from dxm._errors import InputError
+from dxm._methods.shared import moments
 from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.distances import DISTANCES
+from dxm._methods.shared.pairs.folds import FOLDS, folds_of
+from dxm._methods.shared.pairs.mixing import ClassSide, Mix, fit_mix
 from dxm._methods.shared.scaling import fit_scalings
 from dxm._models.encoding import Embedding
 from dxm._models.gallery import Scorer
-from dxm._models.training_set import TrainingSet, read_by_modality
+from dxm._models.parameters import name_of
+from dxm._models.training_set import TrainingSet
 from dxm._models.traits import nearest_built_in
 from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import run_task
+from dxm._runtime.tasks import map_tasks, run_task
+from dxm._solvers.logistic import fit_multiples, probabilities
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 from dxm._types import RowsLike
+
+HELD_OUT_ROWS = 4096
+HELD_OUT_SCORES = 1 << 22  # rows × classes
+FEWEST_HELD_OUT_ROWS = 256
+CALIBRATION_ROWS = 1024
 
 
 class ByClass(BuiltIn):
@@ -32,92 +42,157 @@ class ByClass(BuiltIn):
 
     distance: str
     pair_weight: float | str
+    _pairing_: Mix | None
 
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
         raise NotImplementedError
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
+        """What ranks a row by class."""
         raise NotImplementedError
+
+    def _evidence(self, rows: Matrix, modality: str) -> Embedding:
+        """Scores that are about linear in the classes' log-probabilities."""
+        return self._class_scores(rows, modality)
+
+    def _probabilities(self, rows: Matrix, modality: str) -> Embedding:
+        evidence, flags = self._evidence(rows, modality)
+        multiple, shift, multilabel = self._calibrations_[modality]
+        return Embedding(probabilities(multiple * evidence + shift, multilabel), flags)
+
+    @property
+    def _class_columns(self) -> int:
+        """How many of a vector's first columns are its class scores."""
+        return len(self.classes_)
 
     def predict(self, rows: RowsLike, modality: str) -> np.ndarray:
         """Each row's best class; of equally good ones, the first in ``classes_``."""
         scores = self.transform(rows, modality)[:, : len(self.classes_)]
         return self.classes_[scores.argmax(axis=1)]
 
+    def predict_proba(self, rows: RowsLike, modality: str) -> np.ndarray:
+        """Each row's chance of each of ``classes_``, calibrated on held-out training rows.
+
+        A row's chances add up to 1, unless training rows had several labels.
+        """
+        if hasattr(self, "modalities_") and not self._is_calibrated():
+            name = name_of(type(self))
+            raise InputError(f"This {name} was fitted by an earlier dxm. Fit it again.")
+        return self._in_blocks("_probabilities", rows, modality)
+
+    def _is_calibrated(self) -> bool:
+        return hasattr(self, "_calibrations_")
+
     def _pairing_memory(self, data: TrainingSet) -> int:
-        return moments.memory(data) if self.pair_weight else 0
+        return 2 * moments.memory(data.with_labels(None)) if self.pair_weight else 0
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         self._fit_classes(data, workspace)
-        self._set_pairing(None)
-        if self.pair_weight and len(self.modalities_) > 1:
-            sample = data.held_out(pair_score.HELD_OUT_ROWS, self._seed_)
-            scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
-            held_out = self._cross_fitted(data, sample, workspace / "scratch")
-            known = moments.fit_moments(data, scalings, self._seed_)
-            self._fit_pairing(known, sample, held_out)
+        scratch = workspace / "scratch"
+        self._calibrate(data, scratch / "calibration")
+        self._set_pairing(None, {})
+        if self._wants_pairing(data):
+            sample = self._held_out(data.complete())
+            held_out = self._cross_fitted(data, sample, scratch)
+            self._fit_pairing(data, sample, held_out)
 
-    def _fit_pairing(
-        self, known: moments.Moments, sample: TrainingSet, held_out: dict[str, np.ndarray]
-    ) -> None:
-        pairing = run_task(
-            "pair-weight",
-            pair_score.fit_pairing,
-            self.pair_weight,
-            pair_score.Reduced.of(known),
-            DISTANCES[self.distance],
-            held_out,
-            sample.labels,
-            sample.groups,
-            *sample.slices(),
-        )
-        self._set_pairing(pairing)
+    def _held_out(self, data: TrainingSet, most: int = HELD_OUT_ROWS) -> TrainingSet:
+        affordable = HELD_OUT_SCORES // max(len(self.classes_), 1)
+        return data.held_out(min(max(affordable, FEWEST_HELD_OUT_ROWS), most), self._seed_)
 
-    def _set_pairing(self, pairing: pair_score.Pairing | None) -> None:
-        self._pairing_ = pairing
-        self.pair_weight_ = pairing.weight if pairing else 0.0
+    def _calibrate(self, data: TrainingSet, folder: Folder) -> None:
+        """One factor for each modality, so the likeliest class stays the one that scores best."""
+        held = self._held_out(data, min(CALIBRATION_ROWS, len(data) // FOLDS))
+        rest = data.where(~held.used)
+        multilabel = data.labels.multilabel
+        self._calibrations_ = dict.fromkeys(self.modalities_, (1.0, 0.0, multilabel))
+        try:
+            other = self._refitted(rest, folder)
+        except InputError:  # so few rows that the rest of them can't be fitted on
+            self._note("There are too few training rows to calibrate predict_proba.")
+            return
+        for m in self.modalities_:
+            rows = held.having(m)
+            if len(rows):
+                evidence = run_task(
+                    "calibrate", _held_out_scores, other, "_evidence", folder.path, *rows.slices()
+                )
+                [multiple], shift = fit_multiples([evidence], rows.labels.matrix, multilabel)
+                self._calibrations_[m] = (float(multiple), shift, multilabel)
+
+    def _refitted(self, data: TrainingSet, folder: Folder) -> "ByClass":
+        """The class scores alone, from other rows."""
+        other: ByClass = nearest_built_in(type(self))(**self._own_params())
+        other._begin_fit(other.select_rows(data), folder)
+        other._fit_classes(data, folder)
+        return other
 
     def _cross_fitted(
         self, data: TrainingSet, sample: TrainingSet, folder: Folder
     ) -> dict[str, np.ndarray]:
         """The sample's class scores, from fits that leave it out: at once if it is a small part."""
-        small = len(sample) * pair_score.FOLDS <= len(data)
-        folds = [np.arange(len(sample))] if small else pair_score.folds_of(sample.groups)
+        small = len(sample) * FOLDS <= len(data)
+        folds = [np.arange(len(sample))] if small else folds_of(sample.groups)
         scores = {m: np.empty((len(sample), len(self.classes_))) for m in self.modalities_}
-        method = nearest_built_in(type(self))
-        params = self._own_params() | {"pair_weight": 0}
         for number, fold in enumerate(folds):
             held = sample.only(fold)
-            other = method(**params)
-            other._fit_in(data.where(~held.used), folder / f"fold-{number}")
-            fold_scores = run_task("held-out", _scores, other, folder.path, *held.slices())
-            for m, part in fold_scores.items():
+            place = folder / f"fold-{number}"
+            other = self._refitted(data.where(~held.used), place)
+            tasks = [(other, "_class_scores", place.path, *held.slices(m)) for m in scores]
+            for m, part in zip(
+                scores, map_tasks("held-out", _held_out_scores, tasks, quiet=True), strict=True
+            ):
                 scores[m][fold] = part
         return scores
+
+    def _wants_pairing(self, data: TrainingSet) -> bool:
+        has_pairs = len(self.modalities_) > 1 and len(np.unique(data.complete().groups)) > 1
+        return bool(self.pair_weight) and has_pairs
+
+    def _fit_pairing(
+        self, data: TrainingSet, sample: TrainingSet, held_out: dict[str, np.ndarray] | None
+    ) -> None:
+        """``held_out`` has the sample's class scores, if there are classes."""
+        pairs = data.complete().with_labels(None)
+        scalings = fit_scalings(pairs, self._profiles_, self._scaling_for_pairs)
+        known = moments.fit_moments(pairs, scalings, self._seed_)
+        classes = None
+        if held_out is not None:
+            classes = ClassSide(sample.labels, held_out, DISTANCES[self.distance])
+        arguments = (self.pair_weight, known, classes, sample.groups, *sample.slices())
+        self._set_pairing(*run_task("pair-model", fit_mix, *arguments))
+
+    def _scaling_for_pairs(self, modality: str) -> str:
+        profile = self._profiles_[modality]
+        return "rare" if profile.sparse and profile.non_negative else "auto"
+
+    def _set_pairing(self, pairing: Mix | None, facts: dict[str, str]) -> None:
+        self._pairing_ = pairing
+        self._choices_ = facts
+        self.pair_weight_ = pairing.weight if pairing else 0.0
 
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
         scores, flags = self._class_scores(rows, modality)
         if self._pairing_:
-            points = unit_rows(self._pairing_.projections[modality](rows))
-            scores = np.hstack([scores, points])
+            scores = np.hstack([scores, self._pairing_.space(rows, modality)])
         return Embedding(scores, flags)
 
     def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
-        n = len(self.classes_)
-        by_class = DISTANCES[self.distance](gallery[:, :n])
+        n = self._class_columns
+        by_class = DISTANCES[self.distance if n else "dot"](gallery[:, :n])
         if not self._pairing_:
             return by_class
         mixed = self._pairing_.scorer(by_class, gallery[:, n:], source, target)
         return lambda queries: mixed(queries[:, :n], queries[:, n:])
 
     def describe_fit(self) -> dict[str, Any]:
-        return super().describe_fit() | {"pair_weight": self.pair_weight_}
+        choices = getattr(self, "_choices_", {})  # which a model of format version 1 lacks
+        return super().describe_fit() | {"pair_weight": self.pair_weight_} | choices
 
 
-def _scores(model: ByClass, folder: str, *slices: Slice) -> dict[str, np.ndarray]:
-    scores = {}
-    for m, raw in read_by_modality(*slices).items():
-        rows = in_layout(raw, model._profiles_[m].sparse)
-        scores[m] = model._class_scores(rows, m).vectors
+def _held_out_scores(model: ByClass, function: str, folder: str, *slices: Slice) -> np.ndarray:
+    modality = slices[0].name
+    rows = in_layout(stack([part.read() for part in slices]), model._profiles_[modality].sparse)
+    scores = getattr(model, function)(rows, modality).vectors
     forget(folder)
     return scores

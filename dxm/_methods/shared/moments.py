@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, divide_rows
@@ -49,24 +50,34 @@ def side_by_side(widths: list[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def label_shares(labels: Labels) -> np.ndarray:
+def label_shares(labels: Labels) -> sparse.csr_array:
     """One-hot rows; a row with k labels has 1/k for each."""
-    return divide_rows(labels.matrix.toarray().astype(float), labels.counts)
+    return divide_rows(labels.matrix.astype(float), labels.counts)
 
 
 @dataclass(frozen=True)
 class Moments:
-    """The covariance of all modalities and the labels, side by side."""
+    """The covariance of all modalities side by side, and with the labels."""
 
     count: int
     covariance: np.ndarray
     places: dict[str, slice]
-    label_means: np.ndarray
     #: From raw rows to the centred coordinates that the covariance is in.
     views: dict[str, Projection]
+    with_labels: np.ndarray
+    label_means: np.ndarray
+    #: The mean product of the labels. It is sparse, since there may be thousands of classes.
+    label_products: sparse.csr_array
 
     def __getitem__(self, names: tuple[str, str]) -> np.ndarray:
-        return self.covariance[self.places[names[0]], self.places[names[1]]]
+        first, second = names
+        if first == second == LABELS:
+            return self.label_products.toarray() - np.outer(self.label_means, self.label_means)
+        if first == LABELS:
+            return self.with_labels[self.places[second]].T
+        if second == LABELS:
+            return self.with_labels[self.places[first]]
+        return self.covariance[self.places[first], self.places[second]]
 
     def among(self, bases: dict[str, np.ndarray]) -> np.ndarray:
         """The covariance of some views, each in the coordinates of its basis."""
@@ -81,9 +92,9 @@ class Moments:
 def memory(data: TrainingSet) -> int:
     widths = data.widths.values()
     n_features = sum(width if width <= WIDEST else SPAN_ROWS for width in widths)
-    side = n_features + len(data.all_labels.classes)
+    n_classes = len(data.all_labels.classes)
     spans = sum(min(width * min(len(data), SPAN_ROWS), SPAN_VALUES) for width in widths)
-    return 8 * (4 * side**2 + 3 * spans)
+    return 8 * (4 * n_features * (n_features + n_classes) + 3 * spans)
 
 
 def fit_moments(
@@ -111,7 +122,6 @@ def fit_moments(
     sums = add_up(map_tasks("moments", _sums, data.blocks(), shared=(views,), small_results=False))
     mean = sums["values"] / len(data)
     widths = {modality: view.width for modality, view in views.items()}
-    widths[LABELS] = len(data.all_labels.classes)
     places = dict(zip(widths, side_by_side(list(widths.values())), strict=True))
 
     for modality, view in views.items():
@@ -120,7 +130,10 @@ def fit_moments(
             shift = view.matrix @ shift  # the centre is subtracted before the matrix applies
         views[modality] = replace(view, centre=view.centre + shift)
     covariance = sums["products"] / len(data) - np.outer(mean, mean)
-    return Moments(len(data), covariance, places, mean[places[LABELS]], views)
+    label_means = sums["labels"] / len(data)
+    with_labels = sums["with_labels"] / len(data) - np.outer(mean, label_means)
+    label_products = sums["label_products"] / len(data)
+    return Moments(len(data), covariance, places, views, with_labels, label_means, label_products)
 
 
 def _span(view: Projection, *slices: Slice) -> np.ndarray:
@@ -132,5 +145,12 @@ def _span(view: Projection, *slices: Slice) -> np.ndarray:
 
 
 def _sums(views: dict[str, Projection], labels: Labels, *slices: Slice) -> dict[str, Any]:
-    rows = np.hstack([*(views[part.name](part.read()) for part in slices), label_shares(labels)])
-    return {"values": rows.sum(axis=0), "products": rows.T @ rows}
+    rows = np.hstack([views[part.name](part.read()) for part in slices])
+    shares = label_shares(labels)
+    return {
+        "values": rows.sum(axis=0),
+        "products": rows.T @ rows,
+        "labels": shares.sum(axis=0),
+        "with_labels": (shares.T @ rows).T,
+        "label_products": shares.T @ shares,
+    }

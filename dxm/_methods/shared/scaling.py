@@ -71,6 +71,7 @@ def _sums(labels: Labels, *slices: Slice) -> dict[str, dict[str, Any]]:
         sums[part.name] = {
             "rows": rows.shape[0],
             "filled": np.count_nonzero(entries(rows)),
+            "filled_by_feature": (rows != 0).sum(axis=0),
             "values": rows.sum(axis=0),
             "squares": (rows * rows).sum(axis=0),
             "roots": dense(root_shares(rows).sum(axis=0)),
@@ -105,6 +106,9 @@ def _scaling(kind: str, sums: dict[str, Any], non_negative: bool) -> Scaling:
         kind = _choose(sums, spread, non_negative)
 
     ones = np.ones_like(spread)
+    if kind == "rare":  # a rare word says more about its text than a common one
+        rarity = 1 + np.log((1 + sums["rows"]) / (1 + sums["filled_by_feature"]))
+        return Scaling("root", sums["roots"] / sums["rows"], 1 / rarity)
     if kind == "root":
         return Scaling(kind, sums["roots"] / sums["rows"], ones)
     if kind == "unit":

@@ -1,10 +1,13 @@
 """Ridge regression of labels on features, with exact leave-one-group-out scores."""
 
+import math
+
 import numpy as np
 
 from dxm._data.groups import members_by_size
 
 RIDGES = 10.0 ** np.arange(-2, 2.6, 0.5)  # for rows of about unit length
+TRIED_CLASSES = 128  # enough to choose the ridge by
 STEADYING = 1e-12  # a group that alone spans a direction has a leverage of 1
 
 
@@ -29,21 +32,20 @@ def fit_class_ridge(
     by_size = members_by_size(groups)
     targets = vectors.T @ (count * with_labels)
 
-    def turned_weights(ridge: float) -> np.ndarray:
-        return targets / (values + ridge)[:, None]
-
-    def left_out(ridge: float) -> np.ndarray:
-        residuals = shares - turned @ turned_weights(ridge)
-        scores = np.empty_like(shares)
+    def left_out(ridge: float, classes: slice) -> np.ndarray:
+        wanted = shares[:, classes]
+        residuals = wanted - turned @ (targets[:, classes] / (values + ridge)[:, None])
+        scores = np.empty_like(wanted)
         for members in by_size:
             size = members.shape[1]
             own = turned[members]
             hat = (own / (values + ridge)) @ own.swapaxes(1, 2) + 1 / count
             misses = np.linalg.solve((1 + STEADYING) * np.eye(size) - hat, residuals[members])
-            intercepts = -shares[members].sum(axis=1, keepdims=True) / max(count - size, 1)
-            scores[members] = shares[members] - misses - intercepts
+            intercepts = -wanted[members].sum(axis=1, keepdims=True) / max(count - size, 1)
+            scores[members] = wanted[members] - misses - intercepts
         return scores
 
-    errors = [((left_out(ridge) - shares) ** 2).sum() for ridge in RIDGES]
+    some = slice(None, None, math.ceil(shares.shape[1] / TRIED_CLASSES))
+    errors = [((left_out(ridge, some) - shares[:, some]) ** 2).sum() for ridge in RIDGES]
     best = RIDGES[np.argmin(errors)]
-    return vectors @ turned_weights(best), left_out(best)
+    return vectors @ (targets / (values + best)[:, None]), left_out(best, slice(None))

@@ -4,20 +4,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logit
 
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests, stack
+from dxm._methods.shared.kernel_maps import KernelMap
 from dxm._methods.shared.moments import Projection, label_shares
 from dxm._methods.srsm.class_ridge import fit_class_ridge
-from dxm._methods.srsm.kernel_maps import KernelMap
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms
 from dxm._models.encoding import Embedding
 from dxm._models.flags import flags_of
 from dxm._runtime.rows import Slice, ranges
 from dxm._solvers import lasso
-from dxm._solvers.logistic import fit_logistic, probabilities
+from dxm._solvers.logistic import fit_logistic, fit_multiples, probabilities
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.trees import StoredTree, record, resolve
+
+FREELY_CALIBRATED = 100  # up to so many classes, each one's evidence may speak for every other
+UNCALIBRATED = 0.05
 
 
 @record("kernel_coder")
@@ -32,7 +36,8 @@ class KernelCoder:
     #: Ridge classifiers on the kernel's features (unless those are sparse) and on the plain ones.
     kernel_weights: np.ndarray | None = None
     linear: Projection | None = None
-    #: The calibration, over the evidence side by side.
+    #: The calibration, over the evidence side by side. With many classes it has one weight for
+    #: each kind of evidence.
     weights: np.ndarray | None = None
     biases: np.ndarray | None = None
 
@@ -51,8 +56,15 @@ class KernelCoder:
         evidence = [sums, self.linear(rows)]
         if self.kernel_weights is not None:
             evidence.append(mapped @ self.kernel_weights)
-        logits = np.hstack(evidence) @ self.weights + self.biases
-        return Embedding(probabilities(logits, self.multilabel), flags)
+        return Embedding(self.weigh(evidence), flags)
+
+    def weigh(self, evidence: list[np.ndarray]) -> np.ndarray:
+        assert self.weights is not None
+        if self.weights.ndim == 1:
+            logits = np.tensordot(self.weights, evidence, axes=1)
+        else:
+            logits = np.hstack(evidence) @ self.weights
+        return probabilities(logits + self.biases, self.multilabel)
 
 
 def map_block(kernel_map: KernelMap, as_sparse: bool, out: StoredTree, rows: Slice) -> None:
@@ -95,10 +107,10 @@ def calibrate(
     atom_of_row = places.load()
     own_atoms = _atoms_of_groups(atom_of_row[positions], groups)
     shares = label_shares(labels)
-    shares -= shares.mean(axis=0)
+    centred_shares = shares[positions].toarray() - shares.mean(axis=0)
 
     linear_weights, linear_scores = fit_class_ridge(
-        *plain_moments, len(labels), view(rows), shares[positions], groups
+        *plain_moments, len(labels), view(rows), centred_shares, groups
     )
     coder = replace(coder, linear=view.then(linear_weights))
 
@@ -111,13 +123,17 @@ def calibrate(
         atoms: LabelledAtoms = resolve(coder.atoms)
         mean, covariance, with_labels = _atom_moments(atoms.atoms, atom_of_row, shares)
         kernel_weights, centred_scores = fit_class_ridge(
-            covariance, with_labels, len(labels), mapped - mean, shares[positions], groups
+            covariance, with_labels, len(labels), mapped - mean, centred_shares, groups
         )
         kernel_scores = (centred_scores + mean @ kernel_weights) * stretches
         evidence = [sums, linear_scores, kernel_scores]
         coder = replace(coder, kernel_weights=kernel_weights)
 
-    return _weigh_evidence(coder, evidence, labels[positions], calibration_ridge)
+    if len(labels.classes) > FREELY_CALIBRATED:
+        coder = _with_multiples(coder, evidence, labels, positions, groups)
+    else:
+        coder = _with_weights(coder, evidence, labels[positions], calibration_ridge)
+    return coder, coder.weigh(evidence)
 
 
 def _atoms_of_groups(atoms: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -129,21 +145,40 @@ def _atoms_of_groups(atoms: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return table[groups]
 
 
-def _weigh_evidence(
+def _with_multiples(
+    coder: KernelCoder,
+    evidence: list[np.ndarray],
+    labels: Labels,
+    positions: np.ndarray,
+    groups: np.ndarray,
+) -> KernelCoder:
+    """A row whose class has no other group can't be recognised without itself, so it isn't used."""
+    shares = (labels.sizes + 0.5) / (len(labels) + 1)
+    priors = logit(shares) if coder.multilabel else np.log(shares)
+    marks = labels.matrix[positions]
+    rarest = np.minimum.reduceat(labels.sizes[marks.indices], marks.indptr[:-1])
+    usable = np.flatnonzero(coder.multilabel | (rarest > np.bincount(groups)[groups]))
+    if not len(usable):
+        spreads = np.array([max(part.std(), 1e-9) for part in evidence])
+        return replace(coder, weights=UNCALIBRATED / spreads, biases=priors)
+    parts = [part[usable] for part in evidence]
+    multiples, shift = fit_multiples(parts, marks[usable], coder.multilabel, priors)
+    return replace(coder, weights=multiples, biases=priors + shift)
+
+
+def _with_weights(
     coder: KernelCoder, evidence: list[np.ndarray], labels: Labels, ridge: float
-) -> tuple[KernelCoder, np.ndarray]:
-    """The coder with its calibration, and the probabilities that it gives to ``evidence``."""
+) -> KernelCoder:
     # Each kind of evidence gets unit spread, so that one ridge suits them all.
     spreads = np.repeat([max(part.std(), 1e-9) for part in evidence], len(labels.classes))
     features = np.hstack(evidence) / spreads
     marks = labels.matrix.toarray().astype(float)
     weights, biases = fit_logistic(features, marks, ridge, coder.multilabel, len(evidence))
-    coder = replace(coder, weights=weights / spreads[:, None], biases=biases)
-    return coder, probabilities(features @ weights + biases, coder.multilabel)
+    return replace(coder, weights=weights / spreads[:, None], biases=biases)
 
 
 def _atom_moments(
-    atoms: np.ndarray, atom_of_row: np.ndarray, shares: np.ndarray
+    atoms: np.ndarray, atom_of_row: np.ndarray, shares: sparse.csr_array
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mapped training rows' mean, their covariance, and their covariance with the labels."""
     width = atoms.shape[1]
@@ -155,6 +190,6 @@ def _atom_moments(
         rows = atoms[atom_of_row[start:stop]].astype(float)
         mean += rows.sum(axis=0) / count
         products += rows.T @ rows
-        with_labels += rows.T @ shares[start:stop]
+        with_labels += (shares[start:stop].T @ rows).T
     covariance = products / count - np.outer(mean, mean)
-    return mean, covariance, with_labels / count
+    return mean, covariance, with_labels / count - np.outer(mean, shares.mean(axis=0))

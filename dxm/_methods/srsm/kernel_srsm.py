@@ -1,24 +1,33 @@
 """Kernel SRSM."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from dxm._data import parameters as rules
+from dxm._data.labels import Labels
 from dxm._data.matrices import SPARSE_BELOW, Matrix, in_layout, stack
 from dxm._errors import InputError
-from dxm._methods.shared import moments, pair_score
+from dxm._methods.shared import moments
 from dxm._methods.shared.by_class import ByClass
+from dxm._methods.shared.kernel_maps import KERNELS, KernelMap, choose_kernel
 from dxm._methods.shared.scaling import Scaling, fit_scalings
-from dxm._methods.srsm import kernel_coder
+from dxm._methods.srsm import class_codes, kernel_coder
 from dxm._methods.srsm.kernel_coder import KernelCoder
-from dxm._methods.srsm.kernel_maps import KERNELS, KernelMap, choose_kernel
+from dxm._methods.srsm.spreading import guess_labels
 from dxm._models.encoding import Embedding
+from dxm._models.parameters import name_of
 from dxm._models.training_set import Profile, TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree
+from dxm._types import RowsLike
+
+#: With fewer labelled rows than this, unlabelled ones are given labels, up to GRAPH_ROWS in all.
+AMPLE_LABELS = 4096
+GRAPH_ROWS = 8192
 
 
 class KernelSRSM(ByClass):
@@ -74,6 +83,7 @@ class KernelSRSM(ByClass):
     """
 
     _name = "ksrsm"
+    supervised = False
     _writes_blocks = True
     grid: ClassVar = {"gamma": [0.5, 1.0, 1.5], "calibration_ridge": [30.0, 300.0, 3000.0]}
     _rules: ClassVar = ByClass._rules | {
@@ -85,6 +95,11 @@ class KernelSRSM(ByClass):
         "neighbours": rules.per_modality(rules.COUNT),
         "calibration_ridge": rules.POSITIVE,
     }
+
+    # As a model of format version 1 has them.
+    _is_shortened_ = False
+    _label_noise_ = 0.0
+    _guessed_ = 0
 
     def __init__(
         self,
@@ -113,7 +128,16 @@ class KernelSRSM(ByClass):
 
     def estimate_memory(self, data: TrainingSet) -> int:
         sizes = [len(data) * self._atom_bytes(m, data) for m in data.features]
-        return int(sum(sizes) + max(sizes)) + moments.memory(data)
+        n_classes = len(data.all_labels.classes)
+        classifiers = sum(
+            min(width, moments.WIDEST) + self._setting("rank", m)
+            for m, width in data.widths.items()
+        )
+        return (
+            int(sum(sizes) + max(sizes))
+            + 16 * classifiers * n_classes
+            + 2 * moments.memory(data.with_labels(None))
+        )
 
     def _atom_bytes(self, modality: str, data: TrainingSet) -> float:
         rows = data.features[modality]
@@ -126,38 +150,96 @@ class KernelSRSM(ByClass):
     def _preprocessing(self) -> str:
         return " ".join(f"{m}: {KERNELS[kernel]}." for m, kernel in self.kernels_.items())
 
+    def select_rows(self, data: TrainingSet) -> TrainingSet:
+        data = super().select_rows(data)
+        if not _has_classes(data):
+            name = name_of(type(self))
+            fault = f"{name} has no training rows of two or more classes to learn from"
+            if len(data.features) < 2 or len(np.unique(data.complete().groups)) < 2:
+                raise InputError(f"{fault}, and no pairs either.")
+            if not self.pair_weight:
+                raise InputError(f"{fault}, so pair_weight can't be 0.")
+        return data
+
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
-        scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
-        known = moments.fit_moments(data, scalings, self._seed_)
-        sample = data.held_out(pair_score.HELD_OUT_ROWS, self._seed_)
-        positions = np.flatnonzero(sample.used[data.used])
-        self.kernels_ = {m: self._kernel(m, scalings[m]) for m in self.modalities_}
-
-        tasks = [
-            (
-                self._uncalibrated(m, data, scalings[m], workspace),
-                known.views[m],
-                (known[m, m], known[m, moments.LABELS]),
-                _places(m, workspace),
-                data.labels,
-                positions,
-                sample.groups,
-                self.calibration_ridge,
-                self._profiles_[m].sparse,
-                *sample.slices(m),
-            )
-            for m in self.modalities_
-        ]
-        calibrated = map_tasks("calibrate", kernel_coder.calibrate, tasks)
+        self.kernels_: dict[str, str] = {}
         self._coders_: dict[str, KernelCoder] = {}
-        held_out = {}
-        for m, (coder, scores) in zip(self.modalities_, calibrated, strict=True):
-            self._coders_[m] = coder
-            held_out[m] = scores
+        self._label_noise_ = 0.0
+        self._guessed_ = 0
+        self._is_shortened_ = False
+        self._set_pairing(None, {})
+        if not _has_classes(data):
+            self.classes_ = np.array([])
+            self._fit_pairing(data, self._held_out(data.complete()), None)
+            return
+        scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
+        labelled = self._with_guessed_labels(data, scalings).labelled()
+        sample = self._held_out(labelled)
+        held_out = self._fit_coders(labelled, sample, scalings, workspace)
+        if not self._wants_pairing(data):
+            return
+        pairs = sample.complete()
+        if len(np.unique(pairs.groups)) > 1:
+            scores = {m: held_out[m][pairs.among(sample.having(m))] for m in held_out}
+            self._fit_pairing(data, pairs, scores)
 
-        self._set_pairing(None)
-        if self.pair_weight and len(self.modalities_) > 1:
-            self._fit_pairing(known, sample, held_out)
+    def _with_guessed_labels(self, data: TrainingSet, scalings: dict[str, Scaling]) -> TrainingSet:
+        """Where a row may have several labels, one without any may truly have none."""
+        labels = data.all_labels
+        labelled = data.labelled()
+        n_classes = len(labels.classes)
+        is_ample = len(labelled) >= AMPLE_LABELS or len(labelled) == len(data)
+        if is_ample or labels.multilabel or n_classes > class_codes.MOST_COLUMNS:
+            return data
+        others = data.where(~labelled.used).sample(GRAPH_ROWS - len(labelled), self._seed_)
+        graph = data.where(labelled.used | others.used)
+        arguments = (scalings, graph.labels, graph.groups, *graph.slices())
+        classes, error_rate = run_task("spread-labels", guess_labels, *arguments)
+        self._guessed_ = len(others)
+        # The calibration takes the guesses for true, and so would be as sure as they are wrong.
+        wrong = error_rate * len(others) / len(graph)
+        self._label_noise_ = min(wrong * n_classes / (n_classes - 1), 0.99)
+        cells = (np.ones(len(graph), bool), (np.flatnonzero(graph.used), classes))
+        return data.with_labels(
+            Labels(labels.classes, sparse.csr_array(cells, labels.matrix.shape))
+        )
+
+    def _fit_coders(
+        self,
+        labelled: TrainingSet,
+        sample: TrainingSet,
+        scalings: dict[str, Scaling],
+        workspace: Folder,
+    ) -> dict[str, np.ndarray]:
+        """Returns the sample's class scores, each from evidence that leaves its group out."""
+        tasks = []
+        for m in self.modalities_:
+            rows, held = labelled.having(m), sample.having(m)
+            if len(held) < 2:
+                raise InputError(f"Fewer than two labelled training rows have {m}.")
+            self.kernels_[m] = self._kernel(m, scalings[m])
+            known = moments.fit_moments(rows, {m: scalings[m]}, self._seed_)
+            tasks.append(
+                (
+                    self._uncalibrated(m, rows, scalings[m], workspace),
+                    known.views[m],
+                    (known[m, m], known[m, moments.LABELS]),
+                    _places(m, workspace),
+                    rows.labels,
+                    held.among(rows),
+                    held.groups,
+                    self.calibration_ridge,
+                    self._profiles_[m].sparse,
+                    *held.slices(m),
+                )
+            )
+        calibrated = map_tasks("calibrate", kernel_coder.calibrate, tasks)
+        held_out = {}
+        for m, (coder, chances) in zip(self.modalities_, calibrated, strict=True):
+            self._coders_[m] = coder
+            held_out[m] = class_codes.shortened(chances, self._seed_)
+        self._is_shortened_ = len(self.classes_) > class_codes.MOST_COLUMNS
+        return held_out
 
     def _survey(self, data: TrainingSet) -> dict[str, Profile]:
         profiles = super()._survey(data)
@@ -214,8 +296,44 @@ class KernelSRSM(ByClass):
         folder.delete()
         return atoms
 
+    @property
+    def _class_columns(self) -> int:
+        return class_codes.MOST_COLUMNS if self._is_shortened_ else len(self.classes_)
+
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
-        return self._coders_[modality](rows)
+        if not self._coders_:
+            return Embedding(np.empty((rows.shape[0], 0)))
+        chances, flags = self._coders_[modality](rows)
+        if self._is_shortened_:
+            chances = class_codes.shortened(chances, self._seed_)
+        return Embedding(chances, flags)
+
+    def _probabilities(self, rows: Matrix, modality: str) -> Embedding:
+        if not self._coders_:
+            raise InputError("This model was fitted without labels, so it knows no classes.")
+        chances, flags = self._coders_[modality](rows)
+        noise = self._label_noise_
+        return Embedding((1 - noise) * chances + noise / len(self.classes_), flags)
+
+    def _is_calibrated(self) -> bool:
+        return True
+
+    def predict(self, rows: RowsLike, modality: str) -> np.ndarray:
+        """Each row's best class; of equally good ones, the first in ``classes_``."""
+        best = self.predict_proba(rows, modality).argmax(axis=1)
+        return self.classes_[best]
+
+    def describe_fit(self) -> dict[str, Any]:
+        facts = super().describe_fit()
+        if not self._coders_:
+            facts["Classes"] = "none to learn from, so the pair model ranks alone"
+        if self._guessed_:
+            facts["Unlabelled rows"] = f"{self._guessed_} were given a neighbour's label"
+        return facts
+
+
+def _has_classes(data: TrainingSet) -> bool:
+    return bool(np.count_nonzero(data.labels.sizes) > 1)
 
 
 def _places(modality: str, workspace: Folder) -> StoredTree:

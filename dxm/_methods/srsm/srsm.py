@@ -109,6 +109,14 @@ class SRSM(ByClass):
         list(map_tasks("build-dictionary", _build_dictionary, tasks))
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
+        residuals, flags = self._residuals(rows, modality)
+        return Embedding(self._describe(residuals), flags)
+
+    def _evidence(self, rows: Matrix, modality: str) -> Embedding:
+        residuals, flags = self._residuals(rows, modality)
+        return Embedding(1 - residuals, flags)
+
+    def _residuals(self, rows: Matrix, modality: str) -> Embedding:
         atoms: LabelledAtoms = resolve(self._atoms_[modality])
         samples = as_atoms(rows)
         epsilon = self._setting("epsilon", modality)
@@ -121,7 +129,7 @@ class SRSM(ByClass):
         unused = (np.diff(solution.codes.indptr) == 0) & (row_lengths(samples) > 0)
         flags = flags_of(solution)
         flags[unused] |= ZERO_CODE
-        return Embedding(self._describe(residuals), flags)
+        return Embedding(residuals, flags)
 
     def _describe(self, residuals: np.ndarray) -> np.ndarray:
         residuals = np.maximum(residuals, SMALLEST_RESIDUAL)
