@@ -56,11 +56,12 @@ def python() -> Iterator[str]:
     yield from (entry(f"dxm.metrics.{n}", getattr(dxm.metrics, n)) for n in dxm.metrics.__all__)
     yield "## Checks"
     yield from (entry(f"dxm.testing.{n}", getattr(dxm.testing, n)) for n in dxm.testing.__all__)
-    yield "## Estimators\n\nThey follow scikit-learn. Those that score classes also have `predict`."
+    yield "## Estimators\n\nThey follow scikit-learn. Those that score classes also predict them."
     names = [name for name in vars(Method) if name[0] != "_" and callable(getattr(Method, name))]
     for name in [name for name in names if not name.endswith("_request")]:
         yield entry(f"model.{name}", getattr(Method, name))
     yield entry("model.predict", ByClass.predict)
+    yield entry("model.predict_proba", ByClass.predict_proba)
     yield from (entry(f"dxm.{name}", getattr(dxm, name)) for name in estimators)
 
 

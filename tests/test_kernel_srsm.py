@@ -70,20 +70,14 @@ def test_pair_weight_finds_the_item(method):
     assert recall(0.8) > recall(0) + 0.1
 
 
-def test_the_pair_score_is_a_cubed_cosine():
-    (features, labels), (rows, _) = toy(200), toy(20, seed=1)
-    model = dxm.KernelSRSM(pair_weight=1.0).fit(features, labels)
-    images, texts = (model.transform(x, m)[:, len(model.classes_) :] for m, x in rows.items())
-    scores, expected = model.similarity(*rows.values(), "image", "text"), (images @ texts.T) ** 3
-    np.testing.assert_allclose(scores / scores.max(), expected / expected.max(), atol=1e-5)
-
-
+@pytest.mark.parametrize("power", [1, 3, 7])
 @pytest.mark.parametrize("n_items", [1, pair_scores.TILE_ITEMS, 2 * pair_scores.TILE_ITEMS + 5])
-def test_tiles_mix_like_whole_matrices(n_items):
+def test_tiles_mix_like_whole_matrices(n_items, power):
     rng = np.random.default_rng(0)
     scores, queries, items = (rng.normal(size=s) for s in ((3, n_items), (3, 4), (n_items, 4)))
-    expected = 0.3 * scores + (queries @ items.T) ** 3
-    np.testing.assert_allclose(pair_scores.mixed(scores, 0.3, queries, items), expected, atol=1e-12)
+    expected = 0.3 * scores + (queries @ items.T) ** power
+    np.testing.assert_allclose(pair_scores.mixed(scores, 0.3, queries, items, power), expected)
+    np.testing.assert_allclose(pair_scores.raised(items, power), items**power)
 
 
 def test_wikipedia(wikipedia, tmp_path):

@@ -84,7 +84,7 @@ def test_a_comparison_has_a_row_for_each_score(comparison):
 def test_a_search_has_a_row_for_each_hit(hits):
     frame = hits.to_frame()
     assert list(frame.columns) == ["query", "rank", "id", "labels", "score", "row"]
-    assert frame.to_dict("records") == [
+    assert [record | {"metadata": {}} for record in frame.to_dict("records")] == [
         {"query": result["query"], "rank": rank, **hit}
         for result in hits.results
         for rank, hit in enumerate(result["hits"], 1)

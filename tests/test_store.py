@@ -76,7 +76,7 @@ def test_an_edited_manifest_is_refused(toy_store, tmp_path):
 def test_a_later_format_is_neither_read_nor_replaced(toy_store, tmp_path):
     manifest = shutil.copytree(toy_store, tmp_path / "data") / "zarr.json"
     document = json.loads(manifest.read_text())
-    document["attributes"]["format_version"] = 2
+    document["attributes"]["format_version"] += 1
     manifest.write_text(json.dumps(document))
     assert "Upgrade dxm" in refusal("info", tmp_path / "data")
     source = save_toy(tmp_path / "toy.npz")

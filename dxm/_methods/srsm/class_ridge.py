@@ -29,18 +29,16 @@ def fit_class_ridge(
     values, vectors = np.linalg.eigh(count * covariance)
     values = np.maximum(values, 0)
     turned = rows @ vectors
-    by_size = members_by_size(groups)
+    by_size = [(members, turned[members]) for members in members_by_size(groups)]
     targets = vectors.T @ (count * with_labels)
 
     def left_out(ridge: float, classes: slice) -> np.ndarray:
         wanted = shares[:, classes]
         residuals = wanted - turned @ (targets[:, classes] / (values + ridge)[:, None])
         scores = np.empty_like(wanted)
-        for members in by_size:
+        for members, own in by_size:
             size = members.shape[1]
-            own = turned[members]
-            hat = (own / (values + ridge)) @ own.swapaxes(1, 2) + 1 / count
-            misses = np.linalg.solve((1 + STEADYING) * np.eye(size) - hat, residuals[members])
+            misses = _misses(own, 1 / (values + ridge), count, residuals[members])
             intercepts = -wanted[members].sum(axis=1, keepdims=True) / max(count - size, 1)
             scores[members] = wanted[members] - misses - intercepts
         return scores
@@ -49,3 +47,13 @@ def fit_class_ridge(
     errors = [((left_out(ridge, some) - shares[:, some]) ** 2).sum() for ridge in RIDGES]
     best = RIDGES[np.argmin(errors)]
     return vectors @ (targets / (values + best)[:, None]), left_out(best, slice(None))
+
+
+def _misses(rows: np.ndarray, inverse: np.ndarray, count: int, residuals: np.ndarray) -> np.ndarray:
+    """The residuals of some groups of one size, had each been left out of the fit."""
+    size = rows.shape[1]
+    if size == 1:  # the usual case, which needs no system solved
+        leverages = np.einsum("gif,gif,f->gi", rows, rows, inverse) + 1 / count
+        return residuals / (1 + STEADYING - leverages[..., None])
+    hat = (rows * inverse) @ rows.swapaxes(1, 2) + 1 / count
+    return np.linalg.solve((1 + STEADYING) * np.eye(size) - hat, residuals)

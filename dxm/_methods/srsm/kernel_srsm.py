@@ -1,5 +1,7 @@
 """Kernel SRSM."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -38,6 +40,9 @@ class KernelSRSM(ByClass):
     rows that were each coded without themselves, turns that into class probabilities. Their inner
     product, the chance that query and item share a class, ranks the gallery.
 
+    A pair model, chosen on held-out training rows, is mixed in to find the very item. Unlabelled
+    rows get the labels of their neighbours. Without any labels, the pair model ranks alone.
+
     Parameters
     ----------
     kernel
@@ -57,8 +62,8 @@ class KernelSRSM(ByClass):
     distance
         ``"dot"``, or one of SRSM's.
     pair_weight
-        From 0 to 1: how much of the score comes from a CCA that knows the pair and not the class.
-        ``"auto"`` takes the most that costs under 0.5% of MAP on held-out training rows.
+        Leans the ranking from the class (0) to the item (1). ``"auto"`` finds the item as well as
+        it can for under 0.5% of the best MAP on held-out training rows.
     random_state
         Seeds the landmarks and the calibration's sample.
 
@@ -75,7 +80,7 @@ class KernelSRSM(ByClass):
     >>> train, test = digits["train"], digits["test"]
     >>> model = dxm.KernelSRSM(rank=64, neighbours=16, pair_weight=0)
     >>> model = model.fit(train.features, train.labels)
-    >>> probabilities = model.transform(test.features["upper"][:3], "upper")
+    >>> probabilities = model.predict_proba(test.features["upper"][:3], "upper")
     >>> probabilities.shape
     (3, 10)
     >>> probabilities.sum(axis=1).round(3)
@@ -98,7 +103,7 @@ class KernelSRSM(ByClass):
 
     # As a model of format version 1 has them.
     _is_shortened_ = False
-    _label_noise_ = 0.0
+    _dampings_: Mapping[str, float] = MappingProxyType({})
     _guessed_ = 0
 
     def __init__(
@@ -164,7 +169,7 @@ class KernelSRSM(ByClass):
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         self.kernels_: dict[str, str] = {}
         self._coders_: dict[str, KernelCoder] = {}
-        self._label_noise_ = 0.0
+        self._dampings_ = {}
         self._guessed_ = 0
         self._is_shortened_ = False
         self._set_pairing(None, {})
@@ -173,9 +178,12 @@ class KernelSRSM(ByClass):
             self._fit_pairing(data, self._held_out(data.complete()), None)
             return
         scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
-        labelled = self._with_guessed_labels(data, scalings).labelled()
+        guessed, accuracy = self._with_guessed_labels(data, scalings)
+        labelled = guessed.labelled()
         sample = self._held_out(labelled)
         held_out = self._fit_coders(labelled, sample, scalings, workspace)
+        if self._guessed_:
+            self._dampings_ = {m: _damping(chances, accuracy) for m, chances in held_out.items()}
         if not self._wants_pairing(data):
             return
         pairs = sample.complete()
@@ -183,26 +191,27 @@ class KernelSRSM(ByClass):
             scores = {m: held_out[m][pairs.among(sample.having(m))] for m in held_out}
             self._fit_pairing(data, pairs, scores)
 
-    def _with_guessed_labels(self, data: TrainingSet, scalings: dict[str, Scaling]) -> TrainingSet:
-        """Where a row may have several labels, one without any may truly have none."""
+    def _with_guessed_labels(
+        self, data: TrainingSet, scalings: dict[str, Scaling]
+    ) -> tuple[TrainingSet, float]:
+        """Also returns about what share of the labels are then right.
+
+        Where a row may have several labels, one without any may truly have none, and is left so.
+        """
         labels = data.all_labels
         labelled = data.labelled()
         n_classes = len(labels.classes)
         is_ample = len(labelled) >= AMPLE_LABELS or len(labelled) == len(data)
         if is_ample or labels.multilabel or n_classes > class_codes.MOST_COLUMNS:
-            return data
+            return data, 1.0
         others = data.where(~labelled.used).sample(GRAPH_ROWS - len(labelled), self._seed_)
         graph = data.where(labelled.used | others.used)
         arguments = (scalings, graph.labels, graph.groups, *graph.slices())
         classes, error_rate = run_task("spread-labels", guess_labels, *arguments)
         self._guessed_ = len(others)
-        # The calibration takes the guesses for true, and so would be as sure as they are wrong.
-        wrong = error_rate * len(others) / len(graph)
-        self._label_noise_ = min(wrong * n_classes / (n_classes - 1), 0.99)
         cells = (np.ones(len(graph), bool), (np.flatnonzero(graph.used), classes))
-        return data.with_labels(
-            Labels(labels.classes, sparse.csr_array(cells, labels.matrix.shape))
-        )
+        guessed = Labels(labels.classes, sparse.csr_array(cells, labels.matrix.shape))
+        return data.with_labels(guessed), 1 - error_rate * len(others) / len(graph)
 
     def _fit_coders(
         self,
@@ -312,8 +321,8 @@ class KernelSRSM(ByClass):
         if not self._coders_:
             raise InputError("This model was fitted without labels, so it knows no classes.")
         chances, flags = self._coders_[modality](rows)
-        noise = self._label_noise_
-        return Embedding((1 - noise) * chances + noise / len(self.classes_), flags)
+        damping = self._dampings_.get(modality, 0.0)
+        return Embedding((1 - damping) * chances + damping / len(self.classes_), flags)
 
     def _is_calibrated(self) -> bool:
         return True
@@ -330,6 +339,13 @@ class KernelSRSM(ByClass):
         if self._guessed_:
             facts["Unlabelled rows"] = f"{self._guessed_} were given a neighbour's label"
         return facts
+
+
+def _damping(chances: np.ndarray, accuracy: float) -> float:
+    """The calibration takes guessed labels for true. It may be no surer than they are right."""
+    sureness = chances.max(axis=1).mean()
+    blind = 1 / chances.shape[1]
+    return float(np.clip((sureness - accuracy) / max(sureness - blind, 1e-9), 0, 0.99))
 
 
 def _has_classes(data: TrainingSet) -> bool:

@@ -43,10 +43,9 @@ class SRSM(ByClass):
         ``"cc"`` (centred correlation), ``"nc"`` (cosine), ``"l1"``, ``"l2"``, ``"kl"``, or
         ``"dot"`` (the inner product).
     pair_weight
-        From 0 to 1: how much of the score comes from a CCA that knows the pair and not the class.
-        ``"auto"`` takes the most that costs under 0.5% of MAP on held-out training rows.
+        As in ``KernelSRSM``.
     random_state
-        Seeds the rows that are held out for ``pair_weight``. SRSM itself draws nothing.
+        Seeds the rows that are held out for ``pair_weight`` and ``predict_proba``.
 
     Examples
     --------

@@ -121,19 +121,31 @@ class _Candidates:
             Distinct.of(classes.labels[held], folds.groups[held])
             for held in folds.rows_of_matrices()
         ]
-        metrics = [Metric("map"), Metric("pair_mrr")]
         self.spreads = {power: self._spreads(power) for power in self._by_pair}
-        self._evaluators = [Evaluator(metrics, items) for items in self._galleries]
+        self._evaluators = [Evaluator([Metric("map")], items) for items in self._galleries]
 
     def best(self, asked: float | str) -> tuple[float, int]:
         """Of the mixes that keep nearly the best MAP, the one that finds the item best."""
-        weights = WEIGHTS if isinstance(asked, str) else (float(asked),)
-        settings = [(weight, power) for power in POWERS for weight in weights]
-        if isinstance(asked, str):
-            settings = [(0.0, 1), *settings, (1.0, 1)]
-        by_class, by_pair = np.round([self._figures(*setting) for setting in settings], 9).T
-        affordable = by_class >= (1 - AFFORDABLE) * by_class.max()
-        return settings[np.where(affordable, by_pair, -1).argmax()]
+        if not isinstance(asked, str):
+            maps = {(asked, power): self._map(asked, power) for power in POWERS}
+        else:
+            maps = {(weight, 1): self._map(weight, 1) for weight in (0.0, 1.0)}
+            for power in POWERS:
+                maps |= self._until_too_costly(power, maps[0.0, 1])
+        bar = (1 - AFFORDABLE) * max(maps.values())
+        affordable = [setting for setting, value in maps.items() if value >= bar]
+        return min(affordable, key=lambda one: round(self._folds.loss(self._mixed(*one)), 9))
+
+    def _until_too_costly(
+        self, power: int, of_class_alone: float
+    ) -> dict[tuple[float, int], float]:
+        """MAP rises and then falls with the weight, so the weights beyond need no trying."""
+        maps = {}
+        for weight in WEIGHTS:
+            maps[weight, power] = self._map(weight, power)
+            if maps[weight, power] < (1 - AFFORDABLE) * max(of_class_alone, *maps.values()):
+                break
+        return maps
 
     def _spreads(self, power: int) -> np.ndarray:
         """A row for each direction: how much a query's class scores and pair scores vary."""
@@ -142,11 +154,14 @@ class _Candidates:
         spreads = np.reshape(each, (len(self._folds.held), -1, 2)).mean(axis=0)
         return np.where(spreads < 1e-9, 1.0, spreads)
 
-    def _figures(self, weight: float, power: int) -> np.ndarray:
+    def _mixed(self, weight: float, power: int) -> list[np.ndarray]:
         factors = np.tile(_factors(weight, self.spreads[power]), (len(self._folds.held), 1))
-        tables = []
-        for number, (of_class, of_pair) in enumerate(factors):
-            scores = of_class * self._by_class[number] + of_pair * self._by_pair[power][number]
-            queries = self._galleries[number][: len(scores)]
-            tables.append(self._evaluators[number](scores, COARSE, queries)[:, :2])
-        return np.concatenate(tables).mean(axis=0)
+        parts = zip(factors, self._by_class, self._by_pair[power], strict=True)
+        return [a * by_class + b * by_pair for (a, b), by_class, by_pair in parts]
+
+    def _map(self, weight: float, power: int) -> float:
+        parts = zip(self._mixed(weight, power), self._galleries, self._evaluators, strict=True)
+        tables = [
+            evaluate(scores, COARSE, items[: len(scores)]) for scores, items, evaluate in parts
+        ]
+        return round(float(np.concatenate(tables)[:, 0].mean()), 9)

@@ -50,10 +50,12 @@ def choose_pair_model(moments: Moments, rows: dict[str, Matrix], folds: Folds) -
         bends = _fit_bends(final)
         final = {m: bends[m](points) for m, points in final.items()}
 
-    weight, closeness = _choose_hub_weight(by_fold, folds)
+    hubnesses = _held_out_hubness(by_fold, folds)
+    usual = {m: float(np.concatenate([one[m] for one in hubnesses]).mean()) for m in final}
+    weight, closeness = _choose_hub_weight(folds.closeness(by_fold), hubnesses, usual, folds)
     hubs = None
     if weight:
-        hubs = {m: _hubs(weight, m, final) for m in final}
+        hubs = {m: Hubs(weight, _others(m, final).astype(np.float32), usual[m]) for m in final}
     facts = {"Kernel step": "yes" if bends else "no", "Hub correction": f"{weight:g}"}
     return PairModel(PairSpace(linear.parts, bends, hubs), closeness, linear.facts | facts)
 
@@ -91,24 +93,22 @@ def _others(modality: str, points: Points) -> np.ndarray:
     return np.vstack([x[start :: len(others)] for start, x in enumerate(others)])
 
 
-def _hubs(weight: float, modality: str, points: Points) -> Hubs:
-    others = _others(modality, points)
-    # A row's own pair is among the others, and a new row's isn't: so two halves are measured.
-    n_rows = len(points[modality])
-    half = {m: x[n_rows // 2 :] for m, x in points.items()}
-    usual = hubness(points[modality][: min(n_rows // 2, 512)], _others(modality, half)).mean()
-    return Hubs(weight, others.astype(np.float32), float(usual))
-
-
-def _choose_hub_weight(by_fold: list[Points], folds: Folds) -> tuple[float, list[np.ndarray]]:
-    cosines = folds.closeness(by_fold)
-    offsets = []
+def _held_out_hubness(by_fold: list[Points], folds: Folds) -> list[Points]:
+    measured = []
     for points, held, kept in zip(by_fold, folds.held, folds.kept, strict=True):
         known = {m: x[kept] for m, x in points.items()}
-        measured = {m: hubness(x[held], _others(m, known)) for m, x in points.items()}
-        centred = {m: values - values.mean() for m, values in measured.items()}
+        measured.append({m: hubness(x[held], _others(m, known)) for m, x in points.items()})
+    return measured
+
+
+def _choose_hub_weight(
+    cosines: list[np.ndarray], hubnesses: list[Points], usual: dict[str, float], folds: Folds
+) -> tuple[float, list[np.ndarray]]:
+    offsets = []
+    for of_fold in hubnesses:
         for source, target in folds.directions:
-            offsets.append(centred[source][: folds.n_queries, None] + centred[target])
+            of_queries = of_fold[source][: folds.n_queries, None] - usual[source]
+            offsets.append(of_queries + of_fold[target] - usual[target])
 
     def corrected(weight: float) -> list[np.ndarray]:
         return [cosine - weight * offset for cosine, offset in zip(cosines, offsets, strict=True)]
