@@ -1,12 +1,16 @@
 """What SliM2 and SCDL share. They differ in how rows are sharded, and so in the penalty."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dxm._data import parameters as rules
+from dxm._data.groups import Distinct
 from dxm._data.matrices import Matrix, divide_rows, row_lengths, unit_rows
+from dxm._errors import InputError
+from dxm._methods.coupled import spaces
 from dxm._methods.coupled.retrieval import Retrieval
 from dxm._methods.coupled.shards import Shard
 from dxm._methods.coupled.training import State, Training
@@ -14,8 +18,9 @@ from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.scaling import PREPROCESS, Scaling, fit_scalings, in_words
 from dxm._models.encoding import Embedding
 from dxm._models.training_set import TrainingSet, read_by_modality
+from dxm._models.traits import nearest_built_in
 from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import run_task
+from dxm._runtime.tasks import release, run_task
 from dxm._solvers.dictionary_learning import learn_online
 from dxm._store.store import Folder
 
@@ -23,6 +28,10 @@ START_ROWS = 4096
 START_VALUES = 1 << 24
 START_BATCHES = 16
 START_PENALTY = 0.1
+HELD_OUT_ROWS = 1000
+FEWEST_HELD_OUT_ROWS = 4
+HELD_OUT_PARTS = 5
+TRIAL_ROWS = 1 << 14  # so that choosing a space adds little to a large fit
 
 
 class CoupledDictionaries(BuiltIn):
@@ -38,6 +47,7 @@ class CoupledDictionaries(BuiltIn):
         "query_penalty": rules.per_modality(rules.POSITIVE),
         "target_penalty": rules.per_modality(rules.NON_NEGATIVE),
         "query_iter": rules.COUNT_OR_ZERO,
+        "space": spaces.SPACE,
         "preprocess": PREPROCESS,
     }
 
@@ -47,6 +57,7 @@ class CoupledDictionaries(BuiltIn):
     max_iter: int
     tol: float
     query_iter: int
+    space: str
 
     def _shards(self, data: TrainingSet, folder: Folder) -> Sequence[Shard]:
         raise NotImplementedError
@@ -59,8 +70,45 @@ class CoupledDictionaries(BuiltIn):
     def _preprocessing(self) -> str:
         return in_words(self._scalings_)
 
+    def _check_modalities(self, modalities: list[str]) -> None:
+        super()._check_modalities(modalities)
+        known = [spaces.TARGET, spaces.AUTO, *modalities]
+        if self.space not in known:
+            raise InputError(f"space must be one of {', '.join(known)}, not {self.space!r}.")
+
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         self._train(data, workspace)
+        self._space_scores_: dict[str, float] = {}
+        self.space_ = self.space
+        if self.space == spaces.AUTO:
+            self._choose_space(data, workspace / "scratch" / "trial")
+
+    def _choose_space(self, data: TrainingSet, folder: Folder) -> None:
+        """By a second model's ranking of rows that it never saw. It resumes from ``folder``."""
+        n_held = max(len(data) // HELD_OUT_PARTS, FEWEST_HELD_OUT_ROWS)
+        held = data.held_out(min(n_held, HELD_OUT_ROWS), self._seed_)
+        rest = data.where(~held.used).sample(TRIAL_ROWS, self._seed_)
+        trial: CoupledDictionaries = nearest_built_in(type(self))(**self._own_params())
+        try:
+            trial._begin_fit(trial.select_rows(rest), folder)
+        except InputError:  # the remaining rows are too few, or all alike
+            self._note("There are too few training rows to choose a space, so it is the target's.")
+            self.space_ = spaces.TARGET
+            return
+        trial._train(rest, folder)
+        release(folder)
+        rows = Distinct.of(held.labels, held.groups)
+        scores = run_task("choose-space", _score_spaces, trial, rows, *held.slices())
+        self._space_scores_ = scores
+        self.space_ = max(scores, key=scores.__getitem__)  # a tie goes to the paper's
+
+    def _space_in_use(self) -> str:
+        """Training ignores ``space``, so like the query's penalties it may be set afterwards."""
+        if self.space != spaces.AUTO:
+            return self.space
+        if not hasattr(self, "space_"):  # a model of format version 1
+            return spaces.TARGET
+        return self.space_
 
     def _train(self, data: TrainingSet, workspace: Folder) -> tuple[Training, State]:
         self._scalings_ = fit_scalings(
@@ -98,11 +146,25 @@ class CoupledDictionaries(BuiltIn):
         return State(seed, atoms, {m: np.eye(self.n_atoms) for m in atoms})
 
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
-        """The inner product of a query and an item is the cosine of Eq. 12's row and the item."""
+        """The inner product of a query and an item is their cosine in the space's features."""
         rows = self._scalings_[modality](rows)
-        atoms = self.dictionaries_
+        space = self._space_in_use()
+        if space != spaces.TARGET:
+            return self._in_space(rows, modality, space)
         if target is None:
-            return Embedding(unit_rows(rows) @ atoms[modality].T)
+            return Embedding(unit_rows(rows) @ self.dictionaries_[modality].T)
+        return self._mapped_codes(rows, modality, target)
+
+    def _in_space(self, rows: np.ndarray, modality: str, space: str) -> Embedding:
+        atoms = self.dictionaries_[space]
+        if modality == space:
+            return Embedding(spaces.shortened(unit_rows(rows), atoms))
+        codes, flags = self._mapped_codes(rows, modality, space)
+        return Embedding(codes @ spaces.shortened(atoms, atoms), flags)
+
+    def _mapped_codes(self, rows: np.ndarray, modality: str, target: str) -> Embedding:
+        """Codes over the target's atoms, scaled so that Eq. 12's rows have unit length."""
+        atoms = self.dictionaries_
         retrieval = Retrieval(
             atoms[modality],
             atoms[target],
@@ -115,7 +177,26 @@ class CoupledDictionaries(BuiltIn):
         return Embedding(divide_rows(codes, row_lengths(codes @ atoms[target])), flags)
 
     def describe_fit(self) -> dict[str, Any]:
-        return super().describe_fit() | {"objective": self.objective_.tolist()}
+        facts = {"objective": self.objective_.tolist(), "space": self._space_in_use()}
+        scores = getattr(self, "_space_scores_", {})  # which a model of format version 1 lacks
+        if scores:
+            listed = (f"{space} {score:.3f}" for space, score in scores.items())
+            facts["held_out_score_by_space"] = ", ".join(listed)
+        return super().describe_fit() | facts
+
+
+def _score_spaces(model: CoupledDictionaries, held: Distinct, *slices: Slice) -> dict[str, float]:
+    rows = {m: model._scalings_[m](raw) for m, raw in read_by_modality(*slices).items()}
+    metrics = spaces.BY_CLASS if model.supervised else spaces.BY_PAIR
+
+    @cache
+    def vectors(modality: str, space: str) -> np.ndarray:
+        return model._in_space(rows[modality], modality, space).vectors
+
+    return {
+        space: spaces.quality(vectors, list(rows), space, held, metrics)
+        for space in (spaces.TARGET, *rows)
+    }
 
 
 def _learn_together(

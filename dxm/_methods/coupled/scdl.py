@@ -14,6 +14,7 @@ class SCDL(CoupledDictionaries):
 
     The objective is SliM2's with a plain l1 penalty on every coefficient in place of the groups.
     Parameters and attributes are those of ``SliM2``, less the ones about classes.
+    ``space="auto"`` goes by how high the held-out rows' own pairs rank.
     """
 
     _name = "scdl"
@@ -32,6 +33,7 @@ class SCDL(CoupledDictionaries):
         query_penalty: float | dict[str, float] = 0.02,
         target_penalty: float | dict[str, float] = 0.02,
         query_iter: int = 1,
+        space: str = "target",
         preprocess: str | dict[str, str] = "auto",
         random_state: int | None = 0,
     ) -> None:
@@ -44,6 +46,7 @@ class SCDL(CoupledDictionaries):
         self.query_penalty = query_penalty
         self.target_penalty = target_penalty
         self.query_iter = query_iter
+        self.space = space
         self.preprocess = preprocess
         self.random_state = random_state
 

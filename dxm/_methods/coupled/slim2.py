@@ -8,6 +8,7 @@ from dxm._data import parameters as rules
 from dxm._methods.coupled import compression
 from dxm._methods.coupled.base import CoupledDictionaries
 from dxm._methods.coupled.shards import ClassShard
+from dxm._methods.coupled.training import State, Training
 from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
 
@@ -42,6 +43,10 @@ class SliM2(CoupledDictionaries):
         it. May differ by modality.
     query_iter
         Rounds of Eq. 11 and 12; 0 is Eq. 10 alone.
+    space
+        The features in which items are ranked. ``"target"`` is the paper's. With a modality's
+        name, the others' rows are mapped into its features, as queries and as items. ``"auto"``
+        takes the one with the best MAP on held-out training rows, at the cost of a second fit.
     preprocess
         ``"auto"``, ``"root"``, ``"standard"``, ``"centre"``, ``"unit"`` or ``"none"``. May differ
         by modality.
@@ -58,6 +63,8 @@ class SliM2(CoupledDictionaries):
         For each modality, W: mapped codes are ``codes @ mappings_[m]``.
     objective_
         Eq. 4 after each round.
+    space_
+        ``"target"`` or a modality's name: what was asked for, or what ``"auto"`` chose.
     atom_usage_
         For each modality, classes × atoms: the root mean square of the coefficients.
 
@@ -105,6 +112,7 @@ class SliM2(CoupledDictionaries):
         query_penalty: float | dict[str, float] = 0.02,
         target_penalty: float | dict[str, float] = 0.02,
         query_iter: int = 1,
+        space: str = "target",
         preprocess: str | dict[str, str] = "auto",
         compress: bool = True,
         random_state: int | None = 0,
@@ -119,6 +127,7 @@ class SliM2(CoupledDictionaries):
         self.query_penalty = query_penalty
         self.target_penalty = target_penalty
         self.query_iter = query_iter
+        self.space = space
         self.preprocess = preprocess
         self.compress = compress
         self.random_state = random_state
@@ -134,13 +143,14 @@ class SliM2(CoupledDictionaries):
         weights = np.sqrt(sizes) if self.class_weight else np.ones(len(sizes))
         return compression.class_shards(data, self._scalings_, weights, self.compress, folder)
 
-    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
-        _, state = self._train(data, workspace)
+    def _train(self, data: TrainingSet, workspace: Folder) -> tuple[Training, State]:
+        training, state = super()._train(data, workspace)
         sizes = data.labels.sizes
         present = sizes > 0
         self.atom_usage_ = {m: np.zeros((len(sizes), self.n_atoms)) for m in self.modalities_}
         for modality, usage in self.atom_usage_.items():
             usage[present] = state.lengths[modality] / np.sqrt(sizes[present, None])
+        return training, state
 
     def describe_fit(self) -> dict[str, Any]:
         return super().describe_fit() | {"atom_usage": self.atom_usage_}
