@@ -7,9 +7,11 @@ from helpers import command_json, shared, toy, unit
 
 import dxm
 from dxm._methods.coupled import compression
+from dxm._methods.coupled.base import CoupledDictionaries
 from dxm._methods.coupled.retrieval import Retrieval
 from dxm._methods.coupled.shards import Update
 from dxm._methods.coupled.training import Training
+from dxm._models import parameters
 from dxm._models.flags import FELL_BACK
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._solvers.group_lasso import group_lasso
@@ -212,6 +214,102 @@ def test_an_interrupted_fit_resumes_to_the_same_model(toy_store, tmp_path, monke
     assert not list((tmp_path / "resumed").rglob("scratch"))
 
 
+@pytest.mark.parametrize("cls", [dxm.SliM2, dxm.SCDL])
+@pytest.mark.parametrize("space", ["image", "audio"])  # with more features than atoms, and fewer
+def test_a_named_space_ranks_by_the_cosine_in_its_features(cls, space):
+    features, labels = toy(60, widths=(12, 8, 5))
+    model = cls(**SMALL, preprocess="unit", space=space).fit(features, labels)
+    atoms = model.dictionaries_
+    rows = {m: unit(x) for m, x in features.items()}
+    for m in set(features) - {space}:
+        retrieval = Retrieval(atoms[m], atoms[space], model.mappings_[m], 0.4, 0.02, 0.02)
+        rows[m] = unit(retrieval.codes(rows[m], 1)[0] @ atoms[space])
+    for m, n in permutations(features, 2):
+        scores = model.similarity(features[m], features[n], m, n)
+        np.testing.assert_allclose(scores, rows[m] @ rows[n].T, atol=1e-6)
+        vectors = model.transform(features[m], m)
+        np.testing.assert_array_equal(vectors, model.transform(features[m], m, n))
+        assert vectors.shape[1] <= 7
+    assert model.space_ == model.describe_fit()["space"] == space
+
+
+@pytest.mark.parametrize("cls", [dxm.SliM2, dxm.SCDL])
+@pytest.mark.parametrize("space", ["target", "image", "text", "auto"])
+def test_every_space_keeps_the_contract(cls, space):
+    dxm.testing.check_method(cls(n_atoms=10, max_iter=2, space=space))
+
+
+@pytest.mark.parametrize("space", ["sound", None, {"image": "text"}])
+def test_an_unknown_space_is_refused(space):
+    with pytest.raises(dxm.InputError, match="space must be"):
+        dxm.SliM2(space=space).fit(*toy())
+
+
+@pytest.mark.parametrize("cls", [dxm.SliM2, dxm.SCDL])
+def test_the_space_is_chosen_without_whole_groups_and_the_model_uses_all_rows(cls, monkeypatch):
+    features, labels = toy()
+    groups = np.arange(90) // 3
+    train, seen = CoupledDictionaries._train, []
+
+    def watch(self, data, workspace):
+        seen.append(data.used)
+        return train(self, data, workspace)
+
+    monkeypatch.setattr(CoupledDictionaries, "_train", watch)
+    labels = labels if cls.supervised else None
+    model = cls(**SMALL, space="auto").fit(features, labels, groups=groups)
+    assert [used.sum() for used in seen] == [90, 72]
+    assert not set(groups[seen[1]]) & set(groups[~seen[1]])
+    assert model._space_scores_[model.space_] == max(model._space_scores_.values())
+    named = cls(**SMALL, space=model.space_).fit(features, labels)
+    assert_same_model(model, named, 0)
+    sides = (features["text"], features["image"], "text", "image")
+    np.testing.assert_array_equal(model.similarity(*sides), named.similarity(*sides))
+
+
+def test_too_few_rows_to_choose_leave_the_targets_space():
+    with pytest.warns(dxm.DxmWarning, match="too few training rows to choose a space"):
+        model = dxm.SliM2(**SMALL, space="auto").fit(*toy(4))
+    assert model.space_ == "target"
+
+
+def test_a_fit_interrupted_while_it_chooses_a_space_resumes(toy_store, tmp_path, monkeypatch):
+    step, calls = Training.w_step, []
+
+    def stop_in_the_trials_third_round(self, *args):
+        calls.append(None)
+        if len(calls) == 8 + 5:
+            raise KeyboardInterrupt
+        return step(self, *args)
+
+    monkeypatch.setattr(Training, "w_step", stop_in_the_trials_third_round)
+    method = dxm.SliM2(**SMALL, space="auto")
+    with pytest.raises(KeyboardInterrupt):
+        dxm.fit(toy_store, tmp_path / "resumed", method)
+    dxm.fit(toy_store, tmp_path / "resumed", method)
+    assert len(calls) == 8 + 5 + 2 * 2
+    dxm.fit(toy_store, tmp_path / "clean", method)
+    resumed, clean = (dxm.load_model(tmp_path / name) for name in ("resumed", "clean"))
+    assert_same_model(resumed, clean, 0)
+    assert (resumed.space_, resumed._space_scores_) == (clean.space_, clean._space_scores_)
+    assert not list((tmp_path / "resumed").rglob("scratch"))
+
+
+def test_a_store_that_lacks_a_parameter_has_its_default(toy_store, tmp_path, monkeypatch):
+    as_json = parameters.as_json
+
+    def without_space(estimator):
+        return {name: value for name, value in as_json(estimator).items() if name != "space"}
+
+    with monkeypatch.context() as older:
+        older.setattr(parameters, "as_json", without_space)
+        dxm.run(toy_store, tmp_path / "run", dxm.SliM2(**SMALL))
+    assert "space" not in dxm.info(tmp_path / "run")["params"]
+    with pytest.raises(dxm.InputError, match="space was 'target', now 'auto'"):
+        dxm.run(toy_store, tmp_path / "run", dxm.SliM2(**SMALL, space="auto"))
+    assert dxm.run(toy_store, tmp_path / "run", dxm.SliM2(**SMALL)).blocks["computed"] == 0
+
+
 def test_more_atoms_than_samples_and_a_penalty_that_zeroes_everything():
     features, labels = {"a": np.eye(3)[[0, 1, 0, 1]], "b": np.eye(3)[[1, 2, 1, 2]]}, [0, 1, 0, 1]
     modest = dxm.SliM2(n_atoms=5).fit(features, labels)
@@ -243,6 +341,16 @@ def test_wikipedia(wikipedia, tmp_path):
         assert len(np.unique(usage > 0, axis=0)) == 10
         assert (usage > 0).mean() < 0.9
     assert (tmp_path / "run" / "figures" / "atom-usage.png").exists()
+
+
+def test_wikipedia_in_the_chosen_space(wikipedia, tmp_path):
+    result = dxm.run(wikipedia, tmp_path / "run", "slim2", params={"space": "auto"})
+    assert dxm.load_model(tmp_path / "run").space_ == "text"
+    for scores, (at_50, share) in zip(
+        result.scores.values(), [(0.27, 0.44), (0.35, 0.43)], strict=True
+    ):
+        assert scores["map@50"] >= at_50
+        assert scores["percentage@0.2"] >= share
 
 
 @pytest.mark.parametrize(("name", "directions"), [("uci_all.mat", 6), ("BBCSport.mat", 2)])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, InstanceOf, ValidationError
+from pydantic import BaseModel, ConfigDict, InstanceOf, PrivateAttr, ValidationError
 
 from dxm._data.labels import Labels
 from dxm._data.metadata import Kind
@@ -54,6 +54,8 @@ class Identity(Record):
     metric: str | None = None
     encoders: dict[str, str] | None = None
     seed: int | None = None
+    #: The constructor's defaults, for comparing with an older store. They are never stored.
+    _default_params: dict[str, Any] = PrivateAttr(default_factory=dict)
 
 
 class Provenance(Record):

@@ -105,7 +105,8 @@ def _changes(old: Identity, new: Identity) -> list[str]:
         if old.source_hash != new.source_hash:
             changes.append(f"the code of {new.method} has changed")
         # A parameter that a later version added has its default in the older store.
-        changes += _differences(old.params or {}, new.params or {})
+        old_params = new._default_params | (old.params or {})
+        changes += _differences(old_params, new.params or {})
     return changes
 
 
