@@ -69,11 +69,20 @@ class Distinct:
 
     @classmethod
     def of(
-        cls, labels: Labels, groups: np.ndarray | None = None, keys: np.ndarray | None = None
+        cls,
+        labels: Labels,
+        groups: np.ndarray | None = None,
+        keys: np.ndarray | None = None,
+        absent: np.ndarray | None = None,
     ) -> "Distinct":
-        """Rows with the same ``keys`` are one item."""
+        """Rows with the same ``keys`` are one item, and ``absent`` ones are none."""
         every_row = np.arange(len(labels))
         groups = every_row if groups is None else groups
+        if absent is not None:
+            present = every_row[~absent]
+            keys = None if keys is None or not len(present) else keys[present]
+            found = cls.of(labels[present], groups[present], keys)
+            return cls(present[found.rows], found.labels, found.groups)
         if keys is None:
             return cls(every_row, labels, groups)
         items = numbered(keys)

@@ -56,22 +56,26 @@ def item_keys(groups: np.ndarray, contents: np.ndarray) -> np.ndarray:
     return row_digests(pairs).view(np.int64)[::2].copy()
 
 
-def groups_of_repeats(contents: Mapping[str, Contents], n_classes: int) -> np.ndarray | None:
+def groups_of_repeats(
+    contents: Mapping[str, Contents], n_classes: int, absent: Mapping[str, np.ndarray] | None = None
+) -> np.ndarray | None:
     """The groups that repeated rows reveal, or None if they reveal none.
 
     Any repeated image is one image. Another modality counts only where most of its rows repeat,
-    since two images may well have the same caption or the same tags.
+    since two images may well have the same caption or the same tags. The rows that are ``absent``
+    from a modality have no say in it.
     """
     groupings: list[np.ndarray] = []
     for modality in sorted(contents, key=lambda name: name != "image"):
         groups = _equal_rows(contents[modality].keys)
-        sizes = np.bincount(groups)
-        if sizes.max() == 1 or len(sizes) <= max(n_classes, 1):
+        present = numbered(groups[~absent[modality]]) if absent and modality in absent else groups
+        sizes = np.bincount(present)
+        if len(sizes) <= max(n_classes, 1) or sizes.max() == 1:
             continue
         identifies = contents[modality].identifies
-        mostly_repeats = sizes[sizes > 1].sum() > len(groups) / 2
-        is_item_sized = len(groups) <= LARGEST_USUAL_GROUP * len(sizes)
-        comes_in_runs = sizes.min() > 1 and (np.diff(groups) >= 0).all()
+        mostly_repeats = sizes[sizes > 1].sum() > len(present) / 2
+        is_item_sized = len(present) <= LARGEST_USUAL_GROUP * len(sizes)
+        comes_in_runs = sizes.min() > 1 and (np.diff(present) >= 0).all()
         if mostly_repeats and is_item_sized and (identifies or comes_in_runs):
             return merged(groups, *groupings)
         if modality == "image" and identifies and is_item_sized:

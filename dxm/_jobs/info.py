@@ -44,7 +44,7 @@ def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
     """
     opened = open_store(store, unfinished=True)
     manifest = opened.manifest
-    facts = {
+    facts: dict[str, Any] = {
         "kind": manifest.KIND,
         "complete": manifest.complete,
         "format_version": opened.format_version,
@@ -59,6 +59,9 @@ def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
             }
             for name, entry in manifest.splits.items()
         }
+        for name, entry in manifest.splits.items():
+            if entry.absent:
+                facts["splits"][name]["absent"] = entry.absent_counts()
         facts["metadata"] = _metadata_kinds(list(manifest.splits.values()))
     if isinstance(manifest, IndexManifest):
         facts["metadata"] = _metadata_kinds(manifest.searched_segments if manifest.complete else [])

@@ -48,7 +48,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, split in facts.get("splits", {}).items():
         unlabelled = f", {split['unlabelled']} unlabelled" if split["unlabelled"] else ""
         groups = f" in {split['groups']} groups" if split["groups"] < split["samples"] else ""
-        yield "split", f"{name}: {split['samples']} samples{groups}{unlabelled}"
+        absent = "".join(f", {n} without {m}" for m, n in split.get("absent", {}).items())
+        yield "split", f"{name}: {split['samples']} samples{groups}{unlabelled}{absent}"
     if facts.get("metadata"):
         yield "metadata", _listed([f"{name} ({kind})" for name, kind in facts["metadata"].items()])
     if "samples" in facts:

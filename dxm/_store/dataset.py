@@ -15,6 +15,7 @@ from dxm._store.files import Location
 from dxm._store.manifests import DatasetManifest, SplitEntry
 from dxm._store.resplitting import joined, selected
 from dxm._store.row_facts import group_numbers, read_metadata
+from dxm._store.selections import WithGaps
 from dxm._store.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -24,12 +25,15 @@ if TYPE_CHECKING:
 class Split:
     """The rows of one split.
 
-    It has ``features`` (modality to lazy array), ``labels``, ``ids``, ``groups`` and ``metadata``.
+    It has ``features`` (modality to lazy array), ``labels``, ``ids``, ``groups``, ``metadata``
+    and ``absent``.
     """
 
     def __init__(self, name: str, classes: list[str], entry: SplitEntry) -> None:
         self._name = name
         self.features: dict[str, LazyRows] = dict(entry.features)
+        for modality, marks in entry.absent.items():
+            self.features[modality] = WithGaps(entry.features[modality], marks)
         self._classes = classes
         self._entry = entry
 
@@ -57,6 +61,12 @@ class Split:
     def groups(self) -> np.ndarray:
         """The name of each row's group. In data without groups, that is its id."""
         return self.ids if self._entry.groups is None else self._entry.groups.read()
+
+    @cached_property
+    def absent(self) -> dict[str, np.ndarray]:
+        """By modality, True for each row that lacks it. Such a row's features are zeros."""
+        stored = {modality: marks.read() for modality, marks in self._entry.absent.items()}
+        return {m: stored.get(m, np.zeros(len(self), bool)) for m in self.features}
 
     @cached_property
     def metadata(self) -> "pd.DataFrame":

@@ -46,6 +46,8 @@ class SplitSource:
     #: The whole collection's metadata, and which of its rows are this split's.
     metadata: pa.Table | None = None
     metadata_rows: np.ndarray | None = None
+    #: By modality, the rows that lack it. They are empty in its blocks.
+    absent: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def check_modality(name: Any) -> None:
@@ -123,6 +125,7 @@ class _SplitWriter:
         self._labels = labels
         self.groups = None if source.groups is None else texts.as_texts(source.groups)
         self.contents = {modality: Contents() for modality in source.features}
+        self.absent = {modality: rows for modality, rows in source.absent.items() if rows.any()}
         self.hashes: dict[str, str] = {}
 
     def __len__(self) -> int:
@@ -144,6 +147,9 @@ class _SplitWriter:
             unlabelled=int((self._labels.counts == 0).sum()),
             columns={key: self._array(key, blocks) for key, blocks in source.columns.items()},
         )
+        for modality, marks in self.absent.items():
+            entry.absent[modality] = self._array(f"{modality}.absent", [marks])
+            self.hashes[f"rows without {modality}"] = digest(np.flatnonzero(marks).tolist())
         if self.groups is not None:
             self._add_groups(entry, self.groups)
         if source.metadata is not None and source.metadata.num_columns:
@@ -277,7 +283,10 @@ def _repeats(held_out: _SplitWriter, seen: _SplitWriter) -> np.ndarray:
             repeats |= (keys != 0) & np.isin(keys, seen.contents[modality].keys)
     if len(shared) > 1:
         ours, theirs = (sum(s.contents[m].keys for m in shared) for s in (held_out, seen))
-        repeats |= (ours != 0) & np.isin(ours, theirs)
+        equal = (ours != 0) & np.isin(ours, theirs)
+        for modality in held_out.absent.keys() & shared:
+            equal &= ~held_out.absent[modality]
+        repeats |= equal
     if held_out.groups is not None and seen.groups is not None:
         repeats |= pc.is_in(held_out.groups, seen.groups).to_numpy(zero_copy_only=False)
     return repeats

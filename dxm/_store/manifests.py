@@ -116,6 +116,13 @@ class RowFacts(Record):
     #: With groups, by modality: a number that is the same for a group's equal rows.
     item_keys: dict[str, Rows] = {}
     metadata: list[MetadataColumn] = []
+    #: For each modality that has gaps: True where a row lacks it, and is stored empty.
+    absent: dict[str, Rows] = {}
+
+    def absent_counts(self) -> dict[str, int]:
+        """How many rows lack each modality that any row lacks."""
+        counts = {modality: int(marks.read().sum()) for modality, marks in self.absent.items()}
+        return {modality: count for modality, count in counts.items() if count}
 
     def with_arrays(self, change: Callable[[str, LazyRows], LazyRows]) -> "RowFacts":
         """The same facts, with each array replaced by ``change(its name, the array)``."""
@@ -135,6 +142,7 @@ class RowFacts(Record):
             groups=self.groups and change("row-groups", self.groups),
             item_keys={m: change(f"{m}.items", rows) for m, rows in self.item_keys.items()},
             metadata=metadata,
+            absent={m: change(f"{m}.absent", rows) for m, rows in self.absent.items()},
         )
 
 
@@ -253,6 +261,9 @@ class Protocol(Record):
     unlabelled_items: int
     #: How many groups the queries' rows are in, if any group has several.
     groups: int | None = None
+    #: By modality, how many of the rows lack it, if any do.
+    absent_queries: dict[str, int] | None = None
+    absent_items: dict[str, int] | None = None
 
     @property
     def is_labelled(self) -> bool:

@@ -23,6 +23,14 @@ class _Prefixed(LazyRows):
         return self.prefix + self.texts.read(start, stop)
 
 
+@dataclass(frozen=True)
+class _NoGaps(LazyRows):
+    shape: tuple[int, ...]
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return np.zeros(len(range(len(self))[start:stop]), bool)
+
+
 def joined(splits: Mapping[str, SplitEntry]) -> SplitEntry:
     """The splits end to end, with the modalities that all of them have."""
     parts = list(splits.values())
@@ -34,6 +42,7 @@ def joined(splits: Mapping[str, SplitEntry]) -> SplitEntry:
         groups=_if_all_have([part.groups for part in parts]),
         item_keys=_shared([part.item_keys for part in parts]),
         metadata=[_joined_column(same) for same in zip(*(p.metadata for p in parts), strict=True)],
+        absent=_joined_masks(parts),
         unlabelled=sum(part.unlabelled for part in parts),
     )
 
@@ -50,6 +59,16 @@ def selected(whole: SplitEntry, rows: np.ndarray) -> SplitEntry:
 def _shared(parts: Sequence[Mapping[str, LazyRows]]) -> dict[str, LazyRows]:
     names = [name for name in parts[0] if all(name in part for part in parts)]
     return {name: Joined([part[name] for part in parts]) for name in names}
+
+
+def _joined_masks(parts: Sequence[SplitEntry]) -> dict[str, LazyRows]:
+    """A split without gaps in a modality has no mask for it."""
+    names = dict.fromkeys(name for part in parts for name in part.absent)
+    return {
+        name: Joined([part.absent.get(name, _NoGaps(part.ids.shape)) for part in parts])
+        for name in names
+        if all(name in part.features for part in parts)
+    }
 
 
 def _if_all_have(parts: Sequence[LazyRows | None]) -> LazyRows | None:

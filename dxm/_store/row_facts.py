@@ -34,17 +34,20 @@ class SideFacts:
     labels: LazyRows
     groups: LazyRows | None
     item_keys: LazyRows | None
+    absent: LazyRows | None
 
     @classmethod
     def of(cls, facts: RowFacts, modality: str) -> "SideFacts":
-        return cls(facts.labels, facts.groups, facts.item_keys.get(modality))
+        keys = facts.item_keys.get(modality)
+        return cls(facts.labels, facts.groups, keys, facts.absent.get(modality))
 
     def distinct(self) -> Distinct:
         """Its labels' classes are the columns' numbers."""
         matrix = self.labels.read()
         labels = Labels(list(range(matrix.shape[1])), matrix)
         keys = None if self.item_keys is None else self.item_keys.read()
-        return Distinct.of(labels, group_numbers(self.groups), keys)
+        absent = None if self.absent is None else self.absent.read()
+        return Distinct.of(labels, group_numbers(self.groups), keys, absent)
 
 
 def read_metadata(columns: Sequence[MetadataColumn], rows: np.ndarray | slice) -> pa.Table:

@@ -52,9 +52,24 @@ class Joined(LazyRows):
         return pieces[0] if len(pieces) == 1 else stack(pieces)
 
 
+@dataclass(frozen=True)
+class WithGaps(LazyRows):
+    """Features that some rows lack. They carry their mask, so that ``fit`` can't miss it."""
+
+    source: LazyRows
+    absent: LazyRows
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.source.shape
+
+    def read(self, start: int = 0, stop: int | None = None) -> Matrix:
+        return self.source.read(start, stop)
+
+
 def sources_of(rows: object) -> list[object]:
     """The arrays that hold the values of any rows."""
-    if isinstance(rows, Selection):
+    if isinstance(rows, Selection | WithGaps):
         return sources_of(rows.source)
     if isinstance(rows, Joined):
         return [source for part in rows.parts for source in sources_of(part)]
