@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from dxm._data.parameters import COUNT
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
 from dxm._evaluation.grid import FINE, ScoreGrid
 from dxm._models import encoding, fitting, parameters, storing
 from dxm._models.gallery import Gallery, inner_products
 from dxm._models.training_set import TrainingSet
 from dxm._store.files import Location
+from dxm._store.selections import WithGaps
 from dxm._types import LabelsLike, RowsLike
 
 __all__ = ["Encoder", "Method"]
@@ -91,6 +92,7 @@ class Method(_Estimator):
         ----------
         features
             Each modality's rows: a NumPy, SciPy sparse or Dask array, or a data set's lazy array.
+            In memory, a row that is NaN throughout lacks the modality.
         labels
             A vector of numbers or strings, or a 0/1 matrix with a column for each class.
         groups
@@ -222,4 +224,10 @@ def _both_sides(
     searched = encoding.matching_rows(widths, gallery, target)
     if not searched.shape[0]:
         raise InputError("The gallery has no rows.")
+    for modality, rows in ((source, queries), (target, gallery)):
+        if isinstance(rows, WithGaps) and (count := rows.absent.read().sum()):
+            warn(
+                f"{count} of these rows lack {modality}, so their scores mean nothing. Leave them "
+                f"out with the split's absent[{modality!r}]."
+            )
     return asking, searched

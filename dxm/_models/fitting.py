@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from dxm._data.labels import as_labels
+from dxm._data.labels import Labels, as_labels
 from dxm._data.matrices import as_matrix, dense
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
+from dxm._models import absences
 from dxm._models.parameters import name_of
 from dxm._models.state import learned
 from dxm._models.training_set import TrainingSet
@@ -57,6 +58,7 @@ class FittedOn:
     #: A few rows of each modality, to try a user's method on.
     first_rows: dict[str, np.ndarray] = field(default_factory=dict)
     encoders: dict[str, HeldEncoder] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 def fitted_on(method: "Method") -> FittedOn:
@@ -79,13 +81,45 @@ def recording(fit: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(fit)
     def recorded_fit(self: "Method", *arguments: Any, **keywords: Any) -> Any:
         self._fitted_on = None
+        arguments, keywords, n_incomplete = _with_complete_rows(self, arguments, keywords)
         result = fit(self, *arguments, **keywords)
         given = [*arguments, *keywords.values(), None]
         record_fit(self, keywords.get("features", given[0]), keywords.get("labels", given[1]))
+        _note_incomplete(self, n_incomplete)
         return result
 
     recorded_fit.is_recording = True  # type: ignore[attr-defined]
     return recorded_fit
+
+
+def _with_complete_rows(
+    method: "Method", arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any], int]:
+    """A call to a user's ``fit`` without the rows that lack a modality, and their number."""
+    features = keywords.get("features", [*arguments, *keywords.values(), None][0])
+    lacking = absences.incomplete_rows(features)
+    if lacking is None:
+        return arguments, keywords, 0
+    chosen = np.flatnonzero(~lacking)
+    absences.require_complete_rows(name_of(type(method)), len(chosen), len(lacking))
+
+    def narrowed(value: Any) -> Any:
+        is_list = isinstance(value, list | tuple | Labels)
+        shape = (len(value),) if is_list else getattr(value, "shape", ())
+        is_by_row = value is features or shape[:1] == lacking.shape
+        return absences.some_rows(value, chosen) if is_by_row else value
+
+    named = {name: narrowed(value) for name, value in keywords.items()}
+    return tuple(map(narrowed, arguments)), named, int(lacking.sum())
+
+
+def _note_incomplete(method: "Method", n_rows: int) -> None:
+    if not n_rows:
+        return
+    note = absences.left_out_note(name_of(type(method)), n_rows)
+    warn(note)
+    if method._fitted_on:
+        method._fitted_on = replace(method._fitted_on, notes=(note,))
 
 
 def record_fit(method: "Method", features: Any, labels: Any) -> None:
@@ -126,17 +160,20 @@ def checked_rows(method: "Method", data: TrainingSet) -> TrainingSet:
     """Make every check that needs no work, and return the rows that the method learns from."""
     with running(method, "check_params"):
         method.check_params()
+    if is_outside(type(method)):
+        data = data.complete_for(name_of(type(method)))
     _require_labels(method, data)
     with running(method, "select_rows"):
         return method.select_rows(data)
 
 
 def rows_for_job(method: "Method", data: TrainingSet) -> TrainingSet:
-    """A user's ``fit`` gets every row, as in a direct call: it may change what its parent sees."""
+    """A user's ``fit`` gets every complete row, since it may change what its parent sees."""
     if not overrides(type(method), "fit"):
         return checked_rows(method, data)
     with running(method, "check_params"):
         method.check_params()
+    data = data.complete_for(name_of(type(method)))
     if overrides(type(method), "supervised"):  # a parent's own fit will speak for itself
         _require_labels(method, data)
     return data
@@ -161,7 +198,8 @@ def fit_in_blocks(
     require_memory(memory_for(method, data))
     method._fitted_on = None
     _fit_and_gather(method, data, workspace)
-    record_fit(method, data.features, data.all_labels)
+    record_fit(method, _rows_in_use(data) if data.absent else data.features, data.all_labels)
+    _note_incomplete(method, data.n_incomplete)
 
 
 def _fit_and_gather(method: "Method", data: TrainingSet, workspace: Location | None) -> None:
@@ -184,12 +222,14 @@ def fit_for_job(method: "Method", data: TrainingSet, folder: Folder | None = Non
         if overrides(cls, "fit"):
             labels = data.labels.public() if data.labels.matrix.nnz else None
             _call_users_fit(method, data, labels)
+            _note_incomplete(method, data.n_incomplete)
             return
         if folder is None or is_outside(cls):
             _fit_and_gather(method, data, None)
         else:
             method.fit_blocks(replace(data, workspace=folder))
         record_fit(method, _rows_in_use(data), data.labels)
+        _note_incomplete(method, data.n_incomplete)
 
 
 def _call_users_fit(method: "Method", data: TrainingSet, labels: np.ndarray | None) -> None:

@@ -68,7 +68,9 @@ def _training(method: "Method") -> Training:
     known = {"samples": fitted_on(method).samples}
     known |= {key: facts.pop(key) for key in Training.model_fields if key in facts}
     others = {str(key): str(value) for key, value in facts.items()}
-    return Training.checked(known | {"facts": others}, f"{type(method).__name__}.describe_fit")
+    training = Training.checked(known | {"facts": others}, f"{type(method).__name__}.describe_fit")
+    training.notes.extend(fitted_on(method).notes)
+    return training
 
 
 def _outside_tree(method: "Method") -> dict[str, Any]:

@@ -10,6 +10,7 @@ from dxm._data.groups import as_groups, numbered
 from dxm._data.labels import Labels, as_labels
 from dxm._data.matrices import SPARSE_BELOW, Matrix, dense, entries, row_digests, stack
 from dxm._errors import InputError, users_code
+from dxm._models.absences import require_complete_rows, separated
 from dxm._outside.portable import Portable
 from dxm._runtime.rows import Slice, as_rows, cut, ranges
 from dxm._runtime.tasks import add_up, map_tasks
@@ -47,6 +48,8 @@ class TrainingSet:
     all_groups: np.ndarray | None = None
     #: By modality, the rows that lack it. They are stored as empty rows.
     absent: Mapping[str, np.ndarray] = field(default_factory=dict)
+    #: How many rows were set aside, since the method needs every modality.
+    n_incomplete: int = 0
     #: Where a fit may keep blocks that all workers see.
     workspace: Folder | None = None
 
@@ -58,7 +61,9 @@ class TrainingSet:
             )
         for name in features:
             check_modality(name)
-        rows = {name: as_rows(values, name) for name, values in features.items()}
+        parts = {name: separated(values) for name, values in features.items()}
+        rows = {name: as_rows(values, name) for name, (values, _) in parts.items()}
+        absent = {name: marks for name, (_, marks) in parts.items() if marks is not None}
         sizes = {name: int(values.shape[0]) for name, values in rows.items()}
         n_rows = next(iter(sizes.values()))
         known = Labels.none(n_rows) if labels is None else as_labels(labels)
@@ -70,7 +75,10 @@ class TrainingSet:
         numbers = None if groups is None else as_groups(groups, n_rows)
         if numbers is not None and len(np.unique(numbers)) == n_rows:
             numbers = None
-        return cls(rows, known, np.ones(n_rows, bool), numbers)
+        used = np.ones(n_rows, bool)
+        if len(absent) == len(rows):
+            used = ~np.logical_and.reduce(list(absent.values()))
+        return cls(rows, known, used, numbers, absent)
 
     def __len__(self) -> int:
         return int(self.used.sum())
@@ -102,6 +110,14 @@ class TrainingSet:
         """The rows that have every modality."""
         lacking = [rows for modality, rows in self.absent.items() if modality in self.features]
         return self.where(~np.any(lacking, axis=0)) if lacking else self
+
+    def complete_for(self, method: str) -> "TrainingSet":
+        """The complete rows, for a method that can use no others, with a count of the rest."""
+        complete = self.complete()
+        if len(complete) == len(self):
+            return self
+        require_complete_rows(method, len(complete), len(self))
+        return replace(complete, n_incomplete=len(self) - len(complete))
 
     def labelled(self) -> "TrainingSet":
         return self.where(self.all_labels.counts > 0)
@@ -164,6 +180,8 @@ class TrainingSet:
         return map_tasks("fit", _apply, self.blocks(), shared=shared, small_results=False)
 
     def profiles(self) -> dict[str, Profile]:
+        if len(self.complete()) < len(self):
+            return {name: self.having(name).profiles()[name] for name in self.features}
         totals = add_up(map_tasks("survey", _survey, self.blocks(), quiet=True))
         profiles = {}
         for name, width in self.widths.items():

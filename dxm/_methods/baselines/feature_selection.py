@@ -22,6 +22,7 @@ SHORTEST_ROW = 1e-7  # squared; a feature that was dropped can come back
 
 
 class FeatureSelection(Linear, ByClass):
+    _needs_complete_rows = True
     _rules: ClassVar[dict[str, rules.Rule]] = ByClass._rules | {
         "sparsity": rules.POSITIVE,
         "max_iter": rules.COUNT,

@@ -80,7 +80,7 @@ class SM(Linear, ByClass):
         tasks = []
         for m, view in inputs.items():
             row_values = view.width + 4 * len(self.classes_)
-            sample = data.sample(FIT_VALUES // row_values, self._seed_)
+            sample = data.having(m).sample(FIT_VALUES // row_values, self._seed_)
             ridge = self._setting("ridge", m)
             tasks.append((view, ridge, self._multilabel_, sample.labels, *sample.slices(m)))
         fitted = dict(zip(inputs, map_tasks("classifier", _classify, tasks), strict=True))

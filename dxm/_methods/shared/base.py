@@ -35,6 +35,9 @@ class BuiltIn(Method):
     _name: ClassVar[str]
     _rules: ClassVar[dict[str, Rule]]
     _fewest_modalities: ClassVar[int] = 2
+    #: A method that can do with one modality also gets the rows that lack some, unless it sets
+    #: this. It then fits each modality on ``data.having(modality)``.
+    _needs_complete_rows: ClassVar[bool] = False
     _score_grid = COARSE
 
     random_state: int | None
@@ -62,13 +65,25 @@ class BuiltIn(Method):
         self._check_modalities(list(data.features))
         if len(data.features) < self._fewest_modalities:
             raise InputError(f"{name} needs two or more modalities, but there is one.")
+        if self._needs_complete_rows or self._fewest_modalities > 1:
+            data = data.complete_for(name)
         if type(self).supervised:
             data = data.labelled()
             if np.count_nonzero(data.labels.sizes) < 2:
-                raise InputError(f"{name} needs training rows of two or more classes.")
+                kind = "complete training" if data.n_incomplete else "training"
+                raise InputError(f"{name} needs {kind} rows of two or more classes.")
         if len(data) < 2:
             raise InputError(f"{name} needs two or more training rows.")
+        for modality in data.absent:
+            self._require_rows_with(data.having(modality), modality)
         return data
+
+    def _require_rows_with(self, rows: TrainingSet, modality: str) -> None:
+        name = parameters.name_of(type(self))
+        if len(rows) < 2:
+            raise InputError(f"{name} needs two or more training rows that have {modality}.")
+        if type(self).supervised and np.count_nonzero(rows.labels.sizes) < 2:
+            raise InputError(f"{name} needs training rows of two or more classes with {modality}.")
 
     def fit_blocks(self, data: TrainingSet) -> None:
         assert data.workspace is not None

@@ -101,8 +101,9 @@ class SRSM(ByClass):
 
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
         self._atoms_ = {m: workspace.tree(f"atoms.{m}") for m in self.modalities_}
+        rows = {m: data.having(m) for m in self.modalities_}
         tasks = [
-            (tree, self._profiles_[m].sparse, data.labels, *data.slices(m))
+            (tree, self._profiles_[m].sparse, rows[m].labels, *rows[m].slices(m))
             for m, tree in self._atoms_.items()
             if not tree.exists()
         ]
