@@ -72,7 +72,8 @@ class Evaluator:
     def __call__(self, scores: np.ndarray, grid: ScoreGrid, queries: Distinct) -> np.ndarray:
         """A column for each metric, then the precision-recall curve.
 
-        Figures by class are NaN for unlabelled queries.
+        Figures by class are NaN for unlabelled queries, and those by pair for queries whose group
+        has no item.
         """
         n_queries, n_items = scores.shape
         wants_pairs = any(metric.by_pair for metric in self._metrics)
@@ -87,9 +88,10 @@ class Evaluator:
         best_pairs = np.ones((n_queries, 4), np.int64)
         starts = np.searchsorted(self._sorted_groups, queries.groups, "left")
         stops = np.searchsorted(self._sorted_groups, queries.groups, "right")
+        has_pair = stops > starts
         for row, bits in enumerate(_label_bits(queries.labels)):
             measures.pack(scores[row], steps[row], bits, self._label_bits, keys)
-            if wants_pairs:
+            if wants_pairs and has_pair[row]:
                 pairs = self._items_by_group[starts[row] : stops[row]]
                 count = measures.ties_of_pairs(keys, pairs, ties, wants_first_pair_only)
                 best_pairs[row] = ties[0]
@@ -98,7 +100,10 @@ class Evaluator:
             if wants_classes and bits.any():
                 count = measures.find_ties(in_order(keys), positions, ties)
                 self._by_class.measure(ties[:count], by_class[row])
-        return self._table(by_class, by_pair, best_pairs, n_items)
+        table = self._table(by_class, by_pair, best_pairs, n_items)
+        pair_columns = np.flatnonzero([metric.by_pair for metric in self._metrics])
+        table[np.ix_(~has_pair, pair_columns)] = np.nan
+        return table
 
     def _table(
         self, by_class: np.ndarray, by_pair: np.ndarray, best_pairs: np.ndarray, n_items: int
@@ -135,6 +140,8 @@ def _chance_of_a_pair(places: np.ndarray, tied: np.ndarray, pairs: np.ndarray) -
 
 def overall(metric: Metric, values: np.ndarray, grouped: bool = False) -> float:
     """One figure from the queries' own. NaN stands for a row that doesn't count."""
+    if np.isnan(values).all():
+        return math.nan
     if metric.family != "median_rank":
         return float(np.nanmean(values))
     median = float(np.nanmedian(values))

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
 
 from dxm._data.parameters import COUNT_OR_ZERO
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
 from dxm._evaluation import significance
 from dxm._evaluation.names import Metric, choose
 from dxm._jobs.stages.ranking import rankings, sides
@@ -69,7 +69,8 @@ def compare(
     chosen = _metrics(metrics, next(iter(stores.values())).manifest)
     classes = [method_class(method) for method in methods]
     figures = [_per_query(store, directions, chosen, classes) for store in stores.values()]
-    comparison = _compare(stores, np.stack(figures, axis=2), directions, chosen, seed)
+    scored, directions = _scored_directions(np.stack(figures, axis=2), directions)
+    comparison = _compare(stores, scored, directions, chosen, seed)
     if output is not None:
         identity = Identity(
             runs_fingerprint=digest({name: store.folder.path for name, store in stores.items()}),
@@ -139,7 +140,31 @@ def _shared_directions(stores: Runs) -> list[str]:
     shared = [d for d in first.manifest.scores if all(d in o.manifest.scores for o in others)]
     if not shared:
         raise InputError("These runs share no direction. Give their modalities the same names.")
+    for other in others:
+        for direction in shared:
+            if _absent_rows(first, direction) != _absent_rows(other, direction):
+                raise InputError(
+                    f"{first.files} and {other.files} differ in the rows that lack a modality of "
+                    f"{direction}, so they can't be compared. Run both on the same rows."
+                )
     return shared
+
+
+def _absent_rows(store: Store[RunManifest], direction: str) -> list[list[int]]:
+    """Among the queries, and in the gallery."""
+    ends = zip(sides(store), direction.split("->"), strict=True)
+    masks = [segment.absent.get(modality) for segment, modality in ends]
+    return [[] if mask is None else np.flatnonzero(mask.read()).tolist() for mask in masks]
+
+
+def _scored_directions(figures: np.ndarray, directions: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Rows that lack a modality may leave a direction without a query that counts in a metric."""
+    is_scored = ~np.isnan(figures).all(axis=1).any(axis=(0, 1))
+    if not is_scored.any():
+        raise InputError("No direction has figures for all of these metrics. Choose others.")
+    for direction in compress(directions, ~is_scored):
+        warn(f"{direction} is left out, since it lacks a figure for one of the metrics.")
+    return figures.compress(is_scored, axis=3), list(compress(directions, is_scored))
 
 
 def _what_was_ranked(store: Store[RunManifest]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dxm._evaluation.names import choose
-from dxm._jobs.stages.ranking import protocol_of, rankings, sides
+from dxm._jobs.stages.ranking import protocol_of, rankings, sides, with_figures
 from dxm._methods.loading import model_for_ranking
 from dxm._methods.registry import MethodLike
 from dxm._report.report import REPORT
@@ -45,7 +45,7 @@ def evaluate(
         for ranking in rankings(model, queries, items, chosen):
             scores[ranking.name] = ranking.scores(ranking.evaluate_all(), bool(protocol.groups))
             blocks["reused"] += ranking.queries.n_chunks
-    return run_result(store, scores, blocks, protocol)
+    return run_result(store, with_figures(scores), blocks, protocol)
 
 
 def run_result(

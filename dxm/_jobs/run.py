@@ -14,7 +14,7 @@ from dxm._jobs.evaluate import run_result
 from dxm._jobs.stages import encoding, fitting
 from dxm._jobs.stages.details import details
 from dxm._jobs.stages.job import Job, begin_job
-from dxm._jobs.stages.ranking import protocol_of, ranking_memory, rankings, sides
+from dxm._jobs.stages.ranking import protocol_of, ranking_memory, rankings, sides, with_figures
 from dxm._methods.loading import StoredModel
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import memory_for, rows_for_job
@@ -107,8 +107,8 @@ def run(
 
 
 def _count_directions(queries: Split, gallery: Split, fitted: Iterable[str]) -> int:
-    sources = set(queries.features) & set(fitted)
-    targets = set(gallery.features) & set(fitted)
+    sources = set(encoding.modalities_in(queries)) & set(fitted)
+    targets = set(encoding.modalities_in(gallery)) & set(fitted)
     count = sum(source != target for source in sources for target in targets)
     if not count:
         raise InputError(
@@ -161,8 +161,9 @@ def _evaluate(work: Job[RunManifest], model: StoredModel, metrics: list[Metric])
         work.fill(ranking.stage, [stored], evaluate_block, lambda start, stop: (start, stop))
         table = stored.read()
         scores[ranking.name] = ranking.scores(table, grouped)
-        if not manifest.complete:
+        if scores[ranking.name] and not manifest.complete:
             shown[ranking.name] = details(ranking, table, queries, gallery)
+    scores = with_figures(scores)
     codes, notes = encoding.count_flags([queries] if queries is gallery else [queries, gallery])
     for note in notes:
         warn(note)

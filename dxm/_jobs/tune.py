@@ -185,6 +185,9 @@ class _Search:
             return scores, number, candidate, held_out, self.metric
 
         self.work.fill(name, [scores], validate_into, task_for)
+        by_setting = scores.read().reshape(-1, self.folds)
+        if np.isnan(by_setting).all(axis=1).any():
+            raise InputError(f"No fold has a query that counts in {self.metric}. Try another.")
         trials = [
             {
                 "setting": setting,
@@ -192,7 +195,7 @@ class _Search:
                 "std": float(np.nanstd(row)),
                 "folds": row.tolist(),
             }
-            for setting, row in zip(fresh, scores.read().reshape(-1, self.folds), strict=True)
+            for setting, row in zip(fresh, by_setting, strict=True)
         ]
         sign = 1 if self.metric.family == "median_rank" else -1
         return sorted(earlier + trials, key=lambda trial: sign * trial["mean"])

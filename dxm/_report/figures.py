@@ -56,7 +56,9 @@ def _curves(details: Details, directions: list[str]) -> Figure:
 
 
 def _map_by_class(details: Details, directions: list[str]) -> Figure:
-    names = [name for name, _ in next(iter(details.values()))[directions[0]]["map_by_class"]]
+    first = next(iter(details.values()))
+    # The queries of a class may all lack one modality.
+    names = list(dict.fromkeys(name for d in directions for name, _ in first[d]["map_by_class"]))
     columns = 1 if len(names) > 20 else 2
     if len(directions) > 4:
         columns = 3
@@ -65,7 +67,9 @@ def _map_by_class(details: Details, directions: list[str]) -> Figure:
         for i, run in enumerate(details.values()):
             by_name = dict(map(tuple, run[direction]["map_by_class"]))
             places = np.arange(len(names)) + 0.6 * ((i + 0.5) / len(details) - 0.5)
-            panel.plot(places, [by_name[name] for name in names], "o", ms=4, color=_colour(i))
+            panel.plot(
+                places, [by_name.get(name, np.nan) for name in names], "o", ms=4, color=_colour(i)
+            )
         panel.set(ylabel="MAP", ylim=(0, None))
         panel.grid(axis="y", alpha=0.3)
         if len(names) <= 100:

@@ -4,6 +4,7 @@ from base64 import b64encode
 
 from dxm._report.comparison import Comparison
 from dxm._report.pages import render
+from dxm._report.tables import metrics_in
 from dxm._store.files import Files
 from dxm._store.manifests import RunManifest
 
@@ -23,7 +24,12 @@ def write_report(
     }
     pictures = [(f["title"], b64encode(f["svg"]).decode()) for f in drawn]
     contents[REPORT] = render(
-        "report.html", runs=runs, details=details, pictures=pictures, comparison=comparison
+        "report.html",
+        runs=runs,
+        details=details,
+        pictures=pictures,
+        comparison=comparison,
+        metrics=metrics_in(next(iter(runs.values())).scores),
     )
     for name, content in contents.items():
         files.write(name, content)

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from dxm._report.describe import parameter_text, settings
 from dxm._report.notebook import html_table
-from dxm._report.tables import data_frame, direction_rows, figure, score_table, text_table
+from dxm._report.tables import (
+    data_frame,
+    direction_rows,
+    figure,
+    metrics_in,
+    score_table,
+    text_table,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,11 +47,13 @@ class RunResult:
             )
         if protocol["unlabelled_queries"]:
             title += f" ({protocol['unlabelled_queries']:,} unlabelled queries count by pair only)"
+        if "absent_queries" in protocol or "absent_items" in protocol:
+            title += ". Rows count only in the modalities that they have"
         return title
 
     @property
     def _metrics(self) -> list[str]:
-        return list(next(iter(self.scores.values())))
+        return metrics_in(self.scores)
 
     def __str__(self) -> str:
         return f"{self._title}\n\n{score_table(self.scores)}"

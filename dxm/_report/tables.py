@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def figure(metric: str, value: float) -> str:
+def figure(metric: str, value: float | None) -> str:
+    if value is None:
+        return "-"
     return f"{value:.1f}" if metric == "median_rank" else f"{value:.4f}"
 
 
@@ -31,11 +33,17 @@ def text_table(
     return tabulate(cells, header, style, disable_numparse=True, colalign=alignment)
 
 
+def metrics_in(scores: dict[str, dict[str, float]]) -> list[str]:
+    """A direction lacks a metric that none of its queries counts in."""
+    fullest_first = sorted(scores.values(), key=len, reverse=True)
+    return list(dict.fromkeys(metric for values in fullest_first for metric in values))
+
+
 def score_table(scores: dict[str, dict[str, float]]) -> str:
-    metrics = list(next(iter(scores.values())))
+    metrics = metrics_in(scores)
     if len(scores) <= 2:
         header = ["", *scores]
-        rows = [[m, *(figure(m, values[m]) for values in scores.values())] for m in metrics]
+        rows = [[m, *(figure(m, values.get(m)) for values in scores.values())] for m in metrics]
     else:
         header = ["", *metrics]
         rows = direction_rows(scores)
@@ -44,9 +52,9 @@ def score_table(scores: dict[str, dict[str, float]]) -> str:
 
 def direction_rows(scores: dict[str, dict[str, float]]) -> list[list[str]]:
     """For each direction, its name and its figures."""
-    metrics = list(next(iter(scores.values())))
+    metrics = metrics_in(scores)
     return [
-        [direction, *(figure(metric, values[metric]) for metric in metrics)]
+        [direction, *(figure(metric, values.get(metric)) for metric in metrics)]
         for direction, values in scores.items()
     ]
 

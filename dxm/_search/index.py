@@ -77,6 +77,12 @@ class Index:
                     f"{files} has no query with the id {name!r}. One is {own.ids[0]!r}."
                 )
             rows.append(row_of[name])
+        for row in rows:
+            if own.absent[row]:
+                raise InputError(
+                    f"Row {row} of {files}, with the id {own.ids[row]!r}, has no {own.modality} to "
+                    "search with. Choose another row, or another modality with --from."
+                )
         if request.all_rows:
             rows += own.distinct_rows.tolist()
         return rows

@@ -31,22 +31,33 @@ class Items:
         return [name for segment in self.segments for name in segment.ids.read()]
 
     @cached_property
+    def absent(self) -> np.ndarray:
+        """Which rows lack the modality. They keep their positions, but are no items."""
+        marks = np.zeros(len(self), bool)
+        for segment, start, stop in self._spans():
+            if self.modality in segment.absent:
+                marks[start:stop] = segment.absent[self.modality].read()
+        return marks
+
+    @cached_property
     def item_of_row(self) -> np.ndarray:
         """A group's equal rows are one item."""
         keys = np.arange(len(self))
         for segment, start, stop in self._spans():
             if self.modality in segment.item_keys:
                 keys[start:stop] = segment.item_keys[self.modality].read()
+        keys[self.absent] = np.flatnonzero(self.absent)  # or they would join a group's empty rows
         return numbered(keys)
 
     @cached_property
     def distinct_rows(self) -> np.ndarray:
         """The first row of each item."""
-        return first_rows(self.item_of_row)
+        rows = first_rows(self.item_of_row)
+        return rows[~self.absent[rows]]
 
     @cached_property
     def labels(self) -> Labels:
-        """Of each item."""
+        """By ``item_of_row``."""
         of_rows = join([segment.read_labels() for segment in self.segments])
         return labels_of_groups(of_rows, self.item_of_row)
 

@@ -18,7 +18,7 @@ def details(
 ) -> dict[str, Any]:
     names = [str(metric) for metric in ranking.metrics]
     found: dict[str, Any] = {}
-    if "map" in names:
+    if "map" in names and not np.isnan(table[:, names.index("map")]).all():
         merit = table[:, names.index("map")]
         found["curve"] = np.nanmean(table[:, len(names) :], axis=0).tolist()
         found["map_by_class"] = _means_by_class(

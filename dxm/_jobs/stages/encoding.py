@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from dxm._data.gaps import spread
 from dxm._errors import InputError
 from dxm._jobs.stages.job import Job
 from dxm._methods.loading import StoredModel
 from dxm._models import flags
-from dxm._models.encoding import encode_block, require_one_width
+from dxm._models.encoding import Embedding, encode_block, require_one_width
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import warm_up
 from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
 from dxm._store.dataset import Split
 from dxm._store.manifests import Encoding, IndexManifest, ModelManifest, Segment
+from dxm._store.selections import Selection
 
 TRIAL_ROWS = 2  # a user's transform may squeeze a single row into a vector
 
@@ -28,14 +30,19 @@ def _ends(key: str) -> tuple[str, str | None]:
     return source, target or None
 
 
+def modalities_in(split: Split) -> list[str]:
+    """Those that one row or more has."""
+    return [modality for modality, lacking in split.absent.items() if not lacking.all()]
+
+
 def usable_modalities(model: ModelManifest, split: Split, name: str) -> list[str]:
     """The split's modalities that the model knows."""
     known = model.modalities
-    shared = [modality for modality in split.features if modality in known]
+    shared = [modality for modality in modalities_in(split) if modality in known]
     if not shared:
         raise InputError(
-            f"{name} has the modalities {', '.join(split.features)}, but the model knows "
-            f"{', '.join(known)}. Import it under those names."
+            f"{name} has the modalities {', '.join(modalities_in(split))}, but the model "
+            f"knows {', '.join(known)}. Import it under those names."
         )
     for modality in shared:
         width = split.features[modality].shape[1]
@@ -64,7 +71,7 @@ def plan_segment(
     if queries and not manifest.symmetric:
         keys += [direction(m, n) for m in modalities for n in manifest.modalities if n != m]
     features = {key: split.features[_ends(key)[0]] for key in keys}
-    samples = [cut(rows, 0, min(TRIAL_ROWS, len(split)), key) for key, rows in features.items()]
+    samples = [_trial_rows(split, key) for key in keys]
     n_blocks = len(ranges(len(split), step or block_rows(len(split))))
     widths = warm_up("load-model", _widths, model, keys, *samples, most=n_blocks)
 
@@ -89,6 +96,12 @@ def plan_segment(
     )
 
 
+def _trial_rows(split: Split, key: str) -> Slice:
+    source, _ = _ends(key)
+    chosen = np.flatnonzero(~split.absent[source])[:TRIAL_ROWS]
+    return cut(Selection(split.features[source], chosen), 0, len(chosen), key)
+
+
 def encode_segment(
     work: Job[IndexManifest], model: StoredModel, segment: Segment, split: Split
 ) -> None:
@@ -104,7 +117,9 @@ def _encode_one(
     arrays = [segment.encodings[key].vectors, segment.encodings[key].flags]
 
     def task_for(start: int, stop: int) -> tuple[Any, ...]:
-        return model, cut(split.features[source], start, stop, source), target, *arrays
+        absent = split.absent[source][start:stop]
+        keep = np.flatnonzero(~absent) if absent.any() else None
+        return model, cut(split.features[source], start, stop, source, keep), target, *arrays
 
     work.fill(_stage_name(segment, source, target), arrays, _encode_block, task_for)
 
@@ -130,11 +145,16 @@ def _widths(model: StoredModel, keys: Sequence[str], *samples: Slice) -> list[in
 def _encode_block(
     model: StoredModel, rows: Slice, target: str | None, vectors: StoredArray, marks: StoredArray
 ) -> None:
-    method = model.cached()
-    embedding = encode_block(method, rows, rows.name, target)
-    require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
-    vectors.write(rows.start, embedding.vectors)
-    marks.write(rows.start, np.asarray(embedding.flags))
+    """A row that lacks the modality never reaches the method, and gets zeros."""
+    n_rows = rows.stop - rows.start
+    places = np.arange(n_rows) if rows.keep is None else rows.keep
+    embedding = Embedding(np.empty((0, vectors.shape[1])), np.empty(0, np.uint8))
+    if len(places):
+        method = model.cached()
+        embedding = encode_block(method, rows, rows.name, target)
+        require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
+    vectors.write(rows.start, spread(embedding.vectors, places, n_rows))
+    marks.write(rows.start, spread(np.asarray(embedding.flags), places, n_rows))
 
 
 def count_flags(segments: Sequence[Segment]) -> tuple[dict[str, int], list[str]]:
@@ -142,7 +162,10 @@ def count_flags(segments: Sequence[Segment]) -> tuple[dict[str, int], list[str]]
     parts: dict[str, list[np.ndarray]] = {}
     for segment in segments:
         for key, encoding in segment.encodings.items():
-            parts.setdefault(key, []).append(encoding.flags.read())
+            found = encoding.flags.read()
+            if absent := segment.absent.get(_ends(key)[0]):
+                found = found[~absent.read()]
+            parts.setdefault(key, []).append(found)
     marks = {key: np.concatenate(arrays) for key, arrays in parts.items()}
     words = [line for key, found in marks.items() for line in flags.describe(found, f"{key} codes")]
     return flags.count(np.concatenate(list(marks.values()))), words

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dxm._data.groups import Distinct
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
 from dxm._evaluation.evaluator import CURVE_POINTS, Evaluator, overall
 from dxm._evaluation.grid import score_batches
 from dxm._evaluation.names import Metric
@@ -47,12 +47,12 @@ class Ranking:
         items = self.item_facts.distinct()
         vectors = self.items.read() if len(items) == len(self.items) else self.items[items.rows]
         gallery = Gallery.of(self.model.cached(), vectors, self.source, self.target)
-        return _Loaded(
-            gallery, Evaluator(self.metrics, items), self.query_facts.distinct(), items.rows
-        )
+        evaluator = Evaluator(self.metrics, items)
+        queries = self.query_facts.distinct()
+        return _Loaded(gallery, evaluator, queries, items.rows, bool(items.labels.matrix.nnz))
 
     def evaluate(self, start: int, stop: int) -> np.ndarray:
-        """The figures of these rows. One that repeats a query of its group has NaN."""
+        """The figures of these rows. NaN for one that lacks the modality or repeats a query."""
         loaded = load_once(self, self._load)
         queries = loaded.queries.within(start, stop)
         table = np.full((stop - start, len(self.metrics) + CURVE_POINTS), np.nan)
@@ -60,6 +60,8 @@ class Ranking:
             places = queries.rows - start
             vectors = self.queries.read(start, stop)[places]
             table[places] = loaded.gallery.evaluate(vectors, queries, loaded.evaluator)
+        if not loaded.has_labelled_items:  # all of them may lack the modality
+            table[:, np.flatnonzero([not metric.by_pair for metric in self.metrics])] = np.nan
         return table
 
     def evaluate_all(self) -> np.ndarray:
@@ -75,9 +77,11 @@ class Ranking:
         return loaded.item_rows[items]
 
     def scores(self, table: np.ndarray, grouped: bool) -> dict[str, float]:
+        """Of the metrics that some query counts in."""
         return {
             str(metric): overall(metric, table[:, column], grouped)
             for column, metric in enumerate(self.metrics)
+            if not np.isnan(table[:, column]).all()
         }
 
 
@@ -87,6 +91,7 @@ class _Loaded:
     evaluator: Evaluator
     queries: Distinct
     item_rows: np.ndarray
+    has_labelled_items: bool
 
 
 def sides(run: Store[RunManifest], gallery: str | None = None) -> tuple[Segment, Segment]:
@@ -121,9 +126,25 @@ def rankings(
     ]
 
 
+def with_figures(scores: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    """Rows that lack a modality may leave a direction nothing to score."""
+    found = {name: figures for name, figures in scores.items() if figures}
+    if not found:
+        raise InputError(
+            "Nothing can be scored: among the rows that have each modality, no query has a pair "
+            "or labels that these metrics could count."
+        )
+    for name in scores:
+        if name not in found:
+            warn(f"{name} is left out, since none of its queries counts in these metrics.")
+    return found
+
+
 def protocol_of(queries: Segment, gallery: Segment) -> Protocol:
     groups = group_numbers(queries.groups)
     return Protocol(
+        absent_queries=queries.absent_counts() or None,
+        absent_items=gallery.absent_counts() or None,
         groups=None if groups is None else int(groups.max()) + 1,
         gallery=gallery.name,
         queries=len(queries.ids),

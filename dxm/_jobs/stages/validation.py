@@ -50,7 +50,7 @@ def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
     split = fold.dataset[fold.dataset._training_split]
     facts = selected(split._entry, held_out)
     sides = {m: SideFacts.of(facts, m).distinct() for m in split.features}
-    features = {m: rows[held_out[sides[m].rows]] for m, rows in split.features.items()}
+    features = {m: split.features[m][held_out[side.rows]] for m, side in sides.items() if len(side)}
     items = {m: vectors_for_ranking(estimator, rows, m) for m, rows in features.items()}
     figures = []
     for source, target in permutations(features, 2):
@@ -60,4 +60,5 @@ def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
         gallery = Gallery.of(estimator, items[target], source, target)
         table = gallery.evaluate(queries, sides[source], Evaluator([metric], sides[target]))
         figures.append(overall(metric, table[:, 0]))
-    return float(np.mean(figures))
+    counted = [figure for figure in figures if not np.isnan(figure)]
+    return float(np.mean(counted)) if counted else np.nan
