@@ -129,7 +129,7 @@ def test_a_square_matrix_is_asked_about(tmp_path):
         (
             {
                 "X1": IMAGE,
-                "X2": TEXT * (NUMBERS > 0)[:, None],
+                "X2": TEXT * ((NUMBERS > 0) | (np.arange(40) == 3))[:, None],
                 "M": np.c_[NUMBERS < 9, NUMBERS > 0],
             },
             "missing views",

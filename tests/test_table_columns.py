@@ -114,7 +114,7 @@ def test_printed_vectors_are_features_and_scalars_beside_them_metadata(read, for
         ("[1.5, 2.5]", "2 values where the others have 3"),
         ("[1.5, nan, 2]", "'nan' in it"),
         ("[1.5, 2.5, 3.", "0 values"),
-        ("", "0 values"),
+        ("[]", "0 values"),
     ],
     ids=["elided", "short", "NaN", "cut short", "empty"],
 )

@@ -277,7 +277,6 @@ def test_real_files(tmp_path, name, widths, sizes, n_classes):
     ("name", "cause"),
     [
         ("BBC4view_unreadable.mat", "can't be read"),
-        ("Data_3Sources_missing_views.mat", "missing views"),
     ],
 )
 def test_real_files_that_are_refused(tmp_path, name, cause):

@@ -31,9 +31,16 @@ class Rows:
     metadata: pa.Table | None = None
     #: What was taken for what.
     sources: dict[str, str] = field(default_factory=dict)
+    #: For each modality that has gaps, the rows that lack it. Its reader gives them as empty.
+    absent: dict[str, np.ndarray] = field(default_factory=dict)
+    #: How many of the source's rows were left out on the way, since nothing names them.
+    dropped: int = 0
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def lacking(self, modality: str) -> np.ndarray:
+        return self.absent.get(modality, np.zeros(len(self), bool))
 
 
 class Collection:
@@ -64,6 +71,20 @@ class Collection:
         names = dict.fromkeys(name for part in parts for name in part.features)
         shared = [name for name in names if all(name in part.features for part in parts)]
         return shared, [name for name in names if name not in shared]
+
+    def absent(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """For each modality that has gaps, which of these rows lack it."""
+        pieces = list(self._in_parts(rows))
+        names = dict.fromkeys(name for part, _ in pieces for name in part.absent)
+        return {
+            name: np.concatenate([part.lacking(name)[piece] for part, piece in pieces])
+            for name in names
+        }
+
+    def rows_with_features(self) -> np.ndarray:
+        """Those that have one modality or more."""
+        bare = [np.all(list(map(part.lacking, part.features)), axis=0) for part in self._parts]
+        return np.flatnonzero(~np.concatenate(bare))
 
     def blocks(self, modality: str, rows: np.ndarray) -> Iterator[Matrix]:
         for part, piece in self._in_parts(rows):

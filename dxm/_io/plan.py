@@ -13,7 +13,9 @@ Target = tuple[str | None, str]
 PAIR_INDEX = "pair-index"
 #: A split's rows as numbers, ids or a mask, with the number of the first row where it is stated.
 ROW_LISTS = {"row-list": None, "rows-from-0": 0, "rows-from-1": 1}
-NOT_FEATURES = ("labels", "ids", "split", "group", PAIR_INDEX, *ROW_LISTS)
+#: For each sample, the modalities that it has.
+VIEW_MASK = "view-mask"
+NOT_FEATURES = ("labels", "ids", "split", "group", PAIR_INDEX, VIEW_MASK, *ROW_LISTS)
 
 
 def kind_of(role: str) -> str:

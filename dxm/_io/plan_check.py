@@ -13,7 +13,6 @@ from dxm._io.formats.by_suffix import FORMATS, PICKLE_ADVICE, PICKLES
 from dxm._io.inventory import Inventory
 from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows, is_mask, is_one_hot, role_in
-from dxm._io.layouts.missing_views import refuse_missing_views
 from dxm._io.names import (
     INDEX_WORDS,
     LABEL_WORDS,
@@ -59,7 +58,6 @@ def check_roles(plan: Plan, inventory: Inventory, request: Request) -> None:
         ours, theirs = one.columns or [], other.columns or []
         if role == other_role != "labels" and ours != theirs and sorted(ours) == sorted(theirs):
             raise InputError(f"{one} and {other} have their columns in different orders. Use one.")
-    refuse_missing_views(plan)
 
 
 def _no_features(

@@ -13,6 +13,7 @@ from dxm._io.formats.by_suffix import is_readable, require
 from dxm._io.inventory import Inventory
 from dxm._io.layouts import conventions, modality_names, mulan
 from dxm._io.layouts.mapping import parse_target
+from dxm._io.layouts.missing_views import take_view_masks
 from dxm._io.layouts.releases import read_release
 from dxm._io.layouts.widths import same_width
 from dxm._io.pairing import row_metadata
@@ -52,6 +53,7 @@ def read_source(request: Request, reading: ReadOptions) -> tuple[Parts, list[str
 def _read(inventory: Inventory, request: Request) -> tuple[Parts, list[str]]:
     plan = _plan(inventory, request)
     plan_check.check_roles(plan, inventory, request)
+    take_view_masks(plan, request)
     axis = axis_across_splits(map(plan.part, plan.splits))
     alignments = {split: Alignment(plan, split, request.samples, axis) for split in plan.splits}
     lengths = {split: alignment.lengths for split, alignment in alignments.items()}

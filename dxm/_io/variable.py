@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from dxm._data.gaps import emptied, nan_rows
 from dxm._data.matrices import Matrix, as_matrix, dense
 from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError
@@ -149,8 +150,27 @@ class Variable:
         n_rows = min(n_rows, self.shape[0], rows_per_chunk(math.prod(self.shape[1:])))
         return dense(self.take(np.arange(n_rows)))
 
-    def blocks(self, rows: np.ndarray) -> Iterator[Matrix]:
-        """These rows, in this order, as checked features."""
+    def nan_rows(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """Which of these rows, by default all, are NaN throughout."""
+        rows = np.arange(self.shape[0]) if rows is None else rows
+        if self.values.dtype.kind != "f" or not len(rows):
+            return np.zeros(len(rows), bool)
+        return np.concatenate([nan_rows(block) for _, block in self._unchecked(rows)])
+
+    def empty_rows(self) -> np.ndarray:
+        """Which rows are zero or NaN throughout."""
+        if len(self.shape) == 1:
+            return np.nan_to_num(self.whole()) == 0
+        blocks = self._unchecked(np.arange(self.shape[0]))
+        return np.concatenate([(abs(block) > 0).sum(axis=1) == 0 for _, block in blocks])
+
+    def blocks(self, rows: np.ndarray, absent: np.ndarray | None = None) -> Iterator[Matrix]:
+        """These rows, in this order, as checked features. Those of them marked are empty."""
+        for span, block in self._unchecked(rows):
+            values = block if absent is None else emptied(block, absent[span])
+            yield as_matrix(values, str(self), rows[span])
+
+    def _unchecked(self, rows: np.ndarray) -> Iterator[tuple[slice, Matrix]]:
         if self.shape[1] > MOST_FEATURES:
             raise InputError(
                 f"{self} has {self.shape[1]:,} features; dxm reads up to {MOST_FEATURES:,}."
@@ -161,10 +181,10 @@ class Variable:
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
         step = rows_per_chunk(1 if sparse.issparse(values) else self.shape[1])
         for start in range(0, len(rows), step):
-            wanted = rows[start : start + step]
+            span = slice(start, start + step)
             with explained(self, "an array"):
-                block = _take(values, wanted, flipped, 4 * step).astype(exact, copy=False)
-            yield as_matrix(block, str(self), wanted)
+                block = _take(values, rows[span], flipped, 4 * step).astype(exact, copy=False)
+            yield span, block
 
 
 def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:

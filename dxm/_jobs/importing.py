@@ -12,7 +12,7 @@ from dxm._data import texts
 from dxm._data.groups import first_rows
 from dxm._data.repeats import Contents, groups_of_repeats
 from dxm._data.splitting import SplitOptions, assign_splits, subset
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
 from dxm._io.collection import Collection
 from dxm._io.request import Request
 from dxm._io.sources import read_source
@@ -48,7 +48,8 @@ def import_dataset(
         A file, folder or archive whose variables have customary names; or None.
     mapping
         ``{"[SPLIT/]TARGET": "FILE[:VARIABLE]"}``. TARGET is a modality, ``labels``, ``ids``,
-        ``group`` or ``split``; ``pair-index``, which gives each caption's image; or, after a split,
+        ``group`` or ``split``; ``pair-index``, which gives each caption's image; ``view-mask``,
+        with a 1 for each modality that a sample has; or, after a split,
         ``row-list``, ``rows-from-0`` or ``rows-from-1``, which list that split's rows.
     ignore
         Each ``"FILE[:VARIABLE]"`` to leave out, though it may look like labels or a split.
@@ -103,13 +104,14 @@ def import_dataset(
             for split, rows in parts.items()
             for role, origin in rows.sources.items()
         }
+        n_rows = len(collection) + sum(rows.dropped for rows in parts.values())
         return write_dataset(
             out,
             splits,
             split_was_given=collection.splits is not None and not resplit,
             taken=taken,
             left_out=left_out,
-            dropped_rows=len(collection) - sum(len(split.labels) for split in splits.values()),
+            dropped_rows=n_rows - sum(len(split.labels) for split in splits.values()),
         )
 
 
@@ -127,9 +129,11 @@ def _arguments(**options: object) -> list[str]:
 def _splits(
     collection: Collection, options: SplitOptions, top_classes: int | None, single_label: bool
 ) -> dict[str, SplitSource]:
-    [(kept, labels)] = subset([collection.labels], top_classes, single_label)
+    usable = _rows_with_features(collection)
+    [(chosen, labels)] = subset([collection.labels[usable]], top_classes, single_label)
+    kept = usable[chosen]
     given = None if collection.splits is None else collection.splits.take(kept)
-    _require_rows_left(collection, kept)
+    _require_rows_left(collection, kept, "--top-classes and --single-label leave")
     names = _group_names(collection, kept, len(labels.classes))
     groups = None if names is None else texts.codes(names)
     splits = {}
@@ -148,11 +152,20 @@ def _splits(
             groups=None if names is None else names.take(places),
             metadata=collection.metadata,
             metadata_rows=rows,
+            absent=collection.absent(rows),
         )
     return splits
 
 
-def _require_rows_left(collection: Collection, kept: np.ndarray) -> None:
+def _rows_with_features(collection: Collection) -> np.ndarray:
+    rows = collection.rows_with_features()
+    _require_rows_left(collection, rows, "Without those that lack every modality, there are")
+    if n_bare := len(collection) - len(rows):
+        warn(f"{n_bare} of the {len(collection)} rows lack every modality. They are left out.")
+    return rows
+
+
+def _require_rows_left(collection: Collection, kept: np.ndarray, cause: str) -> None:
     emptied = [] if len(kept) else [""]
     if collection.splits is not None:
         left = collection.splits.take(kept).unique().to_pylist()
@@ -160,7 +173,7 @@ def _require_rows_left(collection: Collection, kept: np.ndarray) -> None:
             f"{name} " for name in collection.splits.unique().to_pylist() if name not in left
         ]
     if emptied:
-        raise InputError(f"--top-classes and --single-label leave no {emptied[0]}rows.")
+        raise InputError(f"{cause} no {emptied[0]}rows.")
 
 
 def _group_names(collection: Collection, rows: np.ndarray, n_classes: int) -> pa.Array | None:
@@ -172,5 +185,5 @@ def _group_names(collection: Collection, rows: np.ndarray, n_classes: int) -> pa
     for modality, seen in contents.items():
         for block in collection.blocks(modality, rows):
             seen.add(block)
-    groups = groups_of_repeats(contents, n_classes)
+    groups = groups_of_repeats(contents, n_classes, collection.absent(rows))
     return None if groups is None else collection.unique_ids(rows).take(first_rows(groups)[groups])

@@ -46,6 +46,14 @@ def filled(cells: pa.Array) -> pa.Array:
     return cells.filter(pc.invert(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type))))
 
 
+def gap_marks(cells: pa.Array) -> np.ndarray:
+    """Which cells are null, NaN or marked as missing."""
+    if not is_string(cells.type):
+        return cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    words = pc.ascii_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
+    return pc.is_in(words, pa.array([*MISSING, "nan"], cells.type)).to_numpy(zero_copy_only=False)
+
+
 def number_marks(cells: pa.Array) -> np.ndarray:
     """Which cells are meant as numbers."""
     pattern = f"^(?:{NUMBER}|{DRESSED_NUMBER})$"

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from dxm._errors import InputError
 from dxm._io.formats.delimited_tables import ragged
-from dxm._io.formats.numbers import is_string
+from dxm._io.formats.numbers import gap_marks, is_string
 from dxm._io.formats.table import Table
 
 PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -41,7 +41,10 @@ class ScalarCells:
                 cells = _without_clear_thousands(cells)
             block[:, written] = self._parsed(cells).reshape(len(written), -1).T
             self._note_marks(cells, [self._names[c] for c in written], start)
-        faults = np.argwhere(~np.isfinite(block))
+        is_odd = ~np.isfinite(block)
+        if len(columns) > 1 and is_odd.any():  # a row of nothing but gaps lacks the modality
+            is_odd[np.all([gap_marks(column) for column in columns], axis=0)] = False
+        faults = np.argwhere(is_odd)
         if len(faults):
             raise self._fault(batch, start, int(faults[0, 0]), self._names[faults[0, 1]])
         return block

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxm._errors import InputError
-from dxm._io.formats.numbers import is_string
+from dxm._io.formats.numbers import gap_marks, is_string
 from dxm._io.formats.scalar_cells import PLAIN, holds
 from dxm._io.formats.table import Table
 from dxm._io.formats.text_column import is_list
@@ -47,8 +47,9 @@ def _split(cells: pa.Array) -> pa.Array:
 
 
 def vector_block(table: Table, name: str, cells: pa.Array, start: int, width: int) -> np.ndarray:
-    """``start`` is the number of the first cell's row."""
+    """``start`` is the number of the first cell's row. A cell without a vector gives NaN."""
     values, lengths = members(cells)
+    has_vector = ~gap_marks(cells)
 
     def fault(row: int, problem: str) -> InputError:
         cell = cells[row].as_py()
@@ -63,22 +64,30 @@ def vector_block(table: Table, name: str, cells: pa.Array, start: int, width: in
                 "a vector that was printed with ... in place of most of its numbers. Save the "
                 "table again as Parquet, or with each vector's tolist().",
             )
-    uneven = np.flatnonzero(lengths != width)
+    uneven = np.flatnonzero(has_vector & (lengths != width))
     if len(uneven):
         row = int(uneven[0])
         raise fault(
             row,
             f"which has {lengths[row]} values where the others have {width}. Mend or remove it.",
         )
-    numbers = _numbers(values).reshape(len(cells), width)
-    odd = np.flatnonzero(~np.isfinite(numbers))
+    rows = np.flatnonzero(has_vector)
+    numbers = _numbers(values).reshape(len(rows), width)
+    is_odd = ~np.isfinite(numbers)
+    if is_odd.any():
+        is_odd[gap_marks(values).reshape(numbers.shape).all(axis=1)] = False
+    odd = np.flatnonzero(is_odd)
     if len(odd):
         raise fault(
-            int(odd[0]) // width,
+            int(rows[odd[0] // width]),
             f"a vector with {values[odd[0]].as_py()!r} in it, which is not a finite number. Fill "
             "the value in or remove the row.",
         )
-    return numbers
+    if has_vector.all():
+        return numbers
+    block = np.full((len(cells), width), np.nan)
+    block[rows] = numbers
+    return block
 
 
 def _numbers(values: pa.Array) -> np.ndarray:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from dxm._io.inventory import Inventory
 from dxm._io.label_values import texts_of
+from dxm._io.layouts.headings import marks_a_split
 from dxm._io.layouts.mapping import mapped_variables
 from dxm._io.names import (
     ID_WORDS,
@@ -80,6 +81,7 @@ def recognise(
     if not any(role and role.startswith("view") for role in roles.values()):
         _take_other_matrices(result, others, mapped)
     if result.splits == [None] and (None, "split") not in result.roles:
+        _take_split_marks(result)
         _take_row_lists(result, candidates)
 
     # Labels and the like may come again, and are compared once the rows are paired.
@@ -231,6 +233,19 @@ def _take_other_matrices(
         if medium and medium not in map(medium_of, filter(is_modality, result.part(split))):
             for variable in variables:
                 result.take((split, stem), variable)
+
+
+def _take_split_marks(result: Plan) -> None:
+    """A table that was taken brings is_train along. Each modality's table may have a copy."""
+    files = {variable.file for variable in result.roles.values() if variable.tabular}
+    stated = {split for split, _ in result.row_lists}
+    for column, name in list(result.spares.items()):
+        is_marks = column.file in files and marks_a_split(column.heading or "")
+        if not is_marks or name.split in (None, *stated) or not is_mask(column):
+            continue
+        taken = result.roles.get((name.split, "row-list"))
+        if taken is None or not texts_of(taken).equals(texts_of(column)):
+            result.take((name.split, "row-list"), column)
 
 
 def _take_row_lists(result: Plan, names: dict[Variable, Name]) -> None:

@@ -12,6 +12,12 @@ GROUPS = {"group", "groups", "group_id"}
 OF_AN_IMAGE = re.compile(
     r"(image|img|photo|picture|video|item|coco)_?(id|name|file|path|url)?|file_?(name|path)?|path"
 )
+SPLIT_MARKS = re.compile(r"is_?(train|training|val|valid|validation|test|testing|query|gallery)")
+#: Numbers that place a row, and say nothing of its content.
+BOOKKEEPING = re.compile(
+    r"(cv_|k_?)?fold(_?(idx|index|no|num|number))?|(train|val|test)_(mask|fold)"
+    r"|(image|img|text|txt|caption|cap|pair|sample|row|item)_?(idx|index)|idx"
+)
 
 
 def plain(heading: str) -> str:
@@ -28,6 +34,14 @@ def role_of(heading: str) -> str | None:
     if name and (name in ROW_IDS | POSITIONS | OTHER_IDS or name.endswith("_id")):
         return "ids"
     return "split" if name in SPLITS else None
+
+
+def marks_a_split(heading: str) -> bool:
+    return SPLIT_MARKS.fullmatch(plain(heading)) is not None
+
+
+def is_bookkeeping(heading: str) -> bool:
+    return marks_a_split(heading) or BOOKKEEPING.fullmatch(plain(heading)) is not None
 
 
 def is_heading(cell: str) -> bool:

@@ -30,6 +30,7 @@ def rename(parts: dict[str | None, Rows], plan: Plan, mapped: set[str]) -> None:
             new[name] = medium
     for rows in parts.values():
         rows.features = {new.get(name, name): read for name, read in rows.features.items()}
+        rows.absent = {new.get(name, name): marks for name, marks in rows.absent.items()}
         rows.sources = {new.get(role, role): origin for role, origin in rows.sources.items()}
 
 

@@ -3,15 +3,17 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dxm._errors import warn
 from dxm._io.formats import numbers
 from dxm._io.formats.table import Table
 from dxm._io.formats.vector_cells import member_type, members
-from dxm._io.layouts.headings import plain, role_of
+from dxm._io.layouts.headings import is_bookkeeping, marks_a_split, plain, role_of
 from dxm._io.names import file_stem, medium_of
 
 #: Files whose numbers, such as a year or a width, describe the samples.
@@ -30,16 +32,47 @@ def find_features(table: Table, sample: pa.RecordBatch) -> Features:
     numeric = {name: _holds_numbers(cells, table.is_text) for name, cells in columns.items()}
     vectors = {}
     for name, cells in columns.items():
-        if not numeric[name] and (width := _vector_width(name, cells)):
+        if not numeric[name] and (width := _vector_width(name, _first_filled(table, name, cells))):
             vectors[name] = width
     candidates = [name for name in columns if numeric[name] and name not in table.index]
     if vectors:
         scalars = [name for name in candidates if not role_of(name)]
         is_matrix = _names_the_other_medium(table.file, list(vectors))
-        return Features(scalars if is_matrix else _numbered(scalars), vectors)
+        scalars = _without_bookkeeping(table, scalars) if is_matrix else _numbered(scalars)
+        return Features(scalars, vectors)
     if _describes_samples(table):
         return Features([], {})
-    return Features(_without_roles(table, columns, candidates), {})
+    scalars = _without_roles(table, columns, candidates)
+    return Features(_without_bookkeeping(table, scalars), {})
+
+
+def _first_filled(table: Table, name: str, cells: pa.Array) -> pa.Array:
+    """A column's first cells that are no gaps. The rows that lack a modality may all come first."""
+    if not numbers.is_string(cells.type) and member_type(cells.type) is None:
+        return cells
+    later = (batch[name] for batch in table.batches([name]))
+    for part in chain([cells], later):
+        is_filled = ~numbers.gap_marks(part)
+        if is_filled.any():
+            return part.filter(is_filled)
+    return cells
+
+
+def _without_bookkeeping(table: Table, scalars: list[str]) -> list[str]:
+    """As a feature, a column such as is_train or fold would give the split or the pair away."""
+    doubtful = list(filter(is_bookkeeping, scalars))
+    if len(doubtful) == len(scalars):
+        return scalars
+    is_vocabulary = len(scalars) >= 100 and len(_numbered(scalars)) < len(scalars) / 2
+    features = list(scalars)
+    for name in doubtful:
+        if is_vocabulary and name == "fold":
+            warn(f"{table.file}: {name} is taken as a feature, like the words around it.")
+            continue
+        features.remove(name)
+        if not marks_a_split(name):
+            warn(f"{table.file}: {name} is not taken as a feature. If it is one, rename it.")
+    return features
 
 
 def _names_the_other_medium(file: str, vectors: list[str]) -> bool:

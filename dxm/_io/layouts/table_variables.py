@@ -19,7 +19,7 @@ from dxm._io.formats.table import Table, distinct
 from dxm._io.formats.tables import open_table
 from dxm._io.formats.text_column import TextColumn, cell_texts
 from dxm._io.formats.vector_cells import member_type, members, vector_block
-from dxm._io.layouts.headings import is_heading
+from dxm._io.layouts.headings import is_heading, marks_a_split
 from dxm._io.layouts.table_features import Features, find_features
 from dxm._io.layouts.table_roles import find_roles
 from dxm._io.variable import ReadOptions, Variable, unusable
@@ -135,7 +135,7 @@ def _variables(
         if role == "ids" and len(table.schema) > 1:
             continue
         marks = _label_marks(cells) if role == "labels" else None
-        values = TextColumn(cells) if marks is None else marks
+        values = _text_column(heading, cells) if marks is None else marks
         columns: list[str] | None = None if marks is None else []
         name = role or heading or "row names"
         variables.append(
@@ -144,6 +144,13 @@ def _variables(
     if len(variables) == 1 and variables[0].heading in spare:
         return [replace(variables[0], name="")]  # so it goes by its file's name
     return variables
+
+
+def _text_column(heading: str, cells: pa.ChunkedArray) -> TextColumn:
+    """A table that was saved from one matrix has its marks as 1.0 and 0.0."""
+    if marks_a_split(heading) and numbers.is_string(cells.type):
+        cells = pc.replace_substring_regex(cells, r"^\s*([01])[.,]0*(e\+00)?\s*$", r"\1")
+    return TextColumn(cells)
 
 
 def _warn_of_empty(table: Table, others: pa.Table, roles: list[str], has_scalars: bool) -> None:

@@ -65,6 +65,8 @@ def _distinct_first_column(variable: Variable) -> pa.Array | None:
     start = variable.head()[:, 0]
     if len(start) <= 2 or (start % 1).any() or len(np.unique(start)) < len(start):
         return None
+    if variable.nan_rows().any():
+        return None
     blocks = variable.blocks(np.arange(variable.shape[0]))
     column = np.concatenate([block[:, 0].copy() for block in blocks])
     if (column % 1).any() or len(np.unique(column)) < len(column):

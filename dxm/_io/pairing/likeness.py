@@ -27,5 +27,5 @@ def in_runs(n_few: int, n_many: int) -> np.ndarray:
 
 
 def _centred(variable: Variable, rows: np.ndarray) -> np.ndarray:
-    values = dense(stack(list(variable.blocks(rows))))
+    values = dense(stack(list(variable.blocks(rows, variable.nan_rows(rows)))))
     return unit_rows(values - values.mean(axis=0))

@@ -52,6 +52,8 @@ def split_by_lists(
     parts: dict[str | None, Rows] = {
         name: _some(rows, np.flatnonzero(found)) for name, found in members.items()
     }
+    in_no_split = ~np.any(list(members.values()), axis=0)
+    next(iter(parts.values())).dropped = rows.dropped + int(in_no_split.sum())
     for (split, role), variable in lists.items():
         if split in parts:
             parts[split].sources[role] = str(variable)
@@ -157,6 +159,7 @@ def _some(rows: Rows, chosen: np.ndarray) -> Rows:
         groups=None if rows.groups is None else texts.as_texts(rows.groups).take(chosen),
         metadata=None if rows.metadata is None else rows.metadata.take(chosen),
         sources=dict(rows.sources),
+        absent={name: marks[chosen] for name, marks in rows.absent.items()},
     )
 
 

@@ -14,14 +14,16 @@ from dxm._data.matrices import Matrix
 from dxm._errors import InputError
 from dxm._io.collection import Rows
 from dxm._io.label_values import read_labels, texts_of
+from dxm._io.pairing.absences import absent_rows
 from dxm._io.pairing.alignment import Alignment
-from dxm._io.plan import PAIR_INDEX, Plan, choose_between, is_modality, kind_of
+from dxm._io.plan import PAIR_INDEX, VIEW_MASK, Plan, choose_between, is_modality, kind_of
 from dxm._io.split_names import split_names
 from dxm._io.variable import Variable
 
 
 def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
     rows = Rows({}, Labels.none(alignment.many.length), _ids(alignment))
+    rows.absent = absent_rows(alignment)
     planned = plan.part(split)
     rows.sources = {role: str(variable) for role, variable in planned.items()}
     for role, variable in alignment.variables.items():
@@ -30,9 +32,11 @@ def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
         if variable.flipped != planned[role].flipped and not variable.is_vector:
             rows.sources[role] += " (samples in columns)"
         if is_modality(role):
-            rows.features[role] = partial(_read, variable, order)
+            rows.features[role] = partial(_read, variable, order, rows.absent.get(role))
             if variable.shape[0] < len(rows):
                 rows.sources[role] += f" ({variable.shape[0]} rows for {len(rows)} pairs)"
+        elif role == VIEW_MASK:
+            rows.sources[role] += f" (columns {', '.join(variable.columns or [])})"
         elif role == "labels":
             rows.labels = read_labels(variable)[order]
         elif role == "split":
@@ -41,14 +45,18 @@ def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
             rows.groups = _groups(variable).take(order)
     _compare_copies(rows, plan, split, alignment)
     if alignment.owners is not None:
+        assert alignment.few is not None
+        rows.dropped = alignment.few.length - len(np.unique(alignment.owners))
         _require_one_label_an_owner(rows, alignment, planned)
         if rows.groups is None:
             rows.groups = _owner_names(alignment, f"{split}-" if split else "")
     return rows
 
 
-def _read(variable: Variable, order: np.ndarray, rows: np.ndarray) -> Iterable[Matrix]:
-    return variable.blocks(order[rows])
+def _read(
+    variable: Variable, order: np.ndarray, absent: np.ndarray | None, rows: np.ndarray
+) -> Iterable[Matrix]:
+    return variable.blocks(order[rows], None if absent is None else absent[rows])
 
 
 def _groups(variable: Variable) -> pa.Array:
