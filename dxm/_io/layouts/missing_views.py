@@ -140,7 +140,7 @@ def _readings(mask: Variable, marks: np.ndarray, views: Views, is_stated: bool) 
         orders = list(permutations(views))
     values = [0, 1] if read_name(mask).words & MARKS_THE_MISSING else [1, 0]
     readings = [
-        _Reading(dict(zip(order, mark == marks.T, strict=True)), mark)
+        _Reading(dict(zip(order, np.equal(marks.T, mark), strict=True)), mark)
         for mark in ([1] if is_stated else values)
         for order in orders
     ]
