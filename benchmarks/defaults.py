@@ -24,8 +24,9 @@ import dxm
 def main(source, folder, *methods):
     warnings.simplefilter("ignore", dxm.DxmWarning)
     data = datasets(source, folder)
+    tunable = [name for name, method in dxm.methods().items() if method["grid"]]
     with dxm.Cluster():
-        for method in methods or dxm.methods():
+        for method in methods or tunable:
             scores = defaultdict(list)
             for name, dataset in data.items():
                 output = Path(folder, f"tune-{method}-{name}")

@@ -99,7 +99,8 @@ def ranking(results, paths, published):
 def main(source, folder):
     warnings.simplefilter("ignore", dxm.DxmWarning)
     data, runs, paths = datasets(source, folder), {}, {}
-    everything = list(dxm.methods())
+    # These data sets' modalities share no space, which cosine needs.
+    everything = [name for name in dxm.methods() if name != "cosine"]
     with dxm.Cluster():
         data["Handwritten"] = dxm.import_dataset(
             Path(source, "formats/Handwritten_fea_v73.mat"), Path(folder, "Handwritten")

@@ -21,6 +21,7 @@ from ._jobs.tune import tune as tune
 from ._methods.baselines.blm import BLM as BLM
 from ._methods.baselines.cca import CCA as CCA
 from ._methods.baselines.cca3v import CCA3V as CCA3V
+from ._methods.baselines.cosine import Cosine as Cosine
 from ._methods.baselines.gmlda import GMLDA as GMLDA
 from ._methods.baselines.gmmfa import GMMFA as GMMFA
 from ._methods.baselines.jfssl import JFSSL as JFSSL

@@ -12,7 +12,8 @@ from sklearn.base import clone
 
 import dxm
 
-METHODS = dxm.methods()
+# cosine refuses these unequal widths, and has nothing to tune. See test_cosine.py.
+METHODS = {name: method for name, method in dxm.methods().items() if name != "cosine"}
 QUICK = {"n_atoms": 10, "max_iter": 3}
 FEATURES, LABELS = toy(90)
 ROWS, ROW_LABELS = toy(70, seed=1)

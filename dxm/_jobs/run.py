@@ -73,7 +73,7 @@ def run(
     (COUNT | NONE).check("block_rows", block_rows)
     gallery = gallery or ("gallery" if "gallery" in data else "test")
     splits = {name: data[name] for name in ("test", gallery)}
-    rows = rows_for_job(estimator, fitting.training_set(data, "train"))
+    rows = rows_for_job(estimator, fitting.training_set(data, "train", estimator))
     n_directions = _count_directions(splits["test"], splits[gallery], rows.features)
     chosen = _usual_metrics_and(metrics, splits["test"], splits[gallery])
 

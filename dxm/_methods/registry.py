@@ -8,6 +8,7 @@ from dxm._errors import InputError, warn
 from dxm._methods.baselines.blm import BLM
 from dxm._methods.baselines.cca import CCA
 from dxm._methods.baselines.cca3v import CCA3V
+from dxm._methods.baselines.cosine import Cosine
 from dxm._methods.baselines.gmlda import GMLDA
 from dxm._methods.baselines.gmmfa import GMMFA
 from dxm._methods.baselines.jfssl import JFSSL
@@ -27,7 +28,7 @@ from dxm.base import Method
 
 ENTRY_POINTS = "dxm.methods"
 PAPERS = (SRSM, KernelSRSM, SliM2, SCDL)
-BASELINES = (CCA, PLS, BLM, GMLDA, GMMFA, SM, SCM, CCA3V, LCFS, JFSSL, MDCR)
+BASELINES = (CCA, PLS, BLM, GMLDA, GMMFA, SM, SCM, CCA3V, LCFS, JFSSL, MDCR, Cosine)
 BUILT_IN: dict[str, type[Method]] = {cls._name: cls for cls in (*PAPERS, *BASELINES)}
 
 #: A name, ``"module:Class"``, a class or an estimator.

@@ -114,6 +114,8 @@ def write_stores(inputs):
     shutil.move(inputs / "dataset", "dataset")
 
     for name, method in dxm.methods().items():
+        if name == "cosine":  # it refuses these unequal widths
+            continue
         params = {key: value for key, value in SMALL.items() if key in method["params"]}
         dxm.fit("dataset", f"models/{name}", name, params=params)
     dxm.run("dataset", "run", "srsm", params={"pair_weight": 0.5})

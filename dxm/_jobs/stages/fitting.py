@@ -3,6 +3,7 @@
 from typing import Any
 
 from dxm._jobs.stages.job import Job, copied_encoders
+from dxm._methods.baselines.cosine import Cosine
 from dxm._methods.shared.base import BuiltIn
 from dxm._models import parameters
 from dxm._models.fitting import fit_for_job
@@ -16,14 +17,19 @@ from dxm._store.output import Output
 from dxm.base import Method
 
 
-def training_set(data: Dataset, split: str) -> TrainingSet:
+def training_set(data: Dataset, split: str, estimator: Method | None = None) -> TrainingSet:
     """One split, or with ``"all"`` every row of the modalities that all splits have."""
-    rows = data._all_rows if split == "all" else data[_stored_name(data, split)]
+    rows = data._all_rows if split == "all" else data[_stored_name(data, split, estimator)]
     return TrainingSet.of(rows.features, rows._labels, rows._groups)
 
 
-def _stored_name(data: Dataset, split: str) -> str:
-    return data._training_split if split == "train" else split
+def _stored_name(data: Dataset, split: str, estimator: Method | None) -> str:
+    if split != "train":
+        return split
+    # It reads only the widths. A subclass might learn, and must never be shown the test rows.
+    if type(estimator) is Cosine and data._training_split not in data:
+        return next(iter(data))
+    return data._training_split
 
 
 def identity_of(data: Dataset, estimator: Method) -> Identity:
@@ -58,7 +64,7 @@ def fit_stage(
         fit_for_job(estimator, rows, folder)
         put_model(estimator, work.store, manifest.identity.source_hash)
     assert manifest.training is not None
-    manifest.training.split = _stored_name(data, manifest.identity.split or "train")
+    manifest.training.split = _stored_name(data, manifest.identity.split or "train", estimator)
     manifest.training.unlabelled = int((rows.all_labels.counts == 0).sum())
     manifest.encoders = copied_encoders(data._store, folder)
     work.publish()
