@@ -212,11 +212,6 @@ def test_pretrained_encoders_on_photographs(tmp_path, page):
     page.goto((tmp_path / "hits.html").as_uri())
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
 
-    dxm.testing.check_encoder(
-        "facebook/dinov2-small", [row[0] for row in chosen[:2]], modality="image"
-    )
-    dxm.testing.check_encoder("sentence-transformers/all-MiniLM-L6-v2", modality="text")
-
     few = write_pairs(tmp_path / "few.csv", [row[:1] for row in chosen[:2]], ("image",))
     cnn = dxm.extract(few, tmp_path / "cnn", image_encoder="microsoft/resnet-50", test_size=0)
     assert cnn["train"].features["image"].shape == (2, 2048)

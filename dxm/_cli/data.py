@@ -65,16 +65,19 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
 @click.argument("pairs", metavar="SOURCE")
 @options.output("DATASET")
 @click.option(
+    "--encoder",
+    metavar="NAME",
+    help="One two-tower model for images and texts: siglip, a Hugging Face name or a folder.",
+)
+@click.option(
     "--image-encoder",
-    default="facebook/dinov2-small",
-    show_default=True,
+    show_default="facebook/dinov2-small",
     metavar="NAME",
     help="sift[:WORDS], a Hugging Face name, a folder, or your own MODULE:CLASS.",
 )
 @click.option(
     "--text-encoder",
-    default="sentence-transformers/all-MiniLM-L6-v2",
-    show_default=True,
+    show_default="sentence-transformers/all-MiniLM-L6-v2",
     metavar="NAME",
     help="bow[:WORDS], tfidf[:WORDS], lda[:TOPICS], a name, a folder or MODULE:CLASS.",
 )

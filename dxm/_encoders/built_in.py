@@ -45,6 +45,10 @@ class BuiltIn(Encoder):
             fingerprint.update(np.ascontiguousarray(array).tobytes())
         return fingerprint.hexdigest()[:32]
 
+    def _warnings(self) -> list[str]:
+        """What the user should know about the fit."""
+        return []
+
     def _weights(self) -> Iterable[np.ndarray]:
         """The arrays by which two encoders of this kind are told apart."""
         return learned(self).values()

@@ -8,7 +8,7 @@ from dxm._data.image_addresses import ImageAddress
 from dxm._encoders import storing
 from dxm._encoders.built_in import BuiltIn
 from dxm._encoders.items import opened
-from dxm._encoders.pretrained import Pretrained
+from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._encoders.registry import EncoderLike, as_encoder
 from dxm._models import parameters
 from dxm._models.storing import source_hash
@@ -88,7 +88,7 @@ def fit_encoder(
     if isinstance(encoder, BuiltIn) and not choice.source_hash:
         encoder.fit(cast(list[Any], items))  # it only iterates, so images can stay lazy
         out.save(encoder._to_tree())
-        return encoder._fingerprint(), []
+        return encoder._fingerprint(), encoder._warnings()
     with running(encoder, "fit"):
         encoder.fit(list(items))
     tried = list(opened(choice.modality, probe))

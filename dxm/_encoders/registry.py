@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from dxm._encoders.built_in import BuiltIn
-from dxm._encoders.pretrained import Pretrained
+from dxm._encoders.pretrained.encoder import Pretrained, not_two_towers
 from dxm._encoders.visual_words import Sift
 from dxm._encoders.words import BagOfWords, TfIdf, Topics
 from dxm._errors import InputError, warn
@@ -18,6 +18,7 @@ ENTRY_POINTS = "dxm.encoders"
 #: Those that are chosen by their own names. A pretrained one is chosen by its model's.
 NAMED: dict[str, type[BuiltIn]] = {cls._name: cls for cls in (Sift, BagOfWords, TfIdf, Topics)}
 BUILT_IN: dict[str, type[BuiltIn]] = NAMED | {Pretrained._name: Pretrained}
+SHORT_NAMES = {"siglip": "google/siglip-base-patch16-224"}
 
 #: A name, a folder, ``"module:Class"``, a class or an instance.
 EncoderLike: TypeAlias = str | os.PathLike[str] | Encoder | type[Encoder]
@@ -67,9 +68,7 @@ def as_encoder(encoder: EncoderLike, modality: str, seed: int = 0) -> Encoder:
 
 def _params_in_name(cls: type[BuiltIn], name: str, modality: str, seed: int) -> dict[str, Any]:
     if cls is Pretrained:
-        folder = Path(name).expanduser()
-        source = str(folder.absolute()) if folder.is_dir() else name
-        return {"source": source, "modality": modality}
+        return {"source": _source(name), "modality": modality}
     params = {}
     kind, colon, size = name.partition(":")
     if colon:
@@ -79,6 +78,26 @@ def _params_in_name(cls: type[BuiltIn], name: str, modality: str, seed: int) -> 
     if "random_state" in parameters.defaults(cls):
         params["random_state"] = seed
     return params
+
+
+def _source(name: str) -> str:
+    folder = Path(name).expanduser()
+    # A folder that only shares a short name, such as the output, mustn't hide the model.
+    if name in SHORT_NAMES and not (folder / "config.json").exists():
+        return SHORT_NAMES[name]
+    return str(folder.absolute()) if folder.is_dir() else name
+
+
+def as_tower(encoder: EncoderLike, modality: str) -> Encoder:
+    """One side of an encoder that must serve both modalities."""
+    cls = encoder_class(encoder)
+    owner = encoder if isinstance(encoder, Encoder) else cls
+    if owner.modality is not None:
+        raise not_two_towers(encoder if isinstance(encoder, str) else parameters.name_of(cls))
+    tower = as_encoder(encoder, modality)
+    if isinstance(tower, Pretrained):
+        tower.needs_two_towers = True
+    return tower
 
 
 def _with_defaults(cls: type[Encoder]) -> Encoder:

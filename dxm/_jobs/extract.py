@@ -11,7 +11,7 @@ from dxm._data.image_addresses import ImageAddress
 from dxm._data.splitting import SplitOptions, assign_splits
 from dxm._encoders.fitting import PROBE_ITEMS, Choice, fit_encoder
 from dxm._encoders.loading import StoredEncoder
-from dxm._encoders.registry import EncoderLike
+from dxm._encoders.registry import EncoderLike, as_tower
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.reading import read_raw
@@ -28,13 +28,19 @@ from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
 from dxm._store.output import Output, writing
 from dxm._store.store import Folder, Store
 
+DEFAULT_ENCODERS = {
+    "image": "facebook/dinov2-small",
+    "text": "sentence-transformers/all-MiniLM-L6-v2",
+}
+
 
 def extract(
     pairs: str | os.PathLike[str],
     output: Location,
     *,
-    image_encoder: EncoderLike = "facebook/dinov2-small",
-    text_encoder: EncoderLike = "sentence-transformers/all-MiniLM-L6-v2",
+    encoder: EncoderLike | None = None,
+    image_encoder: EncoderLike | None = None,
+    text_encoder: EncoderLike | None = None,
     columns: Columns | None = None,
     images: str | os.PathLike[str] | None = None,
     skip_bad: bool = False,
@@ -52,11 +58,16 @@ def extract(
     pairs
         A table with columns for image and text, and perhaps label, id, split and group; a file of
         COCO, Karpathy or Flickr captions; or a folder or archive of images, tables or shards.
+    encoder
+        One two-tower model for both modalities, in place of the next two: ``"siglip"``, which is
+        short for ``google/siglip-base-patch16-224``, or a Hugging Face name or folder.
     image_encoder
         ``"sift"`` or ``"sift:WORDS"``; a Hugging Face name or folder; or an ``Encoder`` of your
         own, as an instance, a class, ``"module:Class"`` or the name that it is installed under.
+        By default ``facebook/dinov2-small``.
     text_encoder
         ``"bow"``, ``"tfidf"`` or ``"lda"``, perhaps with ``":SIZE"``; or any of the other forms.
+        By default ``sentence-transformers/all-MiniLM-L6-v2``.
     columns
         ``{TARGET: NAME}``, where TARGET is image, text, label, id, split or group. The text may
         have a list of names. The name ``"none"`` says that no column has that role.
@@ -83,9 +94,11 @@ def extract(
     >>> data["test"].features["text"][:].toarray()  # blue, boat, bus, red
     array([[0., 1., 0., 2.]])
     """
+    wanted = _wanted(encoder, {"image": image_encoder, "text": text_encoder})
     splitting = SplitOptions(test_size, seed, validation, resplit)
     options = {
         "output": output,
+        "encoder": encoder,
         "image_encoder": image_encoder,
         "text_encoder": text_encoder,
         "skip_bad": skip_bad,
@@ -104,10 +117,23 @@ def extract(
     )
     with request.reading.resources:
         table = read_raw(request)
-        wanted = {"image": image_encoder, "text": text_encoder}
         choices = {m: Choice.of(wanted[m], m, seed) for m in table.items}
         with writing(output, overwrite) as out:
             return _extract(table, out, choices, splitting, skip_bad)
+
+
+def _wanted(
+    both: EncoderLike | None, each: dict[str, EncoderLike | None]
+) -> dict[str, EncoderLike]:
+    named = {modality: one for modality, one in each.items() if one is not None}
+    if both is None:
+        return {**DEFAULT_ENCODERS, **named}
+    if named:
+        raise InputError(
+            f"--encoder sets the model for both modalities, so it can't go with "
+            f"--{next(iter(named))}-encoder. Leave one of them out."
+        )
+    return {modality: as_tower(both, modality) for modality in each}
 
 
 def _extract(

@@ -1,0 +1,1 @@
+"""Pretrained encoders, through transformers, which is imported only when one is used."""
