@@ -1,0 +1,64 @@
+"""Local files that outlast a power cut, and the name of the disk that they are on."""
+
+import errno
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+# Some network and FUSE file systems have no way to sync, above all for a folder.
+CANNOT_SYNC = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP}
+
+
+def sync(path: Path) -> None:
+    """Wait until the disk has a file's content, or a folder's names."""
+    on_windows = sys.platform == "win32"
+    if on_windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if on_windows else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in CANNOT_SYNC:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def make_folders(folder: Path, synced: bool = True) -> None:
+    missing = [one for one in (folder, *folder.parents) if not one.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    if synced:
+        for made in missing:
+            sync(made.parent)
+
+
+@contextmanager
+def replacing(path: Path, partial: Path, synced: bool = True) -> Iterator[None]:
+    """What the block writes at ``partial`` then takes the place of ``path``, in one step."""
+    try:
+        yield
+        if synced:
+            sync(partial)  # or the name could reach the disk before the content
+        os.replace(partial, path)
+        if synced:
+            sync(path.parent)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write(path: Path, content: bytes, synced: bool = True) -> None:
+    if not path.parent.is_dir():
+        make_folders(path.parent, synced)
+    # obstore doesn't list a name that ends in "#" and digits.
+    partial = path.with_name(f"{path.name}#{secrets.randbits(48)}")
+    with replacing(path, partial, synced):
+        partial.write_bytes(content)
+
+
+def mount_point(path: str | os.PathLike[str]) -> Path:
+    real = Path(os.path.realpath(path))
+    return next((one for one in (real, *real.parents) if os.path.ismount(one)), real)

@@ -1,0 +1,81 @@
+"""Outputs that spare the command's inputs, and single files that appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from dxm._errors import InputError
+from dxm._store import disk
+from dxm._store.files import Files, Location
+
+
+def refuse_overlap(output: Location, inputs: Iterable[Location | None]) -> None:
+    """Refuse an output that is one of ``inputs``, or lies inside one, under whatever name."""
+    target = Files.at(output)
+    for location in filter(None, inputs):
+        source = Files.at(location)
+        below = path_below(target, source)
+        if below == PurePosixPath():
+            alias = "" if source == target else f" (as {source})"
+            raise InputError(f"{target} is an input of this command{alias}. Choose another output.")
+        if below is not None:
+            raise InputError(
+                f"{target} lies inside {source.url}, which is an input of this command. Choose an "
+                f"output outside it, such as {_beside(source, below.name)}."
+            )
+
+
+def path_below(inner: Files, outer: Files) -> PurePosixPath | None:
+    """The way from ``outer`` down to ``inner``. It is empty if they are one, and None if apart."""
+    if inner.is_local != outer.is_local:
+        return None
+    if not inner.is_local:
+        low, high = _bucket_path(inner), _bucket_path(outer)
+        return low.relative_to(high) if low.is_relative_to(high) else None
+    real = Path(os.path.realpath(inner.url))
+    for place in (real, *real.parents):
+        with suppress(OSError):
+            if place.samefile(outer.url):  # which also knows hard links and a second mount
+                return PurePosixPath(real.relative_to(place).as_posix())
+    return None
+
+
+def _bucket_path(files: Files) -> PurePosixPath:
+    scheme, _, path = files.url.partition("://")
+    return PurePosixPath(scheme.lower().replace("s3a", "s3"), path)
+
+
+def _beside(folder: Files, name: str) -> str:
+    url = os.path.realpath(folder.url) if folder.is_local else folder.url
+    return f"{url.rpartition('/')[0]}/{name}"
+
+
+@contextmanager
+def whole_file(path: Location) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix. If the block succeeds, that becomes ``path``.
+
+    ``path`` may be a URL. A link is followed, and a file that is replaced keeps its permissions.
+    """
+    place = Files.at(path)
+    url = os.path.realpath(place.url) if place.is_local else place.url
+    parent, _, name = url.rpartition("/")
+    folder = Files(parent or "/")
+    if not place.is_local:
+        with tempfile.TemporaryDirectory(prefix="dxm-") as private:
+            with Files(private).explaining("write", name):
+                yield Path(private, name)
+            folder.write(name, Path(private, name).read_bytes())
+        return
+    target = Path(url)
+    if target.is_dir():
+        raise InputError(f"{place} is a folder. Name a file.")
+    folder.make_folder()
+    partial = target.with_name(f".dxm-partial-{secrets.token_hex(6)}{Path(place.url).suffix}")
+    with folder.explaining("write", name), disk.replacing(target, partial):
+        yield partial
+        with suppress(OSError):  # there may be no old file, and some disks keep no permissions
+            shutil.copymode(target, partial)
