@@ -213,9 +213,9 @@ def test_the_data_set_changes_under_a_run(case, tmp_path, monkeypatch):
     data, other = shutil.copytree(case.data, tmp_path / "data"), save_toy(tmp_path / "other.npz", 7)
     midway(monkeypatch, lambda: dxm.import_dataset(other, data, overwrite=True))
     arguments = case.arguments(tmp_path / "run", "--workers", 0, data=data)
-    assert "is missing" in refusal(*arguments)
+    assert command_json(*arguments)["scores"] == case.scores
     assert "data fingerprint differs" in refusal(*arguments)
-    assert case.finish(tmp_path / "run")["reused"] == 3
+    assert case.finish(tmp_path / "run")["computed"] == 0
 
 
 def test_a_half_finished_run_from_a_later_format(case, tmp_path, monkeypatch):

@@ -17,10 +17,13 @@ def show_store(facts: dict[str, Any], as_json: bool) -> None:
 @click.command()
 @click.argument("store")
 @click.option("--verify", is_flag=True, help="Read every chunk and check its checksum.")
+@click.option(
+    "--replacement", is_flag=True, help="Describe what an unfinished --overwrite has done."
+)
 @options.as_json
-def info(store: str, verify: bool, as_json: bool) -> None:
+def info(store: str, verify: bool, replacement: bool, as_json: bool) -> None:
     """Describe a data set, model, index or run, finished or not."""
-    show_store(dxm.info(store, verify=verify), as_json)
+    show_store(dxm.info(store, verify=verify, replacement=replacement), as_json)
 
 
 @click.command()

@@ -58,7 +58,7 @@ class _Workflow(click.Group):
                 raise
             ctx.exit(2 if isinstance(error, InputError) else 1)
         except KeyboardInterrupt:
-            click.echo("\nInterrupted. The same command, without --overwrite, resumes.", err=True)
+            click.echo("\nInterrupted. The same command resumes.", err=True)
             ctx.exit(130)
 
 

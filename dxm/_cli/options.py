@@ -132,6 +132,11 @@ _CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--performance-report": {"metavar": "FILE", "help": "Write Dask's performance report as HTML."},
 }
+# The arguments that name what a command reads.
+_READ_FROM = (
+    *("dataset", "model", "index", "run", "runs", "collection", "pairs"),
+    *("images", "image", "queries", "params_file", "tls_ca_file", "tls_cert", "tls_key"),
+)
 
 
 def on_cluster(command: Command) -> Command:
@@ -146,6 +151,8 @@ def on_cluster(command: Command) -> Command:
         wanted = arguments["scheduler"] or arguments["performance_report"]
         if command.__name__ == "search" and arguments["workers"] is None and not wanted:
             arguments["workers"] = 0  # starting workers would take longer than most searches
+        if arguments["performance_report"]:
+            _spare_from_report(arguments["performance_report"])
         with dxm.Cluster(progress=not quiet, **{name: arguments.pop(name) for name in names}):
             command(**arguments)
 
@@ -153,6 +160,19 @@ def on_cluster(command: Command) -> Command:
     return _all(*options, click.option("-q", "--quiet", is_flag=True, help="Show no progress."))(
         wrapper
     )
+
+
+def _spare_from_report(report: str) -> None:
+    from dxm._io.addresses import split_address
+    from dxm._store.plain_files import is_same, refuse_overlap
+
+    given = click.get_current_context().params
+    for name in _READ_FROM:
+        values = given.get(name)
+        for value in filter(None, values if isinstance(values, tuple) else [values]):
+            refuse_overlap(report, [split_address(value)[0] if name == "queries" else value])
+    if given.get("output") and is_same(report, given["output"]):
+        raise InputError("--performance-report and --output name the same file.")
 
 
 def with_method(command: Command) -> Command:
@@ -166,6 +186,10 @@ def with_method(command: Command) -> Command:
         if preset := arguments.pop("preset"):
             params = _preset(arguments["method"], preset)
         if params_file:
+            from dxm._store.claims import spare
+            from dxm._store.files import Files
+
+            spare(Files.at(arguments["output"]), [params_file])
             params |= _read_params(params_file)
         if seed is not None:
             params["random_state"] = seed

@@ -62,10 +62,14 @@ def index(as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def search(output: str | None, as_json: bool, **arguments: Any) -> None:
     """Find the items that belong with queries."""
+    from dxm._report.search_inputs import search_inputs
     from dxm._report.search_results import check_suffix
+    from dxm._store.plain_files import refuse_overlap
 
     if output:
         check_suffix(output)
+        read = search_inputs(arguments["index"], arguments["queries"], arguments["image"])
+        refuse_overlap(output, read)
     found = dxm.search(**arguments)
     if output:
         found.save(output)

@@ -15,14 +15,15 @@ from dxm._jobs.stages.ranking import rankings, sides
 from dxm._methods.loading import is_class_of, model_for_ranking
 from dxm._methods.registry import MethodLike, method_class
 from dxm._report.comparison import Comparison
-from dxm._report.report import write_report
+from dxm._report.report import report_files
 from dxm._runtime.tasks import using_stores
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location
 from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
 from dxm._store.output import Output, writing
+from dxm._store.plain_files import refuse_overlap
 from dxm._store.row_facts import group_numbers
-from dxm._store.store import Store, open_store
+from dxm._store.store import Store, again_if_replaced, open_store
 from dxm.base import Method
 
 AVERAGE = "average"
@@ -30,6 +31,7 @@ AVERAGE = "average"
 Runs = dict[str, Store[RunManifest]]
 
 
+@again_if_replaced
 def compare(
     runs: Iterable[Location] | Mapping[str, Location],
     output: Location | None = None,
@@ -65,6 +67,8 @@ def compare(
     """
     COUNT_OR_ZERO.check("seed", seed)
     stores = {name: open_store(location, RunManifest) for name, location in _named(runs).items()}
+    if output is not None:
+        refuse_overlap(output, [store.files.url for store in stores.values()])
     directions = _shared_directions(stores)
     chosen = _metrics(metrics, next(iter(stores.values())).manifest)
     classes = [method_class(method) for method in methods]
@@ -103,10 +107,8 @@ def _write(out: Output, identity: Identity, runs: Runs, comparison: Comparison) 
         "table.tex": comparison.to_latex(),
         "tests.csv": comparison.tests_to_csv(),
     }
-    for name, text in tables.items():
-        out.files.write(name, text.encode())
-    pages = write_report(out.files, {name: run.manifest for name, run in runs.items()}, comparison)
-    store.manifest.files = [*tables, *pages]
+    pages = report_files({name: run.manifest for name, run in runs.items()}, comparison)
+    out.write_files(store, {name: text.encode() for name, text in tables.items()} | pages)
     store.manifest.complete = True
     out.publish(store)
 

@@ -11,9 +11,10 @@ from dxm._report.results import RunResult
 from dxm._runtime.tasks import using_stores
 from dxm._store.files import Location
 from dxm._store.manifests import Protocol, RunManifest
-from dxm._store.store import Store, open_store
+from dxm._store.store import Store, again_if_replaced, open_store
 
 
+@again_if_replaced
 def evaluate(
     run: Location,
     *,

@@ -21,7 +21,7 @@ from dxm._jobs.stages.checking import Checked, check
 from dxm._jobs.stages.extraction import encode_parts
 from dxm._jobs.stages.job import begin_job
 from dxm._runtime.tasks import run_task, using_stores
-from dxm._store.dataset import Dataset
+from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
@@ -118,7 +118,7 @@ def extract(
     with request.reading.resources:
         table = read_raw(request)
         choices = {m: Choice.of(wanted[m], m, seed) for m in table.items}
-        with writing(output, overwrite) as out:
+        with writing(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:
             return _extract(table, out, choices, splitting, skip_bad)
 
 
@@ -134,6 +134,11 @@ def _wanted(
             f"--{next(iter(named))}-encoder. Leave one of them out."
         )
     return {modality: as_tower(both, modality) for modality in each}
+
+
+def _model_folders(wanted: dict[str, EncoderLike]) -> list[Path]:
+    paths = [Path(one) for one in wanted.values() if isinstance(one, str | os.PathLike)]
+    return [path for path in paths if os.path.exists(path.expanduser() / "config.json")]
 
 
 def _extract(
@@ -180,7 +185,8 @@ def _extract(
         for modality, choice in choices.items():
             tree = work.manifest.encoders[modality].state
             encoders[modality] = StoredEncoder(tree, modality, choice.source_hash, choice.code)
-        return encode_parts(work, checked, splits, encoders, is_given)
+        encode_parts(work, checked, splits, encoders, is_given)
+        return open_dataset(out.files.url)
 
 
 def _captioned(table: RawCollection) -> RawCollection:

@@ -45,7 +45,6 @@ def fit(
         writing(output, overwrite, [data._store]) as out,
         using_stores(data._store.folder, out.visible_part) as used,
     ):
-        fitting.refuse_before_replacing(out, estimator, rows)
         work = begin_job(out, ModelManifest, identity, **fitting.about(data))
         used.append(work.store.folder)
         fitting.fit_stage(work, data, estimator, rows)

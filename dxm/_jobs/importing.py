@@ -13,6 +13,7 @@ from dxm._data.groups import first_rows
 from dxm._data.repeats import Contents, groups_of_repeats
 from dxm._data.splitting import SplitOptions, assign_splits, subset
 from dxm._errors import InputError, warn
+from dxm._io.addresses import split_address
 from dxm._io.collection import Collection
 from dxm._io.request import Request
 from dxm._io.sources import read_source
@@ -95,7 +96,8 @@ def import_dataset(
         resplit=resplit,
         other_arguments=("-o", str(output), *repeated),
     )
-    with writing(output, overwrite) as out, options.resources:
+    mapped_files = [split_address(address)[0] for address in request.mapping.values()]
+    with writing(output, overwrite, [source, *mapped_files]) as out, options.resources:
         parts, left_out = read_source(request, options)
         collection = Collection(parts)
         splits = _splits(collection, splitting, top_classes, single_label)

@@ -34,6 +34,7 @@ from dxm._store.manifests import (
     ModelManifest,
 )
 from dxm._store.output import Output, writing
+from dxm._store.plain_files import is_same
 from dxm._store.store import Store, open_store
 from dxm._store.trees import arrays_in
 from dxm.base import Encoder
@@ -133,7 +134,8 @@ def index(
             splits = _usable_splits(source, data, split)
             stores.append(data._store)
         require_memory(3 * sum(array.nbytes for array in arrays_in(fitted.tree)))
-        inputs = stores if append else [*stores, source]
+        adds_to_model = append and is_same(output, model)
+        inputs = [*stores, path, images, None if adds_to_model else source]
         out = stack.enter_context(writing(output, overwrite, inputs))
         folders = [source.folder, *(store.folder for store in stores), out.visible_part]
         used = stack.enter_context(using_stores(*folders))
@@ -234,8 +236,12 @@ def _open_index(
                 "can't be mixed. Name the index itself as the model."
             )
         return Job(out, Store(out.files, finished))
+    identity = Identity(
+        model_fingerprint=model, collection_fingerprint=collection, facts_fingerprint=facts
+    )
     indexed = finished.identity.collection_fingerprint if finished and finished.identity else None
-    if indexed not in (None, collection) and not out.overwrite:
+    is_other = indexed not in (None, collection)
+    if is_other and not out.overwrite and not out.resumable(IndexManifest, identity):
         raise InputError(
             f"{out.files} indexes another collection. Pass --append to add to it, or "
             "--overwrite to replace it."
@@ -246,9 +252,6 @@ def _open_index(
         store.manifest.model = copied(source.manifest.model, store.folder)
         store.manifest.encoders = copied_encoders(source, store.folder)
 
-    identity = Identity(
-        model_fingerprint=model, collection_fingerprint=collection, facts_fingerprint=facts
-    )
     about = {key: getattr(source.manifest, key) for key in ABOUT_THE_MODEL}
     return begin_job(out, IndexManifest, identity, copy_model, **about)
 

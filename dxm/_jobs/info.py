@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from dxm._data.metadata import Kind, common_kind
+from dxm._errors import InputError
 from dxm._jobs.stages.job import written
-from dxm._store.arrays import StoredArray
+from dxm._store import drafts
 from dxm._store.files import Location
 from dxm._store.manifests import DatasetManifest, IndexManifest, Manifest, ModelManifest, RowFacts
-from dxm._store.store import Store, open_store
-from dxm._store.trees import arrays_in
+from dxm._store.store import Store, again_if_replaced, open_store, require_same_edition
 
 SHOWN = (
     "synthetic",
@@ -33,8 +33,11 @@ SHOWN = (
 )
 
 
-def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
+@again_if_replaced
+def info(store: Location, *, verify: bool = False, replacement: bool = False) -> dict[str, Any]:
     """Describe a data set, model, index, run or tuning. ``verify`` reads and checks every chunk.
+
+    ``replacement`` describes instead the unfinished edition that an ``overwrite`` is writing.
 
     Examples
     --------
@@ -43,6 +46,8 @@ def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
     449
     """
     opened = open_store(store, unfinished=True)
+    if replacement:
+        opened = _replacement_of(opened)
     manifest = opened.manifest
     facts: dict[str, Any] = {
         "kind": manifest.KIND,
@@ -74,10 +79,19 @@ def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
         facts["samples"] = sum(len(segment.ids) for segment in manifest.segments)
     if progress := _progress(opened):
         facts["progress"] = progress
+        if not replacement:
+            require_same_edition(opened)  # or blocks that were swept away would count as not done
     if verify:
         listed = manifest.model_copy(update={"pending": None})
-        facts["verified_chunks"] = sum(_verify(one, manifest.complete) for one in arrays_in(listed))
+        facts["verified_chunks"] = drafts.verify(listed)
     return facts
+
+
+def _replacement_of(store: Store[Manifest]) -> Store[Manifest]:
+    draft = drafts.read_draft(store.files)
+    if draft is None or draft.store.folder == store.folder:
+        raise InputError(f"{store.files} has no unfinished replacement.")
+    return draft.store
 
 
 def _shown_fields(manifest: Manifest) -> dict[str, Any]:
@@ -108,10 +122,3 @@ def _progress(store: Store[Manifest]) -> dict[str, dict[str, int]]:
     for stage, arrays in manifest.filled_arrays().items():
         progress[stage] = {"done": len(written(arrays)), "total": arrays[0].n_chunks}
     return progress
-
-
-def _verify(array: StoredArray, complete: bool) -> int:
-    chunks = range(array.n_chunks) if complete else sorted(array.written())
-    for chunk in chunks:
-        array.read(chunk * array.chunk_rows, (chunk + 1) * array.chunk_rows)
-    return len(chunks)

@@ -18,7 +18,7 @@ from dxm._jobs.stages.ranking import protocol_of, ranking_memory, rankings, side
 from dxm._methods.loading import StoredModel
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import memory_for, rows_for_job
-from dxm._report.report import REPORT, write_report
+from dxm._report.report import REPORT, report_files
 from dxm._report.results import RunResult
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, Split, open_dataset
@@ -90,7 +90,6 @@ def run(
         writing(output, overwrite, [data._store]) as out,
         using_stores(data._store.folder, out.visible_part) as used,
     ):
-        fitting.refuse_before_replacing(out, estimator, rows)
         work = begin_job(out, RunManifest, identity, **fitting.about(data))
         used.append(work.store.folder)
         fitting.fit_stage(work, data, estimator, rows)
@@ -177,5 +176,5 @@ def _evaluate(work: Job[RunManifest], model: StoredModel, metrics: list[Metric])
 def _report(work: Job[RunManifest]) -> None:
     manifest = work.manifest
     if not manifest.complete or REPORT not in work.store.files.children():
-        manifest.files = write_report(work.store.files, {manifest.method: manifest})
+        work.output.write_files(work.store, report_files({manifest.method: manifest}))
         work.finish()

@@ -1,16 +1,20 @@
 """Answering queries from an index."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from dxm._encoders.loading import NamedEncoders
 from dxm._methods.registry import MethodLike
+from dxm._report.search_inputs import search_inputs
 from dxm._report.search_results import SearchResults
 from dxm._search.index import Index
 from dxm._search.request import Request
 from dxm._store.files import Location
+from dxm._store.store import again_if_replaced
 from dxm._types import RowsLike
 
 
+@again_if_replaced
 def search(
     index: Location,
     *,
@@ -64,4 +68,5 @@ def search(
         all_rows=all_rows,
         top=top,
     )
-    return Index(index, method, encoders).answer(request)
+    found = Index(index, method, encoders).answer(request)
+    return replace(found, _inputs=search_inputs(index, queries, image))

@@ -51,7 +51,7 @@ def synth(
     (rules.COUNT | rules.NONE).check("top_classes", top_classes)
     rules.COUNT_OR_ZERO.check("seed", seed)
     rng = np.random.default_rng([seed, 4])
-    with writing(output, overwrite) as out:
+    with writing(output, overwrite, [labels]) as out:
         if labels is None:
             known = {name: draw_labels(size, rng) for name, size in SIZES.items()}
         else:

@@ -150,10 +150,10 @@ def _metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
 def _write_tables(work: Job[TuningManifest], trials: list[Trial], best: dict[str, Any]) -> None:
     folds = [f"fold {number}" for number in range(len(trials[0]["folds"]))]
     rows = [[settings(t["setting"]), t["mean"], t["std"], *t["folds"]] for t in trials]
-    work.store.files.write("trials.csv", csv_table(["setting", "mean", "std", *folds], rows))
-    work.store.files.write("best.json", json.dumps(best, indent=2).encode())
+    table = csv_table(["setting", "mean", "std", *folds], rows)
+    best_json = json.dumps(best, indent=2).encode()
+    work.output.write_files(work.store, {"best.json": best_json, "trials.csv": table})
     work.manifest.best = best
-    work.manifest.files = ["best.json", "trials.csv"]
     work.finish()
 
 

@@ -14,7 +14,7 @@ from dxm._outside.classes import installed_class, is_outside, qualified_name, sh
 from dxm._outside.portable import Portable
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest
-from dxm._store.store import Store, open_store
+from dxm._store.store import Store, again_if_replaced, open_store
 from dxm._store.trees import StoredTree, load_once
 from dxm.base import Method
 
@@ -116,6 +116,7 @@ def _require_same_behaviour(store: Store[Any], model: StoredModel) -> None:
     warn(f"{edited}. It still gives the same results for a few of the training rows.")
 
 
+@again_if_replaced
 def load_model(location: Location, method: MethodLike | None = None) -> Method:
     """Load the model of a model, index or run store, at a path or URL.
 

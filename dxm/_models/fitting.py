@@ -25,7 +25,7 @@ from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.files import Location
 from dxm._store.manifests import EncoderEntry
 from dxm._store.selections import Selection
-from dxm._store.store import Folder, open_store, scratch
+from dxm._store.store import Folder, scratch, store_around
 from dxm._store.trees import gathered
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def _encoders_of(features: Mapping[str, Any]) -> dict[str, HeldEncoder]:
     entries = {}
     for modality, rows in features.items():
         for folder in folders_of(rows):
-            known = open_store(folder.files.url).manifest.encoders
+            known = store_around(folder).manifest.encoders
             if modality in known:
                 entries[modality] = known[modality]
     return held_encoders(entries)

@@ -5,16 +5,15 @@ from base64 import b64encode
 from dxm._report.comparison import Comparison
 from dxm._report.pages import render
 from dxm._report.tables import metrics_in
-from dxm._store.files import Files
 from dxm._store.manifests import RunManifest
 
 REPORT = "report.html"
 
 
-def write_report(
-    files: Files, runs: dict[str, RunManifest], comparison: Comparison | None = None
-) -> list[str]:
-    """Write the page and its figures from runs' manifests, and return the files' names."""
+def report_files(
+    runs: dict[str, RunManifest], comparison: Comparison | None = None
+) -> dict[str, bytes]:
+    """The page and its figures, from runs' manifests, by the names of their files."""
     from dxm._report.figures import figures  # Matplotlib is slow to import
 
     details = {name: run.details.load() for name, run in runs.items() if run.details}
@@ -31,6 +30,4 @@ def write_report(
         comparison=comparison,
         metrics=metrics_in(next(iter(runs.values())).scores),
     )
-    for name, content in contents.items():
-        files.write(name, content)
-    return list(contents)
+    return contents

@@ -12,7 +12,8 @@ from dxm._errors import InputError
 from dxm._report.notebook import html_table
 from dxm._report.pages import render
 from dxm._report.tables import csv_table, data_frame, printable, text_table
-from dxm._store.files import Files, Location
+from dxm._store.files import Location
+from dxm._store.plain_files import refuse_overlap, whole_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +42,8 @@ class SearchResults:
     _rows: np.ndarray
     _scores: np.ndarray
     _items: dict[int, dict[str, Any]]
+    #: The index and the files of queries, which ``save`` must spare.
+    _inputs: tuple[str, ...] = ()
 
     def _answers(self) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
         for query, rows, scores in zip(self._queries, self._rows, self._scores, strict=True):
@@ -110,6 +113,7 @@ class SearchResults:
     def save(self, path: Location) -> None:
         """Write a ``.csv`` table, a ``.trec`` run or an ``.html`` page, to a path or URL."""
         suffix = check_suffix(path)
+        refuse_overlap(path, self._inputs)
         if suffix == ".csv":
             content = self._csv()
         elif suffix == ".trec":
@@ -120,10 +124,8 @@ class SearchResults:
             content = "".join(lines).encode()
         else:
             content = render("search.html", search=self, answers=list(self._answers()))
-        folder, _, name = Files.at(path).url.rpartition("/")
-        files = Files(folder or "/")
-        files.make_folder()
-        files.write(name, content)
+        with whole_file(path) as partial:
+            partial.write_bytes(content)
 
 
 def _cells(rank: int, hit: dict[str, Any]) -> list[str]:

@@ -171,11 +171,14 @@ def _reporting(client: Any, file: str) -> Iterator[None]:
     """After a failure nothing is written, since the scheduler may be gone."""
     import distributed
 
+    from dxm._store.plain_files import whole_file
+
     report = distributed.performance_report(file, mode="inline")
     with client.as_current():
         report.__enter__()
     yield
-    with client.as_current():
+    with whole_file(file) as partial, client.as_current():
+        report.filename = str(partial)
         report.__exit__(None, None, None)
 
 

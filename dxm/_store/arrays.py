@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import zarr
 from scipy import sparse
-from zarr.storage import ObjectStore, StorePath
+from zarr.core.buffer.cpu import Buffer
+from zarr.storage import MemoryStore, StorePath
 
 from dxm._data.matrices import Matrix, dense, stack
-from dxm._errors import InputError, JobError
+from dxm._store.documents import missing
 from dxm._store.files import Files
 
 CHUNK_ROWS = 1024
@@ -24,16 +25,6 @@ def rows_per_chunk(width: int) -> int:
     fitting = max(CHUNK_VALUES // max(width, 1), 1)
     power_of_two = 2 ** (fitting.bit_length() - 1)  # rounded down
     return min(CHUNK_ROWS, power_of_two)
-
-
-class _NoFill(ObjectStore[Any]):
-    """Zarr reads a missing chunk as zeros; this store fails instead."""
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        chunk = await super().get(key, prototype, byte_range)
-        if chunk is None:
-            raise KeyError(key)
-        return chunk
 
 
 class LazyRows:
@@ -133,9 +124,9 @@ class StoredArray(LazyRows):
             ],
         }
 
-    def _open(self, store: type[ObjectStore[Any]]) -> Any:
-        place = StorePath(store(self.files.backend()), self.path)
-        return zarr.Array.from_dict(place, self._metadata())
+    def _over(self, chunks: dict[str, Any]) -> Any:
+        """Zarr only codes the bytes. Left to fetch them, it would read a missing chunk as zeros."""
+        return zarr.Array.from_dict(StorePath(MemoryStore(chunks), self.path), self._metadata())
 
     def _key(self, chunk: int) -> str:
         return f"{self.path}/c.{chunk}" + ".0" * (self.ndim - 1)
@@ -158,12 +149,15 @@ class StoredArray(LazyRows):
         stop = start + len(values)
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
             raise ValueError(f"rows {start}:{stop} are not whole chunks of {self.path}")
-        if values.size:
-            with self.files.explaining("write", self._key(start // self.chunk_rows)):
-                array = self._open(ObjectStore).with_config({"write_empty_chunks": True})
-                for at in range(0, len(values), self.chunk_rows):
-                    part = values[at : at + self.chunk_rows]
-                    array[start + at : start + at + len(part)] = part
+        if not values.size:
+            return
+        coded: dict[str, Any] = {}
+        array = self._over(coded).with_config({"write_empty_chunks": True})
+        for at in range(0, len(values), self.chunk_rows):
+            part = values[at : at + self.chunk_rows]
+            array[start + at : start + at + len(part)] = part
+            key, chunk = coded.popitem()
+            self.files.write(key, chunk.to_bytes())
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else min(stop, len(self))
@@ -178,13 +172,11 @@ class StoredArray(LazyRows):
 
     def _read_chunk(self, chunk: int, start: int, stop: int) -> np.ndarray:
         key = self._key(chunk)
+        coded = self.files.read(key)
+        if coded is None:
+            raise missing(self.files, key)
         try:
-            with self.files.explaining("read", key):
-                return self._open(_NoFill)[start:stop]
-        except (InputError, JobError):
-            raise
-        except KeyError:
-            raise self.files.damaged(key, "missing") from None
+            return self._over({key: Buffer.from_bytes(coded)})[start:stop]
         except (ValueError, RuntimeError):
             raise self.files.damaged(key, "damaged: its checksum doesn't match") from None
 

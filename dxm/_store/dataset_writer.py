@@ -21,7 +21,7 @@ from dxm._data.splitting import SPLITS
 from dxm._data.texts import Texts
 from dxm._errors import InputError, warn
 from dxm._store.arrays import CHUNK_ROWS, StoredSparse, write_rows
-from dxm._store.dataset import Dataset
+from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.manifests import DatasetManifest, Identity, Modality, SplitEntry
 from dxm._store.output import Output
@@ -80,11 +80,11 @@ def write_dataset(
             identity = before
         existing = output.expect(DatasetManifest, identity)
         if existing.complete:
-            return Dataset(existing)
+            return open_dataset(output.files.url)
     store.manifest.identity = identity
     store.manifest.complete = True
     output.publish(store)
-    return Dataset(store)
+    return open_dataset(output.files.url)
 
 
 def fill(

@@ -10,6 +10,8 @@ from pathlib import Path
 
 # Some network and FUSE file systems have no way to sync, above all for a folder.
 CANNOT_SYNC = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP}
+#: The machine's faults, as against a path that can't be used.
+FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE}
 
 
 def sync(path: Path) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from dxm._errors import InputError
+from dxm._errors import InputError, JobError
 from dxm._store.files import Files
 
 FORMAT_VERSION = 2
@@ -53,3 +53,21 @@ def read_with_version(files: Files, group: str) -> tuple[Any, int]:
 
 class LaterFormatError(InputError):
     """The store comes from a later dxm."""
+
+
+class ReplacedError(JobError):
+    """A store changed under its reader, and what that was reading is gone."""
+
+    @classmethod
+    def of(cls, files: Files) -> "ReplacedError":
+        return cls(
+            f"{files} was replaced while it was being read. Open it again, or run the same command "
+            "again."
+        )
+
+
+def missing(files: Files, key: str) -> Exception:
+    """The error for a file that a manifest led to, and that isn't there."""
+    if files.opened and files.opened != digest(read_document(files, "")):
+        return ReplacedError.of(files)
+    return files.damaged(key, "missing")

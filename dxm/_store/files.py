@@ -2,43 +2,26 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from datetime import timedelta
-from functools import lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from dxm._errors import InputError, JobError
+from dxm._store import buckets, disk
+from dxm._store.pins import Pin
 
 Location = str | os.PathLike[str]
-# Long enough to outlast a server's restart.
-RETRIES: Any = {
-    "max_retries": 100,
-    "retry_timeout": timedelta(seconds=20),
-    "backoff": {
-        "init_backoff": timedelta(seconds=0.2),
-        "max_backoff": timedelta(seconds=2),
-        "base": 2,
-    },
-}
+T = TypeVar("T")
+DELETED_TOGETHER = 1000  # S3's most
 
 
-@lru_cache(maxsize=64)
-def _remote(url: str, settings: tuple[tuple[str, str], ...]) -> Any:
-    """One connection pool for each URL and set of credentials."""
-    try:
-        return obstore.store.from_url(url, retry_config=RETRIES)
-    except (BaseError, ValueError) as error:
-        raise InputError(f"{url} is not a usable URL: {_first_line(error)}") from None
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0].rstrip(".")
+class DamagedError(InputError):
+    """A file of a store is missing or altered."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +29,11 @@ class Files:
     """Holds only its address, so it is small in a task and never carries credentials."""
 
     url: str
+    #: Whether a local write waits for the disk. What no later command trusts doesn't need to.
+    synced: bool = field(default=True, compare=False, repr=False)
+    #: For a reader, the digest of the manifest that it opened, and its hold on that edition.
+    opened: str | None = field(default=None, compare=False, repr=False)
+    pin: Pin | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def at(cls, location: Location) -> "Files":
@@ -64,15 +52,15 @@ class Files:
                 return str(Path(self.url).relative_to(Path.cwd()))
         return self.url
 
-    def backend(self) -> Any:
-        if not self.is_local:
-            settings = tuple(
-                (name, value) for name, value in os.environ.items() if name.startswith("AWS_")
-            )
-            return _remote(self.url, settings)
+    def _path(self, key: str = "") -> Path:
         if not os.path.isdir(self.url):
             raise FileNotFoundError(f"there is no folder {self.url}")
-        return obstore.store.LocalStore(self.url)
+        return Path(self.url, key)
+
+    def _request(self, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
+        if self.is_local:
+            return send(obstore.store.LocalStore(self._path()))
+        return buckets.request(self.url, send, upload_bytes)
 
     @contextmanager
     def explaining(self, action: str, key: str) -> Iterator[None]:
@@ -80,43 +68,62 @@ class Files:
         try:
             yield
         except (BaseError, OSError) as error:
-            if self.is_local:
-                check = "space and permissions"
-            else:
-                check = "the bucket and the AWS_* settings"
-            raise JobError(
-                f"Can't {action} {self}/{key}: {_first_line(error)}. Check {check}, then run the "
-                "same command again."
-            ) from None
+            raise self._failure(f"{action} {self}/{key}", error) from None
+
+    def _failure(self, action: str, error: Exception) -> JobError:
+        cause = getattr(error, "strerror", None) or buckets.first_line(error)
+        if self.is_local:
+            check = f"space and permissions on the disk at {disk.mount_point(self.url)}"
+        else:
+            check = "the bucket and the AWS_* settings"
+        return JobError(f"Can't {action}: {cause}. Check {check}, then run the same command again.")
 
     def read(self, key: str) -> bytes | None:
-        with self.explaining("read", key), suppress(FileNotFoundError):
-            return bytes(obstore.get(self.backend(), key).bytes())
+        absent = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+        with self.explaining("read", key), suppress(*absent):
+            if self.is_local:
+                return Path(self.url, key).read_bytes()
+            return self._request(lambda store: bytes(obstore.get(store, key).bytes()))
         return None
 
     def write(self, key: str, content: bytes) -> None:
-        """Readers see the old content or the new, never a part."""
+        """Readers see the old content or the new, never a part, even after a power cut."""
         with self.explaining("write", key):
-            obstore.put(self.backend(), key, content, use_multipart=False)
+            if self.is_local:
+                disk.write(self._path(key), content, self.synced)
+            else:
+                self._put(key, content, "overwrite")
+
+    def _put(self, key: str, content: bytes, mode: Any) -> None:
+        self._request(
+            lambda store: obstore.put(store, key, content, mode=mode, use_multipart=False),
+            len(content),
+        )
 
     def create(self, key: str, content: bytes) -> bool:
-        """Write unless the key exists. Of several callers, one wins."""
-        with self.explaining("write", key), suppress(AlreadyExistsError):
-            obstore.put(self.backend(), key, content, mode="create")
+        """Write unless the key exists. Of several callers, whose contents must differ, one wins."""
+        with self.explaining("write", key), suppress(AlreadyExistsError, FileExistsError):
+            if self.is_local:
+                # obstore would make a hard link, which exFAT and many mounted drives lack.
+                self._path(key).parent.mkdir(parents=True, exist_ok=True)
+                with self._path(key).open("xb") as file:
+                    file.write(content)
+            else:
+                self._put(key, content, "create")
             return True
-        return False
+        return self.read(key) == content  # a request that was sent again meets its own file
 
     def keys(self, folder: str) -> list[str]:
         """Every file below ``folder``, relative to it."""
         with self.explaining("list", folder), suppress(FileNotFoundError):
-            found = obstore.list(self.backend(), folder or None).collect()
+            found = self._request(lambda store: obstore.list(store, folder or None).collect())
             return [entry["path"].removeprefix(folder).lstrip("/") for entry in found]
         return []
 
     def children(self, folder: str = "") -> list[str]:
         """The names of the files and folders directly in ``folder``."""
         with self.explaining("list", folder), suppress(FileNotFoundError):
-            found = obstore.list_with_delimiter(self.backend(), folder or None)
+            found = self._request(lambda store: obstore.list_with_delimiter(store, folder or None))
             files = [entry["path"] for entry in found["objects"]]
             paths = [*found["common_prefixes"], *files]
             return [path.rpartition("/")[2] for path in paths]
@@ -126,23 +133,42 @@ class Files:
         """Remove a file or a folder, if it is there."""
         with self.explaining("delete", key), suppress(FileNotFoundError):
             if not self.is_local:
-                below = [f"{key}/{name}" for name in self.keys(key)]
-                obstore.delete(self.backend(), [key, *below])
+                self._delete_objects(key)
             elif Path(self.url, key).is_dir():
                 shutil.rmtree(Path(self.url, key))
             else:
                 Path(self.url, key).unlink()
 
-    def make_folder(self) -> None:
-        if self.is_local:
+    def _delete_objects(self, key: str) -> None:
+        """On GCS and Azure a missing key is an error, which ends its batch."""
+        left = self.keys(key)
+        if not left:
+            self._delete_batch([key])
+        while left:
             try:
-                Path(self.url).mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise InputError(
-                    f"Can't make the folder {self}: {error.strerror}. Choose another output."
-                ) from None
+                self._delete_batch([f"{key}/{name}" for name in left[:DELETED_TOGETHER]])
+                left = left[DELETED_TOGETHER:]
+            except FileNotFoundError:
+                before, left = left, self.keys(key)
+                if left == before:
+                    raise
+
+    def _delete_batch(self, keys: list[str]) -> None:
+        self._request(lambda store: obstore.delete(store, keys))
+
+    def make_folder(self) -> None:
+        if not self.is_local:
+            return
+        try:
+            disk.make_folders(Path(self.url), self.synced)
+        except OSError as error:
+            if error.errno in disk.FAULTS:
+                raise self._failure(f"make the folder {self}", error) from None
+            raise InputError(
+                f"Can't make the folder {self}: {error.strerror}. Choose another output."
+            ) from None
 
     def damaged(self, key: str, fault: str) -> InputError:
-        return InputError(
+        return DamagedError(
             f"{self}/{key} is {fault}. Restore the file, or write the store again with --overwrite."
         )

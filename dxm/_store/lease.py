@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 
@@ -23,7 +24,7 @@ SILENCE_SECONDS = 15.0
 
 class Lease:
     def __init__(self, files: Files) -> None:
-        self._files = files
+        self._files = replace(files, synced=False)  # a busy disk must not hold up the beat
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 

@@ -1,28 +1,26 @@
 """Writing a store: one writer, resumed or replaced, and never half of each.
 
-Replacing a store writes a new edition and then the manifest. So the old content stays whole
-until then, and a task left over from an earlier job can't touch the new.
+Replacing a store completes a new edition, and only then writes the manifest. So the old content
+stays whole until then, and a task left over from an earlier job can't touch the new.
 """
 
-import os
-import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from dxm._errors import InputError, JobError
-from dxm._store import lease
-from dxm._store.documents import LaterFormatError, write_document
-from dxm._store.files import Files, Location
+from dxm._store import drafts, lease, pins
+from dxm._store.claims import EDITION, claimable, spare
+from dxm._store.documents import digest, read_document, write_document
+from dxm._store.files import DamagedError, Files, Location
+from dxm._store.identities import changes
 from dxm._store.manifests import Identity, Manifest
 from dxm._store.store import Folder, Store, read_store
 from dxm._store.trees import encode, fields_in_use
-
-EDITION = re.compile(r"edition-[0-9a-f]{12}")
-LITTER = {lease.FOLDER, ".DS_Store", "lost+found"}
+from dxm._version import __version__
 
 M = TypeVar("M", bound=Manifest)
 
@@ -35,6 +33,12 @@ class Output:
     existing: Store[Manifest] | None
     overwrite: bool
     _lease: lease.Lease = field(repr=False)
+    #: The edition that ``begin`` gave.
+    _begun: Folder | None = None
+    #: Whether that is a new draft in which no stage has finished.
+    _is_blank: bool = False
+    #: An edition whose manifest may still be on its way to a bucket.
+    _in_doubt: str | None = None
 
     @property
     def visible_part(self) -> Folder:
@@ -47,14 +51,40 @@ class Output:
         write_document(self.files, edition, {})
         return Store(self.files, kind(edition=edition, complete=False, **fields))
 
+    def _replaces(self, store: Store[Manifest]) -> bool:
+        return self.existing is not None and self.existing.folder != store.folder
+
+    def write_files(self, store: Store[Manifest], contents: Mapping[str, bytes]) -> None:
+        """Pages and tables beside the edition. Those of a replacement appear when it does."""
+        for name, content in contents.items():
+            if self._replaces(store):
+                drafts.hold_file(store.folder, name, content)
+            else:
+                self.files.write(name, content)
+        store.manifest.files = list(contents)
+
     def publish(self, store: Store[Manifest]) -> None:
+        """Write the manifest. Until a replacement is complete, readers go on seeing the old one."""
         self._lease.confirm()
+        self._is_blank = False
         content = {"kind": store.manifest.KIND, **fields_in_use(store.manifest)}
-        write_document(self.files, "", encode(content, self.files, f"{store.folder.path}/"))
-        if self.existing and self.existing.folder != store.folder:
-            for name in self.existing.manifest.files:
-                self.files.delete(name)
+        document = encode(content, self.files, f"{store.folder.path}/")
+        if self.existing and self._replaces(store):
+            if not store.complete:
+                drafts.write_draft(self.files, document, self._manifest_digest())
+                return
+            if stale := sorted(set(self.existing.manifest.files) - set(store.manifest.files)):
+                drafts.hold_removals(store.folder, stale)
+        replaces = self._replaces(store)
+        self._in_doubt = None if self.files.is_local else store.folder.path
+        write_document(self.files, "", document)
+        self._in_doubt = None
         self.existing = store
+        if replaces:
+            drafts.hand_over(store.folder)
+
+    def _manifest_digest(self) -> str:
+        return digest(read_document(self.files, ""))
 
     def begin(
         self,
@@ -63,18 +93,38 @@ class Output:
         prepare: Callable[[Store[M]], None] | None = None,
         **fields: Any,
     ) -> Store[M]:
-        """Resume the store that has this identity, or start one.
-
-        ``prepare`` adds to a new store. If it fails, the old store is still there.
-        """
-        if self.existing and not self.overwrite:
-            return self.expect(kind, identity)
-        store = self.new(kind, identity=identity, **fields)
-        if prepare:
-            prepare(store)
-        self.publish(store)
-        self.sweep()
+        """Resume the store that has this identity, or start one, to which ``prepare`` adds."""
+        store = self.resumable(kind, identity)
+        if store is None and self.existing and not self.overwrite:
+            store = self.expect(kind, identity)
+        if store is None:
+            store = self.new(kind, identity=identity, **fields)
+            if prepare:
+                prepare(store)
+            self.publish(store)
+            self._is_blank = self._replaces(store)
+            self.sweep()
+        self._begun = store.folder
         return store
+
+    def resumable(self, kind: type[M], identity: Identity) -> Store[M] | None:
+        """What an interrupted ``--overwrite`` with this identity left, if it can be built on."""
+        if self.existing is None:
+            return None
+        candidates = [self.existing] if self.overwrite else []
+        draft = drafts.read_draft(self.files)
+        # Rows that were appended since are given up only on a new --overwrite.
+        if draft and (self.overwrite or draft.replaces == self._manifest_digest()):
+            candidates.insert(0, draft.store)
+        for store in candidates:
+            manifest = store.manifest
+            if type(manifest) is not kind or manifest.complete or not manifest.provenance:
+                continue
+            is_same_job = not changes(manifest.identity or Identity(), identity)
+            is_same_dxm = manifest.provenance.versions["dxm"] == __version__
+            if is_same_job and is_same_dxm and drafts.is_sound(store):
+                return cast(Store[M], store)
+        return None
 
     def expect(self, kind: type[M], identity: Identity) -> Store[M]:
         """The store that is here, which must have come from the same inputs and parameters."""
@@ -82,92 +132,84 @@ class Output:
         manifest = self.existing.manifest
         if type(manifest) is not kind:
             reason = f"is {manifest.NOUN}"
-        elif changes := _changes(manifest.identity or Identity(), identity):
-            reason = f"was made with other inputs or parameters ({'; '.join(changes)})"
+        elif found := changes(manifest.identity or Identity(), identity):
+            reason = f"was made with other inputs or parameters ({'; '.join(found)})"
         else:
             return cast(Store[M], self.existing)
         raise InputError(f"{self.files} {reason}. Choose another output, or pass --overwrite.")
 
     def sweep(self) -> None:
-        """Remove the editions that the manifest doesn't name."""
+        """Finish a handover, and remove the editions that no manifest names and nobody reads."""
         self._lease.confirm()
-        current = self.existing.folder.path if self.existing else None
-        for name in self.files.children():
-            if EDITION.fullmatch(name) and name != current:
-                self.files.delete(name)
+        # An interruption may have come between a write and the note of it, so the storage is asked.
+        current = (read_document(self.files, "") or {}).get("edition")
+        if current:
+            drafts.hand_over(Folder(self.files, current))
+        kept = {current, self._in_doubt}
+        names = self.files.children()
+        if drafts.FOLDER in names:
+            draft = drafts.read_draft(self.files)
+            if current and draft and draft.store.folder.path != current:
+                kept.add(draft.store.folder.path)
+            else:
+                self.files.delete(drafts.FOLDER)
+        for name in filter(EDITION.fullmatch, set(names) - kept):
+            self._remove(name)
 
+    def _remove(self, edition: str) -> None:
+        if not self.files.is_local or pins.retire(Path(self.files.url, edition)):
+            self.files.delete(edition)
 
-def _changes(old: Identity, new: Identity) -> list[str]:
-    before = old.model_dump(by_alias=True, exclude={"params", "source_hash"})
-    after = new.model_dump(by_alias=True, exclude={"params", "source_hash"})
-    changes = _differences(before, after)
-    if old.method == new.method:
-        if old.source_hash != new.source_hash:
-            changes.append(f"the code of {new.method} has changed")
-        # A parameter that a later version added has its default in the older store.
-        old_params = new._default_params | (old.params or {})
-        changes += _differences(old_params, new.params or {})
-    return changes
+    def _note_refusal(self, error: InputError) -> None:
+        self._lease.confirm()
+        if self._is_blank:
+            self.files.delete(drafts.FOLDER)
+        elif isinstance(error, DamagedError) and self._begun and self._begun.path in str(error):
+            drafts.mark_damaged(self._begun)  # so that --overwrite starts afresh
 
+    def _tidy(self, before: set[str]) -> None:
+        if self.existing or self._is_published():
+            self.sweep()
+            return
+        self._lease.confirm()
+        # Editions that have lost their manifest may yet be rescued by hand.
+        for name in filter(EDITION.fullmatch, set(self.files.children()) - before):
+            if name != self._in_doubt:
+                self._remove(name)
 
-def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    changes = []
-    for key, value in before.items():
-        if value == after.get(key) or repr(value) == repr(after.get(key)):  # NaN equals nothing
-            continue
-        if key.endswith("fingerprint"):
-            changes.append(f"{key} differs")
-        else:
-            changes.append(f"{key} was {value!r}, now {after.get(key)!r}")
-    return changes
-
-
-def _claimable(files: Files, overwrite: bool) -> Store[Manifest] | None:
-    """The store that is here, if any. Anything that dxm didn't write is refused."""
-    names = set(files.children()) - LITTER
-    editions = {name for name in names if EDITION.fullmatch(name)}
-    try:
-        existing = read_store(files)
-    except InputError as error:
-        if editions and overwrite and not isinstance(error, LaterFormatError):
-            return None
-        if editions or isinstance(error, LaterFormatError):
-            raise
-        existing = None
-    if existing is None and names - editions and not (editions and overwrite):
-        raise InputError(
-            f"{files} holds files that are not a dxm store, and dxm won't touch them. "
-            "Choose a new or empty folder."
-        )
-    return existing
+    def _is_published(self) -> bool:
+        with suppress(InputError):
+            return read_store(self.files) is not None
+        return False
 
 
 @contextmanager
 def writing(
-    location: Location, overwrite: bool = False, inputs: Iterable[Store[Manifest]] = ()
+    location: Location,
+    overwrite: bool = False,
+    inputs: Iterable[Store[Manifest] | Location | None] = (),
 ) -> Iterator[Output]:
     """Hold ``location`` against other writers. What was never published is removed at the end."""
     files = Files.at(location)
-    for store in inputs:
-        if os.path.realpath(store.files.url) == os.path.realpath(files.url):
-            raise InputError(f"{files} is an input of this command. Choose another output.")
-    _claimable(files, overwrite)
+    spare(files, [one.files.url if isinstance(one, Store) else one for one in inputs])
+    claimable(files, overwrite)
     was_there = Path(files.url).exists()
     files.make_folder()
     try:
         with lease.Lease(files) as held:
-            output = Output(files, _claimable(files, overwrite), overwrite, held)
+            output = Output(files, claimable(files, overwrite), overwrite, held)
+            if output.existing:
+                output.sweep()
             before = set(files.children())
             try:
                 yield output
-            finally:
+            except InputError as error:
                 with suppress(JobError):
-                    if output.existing:
-                        output.sweep()
-                    else:
-                        held.confirm()
-                        for name in filter(EDITION.fullmatch, set(files.children()) - before):
-                            files.delete(name)
+                    output._note_refusal(error)
+                raise
+            finally:
+                with suppress(JobError, DamagedError):  # the next writer tidies what is left
+                    output._tidy(before)
     finally:
         if files.is_local and not was_there:
             with suppress(OSError):

@@ -29,6 +29,10 @@ def refuse_overlap(output: Location, inputs: Iterable[Location | None]) -> None:
             )
 
 
+def is_same(first: Location, second: Location) -> bool:
+    return path_below(Files.at(first), Files.at(second)) == PurePosixPath()
+
+
 def path_below(inner: Files, outer: Files) -> PurePosixPath | None:
     """The way from ``outer`` down to ``inner``. It is empty if they are one, and None if apart."""
     if inner.is_local != outer.is_local:

@@ -1,24 +1,36 @@
 """A store: a manifest at the root, and one *edition* folder that holds the arrays."""
 
+import functools
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import dask.config
 import numpy as np
 
 from dxm._errors import InputError, JobError
+from dxm._store import pins
 from dxm._store.arrays import StoredArray
-from dxm._store.documents import FORMAT_VERSION, LaterFormatError, read_with_version, write_document
+from dxm._store.documents import (
+    FORMAT_VERSION,
+    LaterFormatError,
+    ReplacedError,
+    digest,
+    read_with_version,
+    write_document,
+)
 from dxm._store.files import Files, Location
 from dxm._store.manifests import KINDS, Manifest
 from dxm._store.trees import StoredTree, decode, forget
 
 M = TypeVar("M", bound=Manifest, covariant=True)
+P = ParamSpec("P")
+T = TypeVar("T")
+READ_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -58,14 +70,73 @@ class Store(Generic[M]):
 
 
 def read_store(files: Files) -> Store[Manifest] | None:
+    """The store as its writer sees it."""
     document, version = read_with_version(files, "")
-    if not isinstance(document, dict) or "edition" not in document:
-        return None
+    return store_of(files, document, version) if _is_manifest(document) else None
+
+
+def _is_manifest(document: Any) -> bool:
+    return isinstance(document, dict) and "edition" in document
+
+
+def store_of(
+    files: Files, document: dict[str, Any], version: int = FORMAT_VERSION
+) -> Store[Manifest]:
     kind = document.get("kind")
     if kind not in KINDS:
         raise LaterFormatError(f"{files} is a {kind!r}, which this dxm doesn't know. Upgrade dxm.")
     content = decode(document, files, lazy=True)
     return Store(files, KINDS[kind].checked(content, f"The manifest of {files}"), version)
+
+
+def _read_pinned(files: Files) -> Store[Manifest] | None:
+    """On a local disk, the edition then stays for as long as any of its arrays is in use."""
+    document, version = read_with_version(files, "")
+    if not _is_manifest(document):
+        return None
+    pin = None
+    if files.is_local:
+        pin = pins.pin(Path(files.url, str(document["edition"])))
+        if pin is not None:
+            pin.manifest = document
+        elif read_with_version(files, "") != (document, version):
+            return _read_pinned(files)
+    return store_of(replace(files, opened=digest(document), pin=pin), document, version)
+
+
+def store_around(edition: Folder) -> Store[Manifest]:
+    """The store as it was when an edition that is being read was its own."""
+    files = edition.files
+    store = store_of(files, files.pin.manifest) if files.pin else open_store(files.url)
+    if store.folder != edition:
+        raise ReplacedError.of(files)
+    return store
+
+
+def require_same_edition(store: Store[Manifest]) -> None:
+    """For a reader that has drawn conclusions from files that were absent."""
+    document, _ = read_with_version(store.files, "")
+    if _is_manifest(document) and document["edition"] != store.manifest.edition:
+        raise ReplacedError.of(store.files)
+
+
+def again_if_replaced(read: Callable[P, T]) -> Callable[P, T]:
+    """For a call that opens its stores itself: start again if one is replaced under it."""
+
+    @functools.wraps(read)
+    def reading(*args: Any, **options: Any) -> T:
+        args = tuple(map(_repeatable, args))
+        options = {name: _repeatable(value) for name, value in options.items()}
+        for _ in range(READ_ATTEMPTS - 1):
+            with suppress(ReplacedError):
+                return read(*args, **options)
+        return read(*args, **options)
+
+    return reading
+
+
+def _repeatable(argument: Any) -> Any:
+    return list(argument) if isinstance(argument, Iterator) else argument
 
 
 @overload
@@ -77,7 +148,7 @@ def open_store(
 ) -> Store[Manifest]:
     """Open a finished store of this kind, or of one that includes it, as a run does a model."""
     files = Files.at(location)
-    store = read_store(files)
+    store = _read_pinned(files)
     if store is None:
         if not files.children() and not Path(files.url).exists():
             raise InputError(f"{files} does not exist. Check the path.")
@@ -95,7 +166,7 @@ def open_store(
 def scratch(location: Location | None = None) -> Iterator[Folder]:
     """A folder for a fit's blocks, below ``location`` or Dask's temporary directory."""
     with temporary_directory() as private:
-        files = Files.at(location or private)
+        files = replace(Files.at(location or private), synced=False)  # nothing resumes from it
         files.make_folder()
         folder = Folder(files, f"dxm-scratch-{secrets.token_hex(6)}")
         write_document(files, folder.path, {})

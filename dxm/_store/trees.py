@@ -17,7 +17,7 @@ from scipy import sparse
 from dxm._data.labels import Labels
 from dxm._errors import InputError
 from dxm._store.arrays import CHUNK_VALUES, StoredArray, StoredSparse, write_rows
-from dxm._store.documents import read_document, write_document
+from dxm._store.documents import missing, read_document, write_document
 from dxm._store.files import Files
 
 T = TypeVar("T")
@@ -97,7 +97,7 @@ class StoredTree:
     def _document(self) -> Any:
         document = read_document(self.files, self.path)
         if document is None:
-            raise self.files.damaged(f"{self.path}/zarr.json", "missing")
+            raise missing(self.files, f"{self.path}/zarr.json")
         return document
 
 

@@ -42,6 +42,7 @@ def encode_parts(
 ) -> Dataset:
     """Encode the blocks that are missing, then join them into the data set's arrays."""
     if work.store.complete:
+        (work.store.folder / "scratch").delete()  # a kill may have left it
         return Dataset(work.store)
     used = np.unique(np.concatenate(list(splits.values())))
     encoded = {m: _encode_once(work, checked, used, encoders[m]) for m in checked.rows.items}

@@ -4,16 +4,13 @@ from typing import Any
 
 from dxm._jobs.stages.job import Job, copied_encoders
 from dxm._methods.baselines.cosine import Cosine
-from dxm._methods.shared.base import BuiltIn
 from dxm._models import parameters
 from dxm._models.fitting import fit_for_job
 from dxm._models.storing import put_model, source_hash
 from dxm._models.training_set import TrainingSet
-from dxm._outside.classes import overrides
 from dxm._runtime.tasks import release
 from dxm._store.dataset import Dataset
 from dxm._store.manifests import Identity, ModelManifest
-from dxm._store.output import Output
 from dxm.base import Method
 
 
@@ -52,19 +49,18 @@ def about(data: Dataset) -> dict[str, Any]:
     return {"dataset": str(data._store.files), "synthetic": data.synthetic}
 
 
-def refuse_before_replacing(output: Output, estimator: Method, rows: TrainingSet) -> None:
-    """A refusal of the values must come while the old store is still there."""
-    replaces = output.existing and output.overwrite
-    if replaces and isinstance(estimator, BuiltIn) and not overrides(type(estimator), "fit"):
-        estimator._survey(rows)
-
-
 def fit_stage(
     work: Job[ModelManifest], data: Dataset, estimator: Method, rows: TrainingSet
 ) -> None:
+    folder = work.store.folder
+    if not work.manifest.model:
+        _fit(work, data, estimator, rows)
+    release(folder / "scratch")
+    (folder / "scratch").delete()
+
+
+def _fit(work: Job[ModelManifest], data: Dataset, estimator: Method, rows: TrainingSet) -> None:
     manifest, folder = work.manifest, work.store.folder
-    if manifest.model:
-        return
     assert manifest.identity is not None
     with work.timing("fit"):
         fit_for_job(estimator, rows, folder)
@@ -74,5 +70,3 @@ def fit_stage(
     manifest.training.unlabelled = int((rows.all_labels.counts == 0).sum())
     manifest.encoders = copied_encoders(data._store, folder)
     work.publish()
-    release(folder / "scratch")
-    (folder / "scratch").delete()

@@ -1,0 +1,126 @@
+"""Connections to object storage: their credentials, and their patience."""
+
+import os
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import obstore
+from obstore.exceptions import BaseError, GenericError
+
+from dxm._errors import InputError
+
+T = TypeVar("T")
+
+# For a request that fails at once. Long enough to outlast a server's restart.
+RETRIES: Any = {
+    "max_retries": 100,
+    "retry_timeout": timedelta(seconds=20),
+    "backoff": {
+        "init_backoff": timedelta(seconds=0.2),
+        "max_backoff": timedelta(seconds=2),
+        "base": 2,
+    },
+}
+#: How long the first attempt waits for an answer. Each further one waits twice as long.
+SILENCE_SECONDS = 25.0
+ATTEMPTS = 3
+#: An upload gets no answer until all of it is sent, so it has this much longer for each megabyte.
+SECONDS_PER_MEGABYTE = 8.0
+# With any of these, obstore knows by itself where the credentials are.
+CREDENTIAL_SETTINGS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_SKIP_SIGNATURE",
+)
+# obstore reads these from the environment, as AWS_ALLOW_HTTP and so on, only if it is given none.
+CLIENT_OPTIONS = {
+    *("allow_http", "allow_invalid_certificates", "http1_only", "http2_only", "user_agent"),
+    *("proxy_url", "proxy_ca_certificate", "proxy_excludes"),
+    *("connect_timeout", "read_timeout", "timeout", "pool_idle_timeout", "pool_max_idle_per_host"),
+}
+PREFIXES = {"gs": "GOOGLE_"} | dict.fromkeys(("az", "azure", "abfs", "abfss", "adl"), "AZURE_")
+
+Settings = tuple[tuple[str, str], ...]
+
+
+def request(url: str, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
+    """Call ``send`` with the obstore store at ``url``, and again if the request stalls."""
+    prefix = PREFIXES.get(_scheme(url), "AWS_")
+    settings = tuple((name, value) for name, value in os.environ.items() if name.startswith(prefix))
+    patience = SILENCE_SECONDS + SECONDS_PER_MEGABYTE * (upload_bytes >> 20)
+    for _ in range(ATTEMPTS - 1):
+        store = _connection(url, settings, patience)
+        started = time.monotonic()
+        try:
+            return send(store)
+        except GenericError:
+            if time.monotonic() - started < patience:  # no stall, so obstore has retried it
+                raise
+        patience *= 2
+    return send(_connection(url, settings, patience))
+
+
+def _scheme(url: str) -> str:
+    return url.partition("://")[0].lower()
+
+
+@lru_cache(maxsize=64)
+def _connection(url: str, settings: Settings, patience: float) -> Any:
+    # A download may take as long as it needs, while bytes keep coming.
+    client: dict[str, Any] = {
+        "read_timeout": timedelta(seconds=patience),
+        "timeout": timedelta(days=1),
+    }
+    for name, value in settings:
+        option = name.partition("_")[2].lower()
+        if option in CLIENT_OPTIONS:
+            client[option] = value
+    options: dict[str, Any] = {"retry_config": RETRIES, "client_options": client}
+    if _scheme(url) in ("s3", "s3a"):
+        options |= _credentials(settings)
+    try:
+        return obstore.store.from_url(url, **options)
+    except (BaseError, ValueError) as error:
+        raise InputError(f"{url} is not a usable URL: {first_line(error)}.") from None
+
+
+@lru_cache(maxsize=4)
+def _credentials(settings: Settings) -> dict[str, Any]:
+    """Those of the AWS command line's profile, unless the environment has its own."""
+    given = dict(settings)
+    if any(given.get(name) for name in CREDENTIAL_SETTINGS):
+        return {}
+    import boto3
+    import botocore.exceptions
+    import botocore.session
+    from obstore.auth.boto3 import Boto3CredentialProvider
+
+    try:
+        core = botocore.session.Session()
+        if given.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
+            core.get_component("credential_provider").remove("iam-role")
+        session = boto3.Session(botocore_session=core, region_name=given.get("AWS_REGION"))
+        if session.get_credentials() is None:
+            raise InputError(
+                "There are no credentials for S3. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+                "or AWS_PROFILE, or run `aws configure`. For the role of an EC2 machine, set "
+                "AWS_EC2_METADATA_DISABLED=false."
+            )
+        # Keys that boto3 renews have at least ten minutes left.
+        provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=9))
+        provider()
+        endpoint = core.get_scoped_config().get("endpoint_url")
+    except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
+        raise InputError(f"Can't use the AWS profile: {first_line(error)}.") from None
+    if endpoint and not any(name.startswith("AWS_ENDPOINT") for name in given):
+        return {"credential_provider": provider, "endpoint": endpoint}
+    return {"credential_provider": provider}
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0].rstrip(".")

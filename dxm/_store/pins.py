@@ -1,0 +1,81 @@
+"""A reader's hold on a local edition, which then outlasts its replacement.
+
+A pin is a shared lock on the edition's document. It writes nothing, and ends with its process.
+"""
+
+import os
+import shutil
+import sys
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+LOCKED = "zarr.json"
+#: Marks an edition that is left only for its readers. The last of them removes it.
+RETIRED = "retired"
+
+
+class Pin:
+    """Holds the edition for as long as anything refers to it."""
+
+    def __init__(self, edition: Path, descriptor: int) -> None:
+        #: The manifest that named it, which a replacement writes over.
+        self.manifest: dict[str, Any] = {}
+        weakref.finalize(self, _release, edition, descriptor)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(None), ()  # the process that sends a task keeps the hold for it
+
+    def __deepcopy__(self, memo: object) -> "Pin":
+        return self
+
+
+# One descriptor for each edition, however often it is opened.
+_held: "weakref.WeakValueDictionary[tuple[Path, int], Pin]" = weakref.WeakValueDictionary()
+
+
+def pin(edition: Path) -> Pin | None:
+    """None if the edition is going or gone, or if this disk has no locks."""
+    try:
+        descriptor = os.open(edition / LOCKED, os.O_RDONLY)
+    except OSError:
+        return None
+    key = (edition, os.fstat(descriptor).st_ino)
+    held = _held.get(key)
+    if held is None:
+        with suppress(OSError):
+            _lock(descriptor, shared=True)
+            if (edition / LOCKED).exists():
+                held = _held[key] = Pin(edition, descriptor)
+                return held
+    os.close(descriptor)
+    return held
+
+
+def retire(edition: Path) -> bool:
+    """Whether the edition may be removed now. If so, nobody can pin it any more."""
+    with suppress(OSError):
+        (edition / RETIRED).touch()
+    # What can't be locked at all can't have been pinned.
+    with suppress(OSError), open(edition / LOCKED, "r+b") as locked:
+        try:
+            _lock(locked.fileno(), shared=False)
+        except BlockingIOError:
+            return False
+        (edition / LOCKED).unlink()
+    return True
+
+
+def _release(edition: Path, descriptor: int) -> None:
+    os.close(descriptor)
+    if os.path.exists(edition / RETIRED) and retire(edition):
+        shutil.rmtree(edition, ignore_errors=True)
+
+
+def _lock(descriptor: int, shared: bool) -> None:
+    if sys.platform == "win32":
+        raise OSError("Windows has no shared locks")
+    import fcntl
+
+    fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

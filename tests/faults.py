@@ -1,0 +1,50 @@
+"""Stopping a command at one of its writes to the storage."""
+
+import errno
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from dxm._store.files import Files
+
+#: "kill" lets nothing more reach the storage, so no clean-up does. After "full", only deleting
+#: works. "interrupt" comes once, just after its write has landed.
+FAULTS = ("kill", "full", "interrupt")
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def stopping(at=None, fault=None):
+    """Yield the list of this thread's writes and deletions. The one numbered ``at`` fails."""
+    writes = []
+    thread = threading.current_thread()
+
+    def guarded(action):
+        real = getattr(Files, action)
+
+        def call(files, key, *content):
+            if threading.current_thread() is not thread:  # the lease's beat
+                return real(files, key, *content)
+            number = len(writes)
+            writes.append(f"{action} {key}")
+            is_past = at is not None and number >= at
+            if is_past and fault == "kill":
+                raise Killed
+            if is_past and fault == "full" and action != "delete":
+                with files.explaining("write", key):
+                    raise OSError(errno.ENOSPC, "No space left on device")
+            result = real(files, key, *content)
+            if number == at and fault == "interrupt":
+                raise KeyboardInterrupt
+            return result
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for action in ("write", "create", "delete"):
+            patch.setattr(Files, action, guarded(action))
+        yield writes
