@@ -42,6 +42,18 @@ def test_any_zarr_reader_opens_a_data_set(toy_store):
     assert edition["test.ids"][3] == "test-3"
 
 
+@pytest.mark.parametrize("dtype", [bool, "u1", "i4", "i8", "f2", "f4", ">f8", object])
+@pytest.mark.parametrize("shape", [(7,), (7, 3), (4, 2, 3)])
+def test_chunks_are_those_that_zarr_reads_and_writes(tmp_path, dtype, shape):
+    numbers = np.asfortranarray(np.random.default_rng(0).integers(0, 3, shape))
+    values = np.array(["", "é\n", "bus"], object)[numbers] if dtype is object else numbers
+    stored = write_rows(Files.at(tmp_path), "rows", iter([values.astype(dtype)]), chunk_rows=4)
+    theirs = zarr.open_array(tmp_path / "rows").with_config({"write_empty_chunks": True})
+    assert theirs[:].tolist() == values.astype(dtype).tolist()
+    theirs[:] = values[::-1].astype(theirs.dtype, order="C")
+    assert stored.read(1).tolist() == values[::-1][1:].astype(dtype).tolist()
+
+
 def test_lazy_arrays_serve_dask(toy_store):
     rows = dxm.open_dataset(toy_store)["train"].features["image"]
     assert da.from_array(rows, chunks=50).sum().compute() == pytest.approx(np.asarray(rows).sum())

@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import zarr
 from scipy import sparse
-from zarr.core.buffer.cpu import Buffer
-from zarr.storage import MemoryStore, StorePath
 
 from dxm._data.matrices import Matrix, dense, stack
+from dxm._store import chunks
 from dxm._store.documents import missing
 from dxm._store.files import Files
 
@@ -98,35 +96,22 @@ class StoredArray(LazyRows):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def _chunk_shape(self) -> tuple[int, ...]:
+        return (self.chunk_rows, *(max(size, 1) for size in self.shape[1:]))
+
     def _metadata(self) -> dict[str, Any]:
-        serialiser: dict[str, Any]
-        if self.dtype == object:
-            data_type = "string"
-            fill_value = ""
-            serialiser = {"name": "vlen-utf8", "configuration": {}}
-        else:
-            data_type = self.dtype.name
-            fill_value = self.dtype.type(0).item()
-            serialiser = {"name": "bytes", "configuration": {"endian": "little"}}
-        chunks = [self.chunk_rows, *(max(size, 1) for size in self.shape[1:])]
+        is_text = self.dtype == object
         return {
             "zarr_format": 3,
             "node_type": "array",
             "shape": list(self.shape),
-            "data_type": data_type,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
+            "data_type": "string" if is_text else self.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self._chunk_shape}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": fill_value,
-            "codecs": [
-                serialiser,
-                {"name": "zstd", "configuration": {"level": 1, "checksum": False}},
-                {"name": "crc32c"},
-            ],
+            "fill_value": "" if is_text else self.dtype.type(0).item(),
+            "codecs": chunks.codecs(self.dtype),
         }
-
-    def _over(self, chunks: dict[str, Any]) -> Any:
-        """Zarr only codes the bytes. Left to fetch them, it would read a missing chunk as zeros."""
-        return zarr.Array.from_dict(StorePath(MemoryStore(chunks), self.path), self._metadata())
 
     def _key(self, chunk: int) -> str:
         return f"{self.path}/c.{chunk}" + ".0" * (self.ndim - 1)
@@ -147,17 +132,14 @@ class StoredArray(LazyRows):
     def write(self, start: int, values: np.ndarray) -> None:
         """Write whole chunks, so that no two writers share one."""
         stop = start + len(values)
-        if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
+        ends_well = stop == len(self) or (stop < len(self) and not stop % self.chunk_rows)
+        if start % self.chunk_rows or not ends_well:
             raise ValueError(f"rows {start}:{stop} are not whole chunks of {self.path}")
         if not values.size:
             return
-        coded: dict[str, Any] = {}
-        array = self._over(coded).with_config({"write_empty_chunks": True})
         for at in range(0, len(values), self.chunk_rows):
-            part = values[at : at + self.chunk_rows]
-            array[start + at : start + at + len(part)] = part
-            key, chunk = coded.popitem()
-            self.files.write(key, chunk.to_bytes())
+            coded = chunks.encode(values[at : at + self.chunk_rows], self._chunk_shape, self.dtype)
+            self.files.write(self._key((start + at) // self.chunk_rows), coded)
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else min(stop, len(self))
@@ -176,9 +158,11 @@ class StoredArray(LazyRows):
         if coded is None:
             raise missing(self.files, key)
         try:
-            return self._over({key: Buffer.from_bytes(coded)})[start:stop]
+            rows = chunks.decode(coded, self._chunk_shape, self.dtype)
         except (ValueError, RuntimeError):
             raise self.files.damaged(key, "damaged: its checksum doesn't match") from None
+        first = chunk * self.chunk_rows
+        return rows[start - first : stop - first]
 
     def __repr__(self) -> str:
         return f"<lazy array {self.shape} of {self.dtype} in {self.files}>"

@@ -1,0 +1,41 @@
+"""A chunk's bytes, as Zarr v3 lays them out.
+
+Zarr's own arrays would read a missing chunk as zeros, and spend a millisecond on each call.
+"""
+
+from typing import Any
+
+import numpy as np
+from numcodecs import CRC32C, VLenUTF8, Zstd
+
+COMPRESSION = Zstd(level=1, checksum=False)
+CHECKSUM = CRC32C(location="end")
+
+
+def codecs(dtype: np.dtype[Any]) -> list[dict[str, Any]]:
+    """What ``encode`` does, for an array's metadata."""
+    serialiser: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}
+    if dtype == np.object_:
+        serialiser = {"name": "vlen-utf8", "configuration": {}}
+    zstd = {"level": COMPRESSION.level, "checksum": COMPRESSION.checksum}
+    return [serialiser, {"name": "zstd", "configuration": zstd}, {"name": "crc32c"}]
+
+
+def encode(rows: np.ndarray, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    """An array's last rows are padded to the chunk's ``shape``."""
+    if dtype == np.object_:
+        texts = np.zeros(shape, np.dtypes.StringDType())
+        texts[: len(rows)] = rows
+        serialised = VLenUTF8().encode(texts.astype(object).ravel())
+    else:
+        serialised = np.zeros(shape, dtype.newbyteorder("<"))
+        serialised[: len(rows)] = rows
+    return bytes(CHECKSUM.encode(COMPRESSION.encode(serialised)))
+
+
+def decode(coded: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """Raises ValueError or RuntimeError if the bytes are not such a chunk."""
+    serialised = COMPRESSION.decode(CHECKSUM.decode(coded))
+    if dtype == np.object_:
+        return VLenUTF8().decode(serialised).reshape(shape)
+    return np.frombuffer(serialised, dtype.newbyteorder("<")).reshape(shape)
