@@ -321,8 +321,8 @@ def _add(work: Job[IndexManifest], model: StoredModel, data: Dataset, name: str)
             return
     if not manifest.pending or manifest.pending.origin != origin:
         # A name is never used twice, so an abandoned segment's blocks can't pass for this one's.
+        # It is published with the plan, before any block, so a stop can't change the rows' ids.
         manifest.segments_begun += 1
-        work.publish()
         number = manifest.segments_begun
         ids = _distinct_ids(manifest, split.ids, f"{name}{number}")
         manifest.pending = plan_segment(work, model, str(number), split, ids, queries=True)
