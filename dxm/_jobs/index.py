@@ -156,6 +156,7 @@ def index(
             own_encoders = _own_encoders(work.store, source, stored, classes)
             for part in _by_modalities(checked):
                 _add_raw(work, own_copy, own_encoders, part)
+            (work.store.folder / "incoming").delete()  # a stop may have left it
         work.finish()
     return info(output) | {"blocks": work.blocks}
 

@@ -61,6 +61,17 @@ def write(path: Path, content: bytes, synced: bool = True) -> None:
         partial.write_bytes(content)
 
 
+def create(path: Path, content: bytes) -> None:
+    """Fails if the file exists. It needs no hard link, which exFAT and many mounted drives lack."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(exist_ok=False)
+    try:
+        path.write_bytes(content)
+    except OSError:
+        path.unlink()
+        raise
+
+
 def mount_point(path: str | os.PathLike[str]) -> Path:
     real = Path(os.path.realpath(path))
     return next((one for one in (real, *real.parents) if os.path.ismount(one)), real)

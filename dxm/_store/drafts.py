@@ -7,7 +7,6 @@ manifest names that, so the old ones stay as long as the old arrays do.
 from dataclasses import dataclass
 from typing import Any
 
-from dxm._errors import InputError
 from dxm._store.arrays import StoredArray
 from dxm._store.documents import read_document, write_document
 from dxm._store.files import DamagedError, Files
@@ -31,7 +30,7 @@ def read_draft(files: Files) -> Draft | None:
     try:
         document = read_document(files, FOLDER)
         return document and Draft(store_of(files, document["manifest"]), document["replaces"])
-    except InputError:  # a draft that can't be read is begun again
+    except DamagedError:  # such a draft is begun again
         return None
 
 

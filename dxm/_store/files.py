@@ -104,10 +104,7 @@ class Files:
         """Write unless the key exists. Of several callers, whose contents must differ, one wins."""
         with self.explaining("write", key), suppress(AlreadyExistsError, FileExistsError):
             if self.is_local:
-                # obstore would make a hard link, which exFAT and many mounted drives lack.
-                self._path(key).parent.mkdir(parents=True, exist_ok=True)
-                with self._path(key).open("xb") as file:
-                    file.write(content)
+                disk.create(self._path(key), content)
             else:
                 self._put(key, content, "create")
             return True

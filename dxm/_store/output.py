@@ -145,6 +145,8 @@ class Output:
         current = (read_document(self.files, "") or {}).get("edition")
         if current:
             drafts.hand_over(Folder(self.files, current))
+        elif self.existing:
+            return  # somebody removed the manifest, so nothing says what is in use
         kept = {current, self._in_doubt}
         names = self.files.children()
         if drafts.FOLDER in names:
@@ -208,7 +210,7 @@ def writing(
                     output._note_refusal(error)
                 raise
             finally:
-                with suppress(JobError, DamagedError):  # the next writer tidies what is left
+                with suppress(JobError, InputError):  # the next writer tidies what is left
                     output._tidy(before)
     finally:
         if files.is_local and not was_there:

@@ -47,7 +47,7 @@ worker:
 
 job:
   # The arguments of one dxm command. Empty means no Job. Each retry and each upgrade runs the
-  # command again, which resumes it; --overwrite would make it start afresh each time.
+  # command again, which resumes it; with --overwrite, a finished output is made afresh.
   #   args: [run, s3://bucket/wiki.zarr, -o, s3://bucket/runs/srsm, --method, srsm]
   args: []
   # Retries after a failure. Evictions don't count.
