@@ -34,7 +34,9 @@ def toy_run(toy_store):
 
 @pytest.fixture(scope="session")
 def wikipedia(tmp_path_factory):
-    return dxm.import_dataset(shared("wikipedia"), tmp_path_factory.mktemp("wiki") / "wiki.zarr")
+    source = shared("wikipedia")
+    with pytest.warns(dxm.DxmWarning, match="3 of the 693 test rows repeat"):
+        return dxm.import_dataset(source, tmp_path_factory.mktemp("wiki") / "wiki.zarr")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Whatever dies, a job ends in a clean run's scores or in a clear error."""
 
 import os
+import re
 import resource
 import shutil
 import signal
@@ -222,7 +223,8 @@ def test_a_half_finished_run_from_a_later_format(case, tmp_path, monkeypatch):
     midway(monkeypatch, interrupt)
     command(*case.arguments(tmp_path / "run", "--workers", 0), status=130)
     manifest = tmp_path / "run" / "zarr.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 9'))
+    later = re.sub(r'"format_version": \d+', '"format_version": 9', manifest.read_text())
+    manifest.write_text(later)
     assert "Upgrade dxm" in refusal(*case.arguments(tmp_path / "run", "--workers", 0))
 
 

@@ -67,7 +67,11 @@ def test_pairs_are_optional(method, has_pairs):
     apart = {
         m: np.where(((m == "text") == ROWS % 2)[:, None], x, np.nan) for m, x in FEATURES.items()
     }
-    model = method(pair_weight=0.3).fit(GAPPED if has_pairs else apart, LABELS)
+    if has_pairs:
+        model = method(pair_weight=0.3).fit(GAPPED, LABELS)
+    else:
+        with pytest.warns(dxm.DxmWarning, match="so pair_weight is 0"):
+            model = method(pair_weight=0.3).fit(apart, LABELS)
     assert (model.n_samples_, model.pair_weight_) == (120, 0.3 * has_pairs)
     assert (model.predict(FEATURES["text"], "text") == LABELS).mean() > 0.6
 

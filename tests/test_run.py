@@ -76,7 +76,7 @@ def test_an_interrupted_run_keeps_its_blocks_even_if_they_are_zero(
         (["--overwrite", "--set", "penalty"], "KEY=VALUE"),
         (["--overwrite", "--method", "SRSM"], "Did you mean srsm"),
         (["--overwrite", "--gallery", "gallery"], "no split 'gallery'"),
-        (["--overwrite", "--metric", "ndcg"], "no metric"),
+        (["--overwrite", "--metric", "auc"], "no metric"),
         (["--overwrite", "--memory-limit", "lots"], "such as 4GB"),
         (["--overwrite", "--memory-limit", "100MB"], "Raise --memory-limit"),
     ],

@@ -146,8 +146,12 @@ class ByClass(BuiltIn):
         return scores
 
     def _wants_pairing(self, data: TrainingSet) -> bool:
-        has_pairs = len(self.modalities_) > 1 and len(np.unique(data.complete().groups)) > 1
-        return bool(self.pair_weight) and has_pairs
+        if not self.pair_weight or len(self.modalities_) < 2:
+            return False
+        has_pairs = len(np.unique(data.complete().groups)) > 1
+        if not has_pairs and self.pair_weight != "auto":
+            self._note("Too few training rows have every modality, so pair_weight is 0.")
+        return has_pairs
 
     def _fit_pairing(
         self, data: TrainingSet, sample: TrainingSet, held_out: dict[str, np.ndarray] | None

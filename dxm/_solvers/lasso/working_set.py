@@ -58,7 +58,7 @@ def solve(
     """Code each row of ``samples``, and certify it against every atom that it may use.
 
     Row i may not use the atoms ``barred[i]``. With ``neighbours``, a penalised problem is solved
-    over that many of each row's most correlated atoms.
+    over that many of each row's most correlated atoms, and one more for each column of ``barred``.
     """
     scale = Scale(dictionary.norms, dictionary.shortest, dictionary.longest)
     codes = []
