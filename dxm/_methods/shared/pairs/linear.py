@@ -38,10 +38,7 @@ def choose_linear(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> Li
     widths = {matrix.shape[1] for matrix in rows.values()}
     if len(widths) > 1 or max(widths) > WIDEST_GIVEN:
         return learned
-    spaces = [_given_space(rows, centred) for centred in (True, False)]
-    given = min(
-        spaces, key=lambda space: folds.loss(folds.closeness(space.points * len(folds.held)))
-    )
+    given = _given_space(rows)
     blends = [_blend(given, learned, share) for share in GIVEN_SHARES]
     losses = [folds.loss(folds.closeness(blend.points)) for blend in blends]
     if losses[0] > folds.chance_loss() - 0.25:  # equal widths are a coincidence
@@ -53,22 +50,26 @@ def _first_of_the_best(losses: list[float]) -> int:
     return int(np.argmax(np.array(losses) <= min(losses) + TOLERANCE))
 
 
-def _given_space(rows: dict[str, Matrix], centred: bool) -> Linear:
-    """The features as they are. Centring each modality closes the gap that lies between them."""
+def _given_space(rows: dict[str, Matrix]) -> Linear:
+    """The features as they are, each modality about its own centre.
+
+    That closes the gap between the modalities, and puts unrelated rows near a cosine of zero.
+    Without it, a power of the cosine would magnify how unrelated they are.
+    """
     projections = {}
     for m, matrix in rows.items():
         zeros = np.zeros(matrix.shape[1])
         to_unit = Scaling("unit", zeros, np.ones_like(zeros))
-        projections[m] = Projection(to_unit, to_unit(matrix).mean(axis=0) if centred else zeros)
+        projections[m] = Projection(to_unit, to_unit(matrix).mean(axis=0))
     points = {m: unit_rows(projections[m](matrix)) for m, matrix in rows.items()}
-    return Linear([Part(1.0, projections)], [points], {"cosine": "centred" if centred else "plain"})
+    return Linear([Part(1.0, projections)], [points], {})
 
 
 def _blend(given: Linear, learned: Linear, share: float) -> Linear:
     [as_given] = given.points
     if share == 0:
         return learned
-    words = f"yes, their {given.facts['cosine']} cosine makes up {share:.0%} of the pair score"
+    words = f"yes, their centred cosine makes up {share:.0%} of the pair score"
     if share == 1:
         return Linear(given.parts, [as_given] * len(learned.points), {SHARED: words})
     parts = [Part(share, given.parts[0].projections), Part(1 - share, learned.parts[0].projections)]
