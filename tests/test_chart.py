@@ -33,6 +33,7 @@ VALUES = {
             "nodeSelector": {"pool": "spot"},
             "tolerations": [{"key": "spot", "operator": "Exists"}],
         },
+        "serviceAccountName": "reader",
         "tls": {"existingSecret": "mine"},
         "networkPolicy": {"monitoringFrom": [{"namespaceSelector": {}}]},
     },
@@ -72,6 +73,17 @@ def test_the_chart_lints_validates_and_is_safe(name, tmp_path):
         assert container.get("envFrom") == VALUES[name].get("envFrom")
         names = [variable["name"] for variable in container["env"]]
         assert len(names) == len(set(names))
+
+
+def test_pods_run_under_the_service_account_that_is_named():
+    values = VALUES["batch"] | {
+        "serviceAccountName": "bucket",
+        "worker": {"serviceAccountName": "7"},
+    }
+    accounts = {name: pod["serviceAccountName"] for name, pod in pods(render(values)).items()}
+    own = {"release": "trial-dxm-release"}
+    assert accounts == {"scheduler": "bucket", "job": "bucket", "worker": "7"} | own
+    assert all("serviceAccountName" not in pod for pod in pods(render({})).values())
 
 
 def test_arguments_stay_as_written():

@@ -11,6 +11,11 @@ imagePullSecrets: []
 env: []
 envFrom: []
 
+# An existing ServiceAccount for the scheduler, the workers and the Job, such as one that is bound
+# to a cloud role for the bucket. Each of the three may name its own. Empty means the namespace's
+# default. The token for the Kubernetes API is not mounted either way.
+serviceAccountName: ""
+
 # The alternative to S3: a volume that every pod mounts at one path.
 sharedVolume:
   # The name of a ReadWriteMany PersistentVolumeClaim. Empty means none.
@@ -25,6 +30,7 @@ podSecurityContext:
   fsGroupChangePolicy: OnRootMismatch
 
 scheduler:
+  serviceAccountName: ""
   resources:
     requests: {cpu: 250m, memory: 1Gi}
     limits: {memory: 2Gi}
@@ -34,6 +40,7 @@ scheduler:
 
 worker:
   replicas: 2
+  serviceAccountName: ""
   # A worker runs a thread for each whole CPU of its limit (or else its request), and at least one.
   # Dask's memory limit follows in the same way. Threads share one copy of the model.
   resources:
@@ -56,6 +63,7 @@ job:
   workerTimeoutSeconds: 900
   # Remove the workers when the Job has succeeded or failed. The next upgrade brings them back.
   releaseWorkers: false
+  serviceAccountName: ""
   resources:
     requests: {cpu: 100m, memory: 512Mi}
     limits: {memory: 2Gi}

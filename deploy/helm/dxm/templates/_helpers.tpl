@@ -55,6 +55,9 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- define "dxm.pod" -}}
 {{- $root := first . -}}
 {{ include "dxm.placement" . }}
+{{- with (get $root.Values (last .)).serviceAccountName | default $root.Values.serviceAccountName }}
+serviceAccountName: {{ quote . }}
+{{- end }}
 automountServiceAccountToken: false
 volumes:
   - name: tmp
