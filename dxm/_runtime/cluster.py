@@ -13,7 +13,12 @@ from dask.utils import format_bytes
 from dxm._data.parameters import COUNT_OR_ZERO, NON_NEGATIVE, NONE
 from dxm._errors import InputError, JobError, warn
 from dxm._runtime.in_task import inside_task
-from dxm._runtime.local import LocalWorkers
+from dxm._runtime.local import (
+    LocalWorkers,
+    refuse_in_a_starting_worker,
+    remedy_for,
+    warn_of_crowding,
+)
 
 CONNECT_SECONDS = 20
 USABLE_MEMORY = 0.8  # Dask pauses a worker beyond this share of its limit
@@ -25,7 +30,8 @@ _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 class Cluster:
     """A context in which dxm's calls run on given workers. They start when first needed.
 
-    Outside one, calls use the current Dask client, or this process if there is none.
+    Outside one, calls use the current Dask client, or this process if there is none. Local workers
+    import the main script, so a script must use them under ``if __name__ == "__main__":``.
 
     Parameters
     ----------
@@ -36,12 +42,13 @@ class Cluster:
         The address of a running Dask scheduler, instead of ``workers``.
     memory_limit
         For each local worker, such as ``"4GB"``. By default the machine's memory, shared out.
+        A limit above the machine's memory is cut down to that.
     dashboard_address
         ``HOST:PORT`` for local workers' dashboard. Without a host it listens on loopback.
     tls_ca_file, tls_cert, tls_key
         PEM files for a ``tls://`` scheduler.
     worker_timeout
-        Seconds to go on waiting while the scheduler has no worker.
+        Seconds to go on waiting while the scheduler has no worker, or only paused ones.
     performance_report
         An HTML file to which Dask's performance report is written at the end.
     progress
@@ -90,6 +97,8 @@ class Cluster:
         self._stack = ExitStack()
 
     def __enter__(self) -> "Cluster":
+        if self._local.count != 0 and not self._scheduler:
+            refuse_in_a_starting_worker()
         token = _current.set(self)
         self._stack.callback(_current.reset, token)
         return self
@@ -149,14 +158,16 @@ class Cluster:
         needed += WORKER_BYTES
         self._needed = max(self._needed, needed)
         if self._connection is None and not self._scheduler:
-            _, limit = self._local.shape(self._needed / USABLE_MEMORY)
+            count, limit = self._local.shape(self._needed / USABLE_MEMORY)
             limits = [limit]
-            remedy = "Raise --memory-limit, or use fewer --workers"
+            remedy = remedy_for(needed / USABLE_MEMORY)
+            if needed <= USABLE_MEMORY * limit:
+                warn_of_crowding(count, needed)
         else:
-            from dxm._runtime.watch import await_workers
+            from dxm._runtime.watch import staffed
 
-            workers = await_workers(self._client(), self._worker_timeout, self._say)
-            limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+            with staffed(self._client(), self._worker_timeout, self._say) as workers:
+                limits = [w["memory_limit"] for w in workers.values() if w["memory_limit"]]
             remedy = "Give the workers more memory"
         if limits and needed > USABLE_MEMORY * min(limits):
             raise InputError(

@@ -1,20 +1,25 @@
 """Worker processes on this machine."""
 
 import logging
+import multiprocessing
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import dask.config
-from dask.utils import parse_bytes
+from dask.utils import format_bytes, parse_bytes
 
-from dxm._errors import InputError
+from dxm._errors import InputError, JobError, warn
 from dxm._store.store import temporary_directory
 
 LOOPBACK = "127.0.0.1"
 # A terminal sends Ctrl-C to the workers too, but it is the client that closes them.
 IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+MAIN_GUARD = (
+    'In a script, use dxm.Cluster under `if __name__ == "__main__":`, since each worker imports '
+    "the script as it starts."
+)
 SETTINGS = {
     # Models are cached outside Dask's books, so it has nothing to spill and need not warn.
     "distributed.worker.memory.spill": False,
@@ -47,7 +52,7 @@ class LocalWorkers:
             fitting = int(MEMORY_LIMIT / (self.memory_limit or wanted_bytes))
             count = max(1, min(CPU_COUNT, fitting))
         equal_share = MEMORY_LIMIT // max(count, 1)
-        return count, self.memory_limit or equal_share
+        return count, min(self.memory_limit or equal_share, MEMORY_LIMIT)
 
     @contextmanager
     def running(self, wanted_bytes: float, profiled: bool) -> Iterator[Any]:
@@ -59,7 +64,16 @@ class LocalWorkers:
         with (
             temporary_directory() as folder,
             dask.config.set({"temporary-directory": folder, **settings}),
-            distributed.LocalCluster(
+            self._started(count, memory) as local,
+            distributed.Client(local, set_as_default=False) as client,
+        ):
+            yield client
+
+    def _started(self, count: int, memory: int) -> Any:
+        import distributed
+
+        try:
+            return distributed.LocalCluster(
                 n_workers=count,
                 threads_per_worker=1,
                 memory_limit=memory,
@@ -68,10 +82,40 @@ class LocalWorkers:
                 worker_dashboard_address=f"{LOOPBACK}:0",
                 preload=[IGNORE_CTRL_C],
                 silence_logs=logging.CRITICAL,
-            ) as local,
-            distributed.Client(local, set_as_default=False) as client,
-        ):
-            yield client
+            )
+        except RuntimeError as error:
+            cause = str(error).rstrip(".")
+            raise JobError(f"The workers didn't start: {cause}. {MAIN_GUARD}") from error
+
+
+def refuse_in_a_starting_worker() -> None:
+    """While a new process imports the main script, it has its name but no parent yet."""
+    is_child = multiprocessing.current_process().name != "MainProcess"
+    if is_child and multiprocessing.parent_process() is None:
+        raise SystemExit(MAIN_GUARD)
+
+
+def remedy_for(wanted_bytes: float) -> str:
+    """What to do when a local worker has less memory than this."""
+    from distributed.system import MEMORY_LIMIT
+
+    if wanted_bytes <= MEMORY_LIMIT:
+        return "Raise --memory-limit, or use fewer --workers"
+    return (
+        f"This machine has {format_bytes(MEMORY_LIMIT)} in all, whatever --memory-limit says. Use "
+        "a larger one, or a cluster with --scheduler"
+    )
+
+
+def warn_of_crowding(count: int, needed: int) -> None:
+    """It is no refusal, since the workers seldom all reach their peak at once."""
+    from distributed.system import MEMORY_LIMIT
+
+    if count * needed > MEMORY_LIMIT:
+        warn(
+            f"{count} workers may need {format_bytes(needed)} each, but this machine has "
+            f"{format_bytes(MEMORY_LIMIT)} in all. If they are killed, use fewer --workers."
+        )
 
 
 def _parse_memory(limit: str | int | None) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dxm._errors import InputError, JobError
 from dxm._runtime import in_task
 from dxm._runtime.cluster import Cluster
-from dxm._runtime.watch import RESUME, await_workers
+from dxm._runtime.watch import LOST, staffed
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 
@@ -14,11 +14,11 @@ from dxm._store.trees import forget
 def check_workers(cluster: Cluster, folders: Sequence[Folder]) -> None:
     """Refuse workers that run other code, or that can't see the stores."""
     client = cluster._client()
-    await_workers(client, cluster._worker_timeout, cluster._say)
     try:
-        answers = client.run(_inspect, folders, on_error="return")
+        with staffed(client, cluster._worker_timeout, cluster._say):
+            answers = client.run(_inspect, folders, on_error="return")
     except OSError:
-        raise JobError(f"The connection to the scheduler was lost. {RESUME}") from None
+        raise JobError(LOST) from None
     ours = _versions()
     for worker, answer in answers.items():
         if isinstance(answer, OSError):  # it has just left

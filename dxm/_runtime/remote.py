@@ -13,7 +13,7 @@ from distributed.comm.core import CommClosedError
 from dxm._errors import ON_A_WORKER, InputError, JobError, is_from_users_code, users_frames
 from dxm._runtime import in_task
 from dxm._runtime.rows import Slice
-from dxm._runtime.watch import RESUME, Watchdog, no_workers
+from dxm._runtime.watch import RESUME, Watchdog, staffed, unstaffed
 
 ATTEMPTS = 3
 
@@ -64,7 +64,8 @@ def run_on(
     def submit(number: int) -> None:
         nonlocal scattered
         if shared and (scattered is None or scattered.status != "finished"):
-            scattered = client.scatter(Sealed(*shared), hash=False, timeout=worker_timeout)
+            with staffed(client, worker_timeout, say=lambda message: None):
+                scattered = client.scatter(Sealed(*shared), hash=False, timeout=worker_timeout)
         args, chunks = list(tasks[number]), []
         for i, arg in enumerate(args):
             if isinstance(arg, Slice) and dask.is_dask_collection(arg.source):
@@ -78,11 +79,20 @@ def run_on(
         futures[future] = number
         finished.add(future)
 
+    def may_repeat(future: Any) -> bool:
+        if watchdog.failure or client.status != "running":
+            return False
+        # Scattered data dies with its worker, and takes the tasks that need it.
+        lost_its_data = bool(shared) and attempts[futures[future]] < ATTEMPTS
+        return lost_its_data or future.key in watchdog.withdrawn
+
     watchdog.start()
     try:
-        window = len(tasks) if ahead else 2 * sum(client.nthreads().values()) + 2
+        n_threads = 0 if ahead else sum(client.nthreads().values())
         submitted = 0
         for wanted in range(len(tasks)):
+            # Workers may have joined, as on an adaptive cluster.
+            window = len(tasks) if ahead else 2 * max(n_threads, watchdog.n_threads) + 2
             while submitted < min(len(tasks), wanted + window):
                 submit(submitted)
                 submitted += 1
@@ -93,9 +103,7 @@ def run_on(
                     results[number] = future.result()
                     advance()
                 except CancelledError:
-                    # Scattered data dies with its worker, and takes the tasks that need it.
-                    lost = watchdog.gave_up or client.status != "running" or not shared
-                    if lost or attempts[number] >= ATTEMPTS:
+                    if not may_repeat(future):
                         raise
                     submit(number)
                 del futures[future]
@@ -110,7 +118,7 @@ def run_on(
         if is_from_users_code(error):
             error.add_note(ON_A_WORKER + "".join(users_frames(error).format()).rstrip())
             raise
-        raise _explain(error, client, stage, watchdog.gave_up, worker_timeout) from error
+        raise watchdog.failure or _explain(error, client, stage, worker_timeout) from error
     finally:
         watchdog.finished.set()
         with suppress(Exception):  # the scheduler may be gone
@@ -118,9 +126,9 @@ def run_on(
                 future.release()
 
 
-def _explain(error: Exception, client: Any, stage: str, gave_up: bool, timeout: float) -> Exception:
-    if gave_up or isinstance(error, TimeoutError):
-        return no_workers(timeout)
+def _explain(error: Exception, client: Any, stage: str, timeout: float) -> Exception:
+    if isinstance(error, TimeoutError):
+        return unstaffed({}, timeout)
     if isinstance(error, distributed.KilledWorker):
         return JobError(
             f"A task of {stage} was running on several workers when they died, most likely for "

@@ -1,56 +1,122 @@
 """Noticing that a cluster can't finish a job, where Dask would wait for ever."""
 
+import secrets
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from dxm._errors import JobError
 
 RESUME = "Finished blocks are kept: the same command, without --overwrite, resumes."
+LOST = f"The connection to the scheduler was lost. {RESUME}"
+LOOK_SECONDS = 1.0
+PAUSE_SECONDS = 5.0  # a short pause, as for collecting garbage, is waited out
+
+Workers = dict[str, dict[str, Any]]  # what the scheduler says of each address
 
 
-def no_workers(timeout: float) -> JobError:
+def workers_of(client: Any) -> Workers:
+    return dict(client.scheduler_info(n_workers=-1).get("workers", {}))
+
+
+def _is_running(worker: dict[str, Any]) -> bool:
+    return bool(worker["status"] == "running")
+
+
+def _is_working(worker: dict[str, Any]) -> bool:
+    """A paused worker takes no new task, but finishes the one that it has."""
+    return _is_running(worker) or bool(worker["metrics"].get("task_counts", {}).get("executing"))
+
+
+def unstaffed(workers: Workers, timeout: float) -> JobError:
+    if any(worker["status"] == "paused" for worker in workers.values()):
+        return JobError(
+            f"Every worker has been paused for {timeout:g} s, as Dask does when their memory is "
+            f"nearly full. Restart them with more memory. {RESUME}"
+        )
     return JobError(
         f"The scheduler has had no worker for {timeout:g} s. Start some, or wait longer with "
         f"--worker-timeout. {RESUME}"
     )
 
 
-def await_workers(client: Any, timeout: float, say: Callable[[str], None]) -> list[dict[str, Any]]:
-    """The workers, once there is one."""
+@contextmanager
+def staffed(client: Any, timeout: float, say: Callable[[str], None]) -> Iterator[Workers]:
+    """The workers, once one of them takes tasks.
+
+    An adaptive cluster starts a worker only for a task, and keeps it while it holds a result.
+    """
+    if client.status != "running":
+        raise JobError(LOST)
+    demand = client.submit(int, key=f"wait-for-worker-0{secrets.token_hex(6)}")
+    try:
+        yield _await_workers(client, timeout, say)
+    finally:
+        demand.release()
+
+
+def _await_workers(client: Any, timeout: float, say: Callable[[str], None]) -> Workers:
     deadline = time.monotonic() + timeout
     said = False
-    while not (workers := client.scheduler_info(n_workers=-1).get("workers")):
+    while True:
+        workers = workers_of(client)
+        if any(map(_is_running, workers.values())):
+            return workers
         if client.status == "closed":
-            raise JobError(f"The connection to the scheduler was lost. {RESUME}")
-        if time.monotonic() > deadline:
-            raise no_workers(timeout)
+            raise JobError(LOST)
+        if any(map(_is_working, workers.values())):
+            deadline = time.monotonic() + timeout
+        elif time.monotonic() > deadline:
+            raise unstaffed(workers, timeout)
         if not said:
             say(f"Waiting up to {timeout:g} s for a worker.")
             said = True
         time.sleep(0.2)
-    return list(workers.values())
 
 
 class Watchdog(threading.Thread):
-    """Cancels a stage's futures once the scheduler has been without workers for too long."""
+    """Cancels a stage's futures: all once no worker has worked for too long, or a paused one's."""
 
     def __init__(self, client: Any, futures: Callable[[], list[Any]], timeout: float) -> None:
         super().__init__(daemon=True)
         self._client = client
         self._futures = futures
         self._timeout = timeout
+        self._any_worked = time.monotonic()
+        self._each_worked: dict[str, float] = {}
         self.finished = threading.Event()
-        self.gave_up = False
+        #: Why it gave up, if it did.
+        self.failure: JobError | None = None
+        #: The keys of the tasks that it took from paused workers, to be submitted again.
+        self.withdrawn: set[Any] = set()
+        #: Of the workers at the last look.
+        self.n_threads = 0
 
     def run(self) -> None:
-        staffed = time.monotonic()
-        while not self.finished.wait(1.0):
+        while not self.finished.wait(LOOK_SECONDS):
             with suppress(Exception):  # a lost scheduler cancels the futures by itself
-                if self._client.nthreads():
-                    staffed = time.monotonic()
-                elif time.monotonic() - staffed > self._timeout:
-                    self.gave_up = True
-                    self._client.cancel(self._futures())
+                self._look(workers_of(self._client))
+
+    def _look(self, workers: Workers) -> None:
+        now = time.monotonic()
+        self.n_threads = sum(worker["nthreads"] for worker in workers.values())
+        for address, worker in workers.items():
+            if _is_working(worker) or address not in self._each_worked:
+                self._each_worked[address] = now
+        if any(map(_is_working, workers.values())):
+            self._any_worked = now
+        elif now - self._any_worked > self._timeout:
+            self.failure = unstaffed(workers, self._timeout)
+            self._client.cancel(self._futures())
+        stalled = [a for a in workers if now - self._each_worked[a] > PAUSE_SECONDS]
+        if stalled and any(map(_is_running, workers.values())):
+            self._withdraw_from(stalled)
+
+    def _withdraw_from(self, addresses: list[str]) -> None:
+        """Dask leaves a paused worker's last tasks with it, though others are idle."""
+        keys = {key for held in self._client.processing(addresses).values() for key in held}
+        stuck = [future for future in self._futures() if future.key in keys]
+        self.withdrawn.update(future.key for future in stuck)
+        self._client.cancel(stuck)
