@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 
 from dxm._errors import InputError
+from dxm._evaluation.trec import strictly_falling
 from dxm._report.notebook import html_table
 from dxm._report.pages import render
 from dxm._report.tables import csv_table, data_frame, printable, text_table
@@ -113,9 +114,10 @@ class SearchResults:
         if suffix == ".csv":
             content = self._csv()
         elif suffix == ".trec":
+            scores = (score for row in self._scores for score in strictly_falling(row))
             lines = (
-                f"{_token(query)} Q0 {_token(hit['id'])} {rank} {hit['score']!r} {self.method}\n"
-                for query, rank, hit in self._ranked()
+                f"{_token(query)} Q0 {_token(hit['id'])} {rank} {score!r} {self.method}\n"
+                for (query, rank, hit), score in zip(self._ranked(), scores, strict=True)
             )
             content = "".join(lines).encode()
         else:
