@@ -1,8 +1,11 @@
 """What the tests of `dxm import` share."""
 
+import resource
 import shlex
+from contextlib import contextmanager
 
 import numpy as np
+import psutil
 from helpers import command, refusal
 
 import dxm
@@ -11,6 +14,19 @@ import dxm
 def imported(tmp_path, source, **options):
     options = {"test_size": 0, "overwrite": True} | options
     return dxm.import_dataset(source, tmp_path / "out", **options)
+
+
+@contextmanager
+def memory_cap(n_bytes=1 << 30):
+    """Allocations beyond this fail, whichever library makes them. Untouched pages count too."""
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
+    in_use = getattr(psutil.Process().memory_info(), "data", None)  # which Linux reports
+    if in_use:
+        resource.setrlimit(resource.RLIMIT_DATA, (in_use + n_bytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
 def saved(tmp_path, **arrays):

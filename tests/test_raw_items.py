@@ -73,3 +73,14 @@ def test_english_is_cut_as_scikit_learn_cuts_it():
 def test_an_encoder_stored_without_a_kind_keeps_its_way_of_cutting():
     saved = {"kind": "bow", "modality": "text", "vocabulary": np.array(["红色巴士"])}
     assert BagOfWords._from_tree(saved).transform(["红色巴士"]).toarray().tolist() == [[1]]
+
+
+def test_labels_that_differ_only_in_outer_spaces(tmp_path):
+    (tmp_path / "pairs.csv").write_text("text,label\na red bus,bus\na blue bus,bus \na boat,boat\n")
+    with pytest.warns(
+        dxm.DxmWarning, match="differ only in outer spaces, such as 'bus' and 'bus '"
+    ):
+        data = dxm.extract(
+            tmp_path / "pairs.csv", tmp_path / "out", text_encoder="bow", test_size=0
+        )
+    assert data.classes == ["boat", "bus"]

@@ -13,7 +13,7 @@ def as_trec_eval_sorts(hits):
 
 
 def test_tied_hits_keep_their_order(toy_run, tmp_path):
-    found = dxm.search(toy_run, source="image", rows=[0, 1], top=150)
+    found = dxm.search(toy_run, source="image", queries=np.zeros((2, 12)), top=150)  # all tie
     found.save(tmp_path / "run.trec")
     lines = [line.split() for line in (tmp_path / "run.trec").read_text().splitlines()]
     for result, hits in zip(found.results, (lines[:150], lines[150:]), strict=True):

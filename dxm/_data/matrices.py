@@ -12,6 +12,9 @@ from dxm._errors import InputError
 
 Matrix = Any  # numpy.ndarray or scipy.sparse.csr_array, samples in rows
 SPARSE_BELOW = 0.1  # the share of non-zeros under which the sparse layout is the faster
+#: Methods multiply up to four values, and float64 ends near 1e308 and 1e-308.
+LARGEST_FEATURE = 1e50
+SMALLEST_ROW = 1e-50
 
 
 def as_matrix(
@@ -47,6 +50,35 @@ def as_matrix(
     return matrix
 
 
+def as_features(
+    values: Any, name: str, row_numbers: Sequence[int] | np.ndarray | None = None
+) -> Matrix:
+    """As ``as_matrix``, at a scale that methods can compute with, as any float32 is."""
+    matrix = as_matrix(values, name, row_numbers)
+    if matrix.dtype == np.float32:
+        return matrix
+    sizes = _largest_in_rows(matrix)
+    is_huge = sizes > LARGEST_FEATURE
+    is_tiny = (sizes > 0) & (sizes < SMALLEST_ROW)
+    # A few tiny rows, such as an outlier's likelihoods, do no harm to the others.
+    if not is_huge.any() and 2 * is_tiny.sum() <= np.count_nonzero(sizes):
+        return matrix
+    place = int(is_huge.argmax() if is_huge.any() else is_tiny.argmax())
+    row = place if row_numbers is None else row_numbers[place]
+    raise InputError(
+        f"{name} is too {'large' if is_huge.any() else 'small'} to compute with: the largest "
+        f"value in row {row} (from 0) has the size {sizes[place]:.3g}, and dxm takes "
+        f"{SMALLEST_ROW:g} to {LARGEST_FEATURE:g}. Rescale the features, alike in training and "
+        "in queries."
+    )
+
+
+def _largest_in_rows(matrix: Matrix) -> np.ndarray:
+    if sparse.issparse(matrix):
+        return abs(matrix).max(axis=1).toarray().ravel()
+    return np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
+
+
 def check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2 or not shape[1]:
         hint = " For one sample, use reshape(1, -1)." if len(shape) == 1 else ""
@@ -77,6 +109,16 @@ def stack(parts: list[Matrix]) -> Matrix:
 
 
 def row_lengths(matrix: Matrix) -> np.ndarray:
+    lengths = _plain_lengths(matrix)
+    doubtful = np.flatnonzero(lengths < np.sqrt(np.finfo(lengths.dtype).tiny) * 1e8)
+    if len(doubtful):  # their squares may have vanished
+        rows = matrix[doubtful]
+        sizes = _largest_in_rows(rows)
+        lengths[doubtful] = sizes * _plain_lengths(divide_rows(rows, sizes))
+    return lengths
+
+
+def _plain_lengths(matrix: Matrix) -> np.ndarray:
     if sparse.issparse(matrix):
         return np.sqrt(matrix.power(2).sum(axis=1))
     return np.sqrt(np.einsum("ij,ij->i", matrix, matrix))

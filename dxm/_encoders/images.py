@@ -10,6 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dxm._data.image_addresses import ImageAddress, read_bytes
 from dxm._errors import InputError
+from dxm._runtime.faults import raise_if_of_the_machine
 
 LONGEST_SIDE = 1024
 THUMBNAIL_SIDE = 192
@@ -47,6 +48,7 @@ def _read(address: ImageAddress) -> tuple[Image.Image, bytes]:
             'In the folder of dxm, run: pip install ".[extract]"'
         ) from None
     except Exception as error:  # decoders fail on damaged files in every way there is
+        raise_if_of_the_machine(error, address)
         cause = getattr(error, "strerror", None) or str(error).partition(" '")[0].strip()
         raise InputError(f"{address} can't be read as an image: {cause}.") from None
     image = image.convert("RGB")

@@ -12,6 +12,7 @@ from dxm._data import metadata, texts
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._data.texts import Texts
+from dxm._io.label_values import check_class_count
 
 #: From rising row numbers to the blocks of those rows' features. It may be called several times.
 RowReader = Callable[[np.ndarray], Iterable[Matrix]]
@@ -51,6 +52,7 @@ class Collection:
         lengths = [len(part) for part in self._parts]
         self._starts = np.cumsum([0, *lengths])
         self.labels = label_sets.join([part.labels for part in self._parts])
+        check_class_count(len(self.labels.classes), "The source")
         self.metadata = metadata.join([part.metadata for part in self._parts], lengths)
         self.ids = pa.concat_arrays([_ids(name, part) for name, part in parts.items()])
         self.splits = _stated_splits(parts)

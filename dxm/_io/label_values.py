@@ -13,8 +13,9 @@ from scipy import sparse
 from dxm._data.labels import NUMBER, Labels, as_labels
 from dxm._data.texts import Texts, as_texts
 from dxm._errors import InputError, warn
+from dxm._io.formats.room import MOST_CLASSES
 from dxm._io.formats.text_column import TextColumn, cell_texts
-from dxm._io.variable import MOST_CLASSES, Variable
+from dxm._io.variable import Variable
 
 SEPARATORS = re.compile(r"[;|]")
 LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
@@ -71,18 +72,22 @@ def labels_from_text(cells: Texts, place: object) -> Labels:
     if gaps := is_gap[codes].sum():
         warn(f"{place} marks {gaps} labels as missing. Those rows are unlabelled.")
     labels = Labels.from_sets([_names(cell) for cell in distinct])
-    _check_count(len(labels.classes), place)
+    check_class_count(len(labels.classes), place)
     _warn_of_spellings(labels.classes, place)
+    warn_of_outer_spaces(distinct, place)
+    return labels[codes]
+
+
+def warn_of_outer_spaces(distinct: Iterable[str], place: object) -> None:
     words = [cell for cell in distinct if cell.strip() and not NUMBER.fullmatch(cell.strip())]
     if alike := _alike(words, str.strip):
         warn(
             f"{place} has labels that differ only in outer spaces, such as {alike[0]!r} and "
             f"{alike[1]!r}. They are read as one class."
         )
-    return labels[codes]
 
 
-def _check_count(n_classes: int, place: object) -> None:
+def check_class_count(n_classes: int, place: object) -> None:
     if n_classes > MOST_CLASSES:
         raise InputError(f"{place} has {n_classes:,} classes; dxm takes up to {MOST_CLASSES:,}.")
 
@@ -122,7 +127,7 @@ def read_labels(variable: Variable) -> Labels:
 
 
 def _from_matrix(variable: Variable) -> Labels:
-    _check_count(variable.shape[1], variable)
+    check_class_count(variable.shape[1], variable)
     if sparse.issparse(variable.values):
         matrix = variable.values.T if variable.flipped else variable.values
     elif variable.is_numeric and len(variable.shape) == 2:

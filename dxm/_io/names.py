@@ -25,6 +25,7 @@ ID_WORDS = {"id", "ids"}
 INDEX_WORDS = {"idx", "idxs", "ind", "inds", "index", "indexes", "indices", "rows"}
 FEATURE_WORDS = {"fea", "feat", "feats", "feature", "features"}
 SHARD_WORDS = {"part", "shard", "chunk", "batch", "rank"}
+LONGEST_WORD = 200  # cutting one at every place takes quadratic time
 VIEW = re.compile(r"(?:x|v|view|fea|data)_?(\d+)", re.IGNORECASE)
 GLUED_TO_SPLITS = {*MEDIA, *LABEL_WORDS, *ID_WORDS, *INDEX_WORDS, "x", "mask", "data", "set"}
 
@@ -109,7 +110,7 @@ def _words(level: str, split_words: Mapping[str, str]) -> list[str]:
 
 def _unglued(word: str, split_words: Mapping[str, str]) -> list[str]:
     """VTest, testL, Xtrain and train2017 are two words. latest and testimony are one."""
-    if word.lower() in PART_WORDS:
+    if word.lower() in PART_WORDS or len(word) > LONGEST_WORD:
         return [word]
     for cut in range(1, len(word)):
         head, tail = word[:cut], word[cut:]

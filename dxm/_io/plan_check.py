@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from dxm._data.texts import as_texts
 from dxm._errors import InputError, warn
 from dxm._io.formats.by_suffix import FORMATS, PICKLE_ADVICE, PICKLES
+from dxm._io.formats.room import MOST_CLASSES
 from dxm._io.inventory import Inventory
 from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows, is_mask, is_one_hot, role_in
@@ -25,7 +26,7 @@ from dxm._io.names import (
 from dxm._io.plan import PAIR_INDEX, Plan, Remedy, Target, UnsettledError, is_modality, target_text
 from dxm._io.request import Request
 from dxm._io.split_names import SPLIT_WORDS
-from dxm._io.variable import MOST_CLASSES, Variable, unusable
+from dxm._io.variable import Variable, unusable
 
 FEWEST_A_CLASS = 3  # on average, for a vector to look like labels
 #: Such vectors repeat with their image, and are no classes.

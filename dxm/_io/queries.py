@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from dxm._data import texts
-from dxm._data.matrices import Matrix, as_matrix, stack
+from dxm._data.matrices import Matrix, as_features, stack
 from dxm._errors import InputError
 from dxm._io.addresses import pick
 from dxm._io.formats.by_suffix import read_file
+from dxm._io.formats.room import require_memory
 from dxm._io.layouts.widths import widened
-from dxm._io.variable import ReadOptions
+from dxm._io.variable import ReadOptions, require_rows_held
 
 
 def read_queries(queries: Any, modality: str, width: int) -> Iterator[tuple[list[str], Matrix]]:
@@ -24,7 +25,7 @@ def read_queries(queries: Any, modality: str, width: int) -> Iterator[tuple[list
         for address in queries:
             yield _from_file(address, modality, width, len(queries) > 1)
     elif queries is not None:
-        matrix = as_matrix(queries, "queries")
+        matrix = as_features(queries, "queries")
         yield [str(row) for row in range(matrix.shape[0])], matrix
 
 
@@ -45,6 +46,8 @@ def _from_file(address: Any, modality: str, width: int, qualify: bool) -> tuple[
             raise InputError(
                 f"{variable} has {variable.shape[1]} features in a row, but {modality} has {width}."
             )
+        require_rows_held([variable])
+        require_memory(8 * variable.n_held, variable, "Search with a part of it at a time")
         rows = np.arange(variable.shape[0])
         names = texts.positions(len(rows), f"{variable}#" if qualify else "")
         if variable.ids is not None:

@@ -1,7 +1,7 @@
 """One array in a user's file, read a block at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,16 +13,15 @@ import pyarrow as pa
 from scipy import sparse
 
 from dxm._data.gaps import emptied, nan_rows
-from dxm._data.matrices import Matrix, as_matrix, dense
+from dxm._data.matrices import Matrix, as_features, dense
 from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError
+from dxm._io.formats import room
 from dxm._io.formats.spools import Spool
 from dxm._io.formats.text_column import TextColumn
+from dxm._runtime.faults import raise_if_of_the_machine
 from dxm._store.arrays import rows_per_chunk
 from dxm._store.store import temporary_directory
-
-MOST_ROWS, MOST_FEATURES, MOST_DENSE_VALUES = 100_000_000, 10_000_000, 100_000_000_000
-MOST_CLASSES = 100_000
 
 
 @dataclass
@@ -48,6 +47,7 @@ def explained(file: object, form: str) -> Iterator[None]:
     except (InputError, JobError):
         raise
     except Exception as error:
+        raise_if_of_the_machine(error, file)
         cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
         raise InputError(
             f"{file} can't be read as {form}: {cause}. It may be damaged; save or fetch it again."
@@ -95,6 +95,13 @@ class Variable:
         return math.prod(self.shape)
 
     @property
+    def n_held(self) -> int:
+        """How many values its file holds."""
+        if sparse.issparse(self.values):
+            return int(self.values.nnz)
+        return self.size if self.values.dtype.itemsize else 0
+
+    @property
     def n_rows(self) -> int:
         """A vector may lie either way."""
         return self.size if self.is_vector and not self.is_oriented else self.shape[0]
@@ -122,15 +129,21 @@ class Variable:
     def check_usable(self) -> None:
         if self.unusable:
             raise InputError(f"{self} {self.unusable}.")
-        cells = 0 if sparse.issparse(self.values) else np.prod(self.shape, dtype=float)
-        if max(self.shape, default=0) > MOST_ROWS or cells > MOST_DENSE_VALUES:
-            raise InputError(
-                f"{self} has shape {self.shape}. dxm reads up to {MOST_ROWS:,} rows and "
-                f"{MOST_DENSE_VALUES:,} dense values."
-            )
+        if problem := room.beyond_limits(self.shape, sparse.issparse(self.values)):
+            raise InputError(f"{self} {problem}.")
+        # No matrix has so many features, so these are rows. Few of them may have a label.
+        if room.is_hollow(max(self.shape, default=0), 10 * self.n_held, room.MOST_FEATURES):
+            raise self.hollow()
+
+    def hollow(self) -> InputError:
+        return InputError(f"{self} {room.hollow(self.shape, self.n_held)}.")
 
     def whole(self) -> np.ndarray:
         self.check_usable()
+        n_bytes = self.size * self.values.dtype.itemsize
+        room.require_memory(n_bytes, self, "Leave it out with --ignore")
+        if room.is_hollow(self.size, self.n_held):
+            raise self.hollow()
         with explained(self, "an array"):
             values = (
                 dense(self.values) if sparse.issparse(self.values) else np.asarray(self.values[...])
@@ -139,6 +152,7 @@ class Variable:
 
     def take(self, rows: np.ndarray) -> Matrix:
         """A few rows as they are stored."""
+        self.check_usable()
         values, flipped = self.values, self.flipped and len(self.shape) > 1
         if sparse.issparse(values):
             values, flipped = sparse.csr_array(values.T if flipped else values), False
@@ -168,12 +182,13 @@ class Variable:
         """These rows, in this order, as checked features. Those of them marked are empty."""
         for span, block in self._unchecked(rows):
             values = block if absent is None else emptied(block, absent[span])
-            yield as_matrix(values, str(self), rows[span])
+            yield as_features(values, str(self), rows[span])
 
     def _unchecked(self, rows: np.ndarray) -> Iterator[tuple[slice, Matrix]]:
-        if self.shape[1] > MOST_FEATURES:
+        self.check_usable()
+        if self.shape[1] > room.MOST_FEATURES:
             raise InputError(
-                f"{self} has {self.shape[1]:,} features; dxm reads up to {MOST_FEATURES:,}."
+                f"{self} has {self.shape[1]:,} features; dxm reads up to {room.MOST_FEATURES:,}."
             )
         values, flipped = self.values, self.flipped
         if sparse.issparse(values):
@@ -198,6 +213,14 @@ def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:
     spans = [(slice(int(run[0]), int(run[-1]) + 1), run - run[0]) for run in runs]
     parts = [(values[:, span].T if flipped else values[span])[inside] for span, inside in spans]
     return np.concatenate(parts)[np.argsort(order)]
+
+
+def require_rows_held(variables: Collection[Variable]) -> None:
+    """Every row takes memory, so one of these, whose rows are samples, must bear out so many."""
+    longest = max(variables, key=lambda variable: variable.shape[0])
+    n_held = max(variable.n_held for variable in variables)
+    if room.is_hollow(longest.shape[0], n_held, room.HARMLESS_ROWS):
+        raise longest.hollow()
 
 
 def unusable(file: str, name: str, reason: str) -> Variable:

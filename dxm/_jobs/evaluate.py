@@ -65,4 +65,5 @@ def run_result(
         synthetic=manifest.synthetic,
         report=f"{store.files}/{REPORT}",
         seconds=manifest.seconds,
+        notes=manifest.notes,
     )

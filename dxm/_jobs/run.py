@@ -155,6 +155,7 @@ def _evaluate(work: Job[RunManifest], model: StoredModel, metrics: list[Metric])
     queries, gallery = sides(work.store)
     grouped = bool(manifest.protocol and manifest.protocol.groups)
     scores, shown = {}, {}
+    ties: list[str] = []
     for ranking in rankings(model, queries, gallery, metrics):
         stored = manifest.per_query[ranking.name]
         evaluate_block = partial(ranking.evaluate_into, stored)
@@ -163,8 +164,10 @@ def _evaluate(work: Job[RunManifest], model: StoredModel, metrics: list[Metric])
         scores[ranking.name] = ranking.scores(table, grouped)
         if scores[ranking.name] and not manifest.complete:
             shown[ranking.name] = details(ranking, table, queries, gallery)
+            ties += ranking.tie_notes(table)
     scores = with_figures(scores)
     codes, notes = encoding.count_flags([queries] if queries is gallery else [queries, gallery])
+    notes = manifest.notes if manifest.complete else notes + ties
     for note in notes:
         warn(note)
     if not manifest.complete:

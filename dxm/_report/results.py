@@ -31,6 +31,8 @@ class RunResult:
     synthetic: bool
     report: str
     seconds: dict[str, float] = field(repr=False)
+    #: Reservations about the scores, as in the report.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def _title(self) -> str:

@@ -7,7 +7,7 @@ import dask
 import numpy as np
 from scipy import sparse
 
-from dxm._data.matrices import Matrix, as_matrix, check_shape
+from dxm._data.matrices import Matrix, as_features, check_shape
 from dxm._store.arrays import LazyRows, StoredArray, StoredSparse, rows_per_chunk
 from dxm._store.selections import Joined, Selection, WithGaps, sources_of
 from dxm._store.store import Folder
@@ -36,7 +36,7 @@ class Slice:
             rows = self.source.compute(scheduler="synchronous")
         else:
             rows = self.source
-        rows = as_matrix(rows, self.name, range(self.start, self.stop))
+        rows = as_features(rows, self.name, range(self.start, self.stop))
         return rows if self.keep is None else rows[self.keep]
 
 
@@ -47,7 +47,7 @@ def as_rows(features: Any, name: str) -> Any:
         if np.isnan(features.shape).any():
             return features.compute_chunk_sizes()
         return features
-    return as_matrix(features, name)
+    return as_features(features, name)
 
 
 def cut(rows: Any, start: int, stop: int, name: str, keep: np.ndarray | None = None) -> Slice:

@@ -23,7 +23,8 @@ MEKA_LABELS = re.compile(r"\s-C\s+(-?\d+)")  # so many of the first attributes, 
 
 
 def read_arff(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
-    # SciPy can't read sparse ARFF. scikit-learn keeps liac-arff alive, for OpenML's files.
+    # SciPy can't read sparse ARFF. The last release of liac-arff takes exponential time on a list
+    # of values that isn't closed, which scikit-learn has mended in its copy.
     from sklearn.externals import _arff
 
     require_memory(4 * path.stat().st_size, file, "Save it as a matrix in HDF5")

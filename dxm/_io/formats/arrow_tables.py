@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dxm._errors import InputError, warn
+from dxm._io.formats.numbers import is_string
+from dxm._io.formats.room import HARMLESS_BYTES, MOST_FEATURES, beyond_limits, require_memory
 from dxm._io.formats.table import Table, distinct
 from dxm._io.variable import explained
 
@@ -27,6 +30,7 @@ class _Part:
     schema: pa.Schema
     n_rows: int
     batches: Callable[[list[str]], Iterator[pa.RecordBatch]]
+    width: int = 0  # the values in a row, where the file says so
     constants: dict[str, Any] = field(default_factory=dict)  # from folders such as split=train
 
 
@@ -66,25 +70,38 @@ def _parquet_part(path: Path, constants: dict[str, Any]) -> _Part:
     with pq.ParquetFile(path) as content:
         schema = content.schema_arrow
         about = content.metadata
-    values = 0
-    if about.num_row_groups:
-        group = about.row_group(0)
+    groups = [about.row_group(number) for number in range(about.num_row_groups)]
+    width = values = 0
+    if groups:
+        group = groups[0]
         stored = sum(group.column(c).num_values for c in range(group.num_columns))
-        values = max(stored, group.total_byte_size // 8) // max(group.num_rows, 1)
+        width = stored // max(group.num_rows, 1)
+        values = max(width, group.total_byte_size // 8 // max(group.num_rows, 1))
     step = min(BATCH_ROWS, BATCH_VALUES // max(values, 1) + 1)
+    # In a small file, one long text may stand for millions of cells.
+    is_small = path.stat().st_size < HARMLESS_BYTES // 8
+    texts = [column.name for column in schema if is_small and is_string(column.type)]
 
     def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
         # Without a buffer, a row group is read whole, and a file may be one row group.
-        with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as content:
+        options = {"buffer_size": 1 << 16, "pre_buffer": False, "read_dictionary": texts}
+        with pq.ParquetFile(path, **options) as content:
             yield from content.iter_batches(step, columns=columns, use_threads=False)
 
-    return _Part(schema, about.num_rows, batches, constants)
+    n_rows = max(about.num_rows, sum(group.num_rows for group in groups))
+    return _Part(schema, n_rows, batches, width, constants)
 
 
 def open_feather(path: Path, file: str) -> Table:
     with pa.OSFile(str(path)) as content:
-        schema = _ipc_reader(content).schema
-    n_rows = sum(map(len, _ipc_batches(path, [])))
+        reader = _ipc_reader(content)
+        schema = reader.schema
+        if isinstance(reader, pa.ipc.RecordBatchFileReader):
+            import pyarrow.dataset as ds
+
+            n_rows = ds.dataset(path, format="ipc").count_rows()  # from the headers alone
+        else:
+            n_rows = sum(map(len, reader))
     return _joined([_Part(schema, n_rows, partial(_ipc_batches, path))], pa.schema([]), file)
 
 
@@ -101,6 +118,7 @@ def _ipc_batches(path: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
         if isinstance(reader, pa.ipc.RecordBatchFileReader):
             reader = map(reader.get_batch, range(reader.num_record_batches))
         for batch in reader:
+            batch.validate(full=True)  # Arrow trusts a file's offsets
             for start in range(0, len(batch), BATCH_ROWS):
                 yield batch.select(columns).slice(start, BATCH_ROWS)
 
@@ -109,6 +127,14 @@ def _joined(parts: list[_Part], partitions: pa.Schema, file: str) -> Table:
     for part in parts:
         if len(set(part.schema.names)) < len(part.schema):
             raise InputError(f"{file} has two columns of one name. Rename one.")
+    n_rows = sum(part.n_rows for part in parts)
+    width = max(max(part.width, len(part.schema)) for part in parts)
+    if problem := beyond_limits((n_rows, width)):
+        raise InputError(f"{file} {problem}.")
+    if width > MOST_FEATURES:
+        raise InputError(
+            f"{file} has {width:,} values in a row; dxm reads up to {MOST_FEATURES:,}."
+        )
     schemas = [pa.schema(map(_decoded, part.schema)) for part in parts]
     fields = list(pa.unify_schemas(schemas, promote_options="permissive"))
     stored = {column.name for column in fields}
@@ -126,14 +152,16 @@ def _joined(parts: list[_Part], partitions: pa.Schema, file: str) -> Table:
         with explained(file, "a table"):
             for number, part in enumerate(parts):
                 made = {range_name: ranges[number]} if ranges else {}
-                for arrays in _filled(part, wanted, made):
+                for arrays in _filled(part, wanted, made, file):
                     yield pa.record_batch(arrays, names=columns)
 
     schema = pa.schema([(name, column.type) for name, column in saved.items()])
     return Table(file, schema, stream, index=tuple(name.strip() for name in index))
 
 
-def _filled(part: _Part, wanted: list[pa.Field], ranges: dict[str, range]) -> Iterator[list[Any]]:
+def _filled(
+    part: _Part, wanted: list[pa.Field], ranges: dict[str, range], file: str
+) -> Iterator[list[Any]]:
     """Batches of a part's columns, with those that the file itself doesn't hold."""
     stored = set(part.schema.names)
     read = [column.name for column in wanted if column.name in stored]
@@ -143,6 +171,7 @@ def _filled(part: _Part, wanted: list[pa.Field], ranges: dict[str, range]) -> It
         for column in wanted:
             if column.name in stored:
                 values = batch[column.name]
+                _require_room_to_decode(values, part.n_rows, f"{file}:{column.name}")
             elif column.name in ranges:
                 span = ranges[column.name][start : start + len(batch)]
                 values = pa.array(np.arange(span.start, span.stop, span.step))
@@ -151,6 +180,15 @@ def _filled(part: _Part, wanted: list[pa.Field], ranges: dict[str, range]) -> It
             arrays.append(values if values.type == column.type else values.cast(column.type))
         start += len(batch)
         yield arrays
+
+
+def _require_room_to_decode(cells: pa.Array, n_rows: int, column: str) -> None:
+    """A dictionary holds each text once, but a column of texts is kept in memory in full."""
+    if not pa.types.is_dictionary(cells.type) or not is_string(cells.type.value_type):
+        return
+    size = pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0
+    if size > HARMLESS_BYTES // 8:
+        require_memory(size / len(cells) * n_rows, column, "Save the table without this column")
 
 
 def _decoded(column: pa.Field) -> pa.Field:

@@ -11,8 +11,9 @@ import pyarrow.csv
 
 from dxm._errors import InputError
 from dxm._io.formats.headers import HEAD_ROWS, Cells, Header, IsHeading, find_header, merit
-from dxm._io.formats.lines import open_text
+from dxm._io.formats.lines import lines_of, open_text
 from dxm._io.formats.records import WHITE_SPACE, Record, Records, cells_of
+from dxm._io.formats.room import HARMLESS_CELLS, is_hollow
 from dxm._io.formats.table import Table
 from dxm._io.variable import ReadOptions, explained
 
@@ -51,7 +52,8 @@ def _head(
 ) -> tuple[list[Cells], InputError | None]:
     """The first rows, as far as this separator can cut them, and what stopped it."""
     rows = []
-    with open_text(path, options) as lines:
+    with open_text(path, options) as text:
+        lines = lines_of(text, file)
         try:
             for record in islice(Records(lines, separator, file, quiet=True), HEAD_ROWS):
                 if "\0" in record.text:  # UTF-16 without a byte-order mark decodes as UTF-8
@@ -75,7 +77,8 @@ class _Text:
         self.schema = pa.schema([(name, pa.string()) for name in header.names])
 
     def records(self) -> Iterator[Record]:
-        with open_text(self._path, self._options) as lines:
+        with open_text(self._path, self._options) as text:
+            lines = lines_of(text, self._file)
             records = iter(Records(lines, self._separator, self._file, quiet=self._was_read))
             above = list(islice(records, self._header.skip))
             # Tables that were joined end to end repeat their header. One of numbers could be data.
@@ -89,10 +92,18 @@ class _Text:
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         rows: list[str] = []
         size = 0
+        n_cells = 0
+        n_written = 0
         with explained(self._file, "a table"):
             for record in self.records():
                 rows.append(self._padded(record))
-                size += len(record.text)
+                size += len(rows[-1])
+                n_cells += self._header.width
+                n_written += record.width
+                if is_hollow(n_cells, n_written, HARMLESS_CELLS):
+                    raise ragged(
+                        f"{self._file}, line {record.line}", record.width, self._header.width
+                    )
                 if size > BATCH_CHARACTERS or len(rows) == BATCH_ROWS:
                     yield from self._cut(rows, columns)
                     rows = []

@@ -11,11 +11,13 @@ import pyarrow as pa
 import pyarrow.json
 
 from dxm._errors import InputError
-from dxm._io.formats.lines import numbered_lines, open_text
+from dxm._io.formats.lines import numbered_lines, open_text, whole_text
+from dxm._io.formats.room import HARMLESS_CELLS, is_hollow
 from dxm._io.formats.table import Table, distinct
 from dxm._io.variable import ReadOptions
 
 BATCH_CHARACTERS = 1 << 22
+KEY = re.compile(r'"((?:[^"\\]++|\\.)*+)"?\s*+(:?)')
 
 Block = list[tuple[int, str]]  # records with their numbers
 
@@ -28,7 +30,8 @@ def open_json(path: Path, file: str, options: ReadOptions) -> Table:
         return numbered_lines(path, options) if listed is None else enumerate(listed, 1)
 
     # A key may first occur in the last record, so the columns take a pass of their own.
-    schemas = [_parsed(block, None, f"{file}, {unit}").schema for block in _blocks(records())]
+    blocks = _with_shared_keys(_blocks(records()), file)
+    schemas = [_parsed(block, None, f"{file}, {unit}").schema for block in blocks]
     if not schemas:
         raise InputError(f"{file} is empty.")
     fields = [[(field.name, _undated(field.type)) for field in schema] for schema in schemas]
@@ -54,7 +57,7 @@ def _listed_records(path: Path, file: str, options: ReadOptions) -> list[str] | 
         start = text.read(4096)
         if not start.lstrip().startswith("["):
             return None
-        records = json.loads(start + text.read())
+        records = json.loads(start + whole_text(text, path, file))
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f'{file} is not a list of records, such as [{{"id": 1}}, {{"id": 2}}].')
     return [json.dumps(record) + "\n" for record in records]
@@ -71,6 +74,24 @@ def _blocks(records: Iterator[tuple[int, str]]) -> Iterator[Block]:
             block = []
             size = 0
     if block:
+        yield block
+
+
+def _with_shared_keys(blocks: Iterator[Block], file: str) -> Iterator[Block]:
+    """Every key becomes a column, with a cell for each record."""
+    keys: set[str] = set()
+    n_records = 0
+    n_written = 0
+    for block in blocks:
+        written = [key for _, text in block for key, colon in KEY.findall(text) if colon]
+        keys.update(written)
+        n_records += len(block)
+        n_written += len(written)
+        if is_hollow(len(keys) * n_records, n_written, 8 * HARMLESS_CELLS):
+            raise InputError(
+                f"{file} has {len(keys):,} different keys in {n_records:,} records, so it is no "
+                "table. Give the records the same keys, with lists for what varies."
+            )
         yield block
 
 

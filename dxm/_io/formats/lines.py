@@ -1,22 +1,28 @@
 """The lines of a text file."""
 
+import gzip
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 import pyarrow as pa
 
 from dxm._errors import InputError
+from dxm._io.formats.room import MOST_ROWS, is_hollow, require_memory
 from dxm._io.variable import ReadOptions
+
+LONGEST_LINE = 1 << 25
+SHORT_LINE = 8
+BLOCK_BYTES = 1 << 22
 
 
 @contextmanager
 def open_text(path: Path, reading: ReadOptions) -> Iterator[TextIO]:
     try:
-        is_packed = path.suffix.lower() == ".gz"
-        content = pa.input_stream(path, compression="gzip") if is_packed else path.open("rb")
+        content = pa.input_stream(path, compression="gzip") if is_packed(path) else path.open("rb")
         with content, io.TextIOWrapper(content, reading.encoding, newline="") as text:
             yield text
     except UnicodeError:
@@ -33,7 +39,54 @@ def open_text(path: Path, reading: ReadOptions) -> Iterator[TextIO]:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
 
 
+def is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def lines_of(text: TextIO, file: object) -> Iterator[str]:
+    """A line is held whole, and a packed file can hold one of gigabytes."""
+    for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE), ""), 1):
+        if len(line) == LONGEST_LINE:
+            raise InputError(
+                f"{file}, line {number}, is longer than the {LONGEST_LINE:,} characters that dxm "
+                "reads. Put each sample on a line of its own, or save the matrix as .npy."
+            )
+        yield line
+
+
 def numbered_lines(path: Path, reading: ReadOptions) -> Iterator[tuple[int, str]]:
     """The lines that aren't blank, numbered from 1."""
     with open_text(path, reading) as text:
-        yield from ((number, line) for number, line in enumerate(text, 1) if not line.isspace())
+        numbered = enumerate(lines_of(text, path), 1)
+        yield from ((number, line) for number, line in numbered if not line.isspace())
+
+
+def whole_text(text: TextIO, path: Path, file: str) -> str:
+    """For JSON documents, which take several times their size once they are parsed."""
+    size = path.stat().st_size
+    blocks = []
+    length = 0
+    while block := text.read(BLOCK_BYTES):
+        length += len(block)
+        if is_hollow(length, size):
+            raise InputError(
+                f"{file} unpacks to over {length:,} characters, which must be loaded whole. If it "
+                "is the file you meant, unpack it first."
+            )
+        require_memory(4 * max(length, size), file, "Save it as JSON Lines, which stream")
+        blocks.append(block)
+    return "".join(blocks)
+
+
+def require_few_lines(path: Path, file: str) -> None:
+    """Gzip declares no size, so lines are counted as long as they are short and repeat."""
+    n_lines = 0
+    size = 0
+    with path.open("rb") as packed, gzip.open(packed) as content:
+        while block := content.read(BLOCK_BYTES):
+            n_lines += max(block.count(b"\n"), block.count(b"\r"))
+            size += len(block)
+            if n_lines > MOST_ROWS + 1:
+                raise InputError(f"{file} has more than the {MOST_ROWS:,} rows that dxm reads.")
+            if size > SHORT_LINE * n_lines or not is_hollow(size, packed.tell(), 0):
+                return

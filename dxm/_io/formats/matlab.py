@@ -1,5 +1,6 @@
 """MATLAB files up to version 7. Version 7.3 is HDF5."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,8 @@ import scipy.io
 from scipy import sparse
 from scipy.io.matlab import MatlabFunction, MatlabOpaque
 
-from dxm._io.formats.room import require_memory
+from dxm._io.formats.matlab_headers import Declared, declared_variables
+from dxm._io.formats.room import beyond_limits, require_memory
 from dxm._io.variable import ReadOptions, Variable, unusable
 
 OBJECT = "is a MATLAB object. Save it as a matrix or with cellstr"
@@ -19,10 +21,15 @@ NAMELESS = "None"  # what SciPy calls every string, categorical or table array
 
 
 def read_matlab(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
-    require_memory(_declared_bytes(path), file, "Save it with -v7.3, which streams")
+    declared = _declared(path)
+    problems = {v.name: beyond_limits(v.shape, v.is_sparse) for v in declared}
+    refused = [unusable(file, name, problem) for name, problem in problems.items() if problem]
+    kept = [variable for variable in declared if not problems[variable.name]]
+    require_memory(sum(v.n_bytes for v in kept), file, "Save it with -v7.3, which streams")
+    names = [NAMELESS, *(variable.name for variable in kept)] if refused else None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", f'Duplicate variable name "{NAMELESS}"')
-        contents = scipy.io.loadmat(path, appendmat=False, spmatrix=False)
+        contents = scipy.io.loadmat(path, appendmat=False, spmatrix=False, variable_names=names)
     objects = []
     if isinstance(contents.get(NAMELESS), MatlabOpaque):
         del contents[NAMELESS]
@@ -31,17 +38,22 @@ def read_matlab(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     for name, value in contents.items():
         if not name.startswith("__"):
             variables += _unpack(file, name, value, None)
-    return variables + objects
+    return variables + objects + refused
 
 
-def _declared_bytes(path: Path) -> float:
-    """At the least, since MATLAB may store whole numbers in a smaller type."""
-    try:
-        listing = scipy.io.whosmat(path, appendmat=False)
-    except Exception:  # listing fails on MATLAB's objects; loading reports real damage
-        return 0.0
-    sizes = {"double": 4, "single": 4, "cell": 8, "struct": 8, "sparse": 0, "logical": 0}
-    return sum(sizes.get(kind, 1) * np.prod(shape, dtype=float) for _, shape, kind in listing)
+def _declared(path: Path) -> list[Declared]:
+    major, _ = scipy.io.matlab.matfile_version(path, appendmat=False)
+    if major:
+        return list(declared_variables(path))
+    # Version 4 neither nests nor packs.
+    size = path.stat().st_size
+    declared = []
+    for name, shape, kind in scipy.io.whosmat(path, appendmat=False):
+        n_bytes = 0 if kind == "sparse" else math.prod(map(int, shape))
+        if n_bytes > size:
+            raise ValueError(f"{name} declares the shape {shape} in {size:,} bytes")
+        declared.append(Declared(name, shape, kind == "sparse", n_bytes))
+    return declared
 
 
 def _object_names(path: Path) -> Iterator[str]:

@@ -1,14 +1,15 @@
 """NumPy's .npy and .npz, and SciPy's sparse .npz. Dense arrays stay on disk until read."""
 
+import math
 import shutil
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from scipy import sparse
 
-from dxm._io.formats.room import require_disk, require_memory
+from dxm._io.formats.room import beyond_limits, hollow, is_hollow, require_disk, require_memory
 from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
 
 PICKLED = "holds pickled objects, which dxm never loads. Save it as numbers, or with astype(str)"
@@ -31,22 +32,63 @@ def read_npy(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     return [_variable(path, file, "")]
 
 
+def declared_array(content: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and type in a header. Version 3 differs from 2 only in its fields' names."""
+    is_first = np.lib.format.read_magic(content) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read(content)
+    return shape, dtype
+
+
 def read_npz(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     with zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if name.endswith(".npy")]
-        size = sum(member.file_size for member in archive.infolist())
-        if {"format.npy", "shape.npy", "data.npy"} <= set(members):
-            require_memory(size, file, "Save it as several numbered files")
-            return [Variable(file, "", _sparse_matrix(path))]
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        shapes = {name: _held_shape(archive, name) for name in names}
+        if {"format.npy", "shape.npy", "data.npy"} <= set(names):
+            return [_sparse_variable(archive, shapes["shape.npy"], path, file)]
+        problems = {name: beyond_limits(shape) for name, shape in shapes.items()}
+        size = sum(archive.getinfo(name).file_size for name in names if not problems[name])
         folder = reading.spool()
-        require_disk(size, file, folder)
+        require_disk(size, path, file, folder)
         variables = []
-        for number, member in enumerate(members):
+        for number, (member, problem) in enumerate(problems.items()):
+            name = member.removesuffix(".npy")
+            if problem:
+                variables.append(unusable(file, name, problem))
+                continue
             copy = folder / f"{number}.npy"
             with archive.open(member) as packed, copy.open("wb") as out:
                 shutil.copyfileobj(packed, out)
-            variables.append(_variable(copy, file, member.removesuffix(".npy")))
+            variables.append(_variable(copy, file, name))
     return variables
+
+
+def _held_shape(archive: zipfile.ZipFile, member: str) -> tuple[int, ...]:
+    with archive.open(member) as packed:
+        shape, dtype = declared_array(packed)
+    size = archive.getinfo(member).file_size
+    if math.prod(shape) * dtype.itemsize > size and not dtype.hasobject:
+        raise ValueError(f"{member} declares the shape {shape} in {size:,} bytes")
+    return shape
+
+
+def _sparse_variable(
+    archive: zipfile.ZipFile, n_axes: tuple[int, ...], path: Path, file: str
+) -> Variable:
+    if n_axes not in ((1,), (2,)):
+        return unusable(file, "", "is a sparse array, but no matrix")
+    with archive.open("shape.npy") as packed:
+        shape = np.lib.format.read_array(packed)
+    if problem := beyond_limits(shape.tolist(), is_sparse=True):
+        return unusable(file, "", problem)
+    size = sum(member.file_size for member in archive.infolist())
+    require_memory(size, file, "Save it as several numbered files")
+    with archive.open("data.npy") as packed:
+        n_held = math.prod(declared_array(packed)[0])
+    # By rows, it has a pointer for each.
+    if is_hollow(size, 16 * n_held):
+        return unusable(file, "", hollow(shape.tolist(), n_held))
+    return Variable(file, "", _sparse_matrix(path))
 
 
 def _sparse_matrix(path: Path) -> Any:

@@ -16,6 +16,7 @@ WHITE_SPACE = " "
 #: Files with these separators are often written with no quoting at all.
 SELDOM_QUOTED = "\t|"
 LONGEST_CELL = 1 << 24
+MOST_COLUMNS = 1_000_000
 INSIDE_QUOTES = r'(?:[^"]++|"")*+'
 STAYS_OPEN = re.compile(INSIDE_QUOTES)
 FENCE = re.compile(r"```\w*")  # around a table that was pasted from Markdown
@@ -65,8 +66,12 @@ class Records:
             if not filled:
                 continue
             width = filled.count(self._separator) + 1
-            for _ in range(bare.count(self._separator, len(filled))):
-                text = text.rpartition(self._separator)[0]
+            if width > MOST_COLUMNS:
+                raise InputError(
+                    f"{self._file}, line {number}, has {width:,} cells; dxm reads up to "
+                    f"{MOST_COLUMNS:,} in a table. Save the matrix as .npy."
+                )
+            text = text.rsplit(self._separator, bare.count(self._separator, len(filled)))[0]
             self._widest = max(self._widest, width)
             yield Record(number, text, width)
 
@@ -157,7 +162,7 @@ def _shape(cell: str) -> str:
     """What ids and file names of one table have in common, or "" for words."""
     if suffix := re.search(r"\.[A-Za-z]\w{1,3}$", cell):
         return suffix[0]
-    return "0" if re.fullmatch(r"\S*\d\S*", cell) else ""
+    return "0" if re.fullmatch(r"[^\s\d]*\d\S*", cell) else ""
 
 
 def cells_of(record: Record, separator: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Excel's workbooks."""
 
+import zipfile
 from collections.abc import Iterator
 from datetime import datetime, time
 from pathlib import Path
@@ -10,7 +11,10 @@ import pyarrow as pa
 from dxm._errors import InputError, warn
 from dxm._io.formats.delimited_tables import ragged
 from dxm._io.formats.headers import HEAD_ROWS, Cells, IsHeading, find_header
+from dxm._io.formats.room import HARMLESS_CELLS, is_hollow, require_memory
 from dxm._io.formats.table import Table
+
+LAST_ROW = 1 << 20  # of a sheet
 
 
 def open_spreadsheet(path: Path, file: str, is_heading: IsHeading) -> Table:
@@ -19,6 +23,8 @@ def open_spreadsheet(path: Path, file: str, is_heading: IsHeading) -> Table:
     header = find_header([cells for _, cells in numbered[:HEAD_ROWS]], is_heading)
     numbers = [number for number, _ in numbered[header.skip :]]
     rows = [cells for _, cells in numbered[header.skip :]]
+    if is_hollow(len(rows) * header.width, sum(map(len, rows)), HARMLESS_CELLS):
+        raise _mostly_empty(file)
     for number, cells in zip(numbers, rows, strict=True):
         if len(cells) > header.width:
             raise ragged(f"{file}, row {number}", len(cells), header.width)
@@ -43,9 +49,15 @@ def _fullest_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
             f'{file} is a workbook, which needs openpyxl. Run pip install "dxm[formats]", or save '
             "the sheet as CSV."
         ) from None
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    if is_hollow(size, path.stat().st_size):
+        raise InputError(f"{file} unpacks to {size:,} bytes. Save the sheet as CSV, which streams.")
+    require_memory(2 * size, file, "Save the sheet as CSV, which streams")
     with path.open("rb") as content:
         book = openpyxl.load_workbook(content, read_only=True, data_only=True)
-        sheets = {sheet.title: rows for sheet in book.worksheets if (rows := list(_rows(sheet)))}
+        read = {sheet.title: list(_rows(sheet, file)) for sheet in book.worksheets}
+    sheets = {title: rows for title, rows in read.items() if rows}
     if not sheets:
         raise InputError(f"{file} is empty.")
     title = max(sheets, key=lambda title: sum(len(cells) for _, cells in sheets[title]))
@@ -56,14 +68,26 @@ def _fullest_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
     return [(number, cells[margin:]) for number, cells in rows]
 
 
-def _rows(sheet: Any) -> Iterator[tuple[int, Cells]]:
+def _rows(sheet: Any, file: str) -> Iterator[tuple[int, Cells]]:
     sheet.reset_dimensions()  # some programs state too few rows
+    n_cells = 0
+    n_written = 0
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         cells = [_as_text(value) for value in values]
         while cells and not cells[-1]:
             cells.pop()
+        n_cells += len(cells)
+        n_written += len(cells) - cells.count("")
+        if number > LAST_ROW or is_hollow(n_cells, n_written, HARMLESS_CELLS):
+            raise _mostly_empty(file)
         if cells:
             yield number, cells
+
+
+def _mostly_empty(file: str) -> InputError:
+    return InputError(
+        f"{file} has cells far beyond its table. Delete the rows and columns outside the table."
+    )
 
 
 def _as_text(value: Any) -> str:

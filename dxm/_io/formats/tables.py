@@ -7,6 +7,7 @@ from dxm._errors import InputError
 from dxm._io.formats.arrow_tables import open_feather, open_parquet
 from dxm._io.formats.delimited_tables import open_delimited
 from dxm._io.formats.json_tables import open_json
+from dxm._io.formats.lines import is_packed, require_few_lines
 from dxm._io.formats.spreadsheets import open_spreadsheet
 from dxm._io.formats.table import Table
 from dxm._io.variable import ReadOptions, explained
@@ -41,6 +42,8 @@ def open_table(
             return open_parquet(path, file)
         if name.endswith(FEATHER):
             return open_feather(path, file)
+        if is_packed(path):
+            require_few_lines(path, file)
         if name.endswith(JSON):
             return open_json(path, file, options)
         if name.endswith(SPREADSHEETS):

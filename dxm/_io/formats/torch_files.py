@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from dxm._errors import InputError
-from dxm._io.formats.room import require_memory
+from dxm._io.formats.room import HARMLESS_ROWS, hollow, is_hollow, require_memory
 from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
 
 DEEPEST = 8  # containers can form loops
+MOST_VISITS = 8  # and loops that branch would be followed for hours
 FIRST_SAFE_VERSION = "2.6"  # before it, a file could run code in spite of weights_only
 TOO_LARGE = "Save it as safetensors, or as several numbered files"
 
@@ -45,7 +47,7 @@ def read_torch(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
             f"{file} is damaged, or holds pickled objects other than tensors, which dxm never "
             "loads. Save tensors only: torch.from_numpy makes one of a NumPy array."
         ) from None
-    return list(_unpack(contents, file, "", DEEPEST))
+    return list(_unpack(contents, file, "", DEEPEST, Counter()))
 
 
 def _import_torch(file: str) -> Any:
@@ -72,23 +74,44 @@ def _can_be_mapped(path: Path, file: str) -> bool:
     return False
 
 
-def _unpack(value: Any, file: str, name: str, depth: int) -> Iterator[Variable]:
+def _unpack(
+    value: Any, file: str, name: str, depth: int, visits: Counter[int]
+) -> Iterator[Variable]:
     import torch
 
     if isinstance(value, torch.Tensor):
-        is_dense = value.layout == torch.strided
-        yield Variable(file, name, _Tensor(value) if is_dense else _sparse_matrix(value))
-    elif isinstance(value, dict) and depth:
+        yield _from_tensor(value, file, name)
+    elif isinstance(value, dict) and depth and visits[id(value)] < MOST_VISITS:
+        visits[id(value)] += 1
         for key, member in value.items():
-            yield from _unpack(member, file, f"{name}/{key}" if name else str(key), depth - 1)
+            inner = f"{name}/{key}" if name else str(key)
+            yield from _unpack(member, file, inner, depth - 1, visits)
     elif isinstance(value, tuple) and not name:
-        yield from _unpack(dict(enumerate(value)), file, name, depth)
+        yield from _unpack(dict(enumerate(value)), file, name, depth, visits)
     elif isinstance(value, list | tuple):
         yield _from_list(value, file, name)
     elif isinstance(value, str | int | float):
         yield Variable(file, name, np.array(value))
     else:
         yield unusable(file, name, f"is a {type(value).__name__}. Save it as a tensor")
+
+
+def _from_tensor(tensor: Any, file: str, name: str) -> Variable:
+    import torch
+
+    if tensor.layout != torch.strided:
+        return Variable(file, name, _sparse_matrix(tensor))
+    n_held = _n_stored(tensor)
+    if is_hollow(tensor.numel(), n_held, HARMLESS_ROWS):
+        return unusable(file, name, hollow(tensor.shape, n_held))
+    return Variable(file, name, _Tensor(tensor))
+
+
+def _n_stored(*tensors: Any) -> int:
+    """An expanded tensor shows each of these values many times."""
+    storages = (tensor.untyped_storage() for tensor in tensors)
+    sizes = {storage.data_ptr(): storage.nbytes() for storage in storages}
+    return int(sum(sizes.values()) // tensors[0].element_size())
 
 
 def _sparse_matrix(tensor: Any) -> sparse.coo_array:
@@ -107,5 +130,8 @@ def _from_list(items: Any, file: str, name: str) -> Variable:
         first = items[0]
         if first.ndim < 2 or (first.ndim == 2 and len(first) == 1):
             require_memory(len(items) * first.nbytes, file, TOO_LARGE)
+            n_held = _n_stored(*items)
+            if is_hollow(len(items) * first.nbytes, n_held * first.element_size()):
+                return unusable(file, name, hollow((len(items), first.numel()), n_held))
             return Variable(file, name, _Tensor(torch.stack(items).reshape(len(items), -1)))
     return unusable(file, name, "is a list. Make one tensor of it, as with torch.cat")

@@ -16,6 +16,7 @@ from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
 from dxm._io.collection import Rows
 from dxm._io.formats.lines import numbered_lines
+from dxm._io.formats.room import is_hollow
 from dxm._io.variable import ReadOptions, explained
 from dxm._store.arrays import CHUNK_ROWS
 
@@ -110,7 +111,10 @@ def read_labels_only(find: Finder, reading: ReadOptions) -> dict[str, Labels]:
 
 def _zipped_labels(path: Path) -> Labels:
     with explained(path, "a zipped table of labels"), zipfile.ZipFile(path) as archive:
-        text = io.TextIOWrapper(archive.open(archive.namelist()[0]), encoding="utf-8-sig")
+        table = archive.infolist()[0]
+        if is_hollow(table.file_size, table.compress_size):
+            raise ValueError(f"it unpacks to {table.file_size:,} bytes")
+        text = io.TextIOWrapper(archive.open(table), encoding="utf-8-sig")
         concepts = next(csv.reader([text.readline()]))[1:]
         cells = np.loadtxt(
             text, np.int32, delimiter=",", usecols=range(1, len(concepts) + 1), ndmin=2

@@ -22,7 +22,7 @@ from dxm._io.pairing.joining import (
 )
 from dxm._io.pairing.orientation import upright
 from dxm._io.plan import PAIR_INDEX, Plan, Remedy, UnsettledError, is_modality, kind_of
-from dxm._io.variable import Variable
+from dxm._io.variable import Variable, require_rows_held
 
 LARGEST_UNLABELLED_GROUP = 10  # in MATLAB, "group" often means the class
 
@@ -39,6 +39,7 @@ class Alignment:
         self.owners: np.ndarray | None = None
         self.few: Join | None = None
         self.variables = self._upright(samples, likely_axis)
+        require_rows_held(self.variables.values())
         self._attach_ids()
         self._attach_ids_of_media()
         n_rows = max(variable.shape[0] for variable in self.variables.values())
@@ -80,10 +81,15 @@ class Alignment:
         variables = without_numbered_headers(with_numeric_ids(variables))
         lengths = {variable.size for variable in self._spares() if variable.is_vector}
         try:
-            return upright(variables, samples, likely_axis, lengths)
+            turned = upright(variables, samples, likely_axis, lengths)
         except InputError:
             require_same_ids(list(variables.values()))  # which can name the row that is missing
             raise
+        for role, variable in turned.items():
+            is_one_sample = is_modality(role) and variable.shape[0] == 1
+            if is_one_sample and not variable.is_oriented:  # it would pass for a vector
+                turned[role] = replace(variable, columns=[])
+        return turned
 
     def _attach_ids(self) -> None:
         """Where several files each have a vector of ids, it names the rows of its own file."""

@@ -7,11 +7,12 @@ from dxm._io.variable import Variable
 
 SAMPLE = 200
 FEWEST_FOUND = 8
+WIDEST = 1 << 14  # wider rows are sparse counts, which the sample would make dense
 
 
 def bears_out(few: Variable, many: Variable, owners: np.ndarray) -> bool:
     """Whether most of a sample of ``many`` lie nearest to their owner among the rows of ``few``."""
-    if few.shape[1:] != many.shape[1:] or not few.is_matrix:
+    if few.shape[1:] != many.shape[1:] or not few.is_matrix or few.shape[1] > WIDEST:
         return False
     n_items = min(few.shape[0], SAMPLE)
     rows = np.flatnonzero(owners < n_items)[: 5 * SAMPLE]
@@ -27,5 +28,5 @@ def in_runs(n_few: int, n_many: int) -> np.ndarray:
 
 
 def _centred(variable: Variable, rows: np.ndarray) -> np.ndarray:
-    values = dense(stack(list(variable.blocks(rows, variable.nan_rows(rows)))))
+    values = dense(stack(list(variable.blocks(rows, variable.nan_rows(rows))))).astype(float)
     return unit_rows(values - values.mean(axis=0))

@@ -14,12 +14,15 @@ from dxm._jobs.stages.encoding import direction
 from dxm._methods.loading import StoredModel
 from dxm._models.gallery import Gallery
 from dxm._runtime.rows import ranges
-from dxm._runtime.tasks import map_tasks
+from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.arrays import StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
 from dxm._store.row_facts import SideFacts, group_numbers
 from dxm._store.store import Store
 from dxm._store.trees import load_once
+
+TIE_QUERIES = 32
+NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,30 @@ class Ranking:
         loaded = load_once(self, self._load)
         items, _ = loaded.gallery.top(self.queries[queries], count)
         return loaded.item_rows[items]
+
+    def tied_shares(self, queries: np.ndarray) -> np.ndarray:
+        """For each of these queries, the share of the other items that tie with its commonest."""
+        gallery = load_once(self, self._load).gallery
+        shares = []
+        for vector in self.queries[queries]:
+            _, counts = np.unique(gallery.scores(vector[None]), return_counts=True)
+            shares.append((counts.max() - 1) / max(gallery.size - 1, 1))
+        return np.array(shares)
+
+    def tie_notes(self, table: np.ndarray) -> list[str]:
+        """A note if the ranking is hardly one, judged by queries from all over the table."""
+        scored = np.flatnonzero(~np.isnan(table[:, : len(self.metrics)]).all(axis=1))
+        if not len(scored):
+            return []
+        chosen = np.random.default_rng(0).permutation(scored)[:TIE_QUERIES]
+        n_tied = np.count_nonzero(run_task("ties", self.tied_shares, chosen) >= NEARLY_ALL)
+        if 2 * n_tied <= len(chosen):
+            return []
+        return [
+            f"In {self.name}, nearly all items tie for {n_tied} of {len(chosen)} queries that were "
+            "checked, so its figures are close to those of a random order. Check that the "
+            "features vary and are on one scale in all splits, and the method's parameters."
+        ]
 
     def scores(self, table: np.ndarray, grouped: bool) -> dict[str, float]:
         """Of the metrics that some query counts in."""

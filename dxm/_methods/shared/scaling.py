@@ -115,7 +115,9 @@ def _scaling(kind: str, sums: dict[str, Any], non_negative: bool) -> Scaling:
         return Scaling(kind, np.zeros_like(mean), ones)
     if kind == "standard":
         varies = spread > 1e-7 * np.abs(mean)
-        return Scaling(kind, mean, np.where(varies, spread, 1.0))
+        # A constant feature has no unit. Any finite one would make scores depend on the scale.
+        unit = np.inf if varies.any() else 1.0
+        return Scaling(kind, mean, np.where(varies, spread, unit))
     return Scaling(kind, mean, ones)
 
 

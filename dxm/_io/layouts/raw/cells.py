@@ -14,7 +14,7 @@ SAMPLE = 200
 FIELDS_OF_TEXT = ("raw", "text", "caption", "sentence")
 #: Thai, Lao, Myanmar, Khmer, kana and ideographs: about two characters make a word.
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
-WORD = re.compile(r"\S*[^\W\d_]\S*")
+WORD = re.compile(r"(?<!\S)\S*[^\W\d_]\S*")
 
 
 def texts_of(column: pa.ChunkedArray) -> list[str]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from dxm._io.formats.lines import open_text
+from dxm._io.formats.lines import open_text, whole_text
 from dxm._io.layouts.raw.source import Source
 from dxm._io.variable import explained
 
@@ -34,7 +34,7 @@ def read_document(path: Path, source: Source) -> dict[str, Any]:
     """The object, or an empty one where the file has an object on each line."""
     with explained(source.shown(path), "JSON"), open_text(path, source.request.reading) as text:
         try:
-            return dict(json.load(text))
+            return dict(json.loads(whole_text(text, path, source.shown(path))))
         except json.JSONDecodeError as error:
             if error.msg == "Extra data":
                 return {}

@@ -9,7 +9,7 @@ from dxm._io.layouts.raw.plan import Listing, Plan, table_of
 from dxm._io.layouts.raw.source import Source, is_image
 from dxm._io.variable import explained
 
-LINE = re.compile(r"(?P<image>[^\t#]+\.\w+)(?:#\w+)?#(?P<number>\d+)(?:[\t ]+(?P<caption>.*))?")
+LINE = re.compile(r"(?P<image>[^\t#]+\.\w+)(?:#\w+)?#(?P<number>\d{1,9})(?:[\t ]+(?P<caption>.*))?")
 
 
 def plan(source: Source) -> Plan | None:

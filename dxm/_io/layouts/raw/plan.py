@@ -35,6 +35,8 @@ class Listing:
     has_header: bool = True
     #: What starts the ids that are made of images' names.
     id_prefix: str = ""
+    #: As they were written, the columns of a text table that lost outer spaces.
+    padded: dict[str, pa.ChunkedArray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.places)

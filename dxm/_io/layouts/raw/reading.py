@@ -12,7 +12,7 @@ from dxm._data.image_addresses import ImageAddress
 from dxm._data.labels import Labels, join
 from dxm._errors import InputError, warn
 from dxm._io.formats.archives import ARCHIVES, unpacked
-from dxm._io.label_values import labels_from_text
+from dxm._io.label_values import check_class_count, labels_from_text
 from dxm._io.layouts.raw import coco, flickr, image_folders, img2dataset, karpathy, shards, tables
 from dxm._io.layouts.raw.account import (
     check_plan,
@@ -133,6 +133,7 @@ def _labels(pairs: list[Pair], place: Path) -> Labels:
     if not in_lists.any():
         return written
     listed = Labels.from_sets([set(pair.label) for pair in pairs if isinstance(pair.label, list)])
+    check_class_count(len({*written.classes, *listed.classes}), place)
     order = np.argsort(in_lists, kind="stable")
     return join([written, listed])[np.argsort(order)]
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 from dxm._data import metadata
 from dxm._data.image_addresses import ImageAddress
 from dxm._errors import InputError
-from dxm._io.label_values import as_text
+from dxm._io.formats.numbers import is_string
+from dxm._io.label_values import as_text, warn_of_outer_spaces
 from dxm._io.layouts.raw import cells
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import Listing, Plan
@@ -107,6 +108,9 @@ def _labels(roles: Roles) -> list[str | list[str]]:
     name = roles.of("label")
     if name is None:
         return [""] * len(roles.listing)
+    written = roles.listing.padded.get(name, roles.listing.table[name])
+    if is_string(written.type):
+        warn_of_outer_spaces(written.drop_null().unique().to_pylist(), roles.listing.origin)
     found: list[str | list[str]] = []
     for cell in roles.listing.table[name].to_pylist():
         if isinstance(cell, dict):

@@ -8,6 +8,7 @@ from pathlib import Path
 from dxm._errors import InputError
 from dxm._io.layouts.raw.request import Request
 from dxm._io.split_names import SPLIT_WORDS, WORD, split_in_name
+from dxm._runtime.faults import raise_if_of_the_machine
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif"),
@@ -61,6 +62,7 @@ def files_below(folder: Path, depth: int | None = None) -> Iterator[Path]:
     seen = {os.path.realpath(folder)}
 
     def refuse(error: OSError) -> None:
+        raise_if_of_the_machine(error, error.filename)
         if depth is None:  # a search may pass over what it can't enter
             raise InputError(f"Can't read {error.filename}: {error.strerror}.")
 

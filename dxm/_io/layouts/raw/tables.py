@@ -94,8 +94,11 @@ def _listing(path: Path, source: Source, found: Plan) -> Listing:
     embedded = [field.name for field in table.schema if can_embed and _holds_bytes(field.type)]
     with explained(origin, "a table"):
         others = [name for name in table.schema.names if name not in embedded]
-        cells = table.read(others) if others else pa.table({})
+        cells = table.read(others, trimmed=False) if others else pa.table({})
         columns = dict(zip(others, cells.columns, strict=True))
+        if table.is_text:
+            columns = {name: pc.utf8_trim_whitespace(column) for name, column in columns.items()}
+        padded = {n: cells[n] for n in others if table.is_text and cells[n] != columns[n]}
         addresses = {}
         for name in embedded:
             columns[name], inside = _embedded(table, name, path)
@@ -116,6 +119,7 @@ def _listing(path: Path, source: Source, found: Plan) -> Listing:
         [f"{table.place(row)}: " for row in range(len(listed))],
         path,
         addresses=addresses,
+        padded=padded,
         splits=[source.split_of(path)] * len(listed),
         is_text=table.is_text,
         has_header=table.has_header,
