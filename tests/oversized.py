@@ -222,6 +222,14 @@ def parquet_text_in_every_cell(path):
     )
 
 
+@case("image.parquet", "bytes a row")
+def parquet_cell(path):
+    zeros = pa.py_buffer(bytes(150_000_000))
+    cell = pa.Array.from_buffers(pa.binary(zeros.size), 1, [None, zeros])
+    options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(pa.table({"x": cell}), path, **options)
+
+
 @case("image.csv.gz", "is longer than")
 def gzip_line(path):
     repeated_gzip(path, b"1,", b"1," * (1 << 20), 1000)

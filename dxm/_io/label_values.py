@@ -112,9 +112,9 @@ def _alike(names: Iterable[str], key: Callable[[str], str]) -> tuple[str, str] |
 
 def read_labels(variable: Variable) -> Labels:
     """From a variable whose rows are samples."""
-    variable.check_usable()
     if not variable.is_vector:
         return _from_matrix(variable)
+    variable.check_usable()
     cells = _cells(variable)
     if variable.is_numeric and variable.values.dtype != bool:
         row = pc.index(pc.match_substring_regex(cells, r"^-?\d+$"), False).as_py()
@@ -128,6 +128,7 @@ def read_labels(variable: Variable) -> Labels:
 
 def _from_matrix(variable: Variable) -> Labels:
     check_class_count(variable.shape[1], variable)
+    variable.check_usable()
     if sparse.issparse(variable.values):
         matrix = variable.values.T if variable.flipped else variable.values
     elif variable.is_numeric and len(variable.shape) == 2:

@@ -14,7 +14,13 @@ import pyarrow.parquet as pq
 
 from dxm._errors import InputError, warn
 from dxm._io.formats.numbers import is_string
-from dxm._io.formats.room import HARMLESS_BYTES, MOST_FEATURES, beyond_limits, require_memory
+from dxm._io.formats.room import (
+    HARMLESS_BYTES,
+    MOST_FEATURES,
+    beyond_limits,
+    is_hollow,
+    require_memory,
+)
 from dxm._io.formats.table import Table, distinct
 from dxm._io.variable import explained
 
@@ -77,6 +83,12 @@ def _parquet_part(path: Path, constants: dict[str, Any]) -> _Part:
         stored = sum(group.column(c).num_values for c in range(group.num_columns))
         width = stored // max(group.num_rows, 1)
         values = max(width, group.total_byte_size // 8 // max(group.num_rows, 1))
+    for group in groups:
+        row_bytes = group.total_byte_size // max(group.num_rows, 1)
+        if is_hollow(row_bytes, path.stat().st_size):
+            raise InputError(
+                f"{path} unpacks to {row_bytes:,} bytes a row. Check how it was saved."
+            )
     step = min(BATCH_ROWS, BATCH_VALUES // max(values, 1) + 1)
     # In a small file, one long text may stand for millions of cells.
     is_small = path.stat().st_size < HARMLESS_BYTES // 8

@@ -63,30 +63,33 @@ def numbered_lines(path: Path, reading: ReadOptions) -> Iterator[tuple[int, str]
 
 def whole_text(text: TextIO, path: Path, file: str) -> str:
     """For JSON documents, which take several times their size once they are parsed."""
-    size = path.stat().st_size
-    blocks = []
-    length = 0
-    while block := text.read(BLOCK_BYTES):
-        length += len(block)
-        if is_hollow(length, size):
+    size = 0 if is_packed(path) else path.stat().st_size
+    for block, n_packed in _unpacked_blocks(path) if is_packed(path) else ():
+        size += len(block)
+        if is_hollow(size, n_packed):
             raise InputError(
-                f"{file} unpacks to over {length:,} characters, which must be loaded whole. If it "
-                "is the file you meant, unpack it first."
+                f"{file} unpacks to over {size:,} bytes, which must be loaded whole. If it is the "
+                "file you meant, unpack it first."
             )
-        require_memory(4 * max(length, size), file, "Save it as JSON Lines, which stream")
-        blocks.append(block)
-    return "".join(blocks)
+    require_memory(4 * size, file, "Save it as JSON Lines, which stream")
+    return text.read()
 
 
 def require_few_lines(path: Path, file: str) -> None:
-    """Gzip declares no size, so lines are counted as long as they are short and repeat."""
+    """A packed file's lines are counted as long as they are short and repeat."""
     n_lines = 0
     size = 0
+    for block, n_packed in _unpacked_blocks(path):
+        n_lines += max(block.count(b"\n"), block.count(b"\r"))
+        size += len(block)
+        if n_lines > MOST_ROWS + 1:
+            raise InputError(f"{file} has more than the {MOST_ROWS:,} rows that dxm reads.")
+        if size > SHORT_LINE * n_lines or not is_hollow(size, n_packed, 0):
+            return
+
+
+def _unpacked_blocks(path: Path) -> Iterator[tuple[bytes, int]]:
+    """Gzip declares no size. Each block comes with the packed bytes that were read so far."""
     with path.open("rb") as packed, gzip.open(packed) as content:
         while block := content.read(BLOCK_BYTES):
-            n_lines += max(block.count(b"\n"), block.count(b"\r"))
-            size += len(block)
-            if n_lines > MOST_ROWS + 1:
-                raise InputError(f"{file} has more than the {MOST_ROWS:,} rows that dxm reads.")
-            if size > SHORT_LINE * n_lines or not is_hollow(size, packed.tell(), 0):
-                return
+            yield block, packed.tell()

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dxm._errors import InputError
-from dxm._io.formats.room import HARMLESS_ROWS, hollow, is_hollow, require_memory
+from dxm._io.formats.room import HARMLESS_ROWS, beyond_limits, hollow, is_hollow, require_memory
 from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
 
 DEEPEST = 8  # containers can form loops
@@ -103,7 +103,7 @@ def _from_tensor(tensor: Any, file: str, name: str) -> Variable:
         return Variable(file, name, _sparse_matrix(tensor))
     n_held = _n_stored(tensor)
     if is_hollow(tensor.numel(), n_held, HARMLESS_ROWS):
-        return unusable(file, name, hollow(tensor.shape, n_held))
+        return unusable(file, name, beyond_limits(tensor.shape) or hollow(tensor.shape, n_held))
     return Variable(file, name, _Tensor(tensor))
 
 
