@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, InstanceOf, PrivateAttr, ValidationError
 
 from dxm._data.labels import Labels
@@ -214,6 +215,8 @@ class Segment(RowFacts):
     classes: list[Any]
     #: The split that the rows came from.
     split: str | None = None
+    #: Each row's split instead, where they came from several.
+    splits: Rows | None = None
     encodings: dict[str, Encoding]
     #: The data set and split that ``index`` took it from.
     origin: str | None = None
@@ -224,6 +227,14 @@ class Segment(RowFacts):
 
     def read_labels(self) -> Labels:
         return Labels(self.classes, self.labels.read())
+
+    def read_splits(self) -> np.ndarray:
+        """Each row's split in its source. A source without splits is all ``gallery``."""
+        if self.splits is not None:
+            return self.splits.read()
+        # Version 1 tells it by the end of the origin, or by the name of a run's own segment.
+        split = self.split or (self.origin or self.name).rpartition("/")[2]
+        return np.full(len(self.ids), split, object)
 
     def query_vectors(self, source: str, target: str) -> StoredArray:
         return self.encodings.get(f"{source}->{target}", self.encodings[source]).vectors
