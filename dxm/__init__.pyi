@@ -9,11 +9,14 @@ from ._errors import JobError as JobError
 from ._jobs.compare import compare as compare
 from ._jobs.demo import demo as demo
 from ._jobs.evaluate import evaluate as evaluate
+from ._jobs.export import export as export
 from ._jobs.extract import extract as extract
 from ._jobs.fit import fit as fit
 from ._jobs.importing import import_dataset as import_dataset
 from ._jobs.index import index as index
 from ._jobs.info import info as info
+from ._jobs.predict import predict as predict
+from ._jobs.remove import remove as remove
 from ._jobs.run import run as run
 from ._jobs.search import search as search
 from ._jobs.synth import synth as synth
@@ -38,6 +41,7 @@ from ._methods.sparse_code import sparse_code as sparse_code
 from ._methods.srsm.kernel_srsm import KernelSRSM as KernelSRSM
 from ._methods.srsm.srsm import SRSM as SRSM
 from ._report.comparison import Comparison as Comparison
+from ._report.predictions import Predictions as Predictions
 from ._report.results import RunResult as RunResult
 from ._report.results import TuneResult as TuneResult
 from ._report.search_results import SearchResults as SearchResults

@@ -25,6 +25,9 @@ own_encoders = click.option(
 @options.output("INDEX")
 @click.option("--split", help="The one split to take. Default: all.")
 @click.option("--append", is_flag=True, help="Add to the index that is at the output.")
+@click.option(
+    "--replace", is_flag=True, help="With --append: a row whose id the index holds takes its place."
+)
 @options.raw_source
 @options.skip_bad
 @options.encoding

@@ -69,6 +69,11 @@ class Labels:
         kept = moved >= 0
         return _from_cells(cells.row[kept], moved[kept], len(self), classes)
 
+    def in_use(self) -> "Labels":
+        """Without the classes that no row has."""
+        used = np.flatnonzero(self.sizes)
+        return self.under([self.classes[column] for column in used])
+
     def public(self) -> LabelArray:
         """A vector where every row has one label, else a 0/1 matrix."""
         if len(self.classes) > 1 and (self.counts != 1).any():

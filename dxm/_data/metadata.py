@@ -72,6 +72,11 @@ def _as_json(cell: Any) -> str | None:
     return None if cell is None else json.dumps(cell, ensure_ascii=False, default=str)
 
 
+def without_empty_columns(table: pa.Table) -> pa.Table:
+    filled = [name for name in table.column_names if table[name].null_count < len(table)]
+    return table.select(filled)
+
+
 def common_kind(kinds: set[Kind]) -> Kind:
     if len(kinds) == 1:
         return next(iter(kinds))

@@ -62,9 +62,9 @@ def info(store: Location, *, verify: bool = False) -> dict[str, Any]:
         for name, entry in manifest.splits.items():
             if entry.absent:
                 facts["splits"][name]["absent"] = entry.absent_counts()
-        facts["metadata"] = _metadata_kinds(list(manifest.splits.values()))
+        facts["metadata"] = metadata_kinds(list(manifest.splits.values()))
     if isinstance(manifest, IndexManifest):
-        facts["metadata"] = _metadata_kinds(manifest.searched_segments if manifest.complete else [])
+        facts["metadata"] = metadata_kinds(manifest.searched_segments if manifest.complete else [])
     if manifest.encoders:
         facts["encoders"] = {modality: entry.name for modality, entry in manifest.encoders.items()}
     if isinstance(manifest, ModelManifest) and manifest.training:
@@ -89,7 +89,7 @@ def _shown_fields(manifest: Manifest) -> dict[str, Any]:
     return {key: known[key] for key in SHOWN if key in known}
 
 
-def _metadata_kinds(parts: Sequence[RowFacts]) -> dict[str, str]:
+def metadata_kinds(parts: Sequence[RowFacts]) -> dict[str, Kind]:
     kinds: dict[str, set[Kind]] = {}
     for part in parts:
         for column in part.metadata:

@@ -98,7 +98,7 @@ def run(
         if not work.manifest.segments:
             _plan(work, model, splits, chosen, block_rows)
         for segment in work.manifest.segments[: len(splits)]:
-            encoding.encode_segment(work, model, segment, splits[segment.name])
+            encoding.encode_segments(work, model, [(segment, splits[segment.name])])
         _evaluate(work, model, chosen)
         _report(work)
     manifest = work.manifest
@@ -131,13 +131,13 @@ def _plan(
     metrics: list[Metric],
     step: int | None,
 ) -> None:
+    segments = []
     with work.timing("load-model"):
-        segments = [
-            encoding.plan_segment(
-                work, model, name, split, split.ids, queries=name == "test", step=step
+        for name, split in splits.items():
+            widths = encoding.vector_widths(
+                work.manifest, model, split, step, queries=name == "test"
             )
-            for name, split in splits.items()
-        ]
+            segments.append(encoding.plan_segment(work.store.folder, name, split, widths, step))
     queries, gallery = segments[0], segments[-1]
     for ranking in rankings(model, queries, gallery, metrics):
         shape = (len(ranking.queries), len(metrics) + CURVE_POINTS)

@@ -79,6 +79,11 @@ class Split:
             return pd.DataFrame(index=index)
         return table.to_pandas(integer_object_nulls=True).set_index(index)
 
+    def _part(self, rows: np.ndarray) -> "Split":
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
+        return Split(self._name, self._classes, selected(self._entry, rows))
+
     def __repr__(self) -> str:
         return f"<split of {len(self)} samples: {', '.join(self.features)}>"
 

@@ -4,10 +4,18 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, InstanceOf, PrivateAttr, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    InstanceOf,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+)
 
 from dxm._data.labels import Labels
 from dxm._data.metadata import Kind
+from dxm._data.splitting import SPLITS
 from dxm._errors import InputError
 from dxm._store.arrays import LazyRows, StoredArray
 from dxm._store.trees import StoredTree
@@ -205,7 +213,7 @@ class Encoding(Record):
 
 
 class Segment(RowFacts):
-    """Rows that were encoded together.
+    """Some rows of an index. Once a manifest lists a segment, it never changes.
 
     There is an encoding for each modality as gallery items, under ``"image"``, and if they
     differ one as queries, under ``"image->text"``.
@@ -220,6 +228,15 @@ class Segment(RowFacts):
     encodings: dict[str, Encoding]
     #: The data set and split that ``index`` took it from.
     origin: str | None = None
+    #: Each row's origin instead, in a segment that was made of others.
+    origins: Rows | None = None
+    #: Hashes of the texts that its rows are known by, which spare reading it to look for one.
+    lookup: Rows | None = None
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether it is a run's own split, on which the run's figures rest."""
+        return self.name in SPLITS
 
     @property
     def modalities(self) -> list[str]:
@@ -245,9 +262,15 @@ class IndexManifest(ModelManifest):
     NOUN = "an index"
 
     segments: list[Segment] = []
-    #: A segment that is still being encoded, which searches don't see.
-    pending: Segment | None = None
+    #: Segments that are still being encoded, which searches don't see.
+    pending: list[Segment] = []
     segments_begun: int = 0
+
+    @field_validator("pending", mode="before")
+    @classmethod
+    def _as_list(cls, pending: Any) -> Any:
+        """Version 1 has one segment here, or null."""
+        return [pending] if isinstance(pending, dict) else pending or []
 
     @property
     def query_segments(self) -> list[Segment]:
@@ -260,7 +283,7 @@ class IndexManifest(ModelManifest):
 
     def filled_arrays(self) -> dict[str, list[StoredArray]]:
         found = super().filled_arrays()
-        for segment in filter(None, [*self.segments, self.pending]):
+        for segment in [*self.segments, *self.pending]:
             for key, encoding in segment.encodings.items():
                 found[f"encode {segment.name} {key}"] = [encoding.vectors, encoding.flags]
         return found
@@ -308,11 +331,11 @@ class RunManifest(IndexManifest):
 
     @property
     def query_segments(self) -> list[Segment]:
-        return [s for s in self.segments if s.name == "test" or s.origin]
+        return [s for s in self.segments if s.name == "test" or not s.is_scored]
 
     @property
     def searched_segments(self) -> list[Segment]:
-        return [s for s in self.segments if s.name == self.gallery or s.origin]
+        return [s for s in self.segments if s.name == self.gallery or not s.is_scored]
 
     def filled_arrays(self) -> dict[str, list[StoredArray]]:
         rankings = {f"rank {direction}": [table] for direction, table in self.per_query.items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from dxm._store.arrays import LazyRows
 from dxm._store.manifests import MetadataColumn, SplitEntry
-from dxm._store.selections import Joined, Selection
+from dxm._store.selections import Filled, Joined, Selection
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,6 @@ class _Prefixed(LazyRows):
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self.prefix + self.texts.read(start, stop)
-
-
-@dataclass(frozen=True)
-class _NoGaps(LazyRows):
-    shape: tuple[int, ...]
-
-    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return np.zeros(len(range(len(self))[start:stop]), bool)
 
 
 def joined(splits: Mapping[str, SplitEntry]) -> SplitEntry:
@@ -65,7 +57,7 @@ def _joined_masks(parts: Sequence[SplitEntry]) -> dict[str, LazyRows]:
     """A split without gaps in a modality has no mask for it."""
     names = dict.fromkeys(name for part in parts for name in part.absent)
     return {
-        name: Joined([part.absent.get(name, _NoGaps(part.ids.shape)) for part in parts])
+        name: Joined([part.absent.get(name, Filled(part.ids.shape, False)) for part in parts])
         for name in names
         if all(name in part.features for part in parts)
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,33 @@ class WithGaps(LazyRows):
 
     def read(self, start: int = 0, stop: int | None = None) -> Matrix:
         return self.source.read(start, stop)
+
+
+@dataclass(frozen=True)
+class Filled(LazyRows):
+    """One value throughout."""
+
+    shape: tuple[int, ...]
+    value: Any
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        n_rows = len(range(len(self))[start:stop])
+        dtype = object if isinstance(self.value, str) else None
+        return np.full((n_rows, *self.shape[1:]), self.value, dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory(LazyRows):
+    """Values that are not stored yet."""
+
+    values: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.values.shape
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self.values[start:stop]
 
 
 def sources_of(rows: object) -> list[object]:

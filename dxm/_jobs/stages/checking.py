@@ -47,10 +47,18 @@ class Checked:
             identity = out.existing.manifest.identity or Identity()
             if identity.facts_fingerprint is None:
                 return None
+        return self.digest_of_facts()
+
+    def digest_of_facts(self) -> str:
         table = self.rows.metadata
         columns = [] if table is None else table.columns
         names = [] if table is None else table.column_names
         return digest([self.rows.groups, names, [digest(one.to_pylist()) for one in columns]])
+
+    def split_names(self) -> np.ndarray:
+        """A row that the source puts in no split is in ``gallery``."""
+        given = self.rows.splits or [""] * len(self.rows)
+        return np.array([name or "gallery" for name in given], object)
 
     def group_names(self) -> list[str] | None:
         """Rows of one image or of one named group are a group. None if no rows are joined."""

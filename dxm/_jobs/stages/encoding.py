@@ -1,22 +1,23 @@
 """Encoding a split, block by block, into a segment of an index or a run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dxm._data.gaps import spread
 from dxm._errors import InputError
-from dxm._jobs.stages.job import Job
+from dxm._jobs.stages.job import Job, written
 from dxm._methods.loading import StoredModel
 from dxm._models import flags
 from dxm._models.encoding import Embedding, encode_block, require_one_width
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
-from dxm._runtime.tasks import warm_up
+from dxm._runtime.tasks import map_tasks, warm_up
 from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
 from dxm._store.dataset import Split
 from dxm._store.manifests import Encoding, IndexManifest, ModelManifest, Segment
 from dxm._store.selections import Selection
+from dxm._store.store import Folder
 
 TRIAL_ROWS = 2  # a user's transform may squeeze a single row into a vector
 
@@ -54,30 +55,27 @@ def usable_modalities(model: ModelManifest, split: Split, name: str) -> list[str
     return shared
 
 
-def plan_segment(
-    work: Job[IndexManifest],
-    model: StoredModel,
-    name: str,
-    split: Split,
-    ids: np.ndarray,
-    *,
-    queries: bool,
-    step: int | None = None,
-) -> Segment:
-    """Copy what describes the rows, and declare the arrays that will hold their encodings."""
-    folder, manifest = work.store.folder, work.manifest
-    modalities = usable_modalities(manifest, split, name)
+def vector_widths(
+    manifest: IndexManifest, model: StoredModel, split: Split, step: int | None, *, queries: bool
+) -> dict[str, int]:
+    """The encodings that a split gets, and how many columns each has."""
+    modalities = usable_modalities(manifest, split, split._name)
     keys = list(modalities)
     if queries and not manifest.symmetric:
         keys += [direction(m, n) for m in modalities for n in manifest.modalities if n != m]
-    features = {key: split.features[_ends(key)[0]] for key in keys}
     samples = [_trial_rows(split, key) for key in keys]
     n_blocks = len(ranges(len(split), step or block_rows(len(split))))
     widths = warm_up("load-model", _widths, model, keys, *samples, most=n_blocks)
+    return dict(zip(keys, widths, strict=True))
 
+
+def plan_segment(
+    folder: Folder, name: str, split: Split, widths: dict[str, int], step: int | None = None
+) -> Segment:
+    """Copy what describes the rows, and declare the arrays that will hold their encodings."""
     encodings = {}
-    for key, width in zip(keys, widths, strict=True):
-        chunk_rows = step or block_rows(*features[key].shape)
+    for key, width in widths.items():
+        chunk_rows = step or block_rows(*split.features[_ends(key)[0]].shape)
         path = f"{name}.{key.replace('->', '-to-')}"
         encodings[key] = Encoding(
             vectors=folder.array(f"{path}.vectors", (len(split), width), np.float64, chunk_rows),
@@ -88,7 +86,7 @@ def plan_segment(
         blocks = (source[start:stop] for start, stop in ranges(len(split), CHUNK_ROWS))
         return write_rows(folder.files, f"{folder.path}/{name}.{key}", blocks)
 
-    in_memory = {"ids": ids, "labels": split._labels.matrix}
+    in_memory = {"ids": split.ids, "labels": split._labels.matrix}
     facts = split._entry.with_arrays(lambda key, rows: copy(key, in_memory.get(key, rows)))
     classes = split._labels.classes
     return Segment(
@@ -102,31 +100,42 @@ def _trial_rows(split: Split, key: str) -> Slice:
     return cut(Selection(split.features[source], chosen), 0, len(chosen), key)
 
 
-def encode_segment(
-    work: Job[IndexManifest], model: StoredModel, segment: Segment, split: Split
+def encode_segments(
+    work: Job[IndexManifest], model: StoredModel, parts: Sequence[tuple[Segment, Split]]
 ) -> None:
-    """Compute the blocks that are missing."""
-    for key in segment.encodings:
-        _encode_one(work, model, segment, split, key)
+    """Compute the blocks that are missing. One split's segments share a stage, so none waits."""
+    first, _ = parts[0]
+    for key in first.encodings:
+        tasks = []
+        n_blocks = 0
+        for segment, split in parts:
+            tasks += _missing_blocks(segment.encodings[key], split, key)
+            n_blocks += segment.encodings[key].vectors.n_chunks
+        done = n_blocks - len(tasks)
+        if tasks:
+            stage = _stage_name(first, *_ends(key))
+            with work.timing(stage):
+                with_model = [(model, *task) for task in tasks]
+                list(map_tasks(stage, _encode_block, with_model, done=done, on_dashboard=True))
+            work.publish()
+        work.blocks["computed"] += len(tasks)
+        work.blocks["reused"] += done
 
 
-def _encode_one(
-    work: Job[IndexManifest], model: StoredModel, segment: Segment, split: Split, key: str
-) -> None:
+def _missing_blocks(encoding: Encoding, split: Split, key: str) -> Iterator[tuple[Any, ...]]:
     source, target = _ends(key)
-    arrays = [segment.encodings[key].vectors, segment.encodings[key].flags]
-
-    def task_for(start: int, stop: int) -> tuple[Any, ...]:
-        absent = split.absent[source][start:stop]
-        keep = np.flatnonzero(~absent) if absent.any() else None
-        return model, cut(split.features[source], start, stop, source, keep), target, *arrays
-
-    work.fill(_stage_name(segment, source, target), arrays, _encode_block, task_for)
+    done = written([encoding.vectors, encoding.flags])
+    for number, (start, stop) in enumerate(ranges(len(split), encoding.vectors.chunk_rows)):
+        if number not in done:
+            absent = split.absent[source][start:stop]
+            keep = np.flatnonzero(~absent) if absent.any() else None
+            rows = cut(split.features[source], start, stop, source, keep)
+            yield rows, target, encoding.vectors, encoding.flags
 
 
 def _stage_name(segment: Segment, source: str, target: str | None) -> str:
     words = ["encode"]
-    if segment.name != "test" and not segment.name.isdigit():
+    if segment.is_scored and segment.name != "test":
         words.append(segment.name)
     words.append(source)
     if target:
@@ -146,6 +155,9 @@ def _encode_block(
     model: StoredModel, rows: Slice, target: str | None, vectors: StoredArray, marks: StoredArray
 ) -> None:
     """A row that lacks the modality never reaches the method, and gets zeros."""
+    chunk = rows.start // vectors.chunk_rows
+    if vectors.has_chunk(chunk) and marks.has_chunk(chunk):  # Dask may repeat a task
+        return
     n_rows = rows.stop - rows.start
     places = np.arange(n_rows) if rows.keep is None else rows.keep
     embedding = Embedding(np.empty((0, vectors.shape[1])), np.empty(0, np.uint8))

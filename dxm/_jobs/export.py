@@ -1,0 +1,159 @@
+"""Writing an index's rows as a Parquet table, for other tools."""
+
+import json
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dxm._data.metadata import ARROW_TYPES
+from dxm._errors import InputError, warn
+from dxm._jobs.info import metadata_kinds
+from dxm._methods.loading import model_for_ranking
+from dxm._methods.registry import MethodLike
+from dxm._models.inner_products import Form, as_stored, inner_product_form
+from dxm._runtime.rows import ranges
+from dxm._store.arrays import CHUNK_VALUES
+from dxm._store.files import Location
+from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.plain_files import refuse_overlap, whole_file
+from dxm._store.row_facts import read_metadata
+from dxm._store.segments.rows import SegmentRows
+from dxm._store.store import Store, open_store
+
+
+def export(
+    index: Location, output: Location, *, method: MethodLike | None = None
+) -> dict[str, Any]:
+    """Write the rows of an index, or a run's gallery, as a Parquet file.
+
+    The columns are ``id``, ``labels``, the metadata, and float32 vectors named after each modality.
+    A method whose queries differ from its items also has columns such as ``image->text``.
+
+    Returns the number of ``samples``, the width of each column of ``vectors``, and whether their
+    ``inner_product`` is the method's score.
+
+    Parameters
+    ----------
+    method
+        The class of a method of your own that has its own score, and isn't installed.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> _ = dxm.run(digits, "runs/cca", "cca")
+    >>> facts = dxm.export("runs/cca", "digits.parquet")
+    >>> facts["samples"], facts["inner_product"]
+    (449, True)
+    """
+    if PurePath(output).suffix.lower() != ".parquet":
+        raise InputError(f"An index is exported as Parquet, so {output} must end in .parquet.")
+    store = open_store(index, IndexManifest)
+    refuse_overlap(output, [index])
+    manifest = store.manifest
+    rows = SegmentRows(manifest.searched_segments)
+    # A run's gallery has no vectors as queries, though rows that were appended to it have.
+    keys = [key for key in rows.encodings if not any(_lacks(s, key) for s in rows.segments)]
+    widths = {key: rows.encodings[key].vectors.shape[1] for key in keys}
+    form = _form(store, widths, method)
+    if form is None:
+        warn(
+            f"The score of this {manifest.method} is no inner product, so a tool that ranks "
+            "these vectors by one gives other hits than `dxm search`."
+        )
+    facts = {
+        "method": manifest.method,
+        "synthetic": manifest.synthetic,
+        "samples": len(rows),
+        "vectors": widths,
+        "inner_product": form is not None,
+    }
+    kinds = metadata_kinds(rows.segments)
+    headings = _headings(list(kinds), ["id", "labels", *widths])
+    fields = {"id": pa.string(), "labels": pa.list_(pa.string())}
+    fields |= {headings[name]: ARROW_TYPES[kind] for name, kind in kinds.items()}
+    fields |= {key: _vector_type(rows, key, width) for key, width in widths.items()}
+    schema = pa.schema(fields, metadata={"dxm": json.dumps(facts)})
+    with whole_file(output) as path, pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+        for segment in rows.segments:
+            for block in _blocks(segment, widths, headings, form or as_stored):
+                writer.write_table(_in_schema(block, schema))
+    return facts
+
+
+def _source(key: str) -> str:
+    return key.partition("->")[0]
+
+
+def _lacks(segment: Segment, key: str) -> bool:
+    return _source(key) in segment.encodings and key not in segment.encodings
+
+
+def _form(
+    store: Store[IndexManifest], widths: dict[str, int], method: MethodLike | None
+) -> Form | None:
+    manifest = store.manifest
+    directions = {
+        (source, target): (widths.get(f"{source}->{target}", widths[target]), widths[target])
+        for source in manifest.modalities
+        for target in manifest.modalities
+        if source != target and target in widths
+    }
+    return inner_product_form(model_for_ranking(store, method).load(), directions)
+
+
+def _headings(names: list[str], taken: list[str]) -> dict[str, str]:
+    """A column of metadata that has the name of one of dxm's own gets a prefix."""
+    headings = {name: name for name in names if name not in taken}
+    for name in names:
+        heading = name
+        while name not in headings:
+            heading = f"metadata.{heading}"
+            if heading not in headings.values():
+                headings[name] = heading
+    return headings
+
+
+def _vector_type(rows: SegmentRows, key: str, width: int) -> pa.DataType:
+    """Many readers of Parquet fail on a null in a column of lists of one length."""
+    has_gaps = rows.absent(_source(key)).read().any()
+    return pa.list_(pa.float32(), -1 if has_gaps else width)
+
+
+def _blocks(
+    segment: Segment, widths: dict[str, int], headings: dict[str, str], form: Form
+) -> Iterator[dict[str, Any]]:
+    labels = segment.read_labels()
+    step = max(CHUNK_VALUES // sum(widths.values()), 1)
+    for start, stop in ranges(len(labels), step):
+        block = {
+            "id": pa.array(segment.ids.read(start, stop)),
+            "labels": pa.array([labels.names(row) for row in range(start, stop)]),
+        }
+        table = read_metadata(segment.metadata, slice(start, stop))
+        block |= {headings[name]: table[name] for name in table.column_names}
+        for key in widths.keys() & segment.encodings.keys():
+            vectors = form(segment.encodings[key].vectors.read(start, stop))
+            marks = segment.absent.get(_source(key))
+            block[key] = _as_lists(vectors, marks and marks.read(start, stop))
+        yield block
+
+
+def _as_lists(vectors: np.ndarray, absent: Any) -> pa.Array:
+    mask = None if absent is None else pa.array(absent)
+    values = pa.array(vectors.astype(np.float32).ravel())
+    return pa.FixedSizeListArray.from_arrays(values, vectors.shape[1], mask=mask)
+
+
+def _in_schema(block: dict[str, Any], schema: pa.Schema) -> pa.Table:
+    n_rows = len(block["id"])
+    columns = [
+        block[field.name].cast(field.type, safe=False)
+        if field.name in block
+        else pa.nulls(n_rows, field.type)
+        for field in schema
+    ]
+    return pa.table(columns, schema=schema)

@@ -1,0 +1,174 @@
+"""Labels for a collection, or an audit of those that it has."""
+
+import os
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+
+from dxm._data.parameters import COUNT_OR_ZERO
+from dxm._encoders.loading import NamedEncoders, encoders_of, named_classes
+from dxm._errors import InputError
+from dxm._io.layouts.raw.reading import read_raw
+from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
+from dxm._io.variable import ReadOptions
+from dxm._jobs.stages.checking import check
+from dxm._jobs.stages.collection import by_modalities, extracted, part_of, raw_path, usable_splits
+from dxm._jobs.stages.predicting.auditing import audit_parts
+from dxm._jobs.stages.predicting.classes import Findings, classes_of, classify
+from dxm._jobs.stages.predicting.held_out import plan_folds, training_split
+from dxm._methods.loading import model_for_encoding
+from dxm._methods.registry import BUILT_IN, MethodLike
+from dxm._models.parameters import name_of
+from dxm._report.predictions import Predictions, check_suffix
+from dxm._runtime.tasks import using_stores
+from dxm._store.dataset import Dataset, Split, open_dataset
+from dxm._store.files import Location
+from dxm._store.manifests import ModelManifest
+from dxm._store.plain_files import refuse_overlap
+from dxm._store.store import Folder, Store, open_store, scratch
+from dxm.base import Method
+
+
+def predict(
+    model: Location,
+    collection: Location | Dataset,
+    output: Location | None = None,
+    *,
+    split: str | None = None,
+    audit: bool = False,
+    seed: int = 0,
+    columns: Columns | None = None,
+    images: str | os.PathLike[str] | None = None,
+    skip_bad: bool = False,
+    encoding: str = "utf-8-sig",
+    method: MethodLike | None = None,
+    encoders: NamedEncoders = None,
+) -> Predictions:
+    """Give each row of a collection its likeliest label, from all the modalities that it has.
+
+    Parameters
+    ----------
+    model
+        A model, index or run whose method has ``predict_proba``.
+    collection
+        A data set or, for a model with encoders, any source that ``extract`` takes.
+    output
+        A ``.csv``, ``.parquet`` or ``.json`` file to write.
+    split
+        The one split to take. By default all.
+    audit
+        Put first the rows whose given label or pair is likeliest wrong. Rows that the model was
+        fitted on are judged by five further fits, each of which leaves out a fifth of the groups.
+    seed
+        Draws those fifths.
+    columns, images, method, encoders
+        As for ``index``.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> _ = dxm.fit(digits, "model.zarr", "sm")
+    >>> frame = dxm.predict("model.zarr", digits, split="test").to_frame()
+    >>> list(frame.columns), len(frame)
+    (['id', 'label', 'confidence'], 449)
+    """
+    COUNT_OR_ZERO.check("seed", seed)
+    source = open_store(model, ModelManifest)
+    path = raw_path(collection)
+    data = None if path else open_dataset(collection)
+    inputs = (source.files.url, path if data is None else data._store.files.url, images)
+    if output is not None:
+        check_suffix(output)
+        refuse_overlap(output, inputs)
+    fitted = model_for_encoding(source, method).load()
+    if not audit:
+        _require_probabilities(fitted)
+    with ExitStack() as stack:
+        if data is not None:
+            if columns or images:
+                raise InputError("--column and --images are for raw items, not for a data set.")
+            parts = [data[name] for name in usable_splits(source, data, split)]
+            stack.enter_context(using_stores(data._store.folder))
+        else:
+            assert path is not None
+            options = {"output": output, "split": split, "audit": audit, "seed": seed}
+            options |= {"skip_bad": skip_bad, "encoding": encoding, "method": method}
+            request = Request(
+                source=path,
+                reading=ReadOptions(encoding),
+                columns=named_columns(columns),
+                images=images_folder(images),
+                before=["predict", str(source.files)],
+                after=as_options(options, predict.__kwdefaults__ or {}),
+                for_search=True,
+            )
+            stack.enter_context(request.reading.resources)
+            folder = stack.enter_context(scratch())
+            stack.enter_context(using_stores(source.folder, folder))
+            parts = _raw_parts(source, request, split, skip_bad, encoders, folder)
+        if audit:
+            folds = plan_folds(fitted, parts, training_split(source.manifest, data), seed)
+            found, order = audit_parts(fitted, parts, folds, seed)
+        else:
+            found = _classified(fitted, parts)
+            order = np.arange(len(found["label"]))
+        table = _table(parts, found).take(order)
+    synthetic = source.manifest.synthetic or (data is not None and data.synthetic)
+    result = Predictions(source.manifest.method, synthetic, audit, table, inputs)
+    if output is not None:
+        result.save(output)
+    return result
+
+
+def _require_probabilities(model: Method) -> None:
+    name = name_of(type(model))
+    if not hasattr(model, "predict_proba"):
+        able = ", ".join(key for key, cls in BUILT_IN.items() if hasattr(cls, "predict_proba"))
+        raise InputError(
+            f"{name} ranks items but gives no probabilities of classes, so it can't predict "
+            f"labels. Fit one of {able}, or a method of your own that has predict_proba."
+        )
+    if not classes_of(model):
+        raise InputError(f"This {name} was fitted without labels, so it has none to predict.")
+
+
+def _raw_parts(
+    source: Store[ModelManifest],
+    request: Request,
+    split: str | None,
+    skip_bad: bool,
+    encoders: NamedEncoders,
+    folder: Folder,
+) -> list[Split]:
+    raw = read_raw(request)
+    stored = encoders_of(source, list(raw.items), named_classes(source, encoders))
+    checked = check(part_of(raw, split, list(stored), source.manifest.classes), skip_bad)
+    return [
+        extracted(folder / str(number), part, np.arange(len(part.rows)), stored)
+        for number, part in enumerate(by_modalities(checked))
+    ]
+
+
+def _classified(model: Method, parts: list[Split]) -> Findings:
+    each = [classify(model, part, np.arange(len(part))) for part in parts]
+    shown = ("label", "confidence", "labels")
+    return {name: np.concatenate([one[name] for one in each]) for name in shown}
+
+
+def _table(parts: list[Split], found: Findings) -> pa.Table:
+    ids = np.concatenate([part.ids for part in parts])
+    if len(set(ids)) < len(ids):  # splits may each count their ids from the start
+        found["split"] = np.repeat([part._name for part in parts], list(map(len, parts)))
+    columns = {
+        "id": pa.array(ids, pa.string()),
+        "label": pa.array(found.pop("label"), pa.string()),
+        "confidence": pa.array(found.pop("confidence"), from_pandas=True),
+    }
+    several = pa.array(found.pop("labels"), pa.list_(pa.string()))
+    if several.null_count < len(several):
+        columns["labels"] = several
+    for name, values in found.items():
+        kind = pa.float64() if values.dtype == float else pa.string()
+        columns[name] = pa.array(values, kind, from_pandas=True)
+    return pa.table(columns)

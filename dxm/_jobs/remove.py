@@ -1,0 +1,149 @@
+"""Taking rows out of an index."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from dxm._errors import InputError, warn
+from dxm._jobs.info import info
+from dxm._jobs.stages.job import Job
+from dxm._jobs.stages.upkeep.committing import Change, commit, with_groups
+from dxm._jobs.stages.upkeep.held import Held, unnumbered
+from dxm._search.conditions import Where, listed, rows_meeting
+from dxm._store.documents import digest
+from dxm._store.files import Location
+from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.output import writing
+from dxm._store.segments.rows import SegmentRows
+from dxm._store.store import Store, open_store
+
+#: Starts the name of a file that stands for a removal until all of its rows' arrays are gone.
+UNDER_WAY = "removing-"
+
+
+def remove(
+    index: Location,
+    *,
+    ids: Iterable[str] | str | None = None,
+    where: Where = None,
+    whole_groups: bool = False,
+) -> dict[str, Any]:
+    """Take rows out of an index, and return its ``info`` with the number that were ``removed``.
+
+    Their vectors, previews, ids, labels and metadata are deleted from the store.
+
+    Parameters
+    ----------
+    index
+        An index. Of a run, only rows that were appended to it can be removed.
+    ids
+        The rows to remove. ``a.jpg`` also names that image's further captions, ``a.jpg#2``
+        and so on. If an id is unknown, nothing is removed.
+    where
+        Instead, conditions as for ``search``. The rows that meet all of them are removed.
+    whole_groups
+        Also remove the other rows of those rows' groups.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> _ = dxm.fit(digits, "model.zarr", "cca")
+    >>> _ = dxm.index("model.zarr", digits, "index.zarr")
+    >>> dxm.remove("index.zarr", where="split=train")["samples"]
+    449
+    """
+    given = [] if ids is None else ids if np.iterable(ids) and not isinstance(ids, str) else [ids]
+    names = [str(name) for name in given]
+    conditions = listed(where)
+    if bool(names) == bool(conditions):
+        raise InputError("Say which rows to remove, either with --id or with --where.")
+    open_store(index, IndexManifest)
+    with writing(index) as out:
+        store = Store(out.files, open_store(index, IndexManifest).manifest)
+        folder = store.folder
+        mark = f"{UNDER_WAY}{digest([names, conditions])}"
+        marks = [name for name in out.files.children(folder.path) if name.startswith(UNDER_WAY)]
+        is_resumed = mark in marks
+        if conditions:
+            names = _ids_meeting(store, conditions)
+            if not names and not is_resumed:
+                warn("No row meets the conditions, so none is removed.")
+        held = Held.with_groups_of(store, names)
+        if not is_resumed:
+            _require_known(store, held, names)
+        rows = _rows_named(held, names, with_captions=not conditions, whole_groups=whole_groups)
+        held.require_changeable(rows)
+        _warn_of_shared_items(held, rows)
+
+        out.files.write(f"{folder.path}/{mark}", b"")
+        commit(Job(out, store), Change(held, rows, regrouped=_renamed_groups(held, rows)))
+        for name in {mark, *marks}:
+            (folder / name).delete()
+    return info(index) | {"removed": len(rows)}
+
+
+def _ids_meeting(store: Store[IndexManifest], conditions: tuple[str, ...]) -> list[str]:
+    segments = store.manifest.searched_segments
+    if not segments:
+        return []
+    rows = np.flatnonzero(rows_meeting(segments, conditions))
+    return list(SegmentRows(segments).ids()[rows])
+
+
+def _require_known(store: Store[IndexManifest], held: Held, names: list[str]) -> None:
+    unknown = [name for name in names if name not in held.row_of]
+    if unknown:
+        others = f", nor {len(unknown) - 1} more of these ids" if len(unknown) > 1 else ""
+        segments = store.manifest.searched_segments
+        example = f" One that it has is {segments[0].ids[0]!r}." if segments else ""
+        raise InputError(
+            f"{store.files} has no item with the id {unknown[0]!r}{others}, so nothing is "
+            f"removed.{example}"
+        )
+
+
+def _rows_named(
+    held: Held, names: list[str], *, with_captions: bool, whole_groups: bool
+) -> np.ndarray:
+    group_of = {name: held.groups[held.row_of[name]] for name in names if name in held.row_of}
+    groups = set(group_of.values())
+    rows = []
+    for row, (name, group) in enumerate(zip(held.ids, held.groups, strict=True)):
+        if group in groups:
+            is_caption = with_captions and group_of.get(unnumbered(name)) == group
+            if name in group_of or is_caption or whole_groups:
+                rows.append(row)
+    return np.array(rows, int)
+
+
+def _warn_of_shared_items(held: Held, rows: np.ndarray) -> None:
+    for modality in held.rows.modalities:
+        keys = held.rows.item_keys(modality).read()
+        present = ~held.rows.absent(modality).read()
+        sharing = present & np.isin(keys, keys[rows[present[rows]]])
+        sharing[rows] = False
+        if sharing.any():
+            warn(
+                f"The {modality} of a removed row is still in the index, in {sharing.sum()} other "
+                f"rows of its group, such as {held.ids[sharing][0]!r}. Remove that with "
+                "--whole-groups to withdraw all of them."
+            )
+
+
+def _renamed_groups(held: Held, rows: np.ndarray) -> dict[str, Segment]:
+    """A group is mostly named after its first row, whose id must not stay behind in that name."""
+    new_names = {}
+    for row, place in zip(rows, held.rows.places(rows), strict=True):
+        name = held.groups[row]
+        if name == held.ids[row] or name.endswith((f"/{held.ids[row]}", f"row {held.ids[row]}")):
+            new_names[name] = f"group {held.rows.segments[place].name}-{row}"
+    renamed = {}
+    for segment, span in held.rows.spans():
+        names = np.array([new_names.get(name, name) for name in held.groups[span]], object)
+        is_changed = names != held.groups[span]
+        is_changed[rows[(rows >= span.start) & (rows < span.stop)] - span.start] = False
+        if is_changed.any() and not segment.is_scored:
+            keys = {m: held.rows.item_keys(m)[span] for m in segment.modalities}
+            renamed[segment.name] = with_groups(segment, names, keys)
+    return renamed

@@ -1,0 +1,1 @@
+"""The steps of `predict`, and of its audit."""

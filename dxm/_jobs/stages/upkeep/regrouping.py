@@ -1,0 +1,96 @@
+"""The groups of new rows: which go on with a group of the index, and which only share its name."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxm._jobs.stages.upkeep.held import Held
+from dxm._jobs.stages.upkeep.matching import NO_ROW
+from dxm._store.segments.rows import SegmentRows
+
+#: Rows that are encoded in another block may differ by rounding.
+SAME_VECTOR = 1e-6
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """New rows, and how they stand to the held ones."""
+
+    rows: SegmentRows
+    ids: np.ndarray
+    prefixes: np.ndarray
+    #: For each, the held row whose place it takes, or NO_ROW.
+    targets: np.ndarray
+    #: Which of the held rows stay as they are.
+    staying: np.ndarray
+    are_raw: bool
+    replace: bool
+
+
+@dataclass(frozen=True)
+class Grouping:
+    names: np.ndarray
+    item_keys: dict[str, np.ndarray]
+    #: For each new row, a held row of its group, or NO_ROW.
+    links: np.ndarray
+
+
+def regroup(held: Held, new: Arrivals) -> Grouping:
+    """A new group goes on with the held one that has an item of it, such as its image."""
+    is_grouped = np.zeros(len(new.ids), bool)
+    for segment, span in new.rows.spans():
+        is_grouped[span] = segment.groups is not None
+    names = np.where(is_grouped, new.rows.groups().read(), new.ids)
+    keys = {modality: new.rows.item_keys(modality).read() for modality in new.rows.modalities}
+    links = np.full(len(names), NO_ROW)
+    taken = set(held.groups[new.staying])
+
+    images = new.rows.column("image.digest").read()
+    # A correction that knows nothing of groups leaves its row in the one that it was in.
+    for row in np.flatnonzero((new.targets != NO_ROW) & ~is_grouped & (images == "")):
+        if held.groups[new.targets[row]] in taken:
+            links[row] = new.targets[row]
+    for modality in [m for m in keys if m in held.rows.modalities]:
+        held_keys = held.rows.item_keys(modality).read()
+        usable = new.staying & ~held.rows.absent(modality).read()
+        same = _find(keys[modality], held_keys, usable)
+        if modality == "image":
+            same_file = _find(images, held.digests("image"), usable)
+            counts = (images != "") & (is_grouped | new.are_raw) & (same_file != NO_ROW)
+            same[counts] = same_file[counts]
+        found = (same != NO_ROW) & ~new.rows.absent(modality).read()
+        links[found] = same[found]
+        keys[modality][found] = held_keys[same[found]]
+
+    continued = {names[row]: held.groups[links[row]] for row in np.flatnonzero(links != NO_ROW)}
+    for row, name in enumerate(names):
+        if name in continued:
+            names[row] = continued[name]
+        elif name in taken and not (new.replace and is_grouped[row]):
+            names[row] = new.prefixes[row] + name
+    _keep_unchanged_items(held, new, names, keys, taken)
+    return Grouping(names, keys, links)
+
+
+def _find(wanted: np.ndarray, values: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    row_of = dict(zip(values[usable].tolist(), np.flatnonzero(usable).tolist(), strict=True))
+    return np.array([row_of.get(value, NO_ROW) for value in wanted.tolist()])
+
+
+def _keep_unchanged_items(
+    held: Held, new: Arrivals, names: np.ndarray, keys: dict[str, np.ndarray], taken: set[str]
+) -> None:
+    """A row that got a new caption still has one image with the rest of its group."""
+    rows = np.flatnonzero(new.targets != NO_ROW)
+    rows = rows[names[rows] == held.groups[new.targets[rows]]]
+    rows = rows[np.array([name in taken for name in names[rows]], bool)]
+    if not len(rows):
+        return
+    targets = new.targets[rows]
+    for modality in [m for m in keys if m in held.rows.modalities]:
+        before = held.rows.vectors(modality)[targets]
+        moved = np.linalg.norm(new.rows.vectors(modality)[rows] - before, axis=1)
+        same = moved < SAME_VECTOR * np.linalg.norm(before, axis=1)
+        old_keys = held.rows.item_keys(modality)[targets[same]]
+        renamed = dict(zip(keys[modality][rows[same]].tolist(), old_keys.tolist(), strict=True))
+        keys[modality] = np.array([renamed.get(key, key) for key in keys[modality].tolist()])

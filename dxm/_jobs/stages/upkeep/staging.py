@@ -1,0 +1,103 @@
+"""Encoding a collection's new rows into pending segments, which searches don't see yet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxm._errors import warn
+from dxm._jobs.stages.encoding import count_flags, encode_segments, plan_segment, vector_widths
+from dxm._jobs.stages.job import Job
+from dxm._jobs.stages.upkeep.held import Held
+from dxm._jobs.stages.upkeep.matching import NO_ROW, Match
+from dxm._methods.loading import StoredModel
+from dxm._runtime.rows import block_rows, ranges
+from dxm._store.arrays import write_rows
+from dxm._store.dataset import Split
+from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.segments import rewriting
+from dxm._store.segments.lookup import known_by, write_lookup
+from dxm._store.segments.rows import SegmentRows
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Encoded rows, with the ids and groups of their source."""
+
+    segments: Sequence[Segment]
+    match: Match
+
+    @property
+    def prefix(self) -> str:
+        """For the ids and groups' names that are taken."""
+        return f"{self.segments[0].split}{self.segments[0].name}/"
+
+
+def stage(
+    work: Job[IndexManifest],
+    model: StoredModel,
+    split: Split,
+    origin: str,
+    split_names: np.ndarray | None = None,
+) -> list[Segment]:
+    """Encode a split, or take up the pending segments in which that was begun."""
+    spans = ranges(len(split), rewriting.MOST_ROWS)
+    parts = [split._part(np.arange(*span)) for span in spans]
+    segments = [segment for segment in work.manifest.pending if segment.origin == origin]
+    is_begun = len(segments) == len(parts)
+    if not is_begun or not np.array_equal(SegmentRows(segments).ids().read(), split.ids):
+        segments = _plan(work, model, split, parts, origin, split_names)
+    encode_segments(work, model, list(zip(segments, parts, strict=True)))
+    _, notes = count_flags(segments)
+    for note in notes:
+        warn(note)
+    return segments
+
+
+def _plan(
+    work: Job[IndexManifest],
+    model: StoredModel,
+    split: Split,
+    parts: list[Split],
+    origin: str,
+    split_names: np.ndarray | None,
+) -> list[Segment]:
+    manifest, folder = work.manifest, work.store.folder
+    widths = vector_widths(manifest, model, split, None, queries=True)
+    # A name is never used twice, so an abandoned segment's blocks can't pass for this one's.
+    first = manifest.segments_begun + 1
+    manifest.segments_begun += len(parts)
+    work.publish()
+    segments = []
+    for number, part in enumerate(parts, first):
+        segment = plan_segment(folder, str(number), part, widths)
+        segment.origin = origin
+        segment.lookup = write_lookup(folder, segment.name, known_by(segment))
+        segments.append(segment)
+    if split_names is not None:
+        for segment, span in SegmentRows(segments).spans():
+            path = f"{folder.path}/{segment.name}.splits"
+            segment.splits = write_rows(folder.files, path, iter([split_names[span]]))
+    others = [segment for segment in manifest.pending if segment.origin != origin]
+    manifest.pending = others + segments
+    work.publish()
+    return segments
+
+
+def mend(
+    work: Job[IndexManifest], model: StoredModel, held: Held, split: Split, copies: np.ndarray
+) -> None:
+    """For the rows of a split that the index holds, count the blocks, and restore any lost one.
+
+    ``copies`` has the held row that each of them became.
+    """
+    row_in_split = np.full(len(held), NO_ROW)
+    row_in_split[copies[copies != NO_ROW]] = np.flatnonzero(copies != NO_ROW)
+    for segment, span in held.rows.spans():
+        rows = row_in_split[span]
+        n_rows = int(np.count_nonzero(rows != NO_ROW))
+        if n_rows == len(rows) and segment.origins is None:
+            encode_segments(work, model, [(segment, split._part(rows))])
+        elif n_rows:
+            keys = [key for key in segment.encodings if key.partition("->")[0] in split.features]
+            work.blocks["reused"] += len(keys) * len(ranges(n_rows, block_rows(n_rows)))

@@ -1,0 +1,50 @@
+"""Telling which segments may hold a row, without reading their texts."""
+
+import re
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from dxm._data.splitting import SPLITS
+from dxm._store.arrays import LazyRows, write_rows
+from dxm._store.manifests import Segment
+from dxm._store.store import Folder
+
+#: What ``index`` puts before an id or a group's name that is taken.
+PREFIX = rf"({'|'.join(SPLITS)})\d+/"
+ONE_PREFIX = re.compile(f"^{PREFIX}")
+ANY_PREFIXES = re.compile(f"^({PREFIX})+")
+HASHES_IN_A_CHUNK = 1 << 20
+
+
+def as_in_source(name: str) -> str:
+    return ONE_PREFIX.sub("", name)
+
+
+def hashes(texts: Iterable[str]) -> np.ndarray:
+    """Distinct and sorted. A name has the same hash with a prefix as without."""
+    found = (zlib.crc32(ANY_PREFIXES.sub("", text).encode()) for text in texts)
+    return np.unique(np.fromiter(found, np.uint32))
+
+
+def write_lookup(folder: Folder, name: str, texts: Iterable[str]) -> LazyRows:
+    path = f"{folder.path}/{name}.lookup"
+    return write_rows(folder.files, path, iter([hashes(texts)]), HASHES_IN_A_CHUNK)
+
+
+def known_by(segment: Segment) -> list[str]:
+    """Its rows' ids, groups, digests and origins."""
+    digests = [rows for name, rows in segment.columns.items() if name.endswith(".digest")]
+    arrays = filter(None, [segment.ids, segment.groups, segment.origins, *digests])
+    texts = [text for array in arrays for text in array.read()]
+    return [*texts, segment.origin or ""]
+
+
+def may_hold(segment: Segment, wanted: np.ndarray) -> bool:
+    """False only if it is known by none of the texts that have these ``hashes``."""
+    if segment.lookup is None:
+        return True
+    held = segment.lookup.read()
+    places = np.searchsorted(held, wanted).clip(max=len(held) - 1)
+    return bool((held[places] == wanted).any())

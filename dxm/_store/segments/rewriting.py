@@ -1,0 +1,134 @@
+"""New segments from the rows of others. A stored segment is never changed."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, write_rows
+from dxm._store.manifests import Encoding, IndexManifest, Segment
+from dxm._store.row_facts import write_metadata
+from dxm._store.segments.lookup import known_by, write_lookup
+from dxm._store.segments.rows import SegmentRows
+from dxm._store.store import Folder, Store
+from dxm._store.trees import arrays_in
+
+#: Which bounds what removing one row rewrites.
+MOST_ROWS = 1 << 16
+#: A segment of fewer rows is one chunk, and as cheap to write again as the smallest.
+FEW_ROWS = CHUNK_ROWS
+COPIED_TOGETHER = 4 * CHUNK_ROWS
+FEWEST_MERGED = 3
+#: Where segments differ in their modalities, merging them renumbers one modality's rows.
+FEWEST_MERGED_IF_UNLIKE = 8
+ARRAY_OF_A_SEGMENT = re.compile(r"(\d+|part-[0-9a-f]{12})\.")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The rows that a segment is to have, by their positions among some others end to end."""
+
+    sources: Sequence[Segment]
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, segment: Segment) -> "Draft":
+        return cls([segment], np.arange(len(segment.ids)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def is_all_of(self, segment: Segment) -> bool:
+        every_row = np.arange(len(segment.ids))
+        return self.sources[0] is segment and np.array_equal(self.rows, every_row)
+
+
+def with_merged_tail(drafts: list[Draft]) -> list[Draft]:
+    """Join the last drafts, from the first that is small or no larger than all that follow it.
+
+    As in a binary counter, segments stay few, and a row is copied only when its segment doubles.
+    """
+    first = len(drafts)
+    following = 0
+    for place in reversed(range(len(drafts))):
+        size = len(drafts[place])
+        if drafts[place].sources[0].is_scored or size + following > MOST_ROWS:
+            break
+        if size < FEW_ROWS or size <= following:
+            first = place
+        following += size
+    tail = drafts[first:]
+    kinds = {frozenset(draft.sources[0].modalities) for draft in tail}
+    if len(tail) < (FEWEST_MERGED if len(kinds) == 1 else FEWEST_MERGED_IF_UNLIKE):
+        return drafts
+    sources: list[Segment] = []
+    rows = []
+    for draft in tail:
+        rows.append(len(SegmentRows(sources)) + draft.rows)
+        sources = [*sources, *draft.sources]
+    return [*drafts[:first], Draft(sources, np.concatenate(rows))]
+
+
+def write_draft(folder: Folder, draft: Draft) -> list[Segment]:
+    """Store it under new names. Nothing of a row that it leaves out is copied."""
+    everything = SegmentRows(draft.sources)
+    pieces = (draft.rows[start : start + MOST_ROWS] for start in range(0, len(draft), MOST_ROWS))
+    return [_write_segment(folder, *everything.narrowed(rows)) for rows in pieces]
+
+
+def _write_segment(folder: Folder, source: SegmentRows, rows: np.ndarray) -> Segment:
+    name = f"part-{secrets.token_hex(6)}"
+
+    def copy(key: str, array: LazyRows | np.ndarray) -> StoredArray:
+        starts = range(0, len(rows), COPIED_TOGETHER)
+        blocks = (array[rows[start : start + COPIED_TOGETHER]] for start in starts)
+        stored = write_rows(folder.files, f"{folder.path}/{name}.{key}", blocks)
+        assert isinstance(stored, StoredArray)
+        return stored
+
+    labels = source.labels(rows)
+    table = source.metadata(rows)
+    metadata, _ = write_metadata(folder, name, table, np.arange(len(rows)))
+    columns = dict.fromkeys(key for segment in source.segments for key in segment.columns)
+    segment = Segment(
+        name=name,
+        ids=copy("ids", source.ids()),
+        classes=labels.classes,
+        labels=write_rows(folder.files, f"{folder.path}/{name}.labels", iter([labels.matrix])),
+        metadata=metadata,
+        columns={key: copy(key, source.column(key)) for key in columns},
+        origins=copy("origins", source.origins()),
+        encodings={},
+    )
+    splits = source.splits().read()
+    if len(set(splits[rows])) == 1:
+        segment.split = splits[rows[0]]
+    else:
+        segment.splits = copy("splits", splits)
+
+    absent = {modality: source.absent(modality).read() for modality in source.modalities}
+    present = [modality for modality, marks in absent.items() if not marks[rows].all()]
+    segment.absent = {m: copy(f"{m}.absent", absent[m]) for m in present if absent[m][rows].any()}
+    for key in source.encodings:
+        if key.partition("->")[0] in present:
+            path = key.replace("->", "-to-")
+            segment.encodings[key] = Encoding(
+                vectors=copy(f"{path}.vectors", source.vectors(key)),
+                flags=copy(f"{path}.flags", source.flags(key)),
+            )
+    if any(one.groups for one in source.segments):
+        segment.groups = copy("row-groups", source.groups())
+        segment.item_keys = {m: copy(f"{m}.items", source.item_keys(m)) for m in present}
+    segment.lookup = write_lookup(folder, name, known_by(segment))
+    return segment
+
+
+def delete_unlisted(store: Store[IndexManifest]) -> None:
+    """Delete the arrays of every segment that the manifest doesn't name."""
+    folder, manifest = store.folder, store.manifest
+    listed = {array.path for array in arrays_in([*manifest.segments, *manifest.pending])}
+    for name in folder.files.children(folder.path):
+        if ARRAY_OF_A_SEGMENT.match(name) and (folder / name).path not in listed:
+            (folder / name).delete()
