@@ -212,7 +212,7 @@ def _fingerprint(manifest: ModelManifest) -> str:
     identity = manifest.identity
     if identity and identity.model_fingerprint:
         return identity.model_fingerprint
-    if identity is None or manifest.source_hash or manifest.params["random_state"] is None:
+    if identity is None or manifest.source_hash or manifest.params.get("random_state", 0) is None:
         return manifest.edition
     split = identity.split or "train"
     return digest([identity.data_fingerprint, split, identity.method, identity.params])
