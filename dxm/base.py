@@ -13,6 +13,7 @@ from dxm._errors import InputError, warn
 from dxm._evaluation.grid import FINE, ScoreGrid
 from dxm._models import encoding, fitting, parameters, storing
 from dxm._models.gallery import Gallery, inner_products
+from dxm._models.terms import Term
 from dxm._models.training_set import TrainingSet
 from dxm._store.files import Location
 from dxm._store.selections import WithGaps
@@ -117,6 +118,14 @@ class Method(_Estimator):
         It returns a row for each query and a column for each item, and higher is closer.
         """
         return inner_products(gallery, f"{parameters.name_of(type(self))}.transform")
+
+    def _terms(self, source: str, target: str) -> dict[str, Term]:
+        """The score of dxm's own ``make_scorer``, as a sum of terms."""
+        return {"pair": Term()}
+
+    def _term_within(self, modality: str) -> Term | None:
+        """How two gallery items of one modality compare, if not as a query and an item do."""
+        return None
 
     def fit_blocks(self, data: TrainingSet) -> None:
         """Optional, in place of ``fit``: learn from rows that stay on the workers.

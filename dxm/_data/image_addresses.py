@@ -39,11 +39,24 @@ class InTable:
         return f"the cell of {self.column!r}"
 
 
+@dataclass(frozen=True, slots=True)
+class InMemory:
+    """A query that was given as bytes. No task gets one."""
+
+    name: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
 #: A plain string is a file's path.
-ImageAddress: TypeAlias = str | InTar | InTable
+ImageAddress: TypeAlias = str | InTar | InTable | InMemory
 
 
 def read_bytes(address: ImageAddress) -> bytes:
+    if isinstance(address, InMemory):
+        return address.content
     if isinstance(address, InTar):
         with open(address.file, "rb") as shard:
             shard.seek(address.offset)

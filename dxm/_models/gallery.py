@@ -1,6 +1,6 @@
 """Scoring queries against items: the one path for runs, tunings, searches and direct calls."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,13 +12,12 @@ from dxm._evaluation.evaluator import Evaluator
 from dxm._evaluation.grid import FINE, ScoreGrid, best_items, score_batches
 from dxm._models.encoding import checked_output
 from dxm._models.parameters import name_of
+from dxm._models.terms import Scorer
 from dxm._models.traits import has_own_score, running, scores_raw_rows
 from dxm._outside.classes import overrides
 
 if TYPE_CHECKING:
     from dxm.base import Method
-
-Scorer = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -59,11 +58,19 @@ class Gallery:
     def scores(self, queries: np.ndarray) -> np.ndarray:
         return np.concatenate([self.grid.rounded(scores) for _, scores in self._batches(queries)])
 
-    def top(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and the scores of each query's best items. Ties go by row."""
-        found = [best_items(self.grid.rounded(s), count) for _, s in self._batches(queries)]
-        rows, scores = zip(*found, strict=True)
-        return np.concatenate(rows), np.concatenate(scores)
+    def top(
+        self, queries: np.ndarray, count: int, among: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the scores of each query's best items. Ties go by row.
+
+        ``among`` has the rows that may be hits, ascending. They keep their scores and their order.
+        """
+        found = []
+        for _, scores in self._batches(queries):
+            rounded = self.grid.rounded(scores)
+            found.append(best_items(rounded if among is None else rounded[:, among], count))
+        columns, best = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        return columns if among is None else among[columns], best
 
     def evaluate(self, vectors: np.ndarray, queries: Distinct, evaluator: Evaluator) -> np.ndarray:
         """A row of figures for each query."""

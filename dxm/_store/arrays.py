@@ -18,6 +18,8 @@ from dxm._store.files import Files
 CHUNK_ROWS = 1024
 CHUNK_VALUES = 1 << 22
 ENTRY_CHUNK = 1 << 16  # of a sparse matrix's non-zeros
+ZSTANDARD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
+CHECKSUM = {"name": "crc32c"}
 
 
 def rows_per_chunk(width: int) -> int:
@@ -98,6 +100,8 @@ class StoredArray(LazyRows):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]  # object stands for strings
     chunk_rows: int
+    #: Uncompressed chunks can be mapped into memory.
+    compressed: bool = True
 
     @property
     def n_chunks(self) -> int:
@@ -118,6 +122,7 @@ class StoredArray(LazyRows):
             fill_value = self.dtype.type(0).item()
             serialiser = {"name": "bytes", "configuration": {"endian": "little"}}
         chunks = [self.chunk_rows, *(max(size, 1) for size in self.shape[1:])]
+        codecs = [serialiser, ZSTANDARD, CHECKSUM] if self.compressed else [serialiser, CHECKSUM]
         return {
             "zarr_format": 3,
             "node_type": "array",
@@ -126,11 +131,7 @@ class StoredArray(LazyRows):
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": fill_value,
-            "codecs": [
-                serialiser,
-                {"name": "zstd", "configuration": {"level": 1, "checksum": False}},
-                {"name": "crc32c"},
-            ],
+            "codecs": codecs,
         }
 
     def _open(self, store: type[ObjectStore[Any]]) -> Any:

@@ -135,6 +135,8 @@ def encode(value: Any, files: Files, path: str) -> Any:
         value = write_rows(files, place, iter([value]), rows)
     if isinstance(value, StoredArray):
         layout = {"shape": value.shape, "dtype": value.dtype.name, "chunk_rows": value.chunk_rows}
+        if not value.compressed:
+            layout["compressed"] = False
         return {"@": "array", "path": value.path, **layout}
     if isinstance(value, StoredTree):
         return {"@": "tree", "path": value.path}
@@ -172,7 +174,7 @@ def decode(value: Any, files: Files, *, lazy: bool) -> Any:
         return np.array(value["values"], dtype).reshape(value["shape"])
     if tag == "array":
         layout = (tuple(value["shape"]), np.dtype(value["dtype"]), value["chunk_rows"])
-        array = StoredArray(files, value["path"], *layout)
+        array = StoredArray(files, value["path"], *layout, value.get("compressed", True))
         return array if lazy else array.read()
     if tag == "tree":
         tree = StoredTree(files, value["path"])

@@ -8,11 +8,11 @@ from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._methods.shared import moments
 from dxm._methods.shared.base import BuiltIn
-from dxm._methods.shared.distances import cosine
+from dxm._methods.shared.distances import DISTANCES
 from dxm._methods.shared.moments import Moments, Projection
 from dxm._methods.shared.scaling import PREPROCESS, fit_scalings, in_words
 from dxm._models.encoding import Embedding
-from dxm._models.gallery import Scorer
+from dxm._models.terms import Scorer, Term
 from dxm._models.training_set import TrainingSet
 from dxm._solvers.multiview import leading_directions, range_basis
 from dxm._store.store import Folder
@@ -93,4 +93,7 @@ class Subspace(Linear):
         return Embedding(self._projections_[modality](rows))
 
     def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
-        return cosine(gallery)
+        return DISTANCES["nc"](gallery)
+
+    def _terms(self, source: str, target: str) -> dict[str, Term]:
+        return {"pair": DISTANCES["nc"]}

@@ -1,5 +1,6 @@
 """Modality-dependent cross-media retrieval."""
 
+from dataclasses import replace
 from itertools import permutations
 from typing import ClassVar
 
@@ -14,7 +15,7 @@ from dxm._methods.shared.distances import DISTANCES
 from dxm._methods.shared.moments import LABELS, Moments
 from dxm._methods.shared.scaling import PREPROCESS
 from dxm._models.encoding import Embedding
-from dxm._models.gallery import Scorer
+from dxm._models.terms import Scorer, Term
 from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
 
@@ -104,4 +105,15 @@ class MDCR(Linear):
         return Embedding(as_item if target is None else self._part(as_query, modality, target))
 
     def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
-        return DISTANCES[self.distance](self._part(gallery, target, source))
+        return self._terms(source, target)["pair"](gallery)
+
+    def _terms(self, source: str, target: str) -> dict[str, Term]:
+        distance = DISTANCES[self.distance]
+
+        def items(gallery: np.ndarray) -> np.ndarray:
+            return distance.items(self._part(gallery, target, source))
+
+        return {"pair": replace(distance, items=items)}
+
+    def _term_within(self, modality: str) -> Term | None:
+        return DISTANCES[self.distance]

@@ -17,6 +17,7 @@ from dxm._methods.coupled.training import State, Training
 from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.scaling import PREPROCESS, Scaling, fit_scalings, in_words
 from dxm._models.encoding import Embedding
+from dxm._models.terms import Term
 from dxm._models.training_set import TrainingSet, read_by_modality
 from dxm._models.traits import nearest_built_in
 from dxm._runtime.rows import Slice
@@ -31,6 +32,7 @@ START_PENALTY = 0.1
 HELD_OUT_ROWS = 1000
 FEWEST_HELD_OUT_ROWS = 4
 HELD_OUT_PARTS = 5
+FAINTEST_DIRECTION = 1e-4  # of the atoms' span; fainter ones would magnify rounding
 TRIAL_ROWS = 1 << 14  # so that choosing a space adds little to a large fit
 
 
@@ -175,6 +177,19 @@ class CoupledDictionaries(BuiltIn):
         )
         codes, flags = retrieval.codes(rows, self.query_iter)
         return Embedding(divide_rows(codes, row_lengths(codes @ atoms[target])), flags)
+
+    def _term_within(self, modality: str) -> Term | None:
+        """The cosine of two rows, as far as the atoms can express them."""
+        if self._space_in_use() != spaces.TARGET:
+            return None
+        left, lengths, _ = np.linalg.svd(self.dictionaries_[modality], full_matrices=False)
+        kept = lengths > FAINTEST_DIRECTION * lengths[0]
+        to_features = left[:, kept] / lengths[kept]
+
+        def directions(correlations: np.ndarray) -> np.ndarray:
+            return unit_rows(correlations @ to_features)
+
+        return Term(directions, directions)
 
     def describe_fit(self) -> dict[str, Any]:
         facts = {"objective": self.objective_.tolist(), "space": self._space_in_use()}

@@ -1,5 +1,6 @@
 """Methods that describe a row by a score for each class."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,8 +15,8 @@ from dxm._methods.shared.pairs.folds import FOLDS, folds_of
 from dxm._methods.shared.pairs.mixing import ClassSide, Mix, fit_mix
 from dxm._methods.shared.scaling import fit_scalings
 from dxm._models.encoding import Embedding
-from dxm._models.gallery import Scorer
 from dxm._models.parameters import name_of
+from dxm._models.terms import Scorer, Term
 from dxm._models.training_set import TrainingSet
 from dxm._models.traits import nearest_built_in
 from dxm._runtime.rows import Slice
@@ -184,6 +185,17 @@ class ByClass(BuiltIn):
             return by_class
         mixed = self._pairing_.scorer(by_class, gallery[:, n:], source, target)
         return lambda queries: mixed(queries[:, :n], queries[:, n:])
+
+    def _terms(self, source: str, target: str) -> dict[str, Term]:
+        n = self._class_columns
+        by_class = DISTANCES[self.distance].on_columns(slice(n))
+        if not self._pairing_:
+            return {"class": by_class}
+        of_class, of_pair = self._pairing_.factors_for(source, target)
+        space = self._pairing_.space
+        by_pair = Term(space.as_queries, space.as_items, of_pair, self._pairing_.power)
+        terms = {"class": replace(by_class, factor=of_class)} if n and of_class else {}
+        return terms | {"pair": by_pair.on_columns(slice(n, None))}
 
     def describe_fit(self) -> dict[str, Any]:
         choices = getattr(self, "_choices_", {})  # which a model of format version 1 lacks

@@ -37,10 +37,13 @@ class Mix:
     #: By source, then target: what the class score and the pair score are multiplied by.
     factors: Factors
 
+    def factors_for(self, source: str, target: str) -> list[float]:
+        return self.factors[source].get(target, [1 - self.weight, self.weight])
+
     def scorer(
         self, by_class: Scorer, items: np.ndarray, source: str, target: str
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        of_class, of_pair = self.factors[source].get(target, [1 - self.weight, self.weight])
+        of_class, of_pair = self.factors_for(source, target)
         items = of_pair ** (1 / self.power) * self.space.as_items(items)
 
         def score(class_scores: np.ndarray, points: np.ndarray) -> np.ndarray:
