@@ -22,9 +22,10 @@ from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.plain_files import refuse_overlap, whole_file
 from dxm._store.row_facts import read_metadata
 from dxm._store.segments.rows import SegmentRows
-from dxm._store.store import Store, open_store
+from dxm._store.store import Store, again_if_replaced, open_store
 
 
+@again_if_replaced
 def export(
     index: Location, output: Location, *, method: MethodLike | None = None
 ) -> dict[str, Any]:

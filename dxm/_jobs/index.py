@@ -33,6 +33,7 @@ from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest, ModelManifest
 from dxm._store.output import writing
+from dxm._store.plain_files import is_same
 from dxm._store.store import open_store
 from dxm._store.trees import arrays_in
 
@@ -132,7 +133,8 @@ def index(
             splits = usable_splits(source, data, split)
             stores.append(data._store)
         require_memory(3 * sum(array.nbytes for array in arrays_in(fitted.tree)))
-        inputs = stores if append else [*stores, source]
+        adds_to_model = append and is_same(output, model)
+        inputs = [*stores, path, images, None if adds_to_model else source]
         out = stack.enter_context(writing(output, overwrite, inputs))
         folders = [source.folder, *(store.folder for store in stores), out.visible_part]
         used = stack.enter_context(using_stores(*folders))

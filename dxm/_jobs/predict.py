@@ -26,10 +26,11 @@ from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest
 from dxm._store.plain_files import refuse_overlap
-from dxm._store.store import Folder, Store, open_store, scratch
+from dxm._store.store import Folder, Store, again_if_replaced, open_store, scratch
 from dxm.base import Method
 
 
+@again_if_replaced
 def predict(
     model: Location,
     collection: Location | Dataset,

@@ -9,31 +9,24 @@ from typing import Any
 import numpy as np
 import zarr
 from scipy import sparse
-from zarr.storage import ObjectStore, StorePath
+from zarr.core.buffer.cpu import Buffer
+from zarr.storage import MemoryStore, StorePath
 
 from dxm._data.matrices import Matrix, dense, stack
-from dxm._errors import InputError, JobError
+from dxm._store.documents import missing
 from dxm._store.files import Files
 
 CHUNK_ROWS = 1024
 CHUNK_VALUES = 1 << 22
 ENTRY_CHUNK = 1 << 16  # of a sparse matrix's non-zeros
+ZSTANDARD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
+CHECKSUM = {"name": "crc32c"}
 
 
 def rows_per_chunk(width: int) -> int:
     fitting = max(CHUNK_VALUES // max(width, 1), 1)
     power_of_two = 2 ** (fitting.bit_length() - 1)  # rounded down
     return min(CHUNK_ROWS, power_of_two)
-
-
-class _NoFill(ObjectStore[Any]):
-    """Zarr reads a missing chunk as zeros; this store fails instead."""
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        chunk = await super().get(key, prototype, byte_range)
-        if chunk is None:
-            raise KeyError(key)
-        return chunk
 
 
 class LazyRows:
@@ -98,6 +91,8 @@ class StoredArray(LazyRows):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]  # object stands for strings
     chunk_rows: int
+    #: Uncompressed chunks can be mapped into memory.
+    compressed: bool = True
 
     @property
     def n_chunks(self) -> int:
@@ -118,6 +113,7 @@ class StoredArray(LazyRows):
             fill_value = self.dtype.type(0).item()
             serialiser = {"name": "bytes", "configuration": {"endian": "little"}}
         chunks = [self.chunk_rows, *(max(size, 1) for size in self.shape[1:])]
+        codecs = [serialiser, ZSTANDARD, CHECKSUM] if self.compressed else [serialiser, CHECKSUM]
         return {
             "zarr_format": 3,
             "node_type": "array",
@@ -126,16 +122,12 @@ class StoredArray(LazyRows):
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": fill_value,
-            "codecs": [
-                serialiser,
-                {"name": "zstd", "configuration": {"level": 1, "checksum": False}},
-                {"name": "crc32c"},
-            ],
+            "codecs": codecs,
         }
 
-    def _open(self, store: type[ObjectStore[Any]]) -> Any:
-        place = StorePath(store(self.files.backend()), self.path)
-        return zarr.Array.from_dict(place, self._metadata())
+    def _over(self, chunks: dict[str, Any]) -> Any:
+        """Zarr only codes the bytes. Left to fetch them, it would read a missing chunk as zeros."""
+        return zarr.Array.from_dict(StorePath(MemoryStore(chunks), self.path), self._metadata())
 
     def _key(self, chunk: int) -> str:
         return f"{self.path}/c.{chunk}" + ".0" * (self.ndim - 1)
@@ -158,12 +150,15 @@ class StoredArray(LazyRows):
         stop = start + len(values)
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != len(self)):
             raise ValueError(f"rows {start}:{stop} are not whole chunks of {self.path}")
-        if values.size:
-            with self.files.explaining("write", self._key(start // self.chunk_rows)):
-                array = self._open(ObjectStore).with_config({"write_empty_chunks": True})
-                for at in range(0, len(values), self.chunk_rows):
-                    part = values[at : at + self.chunk_rows]
-                    array[start + at : start + at + len(part)] = part
+        if not values.size:
+            return
+        coded: dict[str, Any] = {}
+        array = self._over(coded).with_config({"write_empty_chunks": True})
+        for at in range(0, len(values), self.chunk_rows):
+            part = values[at : at + self.chunk_rows]
+            array[start + at : start + at + len(part)] = part
+            key, chunk = coded.popitem()
+            self.files.write(key, chunk.to_bytes())
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else min(stop, len(self))
@@ -178,13 +173,11 @@ class StoredArray(LazyRows):
 
     def _read_chunk(self, chunk: int, start: int, stop: int) -> np.ndarray:
         key = self._key(chunk)
+        coded = self.files.read(key)
+        if coded is None:
+            raise missing(self.files, key)
         try:
-            with self.files.explaining("read", key):
-                return self._open(_NoFill)[start:stop]
-        except (InputError, JobError):
-            raise
-        except KeyError:
-            raise self.files.damaged(key, "missing") from None
+            return self._over({key: Buffer.from_bytes(coded)})[start:stop]
         except (ValueError, RuntimeError):
             raise self.files.damaged(key, "damaged: its checksum doesn't match") from None
 

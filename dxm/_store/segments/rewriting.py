@@ -27,14 +27,14 @@ ARRAY_OF_A_SEGMENT = re.compile(r"(\d+|part-[0-9a-f]{12})\.")
 
 
 @dataclass(frozen=True)
-class Draft:
+class Excerpt:
     """The rows that a segment is to have, by their positions among some others end to end."""
 
     sources: Sequence[Segment]
     rows: np.ndarray
 
     @classmethod
-    def of(cls, segment: Segment) -> "Draft":
+    def of(cls, segment: Segment) -> "Excerpt":
         return cls([segment], np.arange(len(segment.ids)))
 
     def __len__(self) -> int:
@@ -45,36 +45,36 @@ class Draft:
         return self.sources[0] is segment and np.array_equal(self.rows, every_row)
 
 
-def with_merged_tail(drafts: list[Draft]) -> list[Draft]:
-    """Join the last drafts, from the first that is small or no larger than all that follow it.
+def with_merged_tail(excerpts: list[Excerpt]) -> list[Excerpt]:
+    """Join the last excerpts, from the first that is small or no larger than all that follow it.
 
     As in a binary counter, segments stay few, and a row is copied only when its segment doubles.
     """
-    first = len(drafts)
+    first = len(excerpts)
     following = 0
-    for place in reversed(range(len(drafts))):
-        size = len(drafts[place])
-        if drafts[place].sources[0].is_scored or size + following > MOST_ROWS:
+    for place in reversed(range(len(excerpts))):
+        size = len(excerpts[place])
+        if excerpts[place].sources[0].is_scored or size + following > MOST_ROWS:
             break
         if size < FEW_ROWS or size <= following:
             first = place
         following += size
-    tail = drafts[first:]
-    kinds = {frozenset(draft.sources[0].modalities) for draft in tail}
+    tail = excerpts[first:]
+    kinds = {frozenset(excerpt.sources[0].modalities) for excerpt in tail}
     if len(tail) < (FEWEST_MERGED if len(kinds) == 1 else FEWEST_MERGED_IF_UNLIKE):
-        return drafts
+        return excerpts
     sources: list[Segment] = []
     rows = []
-    for draft in tail:
-        rows.append(len(SegmentRows(sources)) + draft.rows)
-        sources = [*sources, *draft.sources]
-    return [*drafts[:first], Draft(sources, np.concatenate(rows))]
+    for excerpt in tail:
+        rows.append(len(SegmentRows(sources)) + excerpt.rows)
+        sources = [*sources, *excerpt.sources]
+    return [*excerpts[:first], Excerpt(sources, np.concatenate(rows))]
 
 
-def write_draft(folder: Folder, draft: Draft) -> list[Segment]:
+def write_excerpt(folder: Folder, excerpt: Excerpt) -> list[Segment]:
     """Store it under new names. Nothing of a row that it leaves out is copied."""
-    everything = SegmentRows(draft.sources)
-    pieces = (draft.rows[start : start + MOST_ROWS] for start in range(0, len(draft), MOST_ROWS))
+    everything = SegmentRows(excerpt.sources)
+    pieces = (excerpt.rows[start : start + MOST_ROWS] for start in range(0, len(excerpt), MOST_ROWS))
     return [_write_segment(folder, *everything.narrowed(rows)) for rows in pieces]
 
 

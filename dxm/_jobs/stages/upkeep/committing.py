@@ -11,9 +11,10 @@ from dxm._jobs.stages.upkeep.held import Held
 from dxm._jobs.stages.upkeep.matching import NO_ROW
 from dxm._jobs.stages.upkeep.regrouping import Arrivals, regroup
 from dxm._jobs.stages.upkeep.staging import Staged
+from dxm._store import drafts
 from dxm._store.documents import digest
 from dxm._store.manifests import IndexManifest, Segment
-from dxm._store.segments.rewriting import Draft, delete_unlisted, with_merged_tail, write_draft
+from dxm._store.segments.rewriting import Excerpt, delete_unlisted, with_merged_tail, write_excerpt
 from dxm._store.segments.rows import SegmentRows
 from dxm._store.selections import InMemory
 
@@ -121,15 +122,15 @@ def _warn_of_lost_modalities(held: Held, new: SegmentRows, targets: np.ndarray) 
 def commit(work: Job[IndexManifest], change: Change) -> None:
     """Searches see all of the change, or none of it."""
     manifest = work.manifest
-    drafts = [draft for draft in _drafts(manifest, change) if len(draft)]
+    excerpts = [excerpt for excerpt in _excerpts(manifest, change) if len(excerpt)]
     if manifest.complete and change.new:
-        drafts = with_merged_tail(drafts)
+        excerpts = with_merged_tail(excerpts)
     stored = {segment.name: segment for segment in [*manifest.segments, *manifest.pending]}
     segments = []
-    for draft in drafts:
-        original = stored[draft.sources[0].name]
-        is_kept = draft.is_all_of(original)
-        segments += [original] if is_kept else write_draft(work.store.folder, draft)
+    for excerpt in excerpts:
+        original = stored[excerpt.sources[0].name]
+        is_kept = excerpt.is_all_of(original)
+        segments += [original] if is_kept else write_excerpt(work.store.folder, excerpt)
 
     identity = manifest.identity
     loses_rows = len(change.dropped) or (change.targets != NO_ROW).any()
@@ -142,9 +143,13 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
     work.finish()
     delete_unlisted(work.store)
     (work.store.folder / INCOMING).delete()
+    # What an interrupted --overwrite left may have the rows that went.
+    if loses_rows and drafts.FOLDER in work.store.files.children():
+        work.store.files.delete(drafts.FOLDER)
+        work.output.sweep()
 
 
-def _drafts(manifest: IndexManifest, change: Change) -> list[Draft]:
+def _excerpts(manifest: IndexManifest, change: Change) -> list[Excerpt]:
     """A row that replaces another takes its position too."""
     successors = np.full(len(change.held), NO_ROW)
     replacing = np.flatnonzero(change.targets != NO_ROW)
@@ -152,12 +157,12 @@ def _drafts(manifest: IndexManifest, change: Change) -> list[Draft]:
     is_dropped = np.zeros(len(change.held), bool)
     is_dropped[change.dropped] = True
 
-    drafts = {segment.name: Draft.of(segment) for segment in manifest.segments}
+    excerpts = {segment.name: Excerpt.of(segment) for segment in manifest.segments}
     for segment, span in change.held.rows.spans():
-        own_rows = drafts[segment.name].rows
+        own_rows = excerpts[segment.name].rows
         rows = np.where(successors[span] == NO_ROW, own_rows, len(own_rows) + successors[span])
         sources = [change.regrouped.get(segment.name, segment), *change.new]
-        drafts[segment.name] = Draft(sources, rows[~is_dropped[span]])
+        excerpts[segment.name] = Excerpt(sources, rows[~is_dropped[span]])
     for segment, span in SegmentRows(change.new).spans():
-        drafts[segment.name] = Draft([segment], np.flatnonzero(change.targets[span] == NO_ROW))
-    return list(drafts.values())
+        excerpts[segment.name] = Excerpt([segment], np.flatnonzero(change.targets[span] == NO_ROW))
+    return list(excerpts.values())

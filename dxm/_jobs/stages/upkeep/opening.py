@@ -30,7 +30,7 @@ def _fingerprint(manifest: ModelManifest) -> str:
     identity = manifest.identity
     if identity and identity.model_fingerprint:
         return identity.model_fingerprint
-    if identity is None or manifest.source_hash or manifest.params["random_state"] is None:
+    if identity is None or manifest.source_hash or manifest.params.get("random_state", 0) is None:
         return manifest.edition
     split = identity.split or "train"
     return digest([identity.data_fingerprint, split, identity.method, identity.params])
@@ -52,8 +52,12 @@ def open_for_adding(
                 "can't be mixed. Name the index itself as the model."
             )
         return Job(out, Store(out.files, finished))
+    identity = Identity(
+        model_fingerprint=model, collection_fingerprint=collection, facts_fingerprint=facts
+    )
     indexed = finished.identity.collection_fingerprint if finished and finished.identity else None
-    if indexed not in (None, collection) and not out.overwrite:
+    is_other = indexed not in (None, collection)
+    if is_other and not out.overwrite and not out.resumable(IndexManifest, identity):
         raise InputError(
             f"{out.files} indexes another collection. Pass --append to add to it, or "
             "--overwrite to replace it."
@@ -64,9 +68,6 @@ def open_for_adding(
         store.manifest.model = copied(source.manifest.model, store.folder)
         store.manifest.encoders = copied_encoders(source, store.folder)
 
-    identity = Identity(
-        model_fingerprint=model, collection_fingerprint=collection, facts_fingerprint=facts
-    )
     about = {key: getattr(source.manifest, key) for key in ABOUT_THE_MODEL}
     return begin_job(out, IndexManifest, identity, copy_model, **about)
 
