@@ -1,5 +1,6 @@
 """Finding repeated rows, and telling a repeated item from a coincidence."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -48,6 +49,11 @@ def content_keys(block: Matrix) -> np.ndarray:
     is_filled = (block != 0).sum(axis=1) > 0
     keys = row_digests(block.astype(np.float64, copy=False)).view(np.int64)[::2]
     return np.where(is_filled, keys, 0)
+
+
+def keys_of_texts(block: np.ndarray) -> np.ndarray:
+    digests = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in block)
+    return np.frombuffer(digests, np.int64)
 
 
 def item_keys(groups: np.ndarray, contents: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from dxm._data import texts
 from dxm._data.labels import Labels, align
 from dxm._data.matrices import Matrix
 from dxm._data.metadata import normalised
-from dxm._data.repeats import Contents, item_keys
+from dxm._data.repeats import Contents, item_keys, keys_of_texts
 from dxm._data.splitting import SPLITS
 from dxm._data.texts import Texts
 from dxm._errors import InputError, warn
@@ -177,7 +177,7 @@ class _SplitWriter:
             self.hashes["row groups"] = hashlib.sha256(texts.codes(groups).tobytes()).hexdigest()[
                 :32
             ]
-        names = np.concatenate([_keys_of_texts(block) for block in _blocks_of(groups)])
+        names = np.concatenate([keys_of_texts(block) for block in _blocks_of(groups)])
         for modality, contents in self.contents.items():
             keys = item_keys(names, contents.keys)
             entry.item_keys[modality] = self._array(f"{modality}.items", [keys])
@@ -224,11 +224,6 @@ def _digest_of_texts(column: pa.Array) -> str:
         separator = ", "
     content.update(b"]")
     return content.hexdigest()[:32]
-
-
-def _keys_of_texts(block: np.ndarray) -> np.ndarray:
-    digests = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in block)
-    return np.frombuffer(digests, np.int64)
 
 
 def _modalities(splits: dict[str, SplitEntry]) -> dict[str, Modality]:

@@ -74,7 +74,9 @@ def with_merged_tail(excerpts: list[Excerpt]) -> list[Excerpt]:
 def write_excerpt(folder: Folder, excerpt: Excerpt) -> list[Segment]:
     """Store it under new names. Nothing of a row that it leaves out is copied."""
     everything = SegmentRows(excerpt.sources)
-    pieces = (excerpt.rows[start : start + MOST_ROWS] for start in range(0, len(excerpt), MOST_ROWS))
+    pieces = (
+        excerpt.rows[start : start + MOST_ROWS] for start in range(0, len(excerpt), MOST_ROWS)
+    )
     return [_write_segment(folder, *everything.narrowed(rows)) for rows in pieces]
 
 

@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from dxm._data import labels, metadata
 from dxm._data.labels import Labels
-from dxm._data.repeats import item_keys
+from dxm._data.repeats import item_keys, keys_of_texts
 from dxm._store.arrays import LazyRows
-from dxm._store.documents import digest
 from dxm._store.manifests import Encoding, Segment
 from dxm._store.row_facts import read_metadata
 from dxm._store.selections import Filled, InMemory, Joined
@@ -126,5 +125,4 @@ def _joined(parts: Sequence[LazyRows]) -> LazyRows:
 def _own_keys(segment: Segment) -> LazyRows:
     """Keys that no other row has, since a segment's name is never used twice."""
     rows = np.arange(len(segment.ids))
-    name = int(digest(segment.name)[:15], 16)
-    return InMemory(item_keys(np.full(len(rows), name), rows))
+    return InMemory(item_keys(keys_of_texts(np.array([segment.name])).repeat(len(rows)), rows))

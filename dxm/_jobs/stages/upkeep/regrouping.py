@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dxm._data.repeats import item_keys, keys_of_texts
 from dxm._jobs.stages.upkeep.held import Held
 from dxm._jobs.stages.upkeep.matching import NO_ROW
 from dxm._store.segments.rows import SegmentRows
@@ -50,7 +51,10 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
     for row in np.flatnonzero((new.targets != NO_ROW) & ~is_grouped & (images == "")):
         if held.groups[new.targets[row]] in taken:
             links[row] = new.targets[row]
-    for modality in [m for m in keys if m in held.rows.modalities]:
+    shared = [modality for modality in keys if modality in held.rows.modalities]
+    # Two images may well have the same caption.
+    telling = ["image"] if "image" in shared else shared
+    for modality in telling:
         held_keys = held.rows.item_keys(modality).read()
         usable = new.staying & ~held.rows.absent(modality).read()
         same = _find(keys[modality], held_keys, usable)
@@ -63,11 +67,16 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
         keys[modality][found] = held_keys[same[found]]
 
     continued = {names[row]: held.groups[links[row]] for row in np.flatnonzero(links != NO_ROW)}
-    for row, name in enumerate(names):
+    given = names.copy()
+    for row, name in enumerate(given):
         if name in continued:
             names[row] = continued[name]
         elif name in taken and not (new.replace and is_grouped[row]):
             names[row] = new.prefixes[row] + name
+    # A key is made of the group's name and the content, so it must change with the name.
+    renamed = np.flatnonzero(names != given)
+    for modality in keys.keys() - telling if len(renamed) else []:
+        keys[modality][renamed] = item_keys(keys_of_texts(names[renamed]), keys[modality][renamed])
     _keep_unchanged_items(held, new, names, keys, taken)
     return Grouping(names, keys, links)
 

@@ -1,0 +1,98 @@
+"""Small collections for the tests of upkeep, and a look at all that a store holds."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zarr
+from PIL import Image
+
+import dxm
+
+WIDTH = 3
+
+
+def feature_table(path, rows, **options):
+    """A data set from dictionaries that have an ``id``, vectors and any other columns."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    table = pa.table({name: [row.get(name) for row in rows] for name in names})
+    pq.write_table(table, f"{path}.parquet")
+    return dxm.import_dataset(f"{path}.parquet", path, test_size=0, **options)
+
+
+def random_rows(ids, seed=0, **columns):
+    rng = np.random.default_rng(seed)
+    return [
+        {"id": name, "image": list(rng.normal(size=WIDTH)), "text": list(rng.normal(size=WIDTH))}
+        | columns
+        for name in ids
+    ]
+
+
+def everything_in(store):
+    """The texts and the numbers of every array and document, whether a manifest names it or not."""
+    texts, numbers = [], [np.empty(0)]
+    for path in sorted(Path(store).rglob("*")):
+        texts.append(path.name)
+        if path.name == "zarr.json":
+            texts.append(path.read_text())
+            if json.loads(texts[-1])["node_type"] == "array":
+                values = zarr.open_array(path.parent, mode="r")[...].ravel()
+                if values.dtype.kind in "OTU":
+                    texts += values.tolist()
+                else:
+                    numbers.append(values)
+        elif path.name.startswith("c."):
+            assert (path.parent / "zarr.json").exists(), f"{path} belongs to no array"
+    return "\n".join(texts), np.concatenate(numbers)
+
+
+def hits(index, target="text", **options):
+    source = "image" if target == "text" else "text"
+    width = dxm.info(index)["modalities"][source]["features"]
+    options.setdefault("queries", np.ones((1, width)))
+    [answer] = dxm.search(index, source=source, target=target, top=10_000, **options).results
+    return answer["hits"]
+
+
+def ids_in(index, target="text"):
+    """In the order of the index's rows."""
+    return [hit["id"] for hit in sorted(hits(index, target), key=lambda hit: hit["row"])]
+
+
+class Grey(dxm.Encoder):
+    modality = "image"
+
+    def transform(self, items):
+        return [[image.getpixel((0, 0))[0] / 10, 1] for image in items]
+
+
+def picture(path, shade):
+    out = io.BytesIO()
+    Image.new("L", (8, 8), shade).save(out, "PNG")
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(out.getvalue())
+
+
+def listing(path, rows, header=("image", "text", "label", "year")):
+    with open(path, "w", newline="") as out:
+        csv.writer(out).writerows([header, *rows])
+    return path
+
+
+def album(folder):
+    """Eight synthetic pictures with two captions each, and a model that is fitted on them."""
+    rows = []
+    for number in range(8):
+        picture(folder / f"{number}.png", 30 * number)
+        kind = "dark" if number < 4 else "light"
+        for shape in ("patch", "tile"):
+            rows.append([f"{number}.png", f"a {kind} {shape} n{number}", kind, 1990 + number])
+    table = listing(folder / "pairs.csv", rows)
+    data = dxm.extract(table, folder.parent / "data", image_encoder=Grey, text_encoder="bow")
+    dxm.fit(data, folder.parent / "model", "sm", split="all")
+    return rows
