@@ -15,6 +15,7 @@ from ._jobs.importing import import_dataset as import_dataset
 from ._jobs.index import index as index
 from ._jobs.info import info as info
 from ._jobs.run import run as run
+from ._jobs.search import open_index as open_index
 from ._jobs.search import search as search
 from ._jobs.synth import synth as synth
 from ._jobs.tune import tune as tune
@@ -38,10 +39,12 @@ from ._methods.sparse_code import sparse_code as sparse_code
 from ._methods.srsm.kernel_srsm import KernelSRSM as KernelSRSM
 from ._methods.srsm.srsm import SRSM as SRSM
 from ._report.comparison import Comparison as Comparison
+from ._report.listing import Listing as Listing
 from ._report.results import RunResult as RunResult
 from ._report.results import TuneResult as TuneResult
 from ._report.search_results import SearchResults as SearchResults
 from ._runtime.cluster import Cluster as Cluster
+from ._search.index import Index as Index
 from ._store.dataset import Dataset as Dataset
 from ._store.dataset import open_dataset as open_dataset
 from ._version import __version__ as __version__

@@ -9,7 +9,6 @@ import dxm
 from dxm._search.conditions import rows_meeting
 from dxm._store.store import open_store
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:There is no t")
 
 
@@ -117,8 +116,8 @@ def test_conditions(archive, where, ids):
         ("place>3", "no numbers, but texts: Köln, Oslo"),
         ("taken>May", "dates from 2020-05-17"),
         ("taken=2020-13", "dates from"),
-        ("label!=buss", "only: bus, car"),
-        ("split=val", "only: train, test"),
+        ("label!=buss", "no label 'buss'. There are: bus, car"),
+        ("split=val", "There are: train, test"),
         ({"year": 1990}, "A condition is a text"),
     ],
 )

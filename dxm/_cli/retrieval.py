@@ -43,7 +43,9 @@ def index(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @click.argument("index")
 @click.option("--from", "source", metavar="MODALITY", help="The queries' modality.")
-@click.option("--to", "target", metavar="MODALITY", help="The modality to search.")
+@click.option(
+    "--to", "target", metavar="MODALITY", help="The modality to search; it may be the same."
+)
 @click.option(
     "--row", "rows", type=int, multiple=True, metavar="N", help="A row of the index, from 0."
 )
@@ -55,6 +57,12 @@ def index(as_json: bool, **arguments: Any) -> None:
 @click.option("--text", multiple=True, help="A raw text, for a model with encoders.")
 @click.option("--image", multiple=True, metavar="FILE", help="An image, for a model with encoders.")
 @click.option("--top", default=10, show_default=True, help="Hits for each query.")
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="CONDITION",
+    help="Only hits with, say, 'year>=1990': on metadata, label, split or id. All must hold.",
+)
 @click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")
 @options.own_method
 @own_encoders

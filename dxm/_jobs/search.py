@@ -1,20 +1,16 @@
 """Answering queries from an index."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from dxm._encoders.loading import NamedEncoders
 from dxm._methods.registry import MethodLike
-from dxm._report.search_inputs import search_inputs
 from dxm._report.search_results import SearchResults
+from dxm._search.conditions import Where
 from dxm._search.index import Index
-from dxm._search.request import Request
+from dxm._search.request import Images, Queries
 from dxm._store.files import Location
-from dxm._store.store import again_if_replaced
-from dxm._types import RowsLike
 
 
-@again_if_replaced
 def search(
     index: Location,
     *,
@@ -22,28 +18,36 @@ def search(
     target: str | None = None,
     rows: Iterable[int] | int | None = None,
     ids: Iterable[str] | str | None = None,
-    queries: RowsLike | Location | Iterable[Location] | None = None,
+    queries: Queries = None,
     text: Iterable[str] | str | None = None,
-    image: Iterable[Location] | Location | None = None,
+    image: Images = None,
     all_rows: bool = False,
     top: int = 10,
+    where: Where = None,
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
 ) -> SearchResults:
     """Find the ``top`` items of the ``target`` modality for queries of the ``source`` modality.
+
+    Every call reads the index anew. For many calls, use ``open_index``.
 
     Parameters
     ----------
     index
         An index or a run. A run's rows are its test split, and its gallery is searched.
     source, target
-        One follows from the other if the model has two modalities.
+        One follows from the other if the model has two modalities. They may be the same, and a
+        query from the index is then not among its own hits.
     rows, ids, all_rows
         Queries from the index itself: by position from 0, by id, or all.
     queries
         Queries as features: a matrix, or the paths of files that hold one.
     text, image
-        Raw queries, for a model with encoders: texts, or images' paths. They imply ``source``.
+        Raw queries, for a model with encoders: texts, or images as paths, bytes, open files or PIL
+        images. They imply ``source``.
+    where
+        Conditions that every hit meets, such as ``"year>=1990"``: a key of the metadata, or
+        ``label``, ``split`` or ``id``, then one of ``= != < <= > >=``, then a value.
     method
         The class of a method of your own that isn't installed, or ``"module:Class"``.
     encoders
@@ -57,7 +61,8 @@ def search(
     >>> len(answer["hits"])
     3
     """
-    request = Request.of(
+    once = Index(index, method=method, encoders=encoders, _resident=False)
+    return once.search(
         source=source,
         target=target,
         rows=rows,
@@ -67,6 +72,42 @@ def search(
         image=image,
         all_rows=all_rows,
         top=top,
+        where=where,
     )
-    found = Index(index, method, encoders).answer(request)
-    return replace(found, _inputs=search_inputs(index, queries, image))
+
+
+def open_index(
+    index: Location,
+    *,
+    method: MethodLike | None = None,
+    encoders: NamedEncoders = None,
+    threads: int | None = None,
+) -> Index:
+    """Open an index or a run for many searches, from any number of threads.
+
+    The model, the encoders and the vectors are loaded once, by the first search that needs them.
+    Each search sees what the index holds at that moment, whatever was appended, replaced or
+    removed since it was opened.
+
+    Parameters
+    ----------
+    index
+        An index or a run.
+    method, encoders
+        As for ``search``.
+    threads
+        How many threads one search of a large index uses. By default, as many as NumPy does.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> _ = dxm.run(digits, "runs/cca", "cca")
+    >>> with dxm.open_index("runs/cca") as index:
+    ...     found = index.search(source="upper", rows=0, top=3, where="label=7")
+    ...     sevens = index.browse("lower", where="label=7", count=2)
+    >>> [hit["labels"] for hit in found.results[0]["hits"]]
+    [['7'], ['7'], ['7']]
+    >>> len(sevens.items)
+    2
+    """
+    return Index(index, method=method, encoders=encoders, threads=threads)

@@ -10,8 +10,12 @@ from dxm._store.files import Files, Location
 
 def search_inputs(index: Location, queries: Any, images: Any) -> tuple[str, ...]:
     """As absolute paths or URLs. ``queries`` and ``images`` are as ``dxm.search`` takes them."""
-    query_files = [split_address(address)[0] for address in _paths_in(queries)]
-    return tuple(Files.at(path).url for path in (index, *query_files, *_paths_in(images)))
+    return (Files.at(index).url, *query_files(queries, images))
+
+
+def query_files(queries: Any, images: Any) -> tuple[str, ...]:
+    matrices = [split_address(address)[0] for address in _paths_in(queries)]
+    return tuple(Files.at(path).url for path in (*matrices, *_paths_in(images)))
 
 
 def _paths_in(argument: Any) -> list[Location]:

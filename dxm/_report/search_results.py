@@ -11,7 +11,7 @@ import numpy as np
 from dxm._errors import InputError
 from dxm._report.notebook import html_table
 from dxm._report.pages import render
-from dxm._report.tables import csv_table, data_frame, printable, text_table
+from dxm._report.tables import csv_table, data_frame, metadata_headings, printable, text_table
 from dxm._store.files import Location
 from dxm._store.plain_files import refuse_overlap, whole_file
 
@@ -39,8 +39,8 @@ class SearchResults:
     method: str
     synthetic: bool
     _queries: list[dict[str, Any]]
-    _rows: np.ndarray
-    _scores: np.ndarray
+    _rows: list[np.ndarray]
+    _scores: list[np.ndarray]
     _items: dict[int, dict[str, Any]]
     #: The index and the files of queries, which ``save`` must spare.
     _inputs: tuple[str, ...] = ()
@@ -52,6 +52,15 @@ class SearchResults:
                 for row, score in zip(rows.tolist(), scores.tolist(), strict=True)
             ]
             yield query, hits
+
+    def _with_previews(self) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
+        """The answers for a page. An open index reads its previews only now."""
+        answers = [(dict(query), hits) for query, hits in self._answers()]
+        cards = [card for query, hits in answers for card in (query, *hits)]
+        for card in sorted(cards, key=lambda card: card.get("row", 0)):  # chunk by chunk
+            if callable(card["preview"]):
+                card["preview"] = card["preview"]()
+        return answers
 
     def _ranked(self) -> Iterator[tuple[str, int, dict[str, Any]]]:
         """Every hit, after its query's id and its rank."""
@@ -82,17 +91,12 @@ class SearchResults:
         caption = f"{self.source} → {self.target}, ranked by {self.method}{data}"
         header = ["query", "rank", "id", "labels", "score"]
         rows = ([query, *_cells(rank, hit)] for query, rank, hit in self._ranked())
-        return html_table(caption, header, rows, self._rows.size, left=4)
-
-    def _metadata_columns(self, taken: list[str]) -> dict[str, str]:
-        """The heading for each key. One that dxm uses itself gets a prefix."""
-        keys = dict.fromkeys(key for item in self._items.values() for key in item["metadata"])
-        return {key: f"metadata.{key}" if key in taken else key for key in keys}
+        return html_table(caption, header, rows, sum(map(len, self._rows)), left=4)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each hit: query, rank (from 1), id, labels, score, row and the metadata."""
         header = ["query", "rank", "id", "labels", "score", "row"]
-        columns = self._metadata_columns(header)
+        columns = metadata_headings(self._items.values(), header)
         rows = (
             [query, rank, hit["id"], list(hit["labels"]), hit["score"], hit["row"]]
             + [hit["metadata"].get(key) for key in columns]
@@ -102,7 +106,7 @@ class SearchResults:
 
     def _csv(self) -> bytes:
         header = ["query", "rank", "id", "labels", "score"]
-        columns = self._metadata_columns(header)
+        columns = metadata_headings(self._items.values(), header)
         rows = (
             [query, rank, hit["id"], "; ".join(hit["labels"]), hit["score"]]
             + [hit["metadata"].get(key) for key in columns]
@@ -123,7 +127,7 @@ class SearchResults:
             )
             content = "".join(lines).encode()
         else:
-            content = render("search.html", search=self, answers=list(self._answers()))
+            content = render("search.html", search=self, answers=self._with_previews())
         with whole_file(path) as partial:
             partial.write_bytes(content)
 

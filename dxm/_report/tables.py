@@ -28,6 +28,8 @@ def text_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1, style: str = "simple"
 ) -> str:
     """The first ``left`` columns are text, and the others figures."""
+    if not rows:
+        return tabulate([], header, style)
     alignment = ["left"] * left + ["right"] * (len(header) - left)
     cells = [[printable(cell) for cell in row] for row in rows]
     return tabulate(cells, header, style, disable_numparse=True, colalign=alignment)
@@ -57,6 +59,12 @@ def direction_rows(scores: dict[str, dict[str, float]]) -> list[list[str]]:
         [direction, *(figure(metric, values.get(metric)) for metric in metrics)]
         for direction, values in scores.items()
     ]
+
+
+def metadata_headings(cards: Iterable[dict[str, Any]], taken: Sequence[str]) -> dict[str, str]:
+    """The heading for each key of the cards' metadata. One that dxm uses itself gets a prefix."""
+    keys = dict.fromkeys(key for card in cards for key in card["metadata"])
+    return {key: f"metadata.{key}" if key in taken else key for key in keys}
 
 
 def data_frame(columns: Sequence[str], rows: Iterable[Any], synthetic: bool) -> "pd.DataFrame":

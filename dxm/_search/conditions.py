@@ -85,10 +85,15 @@ class Fields:
             raise InputError(f"{text!r} is not of the form {FORM}. The keys are: {keys}.")
         raise unknown("There is no key", text[: sign.start()].strip(), self.keys)
 
-    def meeting(self, condition: Condition) -> np.ndarray:
+    def meeting(self, condition: Condition, among: Sequence[Facts] | None = None) -> np.ndarray:
+        """For the rows of all segments, or of those ``among`` them."""
         if not self._parts:
             return np.zeros(0, bool)
-        return self[condition.key].meeting(condition)
+        mask = self[condition.key].meeting(condition)
+        if among is None or len(among) == len(self._parts):
+            return mask
+        wanted = [part in among for part in self._parts]
+        return mask[np.repeat(wanted, [len(part) for part in self._parts])]
 
     def describe(self, most: int) -> dict[str, dict[str, Any]]:
         """By key: its ``kind``, how many rows lack it, and its range or its commonest values."""

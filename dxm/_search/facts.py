@@ -1,25 +1,36 @@
-"""What a segment says about its rows. A segment never changes, so each column is read once."""
+"""What has been read of a segment. A segment never changes, so nothing is read twice."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from dxm._data import texts
 from dxm._data.labels import Labels
+from dxm._store.arrays import StoredArray
 from dxm._store.manifests import Segment
+from dxm._store.mapping import Chunks
 from dxm._store.row_facts import read_metadata
+
+T = TypeVar("T")
 
 
 class Facts:
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
         self.keys = [column.name for column in segment.metadata]
-        self._metadata: dict[str, pa.Array] = {}
-        self._by_modality: dict[tuple[str, str], np.ndarray] = {}
+        self._kept: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.segment.ids)
+
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Anything that is made from the segment, for as long as an index lists that."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
 
     @cached_property
     def ids(self) -> pa.Array:
@@ -39,21 +50,20 @@ class Facts:
 
     def column(self, key: str) -> pa.Array:
         """Of the metadata."""
-        if key not in self._metadata:
+
+        def read() -> pa.Array:
             stored = self.segment.metadata[self.keys.index(key)]
-            self._metadata[key] = read_metadata([stored], slice(None))[key].combine_chunks()
-        return self._metadata[key]
+            return read_metadata([stored], slice(None))[key].combine_chunks()
+
+        return self.keep(("metadata", key), read)
 
     def absent(self, modality: str) -> np.ndarray | None:
-        return self._of_modality("absent", modality)
+        stored = self.segment.absent.get(modality)
+        return stored and self.keep(("absent", modality), stored.read)
 
     def item_keys(self, modality: str) -> np.ndarray | None:
-        return self._of_modality("item_keys", modality)
+        stored = self.segment.item_keys.get(modality)
+        return stored and self.keep(("items", modality), stored.read)
 
-    def _of_modality(self, field: str, modality: str) -> np.ndarray | None:
-        stored = getattr(self.segment, field).get(modality)
-        if stored is None:
-            return None
-        if (field, modality) not in self._by_modality:
-            self._by_modality[field, modality] = stored.read()
-        return self._by_modality[field, modality]
+    def chunks(self, array: StoredArray) -> Chunks:
+        return self.keep(array.path, lambda: Chunks(array))

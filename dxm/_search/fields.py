@@ -35,6 +35,10 @@ BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "
 LISTED_VALUES = 30
 
 
+class NoSuchValueError(InputError):
+    """No row has this label or split, so it may be a slip."""
+
+
 @dataclass(frozen=True)
 class Condition:
     text: str
@@ -157,7 +161,8 @@ class TextField(_Column):
     def _equal(self, condition: Condition, value: str) -> np.ndarray:
         equal = _holds(self._texts, "=", value)
         if self._is_closed and not equal.any():
-            raise condition.refusal(f"only: {self._listing()}")
+            known = self._listing() or "none"
+            raise NoSuchValueError(f"There is no {condition.key} {value!r}. There are: {known}.")
         if condition.is_quoted or condition.key in OWN_KEYS:
             return equal
         if period := _period(value):
@@ -214,9 +219,7 @@ class LabelField(Field):
         return self._labels.counts == 0
 
     def _compare(self, condition: Condition, value: str) -> np.ndarray:
-        if not len(self._names):
-            raise condition.refusal("nothing: no row has a label")
-        names = TextField(pa.chunked_array([self._names]), is_closed=True)
+        names = TextField(pa.chunked_array([self._names], self._names.type), is_closed=True)
         chosen = names.meeting(condition) != condition.denies
         return (self._labels.matrix @ chosen) != condition.denies
 

@@ -1,107 +1,195 @@
-"""Answering queries from an index. A run is an index of its gallery."""
+"""An open index, which follows its store's newest manifest. A run is an index of its gallery."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Self, TypeVar
 
-import numpy as np
-
-from dxm._data.matrices import Matrix, row_lengths
-from dxm._encoders.loading import NamedEncoders, encoders_of, named_classes
-from dxm._errors import InputError, warn
-from dxm._io.queries import read_queries
-from dxm._methods.loading import model_for_encoding, model_for_ranking
+from dxm._data.parameters import COUNT, COUNT_OR_ZERO, NONE
+from dxm._encoders.loading import NamedEncoders
+from dxm._errors import InputError, JobError
 from dxm._methods.registry import MethodLike
-from dxm._models.encoding import matching_rows, vectors_for_ranking
-from dxm._models.gallery import Gallery
+from dxm._report.listing import Listing
 from dxm._report.search_results import SearchResults
-from dxm._search.items import Card, Items, new_card
-from dxm._search.request import Request
-from dxm._store.files import Location
+from dxm._search.answers import answer
+from dxm._search.conditions import Where, listed
+from dxm._search.models import Models
+from dxm._search.previews import Preview, forget_previews
+from dxm._search.request import Images, Queries, Request, known_modality
+from dxm._search.snapshot import Snapshot
+from dxm._store.files import Files, Location
 from dxm._store.manifests import IndexManifest
 from dxm._store.store import open_store
+from dxm._store.trees import forget
+
+T = TypeVar("T")
+MANIFEST = "zarr.json"
 
 
 class Index:
+    """An index or a run that stays open, as ``open_index`` gives it. Threads may share one."""
+
     def __init__(
-        self, location: Location, method: MethodLike | None = None, encoders: NamedEncoders = None
+        self,
+        location: Location,
+        *,
+        method: MethodLike | None = None,
+        encoders: NamedEncoders = None,
+        threads: int | None = None,
+        _resident: bool = True,
     ) -> None:
-        self._store = open_store(location, IndexManifest)
-        self._manifest = self._store.manifest
+        (COUNT | NONE).check("threads", threads)
+        self._files = Files.at(location)
         self._method = method
-        self._encoder_classes = named_classes(self._store, encoders)
+        is_iterable = isinstance(encoders, Iterable) and not isinstance(encoders, str)
+        self._encoders: Any = list(encoders) if is_iterable else encoders  # type: ignore[arg-type]
+        self._threads = threads
+        self._resident = _resident
+        self._lock = threading.Lock()
+        self._is_closed = False
+        #: The bytes of a manifest, and a snapshot that is no older.
+        self._newest: tuple[bytes | None, Snapshot] | None = None
+        self._snapshot()
 
-    def answer(self, request: Request) -> SearchResults:
-        manifest = self._manifest
-        source, target = request.direction(list(manifest.modalities))
-        searched = Items(manifest.searched_segments, target)
-        if not len(searched):
-            raise InputError(f"{self._store.files} holds no {target} items to search.")
-        own = Items(manifest.query_segments, source)
-        own_rows = self._rows_named(request, own)
-        if not own_rows and not request.has_new_queries:
-            raise InputError("Give a query: --row, --id, --queries, --text, --image or --all-rows.")
+    def __enter__(self) -> Self:
+        return self
 
-        model_for = model_for_encoding if request.has_new_queries else model_for_ranking
-        model = model_for(self._store, self._method).load()
-        cards: list[Card] = []
-        vectors = []
-        if own_rows:
-            known = own.cards(np.array(own_rows))
-            cards += [known[row] for row in own_rows]
-            vectors.append(own.as_queries(own_rows, target))
-        widths = {name: modality.features for name, modality in manifest.modalities.items()}
-        for new_cards, features in self._new_queries(request, source):
-            cards += new_cards
-            rows = matching_rows(widths, features, source, target)
-            vectors.append(vectors_for_ranking(model, rows, source, target))
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
-        gallery = Gallery.of(model, searched.vectors(), source, target)
-        best, scores = gallery.top(np.concatenate(vectors), request.top)
-        hits = searched.distinct_rows[best]
-        items = searched.cards(hits)
-        return SearchResults(
-            source, target, manifest.method, manifest.synthetic, cards, hits, scores, items
+    def __repr__(self) -> str:
+        return f"<{'closed' if self._is_closed else 'open'} index {self._files}>"
+
+    def close(self) -> None:
+        """Free the memory. Searches that are under way finish, and results stay usable."""
+        with self._lock:
+            if self._newest:
+                forget(self._newest[1].store.folder.path)
+                forget_previews()
+            self._is_closed = True
+            self._newest = None
+
+    def _snapshot(self) -> Snapshot:
+        content = self._files.read(MANIFEST)
+        newest = self._newest
+        if newest and newest[0] == content:
+            return newest[1]
+        with self._lock:
+            if self._is_closed:
+                raise InputError(f"{self._files} is closed. Open it again with dxm.open_index.")
+            content = self._files.read(MANIFEST)  # it may have changed during the wait
+            if not self._newest or self._newest[0] != content:
+                self._newest = (content, self._open(self._newest[1] if self._newest else None))
+            return self._newest[1]
+
+    def _open(self, earlier: Snapshot | None) -> Snapshot:
+        store = open_store(self._files.url, IndexManifest)
+        if earlier:
+            forget_previews()
+            if earlier.models.serve(store):
+                return Snapshot(store, earlier.models, self._resident, earlier)
+            forget(earlier.store.folder.path)
+        return Snapshot(store, Models(store, self._method, self._encoders), self._resident)
+
+    def _consistently(self, read: Callable[[Snapshot], T]) -> T:
+        """If a writer takes away what ``read`` needs, it starts again on the newer manifest."""
+        snapshot = self._snapshot()
+        while True:
+            try:
+                return read(snapshot)
+            except (InputError, JobError):
+                failed, snapshot = snapshot, self._snapshot()
+                if snapshot is failed:
+                    raise
+
+    def search(
+        self,
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        rows: Iterable[int] | int | None = None,
+        ids: Iterable[str] | str | None = None,
+        queries: Queries = None,
+        text: Iterable[str] | str | None = None,
+        image: Images = None,
+        all_rows: bool = False,
+        top: int = 10,
+        where: Where = None,
+    ) -> SearchResults:
+        """As ``dxm.search``, on what the index holds now."""
+        request = Request.of(
+            source=source,
+            target=target,
+            rows=rows,
+            ids=ids,
+            queries=queries,
+            text=text,
+            image=image,
+            all_rows=all_rows,
+            top=top,
+            where=where,
         )
+        return self._consistently(lambda snapshot: answer(snapshot, request))
 
-    def _rows_named(self, request: Request, own: Items) -> list[int]:
-        files = self._store.files
-        if (request.rows or request.ids or request.all_rows) and not len(own):
-            raise InputError(f"{files} holds no {own.modality} rows to use as queries.")
-        for row in request.rows:
-            if row >= len(own):
-                raise InputError(f"There is no row {row}: {files} has rows 0 to {len(own) - 1}.")
-        rows = list(request.rows)
-        row_of = {name: row for row, name in enumerate(own.ids)} if request.ids else {}
-        for name in request.ids:
-            if name not in row_of:
-                raise InputError(
-                    f"{files} has no query with the id {name!r}. One is {own.ids[0]!r}."
-                )
-            rows.append(row_of[name])
-        for row in rows:
-            if own.absent[row]:
-                raise InputError(
-                    f"Row {row} of {files}, with the id {own.ids[row]!r}, has no {own.modality} to "
-                    "search with. Choose another row, or another modality with --from."
-                )
-        if request.all_rows:
-            rows += own.distinct_rows.tolist()
-        return rows
+    def browse(
+        self, modality: str, *, where: Where = None, offset: int = 0, count: int = 50
+    ) -> Listing:
+        """Up to ``count`` items that meet ``where``, in the index's order from ``offset`` on."""
+        COUNT_OR_ZERO.check("offset", offset)
+        COUNT_OR_ZERO.check("count", count)
+        conditions = listed(where)
 
-    def _new_queries(self, request: Request, source: str) -> Iterator[tuple[list[Card], Matrix]]:
-        width = self._manifest.modalities[source].features
-        for names, features in read_queries(request.features, source, width):
-            if not names:
-                raise InputError("queries has no rows.")
-            yield [new_card(name) for name in names], features
-        if request.raw:
-            yield self._raw_queries(source, request.raw)
+        def read(snapshot: Snapshot) -> Listing:
+            known_modality(modality, list(snapshot.manifest.modalities))
+            among = snapshot.filter(modality, conditions)
+            rows = among.rows[offset : offset + count]
+            cards = snapshot.searched(modality).cards(rows)
+            shown = [cards[row] | {"row": row} for row in rows.tolist()]
+            return Listing(modality, len(among), offset, snapshot.manifest.synthetic, shown)
 
-    def _raw_queries(self, modality: str, items: list[str]) -> tuple[list[Card], Matrix]:
-        encoder = encoders_of(self._store, [modality], self._encoder_classes)[modality]
-        features, previews = encoder.encode(items)
-        lacking = "word" if modality == "text" else "feature"
-        for row in np.flatnonzero(row_lengths(features) == 0):
-            item = items[row]
-            warn(f"{item!r} has no {lacking} that the encoder knows, so its hits are arbitrary.")
-        cards = [new_card(item, preview) for item, preview in zip(items, previews, strict=True)]
-        return cards, features
+        return self._consistently(read)
+
+    def describe(self) -> dict[str, Any]:
+        """The ``method``, whether the data is ``synthetic``, and facts by modality.
+
+        Each of the ``modalities`` has a count of ``items``, a number of ``features``, and the name
+        of the ``encoder`` that takes raw queries, or None.
+        """
+
+        def read(snapshot: Snapshot) -> dict[str, Any]:
+            manifest = snapshot.manifest
+            modalities = {
+                name: {
+                    "items": len(snapshot.searched(name).distinct_rows),
+                    "features": modality.features,
+                    "encoder": manifest.encoders[name].name if name in manifest.encoders else None,
+                }
+                for name, modality in manifest.modalities.items()
+            }
+            about = {"method": manifest.method, "synthetic": manifest.synthetic}
+            return about | {"modalities": modalities}
+
+        return self._consistently(read)
+
+    def describe_keys(self, most_values: int = 50) -> dict[str, dict[str, Any]]:
+        """For each key that ``where`` takes: its ``kind``, and how many rows are ``missing`` it.
+
+        An ``integer``, ``number`` or ``date`` has a ``min`` and a ``max``. A ``text`` or
+        ``boolean`` has ``values``, which counts the rows of its commonest ones, and a text also the
+        number of ``distinct`` ones.
+        """
+        COUNT_OR_ZERO.check("most_values", most_values)
+        return self._consistently(lambda snapshot: snapshot.fields.describe(most_values))
+
+    def preview(self, modality: str, id: str) -> str | None:
+        """An item's text, or its thumbnail as a ``data:`` URL. None if the index holds neither."""
+
+        def read(snapshot: Snapshot) -> str | None:
+            known_modality(modality, list(snapshot.manifest.modalities))
+            for items in (snapshot.searched(modality), snapshot.asking(modality)):
+                if (row := items.row_of(id)) is not None:
+                    part, position = items.locate(row)
+                    preview = Preview.of(part.segment, modality, position)
+                    return preview.read() if preview else None
+            raise InputError(f"{self._files} has no {modality} item with the id {id!r}.")
+
+        return self._consistently(read)

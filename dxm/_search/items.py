@@ -1,6 +1,6 @@
 """The rows of an index that have one modality."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,90 +8,155 @@ import numpy as np
 
 from dxm._data.groups import first_rows, labels_of_groups, numbered
 from dxm._data.labels import Labels, join
+from dxm._search.facts import Facts
+from dxm._search.previews import Preview
+from dxm._store.arrays import StoredArray
 from dxm._store.manifests import Segment
+from dxm._store.mapping import JoinedChunks
 from dxm._store.row_facts import read_metadata
-from dxm._store.selections import Joined
 
 #: What is shown of a query or a hit: its id, labels, metadata and preview, which may be None.
 Card = dict[str, Any]
 
 
 class Items:
-    """Some segments end to end. A row is a position among them."""
+    """Some segments end to end. A row is a position among them.
 
-    def __init__(self, segments: Sequence[Segment], modality: str) -> None:
-        self.segments = [segment for segment in segments if modality in segment.encodings]
+    If they are ``resident``, cards come from whole columns in memory, and a preview is read only
+    when it is shown. Otherwise a card's cells are read at once, and no others.
+    """
+
+    def __init__(
+        self,
+        segments: Sequence[Segment],
+        modality: str,
+        facts_of: Callable[[Segment], Facts] = Facts,
+        resident: bool = False,
+    ) -> None:
+        self.parts = [facts_of(segment) for segment in segments if modality in segment.encodings]
         self.modality = modality
+        self._resident = resident
+        self._starts = np.cumsum([0, *map(len, self.parts)])
+        self._vectors: dict[str | None, JoinedChunks] = {}
 
     def __len__(self) -> int:
-        return sum(len(segment.ids) for segment in self.segments)
+        return int(self._starts[-1])
+
+    def spans(self) -> Iterator[tuple[Facts, int, int]]:
+        edges = self._starts.tolist()
+        return zip(self.parts, edges, edges[1:], strict=False)
+
+    def locate(self, row: int) -> tuple[Facts, int]:
+        """The row's segment, and its position there."""
+        place = self._starts.searchsorted(row, side="right") - 1
+        return self.parts[place], int(row - self._starts[place])
+
+    def row_at(self, part: Facts, position: int) -> int | None:
+        return int(self._starts[self.parts.index(part)]) + position if part in self.parts else None
+
+    def id_of(self, row: int) -> str:
+        part, position = self.locate(row)
+        return str(part.ids[position].as_py())
 
     @cached_property
-    def ids(self) -> list[str]:
-        return [name for segment in self.segments for name in segment.ids.read()]
+    def _by_hash(self) -> tuple[np.ndarray, np.ndarray]:
+        """A dictionary of the ids would take as much memory as the scan's copies."""
+        hashes = np.concatenate([np.empty(0, np.int64), *(part.id_hashes for part in self.parts)])
+        order = np.argsort(hashes)
+        return hashes[order], order
+
+    def row_of(self, name: str) -> int | None:
+        hashes, order = self._by_hash
+        first, last = hashes.searchsorted(hash(name)), hashes.searchsorted(hash(name), "right")
+        rows = [row for row in order[first:last].tolist() if self.id_of(row) == name]
+        return max(rows, default=None)
 
     @cached_property
     def absent(self) -> np.ndarray:
         """Which rows lack the modality. They keep their positions, but are no items."""
         marks = np.zeros(len(self), bool)
-        for segment, start, stop in self._spans():
-            if self.modality in segment.absent:
-                marks[start:stop] = segment.absent[self.modality].read()
+        for part, start, stop in self.spans():
+            if (lacking := part.absent(self.modality)) is not None:
+                marks[start:stop] = lacking
         return marks
+
+    @cached_property
+    def has_groups(self) -> bool:
+        return any(self.modality in part.segment.item_keys for part in self.parts)
 
     @cached_property
     def item_of_row(self) -> np.ndarray:
         """A group's equal rows are one item."""
         keys = np.arange(len(self))
-        for segment, start, stop in self._spans():
-            if self.modality in segment.item_keys:
-                keys[start:stop] = segment.item_keys[self.modality].read()
+        if not self.has_groups:
+            return keys
+        for part, start, stop in self.spans():
+            if (own := part.item_keys(self.modality)) is not None:
+                keys[start:stop] = own
         keys[self.absent] = np.flatnonzero(self.absent)  # or they would join a group's empty rows
         return numbered(keys)
 
     @cached_property
+    def _first_rows(self) -> np.ndarray:
+        return first_rows(self.item_of_row) if self.has_groups else self.item_of_row
+
+    @cached_property
     def distinct_rows(self) -> np.ndarray:
         """The first row of each item."""
-        rows = first_rows(self.item_of_row)
-        return rows[~self.absent[rows]]
+        rows = self._first_rows
+        return rows[~self.absent[rows]] if self.absent.any() else rows
+
+    def places(self, rows: np.ndarray | int) -> Any:
+        """The positions of the rows' items among ``distinct_rows``."""
+        return self.distinct_rows.searchsorted(self._first_rows[self.item_of_row[rows]])
 
     @cached_property
     def labels(self) -> Labels:
         """By ``item_of_row``."""
-        of_rows = join([segment.read_labels() for segment in self.segments])
-        return labels_of_groups(of_rows, self.item_of_row)
+        of_rows = join([part.labels for part in self.parts])
+        return labels_of_groups(of_rows, self.item_of_row) if self.has_groups else of_rows
 
-    def _spans(self) -> Iterator[tuple[Segment, int, int]]:
-        start = 0
-        for segment in self.segments:
-            yield segment, start, start + len(segment.ids)
-            start += len(segment.ids)
+    def vectors(self, rows: np.ndarray, target: str | None = None) -> np.ndarray:
+        """Of these rows as gallery items or, given a ``target``, as queries for it."""
+        if target not in self._vectors:
+            arrays = [part.chunks(self._stored(part.segment, target)) for part in self.parts]
+            self._vectors[target] = JoinedChunks(arrays)
+        return self._vectors[target].take(rows)
 
-    def vectors(self) -> np.ndarray:
-        """Of each item."""
-        joined = Joined([segment.encodings[self.modality].vectors for segment in self.segments])
-        return joined.read() if len(self.distinct_rows) == len(self) else joined[self.distinct_rows]
-
-    def as_queries(self, rows: Sequence[int], target: str) -> np.ndarray:
-        parts = [segment.query_vectors(self.modality, target) for segment in self.segments]
-        return Joined(parts)[list(rows)]
+    def _stored(self, segment: Segment, target: str | None) -> StoredArray:
+        if target is None:
+            return segment.encodings[self.modality].vectors
+        return segment.query_vectors(self.modality, target)
 
     def cards(self, rows: np.ndarray, with_metadata: bool = True) -> dict[int, Card]:
         rows = np.unique(rows)
-        cards = {
-            row: new_card(self.ids[row]) | {"labels": self.labels.names(self.item_of_row[row])}
-            for row in rows.tolist()
-        }
-        for segment, start, stop in self._spans():
-            inside = rows[(rows >= start) & (rows < stop)]
-            if previews := segment.columns.get(f"{self.modality}.preview"):
-                for row, preview in zip(inside, previews[inside - start], strict=True):
-                    cards[row]["preview"] = preview
-            if with_metadata and segment.metadata:
-                table = read_metadata(segment.metadata, inside - start)
-                for row, metadata in zip(inside, table.to_pylist(), strict=True):
-                    cards[row]["metadata"] = metadata
+        places = self._starts.searchsorted(rows, side="right") - 1
+        positions = rows - self._starts[places]
+        cards = {}
+        for row, place, position in np.column_stack([rows, places, positions]).tolist():
+            part = self.parts[place]
+            card = cards[row] = new_card(part.ids[position].as_py())
+            card["labels"] = self.labels.names(self.item_of_row[row])
+            if self._resident:
+                card["metadata"] = {key: part.column(key)[position].as_py() for key in part.keys}
+                card["preview"] = Preview.of(part.segment, self.modality, position)
+        if not self._resident:
+            for place in np.unique(places):
+                inside = places == place
+                some = [cards[row] for row in rows[inside].tolist()]
+                self._read_into(some, self.parts[place].segment, positions[inside], with_metadata)
         return cards
+
+    def _read_into(
+        self, cards: list[Card], segment: Segment, positions: np.ndarray, with_metadata: bool
+    ) -> None:
+        if previews := segment.columns.get(f"{self.modality}.preview"):
+            for card, preview in zip(cards, previews[positions], strict=True):
+                card["preview"] = preview
+        if with_metadata and segment.metadata:
+            table = read_metadata(segment.metadata, positions)
+            for card, metadata in zip(cards, table.to_pylist(), strict=True):
+                card["metadata"] = metadata
 
 
 def new_card(name: str, preview: str | None = None) -> Card:

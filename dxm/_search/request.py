@@ -1,12 +1,25 @@
 """What a search asks for, in one form."""
 
+import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any, TypeAlias
 
+from PIL import Image, ImageOps
+
+from dxm._data.image_addresses import ImageAddress, InMemory
 from dxm._data.parameters import COUNT, COUNT_OR_ZERO
 from dxm._errors import InputError
+from dxm._report.search_inputs import query_files
+from dxm._search.conditions import Where, listed
+from dxm._store.files import Location
+from dxm._types import RowsLike
+
+Queries: TypeAlias = RowsLike | Location | Iterable[Location] | None
+OneImage: TypeAlias = Location | bytes | IO[bytes] | Image.Image
+Images: TypeAlias = Iterable[OneImage] | OneImage | None
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 
 
 @dataclass(frozen=True)
@@ -18,9 +31,12 @@ class Request:
     all_rows: bool
     #: A matrix of features, or the addresses of files that hold one.
     features: Any
-    #: Texts, or the paths of images.
-    raw: list[str]
+    #: Texts, or the addresses of images.
+    raw: list[ImageAddress]
     top: int
+    where: tuple[str, ...]
+    #: The files that queries are read from.
+    files: tuple[str, ...]
 
     @classmethod
     def of(
@@ -35,12 +51,18 @@ class Request:
         image: Any,
         all_rows: bool,
         top: int,
+        where: Where,
     ) -> "Request":
         COUNT.check("top", top)
         positions = _listed(rows)
         for row in positions:
             COUNT_OR_ZERO.check("A row", row)
-        given = {"text": _listed(text), "image": [os.fspath(path) for path in _listed(image)]}
+        texts = _listed(text)
+        for one in texts:
+            if not isinstance(one, str):
+                raise InputError(f"A text query must be a string, not {one!r}.")
+        images = [_image_address(one, number) for number, one in enumerate(_listed(image), 1)]
+        given = {"text": texts, "image": images}
         raw = []
         for modality, items in given.items():
             if not items:
@@ -50,38 +72,59 @@ class Request:
                     f"--{modality} gives {modality} queries, but the others are {source}."
                 )
             source, raw = modality, items
+        if isinstance(queries, Iterator):
+            queries = list(queries)  # a search may have to start again
         if isinstance(queries, list | tuple) and not queries:
             queries = None
         names = [str(name) for name in _listed(ids)]
-        return cls(source, target, positions, names, all_rows, queries, raw, top)
-
-    @property
-    def has_new_queries(self) -> bool:
-        """Whether something must be encoded."""
-        return self.features is not None or bool(self.raw)
+        files = query_files(queries, images)
+        conditions = listed(where)
+        return cls(source, target, positions, names, all_rows, queries, raw, top, conditions, files)
 
     def direction(self, modalities: list[str]) -> tuple[str, str]:
         source, target = self.source, self.target
         for name in (source, target):
-            if name is not None and name not in modalities:
-                known = ", ".join(modalities)
-                raise InputError(f"There is no modality {name!r}. There are: {known}.")
+            if name is not None:
+                known_modality(name, modalities)
+        if len(modalities) == 1:
+            return modalities[0], modalities[0]
         others = [name for name in modalities if name not in (source, target)]
         if len(others) == 1:
             source = source or others[0]
             target = target or others[0]
         if source is None or target is None:
             raise InputError(f"Choose --from and --to among: {', '.join(modalities)}.")
-        if source == target:
-            raise InputError(
-                f"--from and --to are both {source}, but search goes across modalities."
-            )
         return source, target
+
+
+def known_modality(name: str, modalities: list[str]) -> None:
+    if name not in modalities:
+        raise InputError(f"There is no modality {name!r}. There are: {', '.join(modalities)}.")
 
 
 def _listed(values: Any) -> list[Any]:
     if values is None:
         return []
-    if isinstance(values, str) or not isinstance(values, Iterable):
+    is_one = isinstance(values, str | bytes | bytearray | memoryview) or hasattr(values, "read")
+    if is_one or not isinstance(values, Iterable):
         return [values]
     return list(values)
+
+
+def _image_address(image: Any, number: int) -> ImageAddress:
+    if isinstance(image, str | os.PathLike):
+        return os.fsdecode(image)
+    name = getattr(image, "name", None)
+    if isinstance(image, Image.Image):
+        content = io.BytesIO()
+        upright = ImageOps.exif_transpose(image)
+        upright.save(content, "PNG" if upright.mode in PNG_MODES else "TIFF")
+        image = content.getvalue()
+    elif hasattr(image, "read"):
+        image = image.read()
+    if not isinstance(image, bytes | bytearray | memoryview):
+        raise InputError(
+            "An image query is a path, bytes, a file opened for bytes or a PIL image, not "
+            f"{type(image).__name__}."
+        )
+    return InMemory(name if isinstance(name, str) else f"image {number}", bytes(image))

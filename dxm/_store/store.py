@@ -46,9 +46,16 @@ class Folder:
     def tree(self, name: str) -> StoredTree:
         return StoredTree(self.files, f"{self.path}/{name}")
 
-    def array(self, name: str, shape: tuple[int, ...], dtype: Any, chunk_rows: int) -> StoredArray:
-        path = f"{self.path}/{name}"
-        return StoredArray(self.files, path, shape, np.dtype(dtype), chunk_rows).declare()
+    def array(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: Any,
+        chunk_rows: int,
+        compressed: bool = True,
+    ) -> StoredArray:
+        layout = (shape, np.dtype(dtype), chunk_rows, compressed)
+        return StoredArray(self.files, f"{self.path}/{name}", *layout).declare()
 
     def delete(self) -> None:
         self.files.delete(self.path)

@@ -80,7 +80,9 @@ def plan_segment(
         chunk_rows = step or block_rows(*features[key].shape)
         path = f"{name}.{key.replace('->', '-to-')}"
         encodings[key] = Encoding(
-            vectors=folder.array(f"{path}.vectors", (len(split), width), np.float64, chunk_rows),
+            vectors=folder.array(
+                f"{path}.vectors", (len(split), width), np.float64, chunk_rows, compressed=False
+            ),
             flags=folder.array(f"{path}.flags", (len(split),), np.uint8, chunk_rows),
         )
 
