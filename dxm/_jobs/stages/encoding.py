@@ -78,7 +78,9 @@ def plan_segment(
         chunk_rows = step or block_rows(*split.features[_ends(key)[0]].shape)
         path = f"{name}.{key.replace('->', '-to-')}"
         encodings[key] = Encoding(
-            vectors=folder.array(f"{path}.vectors", (len(split), width), np.float64, chunk_rows),
+            vectors=folder.array(
+                f"{path}.vectors", (len(split), width), np.float64, chunk_rows, compressed=False
+            ),
             flags=folder.array(f"{path}.flags", (len(split),), np.uint8, chunk_rows),
         )
 
