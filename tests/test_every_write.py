@@ -57,6 +57,15 @@ COMMANDS = {
     "append": Command(
         lambda given, out: dxm.index(out, given.data, out, split="test", append=True), after=index
     ),
+    "merge": Command(
+        lambda given, out: dxm.index(out, given.data, out, split="test", append=True),
+        after=lambda given, out: dxm.index(given.model, given.data, out),
+    ),
+    "replace": Command(
+        lambda given, out: dxm.index(out, given.data, out, split="test", append=True, replace=True),
+        after=index,
+    ),
+    "remove": Command(lambda given, out: dxm.remove(out, where="label=1"), after=index),
     "tune": Command(tune),
     "compare": Command(lambda given, out, **more: dxm.compare([given.run], out, **more)),
 }

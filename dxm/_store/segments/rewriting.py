@@ -1,13 +1,13 @@
 """New segments from the rows of others. A stored segment is never changed."""
 
+import hashlib
 import re
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, write_rows
+from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, rows_per_chunk, write_rows
 from dxm._store.manifests import Encoding, IndexManifest, Segment
 from dxm._store.row_facts import write_metadata
 from dxm._store.segments.lookup import known_by, write_lookup
@@ -80,14 +80,29 @@ def write_excerpt(folder: Folder, excerpt: Excerpt) -> list[Segment]:
     return [_write_segment(folder, *everything.narrowed(rows)) for rows in pieces]
 
 
+def _name_of(source: SegmentRows, rows: np.ndarray) -> str:
+    """The same when a command is run again. No later one has it, since its sources are gone."""
+    names = " ".join(segment.name for segment in source.segments)
+    return f"part-{hashlib.sha256(names.encode() + rows.tobytes()).hexdigest()[:12]}"
+
+
 def _write_segment(folder: Folder, source: SegmentRows, rows: np.ndarray) -> Segment:
-    name = f"part-{secrets.token_hex(6)}"
+    name = _name_of(source, rows)
+    starts = range(0, len(rows), COPIED_TOGETHER)
 
     def copy(key: str, array: LazyRows | np.ndarray) -> StoredArray:
-        starts = range(0, len(rows), COPIED_TOGETHER)
         blocks = (array[rows[start : start + COPIED_TOGETHER]] for start in starts)
         stored = write_rows(folder.files, f"{folder.path}/{name}.{key}", blocks)
         assert isinstance(stored, StoredArray)
+        return stored
+
+    def copy_vectors(key: str, array: LazyRows) -> StoredArray:
+        """Uncompressed, so that a search can map them."""
+        shape = (len(rows), array.shape[1])
+        chunk_rows = min(rows_per_chunk(shape[1]), len(rows))
+        stored = folder.array(f"{name}.{key}", shape, np.float64, chunk_rows, compressed=False)
+        for start in starts:
+            stored.write(start, array[rows[start : start + COPIED_TOGETHER]])
         return stored
 
     labels = source.labels(rows)
@@ -117,7 +132,7 @@ def _write_segment(folder: Folder, source: SegmentRows, rows: np.ndarray) -> Seg
         if key.partition("->")[0] in present:
             path = key.replace("->", "-to-")
             segment.encodings[key] = Encoding(
-                vectors=copy(f"{path}.vectors", source.vectors(key)),
+                vectors=copy_vectors(f"{path}.vectors", source.vectors(key)),
                 flags=copy(f"{path}.flags", source.flags(key)),
             )
     if any(one.groups for one in source.segments):

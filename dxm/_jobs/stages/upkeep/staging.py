@@ -65,9 +65,10 @@ def _plan(
     manifest, folder = work.manifest, work.store.folder
     widths = vector_widths(manifest, model, split, None, queries=True)
     # A name is never used twice, so an abandoned segment's blocks can't pass for this one's.
+    # It is published with the plan, before any block, so a stop can't change the rows' ids.
     first = manifest.segments_begun + 1
     manifest.segments_begun += len(parts)
-    work.publish()
+    rewriting.delete_unlisted(work.store)
     segments = []
     for number, part in enumerate(parts, first):
         segment = plan_segment(folder, str(number), part, widths)
