@@ -68,6 +68,15 @@ def test_the_tutorial_and_the_formats_example_run(tmp_path, monkeypatch):
     assert (tmp_path / "model.zarr").exists()
 
 
+def test_the_page_on_upkeep_runs(tmp_path, monkeypatch, digits):
+    pytest.importorskip("faiss")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dxm.Cluster, "_client", lambda self: None)
+    shutil.copytree(digits, "demo/digits.zarr")
+    follow("upkeep.md")
+    assert dxm.info("archive")["samples"] == 448
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())

@@ -65,7 +65,7 @@ COMMANDS = {
         lambda given, out: dxm.index(out, given.data, out, split="test", append=True, replace=True),
         after=index,
     ),
-    "remove": Command(lambda given, out: dxm.remove(out, where="label=1"), after=index),
+    "remove": Command(lambda given, out: dxm.remove(out, where="id=test-0"), after=index),
     "tune": Command(tune),
     "compare": Command(lambda given, out, **more: dxm.compare([given.run], out, **more)),
 }

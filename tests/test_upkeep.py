@@ -167,18 +167,20 @@ def test_an_emptied_index_can_be_filled_again(model):
     assert dxm.index("index", data, "index", append=True)["samples"] == 2
 
 
-def test_a_removal_that_was_cut_short_after_its_switch_is_finished(model, monkeypatch):
-    dxm.index(model, feature_table("data", random_rows(["a", "secret"])), "index")
+@pytest.mark.parametrize("how", [{"ids": "secret"}, {"where": "label=secret"}])
+def test_a_removal_that_was_cut_short_after_its_switch_is_finished(model, monkeypatch, how):
+    rows = random_rows("a", label="x") + random_rows(["secret"], 1, label="secret")
+    dxm.index(model, feature_table("data", rows), "index")
 
     def interrupt(store):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(committing, "delete_unlisted", interrupt)
-        dxm.remove("index", ids="secret")
+        dxm.remove("index", **how)
     assert ids_in("index") == ["a"]
     assert "secret" in everything_in("index")[0]
-    dxm.remove("index", ids="secret")
+    dxm.remove("index", **how)
     assert "secret" not in everything_in("index")[0]
 
 

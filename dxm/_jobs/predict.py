@@ -109,7 +109,7 @@ def predict(
             stack.enter_context(using_stores(source.folder, folder))
             parts = _raw_parts(source, request, split, skip_bad, encoders, folder)
         if audit:
-            folds = plan_folds(fitted, parts, training_split(source.manifest, data), seed)
+            folds = plan_folds(fitted, parts, training_split(source, data), seed)
             found, order = audit_parts(fitted, parts, folds, seed)
         else:
             found = _classified(fitted, parts)

@@ -66,9 +66,7 @@ def remove(
         marks = [name for name in out.files.children(folder.path) if name.startswith(UNDER_WAY)]
         is_resumed = mark in marks
         if conditions:
-            names = _ids_meeting(store, conditions)
-            if not names and not is_resumed:
-                warn("No row meets the conditions, so none is removed.")
+            names = _ids_meeting(store, conditions, is_resumed)
         held = Held.with_groups_of(store, names)
         if not is_resumed:
             _require_known(store, held, names)
@@ -83,11 +81,18 @@ def remove(
     return info(index) | {"removed": len(rows)}
 
 
-def _ids_meeting(store: Store[IndexManifest], conditions: tuple[str, ...]) -> list[str]:
+def _ids_meeting(
+    store: Store[IndexManifest], conditions: tuple[str, ...], is_resumed: bool
+) -> list[str]:
     segments = store.manifest.searched_segments
-    if not segments:
-        return []
-    rows = np.flatnonzero(rows_meeting(segments, conditions))
+    try:
+        rows = np.flatnonzero(rows_meeting(segments, conditions))
+    except InputError:
+        if is_resumed:  # a label or a column that the conditions name went with its last row
+            return []
+        raise
+    if not len(rows) and not is_resumed:
+        warn("No row meets the conditions, so none is removed.")
     return list(SegmentRows(segments).ids()[rows])
 
 

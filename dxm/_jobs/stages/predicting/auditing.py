@@ -7,11 +7,11 @@ import numpy as np
 from dxm._errors import InputError, warn
 from dxm._jobs.stages.predicting.classes import Findings, classes_of, classify
 from dxm._jobs.stages.predicting.held_out import Folds
-from dxm._jobs.stages.predicting.pairs import odds_of_mismatch, pair_ranks
+from dxm._jobs.stages.predicting.pairs import chance_of_mismatch, pair_ranks
 from dxm._store.dataset import Split
 from dxm.base import Method
 
-#: One label or pair in twenty is taken to be wrong. The order of the rows doesn't depend on it.
+#: One label in twenty is taken to be wrong.
 ODDS_BEFOREHAND = 1 / 19
 
 
@@ -34,8 +34,8 @@ def audit_parts(
                 for name, values in classify(judge, part, rows).items():
                     found[name][places] = values
 
-    of_label = _chance(found.pop("label_odds"))
-    of_pair = _chance(odds_of_mismatch(ranks))
+    of_label = 1 - 1 / (1 + ODDS_BEFOREHAND * found.pop("label_odds"))
+    of_pair = chance_of_mismatch(ranks)
     suspicion = np.fmax(of_label, of_pair)
     if np.isnan(suspicion).all():
         raise InputError(
@@ -54,10 +54,6 @@ def audit_parts(
         "pair_suspicion": of_pair,
     }
     return found, np.lexsort((-ranks, -suspicion))
-
-
-def _chance(odds: np.ndarray) -> np.ndarray:
-    return 1 - 1 / (1 + ODDS_BEFOREHAND * odds)
 
 
 def _warn_of_unjudged_labels(model: Method, parts: Sequence[Split]) -> None:

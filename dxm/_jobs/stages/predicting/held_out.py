@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from dxm._data import labels, texts
 from dxm._data.groups import merged, numbered
 from dxm._data.repeats import LARGEST_USUAL_GROUP, Contents
 from dxm._data.splitting import assign_folds
-from dxm._errors import DxmWarning, InputError, warn
+from dxm._errors import DxmWarning, InputError, JobError, warn
 from dxm._models.fitting import fit_for_job, fitted_on, memory_for, rows_for_job
 from dxm._models.parameters import unfitted_copy
 from dxm._models.training_set import TrainingSet
@@ -21,6 +22,7 @@ from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.manifests import ModelManifest
 from dxm._store.selections import InMemory, Joined, WithGaps
+from dxm._store.store import Store
 from dxm.base import Method
 
 FOLDS = 5
@@ -57,13 +59,16 @@ class Folds:
         return other
 
 
-def training_split(manifest: ModelManifest, audited: Dataset | None) -> Split | None:
+def training_split(store: Store[ModelManifest], audited: Dataset | None) -> Split | None:
     """The rows that the model was fitted on, if they are still to be had."""
+    manifest = store.manifest
     if not manifest.identity or not manifest.training:
         return None
     candidates = [] if audited is None else [audited]
-    if manifest.dataset:
-        with suppress(InputError):
+    # No other server than the model's own is asked on a store's word.
+    allowed = [("", ""), urlsplit(store.files.url)[:2]]
+    if manifest.dataset and urlsplit(manifest.dataset)[:2] in allowed:
+        with suppress(InputError, JobError):
             candidates.append(open_dataset(manifest.dataset))
     for data in candidates:
         if data._fingerprint == manifest.identity.data_fingerprint:

@@ -15,6 +15,7 @@ from dxm._store.selections import Selection
 from dxm.base import Method
 
 RIVALS = 1024
+WORST = 0.25
 
 
 def pair_ranks(
@@ -57,16 +58,19 @@ def _shares_ahead(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.where(n_rivals > 0, shares, np.nan)
 
 
-def odds_of_mismatch(ranks: np.ndarray) -> np.ndarray:
-    """How much likelier each rank is for a false pair than for a row of this collection.
+def chance_of_mismatch(ranks: np.ndarray) -> np.ndarray:
+    """For each rank, the share of false pairs among the rows that rank so.
 
-    False pairs' ranks are even, so that is the inverse of the ranks' density. It is estimated as
-    one that never rises (Grenander's estimator), from the gaps between the sorted ranks.
+    False pairs' ranks are even, and true pairs are seldom among the worst, so those tell how many
+    are false (Storey's estimate). The density of all ranks is estimated as one that never rises
+    (Grenander's), from the gaps between them.
     """
-    odds = np.full(len(ranks), np.nan)
+    chances = np.full(len(ranks), np.nan)
     known = ~np.isnan(ranks)
     if known.any():
+        # One more, so that a lone false pair is still suspect.
+        n_false = (np.count_nonzero(ranks[known] > 1 - WORST) + 1) / WORST
         values, inverse, counts = np.unique(ranks[known], return_inverse=True, return_counts=True)
-        inverse_density = np.diff(values, prepend=0) * known.sum() / counts
-        odds[known] = isotonic_regression(inverse_density, weights=counts).x[inverse]
-    return odds
+        gaps = isotonic_regression(np.diff(values, prepend=0) / counts, weights=counts).x
+        chances[known] = np.minimum(n_false * gaps[inverse], 1)
+    return chances

@@ -64,11 +64,12 @@ def _plan(
 ) -> list[Segment]:
     manifest, folder = work.manifest, work.store.folder
     widths = vector_widths(manifest, model, split, None, queries=True)
+    work.output.sweep()  # which fails if another command has taken over
+    rewriting.delete_unlisted(work.store)
     # A name is never used twice, so an abandoned segment's blocks can't pass for this one's.
     # It is published with the plan, before any block, so a stop can't change the rows' ids.
     first = manifest.segments_begun + 1
     manifest.segments_begun += len(parts)
-    rewriting.delete_unlisted(work.store)
     segments = []
     for number, part in enumerate(parts, first):
         segment = plan_segment(folder, str(number), part, widths)
