@@ -12,16 +12,19 @@ COMPRESSION = Zstd(level=1, checksum=False)
 CHECKSUM = CRC32C(location="end")
 
 
-def codecs(dtype: np.dtype[Any]) -> list[dict[str, Any]]:
+def codecs(dtype: np.dtype[Any], compressed: bool) -> list[dict[str, Any]]:
     """What ``encode`` does, for an array's metadata."""
     serialiser: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}
     if dtype == np.object_:
         serialiser = {"name": "vlen-utf8", "configuration": {}}
     zstd = {"level": COMPRESSION.level, "checksum": COMPRESSION.checksum}
-    return [serialiser, {"name": "zstd", "configuration": zstd}, {"name": "crc32c"}]
+    compression = [{"name": "zstd", "configuration": zstd}] if compressed else []
+    return [serialiser, *compression, {"name": "crc32c"}]
 
 
-def encode(rows: np.ndarray, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+def encode(
+    rows: np.ndarray, shape: tuple[int, ...], dtype: np.dtype[Any], compressed: bool
+) -> bytes:
     """An array's last rows are padded to the chunk's ``shape``."""
     if dtype == np.object_:
         texts = np.zeros(shape, np.dtypes.StringDType())
@@ -30,12 +33,15 @@ def encode(rows: np.ndarray, shape: tuple[int, ...], dtype: np.dtype[Any]) -> by
     else:
         serialised = np.zeros(shape, dtype.newbyteorder("<"))
         serialised[: len(rows)] = rows
-    return bytes(CHECKSUM.encode(COMPRESSION.encode(serialised)))
+    return bytes(CHECKSUM.encode(COMPRESSION.encode(serialised) if compressed else serialised))
 
 
-def decode(coded: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+def decode(
+    coded: bytes, shape: tuple[int, ...], dtype: np.dtype[Any], compressed: bool
+) -> np.ndarray:
     """Raises ValueError or RuntimeError if the bytes are not such a chunk."""
-    serialised = COMPRESSION.decode(CHECKSUM.decode(coded))
+    checked = CHECKSUM.decode(coded)
+    serialised = COMPRESSION.decode(checked) if compressed else checked
     if dtype == np.object_:
         return VLenUTF8().decode(serialised).reshape(shape)
     return np.frombuffer(serialised, dtype.newbyteorder("<")).reshape(shape)

@@ -1,0 +1,69 @@
+"""What has been read of a segment. A segment never changes, so nothing is read twice."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from dxm._data import texts
+from dxm._data.labels import Labels
+from dxm._store.arrays import StoredArray
+from dxm._store.manifests import Segment
+from dxm._store.mapping import Chunks
+from dxm._store.row_facts import read_metadata
+
+T = TypeVar("T")
+
+
+class Facts:
+    def __init__(self, segment: Segment) -> None:
+        self.segment = segment
+        self.keys = [column.name for column in segment.metadata]
+        self._kept: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.segment.ids)
+
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Anything that is made from the segment, for as long as an index lists that."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
+
+    @cached_property
+    def ids(self) -> pa.Array:
+        return texts.as_texts(self.segment.ids.read())
+
+    @cached_property
+    def id_hashes(self) -> np.ndarray:
+        return np.fromiter(map(hash, self.ids.to_numpy(zero_copy_only=False)), np.int64, len(self))
+
+    @cached_property
+    def labels(self) -> Labels:
+        return self.segment.read_labels()
+
+    @cached_property
+    def splits(self) -> pa.Array:
+        return texts.as_texts(self.segment.read_splits())
+
+    def column(self, key: str) -> pa.Array:
+        """Of the metadata."""
+
+        def read() -> pa.Array:
+            stored = self.segment.metadata[self.keys.index(key)]
+            return read_metadata([stored], slice(None))[key].combine_chunks()
+
+        return self.keep(("metadata", key), read)
+
+    def absent(self, modality: str) -> np.ndarray | None:
+        stored = self.segment.absent.get(modality)
+        return stored and self.keep(("absent", modality), stored.read)
+
+    def item_keys(self, modality: str) -> np.ndarray | None:
+        stored = self.segment.item_keys.get(modality)
+        return stored and self.keep(("items", modality), stored.read)
+
+    def chunks(self, array: StoredArray) -> Chunks:
+        return self.keep(array.path, lambda: Chunks(array))
