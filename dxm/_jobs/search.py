@@ -61,7 +61,7 @@ def search(
     >>> len(answer["hits"])
     3
     """
-    once = Index(index, method=method, encoders=encoders, _resident=False)
+    once = Index(index, method=method, encoders=encoders, _lasting=False)
     return once.search(
         source=source,
         target=target,

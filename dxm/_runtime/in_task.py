@@ -50,6 +50,12 @@ def single_threaded() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
+def blas_threads() -> int:
+    """It follows ``OMP_NUM_THREADS`` and threadpoolctl, as other threaded work should."""
+    counts = [library["num_threads"] for library in _controller.select(user_api="blas").info()]
+    return int(min(counts, default=1))
+
+
 def call(client_build: str, function: Callable[..., Any], *args: Any) -> Any:
     if client_build != build():
         raise JobError(

@@ -10,10 +10,12 @@ from dxm._errors import InputError, JobError
 from dxm._methods.registry import MethodLike
 from dxm._report.listing import Listing
 from dxm._report.search_results import SearchResults
+from dxm._runtime.in_task import blas_threads
 from dxm._search.answers import answer
 from dxm._search.conditions import Where, listed
 from dxm._search.models import Models
 from dxm._search.previews import Preview, forget_previews
+from dxm._search.ranker import Use
 from dxm._search.request import Images, Queries, Request, known_modality
 from dxm._search.snapshot import Snapshot
 from dxm._store.files import Files, Location
@@ -35,15 +37,14 @@ class Index:
         method: MethodLike | None = None,
         encoders: NamedEncoders = None,
         threads: int | None = None,
-        _resident: bool = True,
+        _lasting: bool = True,
     ) -> None:
         (COUNT | NONE).check("threads", threads)
         self._files = Files.at(location)
         self._method = method
         is_iterable = isinstance(encoders, Iterable) and not isinstance(encoders, str)
         self._encoders: Any = list(encoders) if is_iterable else encoders  # type: ignore[arg-type]
-        self._threads = threads
-        self._resident = _resident
+        self._use = Use(_lasting, threads or blas_threads())
         self._lock = threading.Lock()
         self._is_closed = False
         #: The bytes of a manifest, and a snapshot that is no older.
@@ -86,9 +87,9 @@ class Index:
         if earlier:
             forget_previews()
             if earlier.models.serve(store):
-                return Snapshot(store, earlier.models, self._resident, earlier)
+                return Snapshot(store, earlier.models, self._use, earlier)
             forget(earlier.store.folder.path)
-        return Snapshot(store, Models(store, self._method, self._encoders), self._resident)
+        return Snapshot(store, Models(store, self._method, self._encoders), self._use)
 
     def _consistently(self, read: Callable[[Snapshot], T]) -> T:
         """If a writer takes away what ``read`` needs, it starts again on the newer manifest."""

@@ -1,6 +1,7 @@
 """The best items for encoded queries, by whichever way is fastest. All ways give the same."""
 
 import threading
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,27 +9,42 @@ import numpy as np
 from dxm._evaluation.grid import FINE
 from dxm._models.gallery import Gallery
 from dxm._models.terms import Scorer, Term
-from dxm._models.traits import has_own_score
+from dxm._models.traits import has_own_score, is_symmetric
 from dxm._runtime.rows import ranges
 from dxm._search.filters import Filter
 from dxm._search.items import Items
+from dxm._search.scanner import Exact, Scanner
 from dxm._store.arrays import CHUNK_ROWS
 from dxm.base import Method
 
 #: A gallery of up to so many numbers is held in memory, and ranked in full.
 SMALL_GALLERY = 1 << 22
 RANKING_COST = 32  # ranking an item takes about as long as multiplying so many numbers
+#: What a single search must ask for, to repay making the copies that are scanned.
+SCANNED_QUERIES, SCANNED_SCORES = 64, 1 << 27
+ITEMS_FOR_A_HIT = 32  # with fewer, a scan rules out too little
 
 #: Users' code needn't be safe between threads, and tokenisers aren't.
 one_at_a_time = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Use:
+    """Whether an index stays open for more searches, and the threads that one may take."""
+
+    is_lasting: bool
+    threads: int
 
 
 class Ranker:
     """For one direction. ``within`` replaces the method's score, for queries that are items."""
 
     def __init__(
-        self, model: Method, items: Items, source: str, within: Term | None = None
+        self, model: Method, items: Items, source: str, within: Term | None, use: Use
     ) -> None:
+        self._use = use
+        self._scanner: Scanner | None = None
+        self._lock = threading.Lock()
         self._model = model
         self._items = items
         self._direction = (source, items.modality)
@@ -74,6 +90,24 @@ class Ranker:
         """The positions of each query's best items among all items, and their scores."""
         if not len(among):
             return np.empty((len(queries), 0), int), np.empty((len(queries), 0))
+        count = min(count, len(among))
+        if not self._is_worth_scanning(len(queries), count):
+            return self._in_full(queries, count, among)
+        places, scores = np.empty((len(queries), count), int), np.empty((len(queries), count))
+        left = []
+        exact = Exact(self._scorer, self._grid)
+        for number, hits in enumerate(self._scanned().top(queries, count, among, exact)):
+            if hits is None:
+                left.append(number)
+            else:
+                places[number], scores[number] = hits
+        if left:
+            places[left], scores[left] = self._in_full(queries[left], count, among)
+        return places, scores
+
+    def _in_full(
+        self, queries: np.ndarray, count: int, among: Filter
+    ) -> tuple[np.ndarray, np.ndarray]:
         places = None if among.is_all else among.places
         if self.terms is None:
             with one_at_a_time:
@@ -81,3 +115,20 @@ class Ranker:
         if self._is_small:
             return self._in_memory.top(queries, count, places)
         return Gallery(self._in_blocks, len(self._rows), self._grid).top(queries, count, places)
+
+    def _is_worth_scanning(self, n_queries: int, count: int) -> bool:
+        if self.terms is None or self._is_small or count * ITEMS_FOR_A_HIT > len(self._rows):
+            return False
+        is_large = n_queries >= SCANNED_QUERIES and n_queries * len(self._rows) >= SCANNED_SCORES
+        return self._use.is_lasting or is_large
+
+    def _scanned(self) -> Scanner:
+        assert self.terms is not None
+        with self._lock:
+            if self._scanner is None:
+                source, target = self._direction
+                is_shared = self._within is None and is_symmetric(type(self._model))
+                key = (None if is_shared else source, target, *self.terms)
+                terms = list(self.terms.values())
+                self._scanner = Scanner(self._items, terms, key, self._use.threads)
+            return self._scanner

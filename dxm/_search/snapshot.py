@@ -14,7 +14,7 @@ from dxm._search.facts import Facts
 from dxm._search.filters import Filter
 from dxm._search.items import Items
 from dxm._search.models import Models
-from dxm._search.ranker import Ranker
+from dxm._search.ranker import Ranker, Use
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.store import Store
 from dxm.base import Method
@@ -30,13 +30,13 @@ class Snapshot:
         self,
         store: Store[IndexManifest],
         models: Models,
-        resident: bool,
+        use: Use,
         earlier: "Snapshot | None" = None,
     ) -> None:
         self.store = store
         self.manifest = store.manifest
         self.models = models
-        self._resident = resident
+        self._use = use
         self._kept: dict[Hashable, Any] = {}
         self._filter_of = lru_cache(KEPT_FILTERS)(Filter.of)
         self._lock = threading.RLock()
@@ -62,7 +62,9 @@ class Snapshot:
 
     def _items(self, segments: list[Segment], modality: str) -> Items:
         key = (modality, *(segment.name for segment in segments))
-        return self._keep(key, lambda: Items(segments, modality, self._facts_of, self._resident))
+        return self._keep(
+            key, lambda: Items(segments, modality, self._facts_of, self._use.is_lasting)
+        )
 
     def searched(self, modality: str) -> Items:
         return self._items(self.manifest.searched_segments, modality)
@@ -81,7 +83,7 @@ class Snapshot:
         def make() -> Ranker:
             model = self.models.model()
             within = self._term_within(model, source) if source == target else None
-            return Ranker(model, self.searched(target), source, within)
+            return Ranker(model, self.searched(target), source, within, self._use)
 
         return self._keep(("ranker", source, None, target), make)
 

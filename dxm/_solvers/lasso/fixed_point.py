@@ -54,13 +54,11 @@ def quantise(directions: np.ndarray) -> np.ndarray:
     return np.pad(rounded, ((0, extra_rows), (0, extra_features)))
 
 
-@cast(Any, intrinsic)  # Numba's annotation keeps the context, which callers don't pass
-def _block(
-    typing_context: Any, rows: Any, panel: Any, n_pairs: Any, out: Any, width: Any, scale: Any
-) -> Any:
-    """Write the products of ``ROWS`` rows with one panel. The arrays are given by address."""
+def block_product(n_rows: int, atom_bits: int) -> Any:
+    """For kernels: writes the products of ``n_rows`` rows with one panel, all given by address."""
     i16, i32, i64, f32 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
     pairs = ir.VectorType(i16, 2 * LANES)
+    stored = ir.VectorType(ir.IntType(atom_bits), 2 * LANES)
     wide = ir.VectorType(i32, 2 * LANES)
     sums = ir.VectorType(i32, LANES)
     floats = ir.VectorType(f32, LANES)
@@ -80,14 +78,15 @@ def _block(
 
         totals = {
             (r, v): cgutils.alloca_once_value(builder, sums(None))
-            for r in range(ROWS)
+            for r in range(n_rows)
             for v in range(VECTORS)
         }
         with cgutils.for_range(builder, n_pairs) as loop:
-            atoms = [
-                builder.load(at(panel, pairs, loop.index, i64(VECTORS), i64(v), 4 * LANES), align=2)
-                for v in range(VECTORS)
+            size = LANES * atom_bits // 4
+            places = [
+                at(panel, stored, loop.index, i64(VECTORS), i64(v), size) for v in range(VECTORS)
             ]
+            atoms = [builder.load(place, align=1) for place in places]
             for (r, v), total in totals.items():
                 pair = builder.load(at(rows, i32, i64(r), n_pairs, loop.index, 4), align=2)
                 row = builder.bitcast(repeated(pair, sums), pairs)
@@ -101,7 +100,16 @@ def _block(
             values = builder.fmul(unscaled, repeated(scale, floats))
             builder.store(values, at(out, floats, i64(r), width, i64(v * LANES), 4), align=4)
 
-    return types.void(*[types.int64] * 5, types.float32), generate
+    @cast(Any, intrinsic)  # Numba's annotation keeps the context, which callers don't pass
+    def block(
+        typing_context: Any, rows: Any, panel: Any, n_pairs: Any, out: Any, width: Any, scale: Any
+    ) -> Any:
+        return types.void(*[types.int64] * 5, types.float32), generate
+
+    return block
+
+
+_block = block_product(ROWS, 16)
 
 
 @kernel

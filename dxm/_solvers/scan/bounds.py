@@ -1,0 +1,182 @@
+"""From a query and a tile of codes to an interval around each item's score.
+
+With q′ = q ∘ spread, a wide row x of scale s and bytes c has
+
+    q · x = q · centre + s (q′ · c) + s (q′ · r),   where ‖r‖ ≤ rounding.
+
+The last part is at most s ‖q′‖ rounding, by Cauchy and Schwarz. The query's own rounding to 16 bits
+is bounded in the same way, and its product with c is exact. A narrow row is off by at most half a
+unit in each column. A term rises with its product, so the product's interval gives the term's.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dxm._solvers.jit import inlined, span
+from dxm._solvers.lasso.fixed_point import PANEL, ROWS, UNIT, block_product
+from dxm._solvers.scan.codes import BYTE_UNIT, TILE, Codes
+
+#: Relative to the numbers that a term adds up: many times what float32 loses on the way from
+#: there to a score, and float64 in the exact score.
+SLACK = 2.0**-19
+UNDERFLOW = 1e-27
+FLOAT_STEP = 2.0**-23
+STEP, ERROR, OFFSET, CONSTANT_ERROR = range(4)
+
+_one_product = block_product(1, 8)
+_block_of_products = block_product(ROWS, 8)
+
+
+class Asking(NamedTuple):
+    """The queries' side of one term: ``factor * (rows · items) ** power``."""
+
+    rows: np.ndarray
+    factor: float
+    power: int
+    is_manhattan: bool
+
+
+class Prepared(NamedTuple):
+    """Queries in the frame of some codes: as integers for wide ones, and as floats for narrow."""
+
+    integers: np.ndarray
+    floats: np.ndarray
+    #: The product is ``OFFSET + scale * (STEP * sum ± ERROR) ± CONSTANT_ERROR``.
+    constants: np.ndarray
+
+
+@inlined
+def prepare(asking: Asking, codes: Codes) -> Prepared:
+    n_queries, width = asking.rows.shape
+    prepared = Prepared(
+        np.zeros((n_queries, width + width % 2), np.int16),
+        np.empty((n_queries, width), np.float32),
+        np.zeros((n_queries, 4), np.float32),
+    )
+    for query in range(n_queries):
+        if asking.is_manhattan:
+            _prepare_differences(asking.rows[query], codes, prepared, query)
+        else:
+            _prepare_product(asking.rows[query], codes, prepared, query)
+    return prepared
+
+
+@inlined
+def _prepare_differences(row: np.ndarray, codes: Codes, prepared: Prepared, query: int) -> None:
+    size = spread = 0.0
+    for f in span(0, len(row)):
+        prepared.floats[query, f] = row[f] - codes.centre[f]
+        size += abs(row[f]) + abs(codes.centre[f]) + codes.spread[f]
+        spread += codes.spread[f]
+    prepared.constants[query, STEP] = -1
+    noise = (SLACK + len(row) * FLOAT_STEP) * size + UNDERFLOW
+    prepared.constants[query, CONSTANT_ERROR] = 0.5 * spread / UNIT + noise
+
+
+@inlined
+def _prepare_product(row: np.ndarray, codes: Codes, prepared: Prepared, query: int) -> None:
+    width = len(row)
+    offset = size = total = squares = largest = 0.0
+    for f in span(0, width):
+        value = abs(row[f]) * codes.spread[f]
+        offset += row[f] * codes.centre[f]
+        size += abs(row[f] * codes.centre[f]) + value
+        total += value
+        squares += value * value
+        largest = max(largest, value)
+    constants = prepared.constants[query]
+    constants[OFFSET] = offset
+    noise = SLACK * size + UNDERFLOW
+    if len(codes.columns):
+        for f in span(0, width):
+            prepared.floats[query, f] = row[f] * codes.spread[f] / UNIT
+        constants[STEP] = 1
+        constants[CONSTANT_ERROR] = (0.5 / UNIT + width * FLOAT_STEP) * total + noise
+        return
+    room = (2**31 - 1) / BYTE_UNIT - width  # so that no sum overflows 32 bits
+    step = max(largest / UNIT, total / room, 1e-300)
+    for f in span(0, width):
+        prepared.integers[query, f] = np.rint(row[f] * codes.spread[f] / step)
+    constants[STEP] = step
+    constants[ERROR] = math.sqrt(squares) * codes.rounding + 0.5 * step * BYTE_UNIT * width
+    constants[CONSTANT_ERROR] = noise
+
+
+@inlined
+def multiply(
+    prepared: Prepared, first: int, count: int, codes: Codes, tile: int, sums: np.ndarray
+) -> None:
+    """Fill ``sums`` for up to ``ROWS`` queries and a tile of wide codes."""
+    n_pairs = codes.panels.shape[1]
+    rows = np.int64(prepared.integers.ctypes.data) + 4 * n_pairs * first
+    one = np.float32(1)
+    for start in range(0, TILE, PANEL):
+        panel = np.int64(codes.panels.ctypes.data) + 2 * n_pairs * (tile * TILE + start)
+        out = np.int64(sums.ctypes.data) + 4 * start
+        if count == ROWS:
+            _block_of_products(rows, panel, n_pairs, out, TILE, one)
+        else:
+            for r in range(count):
+                _one_product(rows + 4 * n_pairs * r, panel, n_pairs, out + 4 * TILE * r, TILE, one)
+
+
+@inlined
+def sum_columns(
+    prepared: Prepared, query: int, is_manhattan: bool, codes: Codes, tile: int, sums: np.ndarray
+) -> None:
+    """Fill ``sums`` for one query and a tile of narrow codes."""
+    columns = codes.columns
+    for i in span(0, TILE):
+        sums[i] = 0
+    for f in span(0, columns.shape[1]):
+        value = prepared.floats[query, f]
+        if is_manhattan:
+            unit = np.float32(codes.spread[f] / UNIT)
+            for i in span(0, TILE):
+                sums[i] += abs(value - unit * np.float32(columns[tile, f, i]))
+        else:
+            for i in span(0, TILE):
+                sums[i] += value * np.float32(columns[tile, f, i])
+
+
+@inlined
+def _raised(value: np.float32, power: int) -> np.float32:
+    square = value * value
+    value = value * square if power > 1 else value
+    return value * (square * square) if power > 3 else value
+
+
+@inlined
+def add_term(
+    sums: np.ndarray,
+    scales: np.ndarray,
+    constants: np.ndarray,
+    factor: float,
+    power: int,
+    is_first: bool,
+    lower: np.ndarray,
+    upper: np.ndarray,
+) -> None:
+    """For the powers 1, 3 and 7. A negative ``factor`` turns the ranking round."""
+    sign = np.float32(1 if factor >= 0 else -1)
+    weight = np.float32(factor)
+    step, offset = constants[STEP], constants[OFFSET]
+    error, constant_error = sign * constants[ERROR], sign * constants[CONSTANT_ERROR]
+    if is_first and power == 1:  # the whole score of most methods
+        step, offset = weight * step, weight * offset
+        error, constant_error = weight * error, weight * constant_error
+        for i in span(0, TILE):
+            product = offset + scales[i] * (step * sums[i])
+            doubt = constant_error + scales[i] * error
+            lower[i], upper[i] = product - doubt, product + doubt
+        return
+    if is_first:
+        for i in span(0, TILE):
+            lower[i] = upper[i] = 0
+    for i in span(0, TILE):
+        product = offset + scales[i] * (step * sums[i])
+        doubt = constant_error + scales[i] * error
+        lower[i] += weight * _raised(product - doubt, power)
+        upper[i] += weight * _raised(product + doubt, power)
