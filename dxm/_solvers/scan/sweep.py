@@ -46,7 +46,8 @@ class Lists(NamedTuple):
 @inlined
 def _replace_least(heap: np.ndarray, value: np.float32) -> None:
     place = 0
-    while (child := 2 * place + 1) < len(heap):
+    while 2 * place + 1 < len(heap):
+        child = 2 * place + 1
         if child + 1 < len(heap) and heap[child + 1] < heap[child]:
             child += 1
         if heap[child] >= value:
