@@ -13,6 +13,7 @@ from dxm._errors import InputError, warn
 from dxm._evaluation.grid import FINE, ScoreGrid
 from dxm._models import encoding, fitting, parameters, storing
 from dxm._models.gallery import Gallery, inner_products
+from dxm._models.matches import Match, Reasons
 from dxm._models.terms import Term
 from dxm._models.training_set import TrainingSet
 from dxm._store.files import Location
@@ -126,6 +127,17 @@ class Method(_Estimator):
     def _term_within(self, modality: str) -> Term | None:
         """How two gallery items of one modality compare, if not as a query and an item do."""
         return None
+
+    def _announces_supports(self) -> bool:
+        """Whether its vectors hide sparse codes, whose strongest atoms an index should keep."""
+        return False
+
+    def _explainer(self) -> Callable[[Match], Reasons]:
+        """What gives the lists in a hit's explanation, beside the parts of its score."""
+        return lambda match: {}
+
+    def _name_training_rows(self, ids: np.ndarray) -> None:
+        """A job tells the ids of the rows that ``fit`` was given."""
 
     def fit_blocks(self, data: TrainingSet) -> None:
         """Optional, in place of ``fit``: learn from rows that stay on the workers.

@@ -24,6 +24,7 @@ def search(
     all_rows: bool = False,
     top: int = 10,
     where: Where = None,
+    explain: bool = False,
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
 ) -> SearchResults:
@@ -48,6 +49,9 @@ def search(
     where
         Conditions that every hit meets, such as ``"year>=1990"``: a key of the metadata, or
         ``label``, ``split`` or ``id``, then one of ``= != < <= > >=``, then a value.
+    explain
+        Give each hit an ``explanation``: the class and pair parts of its score, and the classes,
+        training items or atoms that carry it.
     method
         The class of a method of your own that isn't installed, or ``"module:Class"``.
     encoders
@@ -73,6 +77,7 @@ def search(
         all_rows=all_rows,
         top=top,
         where=where,
+        explain=explain,
     )
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import jinja2
 
+from dxm._report.explanations import reasons
 from dxm._report.tables import figure
 
 THUMBNAIL = "data:image/jpeg;base64,"
@@ -15,7 +16,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(figure=figure, THUMBNAIL=THUMBNAIL)
+_templates.globals.update(figure=figure, reasons=reasons, THUMBNAIL=THUMBNAIL)
 _templates.filters["arrow"] = lambda direction: direction.replace("->", " → ")
 
 

@@ -9,9 +9,18 @@ from urllib.parse import quote
 import numpy as np
 
 from dxm._errors import InputError
+from dxm._report import explanations
+from dxm._report.explanations import PARTS
 from dxm._report.notebook import html_table
 from dxm._report.pages import render
-from dxm._report.tables import csv_table, data_frame, metadata_headings, printable, text_table
+from dxm._report.tables import (
+    csv_table,
+    data_frame,
+    figure,
+    metadata_headings,
+    printable,
+    text_table,
+)
 from dxm._store.files import Location
 from dxm._store.plain_files import refuse_overlap, whole_file
 
@@ -44,13 +53,19 @@ class SearchResults:
     _items: dict[int, dict[str, Any]]
     #: The index and the files of queries, which ``save`` must spare.
     _inputs: tuple[str, ...] = ()
+    #: For each query's hits, if they were asked for.
+    _explanations: list[list[dict[str, Any]]] | None = None
 
     def _answers(self) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
-        for query, rows, scores in zip(self._queries, self._rows, self._scores, strict=True):
+        answers = zip(self._queries, self._rows, self._scores, strict=True)
+        for number, (query, rows, scores) in enumerate(answers):
             hits = [
                 self._items[row] | {"row": row, "score": score}
                 for row, score in zip(rows.tolist(), scores.tolist(), strict=True)
             ]
+            if self._explanations:
+                for hit, explanation in zip(hits, self._explanations[number], strict=True):
+                    hit["explanation"] = explanation
             yield query, hits
 
     def _with_previews(self) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
@@ -70,45 +85,60 @@ class SearchResults:
 
     @property
     def results(self) -> list[dict[str, Any]]:
-        """For each query, ``{"query", "hits": [{"id", "labels", "score", "row", "metadata"}]}``."""
-        shown = ("id", "labels", "score", "row", "metadata")
+        """For each query, ``{"query", "hits": [{"id", "labels", "score", "row", "metadata"}]}``.
+
+        After a search with ``explain``, a hit also has an ``"explanation"``.
+        """
+        shown = ["id", "labels", "score", "row", "metadata"]
+        shown += ["explanation"] if self._explanations else []
         return [
             {"query": query["id"], "hits": [{key: hit[key] for key in shown} for hit in hits]}
             for query, hits in self._answers()
         ]
+
+    @property
+    def _more(self) -> list[str]:
+        """The headings that explanations add."""
+        return explanations.HEADINGS if self._explanations else []
 
     def __str__(self) -> str:
         tables = ["Synthetic data."] if self.synthetic else []
         for query, hits in self._answers():
             title = f"{query['id']} ({', '.join(query['labels'])})".removesuffix(" ()")
             rows = [_cells(rank, hit) for rank, hit in enumerate(hits, 1)]
-            table = text_table(["rank", self.target, "labels", "score"], rows, left=3)
+            header = ["rank", self.target, "labels", "score", *self._more[: len(PARTS)]]
+            table = _with_reasons(text_table(header, rows, left=3), hits)
             tables.append(f"{self.source}: {printable(title)}\n{table}")
         return "\n\n".join(tables)
 
     def _repr_html_(self) -> str:
         data = " on synthetic data" if self.synthetic else ""
         caption = f"{self.source} → {self.target}, ranked by {self.method}{data}"
-        header = ["query", "rank", "id", "labels", "score"]
-        rows = ([query, *_cells(rank, hit)] for query, rank, hit in self._ranked())
+        header = ["query", "rank", "id", "labels", "score", *self._more]
+        rows = (
+            [query, *_cells(rank, hit), *_explained(hit)[-1:]]
+            for query, rank, hit in self._ranked()
+        )
         return html_table(caption, header, rows, sum(map(len, self._rows)), left=4)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each hit: query, rank (from 1), id, labels, score, row and the metadata."""
-        header = ["query", "rank", "id", "labels", "score", "row"]
+        header = ["query", "rank", "id", "labels", "score", "row", *self._more]
         columns = metadata_headings(self._items.values(), header)
         rows = (
             [query, rank, hit["id"], list(hit["labels"]), hit["score"], hit["row"]]
+            + _explained(hit)
             + [hit["metadata"].get(key) for key in columns]
             for query, rank, hit in self._ranked()
         )
         return data_frame([*header, *columns.values()], rows, self.synthetic)
 
     def _csv(self) -> bytes:
-        header = ["query", "rank", "id", "labels", "score"]
+        header = ["query", "rank", "id", "labels", "score", *self._more]
         columns = metadata_headings(self._items.values(), header)
         rows = (
             [query, rank, hit["id"], "; ".join(hit["labels"]), hit["score"]]
+            + _explained(hit)
             + [hit["metadata"].get(key) for key in columns]
             for query, rank, hit in self._ranked()
         )
@@ -133,7 +163,23 @@ class SearchResults:
 
 
 def _cells(rank: int, hit: dict[str, Any]) -> list[str]:
-    return [str(rank), hit["id"], ", ".join(hit["labels"]), f"{hit['score']:.4f}"]
+    figures = [figure("score", value) for value in (hit["score"], *_explained(hit)[:-1])]
+    return [str(rank), hit["id"], ", ".join(hit["labels"]), *figures]
+
+
+def _explained(hit: dict[str, Any]) -> list[Any]:
+    return explanations.values(hit["explanation"]) if "explanation" in hit else []
+
+
+def _with_reasons(table: str, hits: list[dict[str, Any]]) -> str:
+    """Under each hit's line, since they are too long for a column."""
+    lines = table.split("\n")
+    n_headings = len(lines) - len(hits)
+    shown = lines[:n_headings]
+    for line, hit in zip(lines[n_headings:], hits, strict=True):
+        reasons = explanations.reasons(hit.get("explanation", {}))
+        shown += [line, *(f"          {printable(reason)}" for reason in reasons)]
+    return "\n".join(shown)
 
 
 def _token(name: str) -> str:

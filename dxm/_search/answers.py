@@ -4,6 +4,7 @@ import numpy as np
 
 from dxm._errors import InputError
 from dxm._report.search_results import SearchResults
+from dxm._search.explanations import explanations
 from dxm._search.queries import Queries
 from dxm._search.request import Request
 from dxm._search.snapshot import Snapshot
@@ -37,4 +38,5 @@ def answer(snapshot: Snapshot, request: Request) -> SearchResults:
         scores_by_query,
         cards,
         (snapshot.store.files.url, *request.files),
+        explanations(ranker, queries, items, rows_by_query) if request.explain else None,
     )

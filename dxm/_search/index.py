@@ -115,6 +115,7 @@ class Index:
         all_rows: bool = False,
         top: int = 10,
         where: Where = None,
+        explain: bool = False,
     ) -> SearchResults:
         """As ``dxm.search``, on what the index holds now."""
         request = Request.of(
@@ -128,6 +129,7 @@ class Index:
             all_rows=all_rows,
             top=top,
             where=where,
+            explain=explain,
         )
         return self._consistently(lambda snapshot: answer(snapshot, request))
 

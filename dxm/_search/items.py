@@ -8,6 +8,7 @@ import numpy as np
 
 from dxm._data.groups import first_rows, labels_of_groups, numbered
 from dxm._data.labels import Labels, join
+from dxm._models import supports
 from dxm._search.facts import Facts
 from dxm._search.previews import Preview
 from dxm._store.arrays import StoredArray
@@ -122,6 +123,16 @@ class Items:
             arrays = [part.chunks(self._stored(part.segment, target)) for part in self.parts]
             self._vectors[target] = JoinedChunks(arrays)
         return self._vectors[target].take(rows)
+
+    def supports(self, rows: np.ndarray) -> np.ndarray:
+        """The strongest atoms of these rows' codes. They are zeros where none were kept."""
+        found = np.zeros((len(rows), supports.WIDTH))
+        for number, row in enumerate(rows.tolist()):
+            part, position = self.locate(row)
+            if stored := part.segment.encodings[self.modality].supports:
+                chunk, offset = divmod(position, stored.chunk_rows)
+                found[number] = part.chunks(stored)[chunk][offset]
+        return found
 
     def _stored(self, segment: Segment, target: str | None) -> StoredArray:
         if target is None:

@@ -6,6 +6,8 @@ import numpy as np
 
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError
+from dxm._models import supports
+from dxm._runtime.rows import SMALLEST_BLOCK, ranges
 from dxm._search.items import Card, Items, new_card
 from dxm._search.request import Request
 from dxm._search.snapshot import Snapshot
@@ -16,14 +18,16 @@ class Queries:
     snapshot: Snapshot
     source: str
     target: str
+    explains: bool
     cards: list[Card] = field(default_factory=list)
     #: By query: the position of the item that it is itself, if that is among those searched.
     themselves: dict[int, int] = field(default_factory=dict)
     _vectors: list[np.ndarray] = field(default_factory=list)
+    _supports: list[np.ndarray] = field(default_factory=list)
 
     @classmethod
     def of(cls, snapshot: Snapshot, request: Request, source: str, target: str) -> "Queries":
-        queries = cls(snapshot, source, target)
+        queries = cls(snapshot, source, target, request.explain)
         for items, rows in queries._rows_named(request):
             queries._add_rows(items, rows)
         if request.features is not None:
@@ -37,6 +41,11 @@ class Queries:
     @property
     def vectors(self) -> np.ndarray:
         return np.concatenate(self._vectors)
+
+    @property
+    def supports(self) -> np.ndarray:
+        """Only if it ``explains``."""
+        return np.concatenate(self._supports)
 
     @property
     def _encoded_for(self) -> str | None:
@@ -88,6 +97,8 @@ class Queries:
         known = items.cards(np.array(rows))
         self.cards += [known[row] for row in rows]
         self._vectors.append(items.vectors(np.array(rows), self._encoded_for))
+        if self.explains:
+            self._supports.append(items.supports(np.array(rows)))
 
     def _add_features(self, request: Request) -> None:
         from dxm._io.queries import read_queries  # with every file format, so slow to import
@@ -100,4 +111,11 @@ class Queries:
 
     def _add_new(self, cards: list[Card], features: Matrix) -> None:
         self.cards += cards
-        self._vectors.append(self.snapshot.models.vectors(features, self.source, self._encoded_for))
+        models, direction = self.snapshot.models, (self.source, self._encoded_for)
+        if not self.explains:
+            self._vectors.append(models.vectors(features, *direction))
+            return
+        for start, stop in ranges(len(cards), SMALLEST_BLOCK):  # which is encoded in this thread
+            with supports.collecting(stop - start) as announced:
+                self._vectors.append(models.vectors(features[start:stop], *direction))
+            self._supports.append(announced)

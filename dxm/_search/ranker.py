@@ -45,7 +45,7 @@ class Ranker:
         self._use = use
         self._scanner: Scanner | None = None
         self._lock = threading.Lock()
-        self._model = model
+        self.model = model
         self._items = items
         self._direction = (source, items.modality)
         self._within = within
@@ -66,7 +66,7 @@ class Ranker:
         vectors = self.vectors(places)
         if self._within:
             return self._within(vectors)
-        return self._model.make_scorer(vectors, *self._direction)
+        return self.model.make_scorer(vectors, *self._direction)
 
     @property
     def _is_small(self) -> bool:
@@ -76,7 +76,7 @@ class Ranker:
     def _in_memory(self) -> Gallery:
         every_item = np.arange(len(self._rows))
         if self.terms is None:
-            return Gallery.of(self._model, self.vectors(every_item), *self._direction)
+            return Gallery.of(self.model, self.vectors(every_item), *self._direction)
         return Gallery(self._scorer(every_item), len(every_item), self._grid)
 
     def _in_blocks(self, queries: np.ndarray) -> np.ndarray:
@@ -127,7 +127,7 @@ class Ranker:
         with self._lock:
             if self._scanner is None:
                 source, target = self._direction
-                is_shared = self._within is None and is_symmetric(type(self._model))
+                is_shared = self._within is None and is_symmetric(type(self.model))
                 key = (None if is_shared else source, target, *self.terms)
                 terms = list(self.terms.values())
                 self._scanner = Scanner(self._items, terms, key, self._use.threads)

@@ -35,6 +35,7 @@ class Request:
     raw: list[ImageAddress]
     top: int
     where: tuple[str, ...]
+    explain: bool
     #: The files that queries are read from.
     files: tuple[str, ...]
 
@@ -52,6 +53,7 @@ class Request:
         all_rows: bool,
         top: int,
         where: Where,
+        explain: bool,
     ) -> "Request":
         COUNT.check("top", top)
         positions = _listed(rows)
@@ -77,9 +79,19 @@ class Request:
         if isinstance(queries, list | tuple) and not queries:
             queries = None
         names = [str(name) for name in _listed(ids)]
-        files = query_files(queries, images)
-        conditions = listed(where)
-        return cls(source, target, positions, names, all_rows, queries, raw, top, conditions, files)
+        return cls(
+            source=source,
+            target=target,
+            rows=positions,
+            ids=names,
+            all_rows=all_rows,
+            features=queries,
+            raw=raw,
+            top=top,
+            where=listed(where),
+            explain=explain,
+            files=query_files(queries, images),
+        )
 
     def direction(self, modalities: list[str]) -> tuple[str, str]:
         source, target = self.source, self.target

@@ -160,12 +160,15 @@ class StoredArray(LazyRows):
         coded = self.files.read(key)
         if coded is None:
             raise missing(self.files, key)
+        first = chunk * self.chunk_rows
+        return self._decoded(coded, key)[start - first : stop - first]
+
+    def _decoded(self, coded: Any, key: str) -> np.ndarray:
+        """An uncompressed chunk is a view of its bytes."""
         try:
-            rows = chunks.decode(coded, self._chunk_shape, self.dtype, self.compressed)
+            return chunks.decode(coded, self._chunk_shape, self.dtype, self.compressed)
         except (ValueError, RuntimeError):
             raise self.files.damaged(key, "damaged: its checksum doesn't match") from None
-        first = chunk * self.chunk_rows
-        return rows[start - first : stop - first]
 
     def __repr__(self) -> str:
         return f"<lazy array {self.shape} of {self.dtype} in {self.files}>"

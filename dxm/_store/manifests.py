@@ -210,6 +210,12 @@ class ModelManifest(Manifest):
 class Encoding(Record):
     vectors: Array
     flags: Array
+    #: Where vectors come from sparse codes: each row's strongest atoms, then their coefficients.
+    supports: Array | None = None
+
+    @property
+    def arrays(self) -> list[StoredArray]:
+        return [self.vectors, self.flags, *([self.supports] if self.supports else [])]
 
 
 class Segment(RowFacts):
@@ -285,7 +291,7 @@ class IndexManifest(ModelManifest):
         found = super().filled_arrays()
         for segment in [*self.segments, *self.pending]:
             for key, encoding in segment.encodings.items():
-                found[f"encode {segment.name} {key}"] = [encoding.vectors, encoding.flags]
+                found[f"encode {segment.name} {key}"] = encoding.arrays
         return found
 
 

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 
 from dxm._store.arrays import StoredArray
 from dxm._store.documents import missing
 
-CHECKSUM_BYTES = 4
 #: From so many rows a chunk, it is faster to take them together.
 ROWS_TAKEN_TOGETHER = 8
 
@@ -45,12 +43,7 @@ def _mapped(array: StoredArray, chunk: int) -> np.ndarray:
                 content = np.frombuffer(file.read_buffer(), np.uint8)
         except FileNotFoundError:
             raise missing(files, key) from None
-    values, checksum = content[:-CHECKSUM_BYTES], content[-CHECKSUM_BYTES:]
-    shape = (array.chunk_rows, *array.shape[1:])
-    is_whole = len(values) == np.prod(shape) * array.dtype.itemsize
-    if not is_whole or google_crc32c.value(values) != int.from_bytes(checksum, "little"):
-        raise files.damaged(key, "damaged: its checksum doesn't match")
-    return values.view(array.dtype.newbyteorder("<")).reshape(shape)
+    return array._decoded(content, key)
 
 
 class JoinedChunks:

@@ -1,7 +1,7 @@
 """Encoding a split, block by block, into a segment of an index or a run."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from dxm._data.gaps import spread
 from dxm._errors import InputError
 from dxm._jobs.stages.job import Job, written
 from dxm._methods.loading import StoredModel
-from dxm._models import flags
+from dxm._models import flags, supports
 from dxm._models.encoding import Embedding, encode_block, require_one_width
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import map_tasks, warm_up
@@ -20,6 +20,11 @@ from dxm._store.selections import Selection
 from dxm._store.store import Folder
 
 TRIAL_ROWS = 2  # a user's transform may squeeze a single row into a vector
+
+
+class Width(NamedTuple):
+    columns: int
+    has_supports: bool
 
 
 def direction(source: str, target: str) -> str:
@@ -57,7 +62,7 @@ def usable_modalities(model: ModelManifest, split: Split, name: str) -> list[str
 
 def vector_widths(
     manifest: IndexManifest, model: StoredModel, split: Split, step: int | None, *, queries: bool
-) -> dict[str, int]:
+) -> dict[str, Width]:
     """The encodings that a split gets, and how many columns each has."""
     modalities = usable_modalities(manifest, split, split._name)
     keys = list(modalities)
@@ -70,7 +75,7 @@ def vector_widths(
 
 
 def plan_segment(
-    folder: Folder, name: str, split: Split, widths: dict[str, int], step: int | None = None
+    folder: Folder, name: str, split: Split, widths: dict[str, Width], step: int | None = None
 ) -> Segment:
     """Copy what describes the rows, and declare the arrays that will hold their encodings."""
     encodings = {}
@@ -79,10 +84,17 @@ def plan_segment(
         path = f"{name}.{key.replace('->', '-to-')}"
         encodings[key] = Encoding(
             vectors=folder.array(
-                f"{path}.vectors", (len(split), width), np.float64, chunk_rows, compressed=False
+                f"{path}.vectors",
+                (len(split), width.columns),
+                np.float64,
+                chunk_rows,
+                compressed=False,
             ),
             flags=folder.array(f"{path}.flags", (len(split),), np.uint8, chunk_rows),
         )
+        if width.has_supports:
+            shape = (len(split), supports.WIDTH)
+            encodings[key].supports = folder.array(f"{path}.supports", shape, float, chunk_rows)
 
     def copy(key: str, source: Any) -> Any:
         blocks = (source[start:stop] for start, stop in ranges(len(split), CHUNK_ROWS))
@@ -126,13 +138,13 @@ def encode_segments(
 
 def _missing_blocks(encoding: Encoding, split: Split, key: str) -> Iterator[tuple[Any, ...]]:
     source, target = _ends(key)
-    done = written([encoding.vectors, encoding.flags])
+    done = written(encoding.arrays)
     for number, (start, stop) in enumerate(ranges(len(split), encoding.vectors.chunk_rows)):
         if number not in done:
             absent = split.absent[source][start:stop]
             keep = np.flatnonzero(~absent) if absent.any() else None
             rows = cut(split.features[source], start, stop, source, keep)
-            yield rows, target, encoding.vectors, encoding.flags
+            yield rows, target, *encoding.arrays
 
 
 def _stage_name(segment: Segment, source: str, target: str | None) -> str:
@@ -145,28 +157,37 @@ def _stage_name(segment: Segment, source: str, target: str | None) -> str:
     return "-".join(words)
 
 
-def _widths(model: StoredModel, keys: Sequence[str], *samples: Slice) -> list[int]:
+def _widths(model: StoredModel, keys: Sequence[str], *samples: Slice) -> list[Width]:
     method = model.cached()
+    has_supports = method._announces_supports()
     return [
-        encode_block(method, rows, *_ends(key)).vectors.shape[1]
+        Width(encode_block(method, rows, *_ends(key)).vectors.shape[1], has_supports)
         for key, rows in zip(keys, samples, strict=True)
     ]
 
 
 def _encode_block(
-    model: StoredModel, rows: Slice, target: str | None, vectors: StoredArray, marks: StoredArray
+    model: StoredModel,
+    rows: Slice,
+    target: str | None,
+    vectors: StoredArray,
+    marks: StoredArray,
+    strongest: StoredArray | None = None,
 ) -> None:
     """A row that lacks the modality never reaches the method, and gets zeros."""
     chunk = rows.start // vectors.chunk_rows
-    if vectors.has_chunk(chunk) and marks.has_chunk(chunk):  # Dask may repeat a task
-        return
+    if all(array.has_chunk(chunk) for array in (vectors, marks, strongest) if array):
+        return  # Dask may repeat a task
     n_rows = rows.stop - rows.start
     places = np.arange(n_rows) if rows.keep is None else rows.keep
     embedding = Embedding(np.empty((0, vectors.shape[1])), np.empty(0, np.uint8))
-    if len(places):
-        method = model.cached()
-        embedding = encode_block(method, rows, rows.name, target)
-        require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
+    with supports.collecting(len(places)) as announced:
+        if len(places):
+            method = model.cached()
+            embedding = encode_block(method, rows, rows.name, target)
+            require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
+    if strongest:
+        strongest.write(rows.start, spread(announced, places, n_rows))
     vectors.write(rows.start, spread(embedding.vectors, places, n_rows))
     marks.write(rows.start, spread(np.asarray(embedding.flags), places, n_rows))
 

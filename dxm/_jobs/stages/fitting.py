@@ -8,16 +8,21 @@ from dxm._models import parameters
 from dxm._models.fitting import fit_for_job
 from dxm._models.storing import put_model, source_hash
 from dxm._models.training_set import TrainingSet
+from dxm._outside.classes import overrides
 from dxm._runtime.tasks import release
-from dxm._store.dataset import Dataset
+from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import Identity, ModelManifest
 from dxm.base import Method
 
 
 def training_set(data: Dataset, split: str, estimator: Method | None = None) -> TrainingSet:
     """One split, or with ``"all"`` every row of the modalities that all splits have."""
-    rows = data._all_rows if split == "all" else data[_stored_name(data, split, estimator)]
+    rows = _training_rows(data, split, estimator)
     return TrainingSet.of(rows.features, rows._labels, rows._groups)
+
+
+def _training_rows(data: Dataset, split: str, estimator: Method | None) -> Split:
+    return data._all_rows if split == "all" else data[_stored_name(data, split, estimator)]
 
 
 def _stored_name(data: Dataset, split: str, estimator: Method | None) -> str:
@@ -64,9 +69,12 @@ def _fit(work: Job[ModelManifest], data: Dataset, estimator: Method, rows: Train
     assert manifest.identity is not None
     with work.timing("fit"):
         fit_for_job(estimator, rows, folder)
+        split = manifest.identity.split or "train"
+        if not overrides(type(estimator), "fit"):  # which might pass other rows on
+            estimator._name_training_rows(_training_rows(data, split, estimator).ids)
         put_model(estimator, work.store, manifest.identity.source_hash)
     assert manifest.training is not None
-    manifest.training.split = _stored_name(data, manifest.identity.split or "train", estimator)
+    manifest.training.split = _stored_name(data, split, estimator)
     manifest.training.unlabelled = int((rows.all_labels.counts == 0).sum())
     manifest.encoders = copied_encoders(data._store, folder)
     work.publish()

@@ -1,6 +1,6 @@
 """What SliM2 and SCDL share. They differ in how rows are sharded, and so in the penalty."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
@@ -11,12 +11,15 @@ from dxm._data.groups import Distinct
 from dxm._data.matrices import Matrix, divide_rows, row_lengths, unit_rows
 from dxm._errors import InputError
 from dxm._methods.coupled import spaces
+from dxm._methods.coupled.reasons import AtomExplainer
 from dxm._methods.coupled.retrieval import Retrieval
 from dxm._methods.coupled.shards import Shard
 from dxm._methods.coupled.training import State, Training
 from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.scaling import PREPROCESS, Scaling, fit_scalings, in_words
+from dxm._models import supports
 from dxm._models.encoding import Embedding
+from dxm._models.matches import Match, Reasons
 from dxm._models.terms import Term
 from dxm._models.training_set import TrainingSet, read_by_modality
 from dxm._models.traits import nearest_built_in
@@ -162,6 +165,7 @@ class CoupledDictionaries(BuiltIn):
         if modality == space:
             return Embedding(spaces.shortened(unit_rows(rows), atoms))
         codes, flags = self._mapped_codes(rows, modality, space)
+        supports.announce(codes)
         return Embedding(codes @ spaces.shortened(atoms, atoms), flags)
 
     def _mapped_codes(self, rows: np.ndarray, modality: str, target: str) -> Embedding:
@@ -190,6 +194,13 @@ class CoupledDictionaries(BuiltIn):
             return unit_rows(correlations @ to_features)
 
         return Term(directions, directions)
+
+    def _announces_supports(self) -> bool:
+        return self._space_in_use() != spaces.TARGET
+
+    def _explainer(self) -> Callable[[Match], Reasons]:
+        usage = getattr(self, "atom_usage_", {})  # which only a supervised method has
+        return AtomExplainer(self.dictionaries_, self._space_in_use(), usage, self.classes_)
 
     def describe_fit(self) -> dict[str, Any]:
         facts = {"objective": self.objective_.tolist(), "space": self._space_in_use()}

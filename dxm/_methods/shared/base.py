@@ -10,7 +10,7 @@ from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests
 from dxm._data.parameters import SEED, Rule
 from dxm._errors import InputError, warn
 from dxm._evaluation.grid import COARSE
-from dxm._models import flags, parameters
+from dxm._models import flags, parameters, supports
 from dxm._models.encoding import Embedding, largest_block, matching_rows
 from dxm._models.fitting import not_fitted
 from dxm._models.state import learned
@@ -132,7 +132,8 @@ class BuiltIn(Method):
         """Identical rows are encoded once, and so come out identical."""
         matrix = in_layout(rows.read(), self._profiles_[rows.name].sparse)
         first, inverse = distinct_rows(row_digests(matrix))
-        vectors, marks = getattr(self, function)(matrix[first], rows.name, *target)
+        with supports.of_distinct_rows(len(first), inverse):
+            vectors, marks = getattr(self, function)(matrix[first], rows.name, *target)
         return Embedding(vectors[inverse], np.full(len(first), marks, np.uint8)[inverse])
 
     def _survey(self, data: TrainingSet) -> dict[str, Profile]:

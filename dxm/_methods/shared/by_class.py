@@ -1,5 +1,6 @@
 """Methods that describe a row by a score for each class."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,8 +14,10 @@ from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.distances import DISTANCES
 from dxm._methods.shared.pairs.folds import FOLDS, folds_of
 from dxm._methods.shared.pairs.mixing import ClassSide, Mix, fit_mix
+from dxm._methods.shared.reasons import shared_classes
 from dxm._methods.shared.scaling import fit_scalings
 from dxm._models.encoding import Embedding
+from dxm._models.matches import Match, Reasons
 from dxm._models.parameters import name_of
 from dxm._models.terms import Scorer, Term
 from dxm._models.training_set import TrainingSet
@@ -200,6 +203,13 @@ class ByClass(BuiltIn):
         by_pair = Term(space.as_queries, space.as_items, of_pair, self._pairing_.power)
         terms = {"class": replace(by_class, factor=of_class)} if n and of_class else {}
         return terms | {"pair": by_pair.on_columns(slice(n, None))}
+
+    def _explainer(self) -> Callable[[Match], Reasons]:
+        return self._reasons
+
+    def _reasons(self, match: Match) -> Reasons:
+        has_a_column_each = self._class_columns == len(self.classes_) > 0
+        return {"classes": shared_classes(match, self.classes_)} if has_a_column_each else {}
 
     def describe_fit(self) -> dict[str, Any]:
         choices = getattr(self, "_choices_", {})  # which a model of format version 1 lacks

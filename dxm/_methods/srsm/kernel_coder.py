@@ -12,6 +12,7 @@ from dxm._methods.shared.kernel_maps import KernelMap
 from dxm._methods.shared.moments import Projection, label_shares
 from dxm._methods.srsm.class_ridge import fit_class_ridge
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms
+from dxm._models import supports
 from dxm._models.encoding import Embedding
 from dxm._models.flags import flags_of
 from dxm._runtime.rows import Slice, ranges
@@ -47,6 +48,7 @@ class KernelCoder:
         solution = lasso.solve(
             mapped, atoms.dictionary, problem, barred=barred, neighbours=self.neighbours
         )
+        supports.announce(solution.codes)
         return Embedding((solution.codes @ atoms.shares).toarray(), flags_of(solution))
 
     def __call__(self, rows: Matrix) -> Embedding:
@@ -75,7 +77,11 @@ def map_block(kernel_map: KernelMap, as_sparse: bool, out: StoredTree, rows: Sli
 
 
 def merge_blocks(
-    blocks: list[StoredTree], labels: Labels, out: StoredTree, out_places: StoredTree
+    blocks: list[StoredTree],
+    labels: Labels,
+    used: np.ndarray,
+    out: StoredTree,
+    out_places: StoredTree,
 ) -> None:
     """Store the dictionary, and which atom each training row became."""
     digest_bytes = [np.asarray(block.outline()["digests"]) for block in blocks]
@@ -83,7 +89,7 @@ def merge_blocks(
     _, atom_of_row = distinct_rows(digests)
     out_places.save(atom_of_row)
     mapped = (block.load()["atoms"] for block in blocks)
-    out.save(LabelledAtoms.merge(mapped, labels, digests))
+    out.save(LabelledAtoms.merge(mapped, labels, used, digests))
 
 
 def calibrate(

@@ -16,7 +16,9 @@ from dxm._methods.shared.by_class import ByClass
 from dxm._methods.shared.kernel_maps import KERNELS, KernelMap, choose_kernel
 from dxm._methods.shared.scaling import Scaling, fit_scalings
 from dxm._methods.srsm import class_codes, kernel_coder
+from dxm._methods.srsm.base import OverTrainingRows
 from dxm._methods.srsm.kernel_coder import KernelCoder
+from dxm._methods.srsm.labelled_atoms import LabelledAtoms
 from dxm._methods.srsm.spreading import guess_labels
 from dxm._models.encoding import Embedding
 from dxm._models.parameters import name_of
@@ -24,7 +26,7 @@ from dxm._models.training_set import Profile, TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.store import Folder
-from dxm._store.trees import StoredTree
+from dxm._store.trees import StoredTree, resolve
 from dxm._types import RowsLike
 
 #: With fewer labelled rows than this, unlabelled ones are given labels, up to GRAPH_ROWS in all.
@@ -32,7 +34,7 @@ AMPLE_LABELS = 4096
 GRAPH_ROWS = 8192
 
 
-class KernelSRSM(ByClass):
+class KernelSRSM(OverTrainingRows):
     """Kernel SRSM, dxm's own method: sparse codes in a kernel's space, calibrated to probabilities.
 
     A row is mapped by a kernel and coded over its nearest training rows. The code's sum for each
@@ -301,9 +303,13 @@ class KernelSRSM(ByClass):
         list(map_tasks(f"map-{modality}", kernel_coder.map_block, tasks, shared=shared, done=done))
 
         places = _places(modality, workspace)
-        run_task("build-dictionary", kernel_coder.merge_blocks, blocks, data.labels, atoms, places)
+        merging = (blocks, data.labels, data.used, atoms, places)
+        run_task("build-dictionary", kernel_coder.merge_blocks, *merging)
         folder.delete()
         return atoms
+
+    def _labelled_atoms(self, modality: str) -> LabelledAtoms:
+        return resolve(self._coders_[modality].atoms)
 
     @property
     def _class_columns(self) -> int:

@@ -29,12 +29,21 @@ class LabelledAtoms:
 
     atoms: Matrix
     shares: sparse.csr_array
+    #: The training row of each atom's first copy, which a model of format version 1 lacks.
+    rows: np.ndarray | None = None
 
     @classmethod
     def merge(
-        cls, blocks: Iterable[Matrix], labels: Labels, digests: np.ndarray | None = None
+        cls,
+        blocks: Iterable[Matrix],
+        labels: Labels,
+        used: np.ndarray,
+        digests: np.ndarray | None = None,
     ) -> "LabelledAtoms":
-        """Rows are copies if they are equal, or if their given ``digests`` are."""
+        """Rows are copies if they are equal, or if their given ``digests`` are.
+
+        ``used`` marks these rows among all training rows.
+        """
         rows = stack(list(blocks))
         if digests is None:
             digests = row_digests(rows)
@@ -43,7 +52,7 @@ class LabelledAtoms:
         copies = sparse.csr_array((np.ones(n_rows), (atom_of_row, np.arange(n_rows))))
         shares = divide_rows(copies @ labels.matrix.astype(float), np.bincount(atom_of_row))
         shares.sort_indices()
-        return cls(rows[first], shares)
+        return cls(rows[first], shares, np.flatnonzero(used)[first])
 
     @cached_property
     def dictionary(self) -> Dictionary:

@@ -9,7 +9,9 @@ from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, in_layout, row_lengths
 from dxm._methods.shared.by_class import ByClass
+from dxm._methods.srsm.base import OverTrainingRows
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms, as_atoms
+from dxm._models import supports
 from dxm._models.encoding import Embedding
 from dxm._models.flags import ZERO_CODE, flags_of
 from dxm._models.training_set import TrainingSet
@@ -24,7 +26,7 @@ SMALLEST_RESIDUAL = 1e-9  # below it, a class rebuilds the sample exactly
 SAME_RESIDUAL = 1e-10
 
 
-class SRSM(ByClass):
+class SRSM(OverTrainingRows):
     """Sparse representation based semantic matching (Xu, Zhai, Wang, Zhang and Li).
 
     A row is coded over all training rows of its modality, both of unit length. Each class's part
@@ -102,7 +104,7 @@ class SRSM(ByClass):
         self._atoms_ = {m: workspace.tree(f"atoms.{m}") for m in self.modalities_}
         rows = {m: data.having(m) for m in self.modalities_}
         tasks = [
-            (tree, self._profiles_[m].sparse, rows[m].labels, *rows[m].slices(m))
+            (tree, self._profiles_[m].sparse, rows[m].labels, rows[m].used, *rows[m].slices(m))
             for m, tree in self._atoms_.items()
             if not tree.exists()
         ]
@@ -116,8 +118,11 @@ class SRSM(ByClass):
         residuals, flags = self._residuals(rows, modality)
         return Embedding(1 - residuals, flags)
 
+    def _labelled_atoms(self, modality: str) -> LabelledAtoms:
+        return resolve(self._atoms_[modality])
+
     def _residuals(self, rows: Matrix, modality: str) -> Embedding:
-        atoms: LabelledAtoms = resolve(self._atoms_[modality])
+        atoms = self._labelled_atoms(modality)
         samples = as_atoms(rows)
         epsilon = self._setting("epsilon", modality)
         if epsilon is None:
@@ -125,6 +130,7 @@ class SRSM(ByClass):
         else:
             problem = lasso.constrained(epsilon)
         solution = lasso.solve(samples, atoms.dictionary, problem)
+        supports.announce(solution.codes)
         residuals = class_residuals(samples, atoms.dictionary, solution.codes, atoms.shares)
         unused = (np.diff(solution.codes.indptr) == 0) & (row_lengths(samples) > 0)
         flags = flags_of(solution)
@@ -142,6 +148,8 @@ class SRSM(ByClass):
         return np.where(winners, 1.0, scores) if self.winner == "raise" else scores
 
 
-def _build_dictionary(tree: StoredTree, as_sparse: bool, labels: Labels, *slices: Slice) -> None:
+def _build_dictionary(
+    tree: StoredTree, as_sparse: bool, labels: Labels, used: np.ndarray, *slices: Slice
+) -> None:
     blocks = (as_atoms(in_layout(rows.read(), as_sparse)) for rows in slices)
-    tree.save(LabelledAtoms.merge(blocks, labels))
+    tree.save(LabelledAtoms.merge(blocks, labels, used))

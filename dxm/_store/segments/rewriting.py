@@ -135,6 +135,8 @@ def _write_segment(folder: Folder, source: SegmentRows, rows: np.ndarray) -> Seg
                 vectors=copy_vectors(f"{path}.vectors", source.vectors(key)),
                 flags=copy(f"{path}.flags", source.flags(key)),
             )
+            if supports := source.supports(key):
+                segment.encodings[key].supports = copy(f"{path}.supports", supports)
     if any(one.groups for one in source.segments):
         segment.groups = copy("row-groups", source.groups())
         segment.item_keys = {m: copy(f"{m}.items", source.item_keys(m)) for m in present}

@@ -94,6 +94,15 @@ class SegmentRows:
         ]
         return _joined(parts)
 
+    def supports(self, key: str) -> LazyRows | None:
+        """None if no segment has any."""
+        stored = [s.encodings[key].supports if key in s.encodings else None for s in self.segments]
+        widths = [array.shape[1] for array in stored if array]
+        if not widths:
+            return None
+        pairs = zip(self.segments, stored, strict=True)
+        return _joined([array or Filled((len(s.ids), widths[0]), 0.0) for s, array in pairs])
+
     def labels(self, rows: np.ndarray) -> Labels:
         """Of one row or more, under the classes that they have."""
         parts = [segment.read_labels()[inside] for segment, inside in self._parts(rows)]

@@ -1,0 +1,61 @@
+"""What both forms of SRSM share: their atoms are training rows, so those explain a hit."""
+
+from typing import Any
+
+import numpy as np
+
+from dxm._methods.shared.by_class import ByClass
+from dxm._methods.shared.reasons import SHOWN
+from dxm._methods.srsm.labelled_atoms import LabelledAtoms
+from dxm._models.matches import Match, Reasons, Side
+from dxm._models.training_set import TrainingSet
+from dxm._store.store import Folder
+
+
+class OverTrainingRows(ByClass):
+    _training_ids_: np.ndarray | None = None
+
+    def _labelled_atoms(self, modality: str) -> LabelledAtoms:
+        raise NotImplementedError
+
+    def _begin_fit(self, data: TrainingSet, workspace: Folder) -> None:
+        super()._begin_fit(data, workspace)
+        vars(self).pop("_training_ids_", None)  # those of an earlier fit
+
+    def _announces_supports(self) -> bool:
+        return bool(len(self.classes_))
+
+    def _name_training_rows(self, ids: np.ndarray) -> None:
+        if self._announces_supports():
+            self._training_ids_ = ids
+
+    def _reasons(self, match: Match) -> Reasons:
+        reasons = super()._reasons(match)
+        if not self._announces_supports():
+            return reasons
+        shared = {one["label"] for one in reasons.get("classes", ())}
+        items = []
+        for name, side in (("query", match.query), ("hit", match.hit)):
+            items += [{"side": name} | item for item in self._carrying(side, shared)]
+        return reasons | {"training_items": items}
+
+    def _carrying(self, side: Side, shared: set[str]) -> list[dict[str, Any]]:
+        """The training items with the largest coefficients: of the shared classes, if any is."""
+        dictionary = self._labelled_atoms(side.modality)
+        items = [
+            self._training_item(dictionary, atom) | {"weight": weight}
+            for atom, weight in side.atoms.items()
+            if weight > 0
+        ]
+        of_shared = [item for item in items if shared.intersection(item["labels"])]
+        return (of_shared or items)[:SHOWN]
+
+    def _training_item(self, dictionary: LabelledAtoms, atom: int) -> dict[str, Any]:
+        ids, shares = self._training_ids_, dictionary.shares
+        row = None if dictionary.rows is None else int(dictionary.rows[atom])
+        columns = shares.indices[shares.indptr[atom] : shares.indptr[atom + 1]]
+        return {
+            "id": None if ids is None or row is None else str(ids[row]),
+            "row": row,
+            "labels": [str(name) for name in self.classes_[columns]],
+        }
