@@ -10,7 +10,7 @@ from dxm._evaluation.grid import COARSE, FINE
 from dxm._methods.shared.distances import DISTANCES
 from dxm._models.gallery import Gallery
 from dxm._models.terms import Term
-from dxm._search import ranker, scanner
+from dxm._search import ranker, scanner, shelves
 from dxm._search.filters import Filter
 from dxm._solvers.scan import shortlists
 
@@ -19,8 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:There is no t", "ignore:.*looks 
 
 @pytest.fixture(autouse=True)
 def small_shelves(monkeypatch):
-    monkeypatch.setattr(scanner, "SHELF_VALUES", 1 << 15)
-    monkeypatch.setattr(scanner, "OWN_SHELF_ITEMS", 100)
+    monkeypatch.setattr(shelves, "SHELF_VALUES", 1 << 15)
+    monkeypatch.setattr(shelves, "OWN_SHELF_ITEMS", 100)
+    monkeypatch.setattr(scanner, "NARROWED_ITEMS", 3500)
     monkeypatch.setattr(shortlists, "TILES_FOR_A_THREAD", 1)
 
 
@@ -43,7 +44,11 @@ def scanned_as_in_full(items, queries, terms, scorer, grid, rng):
     count = int(rng.choice([1, 10, 40]))
     places = np.flatnonzero(rng.random(len(items)) < rng.choice([0.05, 0.5, 1]))
     among = Filter(places, places, len(items))
-    scan = scanner.Scanner(InMemory(items), terms, None, threads=int(rng.choice([1, 3])))
+    scan = scanner.Scanner(
+        list(shelves.shelves_of(InMemory(items), terms, None)),
+        terms,
+        threads=int(rng.choice([1, 3])),
+    )
     # BLAS gives equal rows unequal last bits. Both sides get the same bits here, so must be equal.
     scores = scorer(items)(queries)
     number_of = {query.tobytes(): number for number, query in enumerate(queries)}
@@ -52,11 +57,15 @@ def scanned_as_in_full(items, queries, terms, scorer, grid, rng):
         return lambda asked: scores[[number_of[one.tobytes()] for one in asked]][:, places]
 
     full = Gallery(looked_up(np.arange(len(items))), len(items), grid).top(queries, count, places)
-    found = list(scan.top(queries, count, among, scanner.Exact(looked_up, grid)))
+    found = scan.top(queries, count, among, scanner.Exact(looked_up, grid))
+    # A narrow filter on a large gallery rounds its scores to the coarsest grid that there may be.
+    is_narrow = len(items) >= max(scanner.NARROWED_ITEMS, scanner.NARROW_SHARE * len(places))
+    allowed = 1e-7 * max(abs(scores).max(), abs(items).max() * abs(queries).max(), 1) * is_narrow
     for hits, rows, best in zip(found, *full, strict=True):
         if hits is not None:
             np.testing.assert_array_equal(hits[0], rows)
-            np.testing.assert_array_equal(hits[1], best)
+            np.testing.assert_array_equal(np.diff(hits[1]) == 0, np.diff(best) == 0)
+            assert abs(hits[1] - best).max() <= allowed
     return np.mean([hits is not None for hits in found])
 
 
@@ -101,7 +110,7 @@ def test_a_scan_bounds_a_class_part_plus_a_power(power):
         rng = np.random.default_rng([seed, power])
         n_classes, width = rng.choice([3, 40]), rng.choice([6, 50])
         rows = np.hstack(
-            [rng.dirichlet(np.full(n_classes, 0.1), 3000), unit(awkward_rows(rng, 3000, width))]
+            [rng.dirichlet(np.full(n_classes, 0.1), 3600), unit(awkward_rows(rng, 3600, width))]
         )
         terms = [
             Term(factor=rng.uniform(0, 5)).on_columns(slice(n_classes)),

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ def name_of(cls: type) -> str:
     return qualified_name(cls) if is_outside(cls) else vars(cls).get("_name", cls.__name__)
 
 
+@lru_cache(maxsize=256)  # every transform asks, and a signature is slow to get
 def _declared(cls: type) -> tuple[dict[str, Any], bool]:
     """The defaults in one class's own constructor, and whether it takes further keywords."""
     _, *parameters = inspect.signature(vars(cls)["__init__"]).parameters.values()

@@ -14,6 +14,7 @@ from dxm._runtime.rows import ranges
 from dxm._search.filters import Filter
 from dxm._search.items import Items
 from dxm._search.scanner import Exact, Scanner
+from dxm._search.shelves import shelves_of
 from dxm._store.arrays import CHUNK_ROWS
 from dxm.base import Method
 
@@ -130,5 +131,6 @@ class Ranker:
                 is_shared = self._within is None and is_symmetric(type(self.model))
                 key = (None if is_shared else source, target, *self.terms)
                 terms = list(self.terms.values())
-                self._scanner = Scanner(self._items, terms, key, self._use.threads)
+                shelves = list(shelves_of(self._items, terms, key))
+                self._scanner = Scanner(shelves, terms, self._use.threads)
             return self._scanner

@@ -4,9 +4,9 @@ The full ranking rounds a query's scores to a grid, which depends on their range
 gallery. The scan bounds that range as well, so it gives the same scores and the same ties.
 """
 
-import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,14 +15,12 @@ from dxm._evaluation.grid import ScoreGrid
 from dxm._models.terms import Scorer, Term
 from dxm._runtime.rows import ranges
 from dxm._search.filters import Filter
-from dxm._search.items import Items
 from dxm._solvers.scan.bounds import Asking
-from dxm._solvers.scan.codes import TILE, Codes, encode
 from dxm._solvers.scan.shortlists import Shelf, batch_size, shortlists
 
-SHELF_VALUES = 1 << 23  # coded at once
-#: Segments with fewer items share shelves, which are coded again whenever the index changes.
-OWN_SHELF_ITEMS = 4096
+#: In a gallery of so many items, a filter that keeps at most one in so many gets its own codes.
+NARROWED_ITEMS, NARROW_SHARE = 1 << 18, 8
+LOWEST, HIGHEST = slice(0, 2), slice(2, 4)  # of a shortlist's extremes
 LARGEST_BOUND = 1e30  # which float32 still holds
 
 Hits = tuple[np.ndarray, np.ndarray]
@@ -37,37 +35,64 @@ class Exact:
 
 
 class Scanner:
-    """``key`` names what the terms make of items. A segment keeps its codes under it."""
-
-    def __init__(self, items: Items, terms: list[Term], key: Hashable, threads: int) -> None:
+    def __init__(self, shelves: list[Shelf], terms: list[Term], threads: int) -> None:
         self._terms = terms
         self._threads = threads
-        self._n_items = len(items.distinct_rows)
-        self._shelves = list(_shelves(items, terms, key))
+        self._n_items = sum(len(shelf.items) for shelf in shelves)
+        self._shelves = shelves
         by_term = zip(*(shelf.codes for shelf in self._shelves), strict=True)
         self._longest = [max(codes.longest for codes in term) for term in by_term]
-        self._marks: weakref.WeakKeyDictionary[Filter, list[np.ndarray]]
-        self._marks = weakref.WeakKeyDictionary()
+        self._marks: WeakKeyDictionary[Filter, list[np.ndarray]] = WeakKeyDictionary()
+        self._narrowed: WeakKeyDictionary[Filter, list[Shelf]] = WeakKeyDictionary()
 
     def top(
         self, queries: np.ndarray, count: int, among: Filter, exact: Exact
-    ) -> Iterator[Hits | None]:
+    ) -> list[Hits | None]:
         """Each query's best items and their scores, or None where it needs the full ranking."""
+        found: list[Hits | None] = [None] * len(queries)
+        margins = self._margins(self._asking(queries), exact.grid)
+        if margins is None:
+            return found
+        is_narrow = self._n_items >= max(NARROWED_ITEMS, NARROW_SHARE * len(among))
+        step = batch_size(self._n_items, count, self._threads)
+        for way in (self._of_the_few, self._of_all) if is_narrow else (self._of_all,):
+            left = [number for number, hits in enumerate(found) if hits is None]
+            for start, stop in ranges(len(left), step):
+                batch = left[start:stop]
+                answers = way(queries[batch], margins[batch], count, among, exact)
+                for number, hits in zip(batch, answers, strict=True):
+                    found[number] = hits
+        return found
+
+    def _of_the_few(
+        self, queries: np.ndarray, margins: np.ndarray, count: int, among: Filter, exact: Exact
+    ) -> Iterator[Hits | None]:
+        """Only the items that pass are scanned, so the grid stays unknown.
+
+        Scores that are more than a margin apart have the same order on any grid that it may be.
+        They are rounded to the coarsest of those. Closer ones are left to a scan of all items.
+        """
+        if among not in self._narrowed:
+            narrowed = (shelf.narrowed(among.mask) for shelf in self._shelves)
+            self._narrowed[among] = [shelf for shelf in narrowed if len(shelf.items)]
+        shelves = self._narrowed[among]
+        marks = [shelf.marks(None) for shelf in shelves]
+        found = shortlists(self._asking(queries), shelves, marks, count, margins, self._threads)
+        for query, margin, shortlist in zip(queries, margins, found, strict=True):
+            items = among.places if shortlist.items is None else shortlist.items
+            [scores] = exact.scorer(items)(query[None])
+            ascending = np.sort(scores)
+            gaps = np.diff(ascending[ascending >= ascending[-count] - margin])
+            is_clear = ((gaps == 0) | (gaps > margin)).all()
+            yield _best(items, scores, margin / 2, count) if is_clear else None
+
+    def _of_all(
+        self, queries: np.ndarray, margins: np.ndarray, count: int, among: Filter, exact: Exact
+    ) -> Iterator[Hits | None]:
         if among not in self._marks:
             mask = None if among.is_all else among.mask
             self._marks[among] = [shelf.marks(mask) for shelf in self._shelves]
-        for start, stop in ranges(len(queries), batch_size(self._n_items, count, self._threads)):
-            yield from self._top(queries[start:stop], count, among, exact)
-
-    def _top(
-        self, queries: np.ndarray, count: int, among: Filter, exact: Exact
-    ) -> Iterator[Hits | None]:
-        asking = self._asking(queries)
-        margins = self._margins(asking, exact.grid)
-        if margins is None:
-            yield from [None] * len(queries)
-            return
-        marks = self._marks[among]
+        asking, marks = self._asking(queries), self._marks[among]
         found = shortlists(asking, self._shelves, marks, count, margins, self._threads)
         scores = {}
         extremes = np.array([shortlist.extremes for shortlist in found])
@@ -75,15 +100,13 @@ class Scanner:
             if shortlist.items is not None:
                 [scores[number]] = exact.scorer(shortlist.items)(queries[number : number + 1])
                 if among.is_all:
-                    extremes[number, 2:] = scores[number].max()
+                    extremes[number, HIGHEST] = scores[number].max()
         steps = self._steps(queries, extremes, list(scores), exact)
         for number, (shortlist, step) in enumerate(zip(found, steps, strict=True)):
             if shortlist.items is None or np.isnan(step):
                 yield None
-                continue
-            rounded = np.rint(scores[number] / step) * step + 0.0
-            best = np.argsort(-rounded, kind="stable")[:count]
-            yield shortlist.items[best], rounded[best]
+            else:
+                yield _best(shortlist.items, scores[number], step, count)
 
     def _asking(self, queries: np.ndarray, sign: float = 1.0) -> list[Asking]:
         return [
@@ -119,7 +142,7 @@ class Scanner:
         """Each grid's step, or NaN. It is a power of two, so the bounds mostly settle it."""
         steps = np.full(len(queries), np.nan)
         unsure = np.array(needed, int)
-        for sign, ends in ((0.0, slice(0)), (-1.0, slice(0, 2)), (1.0, slice(2, 4))):
+        for sign, ends in ((0.0, None), (-1.0, LOWEST), (1.0, HIGHEST)):
             if sign:
                 extremes[unsure, ends] = self._extremes(queries[unsure], sign, exact)[:, None]
                 unsure = unsure[~np.isnan(extremes[unsure]).any(axis=1)]
@@ -146,30 +169,7 @@ class Scanner:
         return extremes
 
 
-def _shelves(items: Items, terms: list[Term], key: Hashable) -> Iterator[Shelf]:
-    rows = items.distinct_rows
-    step = max(SHELF_VALUES // items.vectors(rows[:1]).shape[1] // TILE, 1) * TILE
-
-    def coded(places: np.ndarray) -> list[list[Codes]]:
-        blocks = (items.vectors(rows[places[a:b]]) for a, b in ranges(len(places), step))
-        return [
-            [encode(term.items(block), term.is_manhattan) for term in terms] for block in blocks
-        ]
-
-    def shelved(codes: list[list[Codes]], places: np.ndarray) -> Iterator[Shelf]:
-        return map(Shelf, codes, (places[a:b] for a, b in ranges(len(places), step)))
-
-    shared = [np.empty(0, np.int64)]
-    for part, start, stop in items.spans():
-        places = np.arange(*rows.searchsorted([start, stop]))
-        if len(places) < OWN_SHELF_ITEMS:
-            shared.append(places)
-            continue
-        # Which of its rows are items depends on the segments before it, through groups.
-        kept = part.keep(("codes", key), dict)
-        positions = rows[places] - start
-        if "codes" not in kept or not np.array_equal(kept["codes"][0], positions):
-            kept["codes"] = (positions, coded(places))
-        yield from shelved(kept["codes"][1], places)
-    places = np.concatenate(shared)
-    yield from shelved(coded(places), places)
+def _best(items: np.ndarray, scores: np.ndarray, step: float, count: int) -> Hits:
+    rounded = np.rint(scores / step) * step + 0.0
+    best = np.argsort(-rounded, kind="stable")[:count]
+    return items[best], rounded[best]

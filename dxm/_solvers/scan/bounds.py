@@ -17,12 +17,16 @@ import numpy as np
 from dxm._solvers.jit import inlined, span
 from dxm._solvers.lasso.fixed_point import PANEL, ROWS, UNIT, block_product
 from dxm._solvers.scan.codes import BYTE_UNIT, TILE, Codes
+from dxm._solvers.scan.instructions import prefetch
 
 #: Relative to the numbers that a term adds up: many times what float32 loses on the way from
 #: there to a score, and float64 in the exact score.
 SLACK = 2.0**-19
 UNDERFLOW = 1e-27
 FLOAT_STEP = 2.0**-23
+CACHE_LINE = 64
+#: One core gets more from memory if it reads at several places in turn.
+STREAMS = 2
 STEP, ERROR, OFFSET, CONSTANT_ERROR = range(4)
 
 _one_product = block_product(1, 8)
@@ -112,8 +116,14 @@ def multiply(
     n_pairs = codes.panels.shape[1]
     rows = np.int64(prepared.integers.ctypes.data) + 4 * n_pairs * first
     one = np.float32(1)
-    for start in range(0, TILE, PANEL):
+    for turn in range(TILE // PANEL):
+        start = turn % STREAMS * (TILE // STREAMS) + turn // STREAMS * PANEL
         panel = np.int64(codes.panels.ctypes.data) + 2 * n_pairs * (tile * TILE + start)
+        if first == 0:
+            prefetch(np.int64(codes.scales.ctypes.data) + 4 * (tile * TILE + start))
+            ahead = PANEL if (start + PANEL) % (TILE // STREAMS) else PANEL + TILE - TILE // STREAMS
+            for line in range(0, 2 * n_pairs * PANEL, CACHE_LINE):
+                prefetch(panel + 2 * n_pairs * ahead + line)
         out = np.int64(sums.ctypes.data) + 4 * start
         if count == ROWS:
             _block_of_products(rows, panel, n_pairs, out, TILE, one)

@@ -11,7 +11,7 @@ import numpy as np
 
 from dxm._solvers.jit import kernel, span
 from dxm._solvers.lasso.fixed_point import PANEL, UNIT
-from dxm._solvers.scan.extremes import larger, smaller
+from dxm._solvers.scan.instructions import larger, smaller
 
 TILE = 512  # items whose bounds are computed together, in the first cache
 WIDEST_NARROW = 32
@@ -33,6 +33,20 @@ class Codes(NamedTuple):
     columns: np.ndarray
     #: The greatest Euclidean length of a row.
     longest: float
+
+    def of_rows(self, rows: np.ndarray) -> "Codes":
+        if len(self.columns):
+            return self._replace(columns=_regrouped(self.columns, rows))
+        pairs = _regrouped(self.panels.view(np.int16)[..., 0], rows)
+        scales = np.pad(self.scales[rows], (0, -len(rows) % TILE))
+        return self._replace(panels=pairs[..., None].view(np.int8), scales=scales)
+
+
+def _regrouped(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Some rows, in whole tiles. ``groups[i, :, j]`` is row j of the i-th group."""
+    _, width, size = groups.shape
+    taken = np.pad(groups[rows // size, :, rows % size], ((0, -len(rows) % TILE), (0, 0)))
+    return np.ascontiguousarray(taken.reshape(-1, size, width).transpose(0, 2, 1))
 
 
 def encode(rows: np.ndarray, narrow: bool = False) -> Codes:

@@ -27,9 +27,13 @@ class Shelf:
     codes: Sequence[Codes]
     items: np.ndarray
 
-    @property
+    @cached_property
     def n_tiles(self) -> int:
         return math.ceil(len(self.items) / TILE)
+
+    def narrowed(self, wanted: np.ndarray) -> "Shelf":
+        rows = np.flatnonzero(wanted[self.items])
+        return Shelf([codes.of_rows(rows) for codes in self.codes], self.items[rows])
 
     def marks(self, wanted: np.ndarray | None) -> np.ndarray:
         """From a mask of all items to one of whole tiles."""

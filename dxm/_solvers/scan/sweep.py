@@ -8,7 +8,7 @@ from dxm._solvers.jit import inlined, kernel, span
 from dxm._solvers.lasso.fixed_point import ROWS
 from dxm._solvers.scan.bounds import Asking, add_term, multiply, prepare, sum_columns
 from dxm._solvers.scan.codes import TILE, Codes
-from dxm._solvers.scan.extremes import larger, smaller
+from dxm._solvers.scan.instructions import larger, smaller
 
 RUN = 32  # bounds that are tested together against the threshold
 GIVEN_UP = -1
