@@ -1,5 +1,7 @@
-# One image for scheduler, workers and job. From the repository's root:
+# One image for scheduler, workers, job and server. From the repository's root:
 #   docker build -f deploy/Dockerfile -t REGISTRY/dxm:0.1.0 .
+# With the libraries that encode raw images and texts on a CPU:
+#   docker build -f deploy/Dockerfile --target encoders -t REGISTRY/dxm:0.1.0-encoders .
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
@@ -10,7 +12,7 @@ COPY pyproject.toml README.md /source/
 COPY dxm /source/dxm
 RUN /opt/dxm/bin/pip install --no-cache-dir --no-deps /source && /opt/dxm/bin/pip check
 
-FROM ${BASE_IMAGE}
+FROM ${BASE_IMAGE} AS plain
 COPY --from=build /opt/dxm /opt/dxm
 # Only /tmp is written to. USER serves any user id, with or without an entry in /etc/passwd.
 ENV PATH=/opt/dxm/bin:/usr/local/bin:/usr/bin:/bin \
@@ -23,3 +25,16 @@ ENV PATH=/opt/dxm/bin:/usr/local/bin:/usr/bin:/bin \
 USER 10001:10001
 WORKDIR /tmp
 ENTRYPOINT ["dxm"]
+
+FROM plain AS encoders
+# PyPI's torch brings gigabytes of libraries for GPUs.
+ARG TORCH_FROM="--index-url https://download.pytorch.org/whl/cpu"
+USER 0
+COPY deploy/requirements-encoders.txt /opt/dxm/
+RUN pip install --no-cache-dir --no-deps -r /opt/dxm/requirements-encoders.txt \
+    && pip install --no-cache-dir --no-deps ${TORCH_FROM} torch==2.13.0 \
+    && pip check
+USER 10001:10001
+
+# The last stage is the default.
+FROM plain

@@ -20,6 +20,7 @@ from ._jobs.remove import remove as remove
 from ._jobs.run import run as run
 from ._jobs.search import open_index as open_index
 from ._jobs.search import search as search
+from ._jobs.serve import serve as serve
 from ._jobs.synth import synth as synth
 from ._jobs.tune import tune as tune
 from ._methods.baselines.blm import BLM as BLM
@@ -49,6 +50,7 @@ from ._report.results import TuneResult as TuneResult
 from ._report.search_results import SearchResults as SearchResults
 from ._runtime.cluster import Cluster as Cluster
 from ._search.index import Index as Index
+from ._serve.server import Server as Server
 from ._store.dataset import Dataset as Dataset
 from ._store.dataset import open_dataset as open_dataset
 from ._version import __version__ as __version__

@@ -4,10 +4,13 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import dropwhile
 from pathlib import Path
 
 ON_A_WORKER = "On the worker:\n"
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected warnings", default=None)
 
 
 class InputError(ValueError):
@@ -23,7 +26,22 @@ class DxmWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DxmWarning, stacklevel=3)
+    collected = _collected.get()
+    if collected is None:
+        warnings.warn(message, DxmWarning, stacklevel=3)
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Take this thread's warnings. ``warnings.catch_warnings`` would take every thread's."""
+    messages: list[str] = []
+    earlier = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(earlier)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from dxm._cli import data, inspect, retrieval, training, upkeep
+from dxm._cli import data, inspect, retrieval, serving, training, upkeep
 from dxm._errors import (
     ON_A_WORKER,
     DxmWarning,
@@ -31,6 +31,7 @@ COMMANDS = (
     training.fit,
     retrieval.index,
     retrieval.search,
+    serving.serve,
     upkeep.remove,
     upkeep.predict,
     upkeep.export,

@@ -57,8 +57,7 @@ def _read(address: ImageAddress) -> tuple[Image.Image, bytes]:
 
 
 def _decoded(content: bytes) -> Image.Image:
-    if content[4:8] == b"ftyp" and content[8:12] in HEIC_BRANDS and b"avif" not in content[:40]:
-        _register_heic()
+    load_decoder(content)
     try:
         return _as_shown(content)
     except OSError:
@@ -81,7 +80,10 @@ def _as_shown(content: bytes) -> Image.Image:
         return _on_white(_in_eight_bits(image))
 
 
-def _register_heic() -> None:
+def load_decoder(content: bytes) -> None:
+    """Pillow brings every decoder but that for HEIC."""
+    if content[4:8] != b"ftyp" or content[8:12] not in HEIC_BRANDS or b"avif" in content[:40]:
+        return
     try:
         import pillow_heif
     except ImportError:

@@ -1,0 +1,89 @@
+"""Serving an index to browsers and to programs."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from importlib.util import find_spec
+
+from dxm._encoders.loading import NamedEncoders
+from dxm._errors import InputError
+from dxm._methods.registry import MethodLike
+from dxm._search.index import Index
+from dxm._serve.access import Access
+from dxm._serve.originals import Originals
+from dxm._serve.server import Address, Server
+from dxm._store.files import Location
+
+PACKAGES = ("fastapi", "uvicorn", "python_multipart")
+PORTS = range(1 << 16)
+
+
+def serve(
+    index: Location,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    no_token: bool = False,
+    allowed_hosts: Iterable[str] | str = (),
+    images: str | os.PathLike[str] | None = None,
+    method: MethodLike | None = None,
+    encoders: NamedEncoders = None,
+    threads: int | None = None,
+) -> Server:
+    """Start a search page and an HTTP API for an index, and return once they answer.
+
+    The server runs in the background until it is closed or Python ends. A script that should do
+    nothing else calls ``serve(...).wait()``. It needs the extra ``serve``.
+
+    Parameters
+    ----------
+    index
+        An index or a run. Every request sees what it holds at that moment.
+    host, port
+        Where to listen. Port 0 takes a free one.
+    token
+        A secret that every request for data must give. By default, ``DXM_TOKEN``.
+    no_token
+        Allow a ``host`` that other machines can reach, although there is no token.
+    allowed_hosts
+        Further names that the server answers to, such as that of a proxy in front of it.
+    images
+        The folder that the items' ids are paths in, for larger pictures than the thumbnails.
+    method, encoders, threads
+        As for ``open_index``.
+
+    Examples
+    --------
+    >>> import json, urllib.request
+    >>> import dxm
+    >>> _ = dxm.run(digits, "runs/cca", "cca")
+    >>> with dxm.serve("runs/cca", port=0) as server:
+    ...     reply = urllib.request.urlopen(f"{server.url}/api/search?from=upper&row=0&top=3")
+    ...     [answer] = json.load(reply)["results"]
+    >>> len(answer["hits"])
+    3
+    """
+    if not all(map(find_spec, PACKAGES)):
+        raise InputError(
+            'Serving needs its extra. In the folder of dxm, run: pip install ".[serve]"'
+        )
+    from dxm._serve.app import application
+    from dxm._serve.collection import Collection
+
+    if type(port) is not int or port not in PORTS:
+        raise InputError(f"port must be a whole number from 0 to {PORTS[-1]}, not {port!r}.")
+    address = Address(host, port)
+    token = os.environ.get("DXM_TOKEN") if token is None else token
+    names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
+    access = Access.of(host, address.ip, token, no_token, names)
+    originals = None if images is None else Originals(images)
+    address.listen().close()  # a port that is taken is told before the models are loaded
+    with ExitStack() as on_failure:
+        opened = Index(index, method=method, encoders=encoders, threads=threads)
+        on_failure.callback(opened.close)
+        collection = Collection(opened, originals)
+        collection.warm_up()
+        server = Server(application(collection, access), address.listen(), opened)
+        on_failure.pop_all()
+    return server

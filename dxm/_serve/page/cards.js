@@ -1,0 +1,68 @@
+// An item as a card, and the pieces that its own view shares with that.
+
+import { asking, current, link } from "./address.js";
+import { element, icon } from "./dom.js";
+import { plural, score } from "./wording.js";
+
+const CARD_LABELS = 3;
+const CARD_FACTS = 3;
+const GOLDEN_ANGLE = 137.5;
+
+/** "pictures", "texts" or "features": how a modality's items are best shown. */
+export function lookOf(modality, collection) {
+  const hasPreviews = Object.hasOwn(collection.modalities, modality) && collection.modalities[modality].encoder;
+  if (!hasPreviews) return "features";
+  return modality === "image" ? "pictures" : "texts";
+}
+
+export function thumbnail(item, alt = "") {
+  const src = item.previews?.image;
+  return src?.startsWith("data:image/") && element("img", { src, alt, draggable: false });
+}
+
+export function hueOf(label) {
+  const sum = [...label].reduce((total, letter) => (total * 31 + letter.codePointAt(0)) % 9973, 0);
+  return (sum * GOLDEN_ANGLE) % 360;
+}
+
+export const presentFacts = (item) => Object.entries(item.metadata).filter(([, value]) => value !== null);
+
+export function facts(entries) {
+  const rows = entries.map(([key, value]) => [
+    element("dt", {}, key),
+    element("dd", { dir: "auto" }, String(value)),
+  ]);
+  return entries.length > 0 && element("dl", { class: "facts" }, rows);
+}
+
+function labels(names) {
+  const shown = names.slice(0, CARD_LABELS);
+  const others = names.length - shown.length;
+  const tags = shown.map((name) => element("span", { class: "label", "--hue": hueOf(name) }, name));
+  return element("div", { class: "labels" }, tags, others > 0 && element("span", { class: "quiet" }, `+${others}`));
+}
+
+export function card(item, modality, look) {
+  const words = (look !== "features" && item.previews.text) || item.id;
+  const about = element(
+    "div",
+    { class: "about" },
+    element("p", { class: "words", dir: "auto" }, words),
+    look === "features" && facts(presentFacts(item).slice(0, CARD_FACTS)),
+    element(
+      "div",
+      { class: "foot" },
+      labels(item.labels),
+      "score" in item && element("span", { class: "score", title: "Score" }, score(item.score)),
+    ),
+  );
+  const opened = () => ({ ...current(), item: item.id });
+  const similar = () => asking({ id: item.id, from: modality, to: modality });
+  const title = `Similar ${plural(modality)}`;
+  return element(
+    "li",
+    { class: "card", "data-id": item.id },
+    link(opened, { class: "open", state: { overResults: true } }, thumbnail(item), about),
+    link(similar, { class: "round similar", title, "aria-label": title, tabindex: -1 }, icon("search")),
+  );
+}

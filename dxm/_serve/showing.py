@@ -1,0 +1,93 @@
+"""What a page shows of an index beyond its hits: its filters, and an item with its companions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dxm._search.facts import Facts
+from dxm._search.items import Items
+from dxm._search.previews import Preview
+from dxm._search.request import known_modality
+from dxm._search.snapshot import Snapshot
+from dxm._serve.replies import Refusal
+from dxm._store.manifests import RunManifest
+
+LISTED_VALUES = 300
+COMPANIONS = 50
+
+
+def filters(snapshot: Snapshot) -> dict[str, Any]:
+    """The keys that conditions take, but for ``id``, whose summary would be every id."""
+    fields, manifest = snapshot.fields, snapshot.manifest
+    keys = [key for key in fields.keys if key != "id"] if len(fields) else []
+    return {
+        "rows": len(fields),
+        "keys": {key: fields[key].describe(LISTED_VALUES) for key in keys},
+        "gallery": manifest.gallery if isinstance(manifest, RunManifest) else None,
+    }
+
+
+def add_previews(snapshot: Snapshot, modality: str, cards: list[dict[str, Any]]) -> None:
+    """Of every modality, so that a picture has its caption and a text its picture."""
+    items = snapshot.searched(modality)
+    for card in sorted(cards, key=lambda card: card["row"]):  # chunk by chunk
+        row = card["row"]
+        if row >= len(items) or items.id_of(row) != card["id"]:  # a writer has come between
+            row = items.row_of(card["id"])
+        card["previews"] = {} if row is None else dict(_previews(*items.locate(row)))
+
+
+def _previews(part: Facts, position: int) -> Iterator[tuple[str, str]]:
+    for modality in part.segment.modalities:
+        preview = Preview.of(part.segment, modality, position)
+        if preview and (content := preview.read()):
+            yield modality, content
+
+
+def item(snapshot: Snapshot, modality: str, name: str) -> dict[str, Any]:
+    """Its card, the rows that share one of its modalities, and the searches that it can start."""
+    items, row = find(snapshot, modality, name)
+    part, position = items.locate(row)
+    card = items.cards(np.array([row]))[row]
+    companions = [
+        {"id": other.ids[place].as_py(), "previews": dict(_previews(other, place))}
+        for other, place in _companions(snapshot, part, position)
+    ]
+    return {key: card[key] for key in ("id", "labels", "metadata")} | {
+        "previews": dict(_previews(part, position)),
+        "companions": companions,
+        "searches": _searches(snapshot, part, position),
+    }
+
+
+def find(snapshot: Snapshot, modality: str, name: str) -> tuple[Items, int]:
+    known_modality(modality, list(snapshot.manifest.modalities))
+    for items in (snapshot.searched(modality), snapshot.asking(modality)):
+        if (row := items.row_of(name)) is not None:
+            return items, row
+    raise Refusal(404, f"The collection has no item with the id {name!r}.")
+
+
+def _companions(snapshot: Snapshot, part: Facts, position: int) -> list[tuple[Facts, int]]:
+    found: dict[tuple[Facts, int], None] = {}
+    for modality in part.segment.modalities:
+        items = snapshot.searched(modality)
+        row = items.row_at(part, position)
+        if row is not None and items.has_groups:
+            rows = np.flatnonzero(items.item_of_row == items.item_of_row[row])
+            found |= dict.fromkeys(map(items.locate, rows[:COMPANIONS].tolist()))
+    found.pop((part, position), None)
+    return list(found)
+
+
+def _searches(snapshot: Snapshot, part: Facts, position: int) -> dict[str, list[str]]:
+    """By source, the targets. A run's gallery may be encoded as items only, and not as queries."""
+    manifest = snapshot.manifest
+    can_cross = manifest.symmetric or part.segment in manifest.query_segments
+    searches = {}
+    for source in part.segment.modalities:
+        absent = part.absent(source)
+        if absent is None or not absent[position]:
+            searches[source] = list(manifest.modalities) if can_cross else [source]
+    return searches
