@@ -104,7 +104,7 @@ def _add_api(app: FastAPI, collection: Collection) -> None:
 
     @get("/api/item")
     async def item(asked: Annotated[schemas.ModalItemName, Query()]) -> Response:
-        """An item with its previews, its `companions` such as other captions, and its `searches`."""
+        """An item with previews, `companions` such as other captions, and possible `searches`."""
         return await answer(collection.item, asked.modality, asked.id)
 
     @get("/api/picture", response_class=Response)

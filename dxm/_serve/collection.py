@@ -121,6 +121,7 @@ class Collection:
             image=[io.BytesIO(image) for image in images],
             top=asked.top,
             where=asked.where,
+            explain=asked.explain,
         )
         if asked.format == "csv":
             return csv_reply(found._csv(), "results.csv")
@@ -165,6 +166,8 @@ def _check_amounts(asked: Search, n_posted: int) -> None:
     if n_queries > limits.QUERIES or n_queries * asked.top > limits.HITS:
         most = f"{limits.QUERIES} queries and {limits.HITS} hits"
         raise Refusal(400, f"A request may ask for up to {most} in all.")
+    if asked.explain and n_queries * asked.top > limits.EXPLANATIONS:
+        raise Refusal(400, f"A request may ask to explain up to {limits.EXPLANATIONS} hits.")
     if asked.offset and asked.format == "csv":
         raise Refusal(400, "offset doesn't go with format=csv.")
     if asked.previews:

@@ -13,6 +13,7 @@ TOP = 1000
 HITS = 10_000
 #: Hits or items that come with their thumbnails.
 PREVIEWS = 200
+EXPLANATIONS = 1000
 
 #: Requests that are at work or waiting.
 REQUESTS = 64

@@ -29,7 +29,7 @@ class Originals:
         return None
 
     def picture(self, name: str) -> bytes | None:
-        """Always a new JPEG, so that no file's own bytes leave, nor where a photograph was taken."""
+        """A new JPEG, so that no file's own bytes leave, nor where a photograph was taken."""
         path = self.path_of(name)
         if path is None:
             return None

@@ -56,6 +56,9 @@ class Search(AskingForMany):
     source: Text | None = Field(None, alias="from", description="The queries' modality.")
     target: Text | None = Field(None, alias="to", description="The modality to search.")
     top: Top = Field(10, description="Hits for each query, counting those that `offset` skips.")
+    explain: bool = Field(
+        False, description=f"Say why each hit matched, for up to {limits.EXPLANATIONS} hits."
+    )
 
 
 class PostedSearch(Search):
@@ -89,6 +92,7 @@ class Item(BaseModel):
 
 class Hit(Item):
     score: float
+    explanation: dict[str, Any] = Field({}, description="On request: the parts of the score.")
 
 
 class Answer(BaseModel):
