@@ -3,10 +3,11 @@
 #
 #   deploy/smoke.sh IMAGE:TAG s3://BUCKET/PREFIX WIKIPEDIA_FOLDER
 #
+# With ONLY=server, it tries just the search server.
 # Needs helm, kubectl, and this checkout's dxm and python3 on the PATH. The AWS_* variables must
 # let both this machine and the pods reach the bucket. The stores under PREFIX are left there.
 set -euo pipefail
-[[ $# == 3 ]] || { sed -n '2,7s/^# \?//p' "$0"; exit 2; }
+[[ $# == 3 ]] || { sed -n '2,8s/^# \?//p' "$0"; exit 2; }
 image=$1 wikipedia=$3 namespace=dxm-smoke-$RANDOM
 stores=$2/$namespace chart=$(dirname "$0")/helm/dxm work=$(mktemp -d) forward=
 
@@ -52,18 +53,75 @@ sys.exit(gap > 1e-6)
 PYTHON
 }
 
+make_namespace() {
+  kubectl create namespace "$namespace"
+  trap clean_up EXIT
+  kubectl label namespace "$namespace" pod-security.kubernetes.io/enforce=restricted
+  k create secret generic s3 --from-env-file=<(env | grep '^AWS_')
+}
+
+# Through the Service, from the scheduler's pod. It prints the status, and then the body.
+ask_server() {
+  k exec -i deployment/dxm-scheduler -- python - "$@" <<'PYTHON'
+import http.client, sys
+connection = http.client.HTTPConnection("dxm-server", 8000, timeout=60)
+connection.request("GET", sys.argv[1], headers={"Authorization": f"Bearer {sys.argv[2]}"})
+reply = connection.getresponse()
+print(reply.status, reply.read().decode(), sep="\n")
+PYTHON
+}
+
+same_hits() {
+  ask_server '/api/search?from=text&row=0&top=5' "$token" >"$work/served"
+  dxm search "$stores/index" --from text --row 0 --top 5 --json >"$work/printed"
+  python3 - "$work/served" "$work/printed" <<'PYTHON' || fail "the server's hits differ from the command's"
+import json, sys
+status, body = open(sys.argv[1]).read().split("\n", 1)
+assert status == "200", body
+served, printed = (json.loads(text)["results"][0]["hits"] for text in (body, open(sys.argv[2]).read()))
+assert [hit["id"] for hit in served] == [hit["id"] for hit in printed] and len(served) == 5
+assert all(abs(one["score"] - other["score"]) < 1e-6 for one, other in zip(served, printed))
+print(served[0]["id"])
+PYTHON
+}
+
+try_server() {
+  step "Serve an index, with a token from a Secret"
+  dxm fit "$stores/wiki" -o "$work/cca" --method cca --workers 0 -q >/dev/null
+  dxm index "$work/cca" "$stores/wiki" -o "$stores/index" --workers 0 -q >/dev/null
+  token=$(python3 -c 'import secrets; print(secrets.token_hex(24))')
+  k create secret generic token --from-file=token=<(echo "$token")
+  helm upgrade --install dxm "$chart" -n "$namespace" \
+    --set "image.repository=${image%:*}" --set-string "image.tag=${image##*:}" \
+    --set 'envFrom[0].secretRef.name=s3' --set worker.replicas=0 \
+    --set "server.index=$stores/index,server.tokenSecret=token" \
+    --set server.resources.requests.cpu=100m,server.resources.requests.memory=500Mi >/dev/null
+  k rollout status deployment/dxm-server --timeout 600s || fail "the server did not start"
+  eventually ask_server /healthz none
+  [[ $(ask_server '/api/search?from=text&row=0' wrong) == 401* ]] || fail "a wrong token got in"
+  best=$(same_hits)
+  dxm remove "$stores/index" --id "$best" >/dev/null
+  next=$(same_hits)
+  [[ $next != "$best" ]] || fail "the server still has the item that was removed"
+  echo "best hit: $best, and after its removal: $next"
+  [[ $(k logs deployment/dxm-server) != *"$token"* ]] || fail "the token is in the log"
+}
+
 step "Data, and this machine's scores"
 dxm import "$wikipedia" -o "$stores/wiki" >/dev/null
+if [[ ${ONLY:-} == server ]]; then
+  make_namespace
+  try_server
+  step "Passed"
+  exit
+fi
 dxm synth -o "$stores/twin" --scale 0.05 >/dev/null 2>&1
 long=(--method srsm --block-rows 16)
 for method in srsm slim2; do dxm run "$stores/wiki" -o "$work/$method" --method $method -q >/dev/null; done
 dxm run "$stores/twin" -o "$work/long" "${long[@]}" -q >/dev/null
 
 step "Install in a restricted namespace, and run srsm"
-kubectl create namespace "$namespace"
-trap clean_up EXIT
-kubectl label namespace "$namespace" pod-security.kubernetes.io/enforce=restricted
-k create secret generic s3 --from-env-file=<(env | grep '^AWS_')
+make_namespace
 deploy 1 false run "$stores/wiki" -o "$stores/srsm" --method srsm
 await_job 1
 same_scores srsm srsm
@@ -114,6 +172,8 @@ step "Release the workers when the Job ends"
 deploy 2 true evaluate "$stores/srsm"
 await_job 4
 eventually has_no pods -l app.kubernetes.io/component=worker
+
+try_server
 
 step "Uninstall"
 helm uninstall dxm -n "$namespace"

@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -12,6 +13,7 @@ from helpers import ROOT, command, command_json, program
 from packaging.requirements import Requirement
 
 import dxm
+from dxm._cli.main import cli
 from dxm._runtime import cluster
 
 CHART = ROOT / "deploy" / "helm" / "dxm"
@@ -25,6 +27,7 @@ VALUES = {
         "envFrom": [{"secretRef": {"name": "s3"}}],
         "env": [{"name": "DXM_WORKER_TIMEOUT", "value": "5"}],
         "image": {"tag": 20260101},
+        "server": {"index": "s3://b/r", "tokenSecret": "1234", "imageTag": "encoders"},
     },
     "spot": {
         "job": {"args": ["demo", "-o", "/data/demo"]},
@@ -35,6 +38,7 @@ VALUES = {
         },
         "serviceAccountName": "reader",
         "tls": {"existingSecret": "mine"},
+        "server": {"index": "/data/demo/run", "noToken": True, "args": ["--threads", 2]},
         "networkPolicy": {"monitoringFrom": [{"namespaceSelector": {}}]},
     },
 }
@@ -65,13 +69,13 @@ def test_the_chart_lints_validates_and_is_safe(name, tmp_path):
     validator = Path(sys.executable).with_name("kubernetes-validate")
     subprocess.run([validator, "-k", "1.34", "--strict", tmp_path / "all.yaml"], check=True)
     assert all(len(d["metadata"]["name"]) <= 63 and "Cluster" not in d["kind"] for d in documents)
-    assert [d["spec"]["type"] for d in documents if d["kind"] == "Service"] == ["ClusterIP"]
+    assert {d["spec"]["type"] for d in documents if d["kind"] == "Service"} == {"ClusterIP"}
     for pod in pods(documents).values():
         [container] = pod["containers"]
         assert pod["securityContext"]["runAsNonRoot"]
         assert container["securityContext"]["readOnlyRootFilesystem"]
         assert container.get("envFrom") == VALUES[name].get("envFrom")
-        names = [variable["name"] for variable in container["env"]]
+        names = [variable["name"] for variable in container.get("env", [])]
         assert len(names) == len(set(names))
 
 
@@ -81,9 +85,36 @@ def test_pods_run_under_the_service_account_that_is_named():
         "worker": {"serviceAccountName": "7"},
     }
     accounts = {name: pod["serviceAccountName"] for name, pod in pods(render(values)).items()}
-    own = {"release": "trial-dxm-release"}
-    assert accounts == {"scheduler": "bucket", "job": "bucket", "worker": "7"} | own
+    own = {"worker": "7", "release": "trial-dxm-release"}
+    assert accounts == dict.fromkeys(["scheduler", "job", "server"], "bucket") | own
     assert all("serviceAccountName" not in pod for pod in pods(render({})).values())
+
+
+def test_the_server_has_a_token_or_is_told_to_have_none_and_cannot_reach_dask():
+    def opened_ports(documents):
+        [policy] = [d["spec"] for d in documents if d["kind"] == "NetworkPolicy"]
+        return [rule["ports"][0]["port"] for rule in policy["ingress"]]
+
+    assert "server" not in pods(render({}))
+    assert "server.tokenSecret" in helm("template", {"server": {"index": "s3://b/r"}}).stderr
+
+    documents = render(VALUES["batch"])
+    pod = pods(documents)["server"]
+    [container] = pod["containers"]
+    secret = {"secretKeyRef": {"name": "1234", "key": "token"}}
+    assert {"name": "DXM_TOKEN", "valueFrom": secret} in container["env"]
+    assert container["image"].endswith(":encoders")
+    assert container["readinessProbe"]["httpGet"]["path"] == "/healthz"
+    assert [volume["name"] for volume in pod["volumes"]] == ["tmp"]
+    assert 8000 in opened_ports(documents)
+
+    documents = render(VALUES["spot"])
+    [container] = pods(documents)["server"]["containers"]
+    parsed = cli.commands["serve"].make_context("serve", container["args"]).params
+    assert (parsed["index"], parsed["no_token"], parsed["threads"]) == ("/data/demo/run", True, 2)
+    assert "trial-dxm-server" in parsed["allowed_hosts"]
+    assert container["volumeMounts"][-1]["readOnly"]
+    assert 8000 not in opened_ports(documents)
 
 
 def test_arguments_stay_as_written():
@@ -134,8 +165,16 @@ def test_the_charts_certificates_admit_only_their_holder(toy_run, tmp_path, monk
 
 
 def test_the_image_pins_every_dependency_and_the_versions_agree():
-    lines = (ROOT / "deploy" / "requirements.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
-    for text in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
-        assert pins[Requirement(text).name] in Requirement(text).specifier
+    def pins(*names):
+        text = "".join((ROOT / "deploy" / name).read_text() for name in names)
+        return dict(re.findall(r"([\w-]+)==(\S+)", text))
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    plain = pins("requirements.txt")
+    for wanted in map(Requirement, project["dependencies"] + extras["serve"]):
+        assert plain[wanted.name] in wanted.specifier
+    encoders = pins("requirements-encoders.txt", "Dockerfile")
+    for wanted in map(Requirement, extras["extract"]):
+        assert encoders[wanted.name] in wanted.specifier
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == dxm.__version__

@@ -21,10 +21,11 @@ def filters(snapshot: Snapshot) -> dict[str, Any]:
     """The keys that conditions take, but for ``id``, whose summary would be every id."""
     fields, manifest = snapshot.fields, snapshot.manifest
     keys = [key for key in fields.keys if key != "id"] if len(fields) else []
+    is_one_split = all(segment.is_scored for segment in manifest.segments)
     return {
         "rows": len(fields),
         "keys": {key: fields[key].describe(LISTED_VALUES) for key in keys},
-        "gallery": manifest.gallery if isinstance(manifest, RunManifest) else None,
+        "gallery": manifest.gallery if isinstance(manifest, RunManifest) and is_one_split else None,
     }
 
 

@@ -11,8 +11,8 @@ imagePullSecrets: []
 env: []
 envFrom: []
 
-# An existing ServiceAccount for the scheduler, the workers and the Job, such as one that is bound
-# to a cloud role for the bucket. Each of the three may name its own. Empty means the namespace's
+# An existing ServiceAccount for the scheduler, the workers, the Job and the server, such as one
+# that is bound to a cloud role for the bucket. Each may name its own. Empty means the namespace's
 # default. The token for the Kubernetes API is not mounted either way.
 serviceAccountName: ""
 
@@ -71,18 +71,46 @@ job:
   tolerations: []
   affinity: {}
 
+# `dxm serve`: a search page and an HTTP API.
+server:
+  # An index or a run, on S3 or on the shared volume. Empty means no server. Its pods restart until
+  # the store is complete, so the Job may be what writes it.
+  index: ""
+  # A Secret whose key `token` holds what visitors must give. It is required, unless noToken is true.
+  #   kubectl create secret generic dxm-token --from-literal=token="$(openssl rand -hex 24)"
+  tokenSecret: ""
+  # Show the collection to everyone who can reach the Service.
+  noToken: false
+  # Further arguments of dxm serve. With noToken, name an Ingress's host: [--allow-host, NAME].
+  args: []
+  # Each pod loads the index and its models for itself.
+  replicas: 1
+  # Typed and uploaded queries need the Dockerfile's target `encoders`. Empty means image.tag.
+  imageTag: ""
+  # It only reads, so an account that may not write to the bucket is enough.
+  serviceAccountName: ""
+  resources:
+    requests: {cpu: 500m, memory: 2Gi}
+    limits: {memory: 4Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
 tls:
   # A Secret with ca.crt, tls.crt and tls.key. Empty makes one, which upgrades keep. Set it if your
   # tool renders charts without reaching the cluster, as Argo CD does.
   existingSecret: ""
 
 networkPolicy:
-  # Only this release's pods may connect to its pods. kubectl port-forward is not affected.
+  # Only this release's pods may connect to its Dask pods. kubectl port-forward is not affected.
   enabled: true
   # Peers, as in a NetworkPolicy's `from`, that may reach the dashboards and /metrics. Those are
   # plain HTTP without a login.
   monitoringFrom: []
+  # Peers that may reach the server's page, API and /metrics, such as an ingress controller. With a
+  # token, empty means all. With noToken, empty means none.
+  searchFrom: []
 
 metrics:
-  # Add the prometheus.io annotations to the scheduler and the workers.
+  # Add the prometheus.io annotations to the scheduler, the workers and the server.
   annotations: true

@@ -7,6 +7,7 @@ import { plural, score } from "./wording.js";
 const CARD_LABELS = 3;
 const CARD_FACTS = 3;
 const GOLDEN_ANGLE = 137.5;
+const hues = new Map();
 
 /** "pictures", "texts" or "features": how a modality's items are best shown. */
 export function lookOf(modality, collection) {
@@ -20,10 +21,13 @@ export function thumbnail(item, alt = "") {
   return src?.startsWith("data:image/") && element("img", { src, alt, draggable: false });
 }
 
+/** Each new label gets the hue that is furthest from those before it. */
 export function hueOf(label) {
-  const sum = [...label].reduce((total, letter) => (total * 31 + letter.codePointAt(0)) % 9973, 0);
-  return (sum * GOLDEN_ANGLE) % 360;
+  if (!hues.has(label)) hues.set(label, (220 + hues.size * GOLDEN_ANGLE) % 360);
+  return hues.get(label);
 }
+
+export const colourLabels = (labels) => labels.forEach(hueOf);
 
 export const presentFacts = (item) => Object.entries(item.metadata).filter(([, value]) => value !== null);
 

@@ -11,6 +11,8 @@ const PLAIN_WORDS = /^\p{L}([\p{L}\p{N} _-]*[\p{L}\p{N}])?$/u;
 const [panel, sheet] = ["filters", "sheet"].map(byId);
 const expanded = new Set();
 const opened = new Map();
+/** The panel is then not drawn again, or the Tab or click that left the field would be lost. */
+let isLeavingField = false;
 
 /** In quotes, a value means itself, and not a date or the lack of a value. */
 export function equal(key, value) {
@@ -74,22 +76,32 @@ function typed(key, counts, choose) {
   return element("form", { onsubmit }, field, element("datalist", { id }, options));
 }
 
+/** Dates are typed as text, so that a year or a month is enough. */
 function range(key, about, view) {
   const isDate = about.kind === "date";
+  const shortened = (end) => {
+    if (isDate) return end.slice(0, "2020-05-17".length);
+    return about.kind === "number" ? Number(Number(end).toPrecision(3)) : end;
+  };
   const ends = [[">=", "from", about.min], ["<=", "to", about.max]].map(([sign, word, end]) => {
     const prefix = key + sign;
     const field = element("input", {
-      type: isDate ? "date" : "number",
+      type: isDate ? "text" : "number",
       step: "any",
-      placeholder: about.kind === "number" ? Number(Number(end).toPrecision(4)) : end,
+      placeholder: `${word} ${shortened(end)}`,
       value: view.where.find((one) => one.startsWith(prefix))?.slice(prefix.length),
       "aria-label": `${key} ${word}`,
       "data-key": prefix,
     });
-    field.onchange = () => replace([prefix], field.value ? [prefix + field.value] : []);
+    field.onchange = () => {
+      isLeavingField = true;
+      replace([prefix], field.value.trim() ? [prefix + field.value.trim()] : []);
+      isLeavingField = false;
+    };
     return field;
   });
-  return element("form", { onsubmit: (event) => event.preventDefault() }, ends);
+  const onsubmit = (event) => event.preventDefault();
+  return element("form", { class: isDate ? "dates" : null, onsubmit }, ends);
 }
 
 function isUseful([, about]) {
@@ -126,7 +138,7 @@ export function showFilters(collection, search) {
   const keys = Object.entries(collection.keys).filter(isUseful);
   keys.sort(([a], [b]) => (b === "label") - (a === "label"));
   panel.hidden = byId("open-filters").hidden = keys.length === 0;
-  refill(panel, keys.map((entry, position) => group(entry, position, view)));
+  if (!isLeavingField) refill(panel, keys.map((entry, position) => group(entry, position, view)));
   refill(byId("conditions"), where.map(chip));
 }
 

@@ -2,7 +2,7 @@
 
 import { asking, changed, link } from "./address.js";
 import { json } from "./api.js";
-import { thumbnail } from "./cards.js";
+import { colourLabels, thumbnail } from "./cards.js";
 import { byId, element, icon, refill } from "./dom.js";
 import { counted, number, tabName } from "./wording.js";
 
@@ -13,14 +13,18 @@ let imageAddress = null;
 export const takes = (collection, modality) => Boolean(collection.modalities[modality]?.encoder);
 
 export function showCollection(collection) {
-  const counts = Object.entries(collection.modalities).map(([name, { items }]) => counted(items, name));
-  const size = counts.length > 2 || !takes(collection, "image") ? `${number(collection.rows)} items` : counts.join(", ");
-  const origin = collection.gallery && `A run's ${collection.gallery} split`;
+  const [modality, { items }] = Object.entries(collection.modalities)[0];
+  const facts = [
+    takes(collection, modality) ? counted(items, modality) : `${number(items)} items`,
+    collection.gallery && `${collection.gallery} split`,
+    collection.synthetic && "synthetic",
+  ];
   byId("name").textContent = collection.name;
-  byId("counts").textContent = collection.synthetic ? `${size}, synthetic` : size;
-  byId("home").title = [origin, `Ranked by ${collection.method}`].filter(Boolean).join(". ");
+  byId("counts").textContent = facts.filter(Boolean).join(" · ");
+  byId("home").title = `${collection.name}, ranked by ${collection.method}`;
+  colourLabels(Object.keys(collection.keys.label?.values ?? {}).sort());
   byId("choose").hidden = !takes(collection, "image");
-  byId("words").placeholder = takes(collection, "text") ? "Describe what you are looking for" : "Search from an item's id";
+  byId("words").placeholder = takes(collection, "text") ? "Describe what to find" : "Search from an item's id";
   byId("words").maxLength = collection.limits.text;
 }
 

@@ -3,7 +3,7 @@
 import { element, fill } from "./dom.js";
 import { score } from "./wording.js";
 
-const PARTS = { class: "Same kind", pair: "This very item" };
+const PARTS = { class: "Its kind (class)", pair: "Itself (pair)" };
 const SIDES = { query: "The query", hit: "This item" };
 
 /** The rank and score are there at once, and the rest comes from the server. */

@@ -62,9 +62,12 @@ automountServiceAccountToken: false
 volumes:
   - name: tmp
     emptyDir: {}
+  {{- /* The certificate lets its holder run code on the workers, and the server meets strangers. */}}
+  {{- if ne (last .) "server" }}
   - name: tls
     secret:
       secretName: {{ include "dxm.tlsSecret" $root }}
+  {{- end }}
   {{- with $root.Values.sharedVolume.claimName }}
   - name: shared
     persistentVolumeClaim:
@@ -74,8 +77,9 @@ volumes:
 
 {{- define "dxm.image" -}}
 {{- $root := first . -}}
+{{- $ownTag := ternary $root.Values.server.imageTag "" (eq (last .) "server") -}}
 name: {{ last . }}
-image: "{{ $root.Values.image.repository }}:{{ include "dxm.text" ($root.Values.image.tag | default $root.Chart.AppVersion) }}"
+image: "{{ $root.Values.image.repository }}:{{ include "dxm.text" ($ownTag | default $root.Values.image.tag | default $root.Chart.AppVersion) }}"
 imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 securityContext:
   allowPrivilegeEscalation: false

@@ -12,11 +12,20 @@ spec:
     - from:
         - podSelector:
             matchLabels: {{- include "dxm.releaseLabels" . | nindent 14 }}
+            matchExpressions:
+              - {key: app.kubernetes.io/component, operator: NotIn, values: [server]}
       ports:
         - port: 8786
     {{- with .Values.networkPolicy.monitoringFrom }}
     - from: {{- toYaml . | nindent 8 }}
       ports:
         - port: 8787
+    {{- end }}
+    {{- if and .Values.server.index (or .Values.server.tokenSecret .Values.networkPolicy.searchFrom) }}
+    - ports:
+        - port: 8000
+      {{- with .Values.networkPolicy.searchFrom }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
     {{- end }}
 {{- end }}
