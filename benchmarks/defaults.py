@@ -20,6 +20,10 @@ from real_data import datasets
 
 import dxm
 
+# To save time, these methods are judged on three of the five data sets.
+ON_FEWER = ("cdfe", "lscmr", "bilscmr", "dscmr")
+FEWER = ("Wikipedia", "Pascal", "emotions")
+
 
 def main(source, folder, *methods):
     warnings.simplefilter("ignore", dxm.DxmWarning)
@@ -28,13 +32,14 @@ def main(source, folder, *methods):
     with dxm.Cluster():
         for method in methods or tunable:
             scores = defaultdict(list)
-            for name, dataset in data.items():
+            names = FEWER if method in ON_FEWER else tuple(data)
+            for name in names:
                 output = Path(folder, f"tune-{method}-{name}")
-                for trial in dxm.tune(dataset, output, method, folds=3).trials:
+                for trial in dxm.tune(data[name], output, method, folds=3).trials:
                     scores[json.dumps(trial["setting"])].append(trial["mean"])
             ranked = sorted(scores.items(), key=lambda item: -np.mean(item[1]))
             rows = [[key, *(f"{x:.4f}" for x in (*means, np.mean(means)))] for key, means in ranked]
-            machine.table([method, *data, "mean"], rows)
+            machine.table([method, *names, "mean"], rows)
 
 
 if __name__ == "__main__":

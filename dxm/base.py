@@ -122,7 +122,8 @@ class Method(_Estimator):
         """Optional, in place of ``fit``: learn from rows that stay on the workers.
 
         ``len(data)`` counts the rows, and ``data.widths`` each modality's features.
-        ``data.sample(n_rows, seed)`` takes some of the rows. ``data.map_blocks(function)`` yields
+        ``data.groups`` numbers each row's group. ``data.sample(n_rows, seed)`` takes some of the
+        rows, and ``data.labelled()`` those with a label. ``data.map_blocks(function)`` yields
         ``function(features, labels)`` for each block, in order.
         """
         raise InputError(f"{parameters.name_of(type(self))} must define fit or fit_blocks.")

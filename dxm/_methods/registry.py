@@ -5,14 +5,18 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from dxm._errors import InputError, warn
+from dxm._methods.baselines.bilscmr import BiLSCMR
 from dxm._methods.baselines.blm import BLM
 from dxm._methods.baselines.cca import CCA
 from dxm._methods.baselines.cca3v import CCA3V
+from dxm._methods.baselines.cdfe import CDFE
 from dxm._methods.baselines.cosine import Cosine
+from dxm._methods.baselines.dscmr.method import DSCMR
 from dxm._methods.baselines.gmlda import GMLDA
 from dxm._methods.baselines.gmmfa import GMMFA
 from dxm._methods.baselines.jfssl import JFSSL
 from dxm._methods.baselines.lcfs import LCFS
+from dxm._methods.baselines.lscmr import LSCMR
 from dxm._methods.baselines.mdcr import MDCR
 from dxm._methods.baselines.pls import PLS
 from dxm._methods.baselines.scm import SCM
@@ -28,8 +32,9 @@ from dxm.base import Method
 
 ENTRY_POINTS = "dxm.methods"
 PAPERS = (SRSM, KernelSRSM, SliM2, SCDL)
-BASELINES = (CCA, PLS, BLM, GMLDA, GMMFA, SM, SCM, CCA3V, LCFS, JFSSL, MDCR, Cosine)
-BUILT_IN: dict[str, type[Method]] = {cls._name: cls for cls in (*PAPERS, *BASELINES)}
+SUBSPACES = (CCA, PLS, BLM, GMLDA, GMMFA)
+BASELINES = (*SUBSPACES, SM, SCM, CCA3V, LCFS, JFSSL, MDCR, CDFE, LSCMR, BiLSCMR, DSCMR, Cosine)
+BUILT_IN: dict[str, type[Method]] = {parameters.name_of(cls): cls for cls in (*PAPERS, *BASELINES)}
 
 #: A name, ``"module:Class"``, a class or an estimator.
 MethodLike: TypeAlias = str | Method | type[Method]

@@ -9,7 +9,7 @@ from dxm._data.matrices import as_matrix, dense
 from dxm._errors import InputError
 from dxm._models import flags
 from dxm._models.parameters import name_of
-from dxm._models.traits import running, scores_raw_rows
+from dxm._models.traits import rests_on_method_alone, running, scores_raw_rows
 from dxm._outside.classes import overrides
 from dxm._runtime.rows import SMALLEST_BLOCK, Slice, as_rows, cut, ranges
 from dxm._store.arrays import rows_per_chunk
@@ -45,7 +45,7 @@ def largest_block(width: int) -> int:
 
 def transformed(method: "Method", rows: Any, modality: str, target: str | None) -> np.ndarray:
     """``method.transform``. A user's gets dense blocks that it may write to, and is checked."""
-    if not overrides(type(method), "transform"):
+    if not overrides(type(method), "transform") and not rests_on_method_alone(type(method)):
         with running(method, "transform"):
             return method.transform(rows, modality, target)
     parts = []

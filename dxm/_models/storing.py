@@ -6,7 +6,13 @@ from dxm._errors import InputError, warn
 from dxm._models import parameters, probe
 from dxm._models.fitting import FittedOn, fitted_on
 from dxm._models.state import learned, pack_attributes, unpack
-from dxm._models.traits import has_own_score, is_symmetric, nearest_built_in, running
+from dxm._models.traits import (
+    has_own_score,
+    is_symmetric,
+    nearest_built_in,
+    rests_on_method_alone,
+    running,
+)
 from dxm._outside.classes import is_outside
 from dxm._outside.source import source_of
 from dxm._store.files import Location
@@ -44,7 +50,7 @@ def put_model(method: "Method", store: Store[Any], source: str | None) -> None:
     fitted = fitted_on(method)
     training = _training(method)
     tree = store.folder.tree("model")
-    if is_outside(cls):
+    if is_outside(cls) or rests_on_method_alone(cls):
         content = _outside_tree(method)
         tree.save(content)
         _require_same_behaviour(method, from_tree(cls, tree.load()), content["probe"], training)

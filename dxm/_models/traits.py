@@ -31,6 +31,11 @@ def has_own_score(cls: type) -> bool:
     return scores_raw_rows(cls) or overrides(cls, "make_scorer")
 
 
+def rests_on_method_alone(cls: type) -> bool:
+    """It lacks ``BuiltIn``'s checks and records, so it gets the care that a user's class gets."""
+    return not hasattr(nearest_built_in(cls), "_embed")
+
+
 def nearest_built_in(cls: type) -> type:
     """The class itself, or the one of dxm's that it derives from."""
     return next(base for base in cls.__mro__ if not is_outside(base))
