@@ -69,7 +69,7 @@ class CDFE(Linear):
         *,
         n_components: int | None = None,
         separation: float = 1.0,
-        smoothness: float = 0.1,
+        smoothness: float = 0.0,
         neighbours: int = 10,
         ridge: float | dict[str, float] = 1.0,
         preprocess: str | dict[str, str] = "auto",

@@ -56,6 +56,7 @@ class ListRanking(Linear):
     ) -> tuple[dict[str, Projection], list[Blocks]]:
         """Each modality's view and, for each problem, the maps that its directions share."""
         sample = data.sample(_most_rows(data), self._seed_)
+        self.n_samples_ = len(sample)
         views = self._moments(sample).views
         widths = sorted(view.width for view in views.values())
         self.n_components_ = min(self.n_components, sum(widths[:-1]))  # no score has more rank
