@@ -87,6 +87,8 @@ class StoredArray(LazyRows):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]  # object stands for strings
     chunk_rows: int
+    #: Uncompressed chunks can be mapped into memory.
+    compressed: bool = True
 
     @property
     def n_chunks(self) -> int:
@@ -110,7 +112,7 @@ class StoredArray(LazyRows):
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self._chunk_shape}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": "" if is_text else self.dtype.type(0).item(),
-            "codecs": chunks.codecs(self.dtype),
+            "codecs": chunks.codecs(self.dtype, self.compressed),
         }
 
     def _key(self, chunk: int) -> str:
@@ -138,7 +140,8 @@ class StoredArray(LazyRows):
         if not values.size:
             return
         for at in range(0, len(values), self.chunk_rows):
-            coded = chunks.encode(values[at : at + self.chunk_rows], self._chunk_shape, self.dtype)
+            rows = values[at : at + self.chunk_rows]
+            coded = chunks.encode(rows, self._chunk_shape, self.dtype, self.compressed)
             self.files.write(self._key((start + at) // self.chunk_rows), coded)
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -158,7 +161,7 @@ class StoredArray(LazyRows):
         if coded is None:
             raise missing(self.files, key)
         try:
-            rows = chunks.decode(coded, self._chunk_shape, self.dtype)
+            rows = chunks.decode(coded, self._chunk_shape, self.dtype, self.compressed)
         except (ValueError, RuntimeError):
             raise self.files.damaged(key, "damaged: its checksum doesn't match") from None
         first = chunk * self.chunk_rows
