@@ -6,6 +6,7 @@ from ._encoders.registry import encoders as encoders
 from ._errors import DxmWarning as DxmWarning
 from ._errors import InputError as InputError
 from ._errors import JobError as JobError
+from ._jobs.benchmark import benchmark as benchmark
 from ._jobs.compare import compare as compare
 from ._jobs.demo import demo as demo
 from ._jobs.evaluate import evaluate as evaluate
@@ -47,6 +48,7 @@ from ._report.predictions import Predictions as Predictions
 from ._report.results import RunResult as RunResult
 from ._report.results import TuneResult as TuneResult
 from ._report.search_results import SearchResults as SearchResults
+from ._report.study.result import BenchmarkResult as BenchmarkResult
 from ._runtime.cluster import Cluster as Cluster
 from ._search.index import Index as Index
 from ._store.dataset import Dataset as Dataset

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from dxm._cli import data, inspect, retrieval, training, upkeep
+from dxm._cli import data, inspect, retrieval, studies, training, upkeep
 from dxm._errors import (
     ON_A_WORKER,
     DxmWarning,
@@ -37,6 +37,7 @@ COMMANDS = (
     retrieval.evaluate,
     training.tune,
     retrieval.compare,
+    studies.benchmark,
 )
 
 

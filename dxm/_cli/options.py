@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ import click
 from click.core import ParameterSource
 
 import dxm
+from dxm._data.settings import pairs as pairs
+from dxm._data.settings import value_of as value_of
 from dxm._errors import InputError
 
 Command = Callable[..., Any]
@@ -135,7 +137,7 @@ _CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
 # The arguments that name what a command reads.
 _READ_FROM = (
     *("dataset", "model", "index", "run", "runs", "collection", "pairs"),
-    *("images", "image", "queries", "params_file", "tls_ca_file", "tls_cert", "tls_key"),
+    *("images", "image", "queries", "scores", "params_file", "tls_ca_file", "tls_cert", "tls_key"),
 )
 
 
@@ -170,7 +172,8 @@ def _spare_from_report(report: str) -> None:
     for name in _READ_FROM:
         values = given.get(name)
         for value in filter(None, values if isinstance(values, tuple) else [values]):
-            refuse_overlap(report, [split_address(value)[0] if name == "queries" else value])
+            is_address = name in ("queries", "scores")
+            refuse_overlap(report, [split_address(value)[0] if is_address else value])
     if given.get("output") and is_same(report, given["output"]):
         raise InputError("--performance-report and --output name the same file.")
 
@@ -231,30 +234,6 @@ def _preset(method: str, name: str) -> dict[str, Any]:
             f"{method} has no preset {name!r}. It has: {', '.join(presets) or 'none'}."
         )
     return dict(presets[name])
-
-
-def pairs(entries: Iterable[str], form: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for entry in entries:
-        key, equals, value = entry.partition("=")
-        if not (key and equals and value):
-            raise InputError(f"{entry!r} is not of the form {form}.")
-        if found.setdefault(key.strip(), value) != value:
-            raise InputError(f"{key} is given twice, with different values.")
-    return found
-
-
-def value_of(text: str) -> Any:
-    """A number, true, false, none or JSON; anything else is a string."""
-    words = {"true": True, "false": False, "none": None}
-    if text.strip().lower() in words:
-        return words[text.strip().lower()]
-    for parse in (int, float, json.loads):
-        try:
-            return parse(text)
-        except ValueError:
-            continue
-    return text.strip()
 
 
 def _read_params(path: Path) -> dict[str, Any]:

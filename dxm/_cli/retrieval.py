@@ -90,15 +90,31 @@ def search(output: str | None, as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @click.argument("run")
+@click.option(
+    "--scores",
+    metavar="FILE[:VARIABLE]",
+    help="Another system's matrix: a row for each test query, a column for each gallery item.",
+)
+@click.option("--from", "source", metavar="MODALITY", help="The modality of its queries.")
+@click.option("--to", "target", metavar="MODALITY", help="The modality of its gallery.")
+@click.option("--transpose", is_flag=True, help="Its queries are its columns.")
+@click.option("--distances", is_flag=True, help="Lower is closer in it.")
+@click.option("--name", help="What the report calls the system. Default: the file's name.")
+@click.option("-o", "--output", metavar="RUN", help="Where to write the run of --scores.")
+@options.overwrite
 @options.metrics
 @options.gallery
 @options.own_method
 @options.on_cluster
 @options.as_json
 def evaluate(as_json: bool, **arguments: Any) -> None:
-    """Score a finished run again, without coding again."""
+    """Score a finished run again, or another system's score matrix.
+
+    With --scores, RUN is a data set, and the output is a run that `compare` takes.
+    """
     result = dxm.evaluate(**arguments)
-    options.show(asdict(result), result, as_json)
+    text = f"{result}\n\nReport: {result.report}" if arguments["output"] else result
+    options.show(asdict(result), text, as_json)
 
 
 @click.command()

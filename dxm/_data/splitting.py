@@ -59,16 +59,19 @@ def assign_splits(
     return splits
 
 
-def _shuffled_strata(labels: Labels, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows by class, shuffled within each, and the classes' sizes.
-
-    A row with several labels counts for its rarest, and unlabelled rows form a class.
-    """
+def _strata(labels: Labels) -> np.ndarray:
+    """Each row's class: the rarest if it has several, and -1 if it has none."""
     strata = np.full(len(labels), -1)
     by_class = labels.matrix.tocsc()
     for column in np.argsort(-labels.sizes, kind="stable"):
         members = by_class.indices[by_class.indptr[column] : by_class.indptr[column + 1]]
         strata[members] = column
+    return strata
+
+
+def _shuffled_strata(labels: Labels, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows by class, shuffled within each, and the classes' sizes."""
+    strata = _strata(labels)
     shuffled = np.random.default_rng(seed).permutation(len(labels))
     order = np.lexsort((shuffled, strata))
     _, sizes = np.unique(strata, return_counts=True)
@@ -95,12 +98,39 @@ def _draw_test(labels: Labels, test_size: float, seed: int) -> np.ndarray:
     by_loss = np.argsort(quotas - shares, kind="stable")
     with_room = [stratum for stratum in by_loss if quotas[stratum] < sizes[stratum] - 1]
     quotas[with_room[:left_over]] += 1
+    return _first_of_each(order, sizes, quotas)
 
+
+def _first_of_each(order: np.ndarray, sizes: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """True for the rows that come first in their class, up to its quota."""
     starts = np.cumsum(sizes) - sizes
-    place_in_class = np.arange(len(labels)) - np.repeat(starts, sizes)
-    in_test = np.zeros(len(labels), bool)
-    in_test[order] = place_in_class < np.repeat(quotas, sizes)
-    return in_test
+    place_in_class = np.arange(len(order)) - np.repeat(starts, sizes)
+    chosen = np.zeros(len(order), bool)
+    chosen[order] = place_in_class < np.repeat(quotas, sizes)
+    return chosen
+
+
+def split_by_count(
+    labels: Labels, count: int, seed: int, groups: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """``count`` groups of each class are train, with those that have no label. The rest is test."""
+    unit = "rows" if groups is None else "groups"
+    groups = np.arange(len(labels)) if groups is None else numbered(groups)
+    of_groups = labels_of_groups(labels, groups)
+    strata = _strata(of_groups)
+    columns, sizes = np.unique(strata[strata >= 0], return_counts=True)
+    if not len(columns):
+        raise InputError("--train-per-class needs labels, and there are none. Use --test-size.")
+    if sizes.min() <= count:
+        name = str(labels.classes[columns[sizes.argmin()]])
+        rule = ", counting each for its rarest label" if of_groups.multilabel else ""
+        raise InputError(
+            f"The class {name!r} has {sizes.min()} {unit}{rule}, so --train-per-class {count} "
+            "leaves it none to test. Take fewer, or use --test-size."
+        )
+    order, sizes = _shuffled_strata(of_groups, seed)
+    in_train = (_first_of_each(order, sizes, np.full(len(sizes), count)) | (strata < 0))[groups]
+    return {"train": np.flatnonzero(in_train), "test": np.flatnonzero(~in_train)}
 
 
 def assign_folds(

@@ -5,6 +5,7 @@ same random draws, which one matrix product then applies.
 """
 
 import numpy as np
+from scipy.special import stdtr
 
 RESAMPLES = 2000
 FEWEST_FLIPS = 10_000
@@ -85,3 +86,16 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     tests_left = np.arange(len(order), 0, -1)
     adjusted = np.maximum.accumulate(p_values[order] * tests_left)
     return np.minimum(adjusted, 1.0)[np.argsort(order)]
+
+
+def corrected_t_test(differences: np.ndarray, test_over_train: float) -> float:
+    """Two-sided p for a mean difference over random splits (Nadeau and Bengio, 2003).
+
+    The splits share rows, so their differences are correlated. The variance of the mean is taken
+    as 1/n + test size/training size times that of one difference, in place of 1/n times.
+    """
+    n = len(differences)
+    error = np.sqrt((1 / n + test_over_train) * differences.var(ddof=1))
+    if not error:
+        return 0.0 if differences.any() else 1.0
+    return float(2 * stdtr(n - 1, -abs(differences.mean()) / error))

@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from itertools import combinations, compress
-from typing import Any
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._errors import InputError, warn
-from dxm._evaluation import significance
 from dxm._evaluation.names import Metric, choose
-from dxm._jobs.stages.ranking import rankings, sides
-from dxm._methods.loading import is_class_of, model_for_ranking
+from dxm._jobs.stages.comparing import over_queries
+from dxm._jobs.stages.given_scores import rankings_again
+from dxm._jobs.stages.ranking import sides
+from dxm._methods.loading import is_class_of
 from dxm._methods.registry import MethodLike, method_class
 from dxm._report.comparison import Comparison
 from dxm._report.report import report_files
@@ -25,8 +26,6 @@ from dxm._store.plain_files import refuse_overlap
 from dxm._store.row_facts import group_numbers
 from dxm._store.store import Store, again_if_replaced, open_store
 from dxm.base import Method
-
-AVERAGE = "average"
 
 Runs = dict[str, Store[RunManifest]]
 
@@ -199,8 +198,7 @@ def _per_query(
         tables = [store.manifest.per_query[d].read()[:, columns] for d in directions]
     else:
         own_class = next((cls for cls in classes if is_class_of(store, cls)), None)
-        model = model_for_ranking(store, own_class)
-        by_name = {ranking.name: ranking for ranking in rankings(model, *sides(store), metrics)}
+        by_name = {one.name: one for one in rankings_again(store, metrics, own_class)}
         with using_stores(store.folder):
             tables = [by_name[d].evaluate_all()[:, : len(metrics)] for d in directions]
     return np.transpose(tables)
@@ -209,36 +207,7 @@ def _per_query(
 def _compare(
     stores: Runs, figures: np.ndarray, directions: list[str], metrics: list[Metric], seed: int
 ) -> Comparison:
-    """``figures`` is metrics × queries × runs × directions."""
     queries, _ = sides(next(iter(stores.values())))
     groups = group_numbers(queries.groups)
-    columns = [(run, direction) for run in stores for direction in (*directions, AVERAGE)]
-    pairs = [
-        (i, j) for i, j in combinations(range(len(columns)), 2) if columns[i][1] == columns[j][1]
-    ]
-    scores: list[dict[str, Any]] = []
-    tests: list[dict[str, Any]] = []
-    n_queries = 0
-    for metric, values in zip(map(str, metrics), figures, strict=True):
-        shares, spreads = map(_with_averages, significance.by_group(values, groups))
-        n_queries = n_queries or len(shares)
-        means = shares.mean(axis=0).tolist()
-        intervals = significance.bootstrap_intervals(spreads, seed).tolist()
-        for (run, direction), mean, (low, high) in zip(columns, means, intervals, strict=True):
-            what = {"run": run, "direction": direction, "metric": metric}
-            scores.append(what | {"value": mean, "low": low, "high": high})
-        p_values = significance.randomisation_tests(shares, pairs, len(pairs) * len(metrics), seed)
-        for (i, j), p in zip(pairs, p_values.tolist(), strict=True):
-            names = {"first": columns[i][0], "second": columns[j][0], "direction": columns[i][1]}
-            tests.append(names | {"metric": metric, "difference": means[i] - means[j], "p": p})
-    corrected = significance.holm(np.array([test["p"] for test in tests]))
-    for test, p in zip(tests, corrected.tolist(), strict=True):
-        test["p_corrected"] = p
-    synthetic = any(store.manifest.synthetic for store in stores.values())
-    return Comparison(list(stores), scores, tests, n_queries, synthetic, groups is not None)
-
-
-def _with_averages(values: np.ndarray) -> np.ndarray:
-    """A column for each run's directions, each run's followed by their average."""
-    averages = values.mean(axis=2, keepdims=True)
-    return np.concatenate([values, averages], axis=2).reshape(len(values), -1)
+    found = over_queries(figures, list(map(str, metrics)), list(stores), directions, groups, seed)
+    return replace(found, synthetic=any(store.manifest.synthetic for store in stores.values()))

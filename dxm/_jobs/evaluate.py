@@ -1,30 +1,68 @@
-"""Scoring a finished run again."""
+"""Scoring a finished run again, or making a run of another system's scores."""
 
+import os
 from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
+from dxm._errors import InputError
 from dxm._evaluation.names import choose
-from dxm._jobs.stages.ranking import protocol_of, rankings, sides, with_figures
-from dxm._methods.loading import model_for_ranking
+from dxm._io.addresses import split_address
+from dxm._io.scores import plausibility
+from dxm._io.scores.axes import Axis
+from dxm._io.scores.matrix import ScoreMatrix, open_scores
+from dxm._io.variable import ReadOptions
+from dxm._jobs.stages import given_scores, scoring
+from dxm._jobs.stages.encoding import modalities_in
+from dxm._jobs.stages.fitting import about
+from dxm._jobs.stages.job import begin_job
+from dxm._jobs.stages.ranking import protocol_of, sides, with_figures
 from dxm._methods.registry import MethodLike
-from dxm._report.report import REPORT
 from dxm._report.results import RunResult
 from dxm._runtime.tasks import using_stores
+from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
-from dxm._store.manifests import Protocol, RunManifest
-from dxm._store.store import Store, again_if_replaced, open_store
+from dxm._store.manifests import Identity, RunManifest
+from dxm._store.output import writing
+from dxm._store.store import again_if_replaced, open_store
 
 
 @again_if_replaced
 def evaluate(
-    run: Location,
+    run: Location | Dataset,
     *,
     metrics: Iterable[str] = (),
     gallery: str | None = None,
     method: MethodLike | None = None,
+    scores: Any = None,
+    source: str | None = None,
+    target: str | None = None,
+    output: Location | None = None,
+    name: str | None = None,
+    transpose: bool = False,
+    distances: bool = False,
+    overwrite: bool = False,
 ) -> RunResult:
-    """Score a finished run again from its stored encodings. Nothing is coded or written.
+    """Score a finished run again from its stored encodings, or score another system's matrix.
 
-    ``method`` names the class of a method of your own, if that has its own score.
+    Without ``scores``, nothing is coded or written. With them, ``run`` is a data set, and
+    ``output`` becomes a run that ``compare`` takes.
+
+    Parameters
+    ----------
+    method
+        The class of a method of your own, if that has its own score.
+    scores
+        A matrix, or ``FILE[:VARIABLE]`` in any format that ``import_dataset`` reads. It has a row
+        for each row of ``test`` and a column for each row of the gallery, and higher is closer.
+        An item that several rows of a group share may instead be listed once.
+    source, target
+        The modalities of the queries and of the gallery.
+    name
+        What the report calls the system. By default the file's name.
+    transpose, distances
+        Whether the queries are the matrix's columns, and whether lower is closer.
 
     Examples
     --------
@@ -32,39 +70,102 @@ def evaluate(
     >>> _ = dxm.run(digits, "runs/cca", "cca")
     >>> list(dxm.evaluate("runs/cca", metrics=["map@5"]).scores["upper->lower"])
     ['map@5']
+    >>> model, test = dxm.load_model("runs/cca"), digits["test"].features
+    >>> given = model.similarity(test["upper"], test["lower"], "upper", "lower")
+    >>> _ = dxm.evaluate(digits, scores=given, source="upper", target="lower", output="runs/given")
+    >>> dxm.compare(["runs/cca", "runs/given"]).tests[0]["difference"]
+    0.0
     """
+    if scores is None:
+        if source or target or output or name or transpose or distances or overwrite:
+            raise InputError(
+                "--from, --to, -o, --name, --transpose, --distances and --overwrite go with "
+                "--scores. Without it, a run is scored again and nothing is written."
+            )
+        if isinstance(run, Dataset):
+            raise InputError("A data set is evaluated with scores=. Without them, name a run.")
+        return _score_again(run, metrics, gallery, method)
+    if not (source and target and output):
+        raise InputError("--scores needs --from and --to, which name its modalities, and -o RUN.")
+    if method:
+        raise InputError("--scores needs no --method. To name the system, pass --name.")
+    data = open_dataset(run)
+    queries = _axis(data["test"], source)
+    items = _axis(data[scoring.gallery_name(data, gallery)], target)
+    if source == target:
+        raise InputError(f"--from and --to are both {source}. A run ranks one for another.")
+    file = split_address(scores)[0] if isinstance(scores, str | os.PathLike) else None
+    reading = ReadOptions()
+    with reading.resources:
+        matrix = ScoreMatrix.of(open_scores(scores, reading), queries, items, transpose, distances)
+        name = name or (file.name if file else "scores")
+        return _run_of(matrix, file, name, data, queries, items, metrics, output, overwrite)
+
+
+def _score_again(
+    run: Location, metrics: Iterable[str], gallery: str | None, method: MethodLike | None
+) -> RunResult:
     store = open_store(run, RunManifest)
     queries, items = sides(store, gallery)
     protocol = protocol_of(queries, items)
     if not metrics and not gallery:
         metrics = store.manifest.metrics
     chosen = choose(metrics, paired=queries is items, labelled=protocol.is_labelled)
-    model = model_for_ranking(store, method)
     scores = {}
     blocks = {"computed": 0, "reused": 0}
     with using_stores(store.folder):
-        for ranking in rankings(model, queries, items, chosen):
+        for ranking in given_scores.rankings_again(store, chosen, method, gallery):
             scores[ranking.name] = ranking.scores(ranking.evaluate_all(), bool(protocol.groups))
             blocks["reused"] += ranking.queries.n_chunks
-    return run_result(store, with_figures(scores), blocks, protocol)
+    return scoring.run_result(store, with_figures(scores), blocks, protocol)
 
 
-def run_result(
-    store: Store[RunManifest],
-    scores: dict[str, dict[str, float]],
-    blocks: dict[str, int],
-    protocol: Protocol,
+def _axis(split: Split, modality: str) -> Axis:
+    if modality not in (known := modalities_in(split)):
+        raise InputError(f"{split._name} has no modality {modality!r}. It has: {', '.join(known)}.")
+    return Axis(split, modality)
+
+
+def _run_of(
+    matrix: ScoreMatrix,
+    file: Path | None,
+    name: str,
+    data: Dataset,
+    queries: Axis,
+    items: Axis,
+    metrics: Iterable[str],
+    output: Location,
+    overwrite: bool,
 ) -> RunResult:
-    manifest = store.manifest
-    return RunResult(
-        method=manifest.method,
-        params=manifest.params,
-        scores=scores,
-        blocks=blocks,
-        protocol=protocol.model_dump(exclude_none=True),
-        codes=manifest.codes,
-        synthetic=manifest.synthetic,
-        report=f"{store.files}/{REPORT}",
-        seconds=manifest.seconds,
-        notes=manifest.notes,
+    chosen = scoring.usual_metrics_and(metrics, queries.split, items.split)
+    plausibility.require_equal_repeats(matrix, queries, items)
+    params = {"from": queries.modality, "to": items.modality}
+    identity = Identity(
+        data_fingerprint=data._fingerprint,
+        scores_fingerprint=given_scores.fingerprint(matrix),
+        method=name,
+        params=params,
+        gallery=items.split._name,
+        metrics=[str(metric) for metric in chosen],
     )
+    fields = {
+        "method": name,
+        "params": params,
+        "score_matrix": str(matrix.variable),
+        "classes": [str(label) for label in data.classes],
+        "notes": plausibility.notes_on(matrix, queries, items),
+    }
+    copy_in = partial(
+        given_scores.store_scores, matrix=matrix, queries=queries, items=items, metrics=chosen
+    )
+    with (
+        writing(output, overwrite, [data._store, file]) as out,
+        using_stores(out.visible_part) as used,
+    ):
+        work = begin_job(out, RunManifest, identity, copy_in, **about(data), **fields)
+        used.append(work.store.folder)
+        scoring.evaluate_stage(work, given_scores.rankings_again(work.store, chosen, None))
+        scoring.report_stage(work)
+    manifest = work.manifest
+    assert manifest.protocol is not None
+    return scoring.run_result(work.store, manifest.scores, work.blocks, manifest.protocol)

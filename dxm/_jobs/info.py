@@ -8,7 +8,14 @@ from dxm._errors import InputError
 from dxm._jobs.stages.job import written
 from dxm._store import drafts
 from dxm._store.files import Location
-from dxm._store.manifests import DatasetManifest, IndexManifest, Manifest, ModelManifest, RowFacts
+from dxm._store.manifests import (
+    BenchmarkManifest,
+    DatasetManifest,
+    IndexManifest,
+    Manifest,
+    ModelManifest,
+    RowFacts,
+)
 from dxm._store.store import Store, again_if_replaced, open_store, require_same_edition
 
 SHOWN = (
@@ -28,6 +35,10 @@ SHOWN = (
     "scores",
     "codes",
     "best",
+    "score_matrix",
+    "command",
+    "means",
+    "failures",
     "seconds",
     "provenance",
 )
@@ -114,7 +125,11 @@ def metadata_kinds(parts: Sequence[RowFacts]) -> dict[str, Kind]:
 def _progress(store: Store[Manifest]) -> dict[str, dict[str, int]]:
     manifest = store.manifest
     progress = {}
-    if isinstance(manifest, ModelManifest) and type(manifest) is not IndexManifest:
+    if isinstance(manifest, BenchmarkManifest):
+        done = sum(store.folder.tree(name).exists() for name in manifest.planned)
+        progress["cells"] = {"done": done, "total": len(manifest.planned)}
+    is_fitted = isinstance(manifest, ModelManifest) and type(manifest) is not IndexManifest
+    if is_fitted and not getattr(manifest, "score_matrix", None):
         progress["fit"] = {"done": int(manifest.model is not None), "total": 1}
         checkpoint = (store.folder / "scratch").tree("progress")
         if manifest.model is None and checkpoint.exists():

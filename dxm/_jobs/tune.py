@@ -1,23 +1,30 @@
 """Choosing parameters by cross-validation on the training split alone."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
-import numpy as np
-
-from dxm._data import parameters as rules
 from dxm._errors import InputError
-from dxm._evaluation.names import Metric, choose
+from dxm._evaluation.names import Metric
 from dxm._jobs.stages import fitting
 from dxm._jobs.stages.job import Job, begin_job
-from dxm._jobs.stages.validation import Fold, validate_into
+from dxm._jobs.stages.validation import (
+    FOLDS,
+    Fold,
+    Grid,
+    Trial,
+    combinations_of,
+    fold_seed,
+    listed,
+    metric_for,
+    ranked_trials,
+    usual_grid,
+    validate_into,
+)
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models import parameters
 from dxm._models.fitting import memory_for, rows_for_job
-from dxm._models.training_set import TrainingSet
 from dxm._outside.portable import Portable
 from dxm._report.describe import settings
 from dxm._report.results import TuneResult
@@ -28,10 +35,6 @@ from dxm._store.files import Location
 from dxm._store.manifests import TuningManifest
 from dxm._store.output import writing
 from dxm.base import Method
-
-Grid = Mapping[str, Sequence[Any]]
-Trial = dict[str, Any]
-FOLDS = rules.Rule("a whole number of 2 or more", lambda x: rules.COUNT.accepts(x) and x >= 2)
 
 
 def tune(
@@ -74,8 +77,8 @@ def tune(
     FOLDS.check("folds", folds)
     grid, line = _values_to_try(estimator, grid, line, fixed=list(params or {}))
     everything = fitting.training_set(data, "train")
-    chosen = _metric_for(everything, metric, folds)
-    combinations = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    chosen = metric_for(everything, metric, folds)
+    combinations = combinations_of(grid)
     singles = [{key: value} for key, values in line.items() for value in values]
     for setting in combinations + singles:
         candidate = as_method(estimator, setting)
@@ -106,18 +109,16 @@ def tune(
 def _values_to_try(
     estimator: Method, grid: Grid | None, line: Grid | None, fixed: list[str]
 ) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
-    usual = type(estimator).grid
     if not grid and not line:
-        if not usual:
+        if not type(estimator).grid:
             name = parameters.name_of(type(estimator))
             raise InputError(f"{name} has no grid of its own. Name what to try with --grid.")
-        set_names = {key.partition(".")[0] for key in fixed}
-        grid = {key: values for key, values in usual.items() if key not in set_names}
+        grid = usual_grid(estimator, fixed)
         if not grid:
             raise InputError(
                 "Every parameter of the usual grid is set. Name what to try with --grid."
             )
-    combined, in_turn = _listed(grid or {}), _listed(line or {})
+    combined, in_turn = listed(grid or {}), listed(line or {})
     for key in fixed:
         name, _, modality = key.partition(".")
         if modality and name in combined | in_turn:
@@ -125,26 +126,6 @@ def _values_to_try(
                 f"{key} is set, but the search would replace it. Search by modality too."
             )
     return combined, in_turn
-
-
-def _listed(grid: Grid) -> dict[str, list[Any]]:
-    for key, values in grid.items():
-        if isinstance(values, str) or not np.iterable(values) or not len(values):
-            raise InputError(f"The values to try for {key} must be a list, not {values!r}.")
-    return {key: list(map(rules.plain, values)) for key, values in grid.items()}
-
-
-def _metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
-    if len(rows.features) < 2:
-        raise InputError("Tuning ranks one modality for another, and this data set has one.")
-    count = rows.groups.max() + 1
-    if count < 2 * folds:
-        unit = "rows" if count == len(rows) else "groups"
-        raise InputError(f"{count} training {unit} are too few for {folds} folds.")
-    labelled = rows.labels.matrix.nnz > 0
-    usual = "map" if labelled else "percentage@0.2"
-    [metric] = choose(asked or usual, paired=True, labelled=labelled)
-    return metric
 
 
 def _write_tables(work: Job[TuningManifest], trials: list[Trial], best: dict[str, Any]) -> None:
@@ -176,7 +157,7 @@ class _Search:
             ]
             self.work.publish()
         [scores] = stages[name]
-        seed = getattr(self.estimator, "random_state", None) or 0
+        seed = fold_seed(self.estimator)
 
         def task_for(number: int, _: int) -> tuple[Any, ...]:
             setting, fold = divmod(number, self.folds)
@@ -185,17 +166,4 @@ class _Search:
             return scores, number, candidate, held_out, self.metric
 
         self.work.fill(name, [scores], validate_into, task_for)
-        by_setting = scores.read().reshape(-1, self.folds)
-        if np.isnan(by_setting).all(axis=1).any():
-            raise InputError(f"No fold has a query that counts in {self.metric}. Try another.")
-        trials = [
-            {
-                "setting": setting,
-                "mean": float(np.nanmean(row)),
-                "std": float(np.nanstd(row)),
-                "folds": row.tolist(),
-            }
-            for setting, row in zip(fresh, by_setting, strict=True)
-        ]
-        sign = 1 if self.metric.family == "median_rank" else -1
-        return sorted(earlier + trials, key=lambda trial: sign * trial["mean"])
+        return ranked_trials(earlier, fresh, scores.read().reshape(-1, self.folds), self.metric)

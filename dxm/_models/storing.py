@@ -42,7 +42,7 @@ def put_model(method: "Method", store: Store[Any], source: str | None) -> None:
     """Write the model into a store, and describe it in the manifest."""
     cls = type(method)
     fitted = fitted_on(method)
-    training = _training(method)
+    training = training_of(method)
     tree = store.folder.tree("model")
     if is_outside(cls):
         content = _outside_tree(method)
@@ -62,7 +62,7 @@ def put_model(method: "Method", store: Store[Any], source: str | None) -> None:
     manifest.model = tree
 
 
-def _training(method: "Method") -> Training:
+def training_of(method: "Method") -> Training:
     with running(method, "describe_fit"):
         facts = dict(method.describe_fit())
     known = {"samples": fitted_on(method).samples}

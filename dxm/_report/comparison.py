@@ -6,12 +6,13 @@ from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any
 
 from dxm._report.notebook import html_table
-from dxm._report.tables import csv_table, data_frame, text_table
+from dxm._report.tables import data_frame, records_csv, text_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 LEVEL = 0.05
+AVERAGE = "average"
 
 
 def _letter(number: int) -> str:
@@ -19,6 +20,26 @@ def _letter(number: int) -> str:
     lap, place = divmod(number, 26)
     letter = ascii_lowercase[place]
     return f"{letter}{lap}" if lap else letter
+
+
+def letters_of(names: list[str]) -> dict[str, str]:
+    return {name: _letter(number) for number, name in enumerate(names)}
+
+
+def letters_beaten(
+    tests: list[dict[str, Any]], letters: dict[str, str]
+) -> dict[tuple[str, str, str], str]:
+    """For a name, direction and metric, the letters of those that are significantly worse."""
+    beaten: dict[tuple[str, str, str], list[str]] = {}
+    for test in tests:
+        if test["p_corrected"] < LEVEL:
+            if test["difference"] > 0:
+                winner, loser = test["first"], test["second"]
+            else:
+                winner, loser = test["second"], test["first"]
+            key = (winner, test["direction"], test["metric"])
+            beaten.setdefault(key, []).append(letters[loser])
+    return {key: "".join(sorted(losers)) for key, losers in beaten.items()}
 
 
 @dataclass(frozen=True)
@@ -47,27 +68,13 @@ class Comparison:
             f"p < {LEVEL} after Holm's correction for {len(self.tests)} comparisons."
         )
 
-    def _beaten(self) -> dict[tuple[str, str, str], list[str]]:
-        """For a run, direction and metric, the runs that are significantly worse."""
-        beaten: dict[tuple[str, str, str], list[str]] = {}
-        for test in self.tests:
-            if test["p_corrected"] < LEVEL:
-                if test["difference"] > 0:
-                    winner, loser = test["first"], test["second"]
-                else:
-                    winner, loser = test["second"], test["first"]
-                key = (winner, test["direction"], test["metric"])
-                beaten.setdefault(key, []).append(loser)
-        return beaten
-
     def _cells(self) -> tuple[list[str], list[list[str]]]:
-        letters = {run: _letter(number) for number, run in enumerate(self.runs)}
-        beaten = self._beaten()
+        letters = letters_of(self.runs)
+        beaten = letters_beaten(self.tests, letters)
         columns = dict.fromkeys(f"{score['metric']} {score['direction']}" for score in self.scores)
         rows = {run: [letter, run] for run, letter in letters.items()}
         for score in self.scores:
-            losers = beaten.get((score["run"], score["direction"], score["metric"]), [])
-            marks = "".join(sorted(letters[loser] for loser in losers))
+            marks = beaten.get((score["run"], score["direction"], score["metric"]), "")
             cell = f"{score['value']:.4f} [{score['low']:.3f}, {score['high']:.3f}] {marks}"
             rows[score["run"]].append(cell.strip())
         return ["", "run", *columns], list(rows.values())
@@ -101,14 +108,7 @@ class Comparison:
         return f"% {self._caption}\n{table}\n"
 
     def to_csv(self) -> str:
-        return self._csv(self.scores)
+        return records_csv(self.scores, self.synthetic)
 
     def tests_to_csv(self) -> str:
-        return self._csv(self.tests)
-
-    def _csv(self, entries: list[dict[str, Any]]) -> str:
-        if self.synthetic:
-            entries = [entry | {"data": "synthetic"} for entry in entries]
-        header = list(entries[0]) if entries else []
-        rows = [list(entry.values()) for entry in entries]
-        return csv_table(header, rows).decode()
+        return records_csv(self.tests, self.synthetic)

@@ -34,6 +34,12 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "dropped", f"{facts['dropped_rows']} rows"
     if "method" in facts:
         yield "method", f"{facts['method']} {settings(facts.get('params', {}))}"
+    if "score_matrix" in facts:
+        yield "scores of", facts["score_matrix"]
+    if facts.get("command"):
+        yield "command", facts["command"]
+    for name, error in facts.get("failures", {}).items():
+        yield "failed", f"{name}: {error}"
     if "training" in facts:
         yield "fitted on", f"{facts['training']['samples']} samples"
     for name, modality in facts.get("modalities", {}).items():
@@ -70,6 +76,8 @@ def describe(facts: dict[str, Any]) -> str:
     text = "\n".join(f"{name:<10} {printable(value)}" for name, value in _lines(facts))
     if "scores" in facts:
         text += f"\n\n{score_table(facts['scores'])}"
+    if facts.get("means"):
+        text += f"\n\nMeans over splits and directions:\n{score_table(facts['means'])}"
     return text
 
 

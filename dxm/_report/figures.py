@@ -22,21 +22,23 @@ STYLE: Any = {
     "text.parse_math": False,  # a class may be called $5
     "svg.fonttype": "none",  # the browser has fonts for every script
     "svg.hashsalt": "dxm",
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
+UNDATED: Any = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
-def _colour(i: int) -> Any:
+def colour(i: int) -> Any:
     return mpl.colormaps["tab20"](2 * i % 20 + i // 10 % 2)
 
 
-def _panels(titles: list[str], height: float, columns: int = 2) -> tuple[Figure, list[Any]]:
+def panels(titles: list[str], height: float, columns: int = 2) -> tuple[Figure, list[Any]]:
     columns = min(columns, len(titles))
     rows = -(-len(titles) // columns)
     figure = Figure(figsize=(9.6, height * rows), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(titles))]
-    for panel, title in zip(panels, titles, strict=True):
+    axes = [figure.add_subplot(rows, columns, i + 1) for i in range(len(titles))]
+    for panel, title in zip(axes, titles, strict=True):
         panel.set_title(title.replace("->", " → "))
-    return figure, panels
+    return figure, axes
 
 
 def _legend(figure: Figure, handles: list[Any], names: Details) -> None:
@@ -45,13 +47,13 @@ def _legend(figure: Figure, handles: list[Any], names: Details) -> None:
 
 
 def _curves(details: Details, directions: list[str]) -> Figure:
-    figure, panels = _panels(directions, 3.4, 2 if len(directions) < 5 else 3)
-    for panel, direction in zip(panels, directions, strict=True):
+    figure, axes = panels(directions, 3.4, 2 if len(directions) < 5 else 3)
+    for panel, direction in zip(axes, directions, strict=True):
         for i, run in enumerate(details.values()):
             curve = run[direction]["curve"]
-            panel.plot(np.linspace(0, 1, len(curve)), curve, color=_colour(i))
+            panel.plot(np.linspace(0, 1, len(curve)), curve, color=colour(i))
         panel.set(xlabel="recall", ylabel="interpolated precision", xlim=(0, 1), ylim=(0, None))
-    _legend(figure, list(panels[0].lines), details)
+    _legend(figure, list(axes[0].lines), details)
     return figure
 
 
@@ -62,13 +64,13 @@ def _map_by_class(details: Details, directions: list[str]) -> Figure:
     columns = 1 if len(names) > 20 else 2
     if len(directions) > 4:
         columns = 3
-    figure, panels = _panels(directions, 3.4, columns)
-    for panel, direction in zip(panels, directions, strict=True):
+    figure, axes = panels(directions, 3.4, columns)
+    for panel, direction in zip(axes, directions, strict=True):
         for i, run in enumerate(details.values()):
             by_name = dict(map(tuple, run[direction]["map_by_class"]))
             places = np.arange(len(names)) + 0.6 * ((i + 0.5) / len(details) - 0.5)
             panel.plot(
-                places, [by_name.get(name, np.nan) for name in names], "o", ms=4, color=_colour(i)
+                places, [by_name.get(name, np.nan) for name in names], "o", ms=4, color=colour(i)
             )
         panel.set(ylabel="MAP", ylim=(0, None))
         panel.grid(axis="y", alpha=0.3)
@@ -77,13 +79,13 @@ def _map_by_class(details: Details, directions: list[str]) -> Figure:
             panel.set_xticks(range(len(names)), [n[:24] for n in names], rotation=90, fontsize=size)
         else:
             panel.set_xlabel("class")
-    _legend(figure, list(panels[0].lines), details)
+    _legend(figure, list(axes[0].lines), details)
     return figure
 
 
 def _objective(objectives: dict[str, list[float]]) -> Figure:
-    figure, panels = _panels(list(objectives), 2.6)
-    for panel, values in zip(panels, objectives.values(), strict=True):
+    figure, axes = panels(list(objectives), 2.6)
+    for panel, values in zip(axes, objectives.values(), strict=True):
         panel.plot(range(1, len(values) + 1), values, "o-", ms=3)
         panel.set(xlabel="round", ylabel="objective")
         panel.locator_params(axis="x", integer=True)
@@ -92,8 +94,8 @@ def _objective(objectives: dict[str, list[float]]) -> Figure:
 
 def _atom_usage(stored: dict[str, Any], names: list[str]) -> Figure:
     usage = {modality: np.asarray(values) for modality, values in stored.items()}
-    figure, panels = _panels(list(usage), 1.2 + 0.14 * min(len(names), MOST_CLASSES), 1)
-    for panel, values in zip(panels, usage.values(), strict=True):
+    figure, axes = panels(list(usage), 1.2 + 0.14 * min(len(names), MOST_CLASSES), 1)
+    for panel, values in zip(axes, usage.values(), strict=True):
         order = np.lexsort((-values.max(axis=0), values.argmax(axis=0)))
         shown = np.ma.masked_equal(values[:, order], 0)
         image = panel.imshow(shown, aspect="auto", interpolation="none", cmap="viridis_r", vmin=0)
@@ -104,12 +106,16 @@ def _atom_usage(stored: dict[str, Any], names: list[str]) -> Figure:
     return figure
 
 
-def _draw(runs: Runs, details: Details) -> Iterator[tuple[str, str, Figure]]:
+def figures_by_class(details: Details) -> Iterator[tuple[str, str, Figure]]:
     first = next(iter(details.values()))
     directions = [d for d in first if all("curve" in run.get(d, {}) for run in details.values())]
     if directions:
         yield "precision-recall", "Precision and recall", _curves(details, directions)
         yield "map-by-class", "MAP by class", _map_by_class(details, directions)
+
+
+def _draw(runs: Runs, details: Details) -> Iterator[tuple[str, str, Figure]]:
+    yield from figures_by_class(details)
     fits = {name: run.training for name, run in runs.items() if run.training}
     objectives = {name: fit.objective for name, fit in fits.items() if fit.objective}
     if objectives:
@@ -123,16 +129,24 @@ def _draw(runs: Runs, details: Details) -> Iterator[tuple[str, str, Figure]]:
 
 def figures(runs: Runs, details: Details) -> list[dict[str, Any]]:
     """Each figure's name and title, and its bytes as SVG and PNG."""
+    synthetic = any(run.synthetic for run in runs.values())
+    return saved(_draw(runs, details), ("svg", "png"), synthetic)
+
+
+def saved(
+    drawing: Iterator[tuple[str, str, Figure]], suffixes: tuple[str, ...], synthetic: bool
+) -> list[dict[str, Any]]:
+    """``drawing`` is a generator, so that it too runs under the style."""
     drawn = []
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, title, figure in _draw(runs, details):
-            if any(run.synthetic for run in runs.values()):
+        for name, title, figure in drawing:
+            if synthetic:
                 figure.suptitle("Synthetic data")
             entry: dict[str, Any] = {"name": name, "title": title}
-            for suffix, metadata in (("svg", {"Date": None, "Creator": None}), ("png", {})):
+            for suffix in suffixes:
                 out = io.BytesIO()
-                figure.savefig(out, format=suffix, dpi=130, metadata=metadata)
+                figure.savefig(out, format=suffix, dpi=130, metadata=UNDATED[suffix])
                 figure.set_layout_engine("none")
                 entry[suffix] = out.getvalue()
             drawn.append(entry)

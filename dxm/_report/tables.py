@@ -86,6 +86,14 @@ def csv_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     return out.getvalue().encode()
 
 
+def records_csv(records: list[dict[str, Any]], synthetic: bool) -> str:
+    """From dictionaries with the same keys. A last column marks synthetic data."""
+    if synthetic:
+        records = [record | {"data": "synthetic"} for record in records]
+    header = list(records[0]) if records else []
+    return csv_table(header, [list(record.values()) for record in records]).decode()
+
+
 def _not_a_formula(cell: Any) -> Any:
     if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS):
         return f"'{cell}"

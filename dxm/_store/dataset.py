@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dxm._data.labels import Labels
-from dxm._data.splitting import SplitOptions, split_rows
+from dxm._data.parameters import COUNT, NONE
+from dxm._data.splitting import SplitOptions, split_by_count, split_rows
 from dxm._errors import InputError
 from dxm._store.arrays import LazyRows
 from dxm._store.documents import digest
@@ -110,8 +111,13 @@ class Dataset(Mapping[str, Split]):
             self._fingerprint = digest([manifest.fingerprint, chosen])
         self._splits = {name: Split(name, self.classes, entry) for name, entry in entries.items()}
 
-    def resplit(self, test_size: float = 0.25, seed: int = 0) -> "Dataset":
+    def resplit(
+        self, test_size: float = 0.25, seed: int = 0, *, train_per_class: int | None = None
+    ) -> "Dataset":
         """All of the rows under a new stratified split, which parts no group. Nothing is copied.
+
+        With ``train_per_class``, that many groups of each class are ``train``, and ``test_size``
+        plays no part.
 
         Examples
         --------
@@ -120,8 +126,11 @@ class Dataset(Mapping[str, Split]):
         (899, 898)
         """
         SplitOptions(test_size, seed)
-        rows = self._all_rows
-        return Dataset(self._store, split_rows(rows._labels, test_size, seed, rows._groups))
+        (COUNT | NONE).check("train_per_class", train_per_class)
+        labels, groups = self._all_rows._labels, self._all_rows._groups
+        if train_per_class:
+            return Dataset(self._store, split_by_count(labels, train_per_class, seed, groups))
+        return Dataset(self._store, split_rows(labels, test_size, seed, groups))
 
     @cached_property
     def _all_rows(self) -> Split:

@@ -50,6 +50,7 @@ class Identity(Record):
     #: Of a raw collection's groups and metadata.
     facts_fingerprint: str | None = None
     runs_fingerprint: str | None = None
+    scores_fingerprint: str | None = None
     method: str | None = None
     source_hash: str | None = None
     params: dict[str, Any] | None = None
@@ -312,6 +313,8 @@ class RunManifest(IndexManifest):
     KIND = "run"
     NOUN = "a run"
 
+    #: Where its scores came from, in a run that holds another system's and has no model.
+    score_matrix: str | None = None
     protocol: Protocol | None = None
     per_query: dict[str, Array] = {}
     scores: dict[str, dict[str, float]] = {}
@@ -355,6 +358,25 @@ class ComparisonManifest(Manifest):
     NOUN = "a comparison"
 
 
+class BenchmarkManifest(Manifest):
+    """Its edition also keeps the cells of earlier commands, which a later one may use again."""
+
+    KIND = "benchmark"
+    NOUN = "a benchmark"
+
+    dataset: str | None = None
+    #: The call that the cells and the report are for.
+    command: str = ""
+    #: The names of that call's cells. A cell is one method on one split.
+    planned: list[str] = []
+    #: Those of them that were done when the report was written.
+    cells: list[Tree] = []
+    #: By method and metric, over the splits and the directions.
+    means: dict[str, dict[str, float]] = {}
+    #: The first error of each method that had one.
+    failures: dict[str, str] = {}
+
+
 KINDS: dict[str, type[Manifest]] = {
     manifest.KIND: manifest
     for manifest in (
@@ -364,5 +386,6 @@ KINDS: dict[str, type[Manifest]] = {
         RunManifest,
         TuningManifest,
         ComparisonManifest,
+        BenchmarkManifest,
     )
 }

@@ -24,7 +24,7 @@ from dxm._store.documents import (
     write_document,
 )
 from dxm._store.files import Files, Location
-from dxm._store.manifests import KINDS, Manifest
+from dxm._store.manifests import KINDS, IndexManifest, Manifest, ModelManifest, RunManifest
 from dxm._store.trees import StoredTree, decode, forget
 
 M = TypeVar("M", bound=Manifest, covariant=True)
@@ -164,9 +164,19 @@ def open_store(
     if not isinstance(store.manifest, kind):
         wanted = " or ".join(one.NOUN for one in KINDS.values() if issubclass(one, kind))
         raise InputError(f"{files} is {found}, but {wanted} is needed.")
+    if kind in (ModelManifest, IndexManifest):
+        require_model(store)
     if not store.complete and not unfinished:
         raise InputError(f"{files} is unfinished. Run the command that began it again to resume.")
     return store
+
+
+def require_model(store: Store[Manifest]) -> None:
+    if isinstance(store.manifest, RunManifest) and store.manifest.score_matrix:
+        raise InputError(
+            f"{store.files} was made from a score matrix, so it has no model to search or encode "
+            "with. It serves compare, evaluate and info. `dxm run` makes a run with a model."
+        )
 
 
 @contextmanager

@@ -17,19 +17,24 @@ def details(
     ranking: Ranking, table: np.ndarray, queries: Segment, gallery: Segment
 ) -> dict[str, Any]:
     names = [str(metric) for metric in ranking.metrics]
-    found: dict[str, Any] = {}
-    if "map" in names and not np.isnan(table[:, names.index("map")]).all():
-        merit = table[:, names.index("map")]
-        found["curve"] = np.nanmean(table[:, len(names) :], axis=0).tolist()
-        found["map_by_class"] = _means_by_class(
-            merit, ranking.query_facts.distinct(), queries.classes
-        )
-    else:
-        merit = 1 / table[:, names.index("median_rank")]
+    found = class_details(names, table, ranking.query_facts.distinct(), queries.classes)
+    merit = table[:, names.index("map")] if found else 1 / table[:, names.index("median_rank")]
     asked = Items([queries], ranking.source)
     searched = Items([gallery], ranking.target)
     found["examples"] = _examples(ranking, merit, asked, searched)
     return found
+
+
+def class_details(
+    metrics: list[str], table: np.ndarray, queries: Distinct, classes: list[Any]
+) -> dict[str, Any]:
+    """The precision-recall curve and the MAP of each class, if any query has them."""
+    if "map" not in metrics or np.isnan(table[:, metrics.index("map")]).all():
+        return {}
+    return {
+        "curve": np.nanmean(table[:, len(metrics) :], axis=0).tolist(),
+        "map_by_class": _means_by_class(table[:, metrics.index("map")], queries, classes),
+    }
 
 
 def _means_by_class(values: np.ndarray, queries: Distinct, classes: list[Any]) -> list[list[Any]]:

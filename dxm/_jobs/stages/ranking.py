@@ -64,7 +64,7 @@ class Ranking:
             vectors = self.queries.read(start, stop)[places]
             table[places] = loaded.gallery.evaluate(vectors, queries, loaded.evaluator)
         if not loaded.has_labelled_items:  # all of them may lack the modality
-            table[:, np.flatnonzero([not metric.by_pair for metric in self.metrics])] = np.nan
+            drop_figures_by_class(table, self.metrics)
         return table
 
     def evaluate_all(self) -> np.ndarray:
@@ -79,37 +79,49 @@ class Ranking:
         items, _ = loaded.gallery.top(self.queries[queries], count)
         return loaded.item_rows[items]
 
-    def tied_shares(self, queries: np.ndarray) -> np.ndarray:
-        """For each of these queries, the share of the other items that tie with its commonest."""
-        gallery = load_once(self, self._load).gallery
-        shares = []
-        for vector in self.queries[queries]:
-            _, counts = np.unique(gallery.scores(vector[None]), return_counts=True)
-            shares.append((counts.max() - 1) / max(gallery.size - 1, 1))
-        return np.array(shares)
-
     def tie_notes(self, table: np.ndarray) -> list[str]:
-        """A note if the ranking is hardly one, judged by queries from all over the table."""
-        scored = np.flatnonzero(~np.isnan(table[:, : len(self.metrics)]).all(axis=1))
-        if not len(scored):
-            return []
-        chosen = np.random.default_rng(0).permutation(scored)[:TIE_QUERIES]
-        n_tied = np.count_nonzero(run_task("ties", self.tied_shares, chosen) >= NEARLY_ALL)
-        if 2 * n_tied <= len(chosen):
-            return []
-        return [
-            f"In {self.name}, nearly all items tie for {n_tied} of {len(chosen)} queries that were "
-            "checked, so its figures are close to those of a random order. Check that the "
-            "features vary and are on one scale in all splits, and the method's parameters."
-        ]
+        chosen = queries_to_check(table[:, : len(self.metrics)])
+        return run_task("ties", self._tie_notes, chosen) if len(chosen) else []
+
+    def _tie_notes(self, queries: np.ndarray) -> list[str]:
+        return tie_notes(self.name, load_once(self, self._load).gallery, self.queries[queries])
 
     def scores(self, table: np.ndarray, grouped: bool) -> dict[str, float]:
-        """Of the metrics that some query counts in."""
-        return {
-            str(metric): overall(metric, table[:, column], grouped)
-            for column, metric in enumerate(self.metrics)
-            if not np.isnan(table[:, column]).all()
-        }
+        return overall_scores(self.metrics, table, grouped)
+
+
+def drop_figures_by_class(table: np.ndarray, metrics: Sequence[Metric]) -> None:
+    table[:, np.flatnonzero([not metric.by_pair for metric in metrics])] = np.nan
+
+
+def overall_scores(metrics: Sequence[Metric], table: np.ndarray, grouped: bool) -> dict[str, float]:
+    """Of the metrics that some query counts in."""
+    return {
+        str(metric): overall(metric, table[:, column], grouped)
+        for column, metric in enumerate(metrics)
+        if not np.isnan(table[:, column]).all()
+    }
+
+
+def queries_to_check(figures: np.ndarray) -> np.ndarray:
+    """A few of the rows that have a figure, from all over the table."""
+    scored = np.flatnonzero(~np.isnan(figures).all(axis=1))
+    return np.random.default_rng(0).permutation(scored)[:TIE_QUERIES]
+
+
+def tie_notes(name: str, gallery: Gallery, queries: np.ndarray) -> list[str]:
+    """A note if, for most of these encoded queries, the ranking is hardly one."""
+    n_tied = 0
+    for vector in queries:
+        _, counts = np.unique(gallery.scores(vector[None]), return_counts=True)
+        n_tied += (counts.max() - 1) / max(gallery.size - 1, 1) >= NEARLY_ALL
+    if 2 * n_tied <= len(queries):
+        return []
+    return [
+        f"In {name}, nearly all items tie for {n_tied} of {len(queries)} queries that were "
+        "checked, so its figures are close to those of a random order. Check that the "
+        "features vary and are on one scale in all splits, and the method's parameters."
+    ]
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,25 @@
-"""Fitting on all folds of the training split but one, and scoring on that one."""
+"""Cross-validation: the settings to try, and each one's figure on a held-out fold."""
 
 import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, product
+from typing import Any
 
 import numpy as np
 
+from dxm._data import parameters as rules
 from dxm._data.splitting import assign_folds
-from dxm._errors import DxmWarning
+from dxm._errors import DxmWarning, InputError
 from dxm._evaluation.evaluator import Evaluator, overall
-from dxm._evaluation.names import Metric
+from dxm._evaluation.names import Metric, choose
 from dxm._jobs.stages.fitting import training_set
+from dxm._methods.registry import as_method
 from dxm._models.encoding import vectors_for_ranking
 from dxm._models.fitting import fit_for_job, rows_for_job
 from dxm._models.gallery import Gallery
 from dxm._models.parameters import unfitted_copy
+from dxm._models.training_set import TrainingSet
 from dxm._models.traits import is_symmetric
 from dxm._outside.portable import Portable
 from dxm._store.arrays import StoredArray
@@ -23,6 +28,10 @@ from dxm._store.resplitting import selected
 from dxm._store.row_facts import SideFacts
 from dxm.base import Method
 
+Grid = Mapping[str, Sequence[Any]]
+FOLDS = rules.Rule("a whole number of 2 or more", lambda x: rules.COUNT.accepts(x) and x >= 2)
+Trial = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Fold:
@@ -30,6 +39,74 @@ class Fold:
     number: int
     count: int
     seed: int
+
+
+def fold_seed(estimator: Method) -> int:
+    return getattr(estimator, "random_state", None) or 0
+
+
+def listed(grid: Grid) -> dict[str, list[Any]]:
+    for key, values in grid.items():
+        if isinstance(values, str) or not np.iterable(values) or not len(values):
+            raise InputError(f"The values to try for {key} must be a list, not {values!r}.")
+    return {key: list(map(rules.plain, values)) for key, values in grid.items()}
+
+
+def usual_grid(estimator: Method, fixed: Iterable[str]) -> dict[str, list[Any]]:
+    """The method's own grid, without the parameters that are set."""
+    set_names = {key.partition(".")[0] for key in fixed}
+    usual = type(estimator).grid
+    return listed({key: values for key, values in usual.items() if key not in set_names})
+
+
+def combinations_of(grid: Grid) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
+    if len(rows.features) < 2:
+        raise InputError("Tuning ranks one modality for another, and this data set has one.")
+    count = rows.groups.max() + 1
+    if count < 2 * folds:
+        unit = "rows" if count == len(rows) else "groups"
+        raise InputError(f"{count} training {unit} are too few for {folds} folds.")
+    labelled = rows.labels.matrix.nnz > 0
+    usual = "map" if labelled else "percentage@0.2"
+    [metric] = choose(asked or usual, paired=True, labelled=labelled)
+    return metric
+
+
+def ranked_trials(
+    earlier: list[Trial], settings: list[dict[str, Any]], figures: np.ndarray, metric: Metric
+) -> list[Trial]:
+    """All trials, the best first. ``figures`` is settings × folds."""
+    if np.isnan(figures).all(axis=1).any():
+        raise InputError(f"No fold has a query that counts in {metric}. Try another.")
+    trials = [
+        {
+            "setting": setting,
+            "mean": float(np.nanmean(row)),
+            "std": float(np.nanstd(row)),
+            "folds": row.tolist(),
+        }
+        for setting, row in zip(settings, figures, strict=True)
+    ]
+    sign = 1 if metric.family == "median_rank" else -1
+    return sorted(earlier + trials, key=lambda trial: sign * trial["mean"])
+
+
+def best_setting(
+    estimator: Method, grid: Grid, data: Dataset, n_folds: int, metric: Metric
+) -> dict[str, Any]:
+    """What ``tune`` would choose, found within one task."""
+    settings = combinations_of(grid)
+    folds = [Fold(data, number, n_folds, fold_seed(estimator)) for number in range(n_folds)]
+    figures = [
+        [_validate(as_method(estimator, setting), fold, metric) for fold in folds]
+        for setting in settings
+    ]
+    best, *_ = ranked_trials([], settings, np.array(figures), metric)
+    return dict(best["setting"])
 
 
 def validate_into(

@@ -1,0 +1,1 @@
+"""Another system's score matrix, lined up with a data set."""

@@ -1,0 +1,203 @@
+"""A results table: several methods on the same splits."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dxm._data import parameters as rules
+from dxm._errors import InputError, warn
+from dxm._evaluation.names import Metric, choose
+from dxm._jobs.stages import fitting, scoring
+from dxm._jobs.stages.job import Job, begin_job
+from dxm._jobs.stages.study.cell import Design
+from dxm._jobs.stages.study.entries import Entry, Methods, entries_of, typed_settings
+from dxm._jobs.stages.study.filling import Need, Table, need_of
+from dxm._jobs.stages.study.results import gather
+from dxm._jobs.stages.study.splits import Splits
+from dxm._jobs.stages.validation import FOLDS, metric_for
+from dxm._report.study.files import study_files
+from dxm._report.study.result import BenchmarkResult
+from dxm._runtime.tasks import using_stores
+from dxm._store.dataset import Dataset, open_dataset
+from dxm._store.files import Files, Location
+from dxm._store.manifests import BenchmarkManifest, Identity
+from dxm._store.output import writing
+
+USUAL_FOLDS = 5
+
+
+def benchmark(
+    dataset: Location | Dataset,
+    output: Location,
+    methods: Methods,
+    *,
+    repeats: int | None = None,
+    test_size: float | None = None,
+    train_per_class: int | None = None,
+    tune: bool = False,
+    folds: int = USUAL_FOLDS,
+    params: Mapping[str, Any] | None = None,
+    gallery: str | None = None,
+    metrics: Iterable[str] = (),
+    seed: int | None = None,
+    overwrite: bool = False,
+) -> BenchmarkResult:
+    """Run methods on the same splits, and write one report with tables, figures and tests.
+
+    Each method on each split is one task, a *cell*. A later call with the same data and kind of
+    split computes only the cells that ``output`` lacks. A method that fails stops no other: it
+    gets a warning, and is listed in the result's ``failures``.
+
+    Parameters
+    ----------
+    methods
+        One, a list, or a mapping from the table's names to them. Each is an estimator, a class,
+        or text such as ``"cca"``, ``"module:Class"`` or ``"slim2 space=auto"``. ``"all"`` stands
+        for every built-in or installed method that applies to the data.
+    repeats, test_size, train_per_class
+        Any of these draws random splits from all rows, in place of the data set's own. By default
+        there is one, with a test size of 0.25. Split ``i`` is ``dataset.resplit`` with the seed
+        ``seed + i``.
+    tune, folds
+        Cross-validate each method's own grid inside each training split.
+    params
+        Parameters for every method that has them.
+    gallery
+        The split to rank. By default ``gallery`` if there is one, else ``test``.
+    metrics
+        Those of the table and the tests; tuning optimises the first. By default ``map``, or
+        ``percentage@0.2`` without labels. The usual metrics of a run are computed as well.
+    seed
+        Of the splits and the tests, and each method's ``random_state``. By default 0.
+    overwrite
+        Replace a store that is at ``output``, and compute every cell again.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> result = dxm.benchmark(digits, "study", ["cca", "pls"], repeats=2)
+    >>> len(result.methods["cca"]["upper->lower"]["map"]["values"])
+    2
+    """
+    data = open_dataset(dataset)
+    rules.SEED.check("seed", seed)
+    rules.BOOLEAN.check("tune", tune)
+    FOLDS.check("folds", folds)
+    splits = Splits.of(data, repeats, test_size, train_per_class, int(seed or 0))
+    entries, skipped = entries_of(methods, params or {}, seed, tune)
+    first = splits.draw(0)
+    ranked = scoring.gallery_name(first, gallery)
+    asked = [metrics] if isinstance(metrics, str) else list(metrics)
+    computed = scoring.usual_metrics_and(asked, first["test"], first[ranked])
+    shown = _table_metrics(asked, computed, paired=ranked == "test")
+    tuned_for = metric_for(fitting.training_set(first, "train"), shown[0], folds) if tune else None
+    design = Design(splits, ranked, computed, int(folds), tuned_for)
+    needs = {entry.name: need_of(entry, first, ranked) for entry in entries}
+    entries = _those_that_apply(entries, needs, skipped)
+    command = _command(output, entries, design, params or {}, asked, gallery, seed)
+
+    identity = Identity(data_fingerprint=data._fingerprint, split=splits.rule, gallery=ranked)
+    identity.seed = splits.seed if splits.seeds else None
+    with (
+        writing(output, overwrite, [data._store]) as out,
+        using_stores(data._store.folder, out.visible_part),
+    ):
+        work = begin_job(out, BenchmarkManifest, identity, **fitting.about(data))
+        table = Table(work.store.folder, design, entries)
+        _fill(work, table, needs, command)
+        result, details = gather(work, table, shown, skipped)
+        if not work.manifest.complete or not _has_its_files(work):
+            _report(work, table, result, study_files(result, details))
+    for name, error in work.manifest.failures.items():
+        warn(f"{name} failed: {error}")
+    return result
+
+
+def _table_metrics(asked: list[str], computed: list[Metric], paired: bool) -> list[str]:
+    labelled = Metric("map") in computed
+    usual = "map" if labelled else "percentage@0.2"
+    return [str(metric) for metric in choose(asked or [usual], paired=paired, labelled=labelled)]
+
+
+def _those_that_apply(
+    entries: list[Entry], needs: dict[str, Need], skipped: dict[str, str]
+) -> list[Entry]:
+    """One that was asked for by name stays, to fail in its cells. The others join ``skipped``."""
+    obstacles = {name: need.obstacle for name, need in needs.items() if need.obstacle}
+    if len(obstacles) == len(entries):
+        raise InputError(" ".join(dict.fromkeys(obstacles.values())))
+    for entry in entries:
+        if entry.is_optional and entry.name in obstacles:
+            skipped[entry.name] = obstacles[entry.name]
+    for name, reason in skipped.items():
+        warn(f"{name} is passed over: {reason}")
+    return [entry for entry in entries if entry.name not in skipped]
+
+
+def _command(
+    output: Location,
+    entries: list[Entry],
+    design: Design,
+    params: Mapping[str, Any],
+    metrics: list[str],
+    gallery: str | None,
+    seed: int | None,
+) -> str:
+    splits = design.splits
+    options: list[tuple[str, Any]] = [
+        ("-o", Files.at(output)),
+        *(("--method", entry.typed) for entry in entries),
+        *(("--set", setting) for setting in typed_settings(params)),
+        ("--repeats", len(splits.seeds) or None),
+        ("--test-size", splits.test_size),
+        ("--train-per-class", splits.train_per_class),
+        ("--gallery", gallery),
+        *(("--metric", metric) for metric in metrics),
+        ("--seed", seed),
+    ]
+    words = ["dxm", "benchmark", str(splits.data._store.files)]
+    for flag, value in options:
+        if value is not None:
+            words += [flag, str(value)]
+    if design.tuned_for:
+        words += ["--tune", "--folds", str(design.folds)]
+    return shlex.join(words)
+
+
+def _fill(work: Job[BenchmarkManifest], table: Table, needs: dict[str, Need], command: str) -> None:
+    """A finished benchmark that grows is unfinished until its new report is there."""
+    manifest = work.manifest
+    planned = list(table.cells)
+    n_done = len(table.done())
+    if n_done < len(planned) or (manifest.command, manifest.planned) != (command, planned):
+        manifest.command = command
+        manifest.planned = planned
+        manifest.complete = False
+        manifest.means = {}
+        manifest.failures = {}
+        work.publish()
+    table.fill(needs)
+    work.blocks["reused"] = n_done
+    work.blocks["computed"] = len(table.done()) - n_done
+
+
+def _has_its_files(work: Job[BenchmarkManifest]) -> bool:
+    expected = {name.partition("/")[0] for name in work.manifest.files}
+    return expected <= set(work.store.files.children())
+
+
+def _report(
+    work: Job[BenchmarkManifest], table: Table, result: BenchmarkResult, files: dict[str, bytes]
+) -> None:
+    manifest = work.manifest
+    for name in sorted(set(manifest.files) - set(files)):
+        work.store.files.delete(name)
+    work.output.write_files(work.store, files)
+    manifest.cells = table.done()
+    manifest.means = {
+        name: {metric: spread["mean"] for metric, spread in by_metric.items()}
+        for name, by_metric in result.averages.items()
+    }
+    for failure in result.failures:
+        manifest.failures.setdefault(failure["method"], failure["error"])
+    work.finish()

@@ -1,0 +1,118 @@
+"""What is ranked for which metrics, and how a run goes from its rankings to its report."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from dxm._errors import InputError, warn
+from dxm._evaluation.evaluator import CURVE_POINTS
+from dxm._evaluation.names import Metric, choose
+from dxm._jobs.stages import encoding
+from dxm._jobs.stages.details import details
+from dxm._jobs.stages.job import Job
+from dxm._jobs.stages.ranking import Ranking, ranking_memory, sides, with_figures
+from dxm._models.fitting import memory_for
+from dxm._models.training_set import TrainingSet
+from dxm._report.report import REPORT, report_files
+from dxm._report.results import RunResult
+from dxm._store.dataset import Dataset, Split
+from dxm._store.manifests import Protocol, RunManifest
+from dxm._store.store import Store
+from dxm.base import Method
+
+EMBEDDING_ALLOWANCE = 128  # columns beside the classes', for the memory estimate
+
+
+def gallery_name(data: Dataset, asked: str | None) -> str:
+    return asked or ("gallery" if "gallery" in data else "test")
+
+
+def memory_to_run(estimator: Method, rows: TrainingSet, queries: Split, gallery: Split) -> int:
+    n_directions = count_directions(queries, gallery, rows.features)
+    to_fit = memory_for(estimator, rows)
+    width = len(rows.all_labels.classes) + EMBEDDING_ALLOWANCE
+    # Of what a fit needs, about half stays in memory as the model.
+    to_rank = to_fit // 2 + ranking_memory(len(gallery), width, n_directions)
+    return max(to_fit, to_rank)
+
+
+def count_directions(queries: Split, gallery: Split, fitted: Iterable[str]) -> int:
+    sources = set(encoding.modalities_in(queries)) & set(fitted)
+    targets = set(encoding.modalities_in(gallery)) & set(fitted)
+    count = sum(source != target for source in sources for target in targets)
+    if not count:
+        raise InputError(
+            "A run ranks one modality for another, and this data set has no such pair."
+        )
+    return count
+
+
+def usual_metrics_and(asked: Iterable[str], queries: Split, gallery: Split) -> list[Metric]:
+    paired = queries is gallery
+    labelled = bool(queries._labels.matrix.nnz and gallery._labels.matrix.nnz)
+    usual = choose(None, paired=paired, labelled=labelled)
+    return list(dict.fromkeys(usual + choose(asked, paired=paired, labelled=labelled)))
+
+
+def declare_tables(store: Store[RunManifest], directions: list[Ranking]) -> None:
+    """For each direction, the array that will hold a row of figures for each query."""
+    for ranking in directions:
+        shape = (len(ranking.queries), len(ranking.metrics) + CURVE_POINTS)
+        table = store.folder.array(ranking.stage, shape, np.float64, ranking.queries.chunk_rows)
+        store.manifest.per_query[ranking.name] = table
+
+
+def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
+    manifest = work.manifest
+    queries, gallery = sides(work.store)
+    grouped = bool(manifest.protocol and manifest.protocol.groups)
+    scores, shown = {}, {}
+    ties: list[str] = []
+    for ranking in directions:
+        stored = manifest.per_query[ranking.name]
+        evaluate_block = partial(ranking.evaluate_into, stored)
+        work.fill(ranking.stage, [stored], evaluate_block, lambda start, stop: (start, stop))
+        table = stored.read()
+        scores[ranking.name] = ranking.scores(table, grouped)
+        if scores[ranking.name] and not manifest.complete:
+            shown[ranking.name] = details(ranking, table, queries, gallery)
+            ties += ranking.tie_notes(table)
+    scores = with_figures(scores)
+    codes, notes = encoding.count_flags([queries] if queries is gallery else [queries, gallery])
+    notes = manifest.notes if manifest.complete else manifest.notes + notes + ties
+    for note in notes:
+        warn(note)
+    if not manifest.complete:
+        manifest.scores = scores
+        manifest.details = work.store.folder.tree("details").save(shown)
+        manifest.codes = codes
+        manifest.notes = notes
+
+
+def report_stage(work: Job[RunManifest]) -> None:
+    manifest = work.manifest
+    if not manifest.complete or REPORT not in work.store.files.children():
+        work.output.write_files(work.store, report_files({manifest.method: manifest}))
+        work.finish()
+
+
+def run_result(
+    store: Store[RunManifest],
+    scores: dict[str, dict[str, float]],
+    blocks: dict[str, int],
+    protocol: Protocol,
+) -> RunResult:
+    manifest = store.manifest
+    return RunResult(
+        method=manifest.method,
+        params=manifest.params,
+        scores=scores,
+        blocks=blocks,
+        protocol=protocol.model_dump(exclude_none=True),
+        codes=manifest.codes,
+        synthetic=manifest.synthetic,
+        report=f"{store.files}/{REPORT}",
+        seconds=manifest.seconds,
+        notes=manifest.notes,
+    )

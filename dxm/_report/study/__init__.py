@@ -1,0 +1,1 @@
+"""A benchmark's result, tables, figures and page."""
