@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from dxm._cli import data, inspect, retrieval, serving, training, upkeep
+from dxm._cli import data, inspect, retrieval, serving, studies, training, upkeep
 from dxm._errors import (
     ON_A_WORKER,
     DxmWarning,
@@ -38,6 +38,7 @@ COMMANDS = (
     retrieval.evaluate,
     training.tune,
     retrieval.compare,
+    studies.benchmark,
 )
 
 
