@@ -102,8 +102,12 @@ def ranking(study, published=None):
     """Best first, each with the number of methods that beat it."""
     header = ["Method", "MAP", "Average", "Beaten by"]
     rows = [
-        [f"`{name}`", both(study, name, "map"), average_with_spread(study, name)]
-        + [str(len(better_than(study, name)))]
+        [
+            f"`{name}`",
+            both(study, name, "map"),
+            average_with_spread(study, name),
+            str(len(better_than(study, name))),
+        ]
         for name in sorted(study.methods, key=lambda name: -average(study, name))
     ]
     if published:

@@ -102,7 +102,7 @@ def test_the_audit_never_judges_a_row_by_a_model_that_saw_its_group():
     assert doubted(data) == doubted(few) == {"r0", "r1"}
     shutil.move("data", "moved")
     assert doubted(
-        imported("again", features, labels=labels, ids=ids[:59] + ["x"], group=groups)
+        imported("again", features, labels=labels, ids=[*ids[:59], "x"], group=groups)
     ) == {"r0", "r1"}
     with pytest.warns(dxm.DxmWarning, match="training rows aren't at hand"):
         assert doubted(few) == set()

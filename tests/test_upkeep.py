@@ -175,9 +175,10 @@ def test_a_removal_that_was_cut_short_after_its_switch_is_finished(model, monkey
     def interrupt(store):
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(committing, "delete_unlisted", interrupt)
-        dxm.remove("index", **how)
+        with pytest.raises(KeyboardInterrupt):
+            dxm.remove("index", **how)
     assert ids_in("index") == ["a"]
     assert "secret" in everything_in("index")[0]
     dxm.remove("index", **how)

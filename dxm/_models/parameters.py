@@ -5,8 +5,8 @@ import inspect
 import json
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from pathlib import Path
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np

@@ -85,9 +85,8 @@ def _distinct_ids(
     for prefix in dict.fromkeys(prefixes[clashes]):
         count = np.count_nonzero(prefixes[clashes] == prefix)
         remedy = " If they are corrections, add --replace." if len(held) else ""
-        warn(
-            f"{count} ids are in the index already; the new rows' ids start with {prefix!r}.{remedy}"
-        )
+        clash = f"{count} ids are in the index already; the new rows' ids start with {prefix!r}."
+        warn(clash + remedy)
     return ids
 
 
