@@ -5,11 +5,22 @@ from typing import Any
 import click
 
 import dxm
-from dxm._cli import options
+from dxm._cli import next_steps, options
+from dxm._cli.help import command
 from dxm._cli.inspect import show_store
 
 
-@click.command("import")
+def _show_dataset(dataset: str, as_json: bool) -> None:
+    facts = dxm.info(dataset)
+    show_store(facts, as_json)
+    next_steps.after_dataset(dataset, facts)
+
+
+@command(
+    "dxm import features.mat -o data.zarr",
+    "dxm import -o data.zarr --map image=image.npy --map text=text.npy --map labels=labels.csv",
+    name="import",
+)
 @click.argument("source", required=False)
 @options.output("DATASET")
 @click.option(
@@ -44,10 +55,10 @@ def import_(
     """
     mapping = options.pairs(entries, "--map TARGET=FILE[:VARIABLE]")
     dxm.import_dataset(source, output, mapping=mapping, **arguments)
-    show_store(dxm.info(output), as_json)
+    _show_dataset(output, as_json)
 
 
-@click.command()
+@command("dxm synth -o twin.zarr --scale 0.01")
 @options.output("DATASET")
 @click.option("--like", default="nuswide", show_default=True, help="The collection to imitate.")
 @click.option("--labels", metavar="DIR", help="A folder with its real labels. Default: draw them.")
@@ -58,10 +69,13 @@ def import_(
 def synth(output: str, as_json: bool, **arguments: Any) -> None:
     """Write a synthetic data set with a real collection's shapes."""
     dxm.synth(output, **arguments)
-    show_store(dxm.info(output), as_json)
+    _show_dataset(output, as_json)
 
 
-@click.command()
+@command(
+    "dxm extract photos/captions.csv -o photos.zarr --encoder siglip",
+    "dxm extract catalogue.xlsx -o photos.zarr --images scans --column label=genre",
+)
 @click.argument("pairs", metavar="SOURCE")
 @options.output("DATASET")
 @click.option(
@@ -94,4 +108,4 @@ def extract(output: str, as_json: bool, **arguments: Any) -> None:
     file of COCO, Karpathy or Flickr captions; or a folder or archive of images, tables or shards.
     """
     dxm.extract(output=output, **arguments)
-    show_store(dxm.info(output), as_json)
+    _show_dataset(output, as_json)

@@ -6,6 +6,7 @@ import click
 
 import dxm
 from dxm._cli import options
+from dxm._cli.help import command
 
 
 def show_store(facts: dict[str, Any], as_json: bool) -> None:
@@ -14,7 +15,7 @@ def show_store(facts: dict[str, Any], as_json: bool) -> None:
     options.show(facts, describe(facts), as_json)
 
 
-@click.command()
+@command("dxm info data.zarr")
 @click.argument("store")
 @click.option("--verify", is_flag=True, help="Read every chunk and check its checksum.")
 @click.option(
@@ -26,7 +27,7 @@ def info(store: str, verify: bool, replacement: bool, as_json: bool) -> None:
     show_store(dxm.info(store, verify=verify, replacement=replacement), as_json)
 
 
-@click.command()
+@command("dxm methods", "dxm methods ksrsm")
 @click.argument("name", required=False)
 @options.as_json
 def methods(name: str | None, as_json: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from dxm._cli import data, inspect, retrieval, serving, studies, training, upkeep
+from dxm._cli.help import CommandsByJob
 from dxm._errors import (
     ON_A_WORKER,
     DxmWarning,
@@ -20,32 +21,27 @@ from dxm._errors import (
 )
 from dxm._version import __version__
 
-COMMANDS = (
-    training.demo,
-    data.import_,
-    data.extract,
-    data.synth,
-    inspect.info,
-    inspect.methods,
-    training.run,
-    training.fit,
-    retrieval.index,
-    retrieval.search,
-    serving.serve,
-    upkeep.remove,
-    upkeep.predict,
-    upkeep.export,
-    retrieval.evaluate,
-    training.tune,
-    retrieval.compare,
-    studies.benchmark,
+JOBS = {
+    "Look around": (training.demo, inspect.methods, inspect.info),
+    "Make a data set": (data.import_, data.extract, data.synth),
+    "Measure and compare methods": (
+        training.run,
+        retrieval.evaluate,
+        training.tune,
+        retrieval.compare,
+        studies.benchmark,
+    ),
+    "Search a collection": (training.fit, retrieval.index, retrieval.search, serving.serve),
+    "Keep a collection": (upkeep.remove, upkeep.predict, upkeep.export),
+}
+EXAMPLES = (
+    "dxm import features.mat -o data.zarr",
+    "dxm run data.zarr -o runs/ksrsm",
+    "dxm search runs/ksrsm --from image --to text --row 0",
 )
 
 
-class _Workflow(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
+class _Dxm(CommandsByJob):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
@@ -79,8 +75,9 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 
 @click.group(
-    cls=_Workflow,
-    commands=COMMANDS,
+    cls=_Dxm,
+    jobs=JOBS,
+    examples=EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="dxm")
@@ -88,6 +85,7 @@ def cli() -> None:
     """Cross-media retrieval: given an image, find the texts that belong with it, and the reverse.
 
     Every store is a path or an s3:// URL. The same command again resumes or reuses its output.
+    `dxm COMMAND --help` shows a command's options and examples.
     """
 
 

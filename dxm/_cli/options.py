@@ -104,7 +104,7 @@ subsets = _all(
     click.option("--single-label", is_flag=True, help="Keep the rows with exactly one label."),
 )
 
-_CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
+CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
     "--workers": {
         "type": int,
         "help": "Local workers; 0 runs in this process. Default: one a core, or 0 for search.",
@@ -146,7 +146,7 @@ def on_cluster(command: Command) -> Command:
 
     @functools.wraps(command)
     def wrapper(quiet: bool, **arguments: Any) -> None:
-        names = [flag[2:].replace("-", "_") for flag in _CLUSTER_OPTIONS]
+        names = [flag[2:].replace("-", "_") for flag in CLUSTER_OPTIONS]
         source = click.get_current_context().get_parameter_source("scheduler")
         if source is ParameterSource.ENVIRONMENT and arguments["workers"] is not None:
             arguments["scheduler"] = None
@@ -158,7 +158,7 @@ def on_cluster(command: Command) -> Command:
         with dxm.Cluster(progress=not quiet, **{name: arguments.pop(name) for name in names}):
             command(**arguments)
 
-    options = [click.option(flag, **details) for flag, details in _CLUSTER_OPTIONS.items()]
+    options = [click.option(flag, **details) for flag, details in CLUSTER_OPTIONS.items()]
     return _all(*options, click.option("-q", "--quiet", is_flag=True, help="Show no progress."))(
         wrapper
     )

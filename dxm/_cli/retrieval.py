@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 import dxm
-from dxm._cli import options
+from dxm._cli import next_steps, options
+from dxm._cli.help import command
 from dxm._cli.inspect import show_store
 
 own_encoders = click.option(
@@ -19,7 +20,7 @@ own_encoders = click.option(
 )
 
 
-@click.command()
+@command("dxm index model data.zarr -o archive", "dxm index archive new-photos -o archive --append")
 @click.argument("model")
 @click.argument("collection")
 @options.output("INDEX")
@@ -40,10 +41,15 @@ def index(as_json: bool, **arguments: Any) -> None:
 
     COLLECTION is a data set or, for a model with encoders, any source that `extract` takes.
     """
-    show_store(dxm.index(**arguments), as_json)
+    facts = dxm.index(**arguments)
+    show_store(facts, as_json)
+    next_steps.after_index(arguments["output"], facts)
 
 
-@click.command()
+@command(
+    'dxm search archive --text "a red bus" --where "year>=1990" -o hits.html',
+    "dxm search runs/ksrsm --from image --to text --row 0",
+)
 @click.argument("index")
 @click.option("--from", "source", metavar="MODALITY", help="The queries' modality.")
 @click.option(
@@ -87,9 +93,15 @@ def search(output: str | None, as_json: bool, **arguments: Any) -> None:
         found.save(output)
     document = {"results": found.results, "synthetic": found.synthetic} if as_json else None
     options.show(document, f"Results: {output}" if output else found, as_json)
+    if not output:
+        index = next_steps.argument(arguments["index"])
+        next_steps.suggest("serve", index, *next_steps.own_classes())
 
 
-@click.command()
+@command(
+    "dxm evaluate runs/ksrsm --metric map@20 --metric pair_recall@5",
+    "dxm evaluate data.zarr --scores theirs.npy --from image --to text -o runs/theirs",
+)
 @click.argument("run")
 @click.option(
     "--scores",
@@ -116,9 +128,11 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     result = dxm.evaluate(**arguments)
     text = f"{result}\n\nReport: {result.report}" if arguments["output"] else result
     options.show(asdict(result), text, as_json)
+    if arguments["output"]:
+        next_steps.suggest("compare", next_steps.argument(arguments["output"]))
 
 
-@click.command()
+@command("dxm compare runs/ksrsm runs/cca -o comparison")
 @click.argument("runs", nargs=-1, required=True)
 @click.option(
     "-o", "--output", metavar="DIR", help="Write the report, and the table in every format."

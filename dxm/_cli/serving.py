@@ -6,10 +6,11 @@ import click
 
 import dxm
 from dxm._cli import options
+from dxm._cli.help import command
 from dxm._cli.retrieval import own_encoders
 
 
-@click.command()
+@command("dxm serve archive --port 8080")
 @click.argument("index")
 @click.option(
     "--host",

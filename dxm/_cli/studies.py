@@ -7,9 +7,10 @@ import click
 
 import dxm
 from dxm._cli import options
+from dxm._cli.help import command
 
 
-@click.command()
+@command("dxm benchmark data.zarr -o study --method ksrsm --method cca --repeats 5")
 @click.argument("dataset")
 @options.output("DIR")
 @click.option(

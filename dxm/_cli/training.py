@@ -6,15 +6,17 @@ from typing import Any
 import click
 
 import dxm
-from dxm._cli import options
+from dxm._cli import next_steps, options
+from dxm._cli.help import command
 from dxm._cli.inspect import show_store
 
 
-def _show_run(result: Any, as_json: bool) -> None:
+def _show_run(result: "dxm.RunResult", run: str, as_json: bool) -> None:
     options.show(asdict(result), f"{result}\n\nReport: {result.report}", as_json)
+    next_steps.after_index(run, dxm.info(run))
 
 
-@click.command()
+@command("dxm demo -o demo")
 @click.option(
     "-o", "--output", default="dxm-demo", show_default=True, metavar="DIR", help="Where to write."
 )
@@ -23,10 +25,14 @@ def _show_run(result: Any, as_json: bool) -> None:
 @options.as_json
 def demo(as_json: bool, **arguments: Any) -> None:
     """Try dxm on scikit-learn's digits: upper halves against lower."""
-    _show_run(dxm.demo(**arguments), as_json)
+    run = f"{arguments['output'].rstrip('/')}/run"
+    _show_run(dxm.demo(**arguments), run, as_json)
 
 
-@click.command()
+@command(
+    "dxm run data.zarr -o runs/ksrsm",
+    "dxm run data.zarr -o runs/cca --method cca --set n_components=16",
+)
 @click.argument("dataset")
 @options.output("RUN")
 @options.with_method
@@ -42,10 +48,10 @@ def run(as_json: bool, **arguments: Any) -> None:
 
     RUN also serves wherever a model or an index is asked for.
     """
-    _show_run(dxm.run(**arguments), as_json)
+    _show_run(dxm.run(**arguments), arguments["output"], as_json)
 
 
-@click.command()
+@command("dxm fit data.zarr -o model --split all")
 @click.argument("dataset")
 @options.output("MODEL")
 @options.with_method
@@ -55,9 +61,10 @@ def run(as_json: bool, **arguments: Any) -> None:
 def fit(as_json: bool, **arguments: Any) -> None:
     """Fit a method and store the model."""
     show_store(dxm.fit(**arguments), as_json)
+    next_steps.after_model(arguments["output"], arguments["dataset"])
 
 
-@click.command()
+@command("dxm tune data.zarr -o tuned --method cca --grid ridge=0.01,0.1,1")
 @click.argument("dataset")
 @options.output("DIR")
 @options.with_method
@@ -80,7 +87,9 @@ def tune(grid: tuple[str, ...], line: tuple[str, ...], as_json: bool, **argument
     Pass DIR/best.json to another command as --params.
     """
     result = dxm.tune(grid=_values(grid), line=_values(line), **arguments)
-    options.show(asdict(result), f"{result}\n\nBest: {arguments['output']}/best.json", as_json)
+    best = next_steps.best_file(arguments["output"])
+    options.show(asdict(result), f"{result}\n\nBest: {best}", as_json)
+    next_steps.after_tuning(arguments["output"], arguments["dataset"], arguments["method"])
 
 
 def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:

@@ -6,11 +6,12 @@ import click
 
 import dxm
 from dxm._cli import options
+from dxm._cli.help import command
 from dxm._cli.inspect import show_store
 from dxm._cli.retrieval import own_encoders
 
 
-@click.command()
+@command("dxm remove archive --id beach.jpg", 'dxm remove archive --where "year<1990"')
 @click.argument("index")
 @click.option("--id", "ids", multiple=True, metavar="ID", help="A row to remove. Repeatable.")
 @click.option(
@@ -26,7 +27,10 @@ def remove(as_json: bool, **arguments: Any) -> None:
     show_store(dxm.remove(**arguments), as_json)
 
 
-@click.command()
+@command(
+    "dxm predict model new-photos -o labels.csv",
+    "dxm predict model data.zarr --audit -o suspects.csv",
+)
 @click.argument("model")
 @click.argument("collection")
 @click.option("-o", "--output", metavar="FILE", help="Write every row as .csv, .parquet or .json.")
@@ -54,7 +58,7 @@ def predict(as_json: bool, **arguments: Any) -> None:
         click.echo(f"Results: {arguments['output']}", err=True)
 
 
-@click.command()
+@command("dxm export archive -o archive.parquet")
 @click.argument("index")
 @click.option("-o", "--output", required=True, metavar="FILE.parquet", help="Where to write.")
 @options.own_method

@@ -1,0 +1,77 @@
+"""The command that usually comes next, ready to be copied."""
+
+import os
+import shlex
+from typing import Any
+
+import click
+
+
+def suggest(*words: str) -> None:
+    """Programs, which ask for JSON, and those who ask for quiet get no advice."""
+    given = click.get_current_context().params
+    if given.get("as_json") or given.get("quiet"):
+        return
+    line = shlex.join(["dxm", *words])
+    if line.isprintable():
+        click.echo(f"\nNext: {line}", err=True)
+
+
+def argument(location: str) -> str:
+    return f"./{location}" if location.startswith("-") else location
+
+
+def beside(location: str, ending: str) -> str:
+    """A name for a new store: ``data.zarr`` and ``run`` give ``data-run``."""
+    stem = location.rstrip("/")
+    if os.path.basename(stem) in (".", ".."):
+        stem = os.path.abspath(stem)
+    return argument(f"{stem.removesuffix('.zarr')}-{ending}")
+
+
+def own_classes() -> list[str]:
+    """A class that isn't installed must be named to every command that needs it."""
+    given = click.get_current_context().params
+    method = given.get("method") or ""
+    words = ["--method", method] if ":" in method else []
+    for encoder in given.get("encoders", ()):
+        words += ["--encoder", encoder]
+    return words
+
+
+def after_dataset(dataset: str, facts: dict[str, Any]) -> None:
+    if len(facts["modalities"]) < 2:
+        return
+    splits = facts["splits"]
+    can_learn = "train" in splits or "gallery" in splits
+    widths = {modality["features"] for modality in facts["modalities"].values()}
+    if "test" not in splits:
+        suggest("fit", argument(dataset), "-o", beside(dataset, "model"), "--split", "all")
+    elif can_learn:
+        suggest("run", argument(dataset), "-o", beside(dataset, "run"))
+    elif len(widths) == 1:
+        suggest("run", argument(dataset), "-o", beside(dataset, "run"), "--method", "cosine")
+
+
+def after_model(model: str, dataset: str) -> None:
+    index = beside(model, "index")
+    suggest("index", argument(model), argument(dataset), "-o", index, *own_classes())
+
+
+def after_tuning(tuning: str, dataset: str, method: str) -> None:
+    chosen = ["--method", method, "--params", best_file(tuning)]
+    suggest("run", argument(dataset), "-o", beside(tuning, "run"), *chosen)
+
+
+def best_file(tuning: str) -> str:
+    return f"{tuning.rstrip('/')}/best.json"
+
+
+def after_index(index: str, facts: dict[str, Any]) -> None:
+    """A run is an index too."""
+    if "text" in facts.get("encoders", {}):
+        query = ["--text", "a few words"]
+    else:
+        modalities = list(facts["modalities"])
+        query = ["--from", modalities[0], "--to", modalities[-1], "--row", "0"]
+    suggest("search", argument(index), *query, *own_classes())
