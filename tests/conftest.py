@@ -2,7 +2,7 @@ import os
 
 import pytest
 from distributed import Client, LocalCluster
-from helpers import program, save_toy, shared
+from helpers import NOT_OURS, program, save_toy, shared
 
 import dxm
 
@@ -16,6 +16,31 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:1",
     AWS_ALLOW_HTTP="true",
 )
+
+
+def pytest_runtest_setup(item):
+    """Tests of every method or every format meet the few that need PyTorch."""
+    if "dscmr]" in item.name or "dscmr-" in item.name or "[torch" in item.name:
+        pytest.importorskip("torch")
+
+
+def _strict_in_ci(report):
+    """CI has every program and library, so a skip there is a failure, but for the real data."""
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if skipped and os.environ.get("CI") and NOT_OURS not in report.longrepr[-1]:
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _strict_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _strict_in_ci((yield))
 
 
 @pytest.fixture(scope="session")

@@ -12,20 +12,17 @@ from dxm._cli.main import cli
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("DXM_DATA", ROOT.parent / "shared" / "data"))
+NOT_OURS = "may not be redistributed"
 
 
 def shared(name):
     if not (DATA / name).exists():
-        pytest.skip(f"{name} may not be redistributed; set DXM_DATA to the folder that has it")
+        pytest.skip(f"{name} {NOT_OURS}; set DXM_DATA to the folder that has it")
     return DATA / name
 
 
-def missing(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
-
-
 def program(name):
-    return shutil.which(name) or missing(name)
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 def toy(n=90, seed=0, classes=("cat", "dog", "owl"), widths=(12, 8)):

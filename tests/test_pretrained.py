@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+pytest.importorskip("sentence_transformers")
+
 import tiny_models as tiny
 import torch
 import transformers

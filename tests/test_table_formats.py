@@ -108,7 +108,7 @@ def test_a_json_fault_names_its_line(tmp_path):
 
 def test_a_workbook_without_its_library_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(dxm.InputError, match=r"dxm\[formats\]"):
+    with pytest.raises(dxm.InputError, match=r"\.\[formats\]"):
         opened(tmp_path / "a.xlsx", "")
 
 

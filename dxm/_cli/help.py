@@ -11,8 +11,8 @@ from dxm._cli.options import CLUSTER_OPTIONS
 class Command(click.Command):
     """A command whose help lists the cluster's options apart, and ends with examples."""
 
-    def __init__(self, *arguments: Any, examples: Sequence[str], **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
+    def __init__(self, *, examples: Sequence[str], **keywords: Any) -> None:
+        super().__init__(**keywords)
         self.examples = examples
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -39,14 +39,10 @@ class CommandsByJob(click.Group):
     """A group whose help lists its commands under the jobs that they serve."""
 
     def __init__(
-        self,
-        *arguments: Any,
-        jobs: Mapping[str, Sequence[Command]],
-        examples: Sequence[str],
-        **keywords: Any,
+        self, *, jobs: Mapping[str, Sequence[Command]], examples: Sequence[str], **keywords: Any
     ) -> None:
         commands = [one for job in jobs.values() for one in job]
-        super().__init__(*arguments, commands=commands, **keywords)
+        super().__init__(commands=commands, **keywords)
         self.jobs = jobs
         self.examples = examples
 

@@ -42,7 +42,9 @@ def read_safetensors(path: Path, file: str, reading: ReadOptions) -> list[Variab
     try:
         from safetensors import safe_open
     except ImportError:
-        raise InputError(f'Reading {file} needs the extra: pip install "dxm[formats]".') from None
+        raise InputError(
+            f'Reading {file} needs an extra. In the folder of dxm, run: pip install ".[formats]"'
+        ) from None
     variables = []
     with safe_open(path, "numpy") as tensors:
         for name in tensors.keys():  # noqa: SIM118

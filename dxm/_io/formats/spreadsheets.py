@@ -46,8 +46,8 @@ def _fullest_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
         import openpyxl
     except ImportError:
         raise InputError(
-            f'{file} is a workbook, which needs openpyxl. Run pip install "dxm[formats]", or save '
-            "the sheet as CSV."
+            f"{file} is a workbook, which needs openpyxl. Save the sheet as CSV or, in the folder "
+            'of dxm, run: pip install ".[formats]"'
         ) from None
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
