@@ -8,9 +8,18 @@ from llvmlite import binding
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-PROCESSOR = binding.get_host_cpu_features()
+
+def _instruction_sets() -> dict[str, bool]:
+    """What Numba compiles for: this processor, unless its own variables name another."""
+    named = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    if named is None:
+        return binding.get_host_cpu_features()
+    return {feature[1:]: feature.startswith("+") for feature in named.split(",")}
+
+
+PROCESSOR = _instruction_sets()
 IS_WIDE = bool(PROCESSOR.get("avx512f"))  # 32 vector registers, against AVX2's 16
-IS_ZEN_4 = binding.get_host_cpu_name() == "znver4"
+IS_ZEN_4 = IS_WIDE and binding.get_host_cpu_name() == "znver4"
 
 # Reassociation lets sums vectorise; infinities and NaN keep their meaning.
 _ARITHMETIC: Any = {
