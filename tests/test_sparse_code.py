@@ -122,17 +122,28 @@ def test_a_large_dictionary_meets_the_optimality_conditions(products):
     np.testing.assert_allclose(correlations[codes.nonzero()], 0.02 * np.sign(codes.data), rtol=1e-6)
 
 
-@pytest.mark.parametrize("precision", Precision)
-@pytest.mark.parametrize(("n_rows", "n_atoms", "width"), [(1, 1, 1), (7, 65, 3), (200, 9001, 130)])
-@pytest.mark.parametrize("stride", [1, 8])
-def test_products_are_within_their_bound(precision, n_rows, n_atoms, width, stride):
+@pytest.mark.parametrize("precision", list(Precision)[0 if fixed_point.HAS_BYTES else 1 :])
+@pytest.mark.parametrize(("n_rows", "n_atoms", "width"), [(1, 1, 1), (7, 65, 3), (50, 9001, 130)])
+@pytest.mark.parametrize("positive", [False, True])
+def test_no_unlisted_atom_exceeds_the_threshold(precision, n_rows, n_atoms, width, positive):
     rng = np.random.default_rng(width)
-    atoms, rows = 3 * rng.normal(size=(n_atoms, width)), unit(rng.normal(size=(n_rows, width)))
+    atoms, rows = rng.normal(size=(n_atoms, width)), 5 * rng.normal(size=(n_rows, width))
+    atoms[1::3] = np.abs(atoms[1::3]) ** 4  # a few large values make the rounding coarse
+    atoms[2::7] = -2.0
+    atoms = 3 * unit(atoms)
+    rows[0] = atoms[0]  # the largest possible sum
+    pulls = rows @ atoms.T if positive else np.abs(rows @ atoms.T)
     dictionary = Dictionary(atoms)
-    rows[0] = atoms[dictionary.norms.argmax()] / dictionary.longest  # the largest possible sum
-    tiles = [t[:n_rows, :n].copy() for _, n, t in dictionary._tiles(rows, precision, stride)]
-    error = np.abs(np.hstack(tiles) - rows @ atoms[::stride].T).max()
-    assert error <= dictionary.product_error(precision) + 1e-12
+    for limit in (1, 40):
+        lists = dictionary.shortlist(
+            rows, np.zeros(n_rows), np.full(n_rows, limit), positive=positive, precision=precision
+        )
+        for pull, ids, count, threshold in zip(
+            pulls, lists.ids, lists.counts, lists.thresholds, strict=True
+        ):
+            assert np.delete(pull, ids[:count]).max(initial=0) <= threshold + 1e-12
+            first_unwanted = np.sort(pull)[::-1][limit : limit + 1].max(initial=0)
+            assert threshold <= first_unwanted + 0.05 * 3 * np.linalg.norm(rows, axis=1).max()
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e-6, 1e6, 1e25])

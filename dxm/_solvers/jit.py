@@ -30,6 +30,8 @@ _ARITHMETIC: Any = {
 # Inlining makes each kernel self-contained. Without it, which compiled copy of a helper is called,
 # and so the last bit of a result, depends on whether the kernel came from the cache.
 INLINED: Any = _ARITHMETIC | {"forceinline": True, "no_cpython_wrapper": True}
+_BARE = {"_nrt": False}
+BARE: Any = INLINED | _BARE
 
 
 def kernel(function: Function) -> Function:
@@ -40,6 +42,17 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A helper that only compiled code may call."""
     return cast(Function, numba.njit(**INLINED)(function))
+
+
+def bare_kernel(function: Function) -> Function:
+    """A kernel that makes no arrays. It counts no references, so its views cost nothing."""
+    options = _ARITHMETIC | _BARE
+    return cast(Function, numba.njit(nogil=True, cache=True, **options)(function))
+
+
+def bare(function: Function) -> Function:
+    """A helper that neither makes nor returns arrays."""
+    return cast(Function, numba.njit(**BARE)(function))
 
 
 @inlined

@@ -1,31 +1,29 @@
-"""The exact solver for one sample over a pool of atoms.
+"""One pass of the exact solver: candidates enter a sample's support, and other atoms leave it.
 
 Every form of the problem is an instance of
 
     floor·‖x‖₁ + ½·max(‖r‖² + ridge·‖x‖² − ε², 0),    r = y − xD.
 
 With ε = 0 this is the lasso with penalty ``floor``. With ε > 0 and a low enough floor it is an
-exact penalty function for ‖r‖ ≤ ε. On a fixed support with fixed signs s and Gram matrix RᵀR,
+exact penalty function for ‖r‖ ≤ ε. On a fixed support with fixed signs s and Gram matrix G,
 
-    ‖r‖² = ‖least-squares residual‖² + level²·‖R⁻ᵀs‖²,
+    ‖r‖² = ‖least-squares residual‖² + level²·sᵀG⁻¹s,
 
 where ``level`` is the correlation that the support's atoms share with r. So the minimiser on a
-support is one substitution away: take the level that meets ε, or the floor if that is higher.
-Each step lowers the objective. Steps are taken from the true residual, not from y, so that
-rounding errors of one pass are corrected by the next.
+support is one step away: take the level that meets ε, or the floor if that is higher. Each step
+lowers the objective. A pass starts from the true residual, not from y, so that rounding errors of
+one pass are corrected by the next.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dxm._solvers.jit import inlined, span
-from dxm._solvers.lasso import cholesky
-from dxm._solvers.lasso.atoms import Atoms, correlate, gram, subtract
-
-SLACK = 1e-9  # an atom violates optimality when it exceeds the level by this fraction
-ROUNDING = 2e-15  # of a correlation, relative to the lengths of atom and sample
-CANDIDATES = 16  # atoms whose Gram rows one pass computes together
+from dxm._solvers.jit import bare
+from dxm._solvers.lasso import inverse_root
+from dxm._solvers.lasso.atoms import correlate, dot
+from dxm._solvers.lasso.lanes import lowest_bit, parts, start_of
+from dxm._solvers.lasso.workspace import CANDIDATES, NO_ROW, Workspace
 
 
 class Problem(NamedTuple):
@@ -38,259 +36,174 @@ class Problem(NamedTuple):
     constrained: bool
 
 
-class Workspace(NamedTuple):
-    """One sample's state. A *place* indexes the pool; a *slot* indexes the support."""
+class Goal(NamedTuple):
+    """What one round minimises."""
 
-    code: np.ndarray  # by place
-    correlation: np.ndarray  # by place: with the residual, less ridge·code
-    noise: np.ndarray  # by place: the rounding error of that correlation
-    residual: np.ndarray
-    support: np.ndarray  # by slot: the place
-    sign: np.ndarray  # by slot
-    column: np.ndarray  # by slot: the atom's column in this pass's Gram block
-    factor: np.ndarray
-    solved: np.ndarray  # R⁻ᵀ times the support's correlations (row 0) and signs (row 1)
-    step: np.ndarray  # by slot
-    moved: np.ndarray  # by column: change of the code since the candidates were last priced
+    floor: float
+    epsilon: float
+    ridge: float
+    positive: bool
 
 
-@inlined
-def new_workspace(capacity: int, n_features: int) -> Workspace:
-    width = (capacity + 8) // 16 * 16 + 24  # an odd number of cache lines: rows don't collide
-    return Workspace(
-        np.zeros(capacity),
-        np.zeros(capacity),
-        np.zeros(capacity),
-        np.zeros(n_features),
-        np.zeros(capacity, np.int64),
-        np.zeros(capacity),
-        np.zeros(capacity, np.int64),
-        np.empty((capacity + 1, width)),
-        np.zeros((2, capacity)),
-        np.zeros(capacity),
-        np.zeros(capacity),
-    )
-
-
-@inlined
-def dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
-    total = 0.0
-    for i in span(0, size):
-        total += left[i] * right[i]
-    return total
-
-
-@inlined
-def update_residual(
-    atoms: Atoms, pool: np.ndarray, sample: np.ndarray, size: int, work: Workspace
-) -> None:
-    residual, support, code = work.residual, work.support, work.code
-    for f in range(len(sample)):
-        residual[f] = sample[f]
-    for slot in range(size):
-        subtract(atoms, pool[support[slot]], code[support[slot]], residual)
-
-
-@inlined
-def price(atoms: Atoms, pool: np.ndarray, size: int, ridge: float, work: Workspace) -> None:
-    """Correlate the whole pool with the residual."""
-    correlate(atoms, pool, work.residual, work.correlation)
-    for place in work.support[:size]:
-        work.correlation[place] -= ridge * work.code[place]
-
-
-@inlined
-def factorise(atoms: Atoms, pool: np.ndarray, size: int, ridge: float, work: Workspace) -> None:
-    """Factorise a support that fills the first ``size`` places."""
-    if size:
-        products = gram(atoms, pool[:size], 0, len(work.residual))
-        for slot in range(size):
-            cholesky.append(work.factor, slot, products[slot], products[slot, slot] + ridge)
-
-
-@inlined
-def project(size: int, work: Workspace) -> float:
-    """Fill ``work.solved``; return the squared residual of least squares on the support."""
-    fit, signs = work.solved[0], work.solved[1]
-    for slot in range(size):
-        fit[slot] = work.correlation[work.support[slot]]
-        signs[slot] = work.sign[slot]
-        work.column[slot] = slot
-    cholesky.solve_transposed(work.factor, size, fit)
-    cholesky.solve_transposed(work.factor, size, signs)
-    return dot(work.residual, work.residual, len(work.residual)) - dot(fit, fit, size)
-
-
-@inlined
-def _level(
-    floor: float, epsilon: float, unexplained: float, solved: np.ndarray, size: int
-) -> float:
-    room = epsilon * epsilon - max(unexplained, 0.0)
-    if room <= 0.0 or size == 0:
-        return floor
-    return max(floor, np.sqrt(room / dot(solved[1], solved[1], size)))
-
-
-@inlined
-def settle(
-    size: int, floor: float, epsilon: float, unexplained: float, work: Workspace
-) -> tuple[int, float, float]:
-    """Move to the minimiser on the support, dropping the atoms that reach zero on the way."""
-    code, support, sign, column = work.code, work.support, work.sign, work.column
-    factor, solved, step, moved = work.factor, work.solved, work.step, work.moved
-    while True:
-        level = _level(floor, epsilon, unexplained, solved, size)
-        for slot in range(size):
-            step[slot] = solved[0, slot] - level * solved[1, slot]
-        cholesky.solve(factor, size, step)
-        length = 1.0
-        blocking = -1
-        for slot in range(size):
-            value = code[support[slot]]
-            if (value + length * step[slot]) * sign[slot] <= 0.0:
-                length = abs(value / step[slot]) if value else 0.0
-                blocking = slot
-        for slot in range(size):
-            code[support[slot]] += length * step[slot]
-            moved[column[slot]] += length * step[slot]
-        for slot in range(size):
-            solved[0, slot] += length * (level * solved[1, slot] - solved[0, slot])
-        if blocking < 0:
-            return size, level, unexplained
-        code[support[blocking]] = 0.0
-        cholesky.delete(factor, size, blocking, solved)
-        size -= 1
-        unexplained += solved[0, size] ** 2
-        for slot in range(blocking, size):
-            support[slot], sign[slot] = support[slot + 1], sign[slot + 1]
-            column[slot] = column[slot + 1]
-
-
-@inlined
+@bare
 def pull(correlation: float, positive: bool) -> float:
     """How strongly an atom is drawn into the code."""
     return correlation if positive else abs(correlation)
 
 
-@inlined
-def _violators(n_places: int, level: float, positive: bool, work: Workspace) -> np.ndarray:
-    """The places outside the support that violate optimality most."""
-    correlation, noise, code = work.correlation, work.noise, work.code
-    places = np.empty(CANDIDATES, np.int64)
-    excesses = np.empty(CANDIDATES)
-    found = 0
-    bar = level * (1 + SLACK)
-    for place in range(n_places):
-        excess = pull(correlation[place], positive) - noise[place]
-        if excess > bar and code[place] == 0.0:
-            found = min(found + 1, CANDIDATES)
-            i = found - 1
-            while i > 0 and excesses[i - 1] < excess:
-                places[i], excesses[i] = places[i - 1], excesses[i - 1]
-                i -= 1
-            places[i], excesses[i] = place, excess
-            if found == CANDIDATES:
-                bar = excesses[-1]
-    return places[:found]
+@bare
+def aim(size: int, goal: Goal, work: Workspace) -> None:
+    """Compute the step afresh from the surplus, and the slope if the level can move."""
+    for which in range(2 if goal.epsilon else 1):
+        vector, out = (work.sign, work.slope) if which else (work.surplus, work.step)
+        inverse_root.solve(work.root, size, vector, out)
 
 
-@inlined
-def is_optimal(n_places: int, size: int, level: float, positive: bool, work: Workspace) -> bool:
-    """Whether the priced pool meets the optimality conditions at ``level``."""
-    correlation, noise = work.correlation, work.noise
-    for slot in range(size):
-        place = work.support[slot]
-        if abs(correlation[place] - level * work.sign[slot]) > SLACK * level + noise[place]:
-            return False
-    for place in range(n_places):
-        if pull(correlation[place], positive) - noise[place] > level * (1 + SLACK):
-            return False
-    return True
+@bare
+def relevel(size: int, level: float, misfit: float, goal: Goal, work: Workspace) -> float:
+    """Turn the step towards the level at which the squared residual, now ``misfit``, meets ε."""
+    sign, surplus, step, slope = work.sign, work.surplus, work.step, work.slope
+    if size == 0:
+        return goal.floor
+    after_step = misfit - dot(surplus, step, size) - 2 * level * dot(sign, step, size)
+    squared = level**2 + (goal.epsilon**2 - after_step) / dot(sign, slope, size)
+    new_level = np.sqrt(squared) if squared > goal.floor**2 else goal.floor
+    fall = level - new_level
+    for part in parts(step, size):
+        surplus[part] += fall * sign[part]
+        step[part] += fall * slope[part]
+    return new_level
 
 
-@inlined
-def _admit(
-    products: np.ndarray,
-    candidates: np.ndarray,
-    size: int,
-    floor: float,
-    epsilon: float,
-    unexplained: float,
-    problem: Problem,
-    work: Workspace,
+@bare
+def exchange(one: int, other: int, work: Workspace) -> None:
+    """Let two atoms change places in the pool."""
+    pool, correlation = work.pool, work.correlation
+    a, b = np.uint64(one), np.uint64(other)
+    pool[a], pool[b] = pool[b], pool[a]
+    correlation[a], correlation[b] = correlation[b], correlation[a]
+
+
+@bare
+def _exchange_in_pass(one: int, other: int, work: Workspace) -> None:
+    exchange(one, other, work)
+    rows, products = work.gram_row, work.products
+    a, b = np.uint64(one), np.uint64(other)
+    rows[a], rows[b] = rows[b], rows[a]
+    for row in range(CANDIDATES):
+        products[row, a], products[row, b] = products[row, b], products[row, a]
+
+
+@bare
+def _first_to_vanish(size: int, work: Workspace) -> tuple[int, float]:
+    """The place whose coefficient the step brings to zero first, or -1, and the share taken."""
+    code, step, sign = work.code, work.step, work.sign
+    first, share = -1, 1.0
+    for part in parts(code, size):
+        crossing = 0.0 > (code[part] + step[part]) * sign[part]  # noqa: SIM300
+        while crossing:
+            place = start_of(part) + lowest_bit(crossing)
+            crossing &= crossing - 1
+            reach = max(-code[place] / step[place], 0.0)
+            if reach <= share:
+                first, share = place, reach
+    return first, share
+
+
+@bare
+def _move(size: int, end: int, share: float, work: Workspace) -> None:
+    """Take a share of the step, and keep the candidates' correlations up to date."""
+    code, step, surplus, changes = work.code, work.step, work.surplus, work.column
+    waiting = work.correlation[size:end]
+    correlate(work.products, work.gram_row[size:end], step[:size], changes)
+    for i in range(len(waiting)):
+        waiting[i] -= share * changes[i]
+    for part in parts(code, size):
+        code[part] += share * step[part]
+    for part in parts(step, size):
+        step[part] *= 1 - share
+        surplus[part] *= 1 - share
+
+
+@bare
+def _drop(place: int, size: int, goal: Goal, work: Workspace) -> None:
+    """Take an atom out of the support."""
+    step, slope, column = work.step, work.slope, work.column
+    last = size - 1
+    diagonal = inverse_root.delete(work.root, size, place, column)
+    step_weight, slope_weight = step[place] / diagonal, slope[place] / diagonal
+    for values in (work.sign, work.surplus, step, slope):
+        values[place] = values[last]
+    work.code[place] = work.code[last]
+    for part in parts(step, last):
+        step[part] -= step_weight * column[part]
+        if goal.epsilon:
+            slope[part] -= slope_weight * column[part]
+    _exchange_in_pass(place, last, work)
+    work.gram_row[last], work.correlation[last] = NO_ROW, 0.0  # it sits out the rest of the pass
+
+
+@bare
+def _enter(place: int, size: int, level: float, goal: Goal, work: Workspace) -> float:
+    """Bring a candidate into a support that is at its minimiser. Returns the pivot."""
+    step, slope, column = work.step, work.slope, work.column
+    _exchange_in_pass(place, size, work)
+    products = work.products[work.gram_row[size]]
+    pivot = inverse_root.append(work.root, size, products, products[size] + goal.ridge, column)
+    sign = np.copysign(1.0, work.correlation[size])
+    surplus = work.correlation[size] - level * sign
+    work.code[size], work.sign[size], work.surplus[size], slope[size] = 0.0, sign, surplus, 0.0
+    step_weight = surplus * column[size]
+    slope_weight = dot(column, work.sign, size + 1) if goal.epsilon else 0.0
+    for part in parts(step, size + 1):
+        step[part] = step_weight * column[part]
+        slope[part] += slope_weight * column[part]
+    return pivot
+
+
+@bare
+def _strongest(size: int, end: int, bar: float, positive: bool, work: Workspace) -> int:
+    """The candidate whose pull exceeds ``bar`` the most, or -1."""
+    best = -1
+    for place in range(size, end):
+        strength = pull(work.correlation[np.uint64(place)], positive)
+        best = place if strength > bar else best
+        bar = max(bar, strength)
+    return best
+
+
+@bare
+def admit(
+    size: int, end: int, level: float, misfit: float, slack: float, goal: Goal, work: Workspace
 ) -> tuple[int, float]:
-    """One pass: let the candidates enter, the worst violator first, while any violates."""
-    correlation, moved, step, solved = work.correlation, work.moved, work.step, work.solved
-    factor, column = work.factor, work.column
-    first = size
-    waiting = np.ones(len(candidates), np.bool_)
-    moved[: products.shape[1]] = 0.0
-    while True:
-        size, level, unexplained = settle(size, floor, epsilon, unexplained, work)
-        best = -1
-        bar = level * (1 + SLACK)
-        for i, place in enumerate(candidates):
-            if waiting[i]:
-                change = 0.0
-                for j in span(0, products.shape[1]):
-                    change += products[i, j] * moved[j]
-                correlation[place] -= change
-                excess = pull(correlation[place], problem.positive) - work.noise[place]
-                if excess > bar:
-                    best, bar = i, excess
-        if best < 0:
-            return size, level
-        moved[: products.shape[1]] = 0.0
-        place = candidates[best]
-        waiting[best] = False
-        for slot in range(size):
-            step[slot] = products[best, column[slot]]
-        cholesky.append(factor, size, step, products[best, first + best] + problem.ridge)
-        sign = np.sign(correlation[place])
-        work.support[size], work.sign[size], column[size] = place, sign, first + best
-        solved[0, size] = (correlation[place] - dot(step, solved[0], size)) * factor[size, size]
-        solved[1, size] = (sign - dot(step, solved[1], size)) * factor[size, size]
-        unexplained -= solved[0, size] ** 2
-        size += 1
+    """Let the candidates before ``end`` enter, the worst violator first, while any violates.
 
-
-@inlined
-def minimise(
-    atoms: Atoms,
-    pool: np.ndarray,
-    sample: np.ndarray,
-    size: int,
-    floor: float,
-    epsilon: float,
-    problem: Problem,
-    work: Workspace,
-) -> tuple[int, float]:
-    """Solve over a priced pool, from the code in its first ``size`` places.
-
-    Returns the support's size and level, and leaves the pool priced at the new residual.
+    After each, move to the minimiser on the support, dropping the atoms that reach zero on the way.
+    Returns the support's size and level.
     """
-    factorise(atoms, pool, size, problem.ridge, work)
-    level = floor
-    idle_passes = 0
-    for _ in range(20 + 2 * len(pool)):
-        unexplained = project(size, work)
-        level = _level(floor, epsilon, unexplained, work.solved, size)
-        candidates = _violators(len(pool), level, problem.positive, work)
-        if len(candidates):
-            members = np.empty(size + len(candidates), pool.dtype)
-            for slot in range(size):
-                members[slot] = pool[work.support[slot]]
-            for i, place in enumerate(candidates):
-                members[size + i] = pool[place]
-            products = gram(atoms, members, size, len(sample))
-            size, level = _admit(
-                products, candidates, size, floor, epsilon, unexplained, problem, work
-            )
+    sign, surplus, step = work.sign, work.surplus, work.step
+    tiny_pivot = np.sqrt(work.root.smallest_pivot)
+    is_regular = True
+    while True:
+        vanishing, share = _first_to_vanish(size, work)
+        if goal.epsilon:
+            gain = dot(surplus, step, size)
+            misfit += share * ((share - 2) * gain - 2 * level * dot(sign, step, size))
+        _move(size, end, share, work)
+        if vanishing >= 0:
+            _drop(vanishing, size, goal, work)
+            size -= 1
+            if not is_regular:  # the updates were huge, and have cancelled
+                aim(size, goal, work)
+        elif not is_regular:
+            is_regular = True
         else:
-            idle_passes += 1
-            size, level, _ = settle(size, floor, epsilon, unexplained, work)
-        update_residual(atoms, pool, sample, size, work)
-        price(atoms, pool, size, problem.ridge, work)
-        if idle_passes > 3 or is_optimal(len(pool), size, level, problem.positive, work):
-            break
-    return size, level
+            best = _strongest(size, end, level * (1 + slack), goal.positive, work)
+            if best < 0:
+                return size, level
+            is_regular = _enter(best, size, level, goal, work) > tiny_pivot
+            size += 1
+            if not is_regular:  # along a dependency the residual stays, and so does the level
+                continue
+        if goal.epsilon:
+            level = relevel(size, level, misfit, goal, work)

@@ -1,6 +1,8 @@
-"""What the kernels do with chosen atoms, for a dense matrix or a CSR triple.
+"""What the kernels do with chosen rows of a dense matrix or a CSR triple.
 
-Each operation is a name that Numba resolves by the type of ``atoms``. Sums are float64.
+Each operation is a name that Numba resolves by the type of ``atoms``. Sums have the precision of
+the vector, or of the Gram block. Dense rows are taken four at a time, the last ones repeatedly, and
+so every array that is written must be ``padded``.
 """
 
 from collections.abc import Callable
@@ -10,113 +12,138 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from dxm._solvers.jit import INLINED, IS_WIDE, inlined, span
+from dxm._solvers.jit import BARE, IS_WIDE, bare, span
+from dxm._solvers.lasso.lanes import parts, put_totals, total
 
 Atoms = Any  # a C-ordered matrix, or (indptr, indices, data)
-Four = tuple[float, float, float, float]
-TILE_COLUMNS = 4 if IS_WIDE else 2  # more sums would spill from the registers
+TILE_ROWS = 4 if IS_WIDE else 2  # more sums would spill from the registers
+
+
+@bare
+def dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
+    sums = 0.0
+    for part in parts(left, size):
+        sums += left[part] * right[part]
+    return total(sums)
 
 
 def _by_layout(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Callable[..., Any]:
     def operation(*args: Any) -> Any:
         raise TypeError("only kernels can call this")
 
-    @overload(operation, jit_options=INLINED, strict=False)
+    @overload(operation, jit_options=BARE, strict=False)
     def choose(*args: Any) -> Callable[..., Any]:
         return dense if isinstance(args[0], types.Array) else sparse
 
     return operation
 
 
-def _correlate_dense(atoms: Atoms, ids: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+@bare
+def _four(ids: np.ndarray, i: int) -> tuple[np.uint32, np.uint32, np.uint32, np.uint32]:
     last = len(ids) - 1
-    # Four atoms at a time share the loads of the vector and overlap their cache misses.
+    j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+    return ids[np.uint64(i)], ids[np.uint64(j)], ids[np.uint64(k)], ids[np.uint64(m)]
+
+
+def _correlate_dense(atoms: Atoms, ids: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     for i in range(0, len(ids), 4):
-        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        a, b, c, d = ids[i], ids[j], ids[k], ids[m]
+        four = _four(ids, i)
+        a, b, c, d = atoms[four[0]], atoms[four[1]], atoms[four[2]], atoms[four[3]]
         sum_a = sum_b = sum_c = sum_d = 0.0
-        for f in span(0, len(vector)):
-            sum_a += atoms[a, f] * vector[f]
-            sum_b += atoms[b, f] * vector[f]
-            sum_c += atoms[c, f] * vector[f]
-            sum_d += atoms[d, f] * vector[f]
-        out[i], out[j], out[k], out[m] = sum_a, sum_b, sum_c, sum_d
+        for part in parts(vector, len(vector)):
+            values = vector[part]
+            sum_a += a[part] * values
+            sum_b += b[part] * values
+            sum_c += c[part] * values
+            sum_d += d[part] * values
+        put_totals(out, i, sum_a, sum_b, sum_c, sum_d)
 
 
 def _correlate_sparse(atoms: Atoms, ids: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     indptr, indices, data = atoms
     for i, atom in enumerate(ids):
-        total = 0.0
+        product = 0.0
         for entry in span(indptr[atom], indptr[atom + 1]):
-            total += data[entry] * vector[indices[entry]]
-        out[i] = total
+            product += data[entry] * vector[indices[entry]]
+        out[i] = product
 
 
-def _subtract_dense(atoms: Atoms, atom: int, weight: float, vector: np.ndarray) -> None:
-    for f in span(0, len(vector)):
-        vector[f] -= weight * atoms[atom, f]
+def _add_dense(
+    atoms: Atoms, ids: np.ndarray, weights: np.ndarray, sign: float, vector: np.ndarray
+) -> None:
+    n = len(ids)
+    for i in range(0, n, 4):
+        four = _four(ids, i)
+        a, b, c, d = atoms[four[0]], atoms[four[1]], atoms[four[2]], atoms[four[3]]
+        w = sign * weights[i]
+        x = sign * weights[i + 1] if i + 1 < n else 0.0
+        y = sign * weights[i + 2] if i + 2 < n else 0.0
+        z = sign * weights[i + 3] if i + 3 < n else 0.0
+        for part in parts(vector, len(vector)):
+            vector[part] += w * a[part] + x * b[part] + y * c[part] + z * d[part]
 
 
-def _subtract_sparse(atoms: Atoms, atom: int, weight: float, vector: np.ndarray) -> None:
+def _add_sparse(
+    atoms: Atoms, ids: np.ndarray, weights: np.ndarray, sign: float, vector: np.ndarray
+) -> None:
+    for i, atom in enumerate(ids):
+        _scatter(atoms, atom, sign * weights[i], vector)
+
+
+@bare
+def _scatter(atoms: Atoms, atom: int, weight: float, vector: np.ndarray) -> None:
     indptr, indices, data = atoms
     for entry in span(indptr[atom], indptr[atom + 1]):
-        vector[indices[entry]] -= weight * data[entry]
+        vector[indices[entry]] += weight * data[entry]
 
 
-def _gram_dense(atoms: Atoms, ids: np.ndarray, first: int, n_features: int) -> np.ndarray:
-    # Tiles of four rows, straight from the dictionary: BLAS would copy the rows twice.
-    n, last = len(ids), len(ids) - 1
-    products = np.empty((n - first, n))
-    for i in range(first, n, 4):
-        rows = (i, min(i + 1, last), min(i + 2, last), min(i + 3, last))
-        w, x, y, z = ids[rows[0]], ids[rows[1]], ids[rows[2]], ids[rows[3]]
-        for j in range(0, rows[3] + 1, TILE_COLUMNS):
-            columns = (j, min(j + 1, last), min(j + 2, last), min(j + 3, last))
-            a, b, c, d = ids[columns[0]], ids[columns[1]], ids[columns[2]], ids[columns[3]]
-            sums_a = sums_b = sums_c = sums_d = (0.0, 0.0, 0.0, 0.0)
-            for f in span(0, n_features):
-                others = (atoms[w, f], atoms[x, f], atoms[y, f], atoms[z, f])
-                sums_a = _accumulate(sums_a, atoms[a, f], others)
-                sums_b = _accumulate(sums_b, atoms[b, f], others)
-                if TILE_COLUMNS == 4:
-                    sums_c = _accumulate(sums_c, atoms[c, f], others)
-                    sums_d = _accumulate(sums_d, atoms[d, f], others)
-            for k in range(4):
-                products[rows[k] - first, columns[0]] = sums_a[k]
-                products[rows[k] - first, columns[1]] = sums_b[k]
-                if TILE_COLUMNS == 4:
-                    products[rows[k] - first, columns[2]] = sums_c[k]
-                    products[rows[k] - first, columns[3]] = sums_d[k]
-    for i in range(first, n):
-        for j in range(i + 1, n):
-            products[i - first, j] = products[j - first, i]
-    return products
+def _gram_dense(
+    atoms: Atoms, ids: np.ndarray, first: int, zeros: np.ndarray, out: np.ndarray
+) -> None:
+    # Tiles straight from the dictionary: BLAS would copy the rows twice.
+    for i in range(first, len(ids), TILE_ROWS):
+        rows = _four(ids, i)
+        w, x, y, z = atoms[rows[0]], atoms[rows[1]], atoms[rows[2]], atoms[rows[3]]
+        for j in range(0, len(ids), 4):
+            columns = _four(ids, j)
+            a, b, c, d = atoms[columns[0]], atoms[columns[1]], atoms[columns[2]], atoms[columns[3]]
+            wa = wb = wc = wd = xa = xb = xc = xd = ya = yb = yc = yd = za = zb = zc = zd = 0.0
+            for part in parts(out, len(zeros)):
+                others = a[part], b[part], c[part], d[part]
+                wa, wb, wc, wd = _accumulate(wa, wb, wc, wd, w[part], others)
+                xa, xb, xc, xd = _accumulate(xa, xb, xc, xd, x[part], others)
+                if TILE_ROWS == 4:
+                    ya, yb, yc, yd = _accumulate(ya, yb, yc, yd, y[part], others)
+                    za, zb, zc, zd = _accumulate(za, zb, zc, zd, z[part], others)
+            put_totals(out[i - first], j, wa, wb, wc, wd)
+            put_totals(out[i - first + 1], j, xa, xb, xc, xd)
+            if TILE_ROWS == 4:
+                put_totals(out[i - first + 2], j, ya, yb, yc, yd)
+                put_totals(out[i - first + 3], j, za, zb, zc, zd)
 
 
-@inlined
-def _accumulate(sums: Four, value: float, others: Four) -> Four:
-    wide = np.float64(value)
+@bare
+def _accumulate(a: Any, b: Any, c: Any, d: Any, values: Any, others: Any) -> Any:
     return (
-        sums[0] + wide * others[0],
-        sums[1] + wide * others[1],
-        sums[2] + wide * others[2],
-        sums[3] + wide * others[3],
+        a + values * others[0],
+        b + values * others[1],
+        c + values * others[2],
+        d + values * others[3],
     )
 
 
-def _gram_sparse(atoms: Atoms, ids: np.ndarray, first: int, n_features: int) -> np.ndarray:
-    products = np.empty((len(ids) - first, len(ids)))
-    row = np.zeros(n_features)
+def _gram_sparse(
+    atoms: Atoms, ids: np.ndarray, first: int, zeros: np.ndarray, out: np.ndarray
+) -> None:
     for i in range(first, len(ids)):
-        subtract(atoms, ids[i], -1.0, row)
-        correlate(atoms, ids, row, products[i - first])
-        subtract(atoms, ids[i], 1.0, row)
-    return products
+        _scatter(atoms, ids[i], 1.0, zeros)
+        correlate(atoms, ids, zeros, out[i - first])
+        _scatter(atoms, ids[i], -1.0, zeros)
 
 
 #: out[i] = <atoms[ids[i]], vector>
 correlate = _by_layout(_correlate_dense, _correlate_sparse)
-#: vector -= weight * atoms[atom]
-subtract = _by_layout(_subtract_dense, _subtract_sparse)
-#: The products of atoms[ids[first:]] with atoms[ids].
+#: vector += sign * Σ weights[i] * atoms[ids[i]]
+add_rows = _by_layout(_add_dense, _add_sparse)
+#: out = the products of atoms[ids[first:]] with atoms[ids]. ``zeros`` is as long as an atom.
 gram = _by_layout(_gram_dense, _gram_sparse)

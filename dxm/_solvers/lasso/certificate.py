@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from dxm._solvers.jit import inlined
-from dxm._solvers.lasso.active_set import Workspace, dot, pull
+from dxm._solvers.jit import bare
+from dxm._solvers.lasso.atoms import dot
+from dxm._solvers.lasso.lanes import parts, total
 
 TOLERANCE = 1e-5  # the relative gap that certifies a code
 
 
-@inlined
+@bare
 def outside_bound(
     threshold: float, screened: np.ndarray, residual: np.ndarray, longest: float
 ) -> float:
@@ -20,22 +21,21 @@ def outside_bound(
     length = dot(screened, screened, n)
     scale = max(dot(residual, screened, n), 0.0) / length if length else 0.0
     drift = 0.0
-    for f in range(n):
-        drift += (residual[f] - scale * screened[f]) ** 2
-    return scale * threshold + np.sqrt(drift) * longest
+    for part in parts(residual, n):
+        difference = residual[part] - scale * screened[part]
+        drift += difference * difference
+    return scale * threshold + np.sqrt(total(drift)) * longest
 
 
-@inlined
-def strongest_pull(n_places: int, positive: bool, work: Workspace) -> float:
-    """The largest correlation in the pool, beyond rounding error."""
-    correlation, noise = work.correlation, work.noise
-    strongest = 0.0
-    for place in range(n_places):
-        strongest = max(strongest, pull(correlation[place], positive) - noise[place])
-    return strongest
+@bare
+def l1_norm(code: np.ndarray) -> float:
+    sums = 0.0
+    for part in parts(code, len(code)):
+        sums += abs(code[part])
+    return total(sums)
 
 
-@inlined
+@bare
 def penalised_gap(
     sample: np.ndarray,
     residual: np.ndarray,
@@ -48,21 +48,21 @@ def penalised_gap(
     """The relative gap of the penalised form, given the strongest pull of any atom."""
     n = len(sample)
     squares = dot(residual, residual, n) + ridge * dot(code, code, len(code))
-    primal = 0.5 * squares + penalty * np.abs(code).sum()
+    primal = 0.5 * squares + penalty * l1_norm(code)
     if primal == 0.0:
         return 0.0
-    alignment = dot(sample, residual, n)
+    alignment = dot(residual, sample, n)
     scale = penalty / strongest if strongest > penalty else 1.0
     dual = scale * alignment - 0.5 * scale**2 * squares
     if ridge:
         # The ridge admits the residual unscaled, which is what certifies a penalty near zero.
         excess = max(strongest - penalty, 0.0)
-        spill = excess * np.abs(code).sum() + n_atoms * excess**2 / (2 * ridge)
+        spill = excess * l1_norm(code) + n_atoms * excess**2 / (2 * ridge)
         dual = max(dual, alignment - 0.5 * squares - spill)
     return (primal - dual) / primal
 
 
-@inlined
+@bare
 def least_l1_norm(
     sample: np.ndarray, residual: np.ndarray, epsilon: float, strongest: float
 ) -> float:
@@ -70,4 +70,4 @@ def least_l1_norm(
     n = len(sample)
     if strongest <= 0.0:
         return 0.0
-    return (dot(sample, residual, n) - epsilon * np.sqrt(dot(residual, residual, n))) / strongest
+    return (dot(residual, sample, n) - epsilon * np.sqrt(dot(residual, residual, n))) / strongest

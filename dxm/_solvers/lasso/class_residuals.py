@@ -3,37 +3,42 @@
 import numpy as np
 from scipy import sparse
 
-from dxm._solvers.jit import kernel
-from dxm._solvers.lasso.atoms import Atoms, subtract
+from dxm._solvers.jit import bare_kernel
+from dxm._solvers.lasso.atoms import Atoms, add_rows, dot
+from dxm._solvers.lasso.lanes import padded, parts
 from dxm._solvers.lasso.screening import Dictionary, triple
+from dxm._solvers.lasso.working_set import dense_blocks
 
 
-@kernel
-def _residuals(
-    samples: Atoms, atoms: Atoms, codes: Atoms, shares: Atoms, shape: tuple[int, int, int]
-) -> np.ndarray:
-    n_samples, n_features, n_classes = shape
-    code_rows, code_atoms, coefficients = codes
-    share_rows, share_classes, fractions = shares
-    lengths = np.empty((n_samples, n_classes))
+@bare_kernel
+def _measure(
+    samples: np.ndarray, atoms: Atoms, terms: Atoms, residual: np.ndarray, lengths: np.ndarray
+) -> None:
+    """``terms`` has a row of coefficients for each sample and class."""
+    indptr, ids, weights = terms
+    n_samples, n_classes = lengths.shape
     for row in range(n_samples):
-        sample = np.zeros(n_features)
-        subtract(samples, row, -1.0, sample)
-        lengths[row] = np.sqrt((sample * sample).sum())
-        terms = [
-            (share_classes[share], code_atoms[entry], coefficients[entry] * fractions[share])
-            for entry in range(code_rows[row], code_rows[row + 1])
-            for share in range(share_rows[code_atoms[entry]], share_rows[code_atoms[entry] + 1])
-        ]
-        labels = np.array([term[0] for term in terms])
+        sample = samples[row]
+        whole = np.sqrt(dot(sample, sample, len(sample)))
         for label in range(n_classes):
-            if (labels == label).any():
-                residual = sample.copy()
-                for other, atom, weight in terms:
-                    if other == label:
-                        subtract(atoms, atom, weight, residual)
-                lengths[row, label] = np.sqrt((residual * residual).sum())
-    return lengths
+            start, stop = indptr[row * n_classes + label], indptr[row * n_classes + label + 1]
+            lengths[row, label] = whole
+            if start < stop:
+                for part in parts(residual, len(sample)):
+                    residual[part] = sample[part]
+                add_rows(atoms, ids[start:stop], weights[start:stop], -1.0, residual)
+                lengths[row, label] = np.sqrt(dot(residual, residual, len(sample)))
+
+
+def _terms(codes: sparse.csr_array, shares: sparse.csr_array) -> Atoms:
+    """Split each code into one for each class."""
+    n_classes = shares.shape[1]
+    entries = sparse.coo_array(codes)
+    split = sparse.coo_array(shares[entries.col])
+    rows = entries.row[split.row].astype(np.int64) * n_classes + split.col
+    weights = entries.data[split.row] * split.data
+    shape = (codes.shape[0] * n_classes, codes.shape[1])
+    return triple(sparse.csr_array((weights, (rows, entries.col[split.row])), shape=shape))
 
 
 def class_residuals(
@@ -43,9 +48,8 @@ def class_residuals(
     shares: sparse.csr_array,
 ) -> np.ndarray:
     """‖y − Σⱼ xⱼ·shares[j, c]·dⱼ‖ for each sample y and class c."""
-    if isinstance(samples, np.ndarray):
-        rows = np.array(samples, float, order="C")
-    else:
-        rows = triple(samples)
-    shape = (*samples.shape, shares.shape[1])
-    return _residuals(rows, dictionary.atoms, triple(codes), triple(shares), shape)
+    lengths = np.empty((samples.shape[0], shares.shape[1]))
+    residual = padded((dictionary.n_features,), float)[: dictionary.n_features]
+    for block, rows in dense_blocks(samples):
+        _measure(rows, dictionary.atoms, _terms(codes[block], shares), residual, lengths[block])
+    return lengths

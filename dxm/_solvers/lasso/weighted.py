@@ -3,8 +3,10 @@
 import numpy as np
 
 from dxm._solvers.lasso import working_set
-from dxm._solvers.lasso.rounds import CERTIFIED, OPEN, Batch, Scale, advance
-from dxm._solvers.lasso.screening import Shortlists
+from dxm._solvers.lasso.pool import Source
+from dxm._solvers.lasso.rounds import CERTIFIED, ONLY_THESE, OPEN, Batch, advance
+from dxm._solvers.lasso.shortlists import Shortlists
+from dxm._solvers.lasso.workspace import new_workspace
 
 
 def solve_weighted(
@@ -20,15 +22,19 @@ def solve_weighted(
     batch = Batch(
         samples=np.array(samples, order="C"),
         residuals=np.array(samples - start @ atoms, order="C"),
-        ids=np.array(ids, np.int32, order="C"),
+        ids=np.array(ids, np.uint32, order="C"),
         values=np.array(np.take_along_axis(start * penalties, ids, axis=1), order="C"),
         sizes=np.count_nonzero(start, axis=1),
         levels=np.ones(n_rows),
         states=np.full(n_rows, OPEN),
+        bounds=np.zeros(n_rows),
+        are_rough=np.zeros(n_rows, bool),
         barred=np.empty((n_rows, 0), int),
     )
-    everything = np.arange(n_atoms, dtype=np.int32)[None]
-    lists = Shortlists(everything, np.zeros((1, n_atoms)), np.array([n_atoms]), np.zeros(1))
+    everything = np.arange(n_atoms, dtype=np.uint32)[None]
+    counts = np.array([n_atoms])
+    lists = Shortlists(everything, np.zeros((1, n_atoms)), counts, np.zeros(1), counts)
+    work = new_workspace(n_atoms + 1, *atoms.shape, rough=False)
     norms = np.linalg.norm(atoms, axis=1)
     problem = working_set.penalised(1.0)
     buffer = np.empty(atoms.shape)
@@ -37,8 +43,8 @@ def solve_weighted(
     codes = np.zeros(start.shape)
     for row, weights in enumerate(1 / penalties):
         np.multiply(atoms, weights[:, None], out=buffer)
-        scale = Scale(norms * weights, 0.0, 0.0)
-        advance(scaled, scale, problem, batch, np.array([row]), lists, True)
+        source = Source(scaled, scaled, norms * weights, 0.0, 0.0)
+        advance(source, problem, batch, np.array([row]), lists, ONLY_THESE, work)
         size = batch.sizes[row]
         codes[row, batch.ids[row, :size]] = batch.values[row, :size]
     return codes / penalties, batch.states != CERTIFIED

@@ -1,0 +1,212 @@
+"""The exact solver for one sample over a pool of atoms: passes, and the pricing between them.
+
+A rough workspace finds the support in float32. Only its last steps start from float64 residuals and
+correlations, which refines the code to float64's accuracy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dxm._solvers.jit import bare
+from dxm._solvers.lasso import active_set, inverse_root
+from dxm._solvers.lasso.active_set import Goal, pull
+from dxm._solvers.lasso.atoms import Atoms, add_rows, correlate, dot, gram
+from dxm._solvers.lasso.lanes import parts
+from dxm._solvers.lasso.shortlists import keep_largest
+from dxm._solvers.lasso.workspace import CANDIDATES, Workspace
+
+SLACK = 1e-9  # an atom violates optimality when it exceeds the level by this fraction
+ROUGH_SLACK = 1e-3  # and by this one, while correlations are float32
+ROUNDING = 2e-15  # of a float64 correlation, relative to the lengths of atom and sample
+IDLE_PASSES = 6  # passes without a candidate, after which refining is given up
+
+
+class Source(NamedTuple):
+    """A dictionary as the kernels see it."""
+
+    atoms: Atoms
+    working: Atoms  # the same, or a float32 copy for a rough workspace
+    norms: np.ndarray
+    shortest: float
+    longest: float
+
+
+@bare
+def price_roughly(
+    source: Source, sample: np.ndarray, size: int, n_places: int, ridge: float, work: Workspace
+) -> None:
+    """Compute the residual and the pool's correlations, in the workspace's precision."""
+    residual, rough = work.residual, work.rough_residual
+    for part in parts(rough, len(sample)):
+        rough[part] = sample[part]
+    add_rows(source.working, work.pool[:size], work.code, -1.0, rough)
+    for part in parts(residual, len(sample)):
+        residual[part] = rough[part]
+    correlate(source.working, work.pool[:n_places], rough, work.correlation)
+    _subtract_ridge(size, ridge, work)
+
+
+@bare
+def _subtract_ridge(size: int, ridge: float, work: Workspace) -> None:
+    if ridge:
+        for place in range(size):
+            work.correlation[place] -= ridge * work.code[place]
+
+
+@bare
+def _price_support(
+    source: Source, sample: np.ndarray, size: int, ridge: float, work: Workspace
+) -> None:
+    """Compute the residual and the support's correlations in float64."""
+    residual = work.residual
+    for part in parts(residual, len(sample)):
+        residual[part] = sample[part]
+    add_rows(source.atoms, work.pool[:size], work.code, -1.0, residual)
+    correlate(source.atoms, work.pool[:size], residual, work.correlation)
+    _subtract_ridge(size, ridge, work)
+
+
+@bare
+def _price_others(
+    source: Source, size: int, n_places: int, level: float, positive: bool, work: Workspace
+) -> None:
+    """Outside the support, correlate in float64 wherever float32 can't rule out ``level``."""
+    residual, rough, n = work.residual, work.rough_residual, len(work.residual)
+    others, correlation = work.pool[size:n_places], work.correlation[size:]
+    for part in parts(rough, n):
+        rough[part] = residual[part]
+    correlate(source.working, others, rough, correlation)
+    error = (n + 4) * 2.0**-24 * source.longest * np.sqrt(dot(residual, residual, n))
+    n_close = 0
+    for i in range(len(others)):
+        if pull(correlation[i], positive) + error > level:
+            work.places[n_close], work.ids[n_close] = i, others[i]
+            n_close += 1
+    correlate(source.atoms, work.ids[:n_close], residual, work.values)
+    for i in range(n_close):
+        correlation[work.places[i]] = work.values[i]
+
+
+@bare
+def _is_level(
+    source: Source, size: int, level: float, slack: float, noise: float, work: Workspace
+) -> bool:
+    """Whether the support's correlations all meet the level."""
+    for place in range(size):
+        error = abs(work.correlation[place] - level * work.sign[place])
+        if not error <= slack * level + noise * source.norms[work.pool[place]]:
+            return False
+    return True
+
+
+@bare
+def _list_violators(
+    source: Source, size: int, n_places: int, bar: float, noise: float, goal: Goal, work: Workspace
+) -> int:
+    """Note the places outside the support whose pull exceeds ``bar``, and count them."""
+    pool, correlation, norms = work.pool, work.correlation, source.norms
+    count = np.uint64(0)
+    for place in range(np.uint64(size), np.uint64(n_places)):
+        strength = pull(correlation[place], goal.positive) - noise * norms[pool[place]]
+        work.places[count], work.values[count] = place, strength
+        count += np.uint64(strength > bar)  # no branch to mispredict
+    return np.int64(count)
+
+
+@bare
+def factorise(source: Source, size: int, ridge: float, work: Workspace) -> None:
+    for first in range(0, size, CANDIDATES):
+        stop = min(first + CANDIDATES, size)
+        gram(source.working, work.pool[:stop], first, work.zeros, work.products)
+        for place in range(first, stop):
+            products = work.products[place - first]
+            inverse_root.append(work.root, place, products, products[place] + ridge, work.column)
+
+
+@bare
+def make_pass(
+    source: Source,
+    size: int,
+    n_places: int,
+    level: float,
+    slack: float,
+    noise: float,
+    goal: Goal,
+    work: Workspace,
+) -> tuple[int, float, int]:
+    """Offer the worst violators to a factorised support. Returns size, level and their number."""
+    misfit = dot(work.residual, work.residual, len(work.residual))
+    level = level if goal.epsilon else goal.floor
+    for part in parts(work.correlation, size):
+        work.surplus[part] = work.correlation[part] - level * work.sign[part]
+    active_set.aim(size, goal, work)
+    if goal.epsilon:
+        level = active_set.relevel(size, level, misfit, goal, work)
+    bar = level * (1 + slack)
+    count = _list_violators(source, size, n_places, bar, noise, goal, work)
+    count, _ = keep_largest(work.places, work.values, count, bar, CANDIDATES, 3)
+    for i in range(count):
+        active_set.exchange(size + i, work.places[i], work)
+        work.gram_row[size + i] = i
+    gram(source.working, work.pool[: size + count], size, work.zeros, work.products)
+    size, level = active_set.admit(size, size + count, level, misfit, slack, goal, work)
+    return size, level, count
+
+
+class Outcome(NamedTuple):
+    size: int
+    level: float
+    has_moved: bool
+    is_optimal: bool
+    is_exact: bool  # whether the residual and the pool's correlations are float64's
+
+
+@bare
+def minimise(
+    source: Source,
+    sample: np.ndarray,
+    size: int,
+    n_places: int,
+    level: float,
+    may_stay: bool,
+    refined_below: float,
+    goal: Goal,
+    work: Workspace,
+) -> Outcome:
+    """Solve over a roughly priced pool, and leave it priced at the new residual.
+
+    With ``may_stay``, a code that is optimal at ``level`` is left as it is. A rough solution is
+    refined if it meets ε, or if its level is below ``refined_below``.
+    """
+    noise = ROUNDING * np.sqrt(dot(sample, sample, len(sample)))
+    is_exact = not work.is_rough
+    has_moved = False
+    idle_passes = 0
+    for _ in range(20 + 2 * n_places):
+        slack = SLACK if is_exact else ROUGH_SLACK
+        is_refining = is_exact and work.is_rough
+        is_level = (may_stay or has_moved) and _is_level(source, size, level, slack, noise, work)
+        if is_refining and is_level:
+            _price_others(source, size, n_places, level, goal.positive, work)
+        bar = level * (1 + slack)
+        if is_level and not _list_violators(source, size, n_places, bar, noise, goal, work):
+            if is_exact or refined_below < level <= goal.floor:
+                return Outcome(size, level, has_moved, True, is_exact)
+            is_exact = True
+        elif idle_passes > IDLE_PASSES:
+            break
+        else:
+            if not has_moved:
+                factorise(source, size, goal.ridge, work)
+            has_moved = True
+            n_priced = size if is_refining and not is_level else n_places
+            size, level, n_candidates = make_pass(
+                source, size, n_priced, level, slack, noise, goal, work
+            )
+            idle_passes += n_candidates == 0
+        if is_exact and work.is_rough:
+            _price_support(source, sample, size, goal.ridge, work)
+        else:
+            price_roughly(source, sample, size, n_places, goal.ridge, work)
+    return Outcome(size, level, has_moved, False, not work.is_rough)

@@ -1,0 +1,67 @@
+"""The memory in which one sample after another is solved."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dxm._solvers.lasso.inverse_root import InverseRoot, new_inverse_root
+from dxm._solvers.lasso.lanes import padded
+
+CANDIDATES = 16  # atoms whose Gram rows one pass computes together
+NO_ROW = CANDIDATES  # a row of zeros in the Gram block
+
+
+class Workspace(NamedTuple):
+    """A *place* indexes the pool: first the support, then a pass's candidates, then the others.
+
+    The code, the residual and the correlations are always float64. The rest is float32 in a *rough*
+    workspace.
+    """
+
+    is_rough: bool
+    pool: np.ndarray  # by place: the atom
+    correlation: np.ndarray  # by place: with the residual, less ridge·code
+    gram_row: np.ndarray  # by place: a candidate's row of ``products``
+    products: np.ndarray  # of the candidates, with a column for each place
+    root: InverseRoot
+    # By place in the support:
+    code: np.ndarray
+    sign: np.ndarray
+    surplus: np.ndarray  # correlation − level·sign, which the minimiser brings to zero
+    step: np.ndarray  # G⁻¹ surplus: from the code to the minimiser
+    slope: np.ndarray  # G⁻¹ sign: how the minimiser moves as the level falls
+    # By feature:
+    residual: np.ndarray
+    rough_residual: np.ndarray
+    zeros: np.ndarray
+    # Scratch:
+    column: np.ndarray
+    values: np.ndarray
+    places: np.ndarray
+    ids: np.ndarray
+    is_pooled: np.ndarray  # by atom of the dictionary
+
+
+def new_workspace(capacity: int, n_atoms: int, n_features: int, *, rough: bool) -> Workspace:
+    working = np.float32 if rough else np.float64
+    return Workspace(
+        is_rough=rough,
+        pool=np.zeros(capacity, np.uint32),
+        correlation=padded((capacity,), np.float64),
+        gram_row=np.zeros(capacity, np.uint32),
+        products=padded((CANDIDATES + 1, capacity), working),
+        root=new_inverse_root(capacity, working),
+        code=padded((capacity,), np.float64),
+        sign=padded((capacity,), working),
+        surplus=padded((capacity,), working),
+        step=padded((capacity,), working),
+        slope=padded((capacity,), working),
+        residual=padded((n_features,), np.float64)[:n_features],
+        rough_residual=padded((n_features,), working)[:n_features],
+        zeros=np.zeros(n_features),
+        column=padded((capacity,), working),
+        values=padded((capacity,), np.float64),
+        places=np.zeros(capacity, np.uint32),
+        ids=np.zeros(capacity, np.uint32),
+        is_pooled=np.zeros(n_atoms, bool),
+    )
