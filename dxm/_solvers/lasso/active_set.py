@@ -43,6 +43,7 @@ class Goal(NamedTuple):
     epsilon: float
     ridge: float
     positive: bool
+    slack: float  # the share of the floor by which a rough solution may miss optimality
 
 
 @bare

@@ -89,3 +89,20 @@ def delete(root: InverseRoot, size: int, slot: int, inverse_column: np.ndarray) 
         for part in parts(leaving, last):
             values[part] -= weight * leaving[part]
     return diagonal
+
+
+@bare
+def save(root: InverseRoot, size: int, out: np.ndarray) -> None:
+    """``out`` needs room for a register after ``size``² values."""
+    for row in range(size):
+        values, target = root.matrix[row], out[row * size :]
+        for part in parts(values, size):
+            target[part] = values[part]
+
+
+@bare
+def restore(root: InverseRoot, size: int, saved: np.ndarray) -> None:
+    for row in range(size):
+        values, source = root.matrix[row], saved[row * size :]
+        for part in parts(values, size):
+            values[part] = source[part]

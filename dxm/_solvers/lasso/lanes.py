@@ -68,7 +68,7 @@ class Lanes(_OfFloats):
 
 
 class Part(_OfFloats):
-    """Where a register starts in an array, and where the values that count end."""
+    """Where a register starts in an array, and how many values are left from there."""
 
 
 class Parts(types.SimpleIteratorType):
@@ -85,14 +85,14 @@ class _LanesModel(models.PrimitiveModel):
 @register_model(Part)
 class _PartModel(models.StructModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, [("start", types.int64), ("stop", types.int64)])
+        super().__init__(manager, kind, [("start", types.int64), ("left", types.int64)])
 
 
 @register_model(Parts)
 class _PartsModel(models.StructModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        members = [("start", types.EphemeralPointer(types.int64)), ("stop", types.int64)]
-        super().__init__(manager, kind, members)
+        counter = types.EphemeralPointer(types.int64)
+        super().__init__(manager, kind, [("start", counter), ("left", counter)])
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
@@ -135,13 +135,13 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any, coun
 
 
 @_intrinsic
-def parts(typing_context: Any, like: Any, stop: Any) -> Any:
-    """The registers that cover ``stop`` values, in the precision of the array ``like``."""
+def parts(typing_context: Any, like: Any, size: Any) -> Any:
+    """The registers that cover ``size`` values, in the precision of the array ``like``."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         state = context.make_helper(builder, signature.return_type)
         state.start = cgutils.alloca_once_value(builder, _I64(0))
-        state.stop = arguments[1]
+        state.left = cgutils.alloca_once_value(builder, arguments[1])
         return state._getvalue()
 
     return Parts(like.dtype)(like, types.int64), generate
@@ -153,9 +153,12 @@ def _next_part(context: Any, builder: Any, signature: Any, arguments: Any, resul
     kind = signature.args[0]
     state = context.make_helper(builder, kind, arguments[0])
     part = context.make_helper(builder, kind.yield_type)
-    part.start, part.stop = builder.load(state.start), state.stop
-    builder.store(builder.add(part.start, _I64(kind.yield_type.count), flags=["nsw"]), state.start)
-    result.set_valid(builder.icmp_signed("<", part.start, part.stop))
+    part.start, part.left = builder.load(state.start), builder.load(state.left)
+    count = _I64(kind.yield_type.count)
+    builder.store(builder.add(part.start, count, flags=["nsw"]), state.start)
+    # LLVM can't count the turns of a saturating loop, and so doesn't unroll it.
+    builder.store(call(builder, "usub.sat.i64", _I64, part.left, count), state.left)
+    result.set_valid(builder.icmp_signed("!=", part.left, _I64(0)))
     result.yield_(part._getvalue())
 
 
@@ -180,14 +183,22 @@ class _Read(AbstractTemplate):
         return None
 
 
+def _first_lanes(builder: Any, n: Any, count: int) -> Any:
+    if IS_WIDE:  # masks have registers of their own, so the vector units needn't make them
+        n = call(builder, "umin.i64", _I64, n, _I64(count))
+        bits = builder.trunc(builder.not_(builder.shl(_I64(-1), n)), ir.IntType(count))
+        return builder.bitcast(bits, ir.VectorType(ir.IntType(1), count))
+    lane = ir.IntType(REGISTER_BITS // count)
+    numbers = ir.VectorType(lane, count)(list(range(count)))
+    return builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(n, lane), count))
+
+
 @lower_builtin(operator.getitem, types.Array, Part)
 def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array, kind = signature.args
     part = context.make_helper(builder, kind, arguments[1])
     address, stored = _address(context, builder, array, arguments[0], part.start, kind.count)
-    left = builder.trunc(builder.sub(part.stop, part.start), _I32)
-    lane_numbers = ir.VectorType(_I32, kind.count)(list(range(kind.count)))
-    mask = builder.icmp_signed("<", lane_numbers, repeated(builder, left, kind.count))
+    mask = _first_lanes(builder, part.left, kind.count)
 
     def masked() -> Any:
         name = f"masked.load.{_suffix(stored)}.p0"
@@ -196,7 +207,7 @@ def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     if _HAS_MASKS:
         return _converted(builder, masked(), kind.register.element)
     value = cgutils.alloca_once(builder, stored)
-    with builder.if_else(builder.icmp_signed(">=", left, _I32(kind.count))) as (whole, last):
+    with builder.if_else(builder.icmp_signed(">=", part.left, _I64(kind.count))) as (whole, last):
         with whole:
             builder.store(builder.load(address, align=1), value)
         with last:
@@ -338,6 +349,20 @@ def put_totals(typing_context: Any, out: Any, start: Any, a: Any, b: Any, c: Any
         builder.store(_converted(builder, sums, stored.element), address, align=1)
 
     return types.none(out, types.int64, a, a, a, a), generate
+
+
+@_intrinsic
+def prefetch(typing_context: Any, array: Any, part: Any) -> Any:
+    """Ask for the memory of ``array[part]``, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start = builder.extract_value(arguments[1], 0)
+        address, _ = _address(context, builder, array, arguments[0], start, 1)
+        address = builder.bitcast(address, cgutils.voidptr_t)
+        to_read, every_cache, data = _I32(0), _I32(3), _I32(1)
+        call(builder, "prefetch.p0", ir.VoidType(), address, to_read, every_cache, data)
+
+    return types.none(array, part), generate
 
 
 @_intrinsic

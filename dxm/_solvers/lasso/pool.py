@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dxm._solvers.jit import bare
+from dxm._solvers.jit import bare, span
 from dxm._solvers.lasso import active_set, inverse_root
 from dxm._solvers.lasso.active_set import Goal, pull
 from dxm._solvers.lasso.atoms import Atoms, add_rows, correlate, dot, gram
@@ -19,7 +19,7 @@ from dxm._solvers.lasso.workspace import CANDIDATES, Workspace
 SLACK = 1e-9  # an atom violates optimality when it exceeds the level by this fraction
 ROUGH_SLACK = 1e-3  # and by this one, while correlations are float32
 ROUNDING = 2e-15  # of a float64 correlation, relative to the lengths of atom and sample
-IDLE_PASSES = 6  # passes without a candidate, after which refining is given up
+IDLE_PASSES = 8  # passes without a candidate, after which refining is given up
 
 
 class Source(NamedTuple):
@@ -33,7 +33,7 @@ class Source(NamedTuple):
 
 
 @bare
-def price_roughly(
+def price(
     source: Source, sample: np.ndarray, size: int, n_places: int, ridge: float, work: Workspace
 ) -> None:
     """Compute the residual and the pool's correlations, in the workspace's precision."""
@@ -101,13 +101,25 @@ def _is_level(
 
 
 @bare
+def _is_below(
+    source: Source, size: int, n_places: int, bar: float, noise: float, goal: Goal, work: Workspace
+) -> bool:
+    """Whether no pull outside the support exceeds ``bar``."""
+    for place in span(size, n_places):
+        strength = pull(work.correlation[place], goal.positive)
+        if strength > bar and strength - noise * source.norms[work.pool[place]] > bar:
+            return False
+    return True
+
+
+@bare
 def _list_violators(
     source: Source, size: int, n_places: int, bar: float, noise: float, goal: Goal, work: Workspace
 ) -> int:
     """Note the places outside the support whose pull exceeds ``bar``, and count them."""
     pool, correlation, norms = work.pool, work.correlation, source.norms
     count = np.uint64(0)
-    for place in range(np.uint64(size), np.uint64(n_places)):
+    for place in span(size, n_places):
         strength = pull(correlation[place], goal.positive) - noise * norms[pool[place]]
         work.places[count], work.values[count] = place, strength
         count += np.uint64(strength > bar)  # no branch to mispredict
@@ -154,59 +166,58 @@ def make_pass(
     return size, level, count
 
 
-class Outcome(NamedTuple):
+class Progress(NamedTuple):
     size: int
     level: float
-    has_moved: bool
+    is_due: bool  # whether the level must move, even if the code is optimal at it
+    is_factorised: bool
+    has_moved: bool  # by more than refinement
     is_optimal: bool
-    is_exact: bool  # whether the residual and the pool's correlations are float64's
 
 
 @bare
 def minimise(
     source: Source,
     sample: np.ndarray,
-    size: int,
     n_places: int,
-    level: float,
-    may_stay: bool,
-    refined_below: float,
+    saved_root: np.ndarray,
+    is_exact: bool,
     goal: Goal,
+    progress: Progress,
     work: Workspace,
-) -> Outcome:
-    """Solve over a roughly priced pool, and leave it priced at the new residual.
+) -> Progress:
+    """Solve over the pool, and leave it priced at the new residual.
 
-    With ``may_stay``, a code that is optimal at ``level`` is left as it is. A rough solution is
-    refined if it meets ε, or if its level is below ``refined_below``.
+    ``saved_root`` is the support's from the last round, or empty.
     """
+    size, level, is_due, is_factorised, has_moved, _ = progress
     noise = ROUNDING * np.sqrt(dot(sample, sample, len(sample)))
-    is_exact = not work.is_rough
-    has_moved = False
-    idle_passes = 0
-    for _ in range(20 + 2 * n_places):
-        slack = SLACK if is_exact else ROUGH_SLACK
-        is_refining = is_exact and work.is_rough
-        is_level = (may_stay or has_moved) and _is_level(source, size, level, slack, noise, work)
+    is_refining = is_exact and work.is_rough
+    passes_left, idle_passes_left = 20 + 2 * n_places, IDLE_PASSES
+    while True:
+        slack = SLACK if is_exact else goal.slack if level <= goal.floor or is_due else ROUGH_SLACK
+        if is_refining:
+            _price_support(source, sample, size, goal.ridge, work)
+        else:
+            price(source, sample, size, n_places, goal.ridge, work)
+        is_level = not is_due and _is_level(source, size, level, slack, noise, work)
         if is_refining and is_level:
             _price_others(source, size, n_places, level, goal.positive, work)
         bar = level * (1 + slack)
-        if is_level and not _list_violators(source, size, n_places, bar, noise, goal, work):
-            if is_exact or refined_below < level <= goal.floor:
-                return Outcome(size, level, has_moved, True, is_exact)
-            is_exact = True
-        elif idle_passes > IDLE_PASSES:
-            break
-        else:
-            if not has_moved:
-                factorise(source, size, goal.ridge, work)
-            has_moved = True
-            n_priced = size if is_refining and not is_level else n_places
-            size, level, n_candidates = make_pass(
-                source, size, n_priced, level, slack, noise, goal, work
-            )
-            idle_passes += n_candidates == 0
-        if is_exact and work.is_rough:
-            _price_support(source, sample, size, goal.ridge, work)
-        else:
-            price_roughly(source, sample, size, n_places, goal.ridge, work)
-    return Outcome(size, level, has_moved, False, not work.is_rough)
+        is_optimal = is_level and _is_below(source, size, n_places, bar, noise, goal, work)
+        if is_optimal or not passes_left or not idle_passes_left:
+            return Progress(size, level, False, is_factorised, has_moved, is_optimal)
+
+        if not is_factorised and len(saved_root):
+            inverse_root.restore(work.root, size, saved_root)
+        elif not is_factorised:
+            factorise(source, size, goal.ridge, work)
+        only_refines = is_refining and not is_level
+        n_priced = size if only_refines else n_places
+        size, level, n_candidates = make_pass(
+            source, size, n_priced, level, slack, noise, goal, work
+        )
+        is_due, is_factorised = False, True
+        has_moved |= not only_refines
+        passes_left -= 1
+        idle_passes_left -= n_candidates == 0

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import bare, bare_kernel
-from dxm._solvers.lasso import certificate, pool
+from dxm._solvers.lasso import certificate, inverse_root, pool
 from dxm._solvers.lasso.active_set import Goal, Problem, pull
 from dxm._solvers.lasso.atoms import dot
 from dxm._solvers.lasso.certificate import TOLERANCE
-from dxm._solvers.lasso.pool import ROUNDING, Source
+from dxm._solvers.lasso.lanes import CACHE_LINE
+from dxm._solvers.lasso.pool import ROUGH_SLACK, ROUNDING, Progress, Source
 from dxm._solvers.lasso.shortlists import Shortlists
 from dxm._solvers.lasso.workspace import Workspace
 
@@ -18,6 +19,7 @@ OPEN, STALLED, CERTIFIED, OUT_OF_REACH = range(4)
 # A round lowers the level by at most this factor: further down, its pool is the wrong one.
 CONTINUATION = 0.3
 FIRST_LEAP = 0.1  # but from a zero code, a penalty within this factor is cheap to reach at once
+INTERIM_SLACK = 0.2  # a round that can't be the last leaves atoms out that violate by less
 # Eq. 6 is solved to this residual, relative to the sample, and finished by least squares.
 EXACT_FIT = 1e-8
 #: What the shortlists were drawn from.
@@ -36,6 +38,8 @@ class Batch(NamedTuple):
     states: np.ndarray
     bounds: np.ndarray  # below the l1 norm of any code that meets ε
     are_rough: np.ndarray  # whether float32 will do to find the support
+    roots: np.ndarray  # a rough support's inverse root, which saves factorising it again
+    have_roots: np.ndarray
     barred: np.ndarray  # for each row, the atoms that it may not use, filled up with -1
 
 
@@ -49,18 +53,21 @@ def _mark(batch: Batch, row: int, value: bool, marks: np.ndarray) -> None:
 
 
 @bare
-def _load(batch: Batch, row: int, shortlist: np.ndarray, work: Workspace) -> int:
-    """Pool a row's support and its shortlist, and return their number."""
+def _load(batch: Batch, row: int, ids: np.ndarray, values: np.ndarray, work: Workspace) -> tuple[int, float]:
+    """Pool a row's support and its shortlist. Returns their number, and the best new value."""
     n_places = batch.sizes[row]
     for place in range(n_places):
         work.pool[place], work.code[place] = batch.ids[row, place], batch.values[row, place]
         work.sign[place] = np.copysign(1.0, work.code[place])
     _mark(batch, row, True, work.is_pooled)
-    for atom in shortlist:
-        work.pool[n_places] = atom
-        n_places += not work.is_pooled[atom]
+    best = 0.0
+    for i, atom in enumerate(ids):
+        is_new = not work.is_pooled[atom]
+        work.pool[np.uint64(n_places)] = atom
+        n_places += is_new
+        best = max(best, is_new * values[i])
     _mark(batch, row, False, work.is_pooled)
-    return n_places
+    return n_places, best
 
 
 @bare
@@ -72,6 +79,15 @@ def _save(batch: Batch, row: int, size: int, work: Workspace) -> None:
     batch.sizes[row] = kept
     for f in range(len(work.residual)):
         batch.residuals[row, f] = work.residual[f]
+
+
+@bare
+def _save_root(batch: Batch, row: int, size: int, work: Workspace) -> None:
+    fits = size * size + CACHE_LINE <= batch.roots.shape[1]
+    is_needed = work.is_rough and batch.states[row] < CERTIFIED
+    batch.have_roots[row] = is_needed and fits and size == batch.sizes[row]
+    if batch.have_roots[row]:
+        inverse_root.save(work.root, size, batch.roots[row])
 
 
 @bare
@@ -92,12 +108,40 @@ def _strongest_pull(
 
 
 @bare
+def _judge(
+    source: Source,
+    problem: Problem,
+    batch: Batch,
+    row: int,
+    strongest: float,
+    allowed_misfit: float,
+    is_lowest: bool,
+    progress: Progress,
+    work: Workspace,
+) -> int:
+    """The state of an exactly priced code, given the strongest pull of any atom."""
+    sample, residual, code = batch.samples[row], work.residual, work.code[: progress.size]
+    if problem.constrained and _length(residual) <= allowed_misfit:
+        batch.bounds[row] = certificate.least_l1_norm(sample, residual, problem.epsilon, strongest)
+        if batch.bounds[row] >= (1 - TOLERANCE / 2) * certificate.l1_norm(code):
+            return CERTIFIED
+    elif is_lowest:
+        gap = certificate.penalised_gap(
+            sample, residual, code, progress.level, problem.ridge, strongest, len(source.norms)
+        )
+        if gap <= TOLERANCE:
+            return OUT_OF_REACH if problem.constrained else CERTIFIED
+    return OPEN if progress.has_moved else STALLED
+
+
+@bare
 def _advance_row(
     source: Source,
     problem: Problem,
     batch: Batch,
     row: int,
     n_places: int,
+    strongest: float,
     threshold: float,
     scope: int,
     work: Workspace,
@@ -112,43 +156,47 @@ def _advance_row(
         epsilon = max(problem.epsilon, EXACT_FIT * length)
     allowed_misfit = epsilon * (1 + 1e-6)
 
-    pool.price_roughly(source, sample, size, n_places, problem.ridge, work)
-    strongest = _strongest_pull(source, n_places, ROUNDING * length, problem.positive, work)
+    strongest = max(strongest * misfit, level if size else 0.0)
     direct = scope == ONLY_THESE or lowest == 0 or (size == 0 and lowest >= FIRST_LEAP * strongest)
     floor = lowest if direct else max(lowest, CONTINUATION * strongest)
-    goal = Goal(floor, epsilon, problem.ridge, problem.positive)
-    is_final = level <= lowest * 1.001 or misfit <= allowed_misfit
-    refined_below = 0.0 if scope == SOME_ATOMS else lowest * 1.001
-    size, level, has_moved, is_optimal, is_exact = pool.minimise(
-        source, sample, size, n_places, level, is_final, refined_below, goal, work
-    )
-    if work.is_rough and not is_optimal:
-        batch.are_rough[row] = False
-        return
+    is_due = level > lowest * 1.001 and misfit > epsilon * (1 + ROUGH_SLACK)
+    is_interim = floor > lowest or scope == SOME_ATOMS or (scope == ALL_ATOMS and size == 0)
+    slack = INTERIM_SLACK if is_interim else ROUGH_SLACK
+    goal = Goal(floor, epsilon, problem.ridge, problem.positive, slack)
+    saved_root = batch.roots[row][: size * size if batch.have_roots[row] else 0]
 
-    state = OPEN
+    progress = Progress(size, level, is_due, False, False, False)
+    is_exact = not work.is_rough
+    while True:
+        progress = pool.minimise(
+            source, sample, n_places, saved_root, is_exact, goal, progress, work
+        )
+        if work.is_rough and not progress.is_optimal:
+            batch.are_rough[row] = batch.have_roots[row] = False
+            return
+        level = progress.level
+        is_lowest = level <= lowest * 1.001
+        outside = 0.0
+        if scope != ONLY_THESE:
+            outside = certificate.outside_bound(threshold, screened, work.residual, source.longest)
+        may_end = (is_lowest or level > floor) and (outside <= level or not progress.has_moved)
+        if is_exact or scope == SOME_ATOMS or not may_end:
+            break
+        is_exact = True
+
+    batch.states[row] = OPEN
     if is_exact and scope != SOME_ATOMS:
-        residual, code = work.residual, work.code[:size]
-        strongest = _strongest_pull(source, n_places, ROUNDING * length, problem.positive, work)
+        inside = _strongest_pull(source, n_places, ROUNDING * length, problem.positive, work)
         if work.is_rough:  # correlations that stayed rough are only known to be below the level
-            strongest = max(strongest, level)
-        if scope == ALL_ATOMS:
-            outside = certificate.outside_bound(threshold, screened, residual, source.longest)
-            strongest = max(strongest, outside)
-        state = OPEN if has_moved else STALLED
-        bound = certificate.least_l1_norm(sample, residual, problem.epsilon, strongest)
-        if problem.constrained and _length(residual) <= allowed_misfit:
-            if bound >= (1 - TOLERANCE / 2) * certificate.l1_norm(code):
-                state = CERTIFIED
-        elif level <= lowest * 1.001:
-            gap = certificate.penalised_gap(
-                sample, residual, code, level, problem.ridge, strongest, len(source.norms)
-            )
-            if gap <= TOLERANCE:
-                state = OUT_OF_REACH if problem.constrained else CERTIFIED
-        batch.bounds[row] = bound
-    batch.levels[row], batch.states[row] = level, state
-    _save(batch, row, size, work)
+            inside = max(inside, level)
+        strongest = max(inside, outside)
+        batch.states[row] = _judge(
+            source, problem, batch, row, strongest, allowed_misfit, is_lowest, progress, work
+        )
+    batch.levels[row] = level
+    _save(batch, row, progress.size, work)
+    if progress.is_factorised:
+        _save_root(batch, row, progress.size, work)
 
 
 @bare_kernel
@@ -168,8 +216,9 @@ def advance(
     """
     for i, row in enumerate(rows):
         if batch.are_rough[row] == work.is_rough:
-            n_places = _load(batch, row, lists.ids[i][: lists.counts[i]], work)
-            _advance_row(source, problem, batch, row, n_places, lists.thresholds[i], scope, work)
+            ids, threshold = lists.ids[i][: lists.counts[i]], lists.thresholds[i]
+            n_places, best = _load(batch, row, ids, lists.values[i], work)
+            _advance_row(source, problem, batch, row, n_places, best, threshold, scope, work)
 
 
 @bare_kernel
@@ -177,10 +226,10 @@ def finish_by_least_squares(
     source: Source, problem: Problem, batch: Batch, rows: np.ndarray, work: Workspace
 ) -> None:
     """Let the level fall to zero on the supports of ``rows``, or until ε is met."""
-    goal = Goal(0.0, problem.epsilon, 0.0, problem.positive)
+    goal = Goal(0.0, problem.epsilon, 0.0, problem.positive, 0.0)
     for row in rows:
-        size = _load(batch, row, work.ids[:0], work)
-        pool.price_roughly(source, batch.samples[row], size, size, 0.0, work)
+        size, _ = _load(batch, row, work.ids[:0], work.values, work)
+        pool.price(source, batch.samples[row], size, size, 0.0, work)
         pool.factorise(source, size, 0.0, work)
         size, _, _ = pool.make_pass(source, size, size, 0.0, 0.0, 0.0, goal, work)
         has_grown = batch.bounds[row] < (1 - TOLERANCE) * certificate.l1_norm(work.code[:size])

@@ -15,6 +15,7 @@ from dxm._solvers.lasso.shortlists import Shortlists
 
 TILE = 1 << 20  # float products held at once: they are scanned while still in cache
 FIXED_POINT_ATOMS = 1024  # fewer are not worth packing
+REACH = 3.0
 LEEWAY = 8  # atoms that a shortlist may have beyond those wanted: an exact cut takes longer
 
 
@@ -116,6 +117,7 @@ class Dictionary:
         precision: Precision,
         stride: int = 1,
         leeway: int = LEEWAY,
+        levels: np.ndarray | None = None,
     ) -> Shortlists:
         """The strongest pulls above each threshold, among all atoms or one in ``stride``.
 
@@ -139,6 +141,8 @@ class Dictionary:
             atoms = self._single if precision == Precision.SINGLE else self.atoms
             dtype = np.float32 if precision == Precision.SINGLE else np.float64
             _offer_floats(directions.astype(dtype), atoms, stride, positive, lists)
+        if levels is not None:
+            shortlists.narrow(lists, levels / lengths - errors, REACH)
         shortlists.trim(lists, leeway)
         return lists._replace(thresholds=(lists.thresholds + errors) * lengths)
 

@@ -29,6 +29,8 @@ def solve_weighted(
         states=np.full(n_rows, OPEN),
         bounds=np.zeros(n_rows),
         are_rough=np.zeros(n_rows, bool),
+        roots=np.empty((n_rows, 0), np.float32),
+        have_roots=np.zeros(n_rows, bool),
         barred=np.empty((n_rows, 0), int),
     )
     everything = np.arange(n_atoms, dtype=np.uint32)[None]

@@ -19,13 +19,18 @@ from dxm._solvers.lasso.workspace import Workspace, new_workspace
 
 BATCH_ROWS = 1024
 BATCH_VALUES = 1 << 23  # bounds a batch of very wide samples
+# A dictionary that stays in cache needs no long batches, and short ones leave more room for roots.
+CACHED_VALUES = 1 << 20
+CACHED_BATCH_ROWS = 384
+ROOT_VALUES = 6 << 20
 MAX_ROUNDS = 200
 # A longer shortlist saves products, which pays only where they are dear.
 SHORTEST_LIST = 96
 LONGEST_LIST = 256
 ATOMS_A_PLACE = 128
+PLACES_A_NONZERO = 2
 NEAR = 0.75  # atoms below this share of the level are not worth a place on a shortlist
-BLUR = 0.15  # the share of the level that a product's error may reach
+BLUR = 0.2  # the share of the level that a product's error may reach
 # Rounds on every 32nd and 8th atom cost little, and bring the residual close enough to its end
 # that the first full product finds most of the support.
 WARM_UP_STRIDES = (32, 8)
@@ -84,9 +89,9 @@ def solve(
     return Solution(matrix, uncertified=state < CERTIFIED, out_of_reach=state == OUT_OF_REACH)
 
 
-def dense_blocks(samples: np.ndarray | sparse.csr_array) -> Iterator[tuple[slice, np.ndarray]]:
+def dense_blocks(samples: np.ndarray | sparse.csr_array, most_rows: int = BATCH_ROWS) -> Iterator[tuple[slice, np.ndarray]]:
     """At least one block of rows, each a copy in float64."""
-    step = int(np.clip(BATCH_VALUES // samples.shape[1], 1, BATCH_ROWS))
+    step = int(np.clip(BATCH_VALUES // samples.shape[1], 1, most_rows))
     for start in range(0, max(samples.shape[0], 1), step):
         block = slice(start, start + step)
         part = samples[block]
@@ -103,7 +108,10 @@ def _batches(
     if barred is None:
         barred = np.empty((samples.shape[0], 0), int)
     may_be_rough = dictionary.fastest < Precision.SINGLE and _fits_float32(dictionary.longest)
-    for block, rows in dense_blocks(samples):
+    is_cached = dictionary.n_atoms * dictionary.n_features <= CACHED_VALUES
+    most_rows = CACHED_BATCH_ROWS if is_cached and may_be_rough else BATCH_ROWS
+    root_room = ROOT_VALUES // most_rows if may_be_rough else 0
+    for block, rows in dense_blocks(samples, most_rows):
         n, lengths = len(rows), row_lengths(rows)
         yield Batch(
             samples=rows,
@@ -115,6 +123,8 @@ def _batches(
             states=np.where(lengths <= problem.epsilon, CERTIFIED, OPEN),
             bounds=np.zeros(n),
             are_rough=may_be_rough & _fits_float32(lengths),
+            roots=np.empty((n, root_room), np.float32),
+            have_roots=np.zeros(n, bool),
             barred=np.array(barred[block], int, order="C"),
         )
 
@@ -159,21 +169,25 @@ def _solve_over_all(batch: Batch, dictionary: Dictionary, problem: Problem) -> B
             break
         batch.are_rough[batch.levels < ROUGH_LEVEL * dictionary.longest * sample_lengths] = False
         lengths = row_lengths(batch.residuals)
+        is_final = (batch.levels <= problem.penalty) | (lengths <= 1.001 * problem.epsilon)
+        is_final &= batch.sizes > 0
         for coarse in list(Precision)[:-1]:
             blurred = dictionary.product_error(coarse) * lengths > BLUR * batch.levels
             precisions[blurred & (precisions == coarse)] += 1
+        batch.are_rough[precisions == Precision.DOUBLE] = False
         for precision in reversed(Precision):
             rows = np.flatnonzero((batch.states == OPEN) & (precisions == precision))
             if not len(rows):
                 continue
-            levels = batch.levels[rows]
+            levels, sizes = batch.levels[rows], batch.sizes[rows]
             lists = dictionary.shortlist(
                 batch.residuals[rows],
                 np.where(levels < np.inf, NEAR * levels, 0.0),
-                batch.sizes[rows] + (places // 2 if number == 0 else places),
+                sizes + np.maximum(places // 2 if number == 0 else places, PLACES_A_NONZERO * sizes),
                 positive=problem.positive,
                 precision=precision,
                 stride=stride,
+                levels=np.where(is_final[rows], levels, 0.0),
             )
             scope = rounds.ALL_ATOMS if stride == 1 else rounds.SOME_ATOMS
             batch = _advance(batch, dictionary, problem, rows, lists, scope)
