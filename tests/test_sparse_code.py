@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import dxm
-from dxm._solvers.lasso import fixed_point, screening, working_set
+from dxm._solvers.lasso import fixed_point, screening, small, working_set
 from dxm._solvers.lasso.screening import Dictionary, Precision
 
 pytestmark = pytest.mark.filterwarnings("error::dxm.DxmWarning")
@@ -23,6 +23,12 @@ FORMS = [
     {"epsilon": 0.0},
     {"epsilon": 0.0, "positive": True},
 ]
+
+
+@pytest.fixture(autouse=True)
+def kernels_only(monkeypatch):
+    """Many of these problems are small enough for the NumPy path, which has its own tests."""
+    monkeypatch.setattr(small, "MOST_ROWS", -1)
 
 
 def objective(y, atoms, x, penalty=None, epsilon=None, ridge=0.0, positive=False):

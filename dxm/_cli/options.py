@@ -107,7 +107,8 @@ subsets = _all(
 CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
     "--workers": {
         "type": int,
-        "help": "Local workers; 0 runs in this process. Default: one a core, or 0 for search.",
+        "help": "Local workers; 0 runs in this process. Default: one a core, or 0 for search and "
+        "small jobs.",
     },
     "--scheduler": {
         "envvar": "DXM_SCHEDULER",

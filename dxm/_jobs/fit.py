@@ -8,6 +8,7 @@ from dxm._jobs.stages import fitting
 from dxm._jobs.stages.job import begin_job
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import memory_for, rows_for_job
+from dxm._runtime.small_jobs import here_if_small, size_of
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
@@ -42,6 +43,7 @@ def fit(
     identity = fitting.identity_of(data, estimator)
     identity.split = split
     with (
+        here_if_small(*size_of(data.values())),
         writing(output, overwrite, [data._store]) as out,
         using_stores(data._store.folder, out.visible_part) as used,
     ):

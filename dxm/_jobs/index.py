@@ -27,6 +27,7 @@ from dxm._jobs.stages.upkeep.opening import open_for_adding, own_encoders
 from dxm._jobs.stages.upkeep.staging import Staged, mend, stage
 from dxm._methods.loading import StoredModel, model_for_encoding
 from dxm._methods.registry import MethodLike
+from dxm._runtime.small_jobs import here_if_small, size_of
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.documents import digest
@@ -112,6 +113,7 @@ def index(
         stack.enter_context(reading.resources)
         raw = None
         stores = []
+        model_bytes = sum(array.nbytes for array in arrays_in(fitted.tree))
         if path := raw_path(collection):
             request = Request(
                 source=path,
@@ -132,7 +134,9 @@ def index(
             data = open_dataset(collection)
             splits = usable_splits(source, data, split)
             stores.append(data._store)
-        require_memory(3 * sum(array.nbytes for array in arrays_in(fitted.tree)))
+            n_rows, n_values = size_of(data[name] for name in splits)
+            stack.enter_context(here_if_small(n_rows, n_values + model_bytes // 8))
+        require_memory(3 * model_bytes)
         adds_to_model = append and is_same(output, model)
         inputs = [*stores, path, images, None if adds_to_model else source]
         out = stack.enter_context(writing(output, overwrite, inputs))

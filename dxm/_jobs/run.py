@@ -12,6 +12,7 @@ from dxm._methods.loading import StoredModel
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import rows_for_job
 from dxm._report.results import RunResult
+from dxm._runtime.small_jobs import here_if_small, size_of
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
@@ -72,6 +73,7 @@ def run(
     identity.gallery = gallery
     identity.metrics = [str(metric) for metric in chosen]
     with (
+        here_if_small(*size_of(data.values())),
         writing(output, overwrite, [data._store]) as out,
         using_stores(data._store.folder, out.visible_part) as used,
     ):

@@ -10,6 +10,7 @@ from dxm._models import flags
 from dxm._runtime.rows import Slice, as_rows, cut, folders_of, ranges
 from dxm._runtime.tasks import map_tasks, using_stores
 from dxm._solvers import lasso
+from dxm._solvers.lasso import small
 from dxm._solvers.lasso.active_set import Problem
 from dxm._solvers.lasso.screening import Dictionary
 from dxm._store.arrays import LazyRows
@@ -97,4 +98,4 @@ def _problem(penalty: float | None, epsilon: float | None, ridge: float, positiv
 
 
 def _code(dictionary: Dictionary, problem: Problem, samples: Slice) -> lasso.Solution:
-    return lasso.solve(samples.read(), dictionary, problem)
+    return small.solve(samples.read(), dictionary, problem)

@@ -37,7 +37,7 @@ class Cluster:
     ----------
     workers
         Local worker processes; 0 runs in this process. By default one for each core, as far as
-        memory allows.
+        memory allows, and none for a job on a few thousand rows.
     scheduler
         The address of a running Dask scheduler, instead of ``workers``.
     memory_limit
@@ -87,6 +87,8 @@ class Cluster:
                 "tls://HOST:PORT."
             )
         self._local = LocalWorkers(workers, memory_limit, dashboard_address)
+        wishes = (workers, scheduler, memory_limit, dashboard_address, performance_report)
+        self._is_asked_for = any(wish is not None for wish in wishes)
         self._scheduler = scheduler
         self._worker_timeout = worker_timeout
         self._progress = progress

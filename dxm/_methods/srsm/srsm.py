@@ -18,7 +18,7 @@ from dxm._models.training_set import TrainingSet
 from dxm._runtime.rows import Slice, stored_values
 from dxm._runtime.tasks import map_tasks
 from dxm._solvers import lasso
-from dxm._solvers.lasso.class_residuals import class_residuals
+from dxm._solvers.lasso import small
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree, resolve
 
@@ -129,9 +129,9 @@ class SRSM(OverTrainingRows):
             problem = lasso.penalised(self._setting("penalty", modality))
         else:
             problem = lasso.constrained(epsilon)
-        solution = lasso.solve(samples, atoms.dictionary, problem)
+        solution = small.solve(samples, atoms.dictionary, problem)
         supports.announce(solution.codes)
-        residuals = class_residuals(samples, atoms.dictionary, solution.codes, atoms.shares)
+        residuals = small.class_residuals(samples, atoms.dictionary, solution.codes, atoms.shares)
         unused = (np.diff(solution.codes.indptr) == 0) & (row_lengths(samples) > 0)
         flags = flags_of(solution)
         flags[unused] |= ZERO_CODE
