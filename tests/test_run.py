@@ -1,4 +1,4 @@
-import os
+import json
 import shutil
 import subprocess
 import sys
@@ -162,17 +162,21 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "dask", "zarr", "numba", "scipy", "sklearn"}
 
 
-def test_a_second_demo_compiles_nothing(tmp_path):
-    first = command_json("demo", "-o", tmp_path / "first", "--workers", 0)
-    assert first["scores"]["upper->lower"]["map"] > 0.7
-    second = subprocess.run(
-        [sys.executable, "-m", "dxm", "demo", "--workers", "0"],
-        cwd=tmp_path,
-        env=os.environ | {"NUMBA_DEBUG_CACHE": "1"},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert "data loaded" in second.stdout
-    assert "data saved" not in second.stdout
-    assert (tmp_path / second.stdout.split("Report: ")[1].strip()).exists()
+def test_the_demo_needs_no_kernel_and_no_worker(tmp_path):
+    script = """if True:
+        from dxm._cli.main import cli
+        from dxm._solvers.kernel_cache import KernelCache
+
+        def refuse(cache, signature):
+            assert "lasso" not in cache._function.__module__, cache._function
+            return name(cache, signature)
+
+        name, KernelCache._name = KernelCache._name, refuse
+        cli(["demo", "--json"])
+    """
+    demo = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert demo.returncode == 0, demo.stderr.decode()
+    assert b"Dashboard" not in demo.stderr
+    result = json.loads(demo.stdout)
+    assert result["scores"]["upper->lower"]["map"] == pytest.approx(0.8857, abs=1e-4)
+    assert (tmp_path / result["report"]).exists()

@@ -6,6 +6,9 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import binding
 
+from dxm._solvers.inlining import HelperCompiler
+from dxm._solvers.kernel_cache import keep_on_disk
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 PROCESSOR = binding.get_host_cpu_features()
@@ -20,12 +23,19 @@ _ARITHMETIC: Any = {
 }
 # Inlining makes each kernel self-contained. Without it, which compiled copy of a helper is called,
 # and so the last bit of a result, depends on whether the kernel came from the cache.
-INLINED: Any = _ARITHMETIC | {"forceinline": True, "no_cpython_wrapper": True}
+INLINED: Any = _ARITHMETIC | {
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "pipeline_class": HelperCompiler,
+}
 
 
 def kernel(function: Function) -> Function:
     """An entry from Python: cached on disk, and free of the GIL so that a worker stays alive."""
-    return cast(Function, numba.njit(nogil=True, cache=True, **_ARITHMETIC)(function))
+    compiled = numba.njit(nogil=True, **_ARITHMETIC)(function)
+    if not numba.config.DISABLE_JIT:
+        keep_on_disk(compiled)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

@@ -1,0 +1,137 @@
+"""Compiled kernels on disk.
+
+Numba's own cache misses an edit to an inlined helper, can't be read from a read-only install, and
+lets every worker compile the same kernel at once. Here a file's name is a digest of all that
+shapes its code, so a file never goes stale, and one process writes it while the others wait.
+"""
+
+import hashlib
+import os
+import pickle
+import re
+import secrets
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import locket
+import numba
+from llvmlite import binding
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+
+ROOT = Path(__file__).parents[2]
+IMPORT = re.compile(r"^from (dxm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def keep_on_disk(dispatcher: Any) -> None:
+    """What Numba's ``cache=True`` does, with this cache."""
+    dispatcher._cache = KernelCache(dispatcher)
+    compile_or_load = dispatcher.compile
+
+    def in_turn(signature: Any) -> Any:
+        # Numba's lock comes first, as it does when one kernel's compilation brings on another's.
+        with global_compiler_lock, dispatcher._cache.turn(signature):
+            return compile_or_load(signature)
+
+    dispatcher.compile = in_turn
+
+
+class KernelCache(NullCache):
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+        self._function: Callable[..., Any] = dispatcher.py_func
+        self._file = Path(self._function.__code__.co_filename)
+        # Read now, since the files may be edited while this process runs.
+        self._sources = [_text(file) for file in sorted(_with_imports(self._file))]
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        for folder in self._folders():
+            with suppress(OSError, EOFError, pickle.UnpicklingError):  # absent, or cut short
+                parts = pickle.loads((folder / self._name(sig)).read_bytes())
+                return CompileResult._rebuild(target_context, *parts)
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        folder = self._writable_folder()
+        if folder is None or cres.library.has_dynamic_globals:  # addresses of this process
+            return
+        partial = folder / f"{secrets.token_hex(8)}.partial"
+        try:
+            partial.write_bytes(serialize.dumps(cres._reduce()))
+            partial.replace(folder / self._name(sig))
+        except OSError:  # a full disk costs only another compilation
+            partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def turn(self, signature: Any) -> Iterator[None]:
+        """Wait for any other process that is compiling this, and make the next ones wait."""
+        name = self._name(signature)
+        is_compiled = any(os.path.exists(folder / name) for folder in self._folders())
+        with ExitStack() as held:
+            if not is_compiled and (folder := self._writable_folder()):
+                with suppress(OSError):  # some network file systems have no locks
+                    held.enter_context(locket.lock_file(folder / f"{name}.lock"))
+            yield
+
+    def _name(self, signature: Any) -> str:
+        captured = [cell.cell_contents for cell in self._function.__closure__ or ()]
+        facts = (
+            self._sources,
+            self._function.__code__.co_firstlineno,
+            serialize.dumps(captured),
+            str(signature),
+            self._dispatcher.targetctx.codegen().magic_tuple(),
+            binding.get_host_cpu_features().flatten(),
+            (numba.__version__, numba.config.BOUNDSCHECK, sys.implementation.cache_tag),
+        )
+        digest = hashlib.sha256(repr(facts).encode()).hexdigest()
+        return f"{self._file.stem}.{self._function.__name__}-{digest[:20]}.nbc"
+
+    def _folders(self) -> list[Path]:
+        """All are read, and the first that can be is written."""
+        users_caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        folders = [self._file.parent / "__pycache__", Path(users_caches, "dxm", "kernels")]
+        if numba.config.CACHE_DIR:
+            folders.insert(0, Path(numba.config.CACHE_DIR, "dxm"))
+        return folders
+
+    def _writable_folder(self) -> Path | None:
+        for folder in self._folders():
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                if os.access(folder, os.W_OK):
+                    return folder
+        return None
+
+
+@cache
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8")
+
+
+def _with_imports(file: Path) -> set[Path]:
+    """The file, and every module of dxm that it takes names from, directly or not."""
+    found: set[Path] = set()
+    waiting = {file}
+    while waiting:
+        found |= waiting
+        waiting = {module for one in waiting for module in _imported_by(one)} - found
+    return found
+
+
+@cache
+def _imported_by(file: Path) -> set[Path]:
+    modules = set()
+    for module, names in IMPORT.findall(_text(file)):
+        place = ROOT.joinpath(*module.split("."))
+        for name in re.findall(r"\w+", names):
+            candidates = [place / f"{name}.py", place.with_suffix(".py"), place / "__init__.py"]
+            modules.add(next(filter(Path.exists, candidates)))
+    return modules
