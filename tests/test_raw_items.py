@@ -3,6 +3,7 @@
 import io
 import sys
 import unicodedata
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -29,6 +30,19 @@ def test_a_jpeg_may_lack_its_end_mark_but_no_pixels(tmp_path, progressive):
     path.write_bytes(out.getvalue()[:-300])
     with pytest.raises(dxm.InputError, match="can't be read"):
         open_image(str(path))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_the_quick_check_judges_a_cut_jpeg_as_opening_does(tmp_path, progressive):
+    pixels = np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8)
+    path = tmp_path / "a.jpg"
+    Image.fromarray(pixels).save(path, progressive=progressive)
+    whole = path.read_bytes()
+    for length in [*range(0, len(whole), 211), *range(len(whole) - 40, len(whole) + 1)]:
+        path.write_bytes(whole[:length])
+        [(_, fault)] = inspect_images([str(path)])
+        with pytest.raises(dxm.InputError) if fault else nullcontext():
+            open_image(str(path))
 
 
 def test_twelve_bits_reach_white(tmp_path):

@@ -74,6 +74,13 @@ splitting = _all(
 encoding = click.option(
     "--encoding", default="utf-8-sig", metavar="NAME", help="Of text files; UTF-8 by default."
 )
+device = click.option(
+    "--device",
+    default="cpu",
+    show_default=True,
+    metavar="NAME",
+    help="Where pretrained encoders run, such as cuda, cuda:1 or mps.",
+)
 skip_bad = click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read.")
 
 

@@ -34,6 +34,7 @@ own_encoders = click.option(
 @options.encoding
 @options.own_method
 @own_encoders
+@options.device
 @options.on_cluster
 @options.as_json
 def index(as_json: bool, **arguments: Any) -> None:
@@ -76,6 +77,7 @@ def index(as_json: bool, **arguments: Any) -> None:
 @click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")
 @options.own_method
 @own_encoders
+@options.device
 @options.on_cluster
 @options.as_json
 def search(output: str | None, as_json: bool, **arguments: Any) -> None:

@@ -33,6 +33,7 @@ from dxm._cli.retrieval import own_encoders
 @click.option("--threads", type=int, metavar="N", help="For one search of a large index.")
 @options.own_method
 @own_encoders
+@options.device
 @options.as_json
 @click.pass_context
 def serve(context: click.Context, as_json: bool, **arguments: Any) -> None:

@@ -44,6 +44,7 @@ def remove(as_json: bool, **arguments: Any) -> None:
 @options.encoding
 @options.own_method
 @own_encoders
+@options.device
 @options.on_cluster
 @options.as_json
 def predict(as_json: bool, **arguments: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from dxm._encoders.devices import CPU
 from dxm._errors import InputError
 from dxm._models.state import learned
 from dxm.base import Encoder
@@ -32,7 +33,8 @@ class BuiltIn(Encoder):
         return {"kind": self._name, "modality": self.modality, **state}
 
     @classmethod
-    def _from_tree(cls, saved: dict[str, Any]) -> Self:
+    def _from_tree(cls, saved: dict[str, Any], device: str = CPU) -> Self:
+        """Only a pretrained encoder has a use for the ``device``."""
         encoder = cls()
         for name, value in saved.items():
             if name not in ("kind", "modality"):

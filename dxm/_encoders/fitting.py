@@ -9,6 +9,7 @@ from dxm._encoders import storing
 from dxm._encoders.built_in import BuiltIn
 from dxm._encoders.items import opened
 from dxm._encoders.pretrained.encoder import Pretrained
+from dxm._encoders.pretrained.recipe import INT8
 from dxm._encoders.registry import EncoderLike, as_encoder
 from dxm._models import parameters
 from dxm._models.storing import source_hash
@@ -37,8 +38,10 @@ class Choice:
     fit_items: int
 
     @classmethod
-    def of(cls, wanted: EncoderLike, modality: str, seed: int) -> Self:
+    def of(cls, wanted: EncoderLike, modality: str, seed: int, precision: str) -> Self:
         encoder = as_encoder(wanted, modality, seed)
+        if isinstance(encoder, Pretrained):
+            encoder.precision = precision
         return cls(
             modality=modality,
             name=_name(wanted, encoder),
@@ -47,6 +50,10 @@ class Choice:
             source_hash=source_hash(type(encoder)),
             fit_items=sample_size(encoder, modality),
         )
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.code.load() is Pretrained
 
     @property
     def identity(self) -> str:
@@ -67,7 +74,7 @@ class Choice:
 
 def _name(wanted: EncoderLike, encoder: Encoder) -> str:
     if isinstance(encoder, Pretrained):
-        return encoder.source
+        return encoder.source + (" in int8" if encoder.precision == INT8 else "")
     if isinstance(wanted, str | os.PathLike) and not is_outside(type(encoder)):
         return os.fspath(wanted)
     return parameters.name_of(type(encoder))

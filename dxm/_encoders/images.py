@@ -28,16 +28,18 @@ class MissingDecoderError(InputError):
 
 def open_image(address: ImageAddress) -> Image.Image:
     """Upright RGB on white, and no larger than any encoder needs."""
-    image, _ = _read(address)
+    image, _ = _read(address, LONGEST_SIDE)
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     return image
 
 
-def _read(address: ImageAddress) -> tuple[Image.Image, bytes]:
+def _read(address: ImageAddress, side: int) -> tuple[Image.Image, bytes]:
+    """The image and its file's bytes. A JPEG is shrunk as it is decoded, but not below ``side``."""
     if not address:
         raise InputError("no image is named.")
     try:
         content = read_bytes(address)
-        image = _decoded(content)
+        image = _decoded(content, side)
     except UnidentifiedImageError:
         raise InputError(
             f"{address} can't be read as an image: cannot identify image file."
@@ -51,15 +53,13 @@ def _read(address: ImageAddress) -> tuple[Image.Image, bytes]:
         raise_if_of_the_machine(error, address)
         cause = getattr(error, "strerror", None) or str(error).partition(" '")[0].strip()
         raise InputError(f"{address} can't be read as an image: {cause}.") from None
-    image = image.convert("RGB")
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     return image, content
 
 
-def _decoded(content: bytes) -> Image.Image:
+def _decoded(content: bytes, side: int) -> Image.Image:
     load_decoder(content)
     try:
-        return _as_shown(content)
+        return _as_shown(content, side)
     except OSError:
         if not content.startswith(JPEG_START):
             raise
@@ -73,11 +73,11 @@ def _decoded(content: bytes) -> Image.Image:
         return ended
 
 
-def _as_shown(content: bytes) -> Image.Image:
+def _as_shown(content: bytes, side: int = LONGEST_SIDE) -> Image.Image:
     with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content)) as stored:
-        stored.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
-        image = ImageOps.exif_transpose(stored)
-        return _on_white(_in_eight_bits(image))
+        stored.draft(None, (side, side))
+        ImageOps.exif_transpose(stored, in_place=True)
+        return _on_white(_in_eight_bits(stored))
 
 
 def load_decoder(content: bytes) -> None:
@@ -104,8 +104,13 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def _on_white(image: Image.Image) -> Image.Image:
-    background = Image.new("RGBA", image.size, "white")
-    return Image.alpha_composite(background, image.convert("RGBA"))
+    """In RGB, and with none of the file's tags."""
+    if image.mode not in ("RGB", "L") or image.has_transparency_data:
+        background = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(background, image.convert("RGBA"))
+    plain = image.convert("RGB")
+    plain.info.clear()
+    return plain
 
 
 def thumbnail(image: Image.Image) -> str:
@@ -121,7 +126,7 @@ def inspect_images(addresses: list[ImageAddress]) -> list[tuple[str, str | None]
     findings: list[tuple[str, str | None]] = []
     for address in addresses:
         try:
-            _, content = _read(address)
+            _, content = _read(address, side=1)  # damage shows at any scale
             findings.append((hashlib.sha256(content).hexdigest()[:32], None))
         except MissingDecoderError:
             raise

@@ -35,6 +35,7 @@ class StoredEncoder:
     modality: str
     source_hash: str | None
     code: Portable[type[Encoder]] = field(compare=False, repr=False)
+    device: str
 
     def encode(self, raw: Sequence[ImageAddress]) -> tuple[Matrix, np.ndarray]:
         """The features and the previews of texts, or of the images at some addresses."""
@@ -49,11 +50,11 @@ class StoredEncoder:
         """The encoder and, for a user's, features that show its width."""
         saved = self.tree.load()
         example = saved["probe"]["features"] if self.source_hash else None
-        return from_tree(self.code.load(), saved), example
+        return from_tree(self.code.load(), saved, self.device), example
 
 
 def encoders_of(
-    store: Store[Manifest], modalities: Sequence[str], classes: list[type[Encoder]]
+    store: Store[Manifest], modalities: Sequence[str], classes: list[type[Encoder]], device: str
 ) -> dict[str, StoredEncoder]:
     """The encoders that a store has for some of these modalities.
 
@@ -65,7 +66,7 @@ def encoders_of(
             f"{store.files} has no encoder for a raw {' or '.join(modalities)}: its data did not "
             "come from `dxm extract`. Give it features instead."
         )
-    return {modality: _joined(store, modality, classes) for modality in present}
+    return {modality: _joined(store, modality, classes, device) for modality in present}
 
 
 def named_classes(store: Store[Manifest], named: NamedEncoders) -> list[type[Encoder]]:
@@ -96,13 +97,15 @@ def _is_class_of(entry: EncoderEntry, cls: type[Encoder]) -> bool:
     return short_name(qualified_name(cls)) == short_name(entry.name)
 
 
-def _joined(store: Store[Manifest], modality: str, classes: list[type[Encoder]]) -> StoredEncoder:
+def _joined(
+    store: Store[Manifest], modality: str, classes: list[type[Encoder]], device: str
+) -> StoredEncoder:
     entry = store.manifest.encoders[modality]
     cls = _own_class(store, entry, classes) if entry.source_hash else _built_in_class(store, entry)
     current_hash = source_hash(cls)
     if current_hash != entry.source_hash:
         _require_same_features(store, entry, cls)
-    return StoredEncoder(entry.state, modality, current_hash, Portable(cls))
+    return StoredEncoder(entry.state, modality, current_hash, Portable(cls), device)
 
 
 def _built_in_class(store: Store[Manifest], entry: EncoderEntry) -> type[Encoder]:

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from dxm._encoders.built_in import BuiltIn
+from dxm._encoders.devices import CPU
 from dxm._encoders.features import in_batches, transformed
 from dxm._errors import InputError
 from dxm._models import parameters, probe
@@ -45,10 +46,10 @@ def save_own(
     out.save(tree)
 
 
-def from_tree(cls: type[Encoder], saved: dict[str, Any]) -> Encoder:
+def from_tree(cls: type[Encoder], saved: dict[str, Any], device: str = CPU) -> Encoder:
     if issubclass(cls, BuiltIn) and not is_outside(cls):
         cls._require_packages()
-        return cls._from_tree(saved)
+        return cls._from_tree(saved, device)
     encoder = parameters.build(cls, unpack(saved["params"]))
     encoder.__dict__.update(unpack(saved["state"]))
     return encoder

@@ -9,8 +9,10 @@ import numpy as np
 from dxm._data import texts
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.splitting import SplitOptions, assign_splits
+from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.fitting import PROBE_ITEMS, Choice, fit_encoder
 from dxm._encoders.loading import StoredEncoder
+from dxm._encoders.pretrained.recipe import FLOAT32, INT8, PRECISIONS
 from dxm._encoders.registry import EncoderLike, as_tower
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw.collection import RawCollection
@@ -41,6 +43,8 @@ def extract(
     encoder: EncoderLike | None = None,
     image_encoder: EncoderLike | None = None,
     text_encoder: EncoderLike | None = None,
+    precision: str = FLOAT32,
+    device: str = CPU,
     columns: Columns | None = None,
     images: str | os.PathLike[str] | None = None,
     skip_bad: bool = False,
@@ -68,6 +72,11 @@ def extract(
     text_encoder
         ``"bow"``, ``"tfidf"`` or ``"lda"``, perhaps with ``":SIZE"``; or any of the other forms.
         By default ``sentence-transformers/all-MiniLM-L6-v2``.
+    precision
+        ``"int8"`` makes pretrained encoders several times faster on a CPU, and changes their
+        features slightly. The data set records it, and queries are encoded to match.
+    device
+        Where pretrained encoders run, by PyTorch's name, such as ``"cuda"`` or ``"mps"``.
     columns
         ``{TARGET: NAME}``, where TARGET is image, text, label, id, split or group. The text may
         have a list of names. The name ``"none"`` says that no column has that role.
@@ -95,12 +104,15 @@ def extract(
     array([[0., 1., 0., 2.]])
     """
     wanted = _wanted(encoder, {"image": image_encoder, "text": text_encoder})
+    _check_precision(precision, device)
     splitting = SplitOptions(test_size, seed, validation, resplit)
     options = {
         "output": output,
         "encoder": encoder,
         "image_encoder": image_encoder,
         "text_encoder": text_encoder,
+        "precision": precision,
+        "device": device,
         "skip_bad": skip_bad,
         **asdict(splitting),
         "encoding": encoding,
@@ -117,9 +129,11 @@ def extract(
     )
     with request.reading.resources:
         table = read_raw(request)
-        choices = {m: Choice.of(wanted[m], m, seed) for m in table.items}
+        choices = {m: Choice.of(wanted[m], m, seed, precision) for m in table.items}
+        require_device_on_workers(device)
+        _warn_if_unused(choices, precision, device)
         with writing(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:
-            return _extract(table, out, choices, splitting, skip_bad)
+            return _extract(table, out, choices, splitting, skip_bad, device)
 
 
 def _wanted(
@@ -136,6 +150,20 @@ def _wanted(
     return {modality: as_tower(both, modality) for modality in each}
 
 
+def _check_precision(precision: str, device: str) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"precision is {' or '.join(PRECISIONS)}, not {precision!r}.")
+    if precision == INT8 and device != CPU:
+        raise InputError(f"--precision int8 is for the CPU, so it can't go with --device {device}.")
+
+
+def _warn_if_unused(choices: dict[str, Choice], precision: str, device: str) -> None:
+    if any(choice.is_pretrained for choice in choices.values()):
+        return
+    if precision != FLOAT32 or device != CPU:
+        warn("--precision and --device apply to pretrained encoders, and these are none.")
+
+
 def _model_folders(wanted: dict[str, EncoderLike]) -> list[Path]:
     paths = [Path(one) for one in wanted.values() if isinstance(one, str | os.PathLike)]
     return [path for path in paths if os.path.exists(path.expanduser() / "config.json")]
@@ -147,6 +175,7 @@ def _extract(
     choices: dict[str, Choice],
     splitting: SplitOptions,
     skip_bad: bool,
+    device: str,
 ) -> Dataset:
     with using_stores(out.visible_part) as used:
         checked = check(_captioned(table), skip_bad)
@@ -184,7 +213,9 @@ def _extract(
         encoders = {}
         for modality, choice in choices.items():
             tree = work.manifest.encoders[modality].state
-            encoders[modality] = StoredEncoder(tree, modality, choice.source_hash, choice.code)
+            encoders[modality] = StoredEncoder(
+                tree, modality, choice.source_hash, choice.code, device
+            )
         encode_parts(work, checked, splits, encoders, is_given)
         return open_dataset(out.files.url)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
 from dxm._errors import InputError
 from dxm._io.layouts.raw.reading import read_raw
@@ -52,6 +53,7 @@ def index(
     encoding: str = "utf-8-sig",
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
+    device: str = CPU,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Encode a collection into a self-contained index, and return its ``info``.
@@ -72,7 +74,7 @@ def index(
         Add to the index at ``output``, which stays searchable meanwhile.
     replace
         With ``append``, a row whose id the index holds takes that row's place.
-    columns, images
+    columns, images, device
         As for ``extract``.
     method
         The class of a method of your own that isn't installed, or ``"module:Class"``.
@@ -105,8 +107,10 @@ def index(
         "skip_bad": skip_bad,
         "encoding": encoding,
         "method": method,
+        "device": device,
         "overwrite": overwrite,
     }
+    require_device_on_workers(device)
     reading = ReadOptions(encoding)
     with ExitStack() as stack:
         stack.enter_context(reading.resources)
@@ -124,7 +128,7 @@ def index(
             )
             raw = read_raw(request)
             classes = named_classes(source, encoders)
-            stored = encoders_of(source, list(raw.items), classes)
+            stored = encoders_of(source, list(raw.items), classes, device)
             raw = part_of(raw, split, list(stored), source.manifest.classes)
         elif columns or images:
             raise InputError("--column and --images are for raw items, not for a data set.")

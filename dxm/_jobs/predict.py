@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dxm._data.parameters import COUNT_OR_ZERO
+from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.loading import NamedEncoders, encoders_of, named_classes
 from dxm._errors import InputError
 from dxm._io.layouts.raw.reading import read_raw
@@ -45,6 +46,7 @@ def predict(
     encoding: str = "utf-8-sig",
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
+    device: str = CPU,
 ) -> Predictions:
     """Give each row of a collection its likeliest label, from all the modalities that it has.
 
@@ -63,7 +65,7 @@ def predict(
         fitted on are judged by five further fits, each of which leaves out a fifth of the groups.
     seed
         Draws those fifths.
-    columns, images, method, encoders
+    columns, images, method, encoders, device
         As for ``index``.
 
     Examples
@@ -82,6 +84,7 @@ def predict(
     if output is not None:
         check_suffix(output)
         refuse_overlap(output, inputs)
+    require_device_on_workers(device)
     fitted = model_for_encoding(source, method).load()
     if not audit:
         _require_probabilities(fitted)
@@ -94,7 +97,12 @@ def predict(
         else:
             assert path is not None
             options = {"output": output, "split": split, "audit": audit, "seed": seed}
-            options |= {"skip_bad": skip_bad, "encoding": encoding, "method": method}
+            options |= {
+                "skip_bad": skip_bad,
+                "encoding": encoding,
+                "method": method,
+                "device": device,
+            }
             request = Request(
                 source=path,
                 reading=ReadOptions(encoding),
@@ -107,7 +115,7 @@ def predict(
             stack.enter_context(request.reading.resources)
             folder = stack.enter_context(scratch())
             stack.enter_context(using_stores(source.folder, folder))
-            parts = _raw_parts(source, request, split, skip_bad, encoders, folder)
+            parts = _raw_parts(source, request, split, skip_bad, encoders, device, folder)
         if audit:
             folds = plan_folds(fitted, parts, training_split(source, data), seed)
             found, order = audit_parts(fitted, parts, folds, seed)
@@ -140,10 +148,11 @@ def _raw_parts(
     split: str | None,
     skip_bad: bool,
     encoders: NamedEncoders,
+    device: str,
     folder: Folder,
 ) -> list[Split]:
     raw = read_raw(request)
-    stored = encoders_of(source, list(raw.items), named_classes(source, encoders))
+    stored = encoders_of(source, list(raw.items), named_classes(source, encoders), device)
     checked = check(part_of(raw, split, list(stored), source.manifest.classes), skip_bad)
     return [
         extracted(folder / str(number), part, np.arange(len(part.rows)), stored)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from dxm._encoders.devices import CPU
 from dxm._encoders.loading import NamedEncoders
 from dxm._methods.registry import MethodLike
 from dxm._report.search_results import SearchResults
@@ -27,6 +28,7 @@ def search(
     explain: bool = False,
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
+    device: str = CPU,
 ) -> SearchResults:
     """Find the ``top`` items of the ``target`` modality for queries of the ``source`` modality.
 
@@ -56,6 +58,8 @@ def search(
         The class of a method of your own that isn't installed, or ``"module:Class"``.
     encoders
         Likewise the classes of your own encoders, which only ``text`` and ``image`` need.
+    device
+        Where pretrained encoders run, by PyTorch's name, such as ``"cuda"``.
 
     Examples
     --------
@@ -65,7 +69,7 @@ def search(
     >>> len(answer["hits"])
     3
     """
-    once = Index(index, method=method, encoders=encoders, _lasting=False)
+    once = Index(index, method=method, encoders=encoders, device=device, _lasting=False)
     return once.search(
         source=source,
         target=target,
@@ -86,6 +90,7 @@ def open_index(
     *,
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
+    device: str = CPU,
     threads: int | None = None,
 ) -> Index:
     """Open an index or a run for many searches, from any number of threads.
@@ -98,7 +103,7 @@ def open_index(
     ----------
     index
         An index or a run.
-    method, encoders
+    method, encoders, device
         As for ``search``.
     threads
         How many threads one search of a large index uses. By default, as many as NumPy does.
@@ -115,4 +120,4 @@ def open_index(
     >>> len(sevens.items)
     2
     """
-    return Index(index, method=method, encoders=encoders, threads=threads)
+    return Index(index, method=method, encoders=encoders, device=device, threads=threads)

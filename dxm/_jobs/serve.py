@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from importlib.util import find_spec
 
+from dxm._encoders.devices import CPU
 from dxm._encoders.loading import NamedEncoders
 from dxm._errors import InputError
 from dxm._methods.registry import MethodLike
@@ -29,6 +30,7 @@ def serve(
     images: str | os.PathLike[str] | None = None,
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
+    device: str = CPU,
     threads: int | None = None,
 ) -> Server:
     """Start a search page and an HTTP API for an index, and return once they answer.
@@ -50,7 +52,7 @@ def serve(
         Further names that the server answers to, such as that of a proxy in front of it.
     images
         The folder that the items' ids are paths in, for larger pictures than the thumbnails.
-    method, encoders, threads
+    method, encoders, device, threads
         As for ``open_index``.
 
     Examples
@@ -80,7 +82,7 @@ def serve(
     originals = None if images is None else Originals(images)
     address.listen().close()  # a port that is taken is told before the models are loaded
     with ExitStack() as on_failure:
-        opened = Index(index, method=method, encoders=encoders, threads=threads)
+        opened = Index(index, method=method, encoders=encoders, device=device, threads=threads)
         on_failure.callback(opened.close)
         collection = Collection(opened, originals)
         collection.warm_up()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
 from dxm._data.parameters import COUNT, COUNT_OR_ZERO, NONE
+from dxm._encoders.devices import CPU, require_device
 from dxm._encoders.loading import NamedEncoders
 from dxm._errors import InputError, JobError
 from dxm._methods.registry import MethodLike
@@ -36,10 +37,13 @@ class Index:
         *,
         method: MethodLike | None = None,
         encoders: NamedEncoders = None,
+        device: str = CPU,
         threads: int | None = None,
         _lasting: bool = True,
     ) -> None:
         (COUNT | NONE).check("threads", threads)
+        require_device(device)
+        self._device = device
         self._files = Files.at(location)
         self._method = method
         is_iterable = isinstance(encoders, Iterable) and not isinstance(encoders, str)
@@ -89,7 +93,8 @@ class Index:
             if earlier.models.serve(store):
                 return Snapshot(store, earlier.models, self._use, earlier)
             forget(earlier.store.folder.path)
-        return Snapshot(store, Models(store, self._method, self._encoders), self._use)
+        models = Models(store, self._method, self._encoders, self._device)
+        return Snapshot(store, models, self._use)
 
     def _consistently(self, read: Callable[[Snapshot], T]) -> T:
         """If a writer takes away what ``read`` needs, it starts again on the newer manifest."""

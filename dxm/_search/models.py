@@ -25,11 +25,16 @@ class Models:
     """They last through appends and removals, which leave the edition as it is."""
 
     def __init__(
-        self, store: Store[IndexManifest], method: MethodLike | None, encoders: NamedEncoders
+        self,
+        store: Store[IndexManifest],
+        method: MethodLike | None,
+        encoders: NamedEncoders,
+        device: str,
     ) -> None:
         self._store = store
         self._method = method
         self._encoder_classes = named_classes(store, encoders)
+        self._device = device
         self._widths = {name: one.features for name, one in store.manifest.modalities.items()}
         self._models: dict[bool, Method] = {}
         self._encoders: dict[str, StoredEncoder] = {}
@@ -61,7 +66,8 @@ class Models:
         """Of texts or images. Only this modality's encoder is loaded."""
         with one_at_a_time:
             if modality not in self._encoders:
-                self._encoders |= encoders_of(self._store, [modality], self._encoder_classes)
+                classes = self._encoder_classes
+                self._encoders |= encoders_of(self._store, [modality], classes, self._device)
             features, previews = self._encoders[modality].encode(items)
         names = [str(item) for item in items]
         lacking = "word" if modality == "text" else "feature"

@@ -27,7 +27,9 @@ def in_slices(items: list[Any]) -> Iterator[list[Any]]:
     return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
-def by_shape(inputs: Sequence[Mapping[str, Any]], embed: Callable[..., Any]) -> np.ndarray:
+def by_shape(
+    inputs: Sequence[Mapping[str, Any]], embed: Callable[..., Any], device: Any
+) -> np.ndarray:
     """Apply ``embed`` to items that were each prepared alone, and keep their order."""
     import torch
 
@@ -39,5 +41,6 @@ def by_shape(inputs: Sequence[Mapping[str, Any]], embed: Callable[..., Any]) -> 
     for positions in alike.values():
         for batch in in_slices(positions):
             joined = {name: torch.cat([inputs[i][name] for i in batch]) for name in inputs[0]}
-            rows.update(zip(batch, embed(**joined).numpy(), strict=True))
+            moved = {name: tensor.to(device) for name, tensor in joined.items()}
+            rows.update(zip(batch, embed(**moved).cpu().numpy(), strict=True))
     return np.stack([rows[position] for position in range(len(inputs))])

@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from dxm._encoders.built_in import BuiltIn
+from dxm._encoders.devices import CPU
 from dxm._encoders.pretrained.checkpoints import as_files
-from dxm._encoders.pretrained.preparing import OneTowerError, prepare, reopen
-from dxm._encoders.pretrained.recipe import Recipe
+from dxm._encoders.pretrained.preparing import OneTowerError, in_int8, prepare, reopen
+from dxm._encoders.pretrained.recipe import FLOAT32, INT8, PRECISIONS, Recipe
 from dxm._encoders.pretrained.repository import Repository
 from dxm._errors import InputError
 from dxm._store.store import temporary_directory
@@ -26,10 +27,18 @@ class Pretrained(BuiltIn):
     _name = "pretrained"
     _needs = ("torch", "transformers")
 
-    def __init__(self, *, source: str, modality: str, needs_two_towers: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        source: str,
+        modality: str,
+        needs_two_towers: bool = False,
+        precision: str = FLOAT32,
+    ) -> None:
         self.source = source
         self.modality = modality
         self.needs_two_towers = needs_two_towers
+        self.precision = precision
 
     def fit(self, items: list[Any]) -> Self:
         """Fetch the model, try it and keep its files. It learns nothing from ``items``."""
@@ -45,6 +54,8 @@ class Pretrained(BuiltIn):
                 "Face model, a folder with safetensors weights, one of sift, bow, tfidf and lda, "
                 "or a class of your own as MODULE:CLASS."
             ) from None
+        if self.precision == INT8:
+            self._network = in_int8(self._network)
         assert self._network.recipe is not None
         self._unreachable = [] if self._network.recipe.towers else repository.unreachable
         self.recipe_ = self._network.recipe.to_tree()
@@ -55,14 +66,14 @@ class Pretrained(BuiltIn):
         return self._network.features(items)
 
     @classmethod
-    def _from_tree(cls, saved: dict[str, Any]) -> Self:
+    def _from_tree(cls, saved: dict[str, Any], device: str = CPU) -> Self:
         """It keeps the open model alone, since the files would double its memory."""
         recipe = _stored_recipe(saved["recipe"]) if "recipe" in saved else None
         with temporary_directory() as folder:
             for name, content in saved["files"].items():
                 content.tofile(Path(folder, Path(name).name))
             encoder = cls(source=folder, modality=saved["modality"])
-            encoder._network = reopen(folder, saved["modality"], recipe)
+            encoder._network = reopen(folder, saved["modality"], recipe, device)
         return encoder
 
     def _weights(self) -> Iterable[np.ndarray]:
@@ -72,13 +83,19 @@ class Pretrained(BuiltIn):
             yield np.frombuffer(described.encode(), np.uint8)
 
     def _warnings(self) -> list[str]:
-        if not self._unreachable:
-            return []
-        return [
-            f"Hugging Face is out of reach, and {self._unreachable[0]} of {self.source} isn't "
-            "cached. If the model has that file, these features differ from its own: extract "
-            "again with a connection and --overwrite."
-        ]
+        notes = []
+        if self._unreachable:
+            notes.append(
+                f"Hugging Face is out of reach, and {self._unreachable[0]} of {self.source} isn't "
+                "cached. If the model has that file, these features differ from its own: extract "
+                "again with a connection and --overwrite."
+            )
+        if self.precision == INT8 and not self._network.is_rounded:
+            notes.append(
+                f"{self.source} runs in float32 here. int8 needs a model with linear layers, and "
+                "an x86 processor with AVX2."
+            )
+        return notes
 
 
 def not_two_towers(name: str) -> InputError:
@@ -90,6 +107,8 @@ def not_two_towers(name: str) -> InputError:
 
 def _stored_recipe(tree: dict[str, Any]) -> Recipe:
     unknown = set(tree) - {field.name for field in fields(Recipe)}
+    if tree.get("precision", FLOAT32) not in PRECISIONS:
+        unknown.add(tree["precision"])
     if unknown:
         raise InputError(f"This encoder was stored with {min(unknown)}. Upgrade dxm to use it.")
     return Recipe(**tree)

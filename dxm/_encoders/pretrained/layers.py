@@ -25,7 +25,7 @@ def pool(mode: str, hidden: Any, first: int) -> Any:
         case "mean_sqrt_len_tokens":
             return tokens.sum(1) / tokens.shape[1] ** 0.5
         case "weightedmean":
-            places = torch.arange(first + 1, hidden.shape[1] + 1)
+            places = torch.arange(first + 1, hidden.shape[1] + 1, device=hidden.device)
             return (tokens * places[:, None]).sum(1) / places.sum()
     raise InputError(f"dxm doesn't know the pooling {mode!r}")
 
@@ -34,7 +34,8 @@ def apply_layer(layer: dict[str, Any], features: Any) -> Any:
     import torch
     from torch.nn import functional
 
-    weights = {name: torch.tensor(array) for name, array in layer.get("weights", {}).items()}
+    arrays = layer.get("weights", {})
+    weights = {name: torch.tensor(array, device=features.device) for name, array in arrays.items()}
     match layer["kind"]:
         case "dense":
             linear = functional.linear(features, weights["weight"], weights.get("bias"))

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 LONGEST_TEXT = 512  # for a model that doesn't say
+FLOAT32 = "float32"
+INT8 = "int8"
+PRECISIONS = (FLOAT32, INT8)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Recipe:
     pooling: list[str] = field(default_factory=lambda: ["mean"])
     #: The steps after pooling, each with its ``kind`` and any weights.
     layers: list[dict[str, Any]] = field(default_factory=list)
+    #: The arithmetic of the model's linear layers.
+    precision: str = FLOAT32
 
     def to_tree(self) -> dict[str, Any]:
         """Defaults are left out, so that a field added later changes no fingerprint."""

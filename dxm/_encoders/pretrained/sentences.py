@@ -25,7 +25,7 @@ def of_texts(model: Any, tokenizer: Any, recipe: Recipe, texts: list[str]) -> np
     for position in empty:
         inputs[position] = _tokens(tokenizer, recipe, "empty")
     skipped = _unpooled_tokens(tokenizer, recipe)
-    features = by_shape(inputs, partial(_features, model, recipe, skipped))
+    features = by_shape(inputs, partial(_features, model, recipe, skipped), model.device)
     features[empty] = 0
     return features
 

@@ -63,13 +63,13 @@ def of_images(model: Any, processor: Any, recipe: Recipe, images: list[Any]) -> 
     parts = []
     for batch in in_slices(images):
         inputs = [processor(images=[image], return_tensors="pt") for image in batch]
-        parts.append(by_shape(inputs, embed))
+        parts.append(by_shape(inputs, embed, model.device))
     return np.vstack(parts)
 
 
 def of_texts(model: Any, tokenizer: Any, recipe: Recipe, texts: list[str]) -> np.ndarray:
     inputs = [_tokens(tokenizer, recipe, text) for text in texts]
-    return by_shape(inputs, partial(_unit_embeddings, model, "text"))
+    return by_shape(inputs, partial(_unit_embeddings, model, "text"), model.device)
 
 
 def _tokens(tokenizer: Any, recipe: Recipe, text: str) -> Any:

@@ -27,7 +27,7 @@ def of_images(model: Any, processor: Any, recipe: Recipe, images: list[Any]) -> 
     for batch in in_slices(images):
         prepared = [processor(images=[image], return_tensors="pt") for image in batch]
         inputs = [{"pixel_values": one["pixel_values"]} for one in prepared]
-        parts.append(by_shape(inputs, embed))
+        parts.append(by_shape(inputs, embed, model.device))
     return np.vstack(parts)
 
 
@@ -54,4 +54,4 @@ def _patch_order(model: Any, pixels: Any) -> dict[str, Any]:
     if model.config.model_type != "vit_mae":
         return {}
     order = torch.arange(model.embeddings.patch_embeddings.num_patches, dtype=torch.float32)
-    return {"noise": order.expand(len(pixels), -1)}
+    return {"noise": order.to(pixels.device).expand(len(pixels), -1)}

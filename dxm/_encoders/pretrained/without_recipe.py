@@ -14,12 +14,12 @@ LONGEST_TEXT = 512
 def features(model: Any, preparer: Any, modality: str, items: list[Any]) -> np.ndarray:
     embed = _of_images if modality == "image" else _of_texts
     batches = (items[start : start + BATCH] for start in range(0, len(items), BATCH))
-    return np.vstack([embed(model, preparer, batch).numpy() for batch in batches])
+    return np.vstack([embed(model, preparer, batch).cpu().numpy() for batch in batches])
 
 
 def _of_images(model: Any, processor: Any, images: list[Any]) -> Any:
     """A two-tower model's embedding, else the pooled features, else the class token."""
-    pixels = processor(images=images, return_tensors="pt")["pixel_values"]
+    pixels = processor(images=images, return_tensors="pt")["pixel_values"].to(model.device)
     if hasattr(model, "get_image_features"):
         return model.get_image_features(pixel_values=pixels).pooler_output
     output = model(pixel_values=pixels)
@@ -38,7 +38,7 @@ def _of_texts(model: Any, tokenizer: Any, texts: list[str]) -> Any:
     longest = min(tokenizer.model_max_length, LONGEST_TEXT)
     tokens = tokenizer(
         texts, padding=True, truncation=True, max_length=longest, return_tensors="pt"
-    )
+    ).to(model.device)
     if hasattr(model, "get_text_features"):
         return model.get_text_features(**tokens).pooler_output
     encoder = model.get_encoder() if model.config.is_encoder_decoder else model

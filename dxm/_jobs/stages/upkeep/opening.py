@@ -85,5 +85,5 @@ def own_encoders(
         if entry and entry.fingerprint == source.manifest.encoders[modality].fingerprint:
             found[modality] = replace(encoder, tree=entry.state)
         else:
-            found |= encoders_of(store, [modality], classes)
+            found |= encoders_of(store, [modality], classes, encoder.device)
     return found

@@ -1,0 +1,36 @@
+"""The device that pretrained encoders run on. No store records it."""
+
+from importlib.util import find_spec
+
+from dxm._errors import InputError
+from dxm._runtime.tasks import run_task
+
+CPU = "cpu"
+
+
+def require_device(device: str) -> None:
+    """In this process. PyTorch is slow to import, and the default needs none of it."""
+    if device == CPU:
+        return
+    if find_spec("torch") is None:
+        raise InputError(
+            f'--device {device} needs torch. In the folder of dxm, run: pip install ".[extract]"'
+        )
+    import torch
+
+    present = [CPU]
+    if torch.accelerator.is_available():
+        kind = torch.accelerator.current_accelerator().type
+        present += [f"{kind}:{number}" for number in range(torch.accelerator.device_count())]
+    name = str(device)
+    if name.removesuffix(":0") not in [one.removesuffix(":0") for one in present]:
+        raise InputError(
+            f"There is no device {name!r}: PyTorch {torch.__version__} finds only "
+            f"{' and '.join(present)}. Name another with --device."
+        )
+
+
+def require_device_on_workers(device: str) -> None:
+    """A cluster's workers may have a GPU where its client has none."""
+    if device != CPU:
+        run_task("check-device", require_device, device)
