@@ -22,7 +22,7 @@ from dxm._models.parameters import name_of
 from dxm._models.terms import Scorer, Term
 from dxm._models.training_set import TrainingSet
 from dxm._models.traits import nearest_built_in
-from dxm._runtime.rows import Slice
+from dxm._runtime.rows import Slice, ranges
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._solvers.logistic import fit_multiples, probabilities
 from dxm._store.store import Folder
@@ -32,6 +32,7 @@ from dxm._types import RowsLike
 HELD_OUT_ROWS = 4096
 HELD_OUT_SCORES = 1 << 22  # rows × classes
 FEWEST_HELD_OUT_ROWS = 256
+HELD_OUT_BLOCK = 256  # so that a small fit needs no compiled solver
 CALIBRATION_ROWS = 1024
 
 
@@ -219,6 +220,7 @@ class ByClass(BuiltIn):
 def _held_out_scores(model: ByClass, function: str, folder: str, *slices: Slice) -> np.ndarray:
     modality = slices[0].name
     rows = in_layout(stack([part.read() for part in slices]), model._profiles_[modality].sparse)
-    scores = getattr(model, function)(rows, modality).vectors
+    blocks = (rows[start:stop] for start, stop in ranges(rows.shape[0], HELD_OUT_BLOCK) or [(0, 0)])
+    scores = [getattr(model, function)(block, modality).vectors for block in blocks]
     forget(folder)
-    return scores
+    return np.concatenate(scores)

@@ -15,7 +15,7 @@ from dxm._solvers.lasso.certificate import TOLERANCE
 from dxm._solvers.lasso.screening import Dictionary
 from dxm._solvers.lasso.working_set import Solution
 
-MOST_ROWS = 300  # the blocks of a large job are longer
+MOST_ROWS = 256  # the blocks of a large job are longer
 MOST_FEATURES = 32  # they bound a code's non-zeros, and so the path's steps
 MOST_VALUES = 1 << 16  # of the dictionary
 STEPS_A_FEATURE = 8
