@@ -2,7 +2,8 @@ import os
 
 import pytest
 from distributed import Client, LocalCluster
-from helpers import program, save_toy, shared
+from helpers import save_toy, shared
+from servers import chromium
 
 import dxm
 
@@ -56,11 +57,5 @@ def client(two_workers):
 
 @pytest.fixture
 def page():
-    from playwright.sync_api import sync_playwright
-
-    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    path = program("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=offline)
+    with chromium() as browser:
         yield browser.new_page(viewport={"width": 1200, "height": 900})
-        browser.close()

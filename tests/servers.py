@@ -55,6 +55,18 @@ def worker(address, **options):
     return python("dask", "worker", address, *flags, **options)
 
 
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=offline)
+        yield browser
+        browser.close()
+
+
 def _listens(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
         return True

@@ -96,6 +96,7 @@ class Collection:
         about["pictures"] = self._originals is not None
         about["limits"] = {
             "top": limits.TOP,
+            "count": limits.HITS,
             "previews": limits.PREVIEWS,
             "text": limits.TEXT_CHARACTERS,
             "upload": limits.BODY_BYTES,

@@ -9,7 +9,7 @@ TEXT_CHARACTERS = 2000
 CONDITIONS = 32
 QUERIES = 100
 TOP = 1000
-#: For all of a request's queries together.
+#: For all of a request's queries together, and for items that are listed.
 HITS = 10_000
 #: Hits or items that come with their thumbnails.
 PREVIEWS = 200

@@ -69,7 +69,7 @@ class PostedSearch(Search):
 
 class Browsing(AskingForMany):
     modality: Text
-    count: Top = 50
+    count: Annotated[int, Field(ge=1, le=limits.HITS)] = 50
 
 
 class ItemName(Asking):

@@ -136,9 +136,14 @@ export class Results {
 
   /** A ranking is saved as far as it is shown, and a part of the collection whole. */
   async #download() {
-    const { isRanked, target } = this.search;
+    const { isRanked, limits, target } = this.search;
+    const count = isRanked ? this.#fetched : Math.min(this.#total, limits.count);
     try {
-      const table = await this.search.csv(isRanked ? this.#fetched : this.#total);
+      const table = await this.search.csv(count);
+      if (!isRanked && count < this.#total) {
+        const text = `The table has the first ${number(count)} of ${counted(this.#total, target)}.`;
+        fill(byId("notes"), note(`${text} Filters can narrow them down.`));
+      }
       const address = URL.createObjectURL(table);
       element("a", { href: address, download: `${isRanked ? "results" : plural(target)}.csv` }).click();
       setTimeout(() => URL.revokeObjectURL(address), 60_000);
