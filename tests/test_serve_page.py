@@ -7,7 +7,6 @@ from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
-import tiny_models
 from archives import feature_table, listing, random_rows
 from helpers import command
 from PIL import Image
@@ -35,6 +34,9 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """Noise, random words and a SigLIP with random weights. The first test row is all markup."""
+    pytest.importorskip("transformers")
+    import tiny_models
+
     folder = tmp_path_factory.mktemp("page")
     rng = np.random.default_rng(0)
     rows = []
