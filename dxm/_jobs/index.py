@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
 from dxm._errors import InputError
 from dxm._io.layouts.raw.reading import read_raw
@@ -27,6 +28,7 @@ from dxm._jobs.stages.upkeep.opening import open_for_adding, own_encoders
 from dxm._jobs.stages.upkeep.staging import Staged, mend, stage
 from dxm._methods.loading import StoredModel, model_for_encoding
 from dxm._methods.registry import MethodLike
+from dxm._runtime.small_jobs import here_if_small, size_of
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.documents import digest
@@ -52,6 +54,7 @@ def index(
     encoding: str = "utf-8-sig",
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
+    device: str = CPU,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Encode a collection into a self-contained index, and return its ``info``.
@@ -72,7 +75,7 @@ def index(
         Add to the index at ``output``, which stays searchable meanwhile.
     replace
         With ``append``, a row whose id the index holds takes that row's place.
-    columns, images
+    columns, images, device
         As for ``extract``.
     method
         The class of a method of your own that isn't installed, or ``"module:Class"``.
@@ -105,13 +108,16 @@ def index(
         "skip_bad": skip_bad,
         "encoding": encoding,
         "method": method,
+        "device": device,
         "overwrite": overwrite,
     }
+    require_device_on_workers(device)
     reading = ReadOptions(encoding)
     with ExitStack() as stack:
         stack.enter_context(reading.resources)
         raw = None
         stores = []
+        model_bytes = sum(array.nbytes for array in arrays_in(fitted.tree))
         if path := raw_path(collection):
             request = Request(
                 source=path,
@@ -124,7 +130,7 @@ def index(
             )
             raw = read_raw(request)
             classes = named_classes(source, encoders)
-            stored = encoders_of(source, list(raw.items), classes)
+            stored = encoders_of(source, list(raw.items), classes, device)
             raw = part_of(raw, split, list(stored), source.manifest.classes)
         elif columns or images:
             raise InputError("--column and --images are for raw items, not for a data set.")
@@ -132,7 +138,9 @@ def index(
             data = open_dataset(collection)
             splits = usable_splits(source, data, split)
             stores.append(data._store)
-        require_memory(3 * sum(array.nbytes for array in arrays_in(fitted.tree)))
+            n_rows, n_values = size_of(data[name] for name in splits)
+            stack.enter_context(here_if_small(n_rows, n_values + model_bytes // 8))
+        require_memory(3 * model_bytes)
         adds_to_model = append and is_same(output, model)
         inputs = [*stores, path, images, None if adds_to_model else source]
         out = stack.enter_context(writing(output, overwrite, inputs))

@@ -1,5 +1,6 @@
 """The sparse coder: screening, the active set, the certificate and the processor's kernels."""
 
-from dxm._solvers.lasso.working_set import BATCH_ROWS, Solution, constrained, penalised, solve
+from dxm._solvers.lasso.batch import BATCH_ROWS
+from dxm._solvers.lasso.working_set import Solution, constrained, penalised, solve
 
 __all__ = ["BATCH_ROWS", "Solution", "constrained", "penalised", "solve"]

@@ -13,6 +13,7 @@ beyond ``size``. Assigning to it writes a *whole* register, so such an array com
 A comparison gives an integer with a bit for each lane.
 """
 
+import math
 import operator
 from typing import Any, cast
 
@@ -42,7 +43,7 @@ def padded(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line."""
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(n_bytes + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + n_bytes].view(dtype).reshape(shape)

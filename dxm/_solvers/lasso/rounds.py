@@ -1,20 +1,25 @@
 """One round of the working-set method: solve each sample over its shortlist, then judge it."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from dxm._solvers.jit import bare, bare_kernel
-from dxm._solvers.lasso import certificate, inverse_root, pool
+from dxm._solvers.lasso import certificate, pool
 from dxm._solvers.lasso.active_set import Goal, Problem, pull
 from dxm._solvers.lasso.atoms import dot
+from dxm._solvers.lasso.batch import (
+    CERTIFIED,
+    OPEN,
+    OUT_OF_REACH,
+    STALLED,
+    Batch,
+    load,
+    save,
+    save_root,
+)
 from dxm._solvers.lasso.certificate import TOLERANCE
-from dxm._solvers.lasso.lanes import CACHE_LINE
 from dxm._solvers.lasso.pool import ROUGH_SLACK, ROUNDING, Progress, Source
 from dxm._solvers.lasso.shortlists import Shortlists
 from dxm._solvers.lasso.workspace import Workspace
-
-OPEN, STALLED, CERTIFIED, OUT_OF_REACH = range(4)
 
 # A round lowers the level by at most this factor: further down, its pool is the wrong one.
 CONTINUATION = 0.3
@@ -24,70 +29,6 @@ INTERIM_SLACK = 0.2  # a round that can't be the last leaves atoms out that viol
 EXACT_FIT = 1e-8
 #: What the shortlists were drawn from.
 SOME_ATOMS, ALL_ATOMS, ONLY_THESE = range(3)
-
-
-class Batch(NamedTuple):
-    """The samples of a batch and their codes so far, a row each."""
-
-    samples: np.ndarray
-    residuals: np.ndarray
-    ids: np.ndarray
-    values: np.ndarray
-    sizes: np.ndarray
-    levels: np.ndarray
-    states: np.ndarray
-    bounds: np.ndarray  # below the l1 norm of any code that meets ε
-    are_rough: np.ndarray  # whether float32 will do to find the support
-    roots: np.ndarray  # a rough support's inverse root, which saves factorising it again
-    have_roots: np.ndarray
-    barred: np.ndarray  # for each row, the atoms that it may not use, filled up with -1
-
-
-@bare
-def _mark(batch: Batch, row: int, value: bool, marks: np.ndarray) -> None:
-    for place in range(batch.sizes[row]):
-        marks[batch.ids[row, place]] = value
-    for atom in batch.barred[row]:
-        if atom >= 0:
-            marks[atom] = value
-
-
-@bare
-def _load(batch: Batch, row: int, ids: np.ndarray, values: np.ndarray, work: Workspace) -> tuple[int, float]:
-    """Pool a row's support and its shortlist. Returns their number, and the best new value."""
-    n_places = batch.sizes[row]
-    for place in range(n_places):
-        work.pool[place], work.code[place] = batch.ids[row, place], batch.values[row, place]
-        work.sign[place] = np.copysign(1.0, work.code[place])
-    _mark(batch, row, True, work.is_pooled)
-    best = 0.0
-    for i, atom in enumerate(ids):
-        is_new = not work.is_pooled[atom]
-        work.pool[np.uint64(n_places)] = atom
-        n_places += is_new
-        best = max(best, is_new * values[i])
-    _mark(batch, row, False, work.is_pooled)
-    return n_places, best
-
-
-@bare
-def _save(batch: Batch, row: int, size: int, work: Workspace) -> None:
-    kept = 0
-    for place in range(size):
-        batch.ids[row, kept], batch.values[row, kept] = work.pool[place], work.code[place]
-        kept += work.code[place] != 0.0
-    batch.sizes[row] = kept
-    for f in range(len(work.residual)):
-        batch.residuals[row, f] = work.residual[f]
-
-
-@bare
-def _save_root(batch: Batch, row: int, size: int, work: Workspace) -> None:
-    fits = size * size + CACHE_LINE <= batch.roots.shape[1]
-    is_needed = work.is_rough and batch.states[row] < CERTIFIED
-    batch.have_roots[row] = is_needed and fits and size == batch.sizes[row]
-    if batch.have_roots[row]:
-        inverse_root.save(work.root, size, batch.roots[row])
 
 
 @bare
@@ -148,7 +89,7 @@ def _advance_row(
 ) -> None:
     sample, screened = batch.samples[row], batch.residuals[row]
     size, level = batch.sizes[row], batch.levels[row]
-    length, misfit = _length(sample), _length(screened)
+    length, misfit = batch.lengths[row], batch.misfits[row]
     lowest, epsilon = problem.penalty, 0.0
     if problem.constrained:
         # Below this level correlations are rounding error: the residual can't be lowered.
@@ -194,9 +135,9 @@ def _advance_row(
             source, problem, batch, row, strongest, allowed_misfit, is_lowest, progress, work
         )
     batch.levels[row] = level
-    _save(batch, row, progress.size, work)
+    save(batch, row, progress.size, work)
     if progress.is_factorised:
-        _save_root(batch, row, progress.size, work)
+        save_root(batch, row, progress.size, work)
 
 
 @bare_kernel
@@ -217,7 +158,7 @@ def advance(
     for i, row in enumerate(rows):
         if batch.are_rough[row] == work.is_rough:
             ids, threshold = lists.ids[i][: lists.counts[i]], lists.thresholds[i]
-            n_places, best = _load(batch, row, ids, lists.values[i], work)
+            n_places, best = load(batch, row, ids, lists.values[i], work)
             _advance_row(source, problem, batch, row, n_places, best, threshold, scope, work)
 
 
@@ -228,11 +169,11 @@ def finish_by_least_squares(
     """Let the level fall to zero on the supports of ``rows``, or until ε is met."""
     goal = Goal(0.0, problem.epsilon, 0.0, problem.positive, 0.0)
     for row in rows:
-        size, _ = _load(batch, row, work.ids[:0], work.values, work)
+        size, _ = load(batch, row, work.ids[:0], work.values, work)
         pool.price(source, batch.samples[row], size, size, 0.0, work)
         pool.factorise(source, size, 0.0, work)
         size, _, _ = pool.make_pass(source, size, size, 0.0, 0.0, 0.0, goal, work)
         has_grown = batch.bounds[row] < (1 - TOLERANCE) * certificate.l1_norm(work.code[:size])
         if batch.states[row] == CERTIFIED and has_grown:
             batch.states[row] = STALLED
-        _save(batch, row, size, work)
+        save(batch, row, size, work)

@@ -9,13 +9,16 @@ from scipy import sparse
 
 from dxm._solvers.lasso import fixed_point, packing, shortlists
 from dxm._solvers.lasso.atoms import Atoms
+from dxm._solvers.lasso.batch import row_lengths
 from dxm._solvers.lasso.lanes import aligned
 from dxm._solvers.lasso.pool import Source
 from dxm._solvers.lasso.shortlists import Shortlists
 
 TILE = 1 << 20  # float products held at once: they are scanned while still in cache
 FIXED_POINT_ATOMS = 1024  # fewer are not worth packing
-REACH = 3.0
+# At the last level, an atom is not worth listing if it is so many times further below the level
+# than the worst violator is above it.
+REACH = 2.0
 LEEWAY = 8  # atoms that a shortlist may have beyond those wanted: an exact cut takes longer
 
 
@@ -29,10 +32,6 @@ class Precision(IntEnum):
 
 
 BITS = {Precision.BYTE: 8, Precision.WORD: 16}
-
-
-def row_lengths(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -121,11 +120,12 @@ class Dictionary:
     ) -> Shortlists:
         """The strongest pulls above each threshold, among all atoms or one in ``stride``.
 
-        The thresholds that come back allow for the products' error.
+        The thresholds that come back allow for the products' error. ``levels`` that are not 0 are
+        final, so the lists are narrowed to the atoms near them.
         """
         lengths = row_lengths(residuals)
         lengths[lengths == 0] = 1.0
-        directions = residuals / lengths[:, None]
+        directions = residuals * (1 / lengths)[:, None]
         lists = shortlists.new_shortlists(thresholds / lengths, limits)
         errors: float | np.ndarray = self.product_error(precision)
         if self.is_sparse:

@@ -60,7 +60,7 @@ spec:
           {{- end }}
           ports:
             - {name: http, containerPort: 8000}
-          # It listens once its models are downloaded and its kernels compiled.
+          # It listens once its index and models are loaded and its kernels compiled.
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
