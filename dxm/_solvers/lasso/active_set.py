@@ -55,9 +55,9 @@ def pull(correlation: float, positive: bool) -> float:
 @bare
 def aim(size: int, goal: Goal, work: Workspace) -> None:
     """Compute the step afresh from the surplus, and the slope if the level can move."""
-    for which in range(2 if goal.epsilon else 1):
-        vector, out = (work.sign, work.slope) if which else (work.surplus, work.step)
-        inverse_root.solve(work.root, size, vector, out)
+    inverse_root.solve(work.root, size, work.surplus, work.step)
+    if goal.epsilon:
+        inverse_root.solve(work.root, size, work.sign, work.slope)
 
 
 @bare

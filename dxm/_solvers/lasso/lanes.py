@@ -137,7 +137,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any, coun
 
 @_intrinsic
 def parts(typing_context: Any, like: Any, size: Any) -> Any:
-    """The registers that cover ``size`` values, in the precision of the array ``like``."""
+    """The registers that cover ``size`` values, in the precision of an array or a type."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         state = context.make_helper(builder, signature.return_type)
@@ -350,20 +350,6 @@ def put_totals(typing_context: Any, out: Any, start: Any, a: Any, b: Any, c: Any
         builder.store(_converted(builder, sums, stored.element), address, align=1)
 
     return types.none(out, types.int64, a, a, a, a), generate
-
-
-@_intrinsic
-def prefetch(typing_context: Any, array: Any, part: Any) -> Any:
-    """Ask for the memory of ``array[part]``, without waiting for it."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = builder.extract_value(arguments[1], 0)
-        address, _ = _address(context, builder, array, arguments[0], start, 1)
-        address = builder.bitcast(address, cgutils.voidptr_t)
-        to_read, every_cache, data = _I32(0), _I32(3), _I32(1)
-        call(builder, "prefetch.p0", ir.VoidType(), address, to_read, every_cache, data)
-
-    return types.none(array, part), generate
 
 
 @_intrinsic

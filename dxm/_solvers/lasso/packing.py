@@ -41,7 +41,7 @@ def _grid(row: np.ndarray, bits: int, is_signed: bool) -> tuple[float, float, fl
     """The lowest value and the step of a row's integers, and the row's length."""
     squares = 0.0
     highs, depths = row[0], -row[0]
-    for part in parts(_WIDE, len(row)):
+    for part in parts(np.float64, len(row)):
         values = row[part]
         squares += values * values
         highs, depths = larger(highs, values), larger(depths, -1.0 * values)
@@ -51,9 +51,6 @@ def _grid(row: np.ndarray, bits: int, is_signed: bool) -> tuple[float, float, fl
     if is_signed:
         return 0.0, max(high, -low) / 127, length
     return low, (high - low) / 255, length
-
-
-_WIDE = np.zeros(1)
 
 
 @bare_kernel
@@ -74,7 +71,7 @@ def _fill(
         step = np.float64(out.steps[i])
         stretch = 1 / step
         squares = sums = 0.0
-        for part in parts(_WIDE, n_features):
+        for part in parts(np.float64, n_features):
             values = (row[part] - low) * stretch
             whole = rounded(values)
             integers[part] = whole
@@ -111,6 +108,7 @@ _BLOCKS = {8: block_product(ROWS, 8, 8), 16: block_product(ROWS, 16)}
 
 
 def _multiply(kind: np.ndarray, *addresses: Any) -> None:
+    """The block product for the integers of ``kind``, which is an empty array."""
     raise TypeError("only kernels can call this")
 
 
@@ -174,7 +172,7 @@ def screen(
     residuals = _pack(directions.astype(np.float32), bits, 1.0, are_atoms=False)
     n_together = int(np.clip(CACHED_BYTES // atoms.panels[0].nbytes, 1, MOST_CACHED_ATOMS // PANEL))
     if stride > 1:
-        n_together = 1
+        n_together = 1  # panels that are offered together must be neighbours
     tile = padded((ROWS, n_together * PANEL), np.float32)
     kind = np.empty(0, f"int{bits}")
     _screen(kind, residuals, atoms, n_together, stride, positive, tile, lists)

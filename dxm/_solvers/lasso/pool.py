@@ -167,6 +167,8 @@ def make_pass(
 
 
 class Progress(NamedTuple):
+    """How far a round has come."""
+
     size: int
     level: float
     is_due: bool  # whether the level must move, even if the code is optimal at it
@@ -195,7 +197,9 @@ def minimise(
     is_refining = is_exact and work.is_rough
     passes_left, idle_passes_left = 20 + 2 * n_places, IDLE_PASSES
     while True:
-        slack = SLACK if is_exact else goal.slack if level <= goal.floor or is_due else ROUGH_SLACK
+        is_at_floor = level <= goal.floor or is_due
+        rough_slack = goal.slack if is_at_floor else ROUGH_SLACK
+        slack = SLACK if is_exact else rough_slack
         if is_refining:
             _price_support(source, sample, size, goal.ridge, work)
         else:

@@ -1,5 +1,7 @@
 """One round of the working-set method: solve each sample over its shortlist, then judge it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dxm._solvers.jit import bare, bare_kernel
@@ -27,6 +29,8 @@ FIRST_LEAP = 0.1  # but from a zero code, a penalty within this factor is cheap 
 INTERIM_SLACK = 0.2  # a round that can't be the last leaves atoms out that violate by less
 # Eq. 6 is solved to this residual, relative to the sample, and finished by least squares.
 EXACT_FIT = 1e-8
+MISFIT_SLACK = 1e-6  # the share by which a residual may exceed ε
+SAME_LEVEL = 1.001
 #: What the shortlists were drawn from.
 SOME_ATOMS, ALL_ATOMS, ONLY_THESE = range(3)
 
@@ -36,39 +40,66 @@ def _length(vector: np.ndarray) -> float:
     return np.sqrt(dot(vector, vector, len(vector)))
 
 
+class _Limits(NamedTuple):
+    """Where a row's solution lies: at the ``lowest`` level, or else where it meets ε."""
+
+    lowest: float
+    epsilon: float
+
+
+@bare
+def _limits(source: Source, problem: Problem, length: float, misfit: float) -> _Limits:
+    if not problem.constrained:
+        return _Limits(problem.penalty, 0.0)
+    # Below this level correlations are rounding error: the residual can't be lowered.
+    lowest = source.shortest * max(1e-10 * misfit, 1e-13 * length)
+    return _Limits(lowest, max(problem.epsilon, EXACT_FIT * length))
+
+
+@bare
+def _goal(problem: Problem, limits: _Limits, size: int, strongest: float, scope: int) -> Goal:
+    lowest = limits.lowest
+    can_leap = size == 0 and lowest >= FIRST_LEAP * strongest
+    is_direct = scope == ONLY_THESE or lowest == 0 or can_leap
+    floor = lowest if is_direct else max(lowest, CONTINUATION * strongest)
+    is_interim = floor > lowest or (scope == ALL_ATOMS and size == 0)
+    slack = INTERIM_SLACK if is_interim else ROUGH_SLACK
+    return Goal(floor, limits.epsilon, problem.ridge, problem.positive, slack)
+
+
 @bare
 def _strongest_pull(
-    source: Source, n_places: int, noise: float, positive: bool, work: Workspace
+    source: Source, n_places: int, length: float, level: float, positive: bool, work: Workspace
 ) -> float:
-    """The largest correlation in the pool, beyond rounding error."""
-    strongest = 0.0
+    """The largest correlation in an exactly priced pool, beyond rounding error."""
+    # Correlations that stayed rough are only known to be below the level.
+    strongest = level if work.is_rough else 0.0
     for place in range(n_places):
-        error = noise * source.norms[work.pool[place]]
+        error = ROUNDING * length * source.norms[work.pool[place]]
         strongest = max(strongest, pull(work.correlation[place], positive) - error)
     return strongest
 
 
 @bare
 def _judge(
-    source: Source,
     problem: Problem,
+    limits: _Limits,
     batch: Batch,
     row: int,
     strongest: float,
-    allowed_misfit: float,
-    is_lowest: bool,
+    n_atoms: int,
     progress: Progress,
     work: Workspace,
 ) -> int:
     """The state of an exactly priced code, given the strongest pull of any atom."""
     sample, residual, code = batch.samples[row], work.residual, work.code[: progress.size]
-    if problem.constrained and _length(residual) <= allowed_misfit:
+    if problem.constrained and _length(residual) <= limits.epsilon * (1 + MISFIT_SLACK):
         batch.bounds[row] = certificate.least_l1_norm(sample, residual, problem.epsilon, strongest)
         if batch.bounds[row] >= (1 - TOLERANCE / 2) * certificate.l1_norm(code):
             return CERTIFIED
-    elif is_lowest:
+    elif progress.level <= limits.lowest * SAME_LEVEL:
         gap = certificate.penalised_gap(
-            sample, residual, code, progress.level, problem.ridge, strongest, len(source.norms)
+            sample, residual, code, progress.level, problem.ridge, strongest, n_atoms
         )
         if gap <= TOLERANCE:
             return OUT_OF_REACH if problem.constrained else CERTIFIED
@@ -82,7 +113,7 @@ def _advance_row(
     batch: Batch,
     row: int,
     n_places: int,
-    strongest: float,
+    best_listed: float,
     threshold: float,
     scope: int,
     work: Workspace,
@@ -90,22 +121,15 @@ def _advance_row(
     sample, screened = batch.samples[row], batch.residuals[row]
     size, level = batch.sizes[row], batch.levels[row]
     length, misfit = batch.lengths[row], batch.misfits[row]
-    lowest, epsilon = problem.penalty, 0.0
-    if problem.constrained:
-        # Below this level correlations are rounding error: the residual can't be lowered.
-        lowest = source.shortest * max(1e-10 * misfit, 1e-13 * length)
-        epsilon = max(problem.epsilon, EXACT_FIT * length)
-    allowed_misfit = epsilon * (1 + 1e-6)
-
-    strongest = max(strongest * misfit, level if size else 0.0)
-    direct = scope == ONLY_THESE or lowest == 0 or (size == 0 and lowest >= FIRST_LEAP * strongest)
-    floor = lowest if direct else max(lowest, CONTINUATION * strongest)
-    is_due = level > lowest * 1.001 and misfit > epsilon * (1 + ROUGH_SLACK)
-    is_interim = floor > lowest or scope == SOME_ATOMS or (scope == ALL_ATOMS and size == 0)
-    slack = INTERIM_SLACK if is_interim else ROUGH_SLACK
-    goal = Goal(floor, epsilon, problem.ridge, problem.positive, slack)
+    limits = _limits(source, problem, length, misfit)
+    goal = _goal(problem, limits, size, max(best_listed * misfit, level if size else 0.0), scope)
+    meets_epsilon = misfit <= limits.epsilon * (
+        1 + (ROUGH_SLACK if work.is_rough else MISFIT_SLACK)
+    )
+    is_due = level > limits.lowest * SAME_LEVEL and not meets_epsilon
     saved_root = batch.roots[row][: size * size if batch.have_roots[row] else 0]
 
+    # A rough solution is refined only if this round may be the last.
     progress = Progress(size, level, is_due, False, False, False)
     is_exact = not work.is_rough
     while True:
@@ -116,25 +140,21 @@ def _advance_row(
             batch.are_rough[row] = batch.have_roots[row] = False
             return
         level = progress.level
-        is_lowest = level <= lowest * 1.001
         outside = 0.0
         if scope != ONLY_THESE:
             outside = certificate.outside_bound(threshold, screened, work.residual, source.longest)
-        may_end = (is_lowest or level > floor) and (outside <= level or not progress.has_moved)
+        is_final = level <= limits.lowest * SAME_LEVEL or level > goal.floor
+        may_end = is_final and (outside <= level or not progress.has_moved)
         if is_exact or scope == SOME_ATOMS or not may_end:
             break
         is_exact = True
 
-    batch.states[row] = OPEN
+    state = OPEN
     if is_exact and scope != SOME_ATOMS:
-        inside = _strongest_pull(source, n_places, ROUNDING * length, problem.positive, work)
-        if work.is_rough:  # correlations that stayed rough are only known to be below the level
-            inside = max(inside, level)
-        strongest = max(inside, outside)
-        batch.states[row] = _judge(
-            source, problem, batch, row, strongest, allowed_misfit, is_lowest, progress, work
-        )
-    batch.levels[row] = level
+        inside = _strongest_pull(source, n_places, length, level, problem.positive, work)
+        strongest, n_atoms = max(inside, outside), len(source.norms)
+        state = _judge(problem, limits, batch, row, strongest, n_atoms, progress, work)
+    batch.levels[row], batch.states[row] = level, state
     save(batch, row, progress.size, work)
     if progress.is_factorised:
         save_root(batch, row, progress.size, work)

@@ -16,9 +16,6 @@ from dxm._solvers.lasso.shortlists import Shortlists
 
 TILE = 1 << 20  # float products held at once: they are scanned while still in cache
 FIXED_POINT_ATOMS = 1024  # fewer are not worth packing
-# At the last level, an atom is not worth listing if it is so many times further below the level
-# than the worst violator is above it.
-REACH = 2.0
 LEEWAY = 8  # atoms that a shortlist may have beyond those wanted: an exact cut takes longer
 
 
@@ -99,7 +96,8 @@ class Dictionary:
     def product_error(self, precision: Precision) -> float:
         """The error of a correlation with a unit residual: for floats a bound, else a usual one."""
         if precision == Precision.BYTE:
-            return self.longest / 100
+            packed = self._packed.get(precision)
+            return max(self.longest / 100, float(packed.errors.max()) if packed else 0.0)
         if precision == Precision.WORD:
             return self.longest * math.sqrt(self.n_features) / fixed_point.UNIT
         if precision == Precision.SINGLE:
@@ -116,12 +114,10 @@ class Dictionary:
         precision: Precision,
         stride: int = 1,
         leeway: int = LEEWAY,
-        levels: np.ndarray | None = None,
     ) -> Shortlists:
         """The strongest pulls above each threshold, among all atoms or one in ``stride``.
 
-        The thresholds that come back allow for the products' error. ``levels`` that are not 0 are
-        final, so the lists are narrowed to the atoms near them.
+        The thresholds that come back allow for the products' error.
         """
         lengths = row_lengths(residuals)
         lengths[lengths == 0] = 1.0
@@ -141,8 +137,6 @@ class Dictionary:
             atoms = self._single if precision == Precision.SINGLE else self.atoms
             dtype = np.float32 if precision == Precision.SINGLE else np.float64
             _offer_floats(directions.astype(dtype), atoms, stride, positive, lists)
-        if levels is not None:
-            shortlists.narrow(lists, levels / lengths - errors, REACH)
         shortlists.trim(lists, leeway)
         return lists._replace(thresholds=(lists.thresholds + errors) * lengths)
 

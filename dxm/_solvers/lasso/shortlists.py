@@ -129,23 +129,6 @@ def trim(lists: Shortlists, leeway: int) -> None:
 
 
 @bare_kernel
-def narrow(lists: Shortlists, levels: np.ndarray, reach: float) -> None:
-    """Cut what is ``reach`` times further below a level than the strongest pull is above it."""
-    for row in range(len(levels)):
-        ids, values, count = lists.ids[row], lists.values[row], lists.counts[row]
-        tops = levels[row]
-        for part in parts(values, count):
-            tops = larger(tops, values[part])
-        bar = levels[row] - reach * (largest(tops) - levels[row])
-        if bar > lists.thresholds[row]:
-            kept = np.uint64(0)
-            for i in span(0, count):
-                ids[kept], values[kept] = ids[i], values[i]
-                kept += np.uint64(values[i] > bar)
-            lists.counts[row], lists.thresholds[row] = kept, bar
-
-
-@bare_kernel
 def keep_sure(atoms: Atoms, samples: np.ndarray, positive: bool, lists: Shortlists) -> None:
     """Correlate the listed atoms exactly, and keep those that beat all the unlisted."""
     for row in range(len(samples)):

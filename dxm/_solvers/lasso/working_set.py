@@ -134,22 +134,25 @@ class _Solver:
         if not dictionary.is_sparse:
             warm_up = [s for s in WARM_UP_STRIDES if dictionary.n_atoms >= s * WARM_UP_ATOMS]
         places = min(max(dictionary.n_atoms // ATOMS_A_PLACE, SHORTEST_LIST), LONGEST_LIST)
-        precisions = np.full(len(batch.samples), dictionary.fastest)
+        coarsest = np.full(len(batch.samples), dictionary.fastest)
         for number, stride in enumerate(warm_up + [1] * MAX_ROUNDS):
             is_open = batch.states == OPEN
             if not is_open.any():
                 break
-            self._sharpen(batch, precisions)
+            precisions = self._sharpened(batch, coarsest) if number else coarsest.copy()
+            batch.are_rough[precisions == Precision.DOUBLE] = False
+            self._forbid_rough(batch)
             scope = rounds.ALL_ATOMS if stride == 1 else rounds.SOME_ATOMS
             for precision in map(Precision, np.unique(precisions[is_open])):
                 rows = np.flatnonzero(is_open & (precisions == precision))
                 new_places = places // 2 if number == 0 else places
                 lists = self._shortlist(batch, rows, new_places, precision, stride)
                 batch = self._advance(batch, rows, lists, scope)
-            # Near ties hide within the products' error, so such a row gets finer ones.
+            # Near ties hide within the products' error, so such a row gets finer ones. They
+            # are floats, since a few rows don't repay another packed copy of the dictionary.
             is_stalled = (batch.states == STALLED) & (precisions < Precision.DOUBLE)
             batch.states[is_stalled] = OPEN
-            precisions[is_stalled] += 1
+            coarsest[is_stalled] = np.maximum(precisions[is_stalled] + 1, Precision.SINGLE)
         if self.problem.constrained:
             self._finish(batch)
         return batch
@@ -176,20 +179,18 @@ class _Solver:
         is_drowned = batch.levels < ROUGH_LEVEL * self.dictionary.longest * batch.lengths
         batch.are_rough[is_drowned] = False
 
-    def _sharpen(self, batch: Batch, precisions: np.ndarray) -> None:
-        """Give finer arithmetic to the rows whose level is too low for the present one."""
+    def _sharpened(self, batch: Batch, coarsest: np.ndarray) -> np.ndarray:
+        """For each row, the cheapest precision from ``coarsest`` on that doesn't blur its level."""
+        precisions = coarsest.copy()
         for coarse in list(Precision)[:-1]:
             is_blurred = self.dictionary.product_error(coarse) * batch.misfits > BLUR * batch.levels
             precisions[is_blurred & (precisions == coarse)] += 1
-        batch.are_rough[precisions == Precision.DOUBLE] = False
-        self._forbid_rough(batch)
+        return precisions
 
     def _shortlist(
         self, batch: Batch, rows: np.ndarray, places: int, precision: Precision, stride: int
     ) -> Shortlists:
         levels, sizes = batch.levels[rows], batch.sizes[rows]
-        meets_epsilon = batch.misfits[rows] <= 1.001 * self.problem.epsilon
-        is_final = ((levels <= self.problem.penalty) | meets_epsilon) & (sizes > 0)
         return self.dictionary.shortlist(
             batch.residuals[rows],
             np.where(levels < np.inf, NEAR * levels, 0.0),
@@ -197,7 +198,6 @@ class _Solver:
             positive=self.problem.positive,
             precision=precision,
             stride=stride,
-            levels=np.where(is_final, levels, 0.0),
         )
 
     def _advance(self, batch: Batch, rows: np.ndarray, lists: Shortlists, scope: int) -> Batch:
