@@ -202,6 +202,35 @@ def arrow_rows(path):
         file.write_table(table)
 
 
+def redeclared_arrow(path, new_writer, column, size, declared):
+    """Packed with Zstandard, and with ``declared`` wherever it says ``size``."""
+    table = pa.table({"x": column})
+    with new_writer(path, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as file:
+        file.write_table(table)
+    path.write_bytes(path.read_bytes().replace(*(struct.pack("<q", n) for n in (size, declared))))
+
+
+@case("image.arrow", "dxm reads up to")
+def packed_arrow_stream_rows(path):
+    redeclared_arrow(path, pa.ipc.new_stream, np.zeros(12345, np.int8), 12345, BEYOND)
+
+
+@case("image.arrow", "too large to load whole")
+def packed_arrow_batch(path):
+    redeclared_arrow(path, pa.ipc.new_file, np.zeros(10**6), 8 * 10**6, 10**14)
+
+
+@case("image.arrow", "bytes a row")
+def packed_arrow_cell(path):
+    redeclared_arrow(path, pa.ipc.new_file, ["a" * 12345], 12345, 2 * 10**9)
+
+
+@case("image.arrow", "bytes a row")
+def packed_arrow_dictionary(path):
+    column = pa.array(["a" * 12345]).dictionary_encode()
+    redeclared_arrow(path, pa.ipc.new_stream, column, 12345, 2 * 10**9)
+
+
 @case("image.parquet", "dxm reads up to")
 def parquet_rows(path):
     def varint(number):  # as Thrift writes one

@@ -12,6 +12,7 @@ import tarfile
 import warnings
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.io
 from imports import memory_cap
@@ -73,6 +74,12 @@ def shard(out):
             archive.addfile(member, io.BytesIO(content))
 
 
+def arrow(out, new_writer):
+    table = pa.table({"image": ROWS.tolist(), "label": pa.array([*"ababab"]).dictionary_encode()})
+    with new_writer(out, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as file:
+        file.write_table(table)
+
+
 ROWS = np.arange(18.0).reshape(6, 3)
 PNG = saved(Image.new("RGB", (4, 4)).save, "PNG")
 ARFF = b"@relation 'r -C 1'\n@attribute k {0,1}\n@attribute x numeric\n@attribute y real\n"
@@ -87,6 +94,8 @@ FEATURES = {
     "libsvm/image.svm": lines("N,1 1:N 3:0.5 # note"),
     "dense/image.arff": ARFF + b"@attribute s string\n@data\n" + lines("1,N,2.5,'C'"),
     "sparse/image.arff": ARFF + b"@data\n" + lines("{0 1, 2 N}"),
+    "feather/data.arrow": saved(arrow, pa.ipc.new_file),
+    "stream/data.arrow": saved(arrow, pa.ipc.new_stream),
     "numpy/data.npz": saved(np.savez, image=ROWS, labels=list("ababab")),
     "scipy/image.npz": saved(sparse.save_npz, sparse.csr_array(ROWS), compressed=False),
 }

@@ -6,6 +6,7 @@ import zlib
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.io
 from helpers import refusal
@@ -14,6 +15,7 @@ from oversized import CASES, WITHIN, one_value, written
 from scipy import sparse
 
 import dxm
+from dxm._io.formats.arrow_headers import declared_batches
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -69,6 +71,20 @@ def test_what_packs_well_or_is_wide_still_imports(tmp_path):
     sparse.save_npz(tmp_path / "image.npz", hashed)
     found = imported(tmp_path, tmp_path / "image.npz", samples="rows")["train"].features["image"]
     assert (found[:] != hashed).nnz == 0
+
+
+@pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
+@pytest.mark.parametrize("new_writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_arrows_headers_say_what_pyarrow_then_reads(new_writer, compression, tmp_path):
+    table = pa.table({"x": np.zeros(700), "label": pa.array(["cat"] * 700).dictionary_encode()})
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with new_writer(tmp_path / "a.arrow", table.schema, options=options) as file:
+        file.write_table(table, max_chunksize=400)
+        file.write_batch(table.to_batches()[0][:0])
+    dictionary, *batches = declared_batches(tmp_path / "a.arrow")
+    assert [batch.n_rows for batch in (dictionary, *batches)] == [0, 400, 300, 0]
+    row_bytes = 8 + 4 if compression else 0
+    assert [batch.unpacked_bytes for batch in batches[:2]] == [400 * row_bytes, 300 * row_bytes]
 
 
 def test_a_large_array_that_was_written_is_believed(tmp_path, monkeypatch):

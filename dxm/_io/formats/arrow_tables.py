@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dxm._errors import InputError, warn
+from dxm._io.formats.arrow_headers import MAGIC, declared_batches
 from dxm._io.formats.numbers import is_string
 from dxm._io.formats.room import (
     HARMLESS_BYTES,
@@ -84,11 +85,7 @@ def _parquet_part(path: Path, constants: dict[str, Any]) -> _Part:
         width = stored // max(group.num_rows, 1)
         values = max(width, group.total_byte_size // 8 // max(group.num_rows, 1))
     for group in groups:
-        row_bytes = group.total_byte_size // max(group.num_rows, 1)
-        if is_hollow(row_bytes, path.stat().st_size):
-            raise InputError(
-                f"{path} unpacks to {row_bytes:,} bytes a row. Check how it was saved."
-            )
+        _require_usual_rows(group.total_byte_size, group.num_rows, path)
     step = min(BATCH_ROWS, BATCH_VALUES // max(values, 1) + 1)
     # In a small file, one long text may stand for millions of cells.
     is_small = path.stat().st_size < HARMLESS_BYTES // 8
@@ -104,22 +101,26 @@ def _parquet_part(path: Path, constants: dict[str, Any]) -> _Part:
     return _Part(schema, n_rows, batches, width, constants)
 
 
-def open_feather(path: Path, file: str) -> Table:
-    with pa.OSFile(str(path)) as content:
-        reader = _ipc_reader(content)
-        schema = reader.schema
-        if isinstance(reader, pa.ipc.RecordBatchFileReader):
-            import pyarrow.dataset as ds
+def _require_usual_rows(n_bytes: int, n_rows: int, path: Path) -> None:
+    row_bytes = n_bytes // max(n_rows, 1)
+    if is_hollow(row_bytes, path.stat().st_size):
+        raise InputError(f"{path} unpacks to {row_bytes:,} bytes a row. Check how it was saved.")
 
-            n_rows = ds.dataset(path, format="ipc").count_rows()  # from the headers alone
-        else:
-            n_rows = sum(map(len, reader))
+
+def open_feather(path: Path, file: str) -> Table:
+    with pa.memory_map(str(path)) as content:  # so that a false length allocates nothing
+        schema = _ipc_reader(content).schema
+    batches = declared_batches(path)
+    for batch in batches:
+        _require_usual_rows(batch.unpacked_bytes, batch.n_rows, path)
+        require_memory(batch.unpacked_bytes, file, "Save it in smaller batches")
+    n_rows = sum(batch.n_rows for batch in batches)
     return _joined([_Part(schema, n_rows, partial(_ipc_batches, path))], pa.schema([]), file)
 
 
 def _ipc_reader(content: pa.NativeFile) -> Any:
     """Feather is Arrow's file format, and Hugging Face's .arrow files are its stream format."""
-    is_file = content.read(6) == b"ARROW1"
+    is_file = content.read(len(MAGIC)) == MAGIC
     content.seek(0)
     return pa.ipc.open_file(content) if is_file else pa.ipc.open_stream(content)
 
