@@ -3,6 +3,7 @@
     python benchmarks/encoding.py PASCAL_FOLDER [--pairs 16] [--avx2]
 
 Every figure is CPU time on one thread, the best of some turns that alternate with its peer's.
+`precision.py` compares what the two precisions retrieve.
 """
 
 import argparse
