@@ -1,29 +1,49 @@
+"""The manual's examples run, and print what its pages show."""
+
 import doctest
+import json
 import re
 import runpy
-import shlex
 import shutil
 import sys
+from contextlib import chdir
 
 import pytest
-from helpers import ROOT, command
+import yaml
+from helpers import ROOT
+from pages import follow, script
 
 import dxm
 from dxm._cli.main import cli
-from dxm._jobs.demo import write_digits
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS, EXAMPLES = ROOT / "docs", ROOT / "examples"
+FOLLOWED = [
+    *("tutorial", "embeddings", "paper", "clusters", "data", "import", "tables", "formats"),
+    *("methods", "own-method", "evaluation", "upkeep"),
+]
 
 
-def follow(*pages):
-    """Run the pages' examples. An outline, which has dots for code, is only shown."""
-    text = "".join((ROOT / "docs" / name).read_text() for name in pages)
-    for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
-        if language == "sh":
-            for line in code.splitlines():
-                command(*shlex.split(line)[1:])
-        elif "{...}" not in code:
-            exec(code, {"__name__": "__main__"})
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """What the pages assume: the demo, the sample files and the examples."""
+    folder = tmp_path_factory.mktemp("manual")
+    shutil.copytree(EXAMPLES, folder / "examples")
+    shutil.copy(EXAMPLES / "mine.py", folder)
+    with chdir(folder):
+        dxm.demo("demo")
+        script(EXAMPLES / "sample_files.py")
+    return folder
+
+
+@pytest.fixture
+def reader(files, tmp_path, monkeypatch):
+    """A reader's folder. Starting workers is slow, so commands stay in this process."""
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(dxm.Cluster, "_client", lambda self: None)
+    yield
+    sys.modules.pop("mine", None)  # other tests have a module of that name
 
 
 def documented():
@@ -33,17 +53,10 @@ def documented():
     return {name: thing for name, thing in things.items() if ">>>" in (thing.__doc__ or "")}
 
 
-@pytest.fixture(scope="module")
-def digits(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("digits") / "digits.zarr"
-    write_digits(folder)
-    return folder
-
-
 @pytest.mark.parametrize("name", documented())
-def test_docstring_examples_run(name, digits, tmp_path, monkeypatch):
+def test_docstring_examples_run(name, files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(digits, "digits.zarr")
+    shutil.copytree(files / "demo" / "digits.zarr", "digits.zarr")
     given = {"__name__": "__main__", "digits": dxm.open_dataset("digits.zarr")}
     examples = doctest.DocTestParser().get_doctest(documented()[name].__doc__, given, name, None, 0)
     outcome = doctest.DocTestRunner().run(examples)
@@ -51,33 +64,28 @@ def test_docstring_examples_run(name, digits, tmp_path, monkeypatch):
     assert not outcome.failed
 
 
-def test_the_page_on_writing_a_method_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(dxm.Cluster, "_client", lambda self: None)  # starting workers is slow
-    shutil.copy(ROOT / "examples" / "mine.py", tmp_path)
-    follow("own-method.md")
-    del sys.modules["mine"]  # other tests have a module of that name
-    assert dxm.info("runs/mine")["scores"]["upper->lower"]["map"] > 0.5
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_a_page_can_be_followed(name, reader):
+    follow(DOCS / f"{name}.md")
 
 
-def test_the_tutorial_and_the_formats_example_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    follow("tutorial.md", "formats.md")
-    assert (tmp_path / "comparison" / "report.html").exists()
-    assert (tmp_path / "model.zarr").exists()
+def test_the_script_for_a_paper_prints_its_table(reader):
+    table = script(EXAMPLES / "compare_methods.py", "demo/digits.zarr", "--repeats", 2)
+    assert re.search(r"begin\{tabular.*Ours.*CCA.*PLS", table, re.DOTALL)
 
 
-def test_the_page_on_upkeep_runs(tmp_path, monkeypatch, digits):
-    pytest.importorskip("faiss")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dxm.Cluster, "_client", lambda self: None)
-    shutil.copytree(digits, "demo/digits.zarr")
-    follow("upkeep.md")
-    assert dxm.info("archive")["samples"] == 448
+def test_the_script_for_a_cluster_runs_on_its_workers(files, tmp_path, two_workers):
+    data = files / "demo" / "digits.zarr"
+    printed = script(EXAMPLES / "run_on_cluster.py", data, tmp_path, "--scheduler", two_workers)
+    assert printed == f"{dxm.run(data, tmp_path.with_name('in-process'), 'cca')}\n"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_citation_and_the_changelog_have_this_version():
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == dxm.__version__
+    assert f"\n## {dxm.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
+
+
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
