@@ -31,6 +31,7 @@ nav:
       - extract.md
       - own-encoder.md
   - Collections:
+      - serve.md
       - upkeep.md
       - safety.md
   - Methods and figures:

@@ -56,8 +56,9 @@ def write_pictures(folder, rng):
         ImageDraw.Draw(picture).regular_polygon(bounds, CORNERS[shape], fill=colour)
         name = f"{colour}-{shape}-{number}.png"
         picture.save(folder / name)
-        rows.append({"image": name, "text": f"a {colour} {shape}", "label": colour})
-    pd.DataFrame(rows).to_csv(folder / "pairs.csv", index=False)
+        rows.append((name, f"a {colour} {shape}", colour, rng.integers(1950, 2020)))
+    table = pd.DataFrame(rows, columns=["image", "text", "label", "year"])
+    table.to_csv(folder / "pairs.csv", index=False)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,18 @@
 """The manual's examples run, and print what its pages show."""
 
 import doctest
-import json
 import re
 import runpy
 import shutil
 import sys
 from contextlib import chdir
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import yaml
 from helpers import ROOT
+from matplotlib.figure import Figure
 from pages import follow, script
 
 import dxm
@@ -24,7 +26,14 @@ FOLLOWED = [
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
+def blank_figures():
+    """Drawing the reports' figures would take most of the time, and other tests look at them."""
+    with patch.object(Figure, "savefig"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory, blank_figures):
     """What the pages assume: the demo, the sample files and the examples."""
     folder = tmp_path_factory.mktemp("manual")
     shutil.copytree(EXAMPLES, folder / "examples")
@@ -69,6 +78,33 @@ def test_a_page_can_be_followed(name, reader):
     follow(DOCS / f"{name}.md")
 
 
+def test_the_path_for_photographs_can_be_followed(reader):
+    """A tiny model with random weights stands in for SigLIP, so its hits mean nothing."""
+    pytest.importorskip("transformers")
+    import tiny_models as tiny
+
+    tiny.save("siglip", *tiny.two_towers("Siglip"), tiny.tokenizer())
+    shutil.copytree("samples/shapes", "photos")
+    Path("new-photos").mkdir()
+    for name, image in zip(["query", "new-photos/a", "new-photos/b"], tiny.images(), strict=True):
+        image.save(f"{name}.jpg")
+    follow(DOCS / "photographs.md", compare=False)
+    assert dxm.info("archive")["samples"] == 48 + 2
+
+    printed = script(EXAMPLES / "search_photographs.py", "new-photos", "a red bus")
+    assert sorted(re.findall(r"\w+\.jpg", printed)) == ["a.jpg", "b.jpg"]
+
+
+def test_the_notebook_runs(reader):
+    cells = json.loads((EXAMPLES / "tour.ipynb").read_text(encoding="utf-8"))["cells"]
+    names = {"__name__": "__main__"}
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert names["means"].scores["upper->lower"]["map"] > 0.4
+    assert [hit["labels"] for hit in names["found"].results[0]["hits"]] == [["0"]] * 5
+
+
 def test_the_script_for_a_paper_prints_its_table(reader):
     table = script(EXAMPLES / "compare_methods.py", "demo/digits.zarr", "--repeats", 2)
     assert re.search(r"begin\{tabular.*Ours.*CCA.*PLS", table, re.DOTALL)
@@ -85,7 +121,9 @@ def test_the_citation_and_the_changelog_have_this_version():
     assert f"\n## {dxm.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
 
 
-@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

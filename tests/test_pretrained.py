@@ -82,6 +82,25 @@ def test_one_encoder_for_both_modalities(tmp_path):
     close([hit["score"] for hit in found["hits"]], expected.copy())
 
 
+def test_words_search_photographs_that_have_no_captions(tmp_path):
+    source = tiny.save(tmp_path / "towers", *tiny.two_towers("Siglip"), tiny.tokenizer())
+    (tmp_path / "photos").mkdir()
+    for i, image in enumerate(tiny.images()):
+        image.save(tmp_path / "photos" / f"{i}.png")
+    data = dxm.extract(tmp_path / "photos", tmp_path / "data", encoder=source, test_size=0)
+    with pytest.raises(dxm.InputError, match="two or more modalities"):
+        dxm.fit(data, tmp_path / "model", "cca")
+
+    dxm.fit(data, tmp_path / "model", "cosine", split="all")
+    dxm.index(tmp_path / "model", data, tmp_path / "index")
+    [found] = dxm.search(tmp_path / "index", text=TEXTS[0]).results
+    scores = {hit["id"]: hit["score"] for hit in found["hits"]}
+    expected = (
+        tiny.features(source, "image", tiny.images()) @ tiny.features(source, "text", TEXTS)[0]
+    )
+    close([scores[f"{i}.png"] for i in range(3)], expected)
+
+
 def test_siglip_is_a_short_name_unless_a_models_folder_has_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("siglip").mkdir()

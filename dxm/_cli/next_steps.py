@@ -40,17 +40,20 @@ def own_classes() -> list[str]:
 
 
 def after_dataset(dataset: str, facts: dict[str, Any]) -> None:
-    if len(facts["modalities"]) < 2:
-        return
+    fit = ["fit", argument(dataset), "-o", beside(dataset, "model"), "--split", "all"]
+    run = ["run", argument(dataset), "-o", beside(dataset, "run")]
     splits = facts["splits"]
     can_learn = "train" in splits or "gallery" in splits
     widths = {modality["features"] for modality in facts["modalities"].values()}
-    if "test" not in splits:
-        suggest("fit", argument(dataset), "-o", beside(dataset, "model"), "--split", "all")
+    if len(facts["modalities"]) == 1:
+        if len(facts.get("encoders", {})) > 1:  # both towers of one model
+            suggest(*fit, "--method", "cosine")
+    elif "test" not in splits:
+        suggest(*fit)
     elif can_learn:
-        suggest("run", argument(dataset), "-o", beside(dataset, "run"))
+        suggest(*run)
     elif len(widths) == 1:
-        suggest("run", argument(dataset), "-o", beside(dataset, "run"), "--method", "cosine")
+        suggest(*run, "--method", "cosine")
 
 
 def after_model(model: str, dataset: str) -> None:

@@ -55,7 +55,9 @@ def assign_splits(
     if "test" not in splits and "train" in splits:
         warn("There is no test split: this data set can be fitted on, but not run. See --resplit.")
     elif "train" not in splits and not {"test", "gallery"} <= set(splits):
-        warn("There is no train split: this data set can be indexed, but not run. See --resplit.")
+        warn(
+            "There is no train split: only the method cosine can run on this data set. See --resplit."
+        )
     return splits
 
 

@@ -130,6 +130,8 @@ def extract(
     with request.reading.resources:
         table = read_raw(request)
         choices = {m: Choice.of(wanted[m], m, seed, precision) for m in table.items}
+        if encoder is not None:
+            choices |= _other_tower(wanted, table, seed, precision)
         require_device_on_workers(device)
         _warn_if_unused(choices, precision, device)
         with writing(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:
@@ -148,6 +150,14 @@ def _wanted(
             f"--{next(iter(named))}-encoder. Leave one of them out."
         )
     return {modality: as_tower(both, modality) for modality in each}
+
+
+def _other_tower(
+    wanted: dict[str, EncoderLike], table: RawCollection, seed: int, precision: str
+) -> dict[str, Choice]:
+    """Photographs without captions keep the tower for texts too, so that words can search them."""
+    others = [Choice.of(wanted[m], m, seed, precision) for m in wanted if m not in table.items]
+    return {choice.modality: choice for choice in others if choice.is_pretrained}
 
 
 def _check_precision(precision: str, device: str) -> None:
@@ -242,7 +252,7 @@ def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -
         raise InputError(f"{choice.name} is fitted on the training split, and there is none.")
     # An encoder that learns nothing can be tried on the items of any split.
     part = parts["train"] if "train" in parts else next(iter(parts.values()))
-    items = part.rows.items[modality]
+    items = part.rows.items.get(modality, [])
     sample = _sample(items, choice.fit_items, seed)
     probe = _sample(items, PROBE_ITEMS[modality], seed)
     tree = folder.tree(f"encoder.{modality}")

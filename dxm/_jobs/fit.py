@@ -37,7 +37,8 @@ def fit(
     """
     data = open_dataset(dataset)
     estimator = as_method(method, params)
-    rows = rows_for_job(estimator, fitting.training_set(data, split, estimator))
+    given = fitting.training_set(data, split, estimator)
+    rows = rows_for_job(estimator, fitting.with_other_tower(given, data, estimator))
     require_memory(memory_for(estimator, rows))
     identity = fitting.identity_of(data, estimator)
     identity.split = split

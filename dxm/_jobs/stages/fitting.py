@@ -1,5 +1,6 @@
 """Fitting a method on a stored data set."""
 
+from dataclasses import replace
 from typing import Any
 
 from dxm._jobs.stages.job import Job, copied_encoders
@@ -19,6 +20,18 @@ def training_set(data: Dataset, split: str, estimator: Method | None = None) -> 
     """One split, or with ``"all"`` every row of the modalities that all splits have."""
     rows = _training_rows(data, split, estimator)
     return TrainingSet.of(rows.features, rows._labels, rows._groups)
+
+
+def with_other_tower(rows: TrainingSet, data: Dataset, estimator: Method) -> TrainingSet:
+    """Let ``cosine`` take queries of a modality that has an encoder, but no rows.
+
+    It reads only widths, and a model's two towers have the same, so the rows of one stand in.
+    """
+    if type(estimator) is not Cosine or len(rows.features) > 1:
+        return rows
+    [features] = rows.features.values()
+    towers = dict.fromkeys(data._store.manifest.encoders, features)
+    return replace(rows, features=rows.features | towers)
 
 
 def _training_rows(data: Dataset, split: str, estimator: Method | None) -> Split:
