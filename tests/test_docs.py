@@ -1,6 +1,7 @@
 """The manual's examples run, and print what its pages show."""
 
 import doctest
+import json
 import re
 import runpy
 import shutil
@@ -88,6 +89,7 @@ def test_the_path_for_photographs_can_be_followed(reader):
     Path("new-photos").mkdir()
     for name, image in zip(["query", "new-photos/a", "new-photos/b"], tiny.images(), strict=True):
         image.save(f"{name}.jpg")
+    follow(ROOT / "README.md", compare=False)
     follow(DOCS / "photographs.md", compare=False)
     assert dxm.info("archive")["samples"] == 48 + 2
 

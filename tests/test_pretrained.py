@@ -94,7 +94,7 @@ def test_words_search_photographs_that_have_no_captions(tmp_path):
     dxm.fit(data, tmp_path / "model", "cosine", split="all")
     dxm.index(tmp_path / "model", data, tmp_path / "index")
     [found] = dxm.search(tmp_path / "index", text=TEXTS[0]).results
-    scores = {hit["id"]: hit["score"] for hit in found["hits"]}
+    scores = {Path(hit["id"]).name: hit["score"] for hit in found["hits"]}
     expected = (
         tiny.features(source, "image", tiny.images()) @ tiny.features(source, "text", TEXTS)[0]
     )

@@ -55,9 +55,7 @@ def assign_splits(
     if "test" not in splits and "train" in splits:
         warn("There is no test split: this data set can be fitted on, but not run. See --resplit.")
     elif "train" not in splits and not {"test", "gallery"} <= set(splits):
-        warn(
-            "There is no train split: only the method cosine can run on this data set. See --resplit."
-        )
+        warn("There is no train split: of the methods, only cosine can run. See --resplit.")
     return splits
 
 
