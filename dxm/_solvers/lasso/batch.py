@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dxm._solvers.jit import bare
+from dxm._solvers.jit import bare, span
 from dxm._solvers.lasso import inverse_root
 from dxm._solvers.lasso.active_set import Problem
 from dxm._solvers.lasso.atoms import dot
@@ -41,11 +41,9 @@ def row_lengths(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
 
 
-def dense_blocks(
-    samples: np.ndarray | sparse.csr_array, most_rows: int = BATCH_ROWS
-) -> Iterator[tuple[slice, np.ndarray]]:
+def dense_blocks(samples: np.ndarray | sparse.csr_array) -> Iterator[tuple[slice, np.ndarray]]:
     """At least one block of rows, each a copy in float64."""
-    step = int(np.clip(BATCH_VALUES // samples.shape[1], 1, most_rows))
+    step = min(max(BATCH_VALUES // samples.shape[1], 1), BATCH_ROWS)
     for start in range(0, max(samples.shape[0], 1), step):
         block = slice(start, start + step)
         part = samples[block]
@@ -81,6 +79,15 @@ def with_room(batch: Batch, capacity: int) -> Batch:
     return batch._replace(ids=ids, values=values)
 
 
+def with_room_for_roots(batch: Batch, size: int) -> Batch:
+    """Roots that were kept in less room are forgotten."""
+    room = size * size + CACHE_LINE
+    if room <= batch.roots.shape[1]:
+        return batch
+    n = len(batch.sizes)
+    return batch._replace(roots=np.empty((n, room), np.float32), have_roots=np.zeros(n, bool))
+
+
 def codes_of(batch: Batch, n_atoms: int) -> sparse.csr_array:
     width = batch.sizes.max(initial=0)
     used = np.arange(width) < batch.sizes[:, None]
@@ -113,7 +120,8 @@ def load(
         is_new = not work.is_pooled[atom]
         work.pool[np.uint64(n_places)] = atom
         n_places += is_new
-        best = max(best, is_new * values[i])
+        if is_new and values[i] > best:
+            best = values[i]
     _mark(batch, row, False, work.is_pooled)
     return n_places, best
 
@@ -125,9 +133,10 @@ def save(batch: Batch, row: int, size: int, work: Workspace) -> None:
         batch.ids[row, kept], batch.values[row, kept] = work.pool[place], work.code[place]
         kept += work.code[place] != 0.0
     batch.sizes[row] = kept
-    for f in range(len(work.residual)):
-        batch.residuals[row, f] = work.residual[f]
-    batch.misfits[row] = np.sqrt(dot(work.residual, work.residual, len(work.residual)))
+    residual = work.residual
+    for f in span(0, len(residual)):
+        batch.residuals[row, f] = residual[f]
+    batch.misfits[row] = np.sqrt(dot(residual, residual, len(residual)))
 
 
 @bare

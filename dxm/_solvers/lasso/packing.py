@@ -169,8 +169,8 @@ def screen(
     lists: Shortlists,
 ) -> np.ndarray:
     """Offer all atoms, or every ``stride``-th panel. Returns what each threshold must gain."""
-    residuals = _pack(directions.astype(np.float32), bits, 1.0, are_atoms=False)
-    n_together = int(np.clip(CACHED_BYTES // atoms.panels[0].nbytes, 1, MOST_CACHED_ATOMS // PANEL))
+    residuals = _pack(directions, bits, 1.0, are_atoms=False)
+    n_together = min(max(CACHED_BYTES // atoms.panels[0].nbytes, 1), MOST_CACHED_ATOMS // PANEL)
     if stride > 1:
         n_together = 1  # panels that are offered together must be neighbours
     tile = padded((ROWS, n_together * PANEL), np.float32)

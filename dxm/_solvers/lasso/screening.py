@@ -121,7 +121,8 @@ class Dictionary:
         """
         lengths = row_lengths(residuals)
         lengths[lengths == 0] = 1.0
-        directions = residuals * (1 / lengths)[:, None]
+        dtype = np.float64 if precision == Precision.DOUBLE else np.float32
+        directions = (residuals * (1 / lengths)[:, None]).astype(dtype, copy=False)
         lists = shortlists.new_shortlists(thresholds / lengths, limits)
         errors: float | np.ndarray = self.product_error(precision)
         if self.is_sparse:
@@ -135,8 +136,7 @@ class Dictionary:
             errors = packing.screen(directions, packed, bits, self.longest, stride, positive, lists)
         else:
             atoms = self._single if precision == Precision.SINGLE else self.atoms
-            dtype = np.float32 if precision == Precision.SINGLE else np.float64
-            _offer_floats(directions.astype(dtype), atoms, stride, positive, lists)
+            _offer_floats(directions, atoms, stride, positive, lists)
         shortlists.trim(lists, leeway)
         return lists._replace(thresholds=(lists.thresholds + errors) * lengths)
 

@@ -13,7 +13,6 @@ from scipy import sparse
 from dxm._solvers.lasso import rounds
 from dxm._solvers.lasso.active_set import Problem
 from dxm._solvers.lasso.batch import (
-    BATCH_ROWS,
     CERTIFIED,
     OPEN,
     OUT_OF_REACH,
@@ -23,6 +22,7 @@ from dxm._solvers.lasso.batch import (
     dense_blocks,
     new_batch,
     with_room,
+    with_room_for_roots,
 )
 from dxm._solvers.lasso.screening import Dictionary, Precision
 from dxm._solvers.lasso.shortlists import Shortlists
@@ -30,10 +30,10 @@ from dxm._solvers.lasso.workspace import Workspace, new_workspace
 
 MAX_ROUNDS = 200
 # A longer shortlist saves products, which pays only where they are dear.
-SHORTEST_LIST = 80
-LONGEST_LIST = 256
-ATOMS_A_PLACE = 128
-PLACES_A_NONZERO = 2
+SHORTEST_LIST = 64
+LONGEST_LIST = 320
+ATOMS_A_PLACE = 80
+PLACES_A_NONZERO = 3
 NEAR = 0.75  # atoms below this share of the level are not worth a place on a shortlist
 BLUR = 0.2  # the share of the level that a product's error may reach
 # Rounds on every 32nd and 8th atom cost little, and bring the residual close enough to its end
@@ -43,10 +43,9 @@ WARM_UP_ATOMS = 2000
 # Float32 can find a support if its products neither overflow nor drown the level.
 ROUGH_RANGE = 1e6
 ROUGH_LEVEL = 3e-4
-ROOT_VALUES = 6 << 20  # that a batch keeps between rounds
-# A dictionary that stays in cache needs no long batches, and short ones have room for larger roots.
-CACHED_VALUES = 1 << 20
-CACHED_BATCH_ROWS = 384
+# Between rounds a rough row keeps its inverse root, if it has no more atoms than one of these.
+SMALL_ROOT = 48
+LARGE_ROOT = 128
 
 
 class Solution(NamedTuple):
@@ -89,7 +88,7 @@ def solve(
             batch = solver.over_neighbours(batch, neighbours)
         codes.append(codes_of(batch, dictionary.n_atoms))
         states.append(batch.states)
-    matrix = sparse.vstack(codes, format="csr")
+    matrix = codes[0] if len(codes) == 1 else sparse.vstack(codes, format="csr")
     matrix.sort_indices()
     state = np.concatenate(states)
     return Solution(matrix, uncertified=state < CERTIFIED, out_of_reach=state == OUT_OF_REACH)
@@ -103,15 +102,12 @@ def _batches(
 ) -> Iterator[Batch]:
     # A small dictionary is left to float64 alone, and so needs one solver compiled, not two.
     may_be_rough = dictionary.fastest < Precision.SINGLE and _fits_float32(dictionary.longest)
-    is_cached = dictionary.n_atoms * dictionary.n_features <= CACHED_VALUES
-    most_rows = CACHED_BATCH_ROWS if is_cached and may_be_rough else BATCH_ROWS
-    for block, rows in dense_blocks(samples, most_rows):
+    for block, rows in dense_blocks(samples):
         batch = new_batch(rows, problem)
         if barred is not None:
             batch = batch._replace(barred=np.array(barred[block], int, order="C"))
         if may_be_rough:
-            roots = np.empty((len(rows), ROOT_VALUES // most_rows), np.float32)
-            batch = batch._replace(are_rough=_fits_float32(batch.lengths), roots=roots)
+            batch = batch._replace(are_rough=_fits_float32(batch.lengths))
         yield batch
 
 
@@ -143,7 +139,7 @@ class _Solver:
             batch.are_rough[precisions == Precision.DOUBLE] = False
             self._forbid_rough(batch)
             scope = rounds.ALL_ATOMS if stride == 1 else rounds.SOME_ATOMS
-            for precision in map(Precision, np.unique(precisions[is_open])):
+            for precision in map(Precision, np.bincount(precisions[is_open]).nonzero()[0]):
                 rows = np.flatnonzero(is_open & (precisions == precision))
                 new_places = places // 2 if number == 0 else places
                 lists = self._shortlist(batch, rows, new_places, precision, stride)
@@ -208,6 +204,9 @@ class _Solver:
             self._workspaces.clear()
         if batch.ids.shape[1] < self._capacity:
             batch = with_room(batch, self._capacity)
+        if batch.are_rough.any():
+            are_short = 2 * batch.sizes.sum() <= SMALL_ROOT * len(batch.sizes)
+            batch = with_room_for_roots(batch, SMALL_ROOT if are_short else LARGE_ROOT)
         for rough in (True, False):
             if (batch.are_rough[rows] == rough).any():
                 source, work = self.dictionary.source(rough), self._workspace(rough)
