@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._solvers.ranking.measures import grid_steps
-
 BATCH_SCORES = 1 << 24
+NOISE = 2.0**-40  # scores this close, relative to the largest, differ by rounding alone
 
 
 @dataclass(frozen=True)
@@ -18,10 +17,22 @@ class ScoreGrid:
     key_type: type
 
     def steps(self, scores: np.ndarray) -> np.ndarray:
-        return grid_steps(scores, self.bits, self.unit)
+        """For each row, the power of two that its scores are rounded to."""
+        return self.steps_between(scores.min(axis=1), scores.max(axis=1))
+
+    def steps_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        fitting = high / 2**self.bits - low / 2**self.bits
+        noise = NOISE * np.maximum(np.maximum(-low, high), self.unit)
+        least = np.maximum(np.maximum(fitting, noise), 1e-300)
+        return 2.0 ** np.ceil(np.log2(least * (1 + 1e-6)))
+
+    def levels(self, scores: np.ndarray) -> np.ndarray:
+        """By how many steps each score lies below its row's best."""
+        steps = np.rint(scores / self.steps(scores)[:, None])
+        return (steps.max(axis=1, keepdims=True) - steps).astype(self.key_type)
 
     def rounded(self, scores: np.ndarray) -> np.ndarray:
-        steps = self.steps(np.ascontiguousarray(scores))[:, None]
+        steps = self.steps(scores)[:, None]
         return np.rint(scores / steps) * steps + 0.0
 
 
