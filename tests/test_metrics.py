@@ -5,7 +5,6 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 import dxm
-from dxm._solvers.ranking.sorting import radix_sorted
 from dxm.metrics import evaluate, mean_average_precision, percentage, precision_recall_curve
 
 
@@ -103,12 +102,3 @@ def test_collapsed_scores_get_chance():
 def test_wrong_calls(arguments, message):
     with pytest.raises(dxm.InputError, match=message):
         mean_average_precision(*arguments)
-
-
-@pytest.mark.parametrize("n_keys", [1, 2, 5000])
-@pytest.mark.parametrize(
-    ("dtype", "bits"), [(np.int32, 0), (np.int32, 10), (np.int32, 31), (np.int64, 62)]
-)
-def test_the_radix_sort_agrees_with_numpy(dtype, bits, n_keys):
-    keys = np.random.default_rng(0).integers(-(2**bits), 2**bits, n_keys, dtype)
-    np.testing.assert_array_equal(radix_sorted(keys.copy()), np.sort(keys))

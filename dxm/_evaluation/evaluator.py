@@ -11,7 +11,7 @@ from dxm._evaluation.grid import ScoreGrid
 from dxm._evaluation.names import Metric
 from dxm._evaluation.relevance import Relevance, label_bits
 from dxm._evaluation.ties import Ties
-from dxm._solvers.ranking.keys import pack, telling_ties, ties_of_pairs
+from dxm._solvers.ranking.keys import extremes, pack, telling_ties, ties_of_pairs
 from dxm._solvers.ranking.sorting import Sorter
 
 CURVE_POINTS = measures.RECALL_STEPS + 1
@@ -71,8 +71,8 @@ class Evaluator:
         by_pair = by_class.copy()
         precision_sums = np.zeros(n_queries)
         for query, row in enumerate(scores):
-            best = row.max()
-            step = grid.steps_between(row.min(), best)
+            worst, best = extremes(row)
+            step = grid.steps_between(worst, best)
             pack(row, best, step, bits[query], self._relevance.label_bits, sorter.keys)
             if self._wants_pairs:
                 by_pair[query] = ties_of_pairs(sorter.keys, pairs[query], pair_depth)

@@ -1,6 +1,7 @@
 """The grid that scores are rounded to, so that rounding noise can't split a tie."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,8 @@ class ScoreGrid:
         """For each row, the power of two that its scores are rounded to."""
         return self.steps_between(scores.min(axis=1), scores.max(axis=1))
 
-    def steps_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def steps_between(self, low: Any, high: Any) -> Any:
+        """The same from the extremes: of one row, or arrays of them."""
         fitting = high / 2**self.bits - low / 2**self.bits
         noise = NOISE * np.maximum(np.maximum(-low, high), self.unit)
         least = np.maximum(np.maximum(fitting, noise), 1e-300)

@@ -138,7 +138,12 @@ def interpolated_precision(ties: Ties) -> np.ndarray:
     reached = RECALL_STEPS * (offsets[ties.query] + seen)
     at = np.searchsorted(reached, RECALL_STEPS * offsets[found, None] + wanted)
 
-    start, size, before, relevant = ties.start[at], ties.size[at], ties.before[at], ties.relevant[at]
+    start, size, before, relevant = (
+        ties.start[at],
+        ties.size[at],
+        ties.before[at],
+        ties.relevant[at],
+    )
     missing = (wanted - RECALL_STEPS * before) * size
     slots = -(-missing // (RECALL_STEPS * relevant))
     slots[:, 0] = 1

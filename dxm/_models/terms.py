@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from dxm._solvers.ranking.sparse_product import Panels
+
 Scorer = Callable[[np.ndarray], np.ndarray]
 RowMap = Callable[[np.ndarray], np.ndarray]
 
@@ -27,24 +29,28 @@ class Term:
     power: int = 1
     #: Minus the sum of the absolute differences then stands for the inner product.
     is_manhattan: bool = False
+    #: Whether the queries' map leaves mostly zeros, which the product may skip.
+    has_sparse_queries: bool = False
 
     def __call__(self, gallery: np.ndarray) -> Scorer:
-        items = np.ascontiguousarray(self.items(gallery))
+        multiply = self._products_with(np.ascontiguousarray(self.items(gallery)))
 
         def score(queries: np.ndarray) -> np.ndarray:
-            products = self._products(self.queries(queries), items)
+            products = multiply(self.queries(queries))
             if (self.factor, self.power) == (1, 1):
                 return products
             return self.factor * products**self.power
 
         return score
 
-    def _products(self, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
-        if not self.is_manhattan:
-            return queries @ items.T
-        from scipy.spatial.distance import cdist  # slow to import
+    def _products_with(self, items: np.ndarray) -> Scorer:
+        if self.is_manhattan:
+            from scipy.spatial.distance import cdist  # slow to import
 
-        return -cdist(queries, items, "cityblock")
+            return lambda queries: -cdist(queries, items, "cityblock")
+        if self.has_sparse_queries and Panels.suit(items):
+            return Panels(items).products
+        return lambda queries: queries @ items.T
 
     def after(self, queries: RowMap, items: RowMap) -> "Term":
         """The same term, for vectors that go through these maps first."""

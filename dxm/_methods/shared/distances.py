@@ -8,12 +8,14 @@ from dxm._models.terms import Term
 KL_FLOOR = 1e-12  # stands for a zero under the logarithm
 
 
-def _centred(vectors: np.ndarray) -> np.ndarray:
-    return vectors - vectors.mean(axis=1, keepdims=True)
+# Against centred items, a query may be shifted by any number. In SRSM, all classes that a code
+# doesn't use have one score, so the median makes zeros of them.
+def _covariance_queries(queries: np.ndarray) -> np.ndarray:
+    return queries - np.median(queries, axis=1, keepdims=True)
 
 
 def _covariance_items(gallery: np.ndarray) -> np.ndarray:
-    return _centred(gallery) / gallery.shape[1]
+    return (gallery - gallery.mean(axis=1, keepdims=True)) / gallery.shape[1]
 
 
 # −‖q − g‖² is the product (q, 1, ‖q‖²) · (2g, −‖g‖², −1).
@@ -39,7 +41,7 @@ def _divergence_items(gallery: np.ndarray) -> np.ndarray:
 
 
 DISTANCES: dict[str, Term] = {
-    "cc": Term(_centred, _covariance_items),
+    "cc": Term(_covariance_queries, _covariance_items, has_sparse_queries=True),
     "nc": Term(unit_rows, unit_rows),
     "l1": Term(is_manhattan=True),
     "l2": Term(_euclidean_queries, _euclidean_items),

@@ -8,6 +8,15 @@ import numpy as np
 
 from dxm._solvers.jit import inlined, kernel, span
 from dxm._solvers.ranking.vectors import LANES, ORDERS, note_odd
+from dxm._solvers.scan.instructions import larger, smaller
+
+
+@kernel
+def extremes(scores: np.ndarray) -> tuple[float, float]:
+    low = high = scores[0]
+    for j in span(0, len(scores)):
+        low, high = smaller(low, scores[j]), larger(high, scores[j])
+    return low, high
 
 
 @kernel
@@ -23,7 +32,7 @@ def pack(
     inverse = 1.0 / step
     origin = np.rint(best * inverse)
     for j in span(0, len(scores)):
-        keys[j] = 2 * np.int64(origin - np.rint(scores[j] * inverse))
+        keys[j] = 2 * keys.dtype.type(origin - np.rint(scores[j] * inverse))
     for word in range(len(query)):
         bits = query[word]
         if bits:
@@ -59,9 +68,10 @@ def ties_of_pairs(keys: np.ndarray, pairs: np.ndarray, depth: int) -> np.ndarray
 
 @inlined
 def _count_below(keys: np.ndarray, bar: int) -> int:
-    count = 0
+    count = np.int32(0)  # narrow numbers fill a register with twice as many
+    limit = keys.dtype.type(bar)
     for j in span(0, len(keys)):
-        count += keys[j] < bar
+        count = np.int32(count + (keys[j] < limit))
     return count
 
 

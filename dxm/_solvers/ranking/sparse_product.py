@@ -19,6 +19,7 @@ from dxm._solvers.scan.instructions import prefetch
 
 PANEL = 32  # items whose columns stay in the first cache while all queries pass
 WIDEST = 128  # the columns that then fit there
+FEWEST_ITEMS = 1 << 16  # with fewer, BLAS is done before this is compiled
 LINE = 64  # bytes
 
 
@@ -39,6 +40,10 @@ class Panels:
         self._panels[:whole] = items[: whole * PANEL].reshape(whole, PANEL, width).swapaxes(1, 2)
         self._panels[whole] = items[-PANEL:].T
 
+    @staticmethod
+    def suit(items: np.ndarray) -> bool:
+        return len(items) >= FEWEST_ITEMS and 0 < items.shape[1] <= WIDEST
+
     def products(self, queries: np.ndarray) -> np.ndarray:
         rows = sparse.csr_array(queries, dtype=np.float64)
         out = np.empty((len(queries), self._n_items))
@@ -57,15 +62,21 @@ def _weigh(context: Any, panel: Any, offsets: Any, values: Any, count: Any, out:
         panel, offsets, values, count, out = arguments
 
         def at(address: Any, place: Any, kind: Any) -> Any:
-            return builder.inttoptr(builder.add(address, builder.mul(place, i64(8))), kind.as_pointer())
+            return builder.inttoptr(
+                builder.add(address, builder.mul(place, i64(8))), kind.as_pointer()
+            )
 
         total = cgutils.alloca_once_value(builder, column(None))
         with cgutils.for_range(builder, count) as loop:
             offset = builder.load(at(offsets, loop.index, i64))
             value = builder.load(at(values, loop.index, f64))
             first = builder.insert_element(column(None), value, i64(0))
-            weights = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), PANEL)(None))
-            terms = builder.fmul(weights, builder.load(at(panel, offset, column), align=LINE), flags=["contract"])
+            weights = builder.shuffle_vector(
+                first, first, ir.VectorType(ir.IntType(32), PANEL)(None)
+            )
+            terms = builder.fmul(
+                weights, builder.load(at(panel, offset, column), align=LINE), flags=["contract"]
+            )
             builder.store(builder.fadd(builder.load(total), terms, flags=["contract"]), total)
         builder.store(builder.load(total), at(out, i64(0), column), align=8)
 
@@ -90,4 +101,6 @@ def _multiply(
                 prefetch(sums + 8 * PANEL + LINE * (line + 1))
             first = bounds[query]
             count = bounds[query + 1] - first
-            _weigh(panel, offsets.ctypes.data + 8 * first, values.ctypes.data + 8 * first, count, sums)
+            _weigh(
+                panel, offsets.ctypes.data + 8 * first, values.ctypes.data + 8 * first, count, sums
+            )
