@@ -44,7 +44,7 @@ class Gallery:
         cls, method: "Method", items: np.ndarray, source: str, target: str
     ) -> "Gallery":
         """For what ``transform`` gives."""
-        grid = FINE if has_own_score(type(method)) else method._score_grid
+        grid = grid_of(method)
         if not overrides(type(method), "make_scorer"):
             return cls(method.make_scorer(items, source, target), len(items), grid)
         with running(method, "make_scorer"):
@@ -78,6 +78,10 @@ class Gallery:
             evaluator(scores, self.grid, queries[batch]) for batch, scores in self._batches(vectors)
         ]
         return np.concatenate(tables)
+
+
+def grid_of(method: "Method") -> ScoreGrid:
+    return FINE if has_own_score(type(method)) else method._score_grid
 
 
 def inner_products(gallery: np.ndarray, name: str) -> Scorer:

@@ -60,14 +60,27 @@ def run_task(stage: str, function: Callable[..., T], *args: Any) -> T:
     return result
 
 
+def count_workers() -> int:
+    """Those that run this caller's tasks just now. Within a task, that is the one worker."""
+    client = current()._client()
+    if client is not None:
+        with suppress(OSError):  # the next task reports a lost scheduler
+            return max(len(client.nthreads()), 1)
+    return 1
+
+
+def memory_here() -> int:
+    """The bytes that this worker may use, or outside one, this process."""
+    from distributed import get_worker, system
+
+    with suppress(ValueError):  # this is no worker
+        return int(get_worker().memory_manager.memory_limit or system.MEMORY_LIMIT)
+    return int(system.MEMORY_LIMIT)
+
+
 def warm_up(stage: str, function: Callable[..., T], *args: Any, most: int) -> T:
     """Run one task on up to ``most`` workers, so that they fill their caches at the same time."""
-    client = current()._client()
-    copies = 1
-    if client is not None:
-        with suppress(OSError):  # the task reports a lost scheduler
-            n_workers = len(client.nthreads())
-            copies = max(min(n_workers, most), 1)
+    copies = min(count_workers(), max(most, 1))
     result, *_ = map_tasks(stage, function, [args] * copies, quiet=True)
     return result
 

@@ -15,6 +15,7 @@ from dxm._data.metadata import ARROW_TYPES, Kind, kind_of
 from dxm._store.arrays import CHUNK_ROWS, LazyRows, write_rows
 from dxm._store.manifests import MetadataColumn, RowFacts
 from dxm._store.store import Folder
+from dxm._store.trees import StoredTree, load_once
 
 FILLERS: dict[Kind, Any] = {"integer": 0, "number": 0.0, "boolean": False, "text": ""}
 
@@ -48,6 +49,19 @@ class SideFacts:
         keys = None if self.item_keys is None else self.item_keys.read()
         absent = None if self.absent is None else self.absent.read()
         return Distinct.of(labels, group_numbers(self.groups), keys, absent)
+
+    def within(self, start: int, stop: int, owner: StoredTree) -> Distinct:
+        """Those whose first row lies in a range.
+
+        With groups, all rows' facts are read, and kept for as long as ``owner`` is.
+        """
+        if self.groups is not None or self.item_keys is not None:
+            return load_once((self, owner), self.distinct).within(start, stop)
+        matrix = self.labels.read(start, stop)
+        labels = Labels(list(range(matrix.shape[1])), matrix)
+        absent = None if self.absent is None else self.absent.read(start, stop)
+        found = Distinct.of(labels, absent=absent)
+        return Distinct(found.rows + start, found.labels, found.groups + start)
 
 
 def read_metadata(columns: Sequence[MetadataColumn], rows: np.ndarray | slice) -> pa.Table:

@@ -6,7 +6,6 @@ import numpy as np
 
 from dxm._data.groups import Distinct
 from dxm._jobs.stages.ranking import Ranking
-from dxm._runtime.tasks import run_task
 from dxm._search.items import Items
 from dxm._store.manifests import Segment
 
@@ -55,7 +54,7 @@ def _examples(
     order = np.argsort(-merit, kind="stable")[:n_scored]
     best, others = order[:EXAMPLES], order[EXAMPLES:]
     chosen = np.concatenate([best, others[::-1][:EXAMPLES]])
-    hits = run_task("examples", ranking.top, chosen, EXAMPLE_HITS)
+    hits = ranking.top(chosen, EXAMPLE_HITS)
     query_cards = asked.cards(chosen, with_metadata=False)
     item_cards = searched.cards(hits, with_metadata=False)
     return [

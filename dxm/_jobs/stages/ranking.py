@@ -7,22 +7,30 @@ import numpy as np
 
 from dxm._data.groups import Distinct
 from dxm._errors import InputError, warn
-from dxm._evaluation.evaluator import CURVE_POINTS, Evaluator, overall
-from dxm._evaluation.grid import score_batches
+from dxm._evaluation.evaluator import CURVE_POINTS, LONG_RANKING, Evaluator, overall
+from dxm._evaluation.grid import BATCH_SCORES
 from dxm._evaluation.names import Metric
 from dxm._jobs.stages.encoding import direction
+from dxm._jobs.stages.large_gallery import BATCH_QUERIES, LargeGallery
 from dxm._methods.loading import StoredModel
 from dxm._models.gallery import Gallery
+from dxm._models.traits import has_own_score
 from dxm._runtime.rows import ranges
-from dxm._runtime.tasks import map_tasks, run_task
-from dxm._store.arrays import StoredArray
+from dxm._runtime.tasks import count_workers, map_tasks, memory_here, run_task
+from dxm._store.arrays import CHUNK_ROWS, StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
 from dxm._store.row_facts import SideFacts, group_numbers
 from dxm._store.store import Store
-from dxm._store.trees import load_once
+from dxm._store.trees import forget, load_once
 
 TIE_QUERIES = 32
 NEARLY_ALL = 0.9
+#: Workers hold a gallery of up to so many bytes. They hold a larger one only for many queries,
+#: and if it fills at most half of their memory.
+SMALL_GALLERY = 128 << 20
+MANY_QUERIES = 8192
+COPIES = 3  # of a gallery, while it is made ready for scoring
+ITEM_NUMBERS = 8  # an item's labels and keys take as much room as so many numbers
 
 
 @dataclass(frozen=True)
@@ -46,28 +54,72 @@ class Ranking:
     def stage(self) -> str:
         return f"rank-{self.source}-to-{self.target}"
 
-    def _load(self) -> "_Loaded":
+    @property
+    def _large(self) -> LargeGallery | None:
+        """None if workers must hold the gallery: it is small, or its score may depend on all of it."""
+        n_items, width = self.items.shape
+        is_small = n_items < LONG_RANKING or _gallery_bytes(n_items, width) <= SMALL_GALLERY
+        code = self.model.code
+        if is_small or not width or (code and has_own_score(code.load())):
+            return None
+        about = (self.model, self.source, self.target)
+        return LargeGallery(*about, self.items, self.item_facts, self.stage)
+
+    def _is_worth_holding(self) -> bool:
+        """Reading a gallery scores it twice. Either way gives the same figures."""
+        if len(self.queries) < MANY_QUERIES:
+            return False
+        return 2 * COPIES * _gallery_bytes(*self.items.shape) <= memory_here()
+
+    def _held(self) -> "_Held":
+        return load_once((self._held_tag, self), self._load)
+
+    @property
+    def _held_tag(self) -> str:
+        return f"the gallery for {self.model.tree.path}"
+
+    def _load(self) -> "_Held":
+        forget(self._held_tag)  # that of the direction before
         items = self.item_facts.distinct()
         vectors = self.items.read() if len(items) == len(self.items) else self.items[items.rows]
         gallery = Gallery.of(self.model.cached(), vectors, self.source, self.target)
         evaluator = Evaluator(self.metrics, items)
-        queries = self.query_facts.distinct()
-        return _Loaded(gallery, evaluator, queries, items.rows, bool(items.labels.matrix.nnz))
+        return _Held(gallery, evaluator, items.rows, bool(items.labels.matrix.nnz))
+
+    def _asking(self, start: int, stop: int) -> Distinct:
+        return self.query_facts.within(start, stop, self.model.tree)
 
     def evaluate(self, start: int, stop: int) -> np.ndarray:
         """The figures of these rows. NaN for one that lacks the modality or repeats a query."""
-        loaded = load_once(self, self._load)
-        queries = loaded.queries.within(start, stop)
+        queries = self._asking(start, stop)
         table = np.full((stop - start, len(self.metrics) + CURVE_POINTS), np.nan)
-        if len(queries):
-            places = queries.rows - start
-            vectors = self.queries.read(start, stop)[places]
-            table[places] = loaded.gallery.evaluate(vectors, queries, loaded.evaluator)
-        if not loaded.has_labelled_items:  # all of them may lack the modality
+        if not len(queries):
+            return table
+        places = queries.rows - start
+        vectors = self.queries.read(start, stop)[places]
+        large = self._large
+        if large and not self._is_worth_holding():
+            table[places] = large.evaluate(vectors, queries, self.metrics)
+            has_labelled_items = bool(large.census().class_sizes.any())
+        else:
+            held = self._held()
+            table[places] = held.gallery.evaluate(vectors, queries, held.evaluator)
+            has_labelled_items = held.has_labelled_items
+        if not has_labelled_items:  # all of them may lack the modality
             drop_figures_by_class(table, self.metrics)
         return table
 
+    def splits_by_gallery(self) -> bool:
+        """Whether the queries are so few that parts of the gallery make the better tasks."""
+        large = self._large
+        if not large or len(self.queries) > BATCH_QUERIES:
+            return False
+        by_queries = min(count_workers(), self.queries.n_chunks)
+        return large.most_parts(self._asking(0, len(self.queries))) >= by_queries
+
     def evaluate_all(self) -> np.ndarray:
+        if self.splits_by_gallery():
+            return self.evaluate(0, len(self.queries))
         blocks = ranges(len(self.queries), self.queries.chunk_rows)
         return np.concatenate(list(map_tasks(self.stage, self.evaluate, blocks)))
 
@@ -75,16 +127,24 @@ class Ranking:
         table.write(start, self.evaluate(start, stop))
 
     def top(self, queries: np.ndarray, count: int) -> np.ndarray:
-        loaded = load_once(self, self._load)
-        items, _ = loaded.gallery.top(self.queries[queries], count)
-        return loaded.item_rows[items]
+        """The rows of the best items, for the queries in these rows."""
+        if large := self._large:
+            return large.top(self.queries[queries], count)
+        return run_task("examples", self._top, queries, count)
+
+    def _top(self, queries: np.ndarray, count: int) -> np.ndarray:
+        held = self._held()
+        items, _ = held.gallery.top(self.queries[queries], count)
+        return held.item_rows[items]
 
     def tie_notes(self, table: np.ndarray) -> list[str]:
         chosen = queries_to_check(table[:, : len(self.metrics)])
         return run_task("ties", self._tie_notes, chosen) if len(chosen) else []
 
     def _tie_notes(self, queries: np.ndarray) -> list[str]:
-        return tie_notes(self.name, load_once(self, self._load).gallery, self.queries[queries])
+        large = self._large
+        gallery = large.sample() if large else self._held().gallery
+        return tie_notes(self.name, gallery, self.queries[queries])
 
     def scores(self, table: np.ndarray, grouped: bool) -> dict[str, float]:
         return overall_scores(self.metrics, table, grouped)
@@ -125,10 +185,9 @@ def tie_notes(name: str, gallery: Gallery, queries: np.ndarray) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Loaded:
+class _Held:
     gallery: Gallery
     evaluator: Evaluator
-    queries: Distinct
     item_rows: np.ndarray
     has_labelled_items: bool
 
@@ -193,7 +252,12 @@ def protocol_of(queries: Segment, gallery: Segment) -> Protocol:
     )
 
 
-def ranking_memory(n_items: int, width: int, directions: int) -> int:
-    """Bytes for the galleries of all directions, and a batch of scores with its temporaries."""
-    batch = score_batches(n_items, n_items)[0].stop
-    return 8 * n_items * (width * (directions + 2) + 2 * min(batch, 1024))
+def _gallery_bytes(n_items: int, width: int) -> int:
+    return 8 * n_items * (width + ITEM_NUMBERS)
+
+
+def ranking_memory(n_items: int, width: int, must_hold: bool) -> int:
+    """Bytes for a gallery, and a batch of scores. Reading a large one takes less than this."""
+    gallery = _gallery_bytes(n_items, width)
+    scores = 8 * min(BATCH_SCORES, CHUNK_ROWS * n_items)
+    return COPIES * (gallery if must_hold else min(gallery, SMALL_GALLERY)) + scores

@@ -14,8 +14,10 @@ from dxm._jobs.stages.job import Job
 from dxm._jobs.stages.ranking import Ranking, ranking_memory, sides, with_figures
 from dxm._models.fitting import memory_for
 from dxm._models.training_set import TrainingSet
+from dxm._models.traits import has_own_score
 from dxm._report.report import REPORT, report_files
 from dxm._report.results import RunResult
+from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import Protocol, RunManifest
 from dxm._store.store import Store
@@ -28,24 +30,25 @@ def gallery_name(data: Dataset, asked: str | None) -> str:
     return asked or ("gallery" if "gallery" in data else "test")
 
 
-def memory_to_run(estimator: Method, rows: TrainingSet, queries: Split, gallery: Split) -> int:
-    n_directions = count_directions(queries, gallery, rows.features)
+def memory_to_run(
+    estimator: Method, rows: TrainingSet, queries: Split, gallery: Split, *, in_one_task: bool = False
+) -> int:
+    require_a_direction(queries, gallery, rows.features)
+    must_hold = in_one_task or has_own_score(type(estimator))
     to_fit = memory_for(estimator, rows)
     width = len(rows.all_labels.classes) + EMBEDDING_ALLOWANCE
     # Of what a fit needs, about half stays in memory as the model.
-    to_rank = to_fit // 2 + ranking_memory(len(gallery), width, n_directions)
+    to_rank = to_fit // 2 + ranking_memory(len(gallery), width, must_hold)
     return max(to_fit, to_rank)
 
 
-def count_directions(queries: Split, gallery: Split, fitted: Iterable[str]) -> int:
+def require_a_direction(queries: Split, gallery: Split, fitted: Iterable[str]) -> None:
     sources = set(encoding.modalities_in(queries)) & set(fitted)
     targets = set(encoding.modalities_in(gallery)) & set(fitted)
-    count = sum(source != target for source in sources for target in targets)
-    if not count:
+    if not any(source != target for source in sources for target in targets):
         raise InputError(
             "A run ranks one modality for another, and this data set has no such pair."
         )
-    return count
 
 
 def usual_metrics_and(asked: Iterable[str], queries: Split, gallery: Split) -> list[Metric]:
@@ -63,6 +66,17 @@ def declare_tables(store: Store[RunManifest], directions: list[Ranking]) -> None
         store.manifest.per_query[ranking.name] = table
 
 
+def _fill_table(work: Job[RunManifest], ranking: Ranking, table: StoredArray) -> None:
+    if not table.written() and ranking.splits_by_gallery():
+        with work.timing(ranking.stage):
+            ranking.evaluate_into(table, 0, len(table))
+        work.publish()
+        work.blocks["computed"] += table.n_chunks
+    else:
+        evaluate_block = partial(ranking.evaluate_into, table)
+        work.fill(ranking.stage, [table], evaluate_block, lambda start, stop: (start, stop))
+
+
 def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
     manifest = work.manifest
     queries, gallery = sides(work.store)
@@ -71,8 +85,7 @@ def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
     ties: list[str] = []
     for ranking in directions:
         stored = manifest.per_query[ranking.name]
-        evaluate_block = partial(ranking.evaluate_into, stored)
-        work.fill(ranking.stage, [stored], evaluate_block, lambda start, stop: (start, stop))
+        _fill_table(work, ranking, stored)
         table = stored.read()
         scores[ranking.name] = ranking.scores(table, grouped)
         if scores[ranking.name] and not manifest.complete:

@@ -95,6 +95,8 @@ def _relevant_places(keys: np.ndarray, places: np.ndarray) -> int:
 @inlined
 def _precision_sum(start: int, size: int, before: int, relevant: int) -> float:
     """The expected sum of the precisions at a tie's relevant items."""
+    if size == 1:
+        return (before + 1) / (start + 1)
     others = (relevant - 1) / (size - 1)
     total = 0.0
     for j in range(size):
@@ -125,7 +127,7 @@ def telling_ties(
             stop += 1
         size, relevant = stop - start, stop - first
         precision = (seen + relevant) / stop
-        precisions += precision if size == 1 else _precision_sum(start, size, seen, relevant)
+        precisions += _precision_sum(start, size, seen, relevant)
 
         if start < depth or seen + relevant >= next_step:
             count += best > 0
@@ -142,16 +144,24 @@ def telling_ties(
 
 
 @kernel
-def count_others(keys: np.ndarray, bars: np.ndarray) -> np.ndarray:
-    """For each of some rising ``bars``, how many of the sorted ``keys`` are even and below it."""
-    counts = np.empty(len(bars), np.int64)
-    at = bar = others = 0
+def sum_precisions(ties: np.ndarray) -> float:
+    """Of all of a ranking's ties, and to the last bit what ``telling_ties`` gives."""
+    precisions = 0.0
+    for t in range(len(ties)):
+        precisions += _precision_sum(ties[t, 0], ties[t, 1], ties[t, 2], ties[t, 3])
+    return precisions
+
+
+@kernel
+def count_others(keys: np.ndarray, bars: np.ndarray, counts: np.ndarray) -> None:
+    """Add each even key to the first bar that isn't below it. Both are sorted.
+
+    A bar has two counts: of the keys below it, and of those that equal it.
+    """
+    at = bar = 0
     while at < len(keys) and bar < len(bars):  # without branches, which nobody could predict
-        key = keys[np.uint64(at)]
-        is_below = key < bars[np.uint64(bar)]
-        counts[np.uint64(bar)] = others
-        others += is_below & ~key & 1
-        at += is_below
-        bar += 1 - is_below
-    counts[bar:] = others
-    return counts
+        key, height = keys[np.uint64(at)], bars[np.uint64(bar)]
+        is_placed = key <= height
+        counts[np.uint64(2 * bar + (key == height))] += is_placed & ~key & 1
+        at += is_placed
+        bar += 1 - is_placed

@@ -38,7 +38,8 @@ def need_of(entry: Entry, data: Dataset, gallery: str) -> Need:
         for setting in combinations_of(entry.grid):
             candidate = as_method(entry.estimator, setting)
             rows = rows_for_job(candidate, everything)
-            sizes.append(scoring.memory_to_run(candidate, rows, data["test"], data[gallery]))
+            splits = (data["test"], data[gallery])
+            sizes.append(scoring.memory_to_run(candidate, rows, *splits, in_one_task=True))
     except (JobError, DamagedError):
         raise
     except Exception as error:
