@@ -11,6 +11,8 @@ from dxm._jobs.stages.given_scores import rankings_again
 from dxm._store.manifests import RunManifest
 from dxm._store.store import open_store
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*taken to lack text")
+
 METRICS = ["mrr", "ndcg@20", "map@500"]
 
 
@@ -39,7 +41,7 @@ def imported(folder, kind):
             features["image"] = features["image"][np.arange(n_rows) // 3]
             arrays[f"group_{split}"] = 1000 * seed + np.arange(n_rows) // 3
         if split != "tr":
-            features["text"][16:48 if n_rows > 20 else 18] = np.nan
+            features["text"][16 : 48 if n_rows > 20 else 18] = np.nan
         arrays |= {f"I_{split}": features["image"], f"T_{split}": features["text"]}
         arrays[f"L_{split}"] = (rng.random((n_rows, 4)) < 0.3).astype(int)
     np.savez(folder / "source.npz", **arrays)

@@ -136,7 +136,7 @@ class LargeGallery:
         return Gallery.of(self.model.cached(), vectors, self.source, self.target)
 
     def _in_tiles(self, n_rows: int) -> int:
-        """A tile is a stored chunk. Stretches and parts never cut one, so no score depends on them."""
+        """Rounded up to whole stored chunks, so that stretches and parts change no score."""
         return -(-n_rows // self.vectors.chunk_rows) * self.vectors.chunk_rows
 
     def _parts(self, most: int) -> list[Part]:

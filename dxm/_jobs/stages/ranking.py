@@ -56,7 +56,7 @@ class Ranking:
 
     @property
     def _large(self) -> LargeGallery | None:
-        """None if workers must hold the gallery: it is small, or its score may depend on all of it."""
+        """None if the gallery is small, or if a score may depend on all of it."""
         n_items, width = self.items.shape
         is_small = n_items < LONG_RANKING or _gallery_bytes(n_items, width) <= SMALL_GALLERY
         code = self.model.code

@@ -31,7 +31,12 @@ def gallery_name(data: Dataset, asked: str | None) -> str:
 
 
 def memory_to_run(
-    estimator: Method, rows: TrainingSet, queries: Split, gallery: Split, *, in_one_task: bool = False
+    estimator: Method,
+    rows: TrainingSet,
+    queries: Split,
+    gallery: Split,
+    *,
+    in_one_task: bool = False,
 ) -> int:
     require_a_direction(queries, gallery, rows.features)
     must_hold = in_one_task or has_own_score(type(estimator))
