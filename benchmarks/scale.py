@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import machine
@@ -49,6 +50,7 @@ def watched(*arguments):
     )
 
 
+@cache
 def product_seconds(data):
     """One float32 product of all test images with the labelled training images, on one thread."""
     train = data["train"]
@@ -78,11 +80,12 @@ def whole_run(data, method, output):
         [row],
     )
     print(f"Seconds by stage: {result['seconds']}\nCodes: {result['codes']}\n")
-    if method == "srsm":
+    if method in ("srsm", "ksrsm"):
         product = product_seconds(data)
         print(
-            f"One product takes {product:.0f} s, so the run takes {cpu / product:.1f} products.\n"
+            f"One product takes {product:.0f} s, so the run takes {cpu / product:.2f} products.\n"
         )
+    if method == "srsm":
         queries, atoms = (
             data["test"].features["image"][:256],
             dxm.load_model(output)._atoms_["image"].atoms,
@@ -102,6 +105,7 @@ def main(labels, folder, *parts):
     machine.describe("dask", "zarr")
     folder = Path(folder)
 
+    @cache
     def twin(name, **options):
         path = folder / name
         return (

@@ -1,8 +1,9 @@
 """Training rows as a dictionary, with the classes that each atom stands for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -44,16 +45,30 @@ class LabelledAtoms:
 
         ``used`` marks these rows among all training rows.
         """
-        rows = stack(list(blocks))
         if digests is None:
-            digests = row_digests(rows)
+            blocks = list(blocks)
+            digests = np.concatenate([row_digests(block) for block in blocks])
         first, atom_of_row = distinct_rows(digests)
         n_rows = len(labels)
         copies = sparse.csr_array((np.ones(n_rows), (atom_of_row, np.arange(n_rows))))
         shares = divide_rows(copies @ labels.matrix.astype(float), np.bincount(atom_of_row))
         shares.sort_indices()
-        return cls(rows[first], shares, np.flatnonzero(used)[first])
+        return cls(_gathered(iter(blocks), first), shares, np.flatnonzero(used)[first])
 
     @cached_property
     def dictionary(self) -> Dictionary:
         return Dictionary(self.atoms)
+
+
+def _gathered(blocks: Iterator[Matrix], chosen: np.ndarray) -> Matrix:
+    """``stack(blocks)[chosen]``. Dense rows go straight to their places, to spare two copies."""
+    head = next(blocks)
+    if sparse.issparse(head):
+        return stack([head, *blocks])[chosen]
+    gathered = np.empty((len(chosen), head.shape[1]), head.dtype)
+    start = 0
+    for block in chain([head], blocks):
+        places = np.flatnonzero((chosen >= start) & (chosen < start + len(block)))
+        gathered[places] = block[chosen[places] - start]
+        start += len(block)
+    return gathered
