@@ -41,11 +41,12 @@ class Evaluator:
         find_ties = self._by_kernels if is_long else self._by_numpy
         step = n_queries if is_long else max(SHORT_BATCH_SCORES // n_items, 1)
         bits = label_bits(queries.labels)
+        is_labelled = np.count_nonzero(bits, axis=1) > 0
         table = np.empty((n_queries, len(self._metrics) + CURVE_POINTS))
         for start in range(0, n_queries, max(step, 1)):
             some = slice(start, start + step)
             ties = find_ties(scores[some], grid, bits[some], queries.groups[some])
-            table[some] = figures(self._metrics, n_items, bits[some].any(axis=1), *ties)
+            table[some] = figures(self._metrics, n_items, is_labelled[some], *ties)
         return table
 
     def _by_numpy(

@@ -5,7 +5,7 @@ import numpy as np
 from dxm._solvers.jit import kernel, span
 
 TILE = 128  # rows of the right side that stay in cache
-#: Stands for an empty bin. It is nothing beside a share, and a product of four inverses stays finite.
+#: Stands for an empty bin. It adds nothing, and a product of four inverses stays finite.
 LEAST_SHARE = 1e-60
 
 

@@ -48,9 +48,9 @@ def ties_of_pairs(keys: np.ndarray, pairs: np.ndarray, depth: int) -> np.ndarray
     """
     ties = np.empty((len(pairs), 4), np.int64)
     count = seen = start = size = 0
-    last = np.int64(-1)
+    last = -1
     while seen < len(pairs) and (not count or start + size < depth):
-        level = np.int64(2**62)
+        level = 2**62
         for item in pairs:
             if last < keys[item] >> 1 < level:
                 level = keys[item] >> 1
@@ -72,7 +72,7 @@ def _count_below(keys: np.ndarray, bar: int) -> int:
     limit = keys.dtype.type(bar)
     for j in span(0, len(keys)):
         count = np.int32(count + (keys[j] < limit))
-    return count
+    return int(count)
 
 
 @inlined
@@ -118,7 +118,7 @@ def telling_ties(
     count = seen = next_step = 0
     precisions = best = 0.0
     while seen < total:
-        start = first = np.int64(places[np.uint64(seen)])
+        start = first = int(places[np.uint64(seen)])
         stop = first + 1
         key = keys[np.uint64(first)]
         while start > 0 and keys[np.uint64(start - 1)] == key - 1:
