@@ -22,6 +22,7 @@ def small_shelves(monkeypatch):
     monkeypatch.setattr(shelves, "SHELF_VALUES", 1 << 15)
     monkeypatch.setattr(shelves, "OWN_SHELF_ITEMS", 100)
     monkeypatch.setattr(scanner, "NARROWED_ITEMS", 3500)
+    monkeypatch.setattr(shortlists, "FEWEST_TOGETHER", 8)
     monkeypatch.setattr(shortlists, "TILES_FOR_A_THREAD", 1)
 
 
@@ -42,6 +43,7 @@ class InMemory:
 def scanned_as_in_full(items, queries, terms, scorer, grid, rng):
     """Asserts that each answer is the full ranking's, and returns the share that the scan gave."""
     count = int(rng.choice([1, 10, 40]))
+    queries = queries[rng.choice([0, -7]) :]  # together, or each by its nibbles
     places = np.flatnonzero(rng.random(len(items)) < rng.choice([0.05, 0.5, 1]))
     among = Filter(places, places, len(items))
     scan = scanner.Scanner(

@@ -1,12 +1,13 @@
 """From a query and a tile of codes to an interval around each item's score.
 
-With q′ = q ∘ spread, a wide row x of scale s and bytes c has
+With q′ = q ∘ spread, a wide row x of scale s and code c has
 
     q · x = q · centre + s (q′ · c) + s (q′ · r),   where ‖r‖ ≤ rounding.
 
-The last part is at most s ‖q′‖ rounding, by Cauchy and Schwarz. The query's own rounding to 16 bits
-is bounded in the same way, and its product with c is exact. A narrow row is off by at most half a
-unit in each column. A term rises with its product, so the product's interval gives the term's.
+The last part is at most s ‖q′‖ rounding, by Cauchy and Schwarz. The query's own rounding, to 16 bits
+for octets and to 8 for nibbles, is bounded in the same way, and its product with c is exact. A
+narrow row is off by at most half a unit in each column. A term rises with its product, so the
+product's interval gives the term's.
 """
 
 import math
@@ -15,22 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import inlined, span
-from dxm._solvers.lasso.fixed_point import PANEL, ROWS, UNIT, block_product
-from dxm._solvers.scan.codes import BYTE_UNIT, TILE, Codes
-from dxm._solvers.scan.instructions import prefetch
+from dxm._solvers.lasso.fixed_point import ROWS, UNIT
+from dxm._solvers.scan.codes import BYTE_UNIT, NIBBLE_ZERO, Codes
 
 #: Relative to the numbers that a term adds up: many times what float32 loses on the way from
 #: there to a score, and float64 in the exact score.
 SLACK = 2.0**-19
 UNDERFLOW = 1e-27
 FLOAT_STEP = 2.0**-23
-CACHE_LINE = 64
-#: One core gets more from memory if it reads at several places in turn.
-STREAMS = 2
-STEP, ERROR, OFFSET, CONSTANT_ERROR = range(4)
-
-_one_product = block_product(1, 8)
-_block_of_products = block_product(ROWS, 8)
+STEP, ERROR, OFFSET, CONSTANT_ERROR, SHIFT = range(5)
 
 
 class Asking(NamedTuple):
@@ -49,15 +43,20 @@ class Prepared(NamedTuple):
     floats: np.ndarray
     #: The product is ``OFFSET + scale * (STEP * sum ± ERROR) ± CONSTANT_ERROR``.
     constants: np.ndarray
+    #: The same two for nibbles, whose sums need a ``SHIFT``.
+    coarse_integers: np.ndarray
+    coarse_constants: np.ndarray
 
 
 @inlined
 def prepare(asking: Asking, codes: Codes) -> Prepared:
     n_queries, width = asking.rows.shape
     prepared = Prepared(
-        np.zeros((n_queries, width + width % 2), np.int16),
+        np.zeros((n_queries + -n_queries % ROWS, codes.octets.shape[1]), np.int16),
         np.empty((n_queries, width), np.float32),
-        np.zeros((n_queries, 4), np.float32),
+        np.zeros((n_queries, 5), np.float32),
+        np.zeros((n_queries, codes.octets.shape[1]), np.int8),
+        np.zeros((n_queries, 5), np.float32),
     )
     for query in range(n_queries):
         if asking.is_manhattan:
@@ -104,51 +103,21 @@ def _prepare_product(row: np.ndarray, codes: Codes, prepared: Prepared, query: i
     for f in span(0, width):
         prepared.integers[query, f] = np.rint(row[f] * codes.spread[f] / step)
     constants[STEP] = step
-    constants[ERROR] = math.sqrt(squares) * codes.rounding + 0.5 * step * BYTE_UNIT * width
+    constants[ERROR] = math.sqrt(squares) * codes.octet_rounding + 0.5 * step * BYTE_UNIT * width
     constants[CONSTANT_ERROR] = noise
 
-
-@inlined
-def multiply(
-    prepared: Prepared, first: int, count: int, codes: Codes, tile: int, sums: np.ndarray
-) -> None:
-    """Fill ``sums`` for up to ``ROWS`` queries and a tile of wide codes."""
-    n_pairs = codes.panels.shape[1]
-    rows = np.int64(prepared.integers.ctypes.data) + 4 * n_pairs * first
-    one = np.float32(1)
-    for turn in range(TILE // PANEL):
-        start = turn % STREAMS * (TILE // STREAMS) + turn // STREAMS * PANEL
-        panel = np.int64(codes.panels.ctypes.data) + 2 * n_pairs * (tile * TILE + start)
-        if first == 0:
-            prefetch(np.int64(codes.scales.ctypes.data) + 4 * (tile * TILE + start))
-            ahead = PANEL if (start + PANEL) % (TILE // STREAMS) else PANEL + TILE - TILE // STREAMS
-            for line in range(0, 2 * n_pairs * PANEL, CACHE_LINE):
-                prefetch(panel + 2 * n_pairs * ahead + line)
-        out = np.int64(sums.ctypes.data) + 4 * start
-        if count == ROWS:
-            _block_of_products(rows, panel, n_pairs, out, TILE, one)
-        else:
-            for r in range(count):
-                _one_product(rows + 4 * n_pairs * r, panel, n_pairs, out + 4 * TILE * r, TILE, one)
-
-
-@inlined
-def sum_columns(
-    prepared: Prepared, query: int, is_manhattan: bool, codes: Codes, tile: int, sums: np.ndarray
-) -> None:
-    """Fill ``sums`` for one query and a tile of narrow codes."""
-    columns = codes.columns
-    for i in span(0, TILE):
-        sums[i] = 0
-    for f in span(0, columns.shape[1]):
-        value = prepared.floats[query, f]
-        if is_manhattan:
-            unit = np.float32(codes.spread[f] / UNIT)
-            for i in span(0, TILE):
-                sums[i] += abs(value - unit * np.float32(columns[tile, f, i]))
-        else:
-            for i in span(0, TILE):
-                sums[i] += value * np.float32(columns[tile, f, i])
+    step = max(largest / BYTE_UNIT, 1e-300)
+    lost = rounded_total = 0.0
+    for f in span(0, width):
+        value = row[f] * codes.spread[f]
+        rounded = np.rint(value / step)
+        prepared.coarse_integers[query, f] = rounded
+        lost += (value - step * rounded) ** 2
+        rounded_total += rounded
+    error = math.sqrt(squares) * codes.nibble_rounding + math.sqrt(lost) * codes.longest_nibbles
+    coarse = prepared.coarse_constants[query]
+    coarse[STEP], coarse[SHIFT] = 16 * step, -NIBBLE_ZERO / 16 * rounded_total
+    coarse[ERROR], coarse[OFFSET], coarse[CONSTANT_ERROR] = error, offset, 2 * noise
 
 
 @inlined
@@ -177,15 +146,15 @@ def add_term(
     if is_first and power == 1:  # the whole score of most methods
         step, offset = weight * step, weight * offset
         error, constant_error = weight * error, weight * constant_error
-        for i in span(0, TILE):
+        for i in span(0, len(lower)):
             product = offset + scales[i] * (step * sums[i])
             doubt = constant_error + scales[i] * error
             lower[i], upper[i] = product - doubt, product + doubt
         return
     if is_first:
-        for i in span(0, TILE):
+        for i in span(0, len(lower)):
             lower[i] = upper[i] = 0
-    for i in span(0, TILE):
+    for i in span(0, len(lower)):
         product = offset + scales[i] * (step * sums[i])
         doubt = constant_error + scales[i] * error
         lower[i] += weight * _raised(product - doubt, power)

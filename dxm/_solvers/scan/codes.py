@@ -1,7 +1,8 @@
 """Fixed-point copies of the items' side of one term of a score.
 
 A column is centred, and divided by its largest deviation. A wide row then gets a scale of its own
-and 8 bits a number. A narrow one gets 16, since class scores crowd together and cost little.
+and 8 bits a number, of which the upper 4 are kept once more for a first look. A narrow row gets
+16 bits, since class scores crowd together and cost little.
 """
 
 import math
@@ -10,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import kernel, span
-from dxm._solvers.lasso.fixed_point import PANEL, UNIT
+from dxm._solvers.lasso.fixed_point import UNIT
 from dxm._solvers.scan.instructions import larger, smaller
+from dxm._solvers.scan.nibbles import GROUP_FEATURES, PANEL, WORD_FEATURES
 
 TILE = 512  # items whose bounds are computed together, in the first cache
 WIDEST_NARROW = 32
 BYTE_UNIT = 127
+#: The upper half n of a byte stands for 16 n − NIBBLE_ZERO.
+NIBBLE_ZERO = 120.5
 SMALLEST_SCALE = 1e-20
 
 
@@ -24,28 +28,41 @@ class Codes(NamedTuple):
 
     centre: np.ndarray
     spread: np.ndarray
-    #: Wide: ``scales[i]`` times some bytes, which are interleaved as in ``fixed_point``.
-    panels: np.ndarray
+    #: Wide: ``scales[i] * octets[i]``. ``nibbles`` has their upper halves, in panels.
+    octets: np.ndarray
+    nibbles: np.ndarray
     scales: np.ndarray
-    #: The greatest Euclidean length of what rounding took from a row's bytes.
-    rounding: float
     #: Narrow: ``columns[tile, :, place] / UNIT``.
     columns: np.ndarray
-    #: The greatest Euclidean length of a row.
+    #: The greatest Euclidean lengths. In units of a row's scale: of what rounding to octets and to
+    #: nibbles changed, and of what nibbles stand for. Then of a row as it was given.
+    octet_rounding: float
+    nibble_rounding: float
+    longest_nibbles: float
     longest: float
 
+    @property
+    def is_wide(self) -> bool:
+        return not len(self.columns)
+
     def of_rows(self, rows: np.ndarray) -> "Codes":
-        if len(self.columns):
+        if not self.is_wide:
             return self._replace(columns=_regrouped(self.columns, rows))
-        pairs = _regrouped(self.panels.view(np.int16)[..., 0], rows)
-        scales = np.pad(self.scales[rows], (0, -len(rows) % TILE))
-        return self._replace(panels=pairs[..., None].view(np.int8), scales=scales)
+        return self._replace(
+            octets=_in_whole_tiles(self.octets[rows]),
+            nibbles=_regrouped(self.nibbles, rows),
+            scales=_in_whole_tiles(self.scales[rows]),
+        )
+
+
+def _in_whole_tiles(rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([rows, np.zeros((-len(rows) % TILE, *rows.shape[1:]), rows.dtype)])
 
 
 def _regrouped(groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Some rows, in whole tiles. ``groups[i, :, j]`` is row j of the i-th group."""
     _, width, size = groups.shape
-    taken = np.pad(groups[rows // size, :, rows % size], ((0, -len(rows) % TILE), (0, 0)))
+    taken = _in_whole_tiles(groups[rows // size, :, rows % size])
     return np.ascontiguousarray(taken.reshape(-1, size, width).transpose(0, 2, 1))
 
 
@@ -59,15 +76,18 @@ def encode(rows: np.ndarray, narrow: bool = False) -> Codes:
     inverse = 1 / np.maximum(spread, 1e-300)
     narrow = narrow or width <= WIDEST_NARROW
     n_places = 0 if narrow else n_tiles * TILE
-    panels = np.zeros((n_places // PANEL, math.ceil(width / 2), PANEL, 2), np.int8)
+    padded = width + -width % GROUP_FEATURES
+    octets = np.zeros((n_places, padded), np.int8)
+    nibbles = np.zeros((n_places // PANEL, padded // WORD_FEATURES, PANEL), np.uint32)
     scales = np.zeros(n_places, np.float32)
     columns = np.zeros((n_tiles if narrow else 0, width, TILE), np.int16)
-    rounding = 0.0
+    lengths = (0.0, 0.0, 0.0)
     if narrow:
         _fill_columns(rows, centre, inverse, columns)
     else:
-        rounding = _fill_panels(rows, centre, inverse, panels, scales)
-    return Codes(centre, spread, panels, scales, rounding, columns, longest)
+        lengths = _fill_octets(rows, centre, inverse, octets, scales)
+        _fill_nibbles(octets.view(np.uint32), nibbles)
+    return Codes(centre, spread, octets, nibbles, scales, columns, *lengths, longest)
 
 
 @kernel
@@ -98,32 +118,42 @@ def _fill_columns(
 
 
 @kernel
-def _fill_panels(
+def _fill_octets(
     rows: np.ndarray,
     centre: np.ndarray,
     inverse: np.ndarray,
-    panels: np.ndarray,
+    octets: np.ndarray,
     scales: np.ndarray,
-) -> float:
-    """Returns the largest rounding of a row. It is measured, so the bound assumes nothing."""
+) -> tuple[float, float, float]:
+    """Returns three of the greatest lengths. They are measured, so the bounds assume nothing."""
     width = len(centre)
     row = np.empty(width)
-    codes = np.zeros(2 * panels.shape[1], np.int8)
-    pairs, places = codes.view(np.int16), panels.view(np.int16)
-    worst = 0.0
-    for i in range(len(rows)):
+    greatest = np.zeros(3)
+    for i in span(0, len(rows)):
         largest = SMALLEST_SCALE
         for f in span(0, width):
             row[f] = (rows[i, f] - centre[f]) * inverse[f]
             largest = larger(largest, abs(row[f]))
         scales[i] = largest / BYTE_UNIT
         stretch = 1 / np.float64(scales[i])
-        squares = 0.0
+        of_octets = of_nibbles = length = 0.0
         for f in span(0, width):
-            code = np.rint(row[f] * stretch)
-            squares += (row[f] * stretch - code) ** 2
-            codes[f] = np.int32(code)
-        worst = max(worst, squares)
-        for pair in span(0, len(pairs)):
-            places[i // PANEL, pair, i % PANEL, 0] = pairs[pair]
-    return math.sqrt(worst)
+            value = row[f] * stretch
+            octet = np.rint(value)
+            coarse = 16 * (np.floor(octet / 16) + 8) - NIBBLE_ZERO
+            of_octets += (value - octet) * (value - octet)
+            of_nibbles += (value - coarse) * (value - coarse)
+            length += coarse * coarse
+            octets[i, f] = np.int32(octet)
+        for place, squares in enumerate((of_octets, of_nibbles, length)):
+            greatest[place] = max(greatest[place], squares)
+    return math.sqrt(greatest[0]), math.sqrt(greatest[1]), math.sqrt(greatest[2])
+
+
+@kernel
+def _fill_nibbles(fours: np.ndarray, nibbles: np.ndarray) -> None:
+    """From octets, four at a time. Flipping a half's top bit adds 8 to it."""
+    for i in range(len(fours)):
+        for word in range(nibbles.shape[1]):
+            low, high = fours[i, 2 * word] & 0xF0F0F0F0, fours[i, 2 * word + 1] & 0xF0F0F0F0
+            nibbles[i // PANEL, word, i % PANEL] = (low >> 4 | high) ^ 0x88888888

@@ -11,12 +11,14 @@ import numpy as np
 
 from dxm._solvers.scan.bounds import Asking
 from dxm._solvers.scan.codes import TILE, Codes
-from dxm._solvers.scan.sweep import GIVEN_UP, HIGH_FROM, Lists, sweep
+from dxm._solvers.scan.lists import GIVEN_UP, HIGH_FROM, Lists
+from dxm._solvers.scan.sweep import Task, sweep_each, sweep_together
 
 POWERS = (1, 3, 7)
 #: A query that keeps more than one item in so many is better ranked in full.
 LONGEST_SHARE = 8
 MOST_ENTRIES = 1 << 26  # of all lists together
+FEWEST_TOGETHER = 16  # queries that repay interleaving the octets
 TILES_FOR_A_THREAD = 64  # fewer don't repay starting one
 
 
@@ -36,14 +38,12 @@ class Shelf:
         return Shelf([codes.of_rows(rows) for codes in self.codes], self.items[rows])
 
     def marks(self, wanted: np.ndarray | None) -> np.ndarray:
-        """From a mask of all items to one of whole tiles."""
-        if wanted is None:
-            return self._everything
-        return np.append(wanted[self.items], self._everything[len(self.items) :])
+        """From a mask of all items, if there is one, to one of these."""
+        return self._everything if wanted is None else wanted[self.items]
 
     @cached_property
     def _everything(self) -> np.ndarray:
-        return np.arange(self.n_tiles * TILE) < len(self.items)
+        return np.ones(len(self.items), bool)
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ def shortlists(
     starts = np.cumsum([0, *(shelf.n_tiles for shelf in shelves)]).tolist()
     room = _room(sum(len(shelf.items) for shelf in shelves), count)
     threads = max(min(threads, starts[-1] * len(margins) // TILES_FOR_A_THREAD), 1)
+    is_wide = any(codes.is_wide for codes in shelves[0].codes)
+    sweep = sweep_each if is_wide and len(margins) < FEWEST_TOGETHER else sweep_together
 
     def scan(stretch: tuple[int, int]) -> Lists:
         lists = Lists.empty(margins, count, room)
@@ -83,7 +85,7 @@ def shortlists(
             tiles = (max(stretch[0] - start, 0), min(stretch[1] - start, shelf.n_tiles))
             if tiles[0] < tiles[1]:
                 both = (asking[0], asking[-1]), (shelf.codes[0], shelf.codes[-1])
-                sweep(*both, len(asking), shelf.items, wanted, tiles, lists)
+                sweep(Task(*both, len(asking), shelf.items, wanted, *tiles), lists)
         return lists
 
     first, *others = pairwise(starts[-1] * part // threads for part in range(threads + 1))

@@ -1,0 +1,92 @@
+"""The sums that bounds are made from, for each kind of code."""
+
+import numpy as np
+
+from dxm._solvers.jit import inlined, span
+from dxm._solvers.lasso.fixed_point import PANEL, ROWS, UNIT, block_product
+from dxm._solvers.scan import nibbles
+from dxm._solvers.scan.bounds import SHIFT, Prepared
+from dxm._solvers.scan.codes import TILE, Codes
+from dxm._solvers.scan.instructions import prefetch
+from dxm._solvers.scan.nibbles import GROUP_FEATURES, panel_product
+
+CACHE_LINE = 64
+NIBBLE_PANEL = nibbles.PANEL
+#: One core gets more from memory if it reads at several places in turn.
+STREAMS = 2
+
+_block_product = block_product(ROWS, 8)
+
+
+@inlined
+def interleave(pairs: np.ndarray, tile: int, panels: np.ndarray) -> None:
+    """Lay a tile of octets, given two at a time, out as ``fixed_point`` does."""
+    n_pairs = pairs.shape[1]
+    for i in range(TILE):
+        start = i // PANEL * PANEL * n_pairs + i % PANEL
+        for pair in span(0, n_pairs):
+            panels[np.uint64(start) + pair * np.uint64(PANEL)] = pairs[tile * TILE + i, pair]
+
+
+@inlined
+def sum_panels(prepared: Prepared, first: int, panels: np.ndarray, sums: np.ndarray) -> None:
+    """For ``ROWS`` queries and a tile of interleaved octets."""
+    n_pairs = prepared.integers.shape[1] // 2
+    rows = np.int64(prepared.integers[first].ctypes.data)
+    for start in range(0, TILE, PANEL):
+        panel = np.int64(panels.ctypes.data) + 2 * n_pairs * start
+        out = np.int64(sums.ctypes.data) + 4 * start
+        _block_product(rows, panel, n_pairs, out, TILE, np.float32(1))
+
+
+@inlined
+def sum_nibbles(prepared: Prepared, query: int, codes: Codes, tile: int, sums: np.ndarray) -> None:
+    """For one query and a tile."""
+    width = codes.octets.shape[1]
+    row = np.int64(prepared.coarse_integers[query].ctypes.data)
+    shift = prepared.coarse_constants[query, SHIFT]
+    for turn in range(TILE // NIBBLE_PANEL):
+        start = turn % STREAMS * (TILE // STREAMS) + turn // STREAMS * NIBBLE_PANEL
+        panel = np.int64(codes.nibbles.ctypes.data) + width // 2 * (tile * TILE + start)
+        for line in range(0, 4 * NIBBLE_PANEL, CACHE_LINE):
+            prefetch(np.int64(codes.scales.ctypes.data) + 4 * (tile * TILE + start) + line)
+        out = np.int64(sums.ctypes.data) + 4 * start
+        panel_product(row, panel, width // GROUP_FEATURES, out, shift)
+
+
+@inlined
+def sum_octets(
+    prepared: Prepared, query: int, codes: Codes, rows: np.ndarray, sums: np.ndarray
+) -> None:
+    """For one query and some rows."""
+    width = codes.octets.shape[1]
+    if len(rows) < TILE:  # they are scattered
+        for row in rows:
+            for line in range(0, width + CACHE_LINE, CACHE_LINE):
+                prefetch(np.int64(codes.octets.ctypes.data) + width * row + line)
+    integers = prepared.integers[query]
+    for place in range(len(rows)):
+        octets = codes.octets[rows[place]]
+        total = np.int32(0)
+        for f in span(0, width):
+            total = np.int32(total + np.int32(np.int32(integers[f]) * np.int32(octets[f])))
+        sums[place] = total
+
+
+@inlined
+def sum_columns(
+    prepared: Prepared, query: int, is_manhattan: bool, codes: Codes, tile: int, sums: np.ndarray
+) -> None:
+    """For one query and a tile of narrow codes."""
+    columns = codes.columns
+    for i in span(0, TILE):
+        sums[i] = 0
+    for f in span(0, columns.shape[1]):
+        value = prepared.floats[query, f]
+        if is_manhattan:
+            unit = np.float32(codes.spread[f] / UNIT)
+            for i in span(0, TILE):
+                sums[i] += abs(value - unit * np.float32(columns[tile, f, i]))
+        else:
+            for i in span(0, TILE):
+                sums[i] += value * np.float32(columns[tile, f, i])
