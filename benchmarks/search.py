@@ -52,11 +52,17 @@ def pairs(n_rows, seed):
     return subjects + of_image, subjects + of_text, classes
 
 
+def photographs(n_rows, seed):
+    """Like the images of ``pairs``, for a third of the random numbers."""
+    noise = np.random.default_rng(seed).standard_normal((n_rows, WIDTH), np.float32)
+    return CENTRES.astype(np.float32)[np.arange(n_rows) % CLASSES] + 2**0.5 * noise
+
+
 def collection(path, n_items):
     """Images with a label and a year, of which each has 1% of them."""
     if not (path / "zarr.json").exists():
         starts = range(0, n_items, BLOCK)
-        blocks = (pairs(min(BLOCK, n_items - start), [2, start])[0] for start in starts)
+        blocks = (photographs(min(BLOCK, n_items - start), [2, start]) for start in starts)
         years = np.random.default_rng(3).integers(1900, 1900 + YEARS, n_items)
         source = SplitSource(
             {"image": blocks},

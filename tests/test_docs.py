@@ -77,6 +77,15 @@ def test_the_page_on_upkeep_runs(tmp_path, monkeypatch, digits):
     assert dxm.info("archive")["samples"] == 448
 
 
+def test_the_page_on_searching_runs(tmp_path, monkeypatch, digits):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dxm.Cluster, "_client", lambda self: None)
+    shutil.copytree(digits, "demo/digits.zarr")
+    follow("search.md")
+    shown = command("search", "archive", "--from", "upper", "--row", 0, "--top", 1, "--explain")
+    assert shown.stdout in (ROOT / "docs" / "search.md").read_text()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())

@@ -12,6 +12,7 @@ from dxm._models.gallery import Gallery
 from dxm._models.terms import Term
 from dxm._search import ranker, scanner, shelves
 from dxm._search.filters import Filter
+from dxm._solvers import pair_scores
 from dxm._solvers.scan import shortlists
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no t", "ignore:.*looks like labels")
@@ -132,6 +133,18 @@ def test_numbers_beyond_the_scans_range_go_to_the_full_ranking():
     assert scanned_as_in_full(rows * 1e20, rows[:3] * 1e20, [Term()], Term(), FINE, rng) == 0
     scanned_as_in_full(rows * 1e-30, rows[:3] * 1e-30, [Term()], Term(), FINE, rng)
     assert scanned_as_in_full(rows * 1e12, rows[:3] * 1e-12, [Term()], Term(), FINE, rng) == 1
+
+
+@pytest.mark.parametrize("power", [1, 3, 7])
+@pytest.mark.parametrize("few", [0, 1 << 18], ids=["kernel", "numpy"])
+def test_scores_are_mixed_alike_for_a_search_and_in_bulk(monkeypatch, few, power):
+    monkeypatch.setattr(pair_scores, "FEW_SCORES", few)
+    rng = np.random.default_rng(0)
+    queries, items = unit(rng.normal(size=(3, 5))), unit(rng.normal(size=(2100, 5)))
+    scores = rng.random((3, 2100))
+    expected = 0.3 * scores + (queries @ items.T) ** power
+    found = pair_scores.mixed(scores, 0.3, queries, items, power)
+    np.testing.assert_allclose(found, expected, atol=1e-14)
 
 
 METHODS = [

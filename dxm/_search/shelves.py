@@ -38,8 +38,10 @@ def shelves_of(items: Items, terms: list[Term], key: Hashable) -> Iterator[Shelf
         # Which of its rows are items depends on the segments before it, through groups.
         kept = part.keep(("codes", key), dict)
         positions = rows[places] - start
-        if "codes" not in kept or not np.array_equal(kept["codes"][0], positions):
-            kept["codes"] = (positions, coded(places))
-        yield from shelved(kept["codes"][1], places)
+        earlier_positions, codes = kept.get("codes", ([], []))  # another snapshot may replace them
+        if not np.array_equal(earlier_positions, positions):
+            codes = coded(places)
+            kept["codes"] = (positions, codes)
+        yield from shelved(codes, places)
     places = np.concatenate(shared)
     yield from shelved(coded(places), places)

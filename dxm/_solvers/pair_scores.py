@@ -5,6 +5,7 @@ import numpy as np
 from dxm._solvers.jit import kernel, span
 
 TILE_ITEMS = 2048  # their cosines are mixed in while still in cache
+FEW_SCORES = 1 << 18  # such as a search asks for, which shouldn't wait for a kernel to compile
 
 
 def raised(values: np.ndarray, power: int) -> np.ndarray:
@@ -30,6 +31,10 @@ def mixed(
     scores: np.ndarray, factor: float, queries: np.ndarray, items: np.ndarray, power: int
 ) -> np.ndarray:
     """``factor * scores + (queries @ items.T) ** power`` in place, for powers 1, 3 and 7."""
+    if scores.size <= FEW_SCORES:
+        scores *= factor
+        scores += raised(queries @ items.T, power)
+        return scores
     tile = np.empty((len(queries), min(TILE_ITEMS, len(items))))
     for start in range(0, len(items), TILE_ITEMS):
         stop = min(start + TILE_ITEMS, len(items))

@@ -4,8 +4,8 @@ With q′ = q ∘ spread, a wide row x of scale s and code c has
 
     q · x = q · centre + s (q′ · c) + s (q′ · r),   where ‖r‖ ≤ rounding.
 
-The last part is at most s ‖q′‖ rounding, by Cauchy and Schwarz. The query's own rounding, to 16 bits
-for octets and to 8 for nibbles, is bounded in the same way, and its product with c is exact. A
+The last part is at most s ‖q′‖ rounding, by Cauchy and Schwarz. The query's own rounding, to 16
+bits for octets and to 8 for nibbles, is bounded in the same way, and its product with c is exact. A
 narrow row is off by at most half a unit in each column. A term rises with its product, so the
 product's interval gives the term's.
 """

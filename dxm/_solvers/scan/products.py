@@ -12,8 +12,6 @@ from dxm._solvers.scan.nibbles import GROUP_FEATURES, panel_product
 
 CACHE_LINE = 64
 NIBBLE_PANEL = nibbles.PANEL
-#: One core gets more from memory if it reads at several places in turn.
-STREAMS = 2
 
 _block_product = block_product(ROWS, 8)
 
@@ -41,12 +39,11 @@ def sum_panels(prepared: Prepared, first: int, panels: np.ndarray, sums: np.ndar
 
 @inlined
 def sum_nibbles(prepared: Prepared, query: int, codes: Codes, tile: int, sums: np.ndarray) -> None:
-    """For one query and a tile."""
+    """For one query and a tile. They are read in order, which the processor foresees best."""
     width = codes.octets.shape[1]
     row = np.int64(prepared.coarse_integers[query].ctypes.data)
     shift = prepared.coarse_constants[query, SHIFT]
-    for turn in range(TILE // NIBBLE_PANEL):
-        start = turn % STREAMS * (TILE // STREAMS) + turn // STREAMS * NIBBLE_PANEL
+    for start in range(0, TILE, NIBBLE_PANEL):
         panel = np.int64(codes.nibbles.ctypes.data) + width // 2 * (tile * TILE + start)
         for line in range(0, 4 * NIBBLE_PANEL, CACHE_LINE):
             prefetch(np.int64(codes.scales.ctypes.data) + 4 * (tile * TILE + start) + line)
