@@ -21,6 +21,7 @@ WIDTH = 128
 ITEMS_IN_AN_APPEND = 10
 CHANGED = 0.05
 LISTED = 0.10
+FAULTS = ("labels", "pairs")
 
 
 def imported(place, **arrays):
@@ -120,7 +121,7 @@ def found_by_audit(folder, data, fault, seed):
     return len(wrong & set(ids[: round(LISTED * len(ids))])) / len(wrong)
 
 
-def audit(folder, sources, seeds):
+def audit(folder, sources, faults, seeds):
     rows = []
     for source in sources:
         shutil.rmtree(folder / "source", ignore_errors=True)
@@ -128,7 +129,7 @@ def audit(folder, sources, seeds):
         data = (
             dxm.open_dataset(source) if is_store else dxm.import_dataset(source, folder / "source")
         )
-        for fault in ("labels", "pairs"):
+        for fault in faults:
             shares = [found_by_audit(folder, data, fault, seed) for seed in range(seeds)]
             each = ", ".join(f"{share:.2f}" for share in shares)
             rows.append([source.name, fault, f"{statistics.mean(shares):.2f}", each])
@@ -143,6 +144,7 @@ def main():
     parser.add_argument("--appends", type=int, default=1000)
     parser.add_argument("--items", type=int, default=1_000_000)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--wrong", action="append", choices=FAULTS, help="by default both")
     options = parser.parse_args()
     warnings.simplefilter("ignore", dxm.DxmWarning)
     machine.describe()
@@ -152,7 +154,7 @@ def main():
         elif options.part == "removal":
             removal(Path(folder), options.items)
         else:
-            audit(Path(folder), options.datasets, options.seeds)
+            audit(Path(folder), options.datasets, options.wrong or FAULTS, options.seeds)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The ``dxm`` command, and how it ends."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -98,4 +100,8 @@ def _stop(number: int, frame: Any) -> None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # a pod is stopped with the latter
         signal.signal(number, _stop)
+    # Libraries bring a million objects that never become garbage. Looking through them again and
+    # again, during the imports and at the exit, would be a good part of a short command's time.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     cli(prog_name="dxm")

@@ -48,7 +48,7 @@ class StoredEncoder:
 
     def _load(self) -> tuple[Encoder, Matrix | None]:
         """The encoder and, for a user's, features that show its width."""
-        saved = self.tree.load()
+        saved = self.tree.load_except("files")  # a pretrained model's, which it streams to disk
         example = saved["probe"]["features"] if self.source_hash else None
         return from_tree(self.code.load(), saved, self.device), example
 

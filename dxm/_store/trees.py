@@ -91,6 +91,11 @@ class StoredTree:
     def load(self) -> Any:
         return decode(self._document(), self.files, lazy=False)
 
+    def load_except(self, unread: str) -> dict[str, Any]:
+        """A dictionary, in which the arrays under one key are left lazy."""
+        entries = self._document().items()
+        return {key: decode(item, self.files, lazy=key == unread) for key, item in entries}
+
     def cached(self) -> Any:
         return load_once(self, self.load)
 

@@ -1,11 +1,13 @@
 """Opening a model and its preparer. Only safetensors are read, and none of its own code is run."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dxm._errors import InputError
+from dxm._store.arrays import CHUNK_VALUES, StoredArray
 from dxm._store.store import temporary_directory
 
 
@@ -68,3 +70,19 @@ def as_files(model: Any, preparer: Any) -> dict[str, np.ndarray]:
         preparer.save_pretrained(folder)
         files = [path for path in sorted(Path(folder).iterdir()) if path.is_file()]
         return {path.name: np.fromfile(path, np.uint8) for path in files}
+
+
+def unpack_files(files: dict[str, np.ndarray | StoredArray], folder: str) -> None:
+    """Write what ``as_files`` gave, during the seconds that the libraries take to import."""
+
+    def write() -> None:
+        for name, content in files.items():
+            with Path(folder, Path(name).name).open("wb") as file:
+                for start in range(0, len(content), CHUNK_VALUES):
+                    file.write(content[start : start + CHUNK_VALUES].data)
+
+    with ThreadPoolExecutor(1) as pool:
+        written = pool.submit(write)
+        import transformers.modeling_utils  # noqa: F401
+
+        written.result()

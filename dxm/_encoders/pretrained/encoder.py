@@ -4,14 +4,13 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from dxm._encoders.built_in import BuiltIn
 from dxm._encoders.devices import CPU
-from dxm._encoders.pretrained.checkpoints import as_files
+from dxm._encoders.pretrained.checkpoints import as_files, unpack_files
 from dxm._encoders.pretrained.preparing import OneTowerError, in_int8, prepare, reopen
 from dxm._encoders.pretrained.recipe import FLOAT32, INT8, PRECISIONS, Recipe
 from dxm._encoders.pretrained.repository import Repository
@@ -70,8 +69,7 @@ class Pretrained(BuiltIn):
         """It keeps the open model alone, since the files would double its memory."""
         recipe = _stored_recipe(saved["recipe"]) if "recipe" in saved else None
         with temporary_directory() as folder:
-            for name, content in saved["files"].items():
-                content.tofile(Path(folder, Path(name).name))
+            unpack_files(saved["files"], folder)
             encoder = cls(source=folder, modality=saved["modality"])
             encoder._network = reopen(folder, saved["modality"], recipe, device)
         return encoder
