@@ -78,7 +78,7 @@ def encode(rows: np.ndarray, narrow: bool = False) -> Codes:
     n_places = 0 if narrow else n_tiles * TILE
     padded = width + -width % GROUP_FEATURES
     octets = np.zeros((n_places, padded), np.int8)
-    nibbles = np.zeros((n_places // PANEL, padded // WORD_FEATURES, PANEL), np.uint32)
+    nibbles = np.zeros((n_places // PANEL, padded // WORD_FEATURES + 1, PANEL), np.uint32)
     scales = np.zeros(n_places, np.float32)
     columns = np.zeros((n_tiles if narrow else 0, width, TILE), np.int16)
     lengths = (0.0, 0.0, 0.0)
@@ -87,6 +87,7 @@ def encode(rows: np.ndarray, narrow: bool = False) -> Codes:
     else:
         lengths = _fill_octets(rows, centre, inverse, octets, scales)
         _fill_nibbles(octets.view(np.uint32), nibbles)
+        nibbles[:, -1] = scales.view(np.uint32).reshape(-1, PANEL)
     return Codes(centre, spread, octets, nibbles, scales, columns, *lengths, longest)
 
 
@@ -154,6 +155,6 @@ def _fill_octets(
 def _fill_nibbles(fours: np.ndarray, nibbles: np.ndarray) -> None:
     """From octets, four at a time. Flipping a half's top bit adds 8 to it."""
     for i in range(len(fours)):
-        for word in range(nibbles.shape[1]):
+        for word in range(fours.shape[1] // 2):
             low, high = fours[i, 2 * word] & 0xF0F0F0F0, fours[i, 2 * word + 1] & 0xF0F0F0F0
             nibbles[i // PANEL, word, i % PANEL] = (low >> 4 | high) ^ 0x88888888

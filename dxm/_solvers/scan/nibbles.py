@@ -1,7 +1,8 @@
 """Products of 8-bit queries with 4-bit codes, which take half the memory traffic of bytes.
 
 A panel holds ``PANEL`` items, a word of eight features at a time: the first four in its bytes' low
-halves, and the others in the high ones.
+halves, and the others in the high ones. A last word holds the item's scale, so that a scan reads
+one stretch of memory from end to end, which the processor foresees best.
 """
 
 from itertools import product
@@ -54,12 +55,12 @@ def _pair_products(context: Any, builder: Any, unsigned: Any, signed: Any) -> An
 
 @cast(Any, intrinsic)
 def panel_product(
-    typing_context: Any, query: Any, panel: Any, n_groups: Any, out: Any, shift: Any
+    typing_context: Any, query: Any, panel: Any, n_groups: Any, out: Any, scales: Any, shift: Any
 ) -> Any:
-    """Write one query's products with a panel, plus ``shift``. The arrays are given by address."""
+    """Write one query's products with a panel, plus ``shift``, and its scales. All by address."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        query, panel, n_groups, out, shift = arguments
+        query, panel, n_groups, out, scales, shift = arguments
 
         def at(address: Any, kind: Any, major: Any, step: int, offset: int) -> Any:
             place = builder.add(builder.mul(major, i64(step)), i64(offset))
@@ -90,5 +91,8 @@ def panel_product(
             sums = builder.sitofp(builder.load(total), FLOATS)
             shifted = builder.fadd(sums, _repeated(builder, shift, FLOATS))
             builder.store(shifted, at(out, FLOATS, i64(vector), 4 * LANES, 0), align=4)
+            place = at(panel, FLOATS, n_groups, 4 * PANEL * GROUP_WORDS, 4 * LANES * vector)
+            own = builder.load(place, align=4)
+            builder.store(own, at(scales, FLOATS, i64(vector), 4 * LANES, 0), align=4)
 
-    return types.void(*[types.int64] * 4, types.float32), generate
+    return types.void(*[types.int64] * 5, types.float32), generate

@@ -38,17 +38,18 @@ def sum_panels(prepared: Prepared, first: int, panels: np.ndarray, sums: np.ndar
 
 
 @inlined
-def sum_nibbles(prepared: Prepared, query: int, codes: Codes, tile: int, sums: np.ndarray) -> None:
-    """For one query and a tile. They are read in order, which the processor foresees best."""
-    width = codes.octets.shape[1]
+def sum_nibbles(
+    prepared: Prepared, query: int, codes: Codes, tile: int, sums: np.ndarray, scales: np.ndarray
+) -> None:
+    """For one query and a tile, whose scales it copies on the way."""
+    n_groups = codes.octets.shape[1] // GROUP_FEATURES
     row = np.int64(prepared.coarse_integers[query].ctypes.data)
     shift = prepared.coarse_constants[query, SHIFT]
     for start in range(0, TILE, NIBBLE_PANEL):
-        panel = np.int64(codes.nibbles.ctypes.data) + width // 2 * (tile * TILE + start)
-        for line in range(0, 4 * NIBBLE_PANEL, CACHE_LINE):
-            prefetch(np.int64(codes.scales.ctypes.data) + 4 * (tile * TILE + start) + line)
-        out = np.int64(sums.ctypes.data) + 4 * start
-        panel_product(row, panel, width // GROUP_FEATURES, out, shift)
+        panel = np.int64(codes.nibbles[(tile * TILE + start) // NIBBLE_PANEL].ctypes.data)
+        to_sums = np.int64(sums[start:].ctypes.data)
+        to_scales = np.int64(scales[start:].ctypes.data)
+        panel_product(row, panel, n_groups, to_sums, to_scales, shift)
 
 
 @inlined

@@ -38,12 +38,8 @@ class Shelf:
         return Shelf([codes.of_rows(rows) for codes in self.codes], self.items[rows])
 
     def marks(self, wanted: np.ndarray | None) -> np.ndarray:
-        """From a mask of all items, if there is one, to one of these."""
-        return self._everything if wanted is None else wanted[self.items]
-
-    @cached_property
-    def _everything(self) -> np.ndarray:
-        return np.ones(len(self.items), bool)
+        """From a mask of all items to one of these. Without one it is empty."""
+        return np.empty(0, bool) if wanted is None else wanted[self.items]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from dxm._solvers.scan.products import interleave, sum_columns, sum_nibbles, sum
 
 #: Where nibbles leave more items of a tile than this, the next few tiles go without them.
 MOST_LEFT, TILES_WITHOUT = TILE // 2, 15
+#: Open rows are scattered. When so many are fetched at once, the waits for memory overlap.
+GATHERED = 64
 
 # Counting the references to so many arrays would take as long as the bounds themselves.
 _uncounted: Any = numba.njit(**INLINED, _nrt=False)
@@ -25,7 +27,8 @@ class Task(NamedTuple):
     asking: tuple[Asking, Asking]
     codes: tuple[Codes, Codes]
     n_terms: int
-    #: For each row of the codes: its item's number, and whether that may be a hit.
+    #: For each row of the codes: its item's number, and whether that may be a hit. An empty
+    #: ``wanted`` stands for all, and saves reading it.
     items: np.ndarray
     wanted: np.ndarray
     first_tile: int
@@ -34,9 +37,12 @@ class Task(NamedTuple):
 
 class Scratch(NamedTuple):
     sums: np.ndarray
+    #: By term, those that came with a tile's nibbles.
+    scales: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
     ones: np.ndarray
+    everything: np.ndarray
 
 
 @numba.njit(**INLINED)
@@ -45,7 +51,8 @@ def _begin(task: Task) -> tuple[tuple[Prepared, Prepared], Scratch]:
     second = prepare(task.asking[1], task.codes[1]) if task.n_terms > 1 else first
     sums = np.zeros((2, ROWS, TILE), np.float32)
     lower, upper = np.empty(TILE, np.float32), np.empty(TILE, np.float32)
-    return (first, second), Scratch(sums, lower, upper, np.ones(TILE, np.float32))
+    scales, ones = np.zeros((2, TILE), np.float32), np.ones(TILE, np.float32)
+    return (first, second), Scratch(sums, scales, lower, upper, ones, np.ones(TILE, np.bool_))
 
 
 @_uncounted
@@ -63,9 +70,10 @@ def _bound_tile(
         sums, scales, constants = scratch.sums[term, query % ROWS], scratch.ones, own.constants
         if len(codes.columns):
             sum_columns(own, query, ask.is_manhattan, codes, tile, sums)
+        elif is_coarse:
+            scales, constants = scratch.scales[term], own.coarse_constants
         else:
             scales = codes.scales[tile * TILE :]
-            constants = own.coarse_constants if is_coarse else constants
         lower, upper = scratch.lower, scratch.upper
         add_term(sums, scales, constants[query], ask.factor, ask.power, not term, lower, upper)
 
@@ -89,7 +97,8 @@ def _together(
 ) -> None:
     n_queries = len(lists.counts)
     for tile in range(task.first_tile, task.stop_tile):
-        items, wanted = task.items[tile * TILE :][:TILE], task.wanted[tile * TILE :]
+        items = task.items[tile * TILE :][:TILE]
+        wanted = task.wanted[tile * TILE :] if len(task.wanted) else scratch.everything
         lower, upper = scratch.lower[: len(items)], scratch.upper[: len(items)]
         for term in range(task.n_terms):
             if len(pairs[term]):
@@ -105,17 +114,17 @@ def _together(
 
 
 class Left(NamedTuple):
-    """Room for the rows of a tile that nibbles leave open, and for what is known of them."""
+    """The rows that nibbles have left open so far, and by term their narrow sums."""
 
+    rows: np.ndarray
+    narrow_sums: np.ndarray
+    #: Room for a tile's worth of each.
     marks: np.ndarray
     mark_words: np.ndarray
-    rows: np.ndarray
     items: np.ndarray
     wanted: np.ndarray
     sums: np.ndarray
     scales: np.ndarray
-    #: By query, the first tile for which nibbles are tried again.
-    resuming: np.ndarray
 
 
 @kernel
@@ -123,63 +132,81 @@ def sweep_each(task: Task, lists: Lists) -> None:
     prepared, scratch = _begin(task)
     marks = np.zeros(TILE, np.uint8)
     left = Left(
+        np.empty(GATHERED + TILE, np.int64),
+        np.empty((2, GATHERED + TILE), np.float32),
         marks,
         marks.view(np.uint64),
-        np.empty(TILE, np.int64),
         np.empty(TILE, np.int64),
         np.empty(TILE, np.bool_),
         np.empty(TILE, np.float32),
         np.empty(TILE, np.float32),
-        np.zeros(len(lists.counts), np.int64),
     )
-    _each(task, prepared, scratch, left, lists)
+    for query in range(len(lists.counts)):
+        _for_one(task, prepared, query, scratch, left, lists)
 
 
 @_uncounted
-def _each(
-    task: Task, prepared: tuple[Prepared, Prepared], scratch: Scratch, left: Left, lists: Lists
+def _for_one(
+    task: Task,
+    prepared: tuple[Prepared, Prepared],
+    query: int,
+    scratch: Scratch,
+    left: Left,
+    lists: Lists,
 ) -> None:
+    count = next_coarse = np.int64(0)
     for tile in range(task.first_tile, task.stop_tile):
-        for query in range(len(lists.counts)):
-            if lists.counts[query] != GIVEN_UP:
-                count = _open_rows(task, prepared, query, tile, scratch, left, lists)
-                if count:
-                    _offer_rows(task, prepared, query, count, scratch, left, lists)
+        is_coarse = tile >= next_coarse
+        _mark_tile(task, prepared, query, tile, is_coarse, scratch, left, lists)
+        before, count = count, _add_marked(query, tile, count, scratch, left)
+        if is_coarse and count - before > MOST_LEFT:
+            next_coarse = tile + 1 + TILES_WITHOUT
+        if count >= GATHERED or tile + 1 == task.stop_tile:
+            for start in range(0, count, TILE):
+                if lists.counts[query] == GIVEN_UP:
+                    return
+                stop = min(start + TILE, count)
+                _offer_rows(task, prepared, query, start, stop, scratch, left, lists)
+            count = 0
 
 
 @_uncounted
-def _open_rows(
+def _mark_tile(
     task: Task,
     prepared: tuple[Prepared, Prepared],
     query: int,
     tile: int,
+    is_coarse: bool,
     scratch: Scratch,
     left: Left,
     lists: Lists,
-) -> int:
-    """List the rows of a tile that nibbles can't rule out, and return how many they are."""
-    start = tile * TILE
-    size = min(TILE, len(task.items) - start)
-    is_coarse = tile >= left.resuming[query]
+) -> None:
+    """Mark the rows that nibbles can't rule out, or without nibbles all."""
+    size = min(TILE, len(task.items) - tile * TILE)
     for term in range(task.n_terms):
         if is_coarse and len(task.codes[term].octets):
             sums = scratch.sums[term, query % ROWS]
-            sum_nibbles(prepared[term], query, task.codes[term], tile, sums)
+            sum_nibbles(prepared[term], query, task.codes[term], tile, sums, scratch.scales[term])
     _bound_tile(task, prepared, query, tile, True, scratch)  # which also sums the narrow terms
-    if not is_coarse:
-        for place in range(size):
-            left.rows[place] = start + place
-        return size
-    lower, upper = scratch.lower[:size], scratch.upper[:size]
-    mark_open(lower, upper, task.wanted[start:], lists, query, left.marks)
-    count = 0
+    if is_coarse:
+        lower, upper = scratch.lower[:size], scratch.upper[:size]
+        wanted = task.wanted[tile * TILE :] if len(task.wanted) else scratch.everything
+        mark_open(lower, upper, wanted, lists, query, left.marks)
+    else:
+        for place in range(TILE):
+            left.marks[place] = place < size
+
+
+@_uncounted
+def _add_marked(query: int, tile: int, count: int, scratch: Scratch, left: Left) -> int:
+    """Add them to the ``count`` rows that are left, and return the new count."""
     for word in range(TILE // 8):
         if left.mark_words[word]:
             for place in range(8 * word, 8 * word + 8):
-                left.rows[count] = start + place
+                left.rows[count] = tile * TILE + place
+                for term in range(2):
+                    left.narrow_sums[term, count] = scratch.sums[term, query % ROWS, place]
                 count += left.marks[place]
-    if count > MOST_LEFT:
-        left.resuming[query] = tile + 1 + TILES_WITHOUT
     return count
 
 
@@ -188,25 +215,26 @@ def _offer_rows(
     task: Task,
     prepared: tuple[Prepared, Prepared],
     query: int,
-    count: int,
+    start: int,
+    stop: int,
     scratch: Scratch,
     left: Left,
     lists: Lists,
 ) -> None:
-    """With the bounds that their octets give."""
-    rows, lower, upper = left.rows[:count], scratch.lower[:count], scratch.upper[:count]
+    """Up to a tile of the rows that are left, with the bounds that their octets give."""
+    rows = left.rows[start:stop]
+    lower, upper = scratch.lower[: len(rows)], scratch.upper[: len(rows)]
     for term in range(task.n_terms):
         ask, codes = task.asking[term], task.codes[term]
-        if len(codes.columns):
+        sums, scales = left.narrow_sums[term, start:], scratch.ones
+        if len(codes.octets):
+            sums, scales = left.sums, left.scales
+            sum_octets(prepared[term], query, codes, rows, sums)
             for place, row in enumerate(rows):
-                left.sums[place] = scratch.sums[term, query % ROWS, row % TILE]
-                left.scales[place] = 1
-        else:
-            sum_octets(prepared[term], query, codes, rows, left.sums)
-            for place, row in enumerate(rows):
-                left.scales[place] = codes.scales[row]
+                scales[place] = codes.scales[row]
         constants = prepared[term].constants[query]
-        add_term(left.sums, left.scales, constants, ask.factor, ask.power, not term, lower, upper)
+        add_term(sums, scales, constants, ask.factor, ask.power, not term, lower, upper)
     for place, row in enumerate(rows):
-        left.items[place], left.wanted[place] = task.items[row], task.wanted[row]
+        left.items[place] = task.items[row]
+        left.wanted[place] = not len(task.wanted) or task.wanted[row]
     offer(lower, upper, left.wanted, left.items, lists, query)
