@@ -11,10 +11,12 @@ is the same query with an empty cache of kernels, as on a machine where dxm has 
 import argparse
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 
 import machine
 import numpy as np
@@ -36,6 +38,15 @@ def seconds(arguments, **variables):
     return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
+def seconds_without_kernels(arguments):
+    """Kernels are kept inside the package too, so a copy of it runs."""
+    [package] = find_spec("dxm").submodule_search_locations
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(package, f"{folder}/dxm", ignore=shutil.ignore_patterns("*.nbc"))
+        empty = {"NUMBA_CACHE_DIR": folder, "XDG_CACHE_HOME": folder}
+        return seconds(["-P", *arguments], PYTHONPATH=folder, **empty)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("index")
@@ -48,8 +59,7 @@ def main():
     query = ["-m", "dxm", "search", options.index, "--text", "a red bus"]
     turns = [[seconds(peer), seconds(query)] for _ in range(options.turns)]
     loading, searching = np.min(turns, axis=0)
-    with tempfile.TemporaryDirectory() as empty:
-        first = seconds(query, NUMBA_CACHE_DIR=empty)
+    first = seconds_without_kernels(query)
     times = {"Loading the encoder": loading, "dxm search": searching, "Without kernels": first}
     rows = [
         [name, f"{wall:.1f}", f"{cpu:.1f}", f"{wall - loading[0]:.1f}"]
