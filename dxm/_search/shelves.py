@@ -36,9 +36,9 @@ def shelves_of(items: Items, terms: list[Term], key: Hashable) -> Iterator[Shelf
             shared.append(places)
             continue
         # Which of its rows are items depends on the segments before it, through groups.
-        kept = part.keep(("codes", key), dict)
+        kept: dict[str, tuple[np.ndarray, list[list[Codes]]]] = part.keep(("codes", key), dict)
         positions = rows[places] - start
-        earlier_positions, codes = kept.get("codes", ([], []))  # another snapshot may replace them
+        earlier_positions, codes = kept.get("codes", (positions[:0], []))
         if not np.array_equal(earlier_positions, positions):
             codes = coded(places)
             kept["codes"] = (positions, codes)

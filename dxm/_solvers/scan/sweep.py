@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from dxm._solvers.jit import INLINED, kernel
+from dxm._solvers.jit import INLINED, inlined, kernel
 from dxm._solvers.lasso.fixed_point import ROWS
 from dxm._solvers.scan.bounds import Asking, Prepared, add_term, prepare
 from dxm._solvers.scan.codes import TILE, Codes
@@ -18,7 +18,7 @@ MOST_LEFT, TILES_WITHOUT = TILE // 2, 15
 GATHERED = 64
 
 # Counting the references to so many arrays would take as long as the bounds themselves.
-_uncounted: Any = numba.njit(**INLINED, _nrt=False)
+_uncounted: Any = numba.njit(**INLINED | {"_nrt": False})
 
 
 class Task(NamedTuple):
@@ -45,7 +45,7 @@ class Scratch(NamedTuple):
     everything: np.ndarray
 
 
-@numba.njit(**INLINED)
+@inlined
 def _begin(task: Task) -> tuple[tuple[Prepared, Prepared], Scratch]:
     first = prepare(task.asking[0], task.codes[0])
     second = prepare(task.asking[1], task.codes[1]) if task.n_terms > 1 else first
@@ -154,7 +154,8 @@ def _for_one(
     left: Left,
     lists: Lists,
 ) -> None:
-    count = next_coarse = np.int64(0)
+    count: Any = np.int64(0)  # for a literal 0, Numba would compile the helpers twice
+    next_coarse = task.first_tile
     for tile in range(task.first_tile, task.stop_tile):
         is_coarse = tile >= next_coarse
         _mark_tile(task, prepared, query, tile, is_coarse, scratch, left, lists)
