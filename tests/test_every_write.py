@@ -21,6 +21,7 @@ from servers import Minio
 
 import dxm
 from dxm._report import figures
+from dxm._report.study import figures as study_figures
 from dxm._store import disk, lease
 from dxm._store.files import Files
 from dxm._store.store import read_store
@@ -46,6 +47,11 @@ def tune(given, out, **more):
     return dxm.tune(given.data, out, "cca", grid={"ridge": [1.0]}, folds=2, **more)
 
 
+def given_scores(given, out, **more):
+    ends = {"source": "image", "target": "text"}
+    return dxm.evaluate(given.data, scores=np.eye(3), output=out, **ends, **more)
+
+
 COMMANDS = {
     "import": Command(lambda given, out, **more: dxm.import_dataset(given.npz, out, **more)),
     "extract": Command(
@@ -68,6 +74,8 @@ COMMANDS = {
     "remove": Command(lambda given, out: dxm.remove(out, where="id=test-0"), after=index),
     "tune": Command(tune),
     "compare": Command(lambda given, out, **more: dxm.compare([given.run], out, **more)),
+    "scores": Command(given_scores),
+    "benchmark": Command(lambda given, out, **more: dxm.benchmark(given.data, out, "cca", **more)),
 }
 
 
@@ -85,6 +93,7 @@ def given(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # Drawing and syncing would take most of the time, and have tests of their own.
         patch.setattr(figures, "figures", one_figure)
+        patch.setattr(study_figures, "figures", one_study_figure)
         patch.setattr(disk, "sync", lambda path: None)
         patch.setattr(lease, "SILENCE_SECONDS", 0)  # a "killed" writer's process lives on
         for seed in (0, 1):
@@ -106,6 +115,11 @@ def one_figure(runs, details):
     """Named after the scores, so that an old one would be left over."""
     scores = str([run.scores for run in runs.values()]).encode()
     return [{"name": checksum(scores), "title": "Scores", "svg": scores, "png": scores}]
+
+
+def one_study_figure(result, details):
+    scores = str(result.methods).encode()
+    return [{"name": "means", "title": "Means", "svg": scores, "pdf": scores}]
 
 
 def checksum(content):
@@ -131,8 +145,9 @@ def content(files):
 
 
 def side_files(files, held):
-    """The report also gives times, so of that only the figure in it is compared."""
+    """Times vary, so costs need only be there, and of the report only the figure is compared."""
     found = {name: files.read(name) for name in (held[-1] if held else [])}
+    found |= {name: bool(text) for name, text in found.items() if name.startswith("costs.")}
     if found.get("report.html"):
         found["report.html"] = found["report.html"].partition(b"base64,")[2].partition(b'"')[0]
     return found
