@@ -1,10 +1,12 @@
 """Rebuild docs/results.md: every method, with its defaults, beside the published figures.
 
-    python benchmarks/results.py DATA_FOLDER WORK_FOLDER
+    python benchmarks/results.py DATA_FOLDER WORK_FOLDER [--workers N]
 
-Each table is one `dxm benchmark` in WORK_FOLDER, whose finished cells are reused.
+Each table is one `dxm benchmark` in WORK_FOLDER, so a second run goes on where the first stopped.
+After changing a built-in method, delete the folders *-study there: cells are kept by dxm's version.
 """
 
+import argparse
 import sys
 import textwrap
 import warnings
@@ -54,12 +56,21 @@ AT_FIFTY = {
 }
 OURS = ("ksrsm", "srsm", "slim2")
 OTHERS = ("digits", "BBCSport", "emotions", "Handwritten")
+ON_PHOTOGRAPHS = ("ksrsm", "srsm", "sm", "cca", "dscmr")
+TITLES = {
+    "map": "MAP",
+    "map@50": "MAP@50",
+    "percentage@0.2": "Percentage",
+    "pair_recall@1": "Paired recall@1",
+    "pair_recall@10": "Paired recall@10",
+}
 # The data set, the methods and the options of each benchmark.
 STUDIES = {
     "Wikipedia": ("Wikipedia", ["all", "slim2 space=auto"], {}),
     "Wikipedia-130": ("Wikipedia", ["all"], {"repeats": 5, "train_per_class": 130}),
     "Pascal": ("Pascal", ["all"], {}),
-    "photographs": ("photographs", ["ksrsm", "srsm", "sm", "cca"], {}),
+    "photographs": ("photographs", ON_PHOTOGRAPHS, {}),
+    "SigLIP": ("SigLIP", [*ON_PHOTOGRAPHS, "cosine"], {}),
     "Corel5k": ("Corel5k", ["all"], {}),
     **{name: (name, ["ksrsm", "sm"], {}) for name in OTHERS},
 }
@@ -87,15 +98,59 @@ def average_with_spread(study, name):
     return "{mean:.3f} ± {std:.3f}".format(**study.averages[name]["map"])
 
 
+def best_first(study):
+    return sorted(study.methods, key=lambda name: -average(study, name))
+
+
 def better_than(study, name):
-    """The methods whose average is significantly above this one's, the best first."""
-    winners = []
+    """The methods whose average MAP is significantly above this one's."""
+    winners = set()
     for test in study.tests:
         pair = [test["first"], test["second"]]
         winner, loser = pair if test["difference"] > 0 else reversed(pair)
         if test["direction"] == "average" and test["p_corrected"] < 0.05 and loser == name:
-            winners.append(winner)
-    return sorted(winners, key=lambda winner: -average(study, winner))
+            winners.add(winner)
+    return winners
+
+
+def rivals_in(names):
+    return [name for name in names if name.split()[0] not in OURS]
+
+
+def listed(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def bullets(sentences):
+    return "\n".join(textwrap.fill(f"- {one}", 105, subsequent_indent="  ") for one in sentences)
+
+
+def standing(study):
+    """For each of dxm's own methods, the rivals whose average MAP is higher."""
+    rivals = rivals_in(best_first(study))
+    for name in [name for name in best_first(study) if name not in rivals]:
+        ahead = [rival for rival in rivals if average(study, rival) > average(study, name)]
+        if not ahead:
+            yield f"No rival has a higher average than `{name}`."
+            continue
+        winners = better_than(study, name)
+        sentence = f"**`{name}` trails {len(ahead)} of the {len(rivals)} rivals.**"
+        if surely := [rival for rival in ahead if rival in winners]:
+            sentence += f" Significantly: {listed(surely)}."
+        if maybe := [rival for rival in ahead if rival not in winners]:
+            sentence += f" Not significantly: {listed(maybe)}."
+        yield sentence
+
+
+def losses(study, name, metrics, among=None):
+    """Each metric and direction in which a rival has a higher figure than this method."""
+    for metric in metrics:
+        for direction in study.methods[name]:
+            means = {m: scores[direction][metric]["mean"] for m, scores in study.methods.items()}
+            ahead = [m for m in rivals_in(among or study.methods) if means[m] > means[name]]
+            if ahead:
+                where = f"{TITLES[metric]}, {direction.replace('->', ' → ')}"
+                yield f"**`{name}` trails {listed(ahead)}** in {where}."
 
 
 def ranking(study, published=None):
@@ -108,7 +163,7 @@ def ranking(study, published=None):
             average_with_spread(study, name),
             str(len(better_than(study, name))),
         ]
-        for name in sorted(study.methods, key=lambda name: -average(study, name))
+        for name in best_first(study)
     ]
     if published:
         header += ["Published", "Its average"]
@@ -116,79 +171,78 @@ def ranking(study, published=None):
         for row in rows:
             pair = published.get(row[0].strip("`"))
             row += [f"{pair[0]} / {pair[1]}", f"{sum(pair) / 2:.3f}"] if pair else ["", ""]
-    return f"{markdown(header, rows)}\n\n{standing(study)}"
-
-
-def standing(study):
-    """Where rivals come before dxm's own methods, in words."""
-    rivals = [name for name in study.methods if name.split()[0] not in (*OURS, "scdl")]
-    lines = []
-    for name in OURS:
-        ahead = [rival for rival in rivals if average(study, rival) > average(study, name)]
-        surely = [f"`{rival}`" for rival in better_than(study, name) if rival in rivals]
-        if not ahead:
-            lines.append(f"- No rival has a higher average than `{name}`.")
-            continue
-        verdict = f"Significantly so: {', '.join(surely)}." if surely else "None significantly so."
-        lines.append(f"- **`{name}` trails {len(ahead)} of the {len(rivals)} rivals.** {verdict}")
-    return "\n".join(textwrap.fill(line, 105, subsequent_indent="  ") for line in lines)
+    sentences = [*standing(study), *losses(study, "ksrsm", ["map"])]
+    return f"{markdown(header, rows)}\n\n{bullets(sentences)}"
 
 
 def at_fifty(study):
+    metrics = ["map@50", "percentage@0.2"]
     rows = []
     for name, figures in AT_FIFTY.items():
         printed = ["{} / {}".format(*figures[i : i + 2]) if figures else "" for i in (0, 2)]
-        ours = [both(study, name, metric) for metric in ("map@50", "percentage@0.2")]
+        ours = [both(study, name, metric) for metric in metrics]
         rows.append([f"`{name}`", ours[0], printed[0], ours[1], printed[1]])
-    return markdown(["Method", "MAP@50", "Published", "Percentage", "Published"], rows)
+    table = markdown(["Method", "MAP@50", "Published", "Percentage", "Published"], rows)
+    own = [name for name in AT_FIFTY if name.startswith("slim2")]
+    sentences = [one for name in own for one in losses(study, name, metrics, AT_FIFTY)]
+    return f"{table}\n\n{bullets(sentences)}"
+
+
+def by_class_and_pair(study):
+    metrics = ["map", "pair_recall@1", "pair_recall@10"]
+    rows = [[f"`{name}`", *(both(study, name, m) for m in metrics)] for name in best_first(study)]
+    table = markdown(["Method", *(TITLES[metric] for metric in metrics)], rows)
+    return f"{table}\n\n{bullets([*standing(study), *losses(study, 'ksrsm', metrics)])}"
+
+
+def averages(studies):
+    methods = ["ksrsm", "sm"]
+    rows = [[name, *(f"{average(studies[name], m):.3f}" for m in methods)] for name in OTHERS]
+    return markdown(["Data", *(f"`{method}`" for method in methods)], rows)
 
 
 def all_datasets(source, folder):
     data = datasets(source, folder)
     data["Handwritten"] = dxm.import_dataset(
-        Path(source, "formats/Handwritten_fea_v73.mat"), Path(folder, "Handwritten")
+        source / "formats/Handwritten_fea_v73.mat", folder / "Handwritten"
     )
-    corel = Path(source, "corel5k")
-    data["Corel5k"] = dxm.import_dataset(
-        corel, Path(folder, "Corel5k"), mapping={"text": corel / "Corel5k.xml"}
-    )
-    data["photographs"] = dxm.extract(Path(source, "pascal/pairs.csv"), Path(folder, "photographs"))
+    corel = source / "corel5k"
+    keywords = {"text": corel / "Corel5k.xml"}
+    data["Corel5k"] = dxm.import_dataset(corel, folder / "Corel5k", mapping=keywords)
+    photographs = source / "pascal/pairs.csv"
+    data["photographs"] = dxm.extract(photographs, folder / "photographs")
+    data["SigLIP"] = dxm.extract(photographs, folder / "SigLIP", encoder="siglip")
     return data
 
 
-def main(source, folder):
+def main(source, folder, workers):
     warnings.simplefilter("ignore", dxm.DxmWarning)
     studies = {}
-    with dxm.Cluster(progress=True):
+    with dxm.Cluster(workers=workers, progress=True):
         data = all_datasets(source, folder)
         for name, (dataset, methods, options) in STUDIES.items():
-            output = Path(folder, f"{name}-study")
+            output = folder / f"{name}-study"
             studies[name] = dxm.benchmark(data[dataset], output, methods, **options)
             if studies[name].failures:
                 sys.exit(f"{name}: {studies[name].failures[0]}")
 
-    photographs = studies["photographs"]
     tables = {
         "wikipedia": ranking(studies["Wikipedia"], WIKIPEDIA),
         "repeated": ranking(studies["Wikipedia-130"]),
         "at_fifty": at_fifty(studies["Wikipedia"]),
         "pascal": ranking(studies["Pascal"], PASCAL),
+        "photographs": by_class_and_pair(studies["photographs"]),
+        "siglip": by_class_and_pair(studies["SigLIP"]),
         "corel": ranking(studies["Corel5k"]),
-        "photographs": markdown(
-            ["Method", "MAP", "Paired recall@10"],
-            [
-                [f"`{m}`", both(photographs, m, "map"), both(photographs, m, "pair_recall@10")]
-                for m in photographs.methods
-            ],
-        ),
-        "others": markdown(
-            ["Data", "`ksrsm`", "`sm`"],
-            [[n, *(f"{average(studies[n], m):.3f}" for m in ("ksrsm", "sm"))] for n in OTHERS],
-        ),
+        "others": averages(studies),
     }
     page = jinja2.Template((HERE / "results.md.jinja").read_text(), keep_trailing_newline=True)
     (HERE.parent / "docs" / "results.md").write_text(page.render(**tables))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path, metavar="DATA_FOLDER")
+    parser.add_argument("folder", type=Path, metavar="WORK_FOLDER")
+    parser.add_argument("--workers", type=int)
+    main(**vars(parser.parse_args()))

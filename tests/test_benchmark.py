@@ -1,5 +1,6 @@
 """A results table: its figures, its splits, its resumption and its failures."""
 
+import gc
 import os
 import shlex
 import sys
@@ -7,6 +8,7 @@ from contextlib import suppress
 from itertools import permutations
 from typing import ClassVar
 
+import dask
 import numpy as np
 import pytest
 from faults import Killed, stopping
@@ -50,8 +52,6 @@ class Fragile(Spy):
 
     def fit(self, features, labels=None):
         super().fit(features)
-        if self.how == "crash":
-            os._exit(1)
         if len(FITS) == 2 and self.how == "exit":
             sys.exit(0)
         if len(FITS) == 2:
@@ -61,7 +61,8 @@ class Fragile(Spy):
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    """Drawing and syncing would take most of the time, and have tests of their own."""
+    """Drawing, syncing and readying a measure of memory would take most of the time."""
+    monkeypatch.setattr(gc, "collect", lambda: 0)
     monkeypatch.setattr(figures, "figures", lambda *given: [])
     monkeypatch.setattr(study_figures, "figures", lambda *given: [])
     monkeypatch.setattr(disk, "sync", lambda path: None)
@@ -236,7 +237,7 @@ def test_a_failure_is_shown_stops_no_other_and_is_tried_again(how, error, data, 
     assert error in printed.stderr
     rows = (tmp_path / "table.csv").read_text().splitlines()
     assert rows[1].startswith("cca,image->text,map,0.")
-    assert rows[-1].startswith(f"mine,,,,,,failed,,{error[:10]}") or error in rows[-1]
+    assert rows[-1].replace('"', "").startswith(f"mine,,,,,,failed,,{error}")
     assert "mine failed on split 1" in (page := (tmp_path / "report.html").read_text())
     assert "<b>luck" not in page
 
@@ -244,16 +245,16 @@ def test_a_failure_is_shown_stops_no_other_and_is_tried_again(how, error, data, 
     assert (again["failures"], again["blocks"]) == ([], {"computed": 1, "reused": 5})
 
 
-def test_workers_give_the_same_table_and_outlive_a_method_that_crashes_them(data, tmp_path):
-    expected = dxm.benchmark(data, tmp_path / "here", ["cca", Spy], repeats=2)
-    import dask
-
+def test_a_worker_gives_the_same_table_and_a_method_that_crashes_it_stops_no_other(data, tmp_path):
+    cell = {"__name__": "__main__", "dxm": dxm, "os": os}  # so the worker imports no test
+    exec("class Crash(dxm.CCA):\n    def fit(self, *given):\n        os._exit(1)", cell)
+    methods = {"crash": cell["Crash"], "cca": "cca"}
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}), dxm.Cluster(workers=1):
-        methods = {"cca": "cca", "crash": Fragile(how="crash"), "test_benchmark:Spy": Spy}
-        result = dxm.benchmark(data, tmp_path / "there", methods, repeats=2)
-    assert result.methods == expected.methods
-    assert [(f["method"], f["split"]) for f in result.failures] == [("crash", 0), ("crash", 1)]
-    assert "workers died" in result.failures[0]["error"]
+        result = dxm.benchmark(data, tmp_path / "there", methods)
+    [failure] = result.failures
+    assert (failure["method"], failure["split"]) == ("crash", 0)
+    assert "workers died" in failure["error"]
+    assert result.methods == dxm.benchmark(data, tmp_path / "here", "cca").methods
 
 
 def test_all_passes_over_what_cannot_apply_but_a_named_method_fails(tmp_path):

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 from dxm._report.tables import printable, text_table
 
+# pdflatex stops at a Greek letter, and methods are often named after their λ.
+GREEK = (
+    "αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu "
+    "νnu ξxi πpi ρrho σsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta "
+    "ΛLambda ΞXi ΠPi ΣSigma ΦPhi ΨPsi ΩOmega"
+)
 IN_LATEX = {
+    **{word[0]: f"$\\{word[1:]}$" for word in GREEK.split()},
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -19,6 +26,9 @@ IN_LATEX = {
     "]": "{]}",
     "*": "{*}",
     "±": r"$\pm$",
+    "−": "$-$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
     "→": r"$\rightarrow$",
 }
 

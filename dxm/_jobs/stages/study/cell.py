@@ -83,7 +83,7 @@ def compute_into(
                 cell = _compute(estimator, grid, data, design, usage)
     except (JobError, DamagedError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # research code often ends with sys.exit()
         return failure_text(error)
     if number:
         cell.per_query = None

@@ -148,7 +148,7 @@ def _entry(asked: _Asked, shared: Mapping[str, Any], seed: int | None, tune: boo
     return Entry(asked.name, asked.typed, estimator, grid, source_hash(cls), asked.is_optional)
 
 
-def failure_text(error: Exception) -> str:
+def failure_text(error: BaseException) -> str:
     """One line, with the place of an error in a user's code."""
     if isinstance(error, InputError):
         return str(error)

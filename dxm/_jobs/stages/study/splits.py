@@ -54,11 +54,15 @@ class Splits:
     def draw(self, number: int) -> Dataset:
         if not self.seeds:
             return self.data
-        return self.data.resplit(
-            self.test_size or USUAL_TEST_SIZE,
-            self.seeds[number],
-            train_per_class=self.train_per_class,
-        )
+        test_size = self.test_size or USUAL_TEST_SIZE
+        seed = self.seeds[number]
+        drawn = self.data.resplit(test_size, seed, train_per_class=self.train_per_class)
+        if "test" not in drawn:
+            raise InputError(
+                f"A test size of {test_size} leaves no test row, given that each class keeps a "
+                "group to train on. Take a larger one, or the data set's own split."
+            )
+        return drawn
 
 
 def count_groups(split: Split) -> int:
