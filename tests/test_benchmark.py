@@ -204,7 +204,8 @@ def test_an_edited_method_is_computed_again(data, tmp_path, monkeypatch):
             "import dxm\nclass Mine(dxm.Method):\n"
             "    def fit(self, features, labels=None):\n        self.fitted_ = True\n"
             "        return self\n"
-            f"    def transform(self, rows, modality, target=None):\n        return rows[:, {columns}]"
+            "    def transform(self, rows, modality, target=None):\n"
+            f"        return rows[:, {columns}]\n"
         )
         results.append(dxm.benchmark(data, tmp_path / "study", ["edited:Mine", "cca"]))
         del sys.modules["edited"]

@@ -134,13 +134,35 @@ def test_rows_and_columns_that_have_ids_may_come_in_any_order(plain, tmp_path):
         plain.evaluate(named.rename(index={ids[0]: ids[1]}), tmp_path)
 
 
+@pytest.mark.parametrize("spelling", [str.upper, "images/{}.JPG".format, "{}_".format])
+def test_ids_are_known_in_another_spelling(spelling, plain, tmp_path):
+    ids = plain.test.ids.tolist()
+    named = pd.DataFrame(plain.matrix, ids, map(spelling, ids)).iloc[::-1, ::-1]
+    plain.check(named, tmp_path)
+
+
+def test_names_that_leave_the_order_open_are_warned_of(plain, tmp_path):
+    ids = plain.test.ids.tolist()
+    with pytest.warns(dxm.DxmWarning, match="columns of scores have names that are not the data"):
+        plain.check(pd.DataFrame(plain.matrix, ids, [f"{id}a" for id in ids]), tmp_path)
+    with pytest.warns(dxm.DxmWarning, match="columns of scores have no ids.*give both their ids"):
+        plain.check(pd.DataFrame(plain.matrix, ids).add_prefix("V").iloc[::-1], tmp_path)
+
+
+def test_a_text_file_in_another_encoding(plain, tmp_path):
+    frame(plain.matrix).add_prefix("n°").to_csv(tmp_path / "s.csv", encoding="cp1252")
+    with pytest.raises(dxm.InputError, match="--encoding"):
+        plain.evaluate(tmp_path / "s.csv", tmp_path)
+    plain.check(tmp_path / "s.csv", tmp_path, encoding="cp1252")
+
+
 def test_an_image_may_be_listed_once_or_for_each_caption(captions, tmp_path):
     _, firsts = np.unique(captions.test.groups, return_index=True)
     once = captions.matrix[np.sort(firsts)]
     captions.check(captions.matrix, tmp_path / "each")
     captions.check(once, tmp_path / "once")
     captions.check(once.T, tmp_path / "turned", transpose=True)
-    with pytest.raises(dxm.InputError, match="36 rows and 12 columns.*It is transposed"):
+    with pytest.raises(dxm.InputError, match=r"36 rows and 12 columns.*It is transposed"):
         captions.evaluate(once.T, tmp_path)
     with pytest.raises(dxm.InputError, match="transposed or in another order"):
         captions.evaluate(captions.matrix.T, tmp_path)

@@ -40,11 +40,7 @@ def _show_dataset(dataset: str, as_json: bool) -> None:
 @options.splitting
 @options.subsets
 @options.encoding
-@click.option(
-    "--decimal",
-    type=click.Choice([".", ","]),
-    help="The decimal mark, where 1,234 could mean two things.",
-)
+@options.decimal
 @options.as_json
 def import_(
     source: str | None, output: str, entries: tuple[str, ...], as_json: bool, **arguments: Any

@@ -74,6 +74,11 @@ splitting = _all(
 encoding = click.option(
     "--encoding", default="utf-8-sig", metavar="NAME", help="Of text files; UTF-8 by default."
 )
+decimal = click.option(
+    "--decimal",
+    type=click.Choice([".", ","]),
+    help="The decimal mark, where 1,234 could mean two things.",
+)
 skip_bad = click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read.")
 
 

@@ -112,6 +112,8 @@ def search(output: str | None, as_json: bool, **arguments: Any) -> None:
 @click.option("--to", "target", metavar="MODALITY", help="The modality of its gallery.")
 @click.option("--transpose", is_flag=True, help="Its queries are its columns.")
 @click.option("--distances", is_flag=True, help="Lower is closer in it.")
+@options.encoding
+@options.decimal
 @click.option("--name", help="What the report calls the system. Default: the file's name.")
 @click.option("-o", "--output", metavar="RUN", help="Where to write the run of --scores.")
 @options.overwrite

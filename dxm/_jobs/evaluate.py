@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dxm._data import parameters as rules
 from dxm._errors import InputError
 from dxm._evaluation.names import choose
 from dxm._io.addresses import split_address
@@ -42,6 +43,8 @@ def evaluate(
     name: str | None = None,
     transpose: bool = False,
     distances: bool = False,
+    encoding: str = "utf-8-sig",
+    decimal: str | None = None,
     overwrite: bool = False,
 ) -> RunResult:
     """Score a finished run again from its stored encodings, or score another system's matrix.
@@ -63,6 +66,8 @@ def evaluate(
         What the report calls the system. By default the file's name.
     transpose, distances
         Whether the queries are the matrix's columns, and whether lower is closer.
+    encoding, decimal
+        Of a text file, as for ``import_dataset``.
 
     Examples
     --------
@@ -95,7 +100,8 @@ def evaluate(
     if source == target:
         raise InputError(f"--from and --to are both {source}. A run ranks one for another.")
     file = split_address(scores)[0] if isinstance(scores, str | os.PathLike) else None
-    reading = ReadOptions()
+    rules.one_of(".", ",", None).check("decimal", decimal)
+    reading = ReadOptions(encoding, decimal)
     with reading.resources:
         matrix = ScoreMatrix.of(open_scores(scores, reading), queries, items, transpose, distances)
         name = name or (file.name if file else "scores")

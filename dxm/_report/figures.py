@@ -14,6 +14,10 @@ from dxm._store.manifests import RunManifest
 Runs = dict[str, RunManifest]
 Details = dict[str, dict[str, Any]]  # by run, then by direction
 MOST_CLASSES = 40
+LEGEND_CHARACTERS = 140  # across a figure
+#: For each ten methods, whose colours are like those of the ten before.
+DASHES = ("-", "--", ":", "-.")
+MARKERS = ("o", "^", "s", "x")
 STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -43,7 +47,9 @@ def panels(titles: list[str], height: float, columns: int = 2) -> tuple[Figure, 
 
 def _legend(figure: Figure, handles: list[Any], names: Details) -> None:
     if len(names) > 1:
-        figure.legend(handles, list(names), loc="outside lower center", ncols=min(len(names), 8))
+        fitting = max(LEGEND_CHARACTERS // (max(map(len, names)) + 8), 1)
+        columns = min(len(names), fitting, 8)
+        figure.legend(handles, list(names), loc="outside lower center", ncols=columns)
 
 
 def _curves(details: Details, directions: list[str]) -> Figure:
@@ -51,7 +57,8 @@ def _curves(details: Details, directions: list[str]) -> Figure:
     for panel, direction in zip(axes, directions, strict=True):
         for i, run in enumerate(details.values()):
             curve = run[direction]["curve"]
-            panel.plot(np.linspace(0, 1, len(curve)), curve, color=colour(i))
+            dashes = DASHES[i // 10 % len(DASHES)]
+            panel.plot(np.linspace(0, 1, len(curve)), curve, dashes, color=colour(i))
         panel.set(xlabel="recall", ylabel="interpolated precision", xlim=(0, 1), ylim=(0, None))
     _legend(figure, list(axes[0].lines), details)
     return figure
@@ -69,9 +76,8 @@ def _map_by_class(details: Details, directions: list[str]) -> Figure:
         for i, run in enumerate(details.values()):
             by_name = dict(map(tuple, run[direction]["map_by_class"]))
             places = np.arange(len(names)) + 0.6 * ((i + 0.5) / len(details) - 0.5)
-            panel.plot(
-                places, [by_name.get(name, np.nan) for name in names], "o", ms=4, color=colour(i)
-            )
+            values = [by_name.get(name, np.nan) for name in names]
+            panel.plot(places, values, MARKERS[i // 10 % len(MARKERS)], ms=4, color=colour(i))
         panel.set(ylabel="MAP", ylim=(0, None))
         panel.grid(axis="y", alpha=0.3)
         if len(names) <= 100:

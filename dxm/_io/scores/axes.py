@@ -1,5 +1,7 @@
 """Which query or item each row or column of a score matrix stands for."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -61,7 +63,9 @@ class Axis:
         if len(unlisted):
             name = self.split.ids[self.distinct.rows[unlisted[0]]]
             raise InputError(f"None of {where} is named for the {self.modality} of {name!r}.")
-        return Listing(items, is_misnamed=named is None and bool(names) and not _only_count(names))
+        if named is None:
+            return Listing(items, is_misnamed=bool(names and not _are_serial(names)))
+        return Listing(items, is_named=True, is_reordered=not np.array_equal(named, rows))
 
     def _rows_named(self, names: Sequence[str], where: str) -> np.ndarray | None:
         row_of = {name: row for row, name in enumerate(self.split.ids.tolist())}
@@ -71,12 +75,28 @@ class Axis:
         strangers = [name for name in names if name not in row_of]
         if not strangers:
             return np.array([row_of[name] for name in names])
+        by_key = {_key(name): row for name, row in row_of.items()}
+        keys = [_key(name) for name in names]
+        if len(by_key) == len(row_of) and by_key.keys() >= set(keys):
+            return np.array([by_key[key] for key in keys])
         if len(strangers) < len(names) and not _only_count(names):
             raise InputError(
                 f"Some of {where} are named by ids of {self.split._name}, but {strangers[0]!r} is "
                 "none. The matrix may be for another split."
             )
         return None
+
+
+def _key(name: str) -> str:
+    """What is left of an id in a path, or after a program has tidied the column names."""
+    stem = re.sub(r"^.*[/\\]|\.[a-z]{3,4}$", "", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"[\W_]", "", stem)
+
+
+def _are_serial(names: Sequence[str]) -> bool:
+    """As V1, V2 and so on, which claim no order but their own."""
+    prefix = names[0].rstrip("0123456789")
+    return _only_count([name.removeprefix(prefix) for name in names])
 
 
 def _only_count(names: Sequence[str] | None) -> bool:
@@ -90,7 +110,10 @@ class Listing:
     #: The item at each position of the matrix, or ABSENT for a row that lacks the modality.
     items: np.ndarray
     #: Whether the matrix has names, of which the data set knows none.
-    is_misnamed: bool
+    is_misnamed: bool = False
+    #: Whether it goes by its names, and whether those are in another order than the split's.
+    is_named: bool = False
+    is_reordered: bool = False
 
     @cached_property
     def positions(self) -> np.ndarray:
