@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shlex
 import sys
 from contextlib import suppress
@@ -12,7 +13,7 @@ import dask
 import numpy as np
 import pytest
 from faults import Killed, stopping
-from helpers import command, command_json, refusal, toy
+from helpers import ROOT, command, command_json, refusal, toy
 from scipy import stats
 from sklearn.metrics import average_precision_score
 
@@ -218,7 +219,7 @@ def test_a_table_that_is_stopped_as_it_grows_loses_no_cell(data, tmp_path, monke
     dxm.benchmark(data, tmp_path / "clean", Spy, repeats=1)
     with stopping() as writes:
         expected = dxm.benchmark(data, tmp_path / "clean", Spy, repeats=2)
-    for number in range(0, len(writes), 2):
+    for number in [*range(8), *range(8, len(writes), 6)]:  # the report's files are all alike
         out = tmp_path / str(number)
         dxm.benchmark(data, out, Spy, repeats=1)
         with stopping(number, "kill"), suppress(Killed):
@@ -278,6 +279,20 @@ def test_the_recorded_command_repeats_the_table(data, tmp_path):
     assert (again["repeats"], again["methods"]) == (2, result.methods)
     assert again["protocol"]["split_seeds"] == [3, 4]
     assert again["versions"]["numpy"] == np.__version__
+
+
+def test_the_manuals_examples_run_and_print_its_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "benchmark.md").read_text(encoding="utf-8")
+    printed = ""
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "sh":
+            *_, printed = (command(*shlex.split(line)[1:]).stdout for line in code.splitlines())
+        elif language == "python":
+            exec(code, {})
+        else:
+            assert code.split() == printed.split()[: len(code.split())], printed
+    assert "theirs" in printed
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from helpers import toy
 from servers import Minio
 
 import dxm
+from dxm._evaluation import significance
 from dxm._report import figures
 from dxm._report.study import figures as study_figures
 from dxm._store import disk, lease
@@ -97,6 +98,7 @@ def given(tmp_path_factory):
         patch.setattr(study_figures, "figures", one_study_figure)
         patch.setattr(disk, "sync", lambda path: None)
         patch.setattr(gc, "collect", lambda: 0)  # before a benchmark measures memory
+        patch.setattr(significance, "RESAMPLES", 10)
         patch.setattr(lease, "SILENCE_SECONDS", 0)  # a "killed" writer's process lives on
         for seed in (0, 1):
             folder = tmp_path_factory.mktemp("given")

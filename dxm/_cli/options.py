@@ -79,6 +79,13 @@ decimal = click.option(
     type=click.Choice([".", ","]),
     help="The decimal mark, where 1,234 could mean two things.",
 )
+device = click.option(
+    "--device",
+    default="cpu",
+    show_default=True,
+    metavar="NAME",
+    help="Where pretrained encoders run, such as cuda, cuda:1 or mps.",
+)
 skip_bad = click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read.")
 
 

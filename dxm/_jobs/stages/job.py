@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Any, Generic, TypeVar
 
@@ -26,9 +27,13 @@ M = TypeVar("M", bound=Manifest, covariant=True)
 Kind = TypeVar("Kind", bound=Manifest)
 
 
+@cache
+def _package_versions() -> dict[str, str]:
+    return {name: version(name) for name in PACKAGES}
+
+
 def provenance() -> Provenance:
-    versions = {"dxm": __version__, "python": platform.python_version()}
-    versions |= {name: version(name) for name in PACKAGES}
+    versions = {"dxm": __version__, "python": platform.python_version(), **_package_versions()}
     return Provenance(created=datetime.now(UTC).isoformat(timespec="seconds"), versions=versions)
 
 
