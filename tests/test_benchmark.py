@@ -251,7 +251,8 @@ def test_a_worker_gives_the_same_table_and_a_method_that_crashes_it_stops_no_oth
     cell = {"__name__": "__main__", "dxm": dxm, "os": os}  # so the worker imports no test
     exec("class Crash(dxm.CCA):\n    def fit(self, *given):\n        os._exit(1)", cell)
     methods = {"crash": cell["Crash"], "cca": "cca"}
-    with dask.config.set({"distributed.scheduler.allowed-failures": 0}), dxm.Cluster(workers=1):
+    one_try = dask.config.set({"distributed.scheduler.allowed-failures": 0})
+    with one_try, dxm.Cluster(workers=1, worker_timeout=300):
         result = dxm.benchmark(data, tmp_path / "there", methods)
     [failure] = result.failures
     assert (failure["method"], failure["split"]) == ("crash", 0)
