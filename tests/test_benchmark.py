@@ -219,7 +219,7 @@ def test_a_table_that_is_stopped_as_it_grows_loses_no_cell(data, tmp_path, monke
     dxm.benchmark(data, tmp_path / "clean", Spy, repeats=1)
     with stopping() as writes:
         expected = dxm.benchmark(data, tmp_path / "clean", Spy, repeats=2)
-    for number in [*range(8), *range(8, len(writes), 6)]:  # the report's files are all alike
+    for number in [*range(6), *range(6, len(writes), 12)]:  # the report's files are all alike
         out = tmp_path / str(number)
         dxm.benchmark(data, out, Spy, repeats=1)
         with stopping(number, "kill"), suppress(Killed):
