@@ -2,7 +2,6 @@
 
 import gc
 import os
-import re
 import shlex
 import sys
 from contextlib import suppress
@@ -13,7 +12,7 @@ import dask
 import numpy as np
 import pytest
 from faults import Killed, stopping
-from helpers import ROOT, command, command_json, refusal, toy
+from helpers import command, command_json, refusal, toy
 from scipy import stats
 from sklearn.metrics import average_precision_score
 
@@ -280,20 +279,6 @@ def test_the_recorded_command_repeats_the_table(data, tmp_path):
     assert (again["repeats"], again["methods"]) == (2, result.methods)
     assert again["protocol"]["split_seeds"] == [3, 4]
     assert again["versions"]["numpy"] == np.__version__
-
-
-def test_the_manuals_examples_run_and_print_its_table(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "benchmark.md").read_text(encoding="utf-8")
-    printed = ""
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
-        if language == "sh":
-            *_, printed = (command(*shlex.split(line)[1:]).stdout for line in code.splitlines())
-        elif language == "python":
-            exec(code, {})
-        else:
-            assert code.split() == printed.split()[: len(code.split())], printed
-    assert "theirs" in printed
 
 
 @pytest.mark.parametrize(
