@@ -83,8 +83,10 @@ def run(
         model = StoredModel.fitted_by(type(estimator), work.store)
         if not work.manifest.segments:
             _plan(work, model, splits, chosen, block_rows)
+        stages = []
         for segment in work.manifest.segments[: len(splits)]:
-            encoding.encode_segments(work, model, [(segment, splits[segment.name])])
+            stages += encoding.encoding_stages(model, [(segment, splits[segment.name])])
+        work.run(stages)
         scoring.evaluate_stage(work, rankings(model, *sides(work.store), chosen))
         scoring.report_stage(work)
     manifest = work.manifest

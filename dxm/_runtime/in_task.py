@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
@@ -20,6 +20,12 @@ inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
 _controller = ThreadpoolController()
 _holders: list[Any] = []
 _holders_lock = threading.Lock()
+
+
+class Task(NamedTuple):
+    stage: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
 
 
 @cache

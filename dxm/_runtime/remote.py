@@ -1,7 +1,7 @@
-"""Running a stage's tasks through a Dask client."""
+"""Running tasks through a Dask client."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
@@ -9,13 +9,16 @@ from typing import Any
 import dask
 import distributed
 from distributed.comm.core import CommClosedError
+from distributed.protocol import pickle
 
 from dxm._errors import ON_A_WORKER, InputError, JobError, is_from_users_code, users_frames
 from dxm._runtime import in_task
+from dxm._runtime.in_task import Task
 from dxm._runtime.rows import Slice
 from dxm._runtime.watch import RESUME, Watchdog, staffed, unstaffed
 
 ATTEMPTS = 3
+BATCH_TASKS = 64
 
 
 class Sealed:
@@ -25,8 +28,8 @@ class Sealed:
         self.contents = contents
 
 
-def _unseal(sealed: Sealed, shared: Sealed | None, *chunks: Any) -> Any:
-    build, function, args = sealed.contents
+def _unseal(sealed: Sealed, chunks: list[Any], shared: Sealed | None) -> Any:
+    build, function, args = pickle.loads(*sealed.contents)
     computed = iter(chunks)
     args = [arg.holding(next(computed)) if _awaits_dask(arg) else arg for arg in args]
     return in_task.call(build, function, *(shared.contents if shared else ()), *args)
@@ -36,77 +39,109 @@ def _awaits_dask(arg: Any) -> bool:
     return isinstance(arg, Slice) and arg.source is None
 
 
+class _Submissions:
+    """The tasks that the scheduler has been given, by their numbers."""
+
+    def __init__(
+        self, client: Any, tasks: Sequence[Task], shared: tuple[Any, ...], worker_timeout: float
+    ) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._shared = shared
+        self._scattered: Any = None
+        self._worker_timeout = worker_timeout
+        self._token = secrets.token_hex(6)
+        self.attempts = [0] * len(tasks)
+        self.pending: dict[Any, int] = {}
+        self.finished = distributed.as_completed(loop=client.loop)
+
+    def submit(self, numbers: Sequence[int]) -> None:
+        """In batches, since a message costs the scheduler several times what a task does."""
+        for start in range(0, len(numbers), BATCH_TASKS):
+            batch = numbers[start : start + BATCH_TASKS]
+            sealed, chunks = zip(*map(self._packed, batch), strict=True)
+            keys = [self._next_key(number) for number in batch]
+            shared = self._on_a_worker()
+            # A few tasks carry a wide modality's moments. Dask's advice is of no use to users.
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+                futures = self._client.map(
+                    _unseal, sealed, chunks, [shared] * len(batch), key=keys, priority=-batch[0]
+                )
+            self.pending.update(zip(futures, batch, strict=True))
+            self.finished.update(futures)
+
+    def _packed(self, number: int) -> tuple[Sealed, list[Any]]:
+        """The task as bytes, which the scheduler only passes on, and the Dask chunks it awaits."""
+        task = self._tasks[number]
+        args, chunks = list(task.args), []
+        for i, arg in enumerate(args):
+            if isinstance(arg, Slice) and dask.is_dask_collection(arg.source):
+                chunks.append(self._client.compute(arg.source))
+                args[i] = arg.holding(None)
+        return Sealed(pickle.dumps((in_task.build(), task.function, args))), chunks
+
+    def _next_key(self, number: int) -> tuple[str, int, int]:
+        """Dask runs equal keys once, and its dashboard cuts a name where the words end."""
+        stage = self._tasks[number].stage
+        shown = stage if stage.replace("-", "").isalpha() else stage.replace("-", "_")
+        self.attempts[number] += 1
+        return f"{shown}-0{self._token}", number, self.attempts[number]
+
+    def _on_a_worker(self) -> Any:
+        """The future of what all tasks share."""
+        if self._shared and (self._scattered is None or self._scattered.status != "finished"):
+            with staffed(self._client, self._worker_timeout, say=lambda message: None):
+                self._scattered = self._client.scatter(
+                    Sealed(*self._shared), hash=False, timeout=self._worker_timeout
+                )
+        return self._scattered
+
+
 def run_on(
     client: Any,
-    stage: str,
-    function: Callable[..., Any],
-    tasks: Sequence[tuple[Any, ...]],
+    tasks: Sequence[Task],
     shared: tuple[Any, ...],
     ahead: bool,
     worker_timeout: float,
-    advance: Callable[[], None],
     kept: list[Any] | None,
-) -> Iterator[Any]:
+) -> Generator[Any, None, None]:
     """Yield the tasks' results in order. Unless ``ahead``, few results wait at any time.
 
     Finished futures go to ``kept``, if given: the dashboard counts only those that are held.
     """
-    # Dask runs equal keys once, and its dashboard cuts a name at the first part that isn't a word.
-    shown = stage if stage.replace("-", "").isalpha() else stage.replace("-", "_")
-    name = f"{shown}-0{secrets.token_hex(6)}"
-    futures: dict[Any, int] = {}
+    submissions = _Submissions(client, tasks, shared, worker_timeout)
+    pending = submissions.pending
     results: dict[int, Any] = {}
-    finished = distributed.as_completed(loop=client.loop)
-    watchdog = Watchdog(client, lambda: list(futures), worker_timeout)
-    attempts = [0] * len(tasks)
-    scattered = None
-
-    def submit(number: int) -> None:
-        nonlocal scattered
-        if shared and (scattered is None or scattered.status != "finished"):
-            with staffed(client, worker_timeout, say=lambda message: None):
-                scattered = client.scatter(Sealed(*shared), hash=False, timeout=worker_timeout)
-        args, chunks = list(tasks[number]), []
-        for i, arg in enumerate(args):
-            if isinstance(arg, Slice) and dask.is_dask_collection(arg.source):
-                chunks.append(client.compute(arg.source))
-                args[i] = arg.holding(None)
-        attempts[number] += 1
-        sealed, key = Sealed(in_task.build(), function, args), (name, number, attempts[number])
-        # A few tasks carry a wide modality's moments, once. Dask's advice is of no use to users.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
-            future = client.submit(_unseal, sealed, scattered, *chunks, key=key, priority=-number)
-        futures[future] = number
-        finished.add(future)
+    watchdog = Watchdog(client, lambda: list(pending), worker_timeout)
 
     def may_repeat(future: Any) -> bool:
         if watchdog.failure or client.status != "running":
             return False
         # Scattered data dies with its worker, and takes the tasks that need it.
-        lost_its_data = bool(shared) and attempts[futures[future]] < ATTEMPTS
+        lost_its_data = bool(shared) and submissions.attempts[pending[future]] < ATTEMPTS
         return lost_its_data or future.key in watchdog.withdrawn
 
     watchdog.start()
+    number = 0
     try:
         n_threads = 0 if ahead else sum(client.nthreads().values())
         submitted = 0
         for wanted in range(len(tasks)):
             # Workers may have joined, as on an adaptive cluster.
             window = len(tasks) if ahead else 2 * max(n_threads, watchdog.n_threads) + 2
-            while submitted < min(len(tasks), wanted + window):
-                submit(submitted)
-                submitted += 1
+            due = range(submitted, min(len(tasks), wanted + window))
+            submissions.submit(due)
+            submitted += len(due)
             while wanted not in results:
-                future = next(finished)
-                number = futures[future]
+                future = next(submissions.finished)
+                number = pending[future]
                 try:
-                    results[number] = future.result()
-                    advance()
+                    results[number] = _result(future)
                 except CancelledError:
                     if not may_repeat(future):
                         raise
-                    submit(number)
-                del futures[future]
+                    submissions.submit([number])
+                del pending[future]
                 if kept is None:
                     future.release()
                 else:
@@ -118,12 +153,20 @@ def run_on(
         if is_from_users_code(error):
             error.add_note(ON_A_WORKER + "".join(users_frames(error).format()).rstrip())
             raise
+        stage = tasks[number].stage
         raise watchdog.failure or _explain(error, client, stage, worker_timeout) from error
     finally:
         watchdog.finished.set()
         with suppress(Exception):  # the scheduler may be gone
-            for future in list(futures):
+            for future in list(pending):
                 future.release()
+
+
+def _result(future: Any) -> Any:
+    """Most tasks write their results to a store. Fetching their None would cost a round trip."""
+    if future.status == "finished" and future.type is type(None):
+        return None
+    return future.result()
 
 
 def _explain(error: Exception, client: Any, stage: str, timeout: float) -> Exception:

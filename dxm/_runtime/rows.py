@@ -1,5 +1,6 @@
 """Features from anywhere, cut into slices that a task reads for itself."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,9 @@ from dxm._store.store import Folder
 
 BLOCKS_WANTED = 16
 SMALLEST_BLOCK = 64
+FEW_ROWS = 4096
+FULL_SPEED_ROWS = 320  # in shorter blocks, the passes over a dictionary begin to weigh
+MOST_BLOCKS = 256  # unless that would make them longer than a chunk
 
 
 @dataclass(frozen=True)
@@ -89,9 +93,16 @@ def folders_of(*features: Any) -> list[Folder]:
 
 
 def block_rows(n_rows: int, width: int = 1) -> int:
-    """Rows in a task. It follows from the data alone, so workers can't change a result."""
-    share = max(n_rows // BLOCKS_WANTED, 1)
-    wanted = 2 ** share.bit_length()  # the next power of two
+    """Rows in a task. It follows from the data alone, so workers can't change a result.
+
+    Many rows make a power of two of equal blocks, which 2, 4, … 256 workers finish together.
+    """
+    if n_rows < FEW_ROWS:
+        wanted = 2 ** (n_rows // BLOCKS_WANTED).bit_length()  # the next power of two
+    else:
+        fitting = min(n_rows // FULL_SPEED_ROWS, MOST_BLOCKS)
+        n_blocks = 2 ** (fitting.bit_length() - 1)  # rounded down
+        wanted = math.ceil(n_rows / n_blocks)
     return max(min(wanted, rows_per_chunk(width)), SMALLEST_BLOCK)
 
 

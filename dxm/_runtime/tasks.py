@@ -1,11 +1,13 @@
 """Mapping a function over tasks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 from dxm._runtime import in_task
 from dxm._runtime.cluster import current
+from dxm._runtime.in_task import Task
 from dxm._runtime.progress import Progress
 from dxm._store.store import Folder
 from dxm._store.trees import forget
@@ -26,33 +28,62 @@ def map_tasks(
     small_results: bool = True,
     done: int = 0,
     quiet: bool = False,
-    on_dashboard: bool = False,
 ) -> Iterator[T]:
     """Yield ``function(*shared, *task)`` for each task, in order, so that sums are repeatable.
 
     ``shared`` travels to each worker once. A task may run twice, and must come out the same.
-    ``done`` counts the stage's tasks that an earlier attempt finished. A stage stays
-    ``on_dashboard`` until the job ends; Dask then repeats the tasks of any worker that it loses.
+    ``done`` counts the stage's tasks that an earlier attempt finished.
     """
     if not tasks:
         return
+    results = _results([Task(stage, function, args) for args in tasks], shared, small_results)
+    shown = current()._progress and not quiet
+    with closing(results), Progress(stage, done + len(tasks), shown=shown, done=done) as bar:
+        for result in results:
+            bar.advance()
+            yield result
+
+
+class Stage(NamedTuple):
+    """Tasks that store their own results. ``done`` counts those of an earlier attempt."""
+
+    name: str
+    function: Callable[..., None]
+    tasks: Sequence[tuple[Any, ...]]
+    done: int = 0
+
+
+def overlap(stages: Sequence[Stage]) -> Generator[Stage, None, None]:
+    """Run stages that don't depend on each other, and yield each one as it ends.
+
+    A worker that finds no task left in one stage goes on to the next. The stages stay on the
+    dashboard until the job ends; Dask then repeats the tasks of any worker that it loses.
+    """
+    stages = [stage for stage in stages if stage.tasks]
+    if not stages:
+        return
+    tasks = [Task(stage.name, stage.function, args) for stage in stages for args in stage.tasks]
+    with closing(_results(tasks, kept=current()._finished)) as results:
+        for stage in stages:
+            with progress(stage.name, stage.done + len(stage.tasks), done=stage.done) as bar:
+                for _ in islice(results, len(stage.tasks)):
+                    bar.advance()
+            yield stage
+
+
+def _results(
+    tasks: Sequence[Task],
+    shared: tuple[Any, ...] = (),
+    ahead: bool = True,
+    kept: list[Any] | None = None,
+) -> Generator[Any, None, None]:
     cluster = current()
     client = cluster._client()
-    shown = cluster._progress and not quiet
-    with Progress(stage, done + len(tasks), shown=shown, done=done) as bar:
-        if client is None:
-            for args in tasks:
-                result = in_task.call(in_task.build(), function, *shared, *args)
-                bar.advance()
-                yield result
-        else:
-            from dxm._runtime.remote import run_on
+    if client is None:
+        return (in_task.call(in_task.build(), task.function, *shared, *task.args) for task in tasks)
+    from dxm._runtime.remote import run_on
 
-            timeout = cluster._worker_timeout
-            kept = cluster._finished if on_dashboard else None
-            yield from run_on(
-                client, stage, function, tasks, shared, small_results, timeout, bar.advance, kept
-            )
+    return run_on(client, tasks, shared, ahead, cluster._worker_timeout, kept)
 
 
 def run_task(stage: str, function: Callable[..., T], *args: Any) -> T:

@@ -12,7 +12,7 @@ from dxm._methods.loading import StoredModel
 from dxm._models import flags, supports
 from dxm._models.encoding import Embedding, encode_block, require_one_width
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
-from dxm._runtime.tasks import map_tasks, warm_up
+from dxm._runtime.tasks import Stage, warm_up
 from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
 from dxm._store.dataset import Split
 from dxm._store.manifests import Encoding, IndexManifest, ModelManifest, Segment
@@ -117,23 +117,24 @@ def _trial_rows(split: Split, key: str) -> Slice:
 def encode_segments(
     work: Job[IndexManifest], model: StoredModel, parts: Sequence[tuple[Segment, Split]]
 ) -> None:
-    """Compute the blocks that are missing. One split's segments share a stage, so none waits."""
+    """Compute the blocks that are missing."""
+    work.run(encoding_stages(model, parts))
+
+
+def encoding_stages(model: StoredModel, parts: Sequence[tuple[Segment, Split]]) -> list[Stage]:
+    """A stage for each encoding, which one split's segments share."""
     first, _ = parts[0]
+    stages = []
     for key in first.encodings:
         tasks = []
         n_blocks = 0
         for segment, split in parts:
-            tasks += _missing_blocks(segment.encodings[key], split, key)
-            n_blocks += segment.encodings[key].vectors.n_chunks
-        done = n_blocks - len(tasks)
-        if tasks:
-            stage = _stage_name(first, *_ends(key))
-            with work.timing(stage):
-                with_model = [(model, *task) for task in tasks]
-                list(map_tasks(stage, _encode_block, with_model, done=done, on_dashboard=True))
-            work.publish()
-        work.blocks["computed"] += len(tasks)
-        work.blocks["reused"] += done
+            encoding = segment.encodings[key]
+            tasks += [(model, *task) for task in _missing_blocks(encoding, split, key)]
+            n_blocks += encoding.vectors.n_chunks
+        name = _stage_name(first, *_ends(key))
+        stages.append(Stage(name, _encode_block, tasks, done=n_blocks - len(tasks)))
+    return stages
 
 
 def _missing_blocks(encoding: Encoding, split: Split, key: str) -> Iterator[tuple[Any, ...]]:

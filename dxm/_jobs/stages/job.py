@@ -3,7 +3,7 @@
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from dxm._errors import InputError
 from dxm._runtime.rows import ranges
-from dxm._runtime.tasks import map_tasks, run_task
+from dxm._runtime.tasks import Stage, overlap, run_task
 from dxm._store.arrays import StoredArray
 from dxm._store.manifests import EncoderEntry, Identity, Manifest, Provenance
 from dxm._store.output import Output
@@ -87,16 +87,32 @@ class Job(Generic[M]):
         task_for: Callable[[int, int], tuple[Any, ...]],
     ) -> None:
         """Run ``function`` for each block that is missing from any of ``arrays``."""
-        blocks = ranges(len(arrays[0]), arrays[0].chunk_rows)
-        done = written(arrays)
-        missing = (number for number in range(len(blocks)) if number not in done)
-        tasks = [(arrays, number, function, *task_for(*blocks[number])) for number in missing]
-        if tasks:
-            with self.timing(stage):
-                list(map_tasks(stage, _unless_written, tasks, done=len(done), on_dashboard=True))
-            self.publish()
-        self.blocks["computed"] += len(tasks)
-        self.blocks["reused"] += len(done)
+        self.run([missing_blocks(stage, arrays, function, task_for)])
+
+    def run(self, stages: Sequence[Stage]) -> None:
+        """Run independent stages. Each one's time is counted from the end of the one before."""
+        with closing(overlap(stages)) as ending:
+            for stage in stages:
+                if stage.tasks:
+                    with self.timing(stage.name):
+                        next(ending)
+                    self.publish()
+                self.blocks["computed"] += len(stage.tasks)
+                self.blocks["reused"] += stage.done
+
+
+def missing_blocks(
+    stage: str,
+    arrays: Sequence[StoredArray],
+    function: Callable[..., None],
+    task_for: Callable[[int, int], tuple[Any, ...]],
+) -> Stage:
+    """A call of ``function`` for each block that is missing from any of ``arrays``."""
+    blocks = ranges(len(arrays[0]), arrays[0].chunk_rows)
+    done = written(arrays)
+    missing = (number for number in range(len(blocks)) if number not in done)
+    tasks = [(arrays, number, function, *task_for(*blocks[number])) for number in missing]
+    return Stage(stage, _unless_written, tasks, len(done))
 
 
 def _unless_written(
