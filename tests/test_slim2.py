@@ -6,13 +6,14 @@ import pytest
 from helpers import command_json, shared, toy, unit
 
 import dxm
-from dxm._methods.coupled import compression
+from dxm._methods.coupled import compression, training
 from dxm._methods.coupled.base import CoupledDictionaries
 from dxm._methods.coupled.retrieval import Retrieval
 from dxm._methods.coupled.shards import Update
 from dxm._methods.coupled.training import Training
 from dxm._models import parameters
 from dxm._models.flags import FELL_BACK
+from dxm._runtime.tasks import map_tasks
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._solvers.group_lasso import group_lasso
 
@@ -101,6 +102,37 @@ def test_the_a_step_matches_a_conic_solver(seed):
         assert cost(solution.codes).value == pytest.approx(
             solved(cost(cp.Variable((n, 9)))), rel=1e-6
         )
+
+
+@pytest.mark.parametrize("options", [{}, {"compress": False, "penalty": 0.0}])
+def test_classes_in_pieces_give_the_same_model(options, monkeypatch):
+    features, names = toy(90, widths=(12, 8, 5))
+    names[:2] = "rare"  # it stays whole
+    whole = dxm.SliM2(**SMALL, **options).fit(features, names)
+    monkeypatch.setattr(compression, "PIECE_BYTES", 2000)
+    counts = {}
+
+    def counting(stage, function, tasks, **more):
+        counts[stage] = len(tasks)
+        return map_tasks(stage, function, tasks, **more)
+
+    monkeypatch.setattr(training, "map_tasks", counting)
+    cut = dxm.SliM2(**SMALL, **options).fit(features, names)
+    assert counts["sum-rows-image"] > counts["update-codes-image"] == len(cut.classes_)
+    np.testing.assert_allclose(cut.objective_, whole.objective_, rtol=1e-10)
+    for m in features:
+        np.testing.assert_allclose(cut.dictionaries_[m], whole.dictionaries_[m], atol=1e-8)
+        np.testing.assert_allclose(cut.mappings_[m], whole.mappings_[m], atol=1e-8)
+        np.testing.assert_allclose(cut.atom_usage_[m], whole.atom_usage_[m], atol=1e-8)
+
+
+def test_workers_do_not_change_a_bit_of_classes_in_pieces(two_workers, monkeypatch):
+    monkeypatch.setattr(compression, "PIECE_BYTES", 2000)
+    features, names = toy(90, widths=(12, 8))
+    alone = dxm.SliM2(**SMALL | {"max_iter": 2}).fit(features, names)
+    with dxm.Cluster(scheduler=two_workers):
+        spread = dxm.SliM2(**SMALL | {"max_iter": 2}).fit(features, names)
+    np.testing.assert_array_equal(spread.dictionaries_["text"], alone.dictionaries_["text"])
 
 
 def test_a_zero_group_shrinks_to_zero():

@@ -22,6 +22,12 @@ class GroupSolution(NamedTuple):
     violation: float  # of the optimality conditions, relative to the penalty
 
 
+class Mixing(NamedTuple):
+    matrix: np.ndarray  # A = B·matrix
+    lengths: np.ndarray
+    violation: float
+
+
 class _Point(NamedTuple):
     lengths: np.ndarray
     inverse: np.ndarray  # (diag(η)·H + τI)⁻¹
@@ -84,10 +90,25 @@ def group_lasso(
     tolerance: float = TOLERANCE,
 ) -> GroupSolution:
     """Solve for a positive definite H and for B, from the column lengths ``start`` if given."""
+    mixing = group_mixing(hessian, targets.T @ targets, penalty, start, tolerance)
+    used = np.flatnonzero(mixing.matrix.any(axis=0))
+    codes = np.zeros(targets.T.shape)
+    codes[used] = mixing.matrix[:, used].T @ targets.T
+    return GroupSolution(codes.T, mixing.lengths, mixing.violation)
+
+
+def group_mixing(
+    hessian: np.ndarray,
+    gram: np.ndarray,
+    penalty: float,
+    start: np.ndarray | None = None,
+    tolerance: float = TOLERANCE,
+) -> Mixing:
+    """The same from BᵀB, for a B that is held elsewhere."""
     if not penalty:
-        codes = np.linalg.solve(hessian, targets.T).T
-        return GroupSolution(codes, np.linalg.norm(codes, axis=0), 0.0)
-    gram = targets.T @ targets
+        inverse = np.linalg.inv(hessian)
+        squares = np.einsum("jk,jk->k", inverse, gram @ inverse)
+        return Mixing(inverse, np.sqrt(np.maximum(squares, 0.0)), 0.0)
     tau = penalty / 2
     if start is None:  # each column as if it stood alone, shrunk for those that overlap with it
         start = np.maximum(np.sqrt(gram.diagonal()) - tau, 0) / np.linalg.norm(hessian, axis=0)
@@ -102,10 +123,7 @@ def group_lasso(
         if better is None:
             break
         point = better
-    used = np.flatnonzero(point.lengths)
-    codes = np.zeros(targets.T.shape)
-    codes[used] = (point.inverse[:, used] * point.lengths[used]).T @ targets.T
-    return GroupSolution(codes.T, point.lengths * point.pulls, violation)
+    return Mixing(point.inverse * point.lengths, point.lengths * point.pulls, violation)
 
 
 def _descend(

@@ -4,6 +4,7 @@ Eq. 4 doesn't change when a class's rows, all modalities side by side, are rotat
 replaced by any root of their Gram matrix, which has no more rows than there are features.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -23,6 +24,8 @@ from dxm._store.store import Folder
 from dxm._store.trees import StoredTree
 
 MOST_SHARDS = 96
+PIECE_BYTES = 8 << 20  # a smaller piece is less work than its task
+PIECES_WANTED = 128
 SPANS = 16
 SPAN_VALUES = 1 << 24
 CACHE_BYTES = 5 << 28  # workers keep the shards in memory if all of them fit in this
@@ -57,6 +60,7 @@ def class_shards(
     """Write the shards that ``folder`` lacks: a pass over the rows, then a task a shard."""
     costs = shard_bytes(data, compress)
     cached = bool(costs.sum() <= CACHE_BYTES)
+    piece_bytes = max(costs.sum() / PIECES_WANTED, PIECE_BYTES)
     shards = [
         ClassShard(
             trees={name: folder.tree(f"shard-{number}.{name}") for name in data.features},
@@ -64,6 +68,7 @@ def class_shards(
             classes=classes,
             weights=weights[classes].tolist(),
             cached=cached,
+            n_pieces=math.ceil(costs[classes[0]] / piece_bytes) if len(classes) == 1 else 1,
         )
         for number, classes in enumerate(group_classes(costs))
     ]

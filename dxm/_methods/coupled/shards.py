@@ -46,6 +46,7 @@ class ClassShard:
     classes: list[int]
     weights: list[float]
     cached: bool
+    n_pieces: int = 1  # more than one only for a single, large class
 
     def rows(self, modality: str) -> np.ndarray:
         return self.trees[modality].cached() if self.cached else self.trees[modality].load()

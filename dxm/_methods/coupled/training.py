@@ -1,13 +1,14 @@
 """Algorithm 1: rounds of A, D and W steps, with a checkpoint after each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dxm._data.matrices import unit_rows
-from dxm._methods.coupled.shards import Shard, Update, update_codes
+from dxm._methods.coupled.pieces import join_pieces, sum_piece
+from dxm._methods.coupled.shards import ClassShard, Shard, Update, update_codes
 from dxm._runtime.tasks import add_up, map_tasks, progress
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._store.store import Folder
@@ -42,7 +43,7 @@ class Training:
         return self.folder / f"round-{number}"
 
     def codes(self, number: int, modality: str, shard: int) -> StoredTree:
-        """A shard's codes as round ``number`` left them."""
+        """A shard's codes as round ``number`` left them, or their factor M if it is in pieces."""
         return self._round_folder(number).tree(f"codes.{modality}.{shard}")
 
     def checkpoint(self, state: State, max_iter: int) -> None:
@@ -96,14 +97,19 @@ class Training:
         update = Update.of(modality, atoms, state.mappings, self.coupling, self.penalties[modality])
         starts = self._warm_starts(state, modality)
         tasks = []
+        pieces = []
         for i, shard in enumerate(self.shards):
             others = self._latest_codes(list(update.pulls), i, number, updated)
-            tasks.append((shard, others, starts[i], self.codes(number, modality, i)))
+            out = self.codes(number, modality, i)
+            if isinstance(shard, ClassShard) and shard.n_pieces > 1:
+                pieces += [(shard, piece, others, out) for piece in range(shard.n_pieces)]
+                tasks.append((join_pieces, shard, starts[i], out))
+            else:
+                tasks.append((update_codes, shard, others, starts[i], out))
 
+        list(map_tasks(f"sum-rows-{modality}", sum_piece, pieces, shared=(update,), quiet=True))
         stage = f"update-codes-{modality}"
-        results = map_tasks(
-            stage, update_codes, tasks, shared=(update,), small_results=False, quiet=True
-        )
+        results = map_tasks(stage, _apply, tasks, shared=(update,), small_results=False, quiet=True)
         total = None
         lengths = []
         for sums, shard_lengths in results:  # added as they come, since they are large
@@ -153,6 +159,10 @@ class Training:
                     misfit = np.vdot(gram @ mapping - 2 * own["with_codes"][n], mapping)
                     total += self.coupling * (np.trace(sums[n]["with_codes"][n]) + misfit)
         return float(total)
+
+
+def _apply(update: Update, step: Callable[..., Any], *args: Any) -> Any:
+    return step(update, *args)
 
 
 def _converged(objective: list[float], tol: float) -> bool:
