@@ -12,6 +12,7 @@ import numpy as np
 from dxm._methods.coupled.shards import ACCEPTED_VIOLATION, ClassShard, Update, without_zero_tail
 from dxm._runtime.tasks import add_up
 from dxm._solvers.group_lasso import group_mixing
+from dxm._store.arrays import StoredArray
 from dxm._store.trees import StoredTree, load_once
 
 
@@ -24,14 +25,15 @@ def sum_piece(
     if fixed:
         rows = without_zero_tail(rows)
     targets = update.targets(rows, fixed)
-    _targets(out, piece).save(targets)
+    targets_tree, sums_tree = _targets(out, piece), _sums(out, piece)
+    targets_tree.save(_uncompressed(targets, targets_tree))
     sums = {
         "energy": np.vdot(rows, rows),
         "gram": targets.T @ targets,
-        "with_rows": targets[: len(rows)].T @ rows,
+        "with_rows": _uncompressed(targets[: len(rows)].T @ rows, sums_tree),
         "with_codes": {name: targets.T @ codes for name, codes in fixed.items()},
     }
-    _sums(out, piece).save(sums)
+    sums_tree.save(sums)
 
 
 def join_pieces(
@@ -64,6 +66,14 @@ def _rows(shard: ClassShard, modality: str, piece: int) -> np.ndarray:
         return rows[start:stop]
 
     return load_once((tree, piece), load) if shard.cached else load()
+
+
+def _uncompressed(matrix: np.ndarray, tree: StoredTree) -> StoredArray:
+    """Compressing such numbers would take as long as computing them, and save little."""
+    layout = matrix.shape, matrix.dtype, max(len(matrix), 1)
+    stored = StoredArray(tree.files, f"{tree.path}/matrix", *layout, compressed=False)
+    stored.write(0, matrix)
+    return stored
 
 
 def _targets(codes: StoredTree, piece: int) -> StoredTree:
