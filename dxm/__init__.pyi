@@ -24,6 +24,7 @@ from ._jobs.search import search as search
 from ._jobs.serve import serve as serve
 from ._jobs.synth import synth as synth
 from ._jobs.tune import tune as tune
+from ._jobs.warm import warm as warm
 from ._methods.baselines.bilscmr import BiLSCMR as BiLSCMR
 from ._methods.baselines.blm import BLM as BLM
 from ._methods.baselines.cca import CCA as CCA

@@ -1,4 +1,4 @@
-"""Commands that describe stores and methods."""
+"""Commands that describe stores and methods, and that prepare the install."""
 
 from typing import Any
 
@@ -36,3 +36,12 @@ def methods(name: str | None, as_json: bool) -> None:
 
     found = dxm.methods(name)
     options.show(found, describe_methods(found, in_full=name is not None), as_json)
+
+
+@command("dxm warm")
+@options.as_json
+def warm(as_json: bool) -> None:
+    """Compile the kernels now, so that no first job has to."""
+    with dxm.Cluster(workers=0, progress=True):
+        seconds = dxm.warm()
+    options.show(seconds, f"The kernels are ready, after {sum(seconds.values()):.0f} s.", as_json)

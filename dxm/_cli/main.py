@@ -33,6 +33,7 @@ JOBS = {
     ),
     "Search a collection": (training.fit, retrieval.index, retrieval.search, serving.serve),
     "Keep a collection": (upkeep.remove, upkeep.predict, upkeep.export),
+    "Prepare an install": (inspect.warm,),
 }
 EXAMPLES = (
     "dxm import features.mat -o data.zarr",

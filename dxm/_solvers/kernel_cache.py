@@ -19,7 +19,6 @@ from typing import Any
 
 import locket
 import numba
-from llvmlite import binding
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
@@ -88,7 +87,6 @@ class KernelCache(NullCache):
             serialize.dumps(captured),
             str(signature),
             self._dispatcher.targetctx.codegen().magic_tuple(),
-            binding.get_host_cpu_features().flatten(),
             (numba.__version__, numba.config.BOUNDSCHECK, sys.implementation.cache_tag),
         )
         digest = hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -1,0 +1,75 @@
+"""Compiling the kernels ahead of the first job, by rehearsing the usual jobs on synthetic data."""
+
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from dxm._data.labels import as_labels
+from dxm._errors import DxmWarning
+from dxm._jobs.run import run
+from dxm._jobs.search import search
+from dxm._jobs.synth import synth
+from dxm._runtime.cluster import Cluster
+from dxm._runtime.tasks import progress
+from dxm._store.dataset_writer import SplitSource, write_dataset
+from dxm._store.output import writing
+from dxm._store.store import temporary_directory
+
+# Smaller dictionaries and galleries are served without some of the kernels.
+TWIN_SCALE = 0.01
+GALLERY_ROWS = {"train": 256, "test": 32, "gallery": 1 << 17}
+CLASSES = 32
+
+
+def warm() -> dict[str, float]:
+    """Compile the kernels that the usual jobs need, and return the seconds that each part took.
+
+    They are kept with the install or, if that can't be written, in the user's cache. Without
+    this, a job compiles what it needs when it first needs it. The results are the same.
+    """
+    rehearsals: dict[str, Callable[[Path], None]] = {
+        "srsm": partial(_run_on_twin, "srsm", {}),
+        "ksrsm": partial(_run_on_twin, "ksrsm", {"rank": 128}),
+        "slim2": partial(_run_on_twin, "slim2", {"n_atoms": 16, "max_iter": 1}),
+        "large-gallery": _rank_and_search,
+    }
+    seconds = {}
+    with (
+        progress("warm", len(rehearsals), unit="part") as bar,
+        temporary_directory() as folder,
+        Cluster(workers=0),
+        warnings.catch_warnings(action="ignore", category=DxmWarning),
+    ):
+        for name, rehearse in rehearsals.items():
+            started = time.perf_counter()
+            rehearse(Path(folder))
+            seconds[name] = round(time.perf_counter() - started, 1)
+            bar.advance()
+    return seconds
+
+
+def _run_on_twin(method: str, params: dict[str, int], folder: Path) -> None:
+    """The twin has a dense modality and a sparse one, which the solver treats apart."""
+    twin = folder / "twin"
+    if not twin.exists():
+        synth(twin, scale=TWIN_SCALE)
+    run(twin, folder / method, method, params=params)
+
+
+def _rank_and_search(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    splits = {}
+    for name, n_rows in GALLERY_ROWS.items():
+        classes = np.arange(n_rows) % CLASSES
+        rows = np.eye(CLASSES)[classes] + rng.normal(0, 0.3, (n_rows, CLASSES))
+        ids = [f"{name}-{row}" for row in range(n_rows)]
+        splits[name] = SplitSource({"a": [rows], "b": [rows[:, ::-1]]}, as_labels(classes), ids)
+    with writing(folder / "gallery", overwrite=False) as out:
+        data = write_dataset(out, splits, synthetic=True)
+    run(data, folder / "ranked", "sm", params={"pair_weight": 0.5})
+    search(folder / "ranked", source="a", rows=0)
+    search(folder / "ranked", source="a", all_rows=True)
