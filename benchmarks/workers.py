@@ -1,85 +1,131 @@
 """What further workers gain, on the synthetic twin of NUS-WIDE.
 
-python benchmarks/workers.py LABELS_FOLDER WORK_FOLDER
+    python benchmarks/workers.py LABELS_FOLDER WORK_FOLDER [second-worker] [projection]
+
+Both parts code test images with ``srsm``, over the whole dictionary. WORK_FOLDER keeps the twin and
+the model for the next time.
 """
 
+import math
 import pickle
 import sys
+import time
 from pathlib import Path
 
 import machine
 
 # isort: split
 import numpy as np
-from distributed import Client, LocalCluster
-from scale import GIGABYTE, watched
 
 import dxm
-from dxm._jobs.stages import job
-from dxm._runtime.tasks import map_tasks
+from dxm._jobs.stages import encoding
+from dxm._runtime.rows import block_rows
+from dxm._runtime.tasks import overlap
+
+SHORT_STAGE = 20_480
+MEASURED_BLOCKS = 16
+TURNS = 5
 
 
-def scaling(twin, folder):
-    """Code a tenth of the test images, and all of them, over the full dictionary."""
-    dxm.fit(twin, folder / "model", "srsm", overwrite=True)
-    rows, total = [], len(twin["test"])
-    for n_queries, workers in ((total // 10, 2), (total, 2), (total, 1)):
-        np.save(folder / "image.npy", twin["test"].features["image"][:n_queries])
-        dxm.import_dataset(folder / "image.npy", folder / "queries", test_size=0, overwrite=True)
-        flags = ("-o", folder / "index", "--workers", workers, "--overwrite")
-        result, _, _, _, worker = watched("index", folder / "model", folder / "queries", *flags)
-        seconds = result["seconds"]["encode-image"]
-        rows.append([n_queries, workers, seconds, f"{worker / GIGABYTE:.2f}"])
-    machine.table(["queries", "workers", "coding s", "worker GB"], rows)
-    print(f"Ten times the queries: {rows[1][2] / rows[0][2]:.2f} times the time.")
-    print(f"Two workers: {rows[2][2] / rows[1][2]:.2f} times as fast as one.\n")
-    overhead(twin, folder, rows[2][2] / total)
+def image_queries(twin, folder, n_queries):
+    np.save(folder / "image.npy", twin["test"].features["image"][:n_queries])
+    return dxm.import_dataset(folder / "image.npy", folder / "queries", test_size=0, overwrite=True)
 
 
-def overhead(twin, folder, seconds_a_query):
-    """A real stage's tasks, emptied of their work, cost only the client's and scheduler's time."""
-    captured = []
+def coding_seconds(queries, folder, workers):
+    """On the clock, from the first task's submission to the last one's end, on new workers."""
+    with dxm.Cluster(workers=workers):
+        index = dxm.index(folder / "model", queries, folder / "index", overwrite=True)
+    return index["seconds"]["encode-image"], index["blocks"]["computed"]
 
-    def capture(stage, function, tasks, **options):
-        captured.extend(tasks)
-        return map_tasks(stage, function, tasks, **options)
 
-    job.map_tasks = capture
-    dxm.index(
-        folder / "model",
-        dxm.synth(folder / "few", scale=0.001, overwrite=True),
-        folder / "index",
-        overwrite=True,
+def second_worker(twin, folder):
+    coding_seconds(image_queries(twin, folder, 512), folder, 1)  # compiles, if that is needed
+    queries = image_queries(twin, folder, SHORT_STAGE)
+    (one, n_blocks), (two, _) = (coding_seconds(queries, folder, workers) for workers in (1, 2))
+    machine.table(
+        ["queries", "blocks", "one worker, s", "two workers, s", "gain"],
+        [[SHORT_STAGE, n_blocks, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"]],
     )
-    tasks = [captured[0]] * 2000
-    with (
-        LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as local,
-        Client(local),
-    ):
-        list(map_tasks("warm-up", lambda *task: None, tasks[:20]))
-        each = machine.timed(lambda: list(map_tasks("empty", lambda *task: None, tasks)))[0] / len(
-            tasks
-        )
+
+
+class PlannedError(Exception):
+    """Carries a job's stage out of it, before any block is computed."""
+
+
+def whole_stage(twin, folder):
+    """The real tasks that code all test images."""
+    plan = encoding.encoding_stages
+
+    def stop(*arguments):
+        raise PlannedError(plan(*arguments)[0])
+
+    encoding.encoding_stages = stop
+    try:
+        dxm.index(folder / "model", twin, folder / "planned", split="test", overwrite=True)
+    except PlannedError as planned:
+        return planned.args[0]
+    finally:
+        encoding.encoding_stages = plan
+
+
+def block_seconds(stage):
+    """The CPU time of some of the stage's tasks, with their reading and writing."""
+    seconds = []
+    for task in stage.tasks[:: len(stage.tasks) // MEASURED_BLOCKS][:MEASURED_BLOCKS]:
+        if not seconds:
+            stage.function(*stage.tasks[1])  # loads the model
+        seconds.append(machine.timed(stage.function, *task)[0])
+    return np.array(seconds)
+
+
+def task_seconds(stage):
+    """What a task costs the client and the scheduler, which share this process, in CPU time.
+
+    Every task is one whose block is written, so the workers return at once. The cost of starting
+    and ending the stage is spread over its tasks.
+    """
+    emptied = stage._replace(tasks=stage.tasks[:1] * len(stage.tasks))
+    with dxm.Cluster(workers=2):
+        list(overlap([emptied]))  # starts the workers
+        time.sleep(1)
+        turns = [machine.timed(lambda: list(overlap([emptied])))[0] for _ in range(TURNS)]
+    return np.median(turns) / len(stage.tasks)
+
+
+def projection(twin, folder):
+    stage = whole_stage(twin, folder)
+    n_tasks = len(stage.tasks)
+    blocks = block_seconds(stage)
+    each = task_seconds(stage)
     print(
-        f"A task is {len(pickle.dumps(tasks[0]))} bytes, and costs client and scheduler "
-        f"{1e3 * each:.1f} ms.\n"
+        f"{stage.name} has {n_tasks} blocks of {block_rows(len(twin['test']))} rows. One takes "
+        f"{blocks.mean():.3f} s, and the slowest of {len(blocks)} takes {blocks.max():.3f} s.\n"
+        f"A task is {len(pickle.dumps(stage.tasks[0]))} bytes, and costs client and scheduler "
+        f"{1e3 * each:.2f} ms.\n"
     )
     rows = []
-    for workers, block in ((2, 1024), (64, 1024), (256, 1024), (64, 256), (256, 256)):
-        n_tasks = -(-len(twin["test"]) // block)
-        seconds = -(-n_tasks // workers) * block * seconds_a_query + n_tasks * each
-        rows.append([workers, block, n_tasks, f"{seconds:.1f}"])
+    for workers in (2, 16, 64, 100, 256):
+        # The last wave lasts as long as a slow block, and no task's cost is hidden behind work.
+        waves = math.ceil(n_tasks / workers)
+        seconds = (waves - 1) * blocks.mean() + blocks.max() + n_tasks * each
+        efficiency = n_tasks * blocks.mean() / (workers * seconds)
+        rows.append([workers, f"{seconds:.2f}", f"{efficiency:.0%}"])
     print("A projection, not a measurement: coding all test images, once the model is loaded.")
-    machine.table(["workers", "--block-rows", "tasks", "projected s"], rows)
+    machine.table(["workers", "projected s", "efficiency"], rows)
 
 
-def main(labels, folder):
+PARTS = {"second-worker": second_worker, "projection": projection}
+
+
+def main(labels, folder, *parts):
     machine.describe("dask", "zarr")
-    path = Path(folder, "twin")
+    folder = Path(folder)
+    path = folder / "twin"
     twin = dxm.open_dataset(path) if path.exists() else dxm.synth(path, labels=labels)
-    scaling(twin, Path(folder))
+    dxm.fit(twin, folder / "model", "srsm")
+    for part in parts or PARTS:
+        PARTS[part](twin, folder)
 
 
 if __name__ == "__main__":
