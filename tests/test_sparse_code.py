@@ -218,7 +218,8 @@ def test_neighbours_are_exact_however_close_the_atoms(blur):
     np.testing.assert_array_equal(codes.indices.reshape(9, 20), np.sort(nearest, axis=1))
 
 
-def test_inputs_are_untouched_and_may_be_lazy(client):
+def test_inputs_are_untouched_and_may_be_lazy(client, monkeypatch):
+    monkeypatch.undo()  # the workers choose their solver as usual, so this process must too
     rng = np.random.default_rng(0)
     atoms, samples = rng.integers(5, size=(40, 6)), np.asfortranarray(rng.normal(size=(1100, 6)))
     atoms.flags.writeable = samples.flags.writeable = False
