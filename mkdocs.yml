@@ -39,6 +39,7 @@ nav:
       - methods.md
       - own-method.md
       - evaluation.md
+      - benchmark.md
       - results.md
       - performance.md
   - Reference:

@@ -19,7 +19,7 @@ from dxm._jobs.stages.scoring import declare_tables
 from dxm._methods.loading import StoredModel, model_for_ranking
 from dxm._methods.registry import MethodLike
 from dxm._runtime.rows import block_rows, ranges
-from dxm._store.arrays import rows_per_chunk, write_rows
+from dxm._store.arrays import StoredArray, rows_per_chunk, write_rows
 from dxm._store.manifests import Encoding, RunManifest, Segment
 from dxm._store.row_facts import SideFacts
 from dxm._store.store import Store
@@ -98,7 +98,9 @@ def store_scores(
 
     step = min(block_rows(len(queries.split)), rows_per_chunk(matrix.variable.shape[1]))
     blocks = _levels_by_row(matrix, queries, step)
-    manifest.stages[STAGE] = [write_rows(folder.files, f"{folder.path}/{STAGE}", blocks, step)]
+    levels = write_rows(folder.files, f"{folder.path}/{STAGE}", blocks, step)
+    assert isinstance(levels, StoredArray)
+    manifest.stages[STAGE] = [levels]
     declare_tables(run, rankings_again(run, metrics, None))
 
 
