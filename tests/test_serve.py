@@ -1,12 +1,14 @@
 """The API of `dxm serve`: its answers are the command's, and it follows the index."""
 
 import csv
+import gc
 import io
 import json
 import shutil
 import signal
 import subprocess
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -179,6 +181,19 @@ def test_it_follows_the_index_and_no_request_fails_meanwhile(features, tmp_path)
             done.set()
         for asker in askers:
             asker.result()
+
+
+def test_what_was_read_of_an_earlier_state_is_freed(features):
+    with dxm.serve(features, port=0) as server, client_of(server) as client:
+        earlier = []
+        for number in range(3):
+            assert client.get("/api/search?from=text&row=0&where=id!=x&previews=true").is_success
+            earlier.append(weakref.ref(server._index._snapshot()))
+            earlier.append(weakref.ref(server._index._snapshot().searched("image").parts[0]))
+            dxm.remove(features, ids=f"old-{number}")
+        assert client.get("/api/search?from=text&row=0").is_success
+        gc.collect()
+        assert [reference() for reference in earlier] == [None] * 6
 
 
 def test_an_index_that_is_gone_is_a_503_until_it_is_back(features, tmp_path):
