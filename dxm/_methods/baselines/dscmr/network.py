@@ -74,7 +74,7 @@ class Network:
         bound = n_inputs**-0.5
         weights, biases = (
             torch.tensor(self._rng.uniform(-bound, bound, shape), dtype=torch.float32)
-            for shape in [(n_outputs, n_inputs), n_outputs]
+            for shape in [(n_outputs, n_inputs), (n_outputs,)]
         )
         return weights.requires_grad_(), biases.requires_grad_()
 
