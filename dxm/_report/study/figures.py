@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from dxm._report.figures import Details, colour, figures_by_class, panels, saved
@@ -49,7 +48,7 @@ def _costs(result: BenchmarkResult) -> Figure:
         "Memory": ("MB", [cost["memory_bytes"] / 1e6 for cost in costs]),
     }
     figure, axes = _by_method(result, list(columns))
-    places = np.arange(len(costs))
+    places = range(len(costs))
     for panel, (unit, values) in zip(axes, columns.values(), strict=True):
         panel.barh(places, values, color=[colour(place) for place in places])
         panel.set_xlabel(unit)
