@@ -87,7 +87,10 @@ def awkward_atoms(kind, rng):
 
 @pytest.fixture(params=["float32", "fixed point"])
 def products(request, monkeypatch):
-    """Either arithmetic, whatever the processor and the dictionary's size would choose."""
+    """Either arithmetic, whatever the processor and the dictionary's size would choose.
+
+    Fixed point brings the rough solver with it.
+    """
     monkeypatch.setattr(fixed_point, "IS_FAST", request.param == "fixed point")
     monkeypatch.setattr(screening, "FIXED_POINT_ATOMS", 1)
 
@@ -118,7 +121,9 @@ def test_real_rows_reach_the_optimum(wikipedia, modality, products):
         assert_optimal(sample[None], atoms, form)
 
 
-def test_a_large_dictionary_meets_the_optimality_conditions(products):
+@pytest.mark.parametrize("has_bytes", {False, fixed_point.HAS_BYTES})
+def test_a_large_dictionary_meets_the_optimality_conditions(has_bytes, monkeypatch):
+    monkeypatch.setattr(fixed_point, "HAS_BYTES", has_bytes)
     rng = np.random.default_rng(0)
     atoms = unit(rng.gamma(0.5, size=(70_000, 40))).astype(np.float32)
     samples = unit(rng.gamma(0.5, size=(30, 40)))
@@ -160,6 +165,15 @@ def test_units_do_not_matter(scale, products):
         plain = dxm.sparse_code(samples, atoms, **{name: 0.1})
         scaled = dxm.sparse_code(samples * scale, atoms * scale, **{name: 0.1 * scale**power})
         np.testing.assert_allclose(scaled.toarray(), plain.toarray(), atol=1e-7)
+
+
+@pytest.mark.parametrize("form", [{"penalty": 0.01}, {"epsilon": 0.1}])
+def test_a_code_does_not_depend_on_its_block(form):
+    rng = np.random.default_rng(0)
+    atoms, samples = unit(rng.gamma(0.5, size=(1100, 30))), unit(rng.gamma(0.5, size=(20, 30)))
+    together = dxm.sparse_code(samples, atoms, **form)
+    apart = sparse.vstack([dxm.sparse_code(part, atoms, **form) for part in np.split(samples, 4)])
+    np.testing.assert_allclose(apart.toarray(), together.toarray(), atol=1e-8)
 
 
 def test_twin_atoms_share_one_coefficient():

@@ -34,6 +34,7 @@ SHORTEST_LIST = 64
 LONGEST_LIST = 320
 ATOMS_A_PLACE = 80
 PLACES_A_NONZERO = 3
+STRETCH = 4  # of the list of a row that has stalled
 NEAR = 0.75  # atoms below this share of the level are not worth a place on a shortlist
 BLUR = 0.2  # the share of the level that a product's error may reach
 # Rounds on every 32nd and 8th atom cost little, and bring the residual close enough to its end
@@ -131,6 +132,7 @@ class _Solver:
             warm_up = [s for s in WARM_UP_STRIDES if dictionary.n_atoms >= s * WARM_UP_ATOMS]
         places = min(max(dictionary.n_atoms // ATOMS_A_PLACE, SHORTEST_LIST), LONGEST_LIST)
         coarsest = np.full(len(batch.samples), dictionary.fastest)
+        stretches = np.ones(len(batch.samples), int)
         for number, stride in enumerate(warm_up + [1] * MAX_ROUNDS):
             is_open = batch.states == OPEN
             if not is_open.any():
@@ -141,14 +143,16 @@ class _Solver:
             scope = rounds.ALL_ATOMS if stride == 1 else rounds.SOME_ATOMS
             for precision in map(Precision, np.bincount(precisions[is_open]).nonzero()[0]):
                 rows = np.flatnonzero(is_open & (precisions == precision))
-                new_places = places // 2 if number == 0 else places
+                new_places = stretches[rows] * (places // 2 if number == 0 else places)
                 lists = self._shortlist(batch, rows, new_places, precision, stride)
                 batch = self._advance(batch, rows, lists, scope)
-            # Near ties hide within the products' error, so such a row gets finer ones. They
-            # are floats, since a few rows don't repay another packed copy of the dictionary.
+            # Near ties hide within the products' error. Such a row gets longer lists, and if it
+            # stalls again, floats: a few rows don't repay another packed copy of the dictionary.
             is_stalled = (batch.states == STALLED) & (precisions < Precision.DOUBLE)
+            again = is_stalled & (stretches > 1)
+            coarsest[again] = np.maximum(precisions[again] + 1, Precision.SINGLE)
+            stretches[is_stalled] = STRETCH
             batch.states[is_stalled] = OPEN
-            coarsest[is_stalled] = np.maximum(precisions[is_stalled] + 1, Precision.SINGLE)
         if self.problem.constrained:
             self._finish(batch)
         return batch
@@ -184,7 +188,7 @@ class _Solver:
         return precisions
 
     def _shortlist(
-        self, batch: Batch, rows: np.ndarray, places: int, precision: Precision, stride: int
+        self, batch: Batch, rows: np.ndarray, places: np.ndarray, precision: Precision, stride: int
     ) -> Shortlists:
         levels, sizes = batch.levels[rows], batch.sizes[rows]
         return self.dictionary.shortlist(
