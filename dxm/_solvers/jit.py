@@ -7,7 +7,7 @@ import numba
 from llvmlite import binding
 
 from dxm._solvers.inlining import HelperCompiler
-from dxm._solvers.kernel_cache import keep_on_disk
+from dxm._solvers.kernel_cache import SETTINGS, keep_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,7 +42,7 @@ INLINED: Any = _ARITHMETIC | {
 def kernel(function: Function) -> Function:
     """An entry from Python: cached on disk, and free of the GIL so that a worker stays alive."""
     compiled = numba.njit(nogil=True, **_ARITHMETIC)(function)
-    if not numba.config.DISABLE_JIT:
+    if not SETTINGS.DISABLE_JIT:
         keep_on_disk(compiled)
     return cast(Function, compiled)
 

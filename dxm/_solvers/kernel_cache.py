@@ -24,6 +24,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
+SETTINGS: Any = numba.config  # they are made as it is imported, so mypy sees none
 ROOT = Path(__file__).parents[2]
 IMPORT = re.compile(r"^from (dxm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -87,7 +88,7 @@ class KernelCache(NullCache):
             serialize.dumps(captured),
             str(signature),
             self._dispatcher.targetctx.codegen().magic_tuple(),
-            (numba.__version__, numba.config.BOUNDSCHECK, sys.implementation.cache_tag),
+            (numba.__version__, SETTINGS.BOUNDSCHECK, sys.implementation.cache_tag),
         )
         digest = hashlib.sha256(repr(facts).encode()).hexdigest()
         return f"{self._file.stem}.{self._function.__name__}-{digest[:20]}.nbc"
@@ -96,8 +97,8 @@ class KernelCache(NullCache):
         """All are read, and the first that can be is written."""
         users_caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         folders = [self._file.parent / "__pycache__", Path(users_caches, "dxm", "kernels")]
-        if numba.config.CACHE_DIR:
-            folders.insert(0, Path(numba.config.CACHE_DIR, "dxm"))
+        if SETTINGS.CACHE_DIR:
+            folders.insert(0, Path(SETTINGS.CACHE_DIR, "dxm"))
         return folders
 
     def _writable_folder(self) -> Path | None:
