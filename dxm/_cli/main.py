@@ -1,5 +1,7 @@
 """The ``dxm`` command, and how it ends."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -99,4 +101,8 @@ def _stop(number: int, frame: Any) -> None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # a pod is stopped with the latter
         signal.signal(number, _stop)
+    # Searching the libraries' objects for garbage, as they are imported and again at the exit,
+    # would take a tenth of a small job's time.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     cli(prog_name="dxm")
