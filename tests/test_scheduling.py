@@ -1,0 +1,58 @@
+"""How jobs are cut into blocks, and where those run."""
+
+import time
+
+import pytest
+
+import dxm
+from dxm._runtime import cluster, small_jobs
+from dxm._runtime.rows import block_rows, ranges
+from dxm._runtime.tasks import Stage, overlap
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_blocks"),
+    [(1, 1), (449, 8), (4096, 8), (20_480, 64), (107_859, 256), (10**6, 977)],
+)
+def test_many_rows_make_a_power_of_two_of_blocks(n_rows, n_blocks):
+    assert len(ranges(n_rows, block_rows(n_rows))) == n_blocks
+
+
+def test_a_stage_begins_before_the_one_ahead_of_it_has_ended(client, tmp_path):
+    def wait_for(path):
+        deadline = time.monotonic() + 60
+        while not path.exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    sign = tmp_path / "sign"
+    stages = [
+        Stage("wait", wait_for, [(sign,)]),
+        Stage("reused", print, [], done=3),
+        Stage("touch", lambda path: path.touch(), [(sign,)]),
+    ]
+    assert [stage.name for stage in overlap(stages)] == ["wait", "touch"]
+
+
+@pytest.mark.parametrize(
+    ("options", "most_rows", "starts_workers"),
+    [
+        ({}, 4096, False),
+        ({}, 10, True),
+        ({"workers": 1}, 4096, True),
+        ({"memory_limit": "2GB"}, 4096, True),
+    ],
+)
+def test_a_small_job_starts_workers_only_if_asked(
+    options, most_rows, starts_workers, toy_store, tmp_path, monkeypatch, two_workers
+):
+    monkeypatch.setattr(small_jobs, "MOST_ROWS", most_rows)
+
+    def start(self):
+        self._scheduler = two_workers
+        return self._connect()
+
+    monkeypatch.setattr(cluster.Cluster, "_start", start)
+    with dxm.Cluster(**options) as chosen:
+        dxm.fit(toy_store, tmp_path / "model", "cca")
+        assert (chosen._connection is not None) == starts_workers
