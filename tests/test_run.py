@@ -168,10 +168,9 @@ def test_the_demo_needs_no_kernel_and_no_worker(tmp_path):
         from dxm._solvers.kernel_cache import KernelCache
 
         def refuse(cache, signature):
-            assert "lasso" not in cache._function.__module__, cache._function
-            return name(cache, signature)
+            raise AssertionError(cache._function)
 
-        name, KernelCache._name = KernelCache._name, refuse
+        KernelCache.turn = refuse
         cli(["demo", "--json"])
     """
     demo = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
