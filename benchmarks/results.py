@@ -61,7 +61,6 @@ TITLES = {
     "map": "MAP",
     "map@50": "MAP@50",
     "percentage@0.2": "Percentage",
-    "pair_recall@1": "Paired recall@1",
     "pair_recall@10": "Paired recall@10",
 }
 # The data set, the methods and the options of each benchmark.
@@ -131,10 +130,10 @@ def standing(study):
     for name in [name for name in best_first(study) if name not in rivals]:
         ahead = [rival for rival in rivals if average(study, rival) > average(study, name)]
         if not ahead:
-            yield f"No rival has a higher average than `{name}`."
+            yield f"No rival has a higher average MAP than `{name}`."
             continue
         winners = better_than(study, name)
-        sentence = f"**`{name}` trails {len(ahead)} of the {len(rivals)} rivals.**"
+        sentence = f"**`{name}` trails {len(ahead)} of the {len(rivals)} rivals** on average."
         if surely := [rival for rival in ahead if rival in winners]:
             sentence += f" Significantly: {listed(surely)}."
         if maybe := [rival for rival in ahead if rival not in winners]:
@@ -189,7 +188,7 @@ def at_fifty(study):
 
 
 def by_class_and_pair(study):
-    metrics = ["map", "pair_recall@1", "pair_recall@10"]
+    metrics = ["map", "pair_recall@10"]
     rows = [[f"`{name}`", *(both(study, name, m) for m in metrics)] for name in best_first(study)]
     table = markdown(["Method", *(TITLES[metric] for metric in metrics)], rows)
     return f"{table}\n\n{bullets([*standing(study), *losses(study, 'ksrsm', metrics)])}"
