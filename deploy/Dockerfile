@@ -11,7 +11,7 @@ RUN /opt/dxm/bin/pip install --no-cache-dir --no-deps -r /source/requirements.tx
 COPY pyproject.toml README.md /source/
 COPY dxm /source/dxm
 RUN /opt/dxm/bin/pip install --no-cache-dir --no-deps /source && /opt/dxm/bin/pip check
-# A pod on the same kind of processor as this build then has nothing to compile.
+# A pod on the same kind of processor as this build then has next to nothing to compile.
 RUN /opt/dxm/bin/dxm warm
 
 FROM ${BASE_IMAGE} AS plain

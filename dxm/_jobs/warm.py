@@ -11,7 +11,7 @@ import numpy as np
 from dxm._data.labels import as_labels
 from dxm._errors import DxmWarning
 from dxm._jobs.run import run
-from dxm._jobs.search import search
+from dxm._jobs.search import open_index
 from dxm._jobs.synth import synth
 from dxm._runtime.cluster import Cluster
 from dxm._runtime.tasks import progress
@@ -21,8 +21,9 @@ from dxm._store.store import temporary_directory
 
 # Smaller dictionaries and galleries are served without some of the kernels.
 TWIN_SCALE = 0.01
-GALLERY_ROWS = {"train": 256, "test": 32, "gallery": 1 << 17}
-CLASSES = 32
+GALLERY_ROWS = {"train": 256, "test": 32, "gallery": 1 << 16}
+CLASSES = 40
+FEATURES = 16
 
 
 def warm() -> dict[str, float]:
@@ -62,14 +63,16 @@ def _run_on_twin(method: str, params: dict[str, int], folder: Path) -> None:
 
 def _rank_and_search(folder: Path) -> None:
     rng = np.random.default_rng(0)
+    centres = rng.normal(size=(CLASSES, FEATURES))
     splits = {}
     for name, n_rows in GALLERY_ROWS.items():
         classes = np.arange(n_rows) % CLASSES
-        rows = np.eye(CLASSES)[classes] + rng.normal(0, 0.3, (n_rows, CLASSES))
+        rows = centres[classes] + rng.normal(0, 0.3, (n_rows, FEATURES))
         ids = [f"{name}-{row}" for row in range(n_rows)]
         splits[name] = SplitSource({"a": [rows], "b": [rows[:, ::-1]]}, as_labels(classes), ids)
     with writing(folder / "gallery", overwrite=False) as out:
         data = write_dataset(out, splits, synthetic=True)
-    run(data, folder / "ranked", "sm", params={"pair_weight": 0.5})
-    search(folder / "ranked", source="a", rows=0)
-    search(folder / "ranked", source="a", all_rows=True)
+    run(data, folder / "ranked", "srsm", params={"pair_weight": 0.5})
+    with open_index(folder / "ranked") as index:
+        index.search(source="a", rows=0)
+        index.search(source="a", all_rows=True)
