@@ -18,6 +18,7 @@ from dxm._solvers.lasso.workspace import CANDIDATES, Workspace
 
 SLACK = 1e-9  # an atom violates optimality when it exceeds the level by this fraction
 ROUGH_SLACK = 1e-3  # and by this one, while correlations are float32
+REFINED = 2e-11  # how closely refinement brings the support's correlations to the level
 ROUNDING = 2e-15  # of a float64 correlation, relative to the lengths of atom and sample
 IDLE_PASSES = 8  # passes without a candidate, after which refining is given up
 
@@ -123,7 +124,7 @@ def _list_violators(
         strength = pull(correlation[place], goal.positive) - noise * norms[pool[place]]
         work.places[count], work.values[count] = place, strength
         count += np.uint64(strength > bar)  # no branch to mispredict
-    return np.int64(count)
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @bare
@@ -204,7 +205,8 @@ def minimise(
             _price_support(source, sample, size, goal.ridge, work)
         else:
             price(source, sample, size, n_places, goal.ridge, work)
-        is_level = not is_due and _is_level(source, size, level, slack, noise, work)
+        tolerance = REFINED if is_refining else slack
+        is_level = not is_due and _is_level(source, size, level, tolerance, noise, work)
         if is_refining and is_level:
             _price_others(source, size, n_places, level, goal.positive, work)
         bar = level * (1 + slack)

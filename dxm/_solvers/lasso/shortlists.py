@@ -62,7 +62,7 @@ def keep_largest(
         if n_ties and value == high:
             n_ties -= 1
             kept += np.uint64(1)
-    return np.int64(kept), high
+    return np.int64(kept), high  # type: ignore[return-value]
 
 
 @bare

@@ -141,7 +141,7 @@ class _Solver:
             batch.are_rough[precisions == Precision.DOUBLE] = False
             self._forbid_rough(batch)
             scope = rounds.ALL_ATOMS if stride == 1 else rounds.SOME_ATOMS
-            for precision in map(Precision, np.bincount(precisions[is_open]).nonzero()[0]):
+            for precision in map(Precision, set(precisions[is_open].tolist())):
                 rows = np.flatnonzero(is_open & (precisions == precision))
                 new_places = stretches[rows] * (places // 2 if number == 0 else places)
                 lists = self._shortlist(batch, rows, new_places, precision, stride)
