@@ -47,7 +47,7 @@ class Product:
         codes, steps = self._rounded(tokens.reshape(-1, tokens.shape[-1]), TOKEN_LEVELS)
         left = (codes, 1.0, ZERO)
         right = (self._weights, self._steps, self._zeros)
-        plain_floats = (None, 1.0, 0, torch.float32, "none", [], "")
+        plain_floats: tuple[Any, ...] = (None, 1.0, 0, torch.float32, "none", [], "")
         sums = torch.ops.onednn.qlinear_pointwise(*left, *right, *plain_floats)
         torch.addcmul(self._bias, sums, steps[:, None], out=sums)
         return sums.view(*tokens.shape[:-1], -1)
