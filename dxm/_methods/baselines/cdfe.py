@@ -87,7 +87,8 @@ class CDFE(Linear):
         known = self._moments(data)
         bases = {m: range_basis(known[m, m]) for m in self.modalities_}
         ranks = [basis.shape[1] for basis in bases.values()]
-        self.n_components_ = self._count(np.count_nonzero(known.label_means), ranks)
+        n_classes = int(np.count_nonzero(known.label_means))
+        self.n_components_ = self._count(n_classes, ranks)
         constraints = [
             with_ridge(known.among({m: basis}), self._setting("ridge", m))
             for m, basis in bases.items()

@@ -97,12 +97,16 @@ def _loads_with_defaults(asked: _Asked) -> bool:
     return True
 
 
+def _with_labels(methods: Methods) -> list[tuple[str | None, MethodLike]]:
+    if isinstance(methods, Mapping):
+        return list(methods.items())
+    listed: Any = [methods] if isinstance(methods, str | type | Method) else methods
+    return [(None, method) for method in listed]
+
+
 def _listed(methods: Methods) -> list[_Asked]:
-    if isinstance(methods, str | type | Method):
-        methods = [methods]
-    labelled = methods.items() if isinstance(methods, Mapping) else [(None, m) for m in methods]
     listed = []
-    for label, method in labelled:
+    for label, method in _with_labels(methods):
         asked = _from_text(method, label) if isinstance(method, str) else _from_code(method, label)
         if asked.address != ALL:
             listed.append(asked)
@@ -148,7 +152,7 @@ def _entry(asked: _Asked, shared: Mapping[str, Any], seed: int | None, tune: boo
     return Entry(asked.name, asked.typed, estimator, grid, source_hash(cls), asked.is_optional)
 
 
-def failure_text(error: Exception) -> str:
+def failure_text(error: BaseException) -> str:
     """One line, with the place of an error in a user's code."""
     if isinstance(error, InputError):
         return str(error)
