@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 from distributed import Client, LocalCluster
@@ -21,7 +22,7 @@ os.environ.update(
 
 def pytest_runtest_setup(item):
     """Tests of every method or every format meet the few that need PyTorch."""
-    if "dscmr]" in item.name or "dscmr-" in item.name or "[torch" in item.name:
+    if re.search(r"[\[-](dscmr[\]-]|torch)", item.name, re.IGNORECASE):
         pytest.importorskip("torch")
 
 

@@ -194,6 +194,7 @@ def test_wrong_calls(rows, toy_run, tmp_path, monkeypatch):
 
 
 def test_pretrained_encoders_on_photographs(tmp_path, page):
+    pytest.importorskip("transformers")
     folder = shared("pascal")
     with (folder / "pairs.csv").open(encoding="utf-8") as table:
         everything = list(csv.DictReader(table))

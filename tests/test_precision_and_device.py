@@ -6,6 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+
+pytest.importorskip("transformers")
+
 import tiny_models as tiny
 import torch
 from helpers import command, refusal
