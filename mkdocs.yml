@@ -31,6 +31,7 @@ nav:
       - extract.md
       - own-encoder.md
   - Collections:
+      - search.md
       - serve.md
       - upkeep.md
       - safety.md
@@ -38,6 +39,7 @@ nav:
       - methods.md
       - own-method.md
       - evaluation.md
+      - benchmark.md
       - results.md
       - performance.md
   - Reference:

@@ -1,5 +1,7 @@
 """The ``dxm`` command, and how it ends."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -33,6 +35,7 @@ JOBS = {
     ),
     "Search a collection": (training.fit, retrieval.index, retrieval.search, serving.serve),
     "Keep a collection": (upkeep.remove, upkeep.predict, upkeep.export),
+    "Prepare an install": (inspect.warm,),
 }
 EXAMPLES = (
     "dxm import features.mat -o data.zarr",
@@ -98,4 +101,8 @@ def _stop(number: int, frame: Any) -> None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # a pod is stopped with the latter
         signal.signal(number, _stop)
+    # Libraries bring a million objects that never become garbage. Looking through them again and
+    # again, during the imports and at the exit, would be a good part of a short command's time.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     cli(prog_name="dxm")

@@ -74,6 +74,11 @@ splitting = _all(
 encoding = click.option(
     "--encoding", default="utf-8-sig", metavar="NAME", help="Of text files; UTF-8 by default."
 )
+decimal = click.option(
+    "--decimal",
+    type=click.Choice([".", ","]),
+    help="The decimal mark, where 1,234 could mean two things.",
+)
 device = click.option(
     "--device",
     default="cpu",
