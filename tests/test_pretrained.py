@@ -1,6 +1,7 @@
 """Pretrained encoders, against transformers' and sentence-transformers' own results."""
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,9 @@ def test_words_search_photographs_that_have_no_captions(tmp_path):
         tiny.features(source, "image", tiny.images()) @ tiny.features(source, "text", TEXTS)[0]
     )
     close([scores[f"{i}.png"] for i in range(3)], expected)
+    strict = warnings.catch_warnings(action="error", category=dxm.DxmWarning)
+    with strict, dxm.serve(tmp_path / "index", port=0):
+        pass  # starting warns if an encoder can't answer
 
 
 def test_siglip_is_a_short_name_unless_a_models_folder_has_it(tmp_path, monkeypatch):

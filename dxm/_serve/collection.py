@@ -66,18 +66,17 @@ class Collection:
         for source, target in itertools.product(modalities, repeat=2):
             with collected_warnings(), suppress(InputError):  # such as a modality without items
                 self._index.search(source=source, target=target, rows=0)
-        for source, example in {
-            "text": "a photograph",
-            "image": Image.new("RGB", (64, 64)),
-        }.items():
+        fullest = max(modalities, key=lambda name: modalities[name]["items"])
+        examples = {"text": "a photograph", "image": Image.new("RGB", (64, 64))}
+        for source, example in examples.items():
             if source in modalities and modalities[source]["encoder"]:
-                self._load_encoder(source, example)
+                self._load_encoder(source, fullest, example)
         self._check_originals(modalities)
 
-    def _load_encoder(self, source: str, example: Any) -> None:
+    def _load_encoder(self, source: str, target: str, example: Any) -> None:
         try:
             with collected_warnings():
-                self._index.search(target=source, **{source: example})
+                self._index.search(target=target, **{source: example})
         except InputError as error:
             warn(f"Visitors can't search with a new {source}. {error}")
 
