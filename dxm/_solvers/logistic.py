@@ -15,6 +15,11 @@ def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     return expit(logits) if multilabel else softmax(logits, axis=1)
 
 
+def _softplus(logits: np.ndarray) -> np.ndarray:
+    """log(1 + exp(x)). NumPy's ``logaddexp`` doesn't vectorise."""
+    return np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+
+
 def fit_multiples(
     evidence: list[np.ndarray],
     marks: sparse.csr_array,
@@ -35,7 +40,7 @@ def fit_multiples(
             offsets + vector[0] + sum(f * part for f, part in zip(factors, evidence, strict=True))
         )
         if multilabel:
-            normalisers = np.logaddexp(0, logits)
+            normalisers = _softplus(logits)
         else:
             normalisers = logsumexp(logits, axis=1, keepdims=True)
         value = normalisers.sum() - logits[rows, columns].sum()
@@ -82,8 +87,9 @@ def fit_logistic(
         weights, biases = unpack(vector)
         logits = features @ weights + biases
         if multilabel:
-            value = (np.logaddexp(0, logits) - marks * logits).sum()
-            errors = expit(logits) - marks
+            normalisers = _softplus(logits)
+            value = (normalisers - marks * logits).sum()
+            errors = np.exp(logits - normalisers) - marks
         else:
             logs = log_softmax(logits, axis=1)
             value = -(marks * logs).sum()

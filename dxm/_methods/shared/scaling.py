@@ -39,7 +39,7 @@ def root_shares(rows: Matrix) -> Matrix:
     """Hellinger's map. It keeps signs, so a stray negative value in a query does no harm."""
     shares = divide_rows(rows, abs(rows).sum(axis=1))
     values = entries(shares)
-    values[...] = np.sign(values) * np.sqrt(np.abs(values))
+    np.copysign(np.sqrt(np.abs(values)), values, out=values)
     return shares
 
 
