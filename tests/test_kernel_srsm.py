@@ -8,7 +8,10 @@ from sklearn.metrics.pairwise import additive_chi2_kernel
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import dxm
+from dxm._methods.shared.pairs import mixing
+from dxm._methods.shared.pairs.space import PairSpace
 from dxm._methods.srsm import class_ridge
+from dxm._models.terms import Term
 from dxm._solvers import pair_scores
 from dxm._solvers.chi_square import chi_square
 
@@ -71,12 +74,16 @@ def test_pair_weight_finds_the_item(method):
 
 
 @pytest.mark.parametrize("power", [1, 3, 7])
-@pytest.mark.parametrize("n_items", [1, pair_scores.TILE_ITEMS, 2 * pair_scores.TILE_ITEMS + 5])
-def test_tiles_mix_like_whole_matrices(n_items, power):
+@pytest.mark.parametrize("n_items", [1, mixing.TILE_ITEMS, 2 * mixing.TILE_ITEMS + 5])
+def test_tiles_mix_like_whole_matrices(n_items, power, monkeypatch):
     rng = np.random.default_rng(0)
     scores, queries, items = (rng.normal(size=s) for s in ((3, n_items), (3, 4), (n_items, 4)))
     expected = 0.3 * scores + (queries @ items.T) ** power
-    np.testing.assert_allclose(pair_scores.mixed(scores, 0.3, queries, items, power), expected)
+    mix = mixing.Mix(0.5, PairSpace([]), power, {"a": {"b": [0.3, 1.0]}})
+    score = mix.scorer(Term(), scores.T, items, "a", "b")
+    for few in (0, np.inf):
+        monkeypatch.setattr(pair_scores, "FEW_SCORES", few)
+        np.testing.assert_allclose(score(np.eye(len(queries)), queries), expected)
     np.testing.assert_allclose(pair_scores.raised(items, power), items**power)
 
 

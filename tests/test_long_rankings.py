@@ -13,7 +13,7 @@ from dxm._evaluation.grid import COARSE, FINE
 from dxm._evaluation.names import Metric
 from dxm._methods.shared.distances import DISTANCES
 from dxm._solvers.jit import PROCESSOR
-from dxm._solvers.ranking import sorting, sparse_product
+from dxm._solvers.ranking import room, sorting, sparse_product
 
 NAMES = (
     "map map@1 map@50 map11 precision@10 recall@100 mrr ndcg@30 "
@@ -80,3 +80,15 @@ def test_the_sparse_product_gives_the_covariance(n_items, monkeypatch):
     score = DISTANCES["cc"](items)
     np.testing.assert_allclose(score(queries), expected, rtol=0, atol=1e-15)
     assert score(queries[:0]).shape == (0, n_items)
+
+
+def test_room_is_reused_only_when_no_part_of_it_is_held(monkeypatch):
+    monkeypatch.setattr(room, "FEWEST_NUMBERS", 1)
+    memory = room.Room()
+    row = memory.matrix(4, 5)[0]
+    other = memory.matrix(4, 5)
+    assert not np.shares_memory(row, other)
+    row[:] = 7
+    del row
+    assert memory.matrix(1, 5).tolist() == [[7] * 5]
+    assert memory.matrix(9, 5).shape == (9, 5)

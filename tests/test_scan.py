@@ -143,7 +143,8 @@ def test_scores_are_mixed_alike_for_a_search_and_in_bulk(monkeypatch, few, power
     queries, items = unit(rng.normal(size=(3, 5))), unit(rng.normal(size=(2100, 5)))
     scores = rng.random((3, 2100))
     expected = 0.3 * scores + (queries @ items.T) ** power
-    found = pair_scores.mixed(scores, 0.3, queries, items, power)
+    found = np.empty_like(scores)
+    pair_scores.mix_into(found, 0, 0.3, scores, queries @ items.T, power)
     np.testing.assert_allclose(found, expected, atol=1e-14)
 
 

@@ -75,7 +75,8 @@ class Gallery:
     def evaluate(self, vectors: np.ndarray, queries: Distinct, evaluator: Evaluator) -> np.ndarray:
         """A row of figures for each query."""
         tables = [
-            evaluator(scores, self.grid, queries[batch]) for batch, scores in self._batches(vectors)
+            evaluator(self.scorer(vectors[batch]), self.grid, queries[batch])
+            for batch in score_batches(len(vectors), self.size)
         ]
         return np.concatenate(tables)
 

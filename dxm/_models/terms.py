@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dxm._solvers.ranking.room import Room
 from dxm._solvers.ranking.sparse_product import Panels
 
 Scorer = Callable[[np.ndarray], np.ndarray]
@@ -50,7 +51,10 @@ class Term:
             return lambda queries: -cdist(queries, items, "cityblock")
         if self.has_sparse_queries and Panels.suit(items):
             return Panels(items).products
-        return lambda queries: queries @ items.T
+        room = Room()
+        return lambda queries: np.matmul(
+            queries, items.T, out=room.matrix(len(queries), len(items))
+        )
 
     def after(self, queries: RowMap, items: RowMap) -> "Term":
         """The same term, for vectors that go through these maps first."""

@@ -39,10 +39,7 @@ def fit_multiples(
         logits = (
             offsets + vector[0] + sum(f * part for f, part in zip(factors, evidence, strict=True))
         )
-        if multilabel:
-            normalisers = _softplus(logits)
-        else:
-            normalisers = logsumexp(logits, axis=1, keepdims=True)
+        normalisers = _softplus(logits) if multilabel else logsumexp(logits, axis=1, keepdims=True)
         value = normalisers.sum() - logits[rows, columns].sum()
         errors = np.exp(logits - normalisers)
         errors[rows, columns] -= 1

@@ -4,7 +4,6 @@ import numpy as np
 
 from dxm._solvers.jit import kernel, span
 
-TILE_ITEMS = 2048  # their cosines are mixed in while still in cache
 FEW_SCORES = 1 << 18  # such as a search asks for, which shouldn't wait for a kernel to compile
 
 
@@ -15,29 +14,33 @@ def raised(values: np.ndarray, power: int) -> np.ndarray:
 
 @kernel
 def _mix_tile(
-    scores: np.ndarray, start: int, stop: int, factor: float, tile: np.ndarray, power: int
+    by_class: np.ndarray,
+    factor: float,
+    by_pair: np.ndarray,
+    power: int,
+    out: np.ndarray,
+    start: int,
 ) -> None:
-    for row in range(len(scores)):
-        part = scores[row, start:stop]
-        for j in span(0, len(part)):
-            value = tile[row, j]
+    for row in range(len(out)):
+        part = out[row, start:]
+        for j in span(0, by_pair.shape[1]):
+            value = by_pair[row, j]
             square = value * value
             value *= square if power > 1 else 1.0
             value *= square * square if power > 3 else 1.0
-            part[j] = factor * part[j] + value
+            part[j] = factor * by_class[row, j] + value
 
 
-def mixed(
-    scores: np.ndarray, factor: float, queries: np.ndarray, items: np.ndarray, power: int
-) -> np.ndarray:
-    """``factor * scores + (queries @ items.T) ** power`` in place, for powers 1, 3 and 7."""
-    if scores.size <= FEW_SCORES:
-        scores *= factor
-        scores += raised(queries @ items.T, power)
-        return scores
-    tile = np.empty((len(queries), min(TILE_ITEMS, len(items))))
-    for start in range(0, len(items), TILE_ITEMS):
-        stop = min(start + TILE_ITEMS, len(items))
-        np.matmul(queries, items[start:stop].T, out=tile[:, : stop - start])
-        _mix_tile(scores, start, stop, float(factor), tile, power)
-    return scores
+def mix_into(
+    out: np.ndarray,
+    start: int,
+    factor: float,
+    by_class: np.ndarray,
+    by_pair: np.ndarray,
+    power: int,
+) -> None:
+    """Write ``factor * by_class + by_pair ** power`` from column ``start``. Powers: 1, 3, 7."""
+    if out.size <= FEW_SCORES:
+        out[:, start : start + by_pair.shape[1]] = factor * by_class + raised(by_pair, power)
+    else:
+        _mix_tile(by_class, float(factor), by_pair, power, out, start)

@@ -188,10 +188,10 @@ class ByClass(BuiltIn):
 
     def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
         n = self._class_columns
-        by_class = DISTANCES[self.distance if n else "dot"](gallery[:, :n])
+        distance = DISTANCES[self.distance if n else "dot"]
         if not self._pairing_:
-            return by_class
-        mixed = self._pairing_.scorer(by_class, gallery[:, n:], source, target)
+            return distance(gallery[:, :n])
+        mixed = self._pairing_.scorer(distance, gallery[:, :n], gallery[:, n:], source, target)
         return lambda queries: mixed(queries[:, :n], queries[:, n:])
 
     def _terms(self, source: str, target: str) -> dict[str, Term]:

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from scipy import sparse
 
 from dxm._solvers.jit import kernel
+from dxm._solvers.ranking.room import Room
 from dxm._solvers.scan.instructions import prefetch
 
 PANEL = 32  # items whose columns stay in the first cache while all queries pass
@@ -35,6 +36,7 @@ class Panels:
 
     def __init__(self, items: np.ndarray) -> None:
         self._n_items, width = items.shape
+        self._room = Room()
         whole = self._n_items // PANEL
         self._panels = _aligned_zeros((whole + 1, width, PANEL))
         self._panels[:whole] = items[: whole * PANEL].reshape(whole, PANEL, width).swapaxes(1, 2)
@@ -46,7 +48,7 @@ class Panels:
 
     def products(self, queries: np.ndarray) -> np.ndarray:
         rows = sparse.csr_array(queries, dtype=np.float64)
-        out = np.empty((len(queries), self._n_items))
+        out = self._room.matrix(len(queries), self._n_items)
         bounds, columns = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
         _multiply(bounds, columns * PANEL, rows.data, self._panels, out)
         return out

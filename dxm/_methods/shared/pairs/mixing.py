@@ -14,15 +14,17 @@ from dxm._methods.shared.moments import Moments, Projection
 from dxm._methods.shared.pairs.folds import Folds
 from dxm._methods.shared.pairs.selection import choose_pair_model
 from dxm._methods.shared.pairs.space import PairSpace, Part, Points
-from dxm._models.gallery import Scorer
+from dxm._models.terms import Scorer, Term
 from dxm._models.training_set import read_by_modality
-from dxm._runtime.rows import Slice
-from dxm._solvers.pair_scores import mixed, raised
+from dxm._runtime.rows import Slice, ranges
+from dxm._solvers.pair_scores import mix_into, raised
+from dxm._solvers.ranking.room import Room
 from dxm._store.trees import record, upgrade
 
 WEIGHTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 POWERS = (3, 7)
 AFFORDABLE = 0.005  # the share of the best held-out MAP that finding the item may cost
+TILE_ITEMS = 1024  # their two scores are mixed while still in cache
 
 Factors = dict[str, dict[str, list[float]]]
 
@@ -41,16 +43,23 @@ class Mix:
         return self.factors[source].get(target, [1 - self.weight, self.weight])
 
     def scorer(
-        self, by_class: Scorer, items: np.ndarray, source: str, target: str
+        self, distance: Term, classes: np.ndarray, points: np.ndarray, source: str, target: str
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Items, like queries, are given by their class scores and their points."""
         of_class, of_pair = self.factors_for(source, target)
-        items = of_pair ** (1 / self.power) * self.space.as_items(items)
+        items = of_pair ** (1 / self.power) * self.space.as_items(points)
+        if not of_class and self.power == 1:
+            return lambda _, points: self.space.as_queries(points) @ items.T
+        tiles = [(a, b, distance(classes[a:b])) for a, b in ranges(len(items), TILE_ITEMS)]
+        room = Room()
 
-        def score(class_scores: np.ndarray, points: np.ndarray) -> np.ndarray:
+        def score(classes: np.ndarray, points: np.ndarray) -> np.ndarray:
             queries = self.space.as_queries(points)
-            if not of_class and self.power == 1:
-                return queries @ items.T
-            return mixed(by_class(class_scores), of_class, queries, items, self.power)
+            scores = room.matrix(len(queries), len(items))
+            for start, stop, by_class in tiles:
+                by_pair = queries @ items[start:stop].T
+                mix_into(scores, start, of_class, by_class(classes), by_pair, self.power)
+            return scores
 
         return score
 

@@ -11,6 +11,7 @@ from dxm._methods.shared.moments import Projection
 from dxm._store.trees import record
 
 HUB_NEIGHBOURS = 10
+HUB_ROWS = 32  # their cosines stay in cache
 
 Points = dict[str, np.ndarray]  # by modality
 
@@ -67,8 +68,12 @@ class Hubs:
 def hubness(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Each point's mean cosine with the nearest of the others."""
     count = min(HUB_NEIGHBOURS, len(others))
-    nearest = np.partition(points @ others.T, -count, axis=1)[:, -count:]
-    return np.sort(nearest, axis=1).mean(axis=1)
+    means = np.empty(len(points))
+    for start in range(0, len(points), HUB_ROWS):
+        cosines = points[start : start + HUB_ROWS] @ others.T
+        cosines.partition(-count, axis=1)
+        means[start : start + HUB_ROWS] = np.sort(cosines[:, -count:], axis=1).mean(axis=1)
+    return means
 
 
 @record("pair_space")
