@@ -31,6 +31,7 @@ nav:
       - extract.md
       - own-encoder.md
   - Collections:
+      - search.md
       - serve.md
       - upkeep.md
       - safety.md
