@@ -3,6 +3,7 @@ site_description: Cross-media retrieval, from a laptop to a cluster
 strict: true
 use_directory_urls: false  # so that the site also works from a folder
 hooks: [scripts/site_hooks.py]
+extra_css: [site.css]
 
 theme:
   name: readthedocs

@@ -22,7 +22,7 @@ from dxm._cli.main import cli
 DOCS, EXAMPLES = ROOT / "docs", ROOT / "examples"
 FOLLOWED = [
     *("tutorial", "embeddings", "paper", "clusters", "data", "import", "tables", "formats"),
-    *("methods", "own-method", "evaluation", "benchmark", "search", "upkeep"),
+    *("methods", "own-method", "evaluation", "benchmark", "extract", "search", "upkeep"),
 ]
 
 
