@@ -128,8 +128,8 @@ def _progress(store: Store[Manifest]) -> dict[str, dict[str, int]]:
     if isinstance(manifest, BenchmarkManifest):
         done = sum(store.folder.tree(name).exists() for name in manifest.planned)
         progress["cells"] = {"done": done, "total": len(manifest.planned)}
-    is_fitted = isinstance(manifest, ModelManifest) and type(manifest) is not IndexManifest
-    if is_fitted and not getattr(manifest, "score_matrix", None):
+    needs_no_fit = type(manifest) is IndexManifest or getattr(manifest, "score_matrix", None)
+    if isinstance(manifest, ModelManifest) and not needs_no_fit:
         progress["fit"] = {"done": int(manifest.model is not None), "total": 1}
         checkpoint = (store.folder / "scratch").tree("progress")
         if manifest.model is None and checkpoint.exists():

@@ -59,11 +59,11 @@ class Facts:
 
     def absent(self, modality: str) -> np.ndarray | None:
         stored = self.segment.absent.get(modality)
-        return stored and self.keep(("absent", modality), stored.read)
+        return None if stored is None else self.keep(("absent", modality), stored.read)
 
     def item_keys(self, modality: str) -> np.ndarray | None:
         stored = self.segment.item_keys.get(modality)
-        return stored and self.keep(("items", modality), stored.read)
+        return None if stored is None else self.keep(("items", modality), stored.read)
 
     def chunks(self, array: StoredArray) -> Chunks:
         return self.keep(array.path, lambda: Chunks(array))

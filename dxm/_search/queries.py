@@ -62,7 +62,7 @@ class Queries:
         for row in request.rows:
             if row >= len(own):
                 raise InputError(f"There is no row {row}: {files} has rows 0 to {len(own) - 1}.")
-        runs = [(own, [])]
+        runs: list[tuple[Items, list[int]]] = [(own, [])]
         for items, row in [(own, row) for row in request.rows] + list(map(self._find, request.ids)):
             if items.absent[row]:
                 raise InputError(

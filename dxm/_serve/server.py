@@ -79,7 +79,10 @@ class Address:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             raise InputError(f"--host {host!r} is not an address of this machine.") from None
-        self._family, _, self._protocol, _, self._address = min(found)  # IPv4 first
+        family, _, protocol, _, address = min(found)  # IPv4 first
+        self._family: int = family
+        self._protocol: int = protocol
+        self._address: tuple[Any, ...] = address
         self.ip = str(self._address[0])
 
     def listen(self) -> socket.socket:

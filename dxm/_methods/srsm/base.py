@@ -20,7 +20,7 @@ class OverTrainingRows(ByClass):
 
     def _begin_fit(self, data: TrainingSet, workspace: Folder) -> None:
         super()._begin_fit(data, workspace)
-        vars(self).pop("_training_ids_", None)  # those of an earlier fit
+        self._training_ids_ = None  # those of an earlier fit are outdated
 
     def _announces_supports(self) -> bool:
         return bool(len(self.classes_))
@@ -42,7 +42,7 @@ class OverTrainingRows(ByClass):
     def _carrying(self, side: Side, shared: set[str]) -> list[dict[str, Any]]:
         """The training items with the largest coefficients: of the shared classes, if any is."""
         dictionary = self._labelled_atoms(side.modality)
-        items = [
+        items: list[dict[str, Any]] = [
             self._training_item(dictionary, atom) | {"weight": weight}
             for atom, weight in side.atoms.items()
             if weight > 0

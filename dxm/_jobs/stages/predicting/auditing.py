@@ -46,8 +46,9 @@ def audit_parts(
     doubt[np.isnan(suspicion)] = None
     given = np.full(n_rows, None)
     given[:] = ["; ".join(part._labels.names(row)) for part in parts for row in range(len(part))]
+    given[given == ""] = None
     found |= {
-        "given": np.where(given == "", None, given),
+        "given": given,
         "doubt": doubt,
         "suspicion": suspicion,
         "label_suspicion": of_label,

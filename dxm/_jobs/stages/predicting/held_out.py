@@ -49,8 +49,9 @@ class Folds:
     def _refitted(self, model: Method, fold: int) -> Method:
         assert self.training is not None
         other = unfitted_copy(model)
+        is_used = np.asarray(self.of_training_rows) != fold
         try:
-            rows = rows_for_job(other, self.training.where(self.of_training_rows != fold))
+            rows = rows_for_job(other, self.training.where(is_used))
         except InputError as error:
             raise InputError(f"The audit can't fit on four fifths of the rows: {error}") from None
         require_memory(memory_for(other, rows))

@@ -68,7 +68,7 @@ def match_raw(held: Held, checked: Checked, replace: bool) -> Match:
     ids = checked.rows.ids
     contents = list(zip(*checked.digests.values(), strict=True))
     held_contents = list(zip(*map(held.digests, checked.digests), strict=True))
-    row_of = {}
+    row_of: dict[tuple[str, tuple[str, ...]], int] = {}
     for names in (map(as_in_source, held.ids), held.ids):
         row_of |= {key: row for row, key in enumerate(zip(names, held_contents, strict=True))}
     copies = np.array([row_of.get(key, NO_ROW) for key in zip(ids, contents, strict=True)])

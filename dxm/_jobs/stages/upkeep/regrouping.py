@@ -66,7 +66,8 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
         links[found] = same[found]
         keys[modality][found] = held_keys[same[found]]
 
-    continued = {names[row]: held.groups[links[row]] for row in np.flatnonzero(links != NO_ROW)}
+    linked = np.flatnonzero(links != NO_ROW).tolist()
+    continued = {names[row]: held.groups[links[row]] for row in linked}
     given = names.copy()
     for row, name in enumerate(given):
         if name in continued:
