@@ -41,6 +41,7 @@ nav:
       - evaluation.md
       - benchmark.md
       - results.md
+      - finding.md
       - performance.md
   - Reference:
       - commands.md
