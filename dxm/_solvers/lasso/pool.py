@@ -158,7 +158,7 @@ def make_pass(
         level = active_set.relevel(size, level, misfit, goal, work)
     bar = level * (1 + slack)
     count = _list_violators(source, size, n_places, bar, noise, goal, work)
-    count, _ = keep_largest(work.places, work.values, count, bar, CANDIDATES, 3)
+    count, _ = keep_largest(work.places, work.values, count, bar, CANDIDATES, 1)
     for i in range(count):
         active_set.exchange(size + i, work.places[i], work)
         work.gram_row[size + i] = i

@@ -5,6 +5,8 @@ kept only if it is certified and is the problem's only solution, so it is the ke
 The choice of solver follows from the problem alone, never from what has been compiled.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 from scipy import sparse
 
@@ -21,7 +23,7 @@ MOST_VALUES = 1 << 16  # of the dictionary
 STEPS_A_FEATURE = 8
 MARGIN = 1e-9  # a relative difference below it counts as a tie
 
-Samples = np.ndarray | sparse.csr_array
+Samples: TypeAlias = np.ndarray | sparse.csr_array
 
 
 def is_small(samples: Samples, dictionary: Dictionary) -> bool:
