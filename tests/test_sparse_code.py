@@ -176,6 +176,14 @@ def test_a_code_does_not_depend_on_its_block(form):
     np.testing.assert_allclose(apart.toarray(), together.toarray(), atol=1e-8)
 
 
+def test_long_atoms_that_no_list_held_do_not_undo_the_progress():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1524, 200)) * 10 ** rng.uniform(-3, 1, size=(1524, 1)) / 200**0.5
+    atoms, samples = rows[:1500], 5 * unit(rows[1500:])
+    codes = dxm.sparse_code(samples, atoms, penalty=0.01, positive=True)
+    assert ((samples - codes @ atoms) @ atoms.T).max() <= 0.01 * (1 + 1e-4)
+
+
 def test_twin_atoms_share_one_coefficient():
     atoms, sample = np.array([[1.0, 0], [1, 0], [0, 1]]), np.array([[1.0, 0]])
     [code] = dxm.sparse_code(sample, atoms, penalty=0.1).toarray()

@@ -57,12 +57,16 @@ def _limits(source: Source, problem: Problem, length: float, misfit: float) -> _
 
 
 @bare
-def _goal(problem: Problem, limits: _Limits, size: int, strongest: float, scope: int) -> Goal:
+def _goal(
+    problem: Problem, limits: _Limits, size: int, level: float, strongest: float, scope: int
+) -> Goal:
     lowest = limits.lowest
+    if size:  # a floor that rose with a new violator could go round in circles
+        strongest = min(max(strongest, level), level / CONTINUATION)
     can_leap = size == 0 and lowest >= FIRST_LEAP * strongest
     is_direct = scope == ONLY_THESE or lowest == 0 or can_leap
     floor = lowest if is_direct else max(lowest, CONTINUATION * strongest)
-    is_interim = floor > lowest or (scope == ALL_ATOMS and size == 0)
+    is_interim = floor > lowest * SAME_LEVEL or (scope == ALL_ATOMS and size == 0)
     slack = INTERIM_SLACK if is_interim else ROUGH_SLACK
     return Goal(floor, limits.epsilon, problem.ridge, problem.positive, slack)
 
@@ -122,7 +126,7 @@ def _advance_row(
     size, level = batch.sizes[row], batch.levels[row]
     length, misfit = batch.lengths[row], batch.misfits[row]
     limits = _limits(source, problem, length, misfit)
-    goal = _goal(problem, limits, size, max(best_listed * misfit, level if size else 0.0), scope)
+    goal = _goal(problem, limits, size, level, best_listed * misfit, scope)
     meets_epsilon = misfit <= limits.epsilon * (
         1 + (ROUGH_SLACK if work.is_rough else MISFIT_SLACK)
     )
