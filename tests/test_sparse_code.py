@@ -184,6 +184,14 @@ def test_long_atoms_that_no_list_held_do_not_undo_the_progress():
     assert ((samples - codes @ atoms) @ atoms.T).max() <= 0.01 * (1 + 1e-4)
 
 
+def test_exact_fits_among_nearly_equal_atoms_are_certified(products):
+    rng = np.random.default_rng(0)
+    atoms = awkward_atoms("nearly equal", rng)
+    samples = unit((rng.random((60, 300)) * (rng.random((60, 300)) < 0.03)) @ atoms)
+    codes = dxm.sparse_code(samples, atoms, epsilon=0.0)
+    np.testing.assert_allclose(codes @ atoms, samples, atol=1e-8)
+
+
 def test_twin_atoms_share_one_coefficient():
     atoms, sample = np.array([[1.0, 0], [1, 0], [0, 1]]), np.array([[1.0, 0]])
     [code] = dxm.sparse_code(sample, atoms, penalty=0.1).toarray()

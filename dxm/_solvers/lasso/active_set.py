@@ -67,7 +67,13 @@ def relevel(size: int, level: float, misfit: float, goal: Goal, work: Workspace)
     if size == 0:
         return goal.floor
     after_step = misfit - dot(surplus, step, size) - 2 * level * dot(sign, step, size)
-    squared = level**2 + (goal.epsilon**2 - after_step) / dot(sign, slope, size)
+    curvature = dot(sign, slope, size)
+    if not curvature > 0.0:  # rounding has spoilt the slope, which the next pass computes afresh
+        return level
+    unexplained = after_step - level**2 * curvature
+    if not work.is_rough:  # in float32 a negative value offsets the error of the curvature
+        unexplained = max(unexplained, 0.0)
+    squared = (goal.epsilon**2 - unexplained) / curvature
     new_level = np.sqrt(squared) if squared > goal.floor**2 else goal.floor
     fall = level - new_level
     for part in parts(step, size):
@@ -164,10 +170,10 @@ def _enter(place: int, size: int, level: float, goal: Goal, work: Workspace) -> 
 
 @bare
 def _strongest(size: int, end: int, bar: float, positive: bool, work: Workspace) -> int:
-    """The candidate whose pull exceeds ``bar`` the most, or -1."""
+    """The candidate whose pull exceeds ``bar`` the most, beyond rounding error, or -1."""
     best = -1
     for place in range(size, end):
-        strength = pull(work.correlation[np.uint64(place)], positive)
+        strength = pull(work.correlation[place], positive) - work.noise[work.gram_row[place]]
         best = place if strength > bar else best
         bar = max(bar, strength)
     return best
@@ -194,7 +200,8 @@ def admit(
         if vanishing >= 0:
             _drop(vanishing, size, goal, work)
             size -= 1
-            if not is_regular:  # the updates were huge, and have cancelled
+            # Near a dependency the updates are huge, and cancel. An exact fit is always near one.
+            if not is_regular or (goal.epsilon and not work.is_rough):
                 aim(size, goal, work)
         elif not is_regular:
             is_regular = True

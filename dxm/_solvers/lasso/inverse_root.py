@@ -54,7 +54,11 @@ def append(
     """
     matrix = root.matrix
     explained = solve(root, size, products, column)
-    pivot = max(squared_norm - explained, root.smallest_pivot * squared_norm)
+    pivot = squared_norm - explained
+    if pivot < np.sqrt(root.smallest_pivot) * squared_norm:
+        # The pivot's rounding error grows with the coefficients that express the atom.
+        growth = 1.0 + dot(column, column, size)
+        pivot = max(pivot, root.smallest_pivot * squared_norm * growth)
     scale = 1.0 / np.sqrt(pivot)
     new_row = matrix[size]
     for part in parts(column, size):

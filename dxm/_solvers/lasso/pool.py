@@ -162,6 +162,7 @@ def make_pass(
     for i in range(count):
         active_set.exchange(size + i, work.places[i], work)
         work.gram_row[size + i] = i
+        work.noise[i] = noise * source.norms[work.pool[size + i]]
     gram(source.working, work.pool[: size + count], size, work.zeros, work.products)
     size, level = active_set.admit(size, size + count, level, misfit, slack, goal, work)
     return size, level, count

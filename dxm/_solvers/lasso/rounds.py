@@ -143,6 +143,9 @@ def _advance_row(
         if work.is_rough and not progress.is_optimal:
             batch.are_rough[row] = batch.have_roots[row] = False
             return
+        if not np.isfinite(_length(work.residual)):  # the last code stands, uncertified
+            batch.states[row] = STALLED
+            return
         level = progress.level
         outside = 0.0
         if scope != ONLY_THESE:

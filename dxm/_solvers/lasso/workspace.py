@@ -23,6 +23,7 @@ class Workspace(NamedTuple):
     correlation: np.ndarray  # by place: with the residual, less ridge·code
     gram_row: np.ndarray  # by place: a candidate's row of ``products``
     products: np.ndarray  # of the candidates, with a column for each place
+    noise: np.ndarray  # by row of ``products``: the rounding error of a candidate's correlation
     root: InverseRoot
     # By place in the support:
     code: np.ndarray
@@ -50,6 +51,7 @@ def new_workspace(capacity: int, n_atoms: int, n_features: int, *, rough: bool) 
         correlation=padded((capacity,), np.float64),
         gram_row=np.zeros(capacity, np.uint32),
         products=padded((CANDIDATES + 1, capacity), working),
+        noise=np.zeros(CANDIDATES + 1),
         root=new_inverse_root(capacity, working),
         code=padded((capacity,), np.float64),
         sign=padded((capacity,), working),
