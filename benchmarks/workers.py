@@ -8,6 +8,7 @@ the model for the next time.
 
 import math
 import pickle
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -24,7 +25,7 @@ from dxm._runtime.tasks import overlap
 
 SHORT_STAGE = 20_480
 MEASURED_BLOCKS = 16
-TURNS = 5
+TURNS = 10
 
 
 def image_queries(twin, folder, n_queries):
@@ -60,23 +61,25 @@ def whole_stage(twin, folder):
     def stop(*arguments):
         raise PlannedError(plan(*arguments)[0])
 
+    shutil.rmtree(folder / "planned", ignore_errors=True)
     encoding.encoding_stages = stop
     try:
-        dxm.index(folder / "model", twin, folder / "planned", split="test", overwrite=True)
+        dxm.index(folder / "model", twin, folder / "planned", split="test")
     except PlannedError as planned:
         return planned.args[0]
     finally:
         encoding.encoding_stages = plan
 
 
-def block_seconds(stage):
-    """The CPU time of some of the stage's tasks, with their reading and writing."""
-    seconds = []
-    for task in stage.tasks[:: len(stage.tasks) // MEASURED_BLOCKS][:MEASURED_BLOCKS]:
-        if not seconds:
-            stage.function(*stage.tasks[1])  # loads the model
-        seconds.append(machine.timed(stage.function, *task)[0])
-    return np.array(seconds)
+def block_seconds(stage, folder):
+    """The CPU time of some of the stage's tasks, reading and writing included, at best of two."""
+    chosen = stage.tasks[:: len(stage.tasks) // MEASURED_BLOCKS][:MEASURED_BLOCKS]
+    turns = []
+    for _ in range(2):
+        for chunk in (folder / "planned").rglob("*.vectors/c.*"):
+            chunk.unlink()  # or its task would have nothing to do
+        turns.append([machine.timed(stage.function, *task)[0] for task in chosen])
+    return np.min(turns, axis=0)
 
 
 def task_seconds(stage):
@@ -90,13 +93,13 @@ def task_seconds(stage):
         list(overlap([emptied]))  # starts the workers
         time.sleep(1)
         turns = [machine.timed(lambda: list(overlap([emptied])))[0] for _ in range(TURNS)]
-    return np.median(turns) / len(stage.tasks)
+    return min(turns) / len(stage.tasks)
 
 
 def projection(twin, folder):
     stage = whole_stage(twin, folder)
     n_tasks = len(stage.tasks)
-    blocks = block_seconds(stage)
+    blocks = block_seconds(stage, folder)
     each = task_seconds(stage)
     print(
         f"{stage.name} has {n_tasks} blocks of {block_rows(len(twin['test']))} rows. One takes "
