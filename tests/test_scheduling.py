@@ -18,13 +18,20 @@ def test_many_rows_make_a_power_of_two_of_blocks(n_rows, n_blocks):
     assert len(ranges(n_rows, block_rows(n_rows))) == n_blocks
 
 
-def test_a_stage_begins_before_the_one_ahead_of_it_has_ended(client, tmp_path):
+@pytest.fixture
+def wait_for():
+    """A local function, which travels to the workers whole."""
+
     def wait_for(path):
         deadline = time.monotonic() + 60
         while not path.exists():
             assert time.monotonic() < deadline
             time.sleep(0.01)
 
+    return wait_for
+
+
+def test_a_stage_begins_before_the_one_ahead_of_it_has_ended(client, wait_for, tmp_path):
     sign = tmp_path / "sign"
     stages = [
         Stage("wait", wait_for, [(sign,)]),
@@ -56,3 +63,13 @@ def test_a_small_job_starts_workers_only_if_asked(
     with dxm.Cluster(**options) as chosen:
         dxm.fit(toy_store, tmp_path / "model", "cca")
         assert (chosen._connection is not None) == starts_workers
+
+
+def test_a_failure_does_not_wait_for_the_tasks_before_it(client, wait_for, tmp_path):
+    sign = tmp_path / "sign"
+    stages = [Stage("wait", wait_for, [(sign,)]), Stage("divide", divmod, [(1, 0)])]
+    try:
+        with pytest.raises(dxm.JobError, match="A task of divide failed with ZeroDivisionError"):
+            list(overlap(stages))
+    finally:
+        sign.touch()

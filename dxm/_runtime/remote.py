@@ -19,6 +19,7 @@ from dxm._runtime.watch import RESUME, Watchdog, staffed, unstaffed
 
 ATTEMPTS = 3
 BATCH_TASKS = 64
+FAILURE_SECONDS = 0.5  # how soon a failure is noticed behind a task that is still running
 
 
 class Sealed:
@@ -53,7 +54,7 @@ class _Submissions:
         self._token = secrets.token_hex(6)
         self.attempts = [0] * len(tasks)
         self.pending: dict[Any, int] = {}
-        self.finished = distributed.as_completed(loop=client.loop)
+        self._latest: dict[int, Any] = {}
 
     def submit(self, numbers: Sequence[int]) -> None:
         """In batches, since a message costs the scheduler several times what a task does."""
@@ -68,7 +69,22 @@ class _Submissions:
                     _unseal, sealed, chunks, [shared] * len(batch), key=keys, priority=-batch[0]
                 )
             self.pending.update(zip(futures, batch, strict=True))
-            self.finished.update(futures)
+            self._latest.update(zip(batch, futures, strict=True))
+
+    def next_ended(self, wanted: int) -> Any:
+        """The future of the task ``wanted`` once it ends, or of another that fails before that.
+
+        ``as_completed`` would add a coroutine and a switch of threads to every task.
+        """
+        future = self._latest[wanted]
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(timeout=FAILURE_SECONDS)  # waits, and fetches nothing
+                break
+            for other, number in self.pending.items():
+                if other.status in ("error", "cancelled"):
+                    return self._latest.pop(number)
+        return self._latest.pop(wanted)
 
     def _packed(self, number: int) -> tuple[Sealed, list[Any]]:
         """The task as bytes, which the scheduler only passes on, and the Dask chunks it awaits."""
@@ -133,7 +149,7 @@ def run_on(
             submissions.submit(due)
             submitted += len(due)
             while wanted not in results:
-                future = next(submissions.finished)
+                future = submissions.next_ended(wanted)
                 number = pending[future]
                 try:
                     results[number] = _result(future)
