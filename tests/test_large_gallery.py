@@ -79,8 +79,7 @@ def test_figures_are_those_of_a_held_gallery(kind, method, n_parts, tmp_path, mo
     held = dxm.run(data, tmp_path / "held", method, metrics=METRICS)
     assert (held.protocol.get("groups") == 50) == (kind == "groups")
     read_in_small_pieces(monkeypatch, n_parts)
-    if n_parts == 1:  # then each block of queries is a task
-        monkeypatch.setattr(ranking, "BATCH_QUERIES", 0)
+    monkeypatch.setattr(ranking.Ranking, "splits_by_gallery", lambda self: n_parts > 1)
     read = dxm.run(data, tmp_path / "read", method, metrics=METRICS, block_rows=16)
     assert read.scores == held.scores
     np.testing.assert_array_equal(tables(tmp_path / "read"), tables(tmp_path / "held"))

@@ -1,5 +1,6 @@
 """Ranking a gallery that no worker holds. It is read from the store, a tile at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -70,17 +71,25 @@ class LargeGallery:
                 most_pairs = max(most_pairs, np.bincount(items.groups).max(initial=0))
         return Census(n_items, class_sizes, most_pairs, grid_of(self.model.cached()))
 
-    def most_parts(self, queries: Distinct) -> int:
-        """How many workers could share out the gallery for these queries."""
+    def _most_parts(self, queries: Distinct) -> int:
         n_relevant = min(self.census().most_relevant(queries).sum(), BATCH_RELEVANT)
         return int(SENT_RELEVANT // max(n_relevant, 1))
+
+    def is_worth_sharing_out(self, queries: Distinct, n_blocks: int) -> bool:
+        """The other way gives each block of queries a task, which reads the whole gallery."""
+        n_workers = count_workers()
+        n_batches = len(list(_batches(self.census().most_relevant(queries))))
+        leaves_workers_idle = n_blocks < n_workers
+        reads_too_often = n_blocks >= 2 * n_batches
+        has_enough_parts = self._most_parts(queries) >= min(n_workers, n_blocks)
+        return has_enough_parts and (leaves_workers_idle or reads_too_often)
 
     def evaluate(
         self, vectors: np.ndarray, queries: Distinct, metrics: Sequence[Metric]
     ) -> np.ndarray:
         """A row of figures for each query."""
         census = self.census()
-        parts = self._parts(self.most_parts(queries))
+        parts = self._parts(self._most_parts(queries))
         rows: list[np.ndarray] = []
         for batch in _batches(census.most_relevant(queries)):
             asking = Asking.of(queries[batch], metrics)
@@ -124,9 +133,8 @@ class LargeGallery:
 
     def sample(self) -> Gallery:
         """Some thousand items from all over."""
-        rows = []
-        for start, stop in ranges(len(self.vectors), -(-len(self.vectors) // SAMPLED_PLACES)):
-            rows.append(self._items(start, min(stop, start + STRETCH_ROWS)).rows[:SAMPLED_ROWS])
+        places = ranges(len(self.vectors), math.ceil(len(self.vectors) / SAMPLED_PLACES))
+        rows = [self._items(*place).rows[:SAMPLED_ROWS].copy() for place in places]
         return self._gallery_of(self.vectors[np.concatenate(rows)])
 
     def _items(self, start: int, stop: int) -> Distinct:
@@ -137,11 +145,11 @@ class LargeGallery:
 
     def _in_tiles(self, n_rows: int) -> int:
         """Rounded up to whole stored chunks, so that stretches and parts change no score."""
-        return -(-n_rows // self.vectors.chunk_rows) * self.vectors.chunk_rows
+        return math.ceil(n_rows / self.vectors.chunk_rows) * self.vectors.chunk_rows
 
     def _parts(self, most: int) -> list[Part]:
         n_parts = min(count_workers(), most)
-        return ranges(len(self.vectors), self._in_tiles(-(-len(self.vectors) // n_parts)))
+        return ranges(len(self.vectors), self._in_tiles(math.ceil(len(self.vectors) / n_parts)))
 
     def _stretches(self, queries: np.ndarray, first: int, last: int) -> Iterator[Stretch]:
         """Each one's scores overwrite those of the one before."""

@@ -16,7 +16,7 @@ from dxm._methods.loading import StoredModel
 from dxm._models.gallery import Gallery
 from dxm._models.traits import has_own_score
 from dxm._runtime.rows import ranges
-from dxm._runtime.tasks import count_workers, map_tasks, memory_here, run_task
+from dxm._runtime.tasks import map_tasks, memory_here, run_task
 from dxm._store.arrays import CHUNK_ROWS, StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
 from dxm._store.row_facts import SideFacts, group_numbers
@@ -27,7 +27,7 @@ TIE_QUERIES = 32
 NEARLY_ALL = 0.9
 #: Workers hold a gallery of up to so many bytes. They hold a larger one only for many queries,
 #: and if it fills at most half of their memory.
-SMALL_GALLERY = 128 << 20
+SMALL_GALLERY = 120 << 20
 MANY_QUERIES = 8192
 COPIES = 3  # of a gallery, while it is made ready for scoring
 ITEM_NUMBERS = 8  # an item's labels and keys take as much room as so many numbers
@@ -114,8 +114,8 @@ class Ranking:
         large = self._large
         if not large or len(self.queries) > BATCH_QUERIES:
             return False
-        by_queries = min(count_workers(), self.queries.n_chunks)
-        return large.most_parts(self._asking(0, len(self.queries))) >= by_queries
+        queries = self._asking(0, len(self.queries))
+        return large.is_worth_sharing_out(queries, self.queries.n_chunks)
 
     def evaluate_all(self) -> np.ndarray:
         if self.splits_by_gallery():
@@ -257,7 +257,9 @@ def _gallery_bytes(n_items: int, width: int) -> int:
 
 
 def ranking_memory(n_items: int, width: int, must_hold: bool) -> int:
-    """Bytes for a gallery, and a batch of scores. Reading a large one takes less than this."""
+    """Bytes for a gallery that is being made ready, or for one and a batch of its scores."""
     gallery = _gallery_bytes(n_items, width)
+    if not must_hold:  # reading a larger one takes about as much
+        gallery = min(gallery, SMALL_GALLERY)
     scores = 8 * min(BATCH_SCORES, CHUNK_ROWS * n_items)
-    return COPIES * (gallery if must_hold else min(gallery, SMALL_GALLERY)) + scores
+    return max(COPIES * gallery, gallery + scores)

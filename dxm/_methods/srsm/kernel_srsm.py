@@ -134,14 +134,15 @@ class KernelSRSM(OverTrainingRows):
         self.random_state = random_state
 
     def estimate_memory(self, data: TrainingSet) -> int:
-        sizes = [len(data) * self._atom_bytes(m, data) for m in data.features]
+        n_atoms = max(len(data.labelled()), min(len(data), GRAPH_ROWS))
+        dictionaries = n_atoms * sum(self._atom_bytes(m, data) for m in data.features)
         n_classes = len(data.all_labels.classes)
         classifiers = sum(
             min(width, moments.WIDEST) + self._setting("rank", m)
             for m, width in data.widths.items()
         )
         return (
-            int(sum(sizes) + max(sizes))
+            int(1.5 * dictionaries)  # each has a copy for screening
             + 16 * classifiers * n_classes
             + 2 * moments.memory(data.with_labels(None))
         )

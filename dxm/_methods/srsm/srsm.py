@@ -93,8 +93,8 @@ class SRSM(OverTrainingRows):
             values = stored_values(rows)
             is_dense = values == np.prod(rows.shape)
             sizes.append(4 * values if is_dense else 32 * values)
-        # Every dictionary is held, and the largest twice more while it is merged and written.
-        for_all_rows = sum(sizes) + 2 * max(sizes)
+        # Every dictionary is held, and the largest once more for merging and half for screening.
+        for_all_rows = sum(sizes) + 1.5 * max(sizes)
         return int(for_all_rows * len(data) / len(data.used)) + self._pairing_memory(data)
 
     def _preprocessing(self) -> str:
