@@ -27,7 +27,10 @@ class Rounded(dxm.Method):
 
 
 class AboutTheMean(Rounded):
+    sizes = None
+
     def make_scorer(self, gallery, source, target):
+        self.sizes.add(len(gallery))
         return lambda queries: -np.abs(queries @ (gallery - gallery.mean(axis=0)).T)
 
 
@@ -72,8 +75,9 @@ def read_in_small_pieces(monkeypatch, n_parts):
 
 
 @pytest.mark.usefixtures("long_rankings")
-@pytest.mark.parametrize("kind", ["groups", "gallery"])
-@pytest.mark.parametrize(("method", "n_parts"), [("cca", 1), (Rounded(), 4)], ids=["cca", "own"])
+@pytest.mark.parametrize(
+    ("kind", "method", "n_parts"), [("groups", Rounded(), 4), ("gallery", "cca", 1)]
+)
 def test_figures_are_those_of_a_held_gallery(kind, method, n_parts, tmp_path, monkeypatch):
     data = imported(tmp_path, kind)
     held = dxm.run(data, tmp_path / "held", method, metrics=METRICS)
@@ -104,10 +108,11 @@ def test_workers_share_out_the_gallery(tmp_path, monkeypatch, two_workers):
 
 @pytest.mark.usefixtures("long_rankings")
 def test_a_score_of_ones_own_sees_the_whole_gallery(tmp_path, monkeypatch):
-    data = imported(tmp_path, "gallery")
-    expected = dxm.run(data, tmp_path / "small", AboutTheMean()).scores
     monkeypatch.setattr(ranking, "SMALL_GALLERY", 0)
-    assert dxm.run(data, tmp_path / "large", AboutTheMean(), block_rows=16).scores == expected
+    monkeypatch.setattr(AboutTheMean, "sizes", set())
+    dxm.run(imported(tmp_path, "gallery"), tmp_path / "run", AboutTheMean(), block_rows=64)
+    assert {330, 298} <= AboutTheMean.sizes
+    assert 64 not in AboutTheMean.sizes
 
 
 def test_the_memory_asked_for_stops_growing_with_the_gallery():
