@@ -171,7 +171,7 @@ def test_markup_stays_text_and_the_keyboard_is_enough(browser, server, folder):
         expect(page.locator("#filters")).to_contain_text("<b>note</b>")
         for key in ("Tab", "Enter", "ArrowRight", "Enter"):
             page.keyboard.press(key)
-        expect(page.locator("#details-title")).to_have_text("31.png")
+        expect(page.get_by_role("dialog", name="31.png")).to_be_visible()
         page.keyboard.press("ArrowLeft")
         expect(page.locator("#details-title")).to_have_text(MARKED_ID)
         expect(page.locator("#details dd").last).to_have_text(MARKUP)
@@ -223,3 +223,15 @@ def test_bare_features_behind_a_token(browser, tmp_path):
         dxm.remove(tmp_path / "index", ids="c")
         page.goto("/")
         shows(page, ["a", "b", "d"])
+
+
+def test_a_modality_without_items_is_not_offered(browser, tmp_path):
+    dxm.fit(feature_table(tmp_path / "pairs", random_rows("abcd")), tmp_path / "model", "cosine")
+    np.savez(tmp_path / "texts.npz", text=np.eye(2, 3), ids=["x", "y"])
+    texts = dxm.import_dataset(tmp_path / "texts.npz", tmp_path / "texts", test_size=0)
+    dxm.index(tmp_path / "model", texts, tmp_path / "index")
+    with dxm.serve(tmp_path / "index", port=0) as server, visiting(browser, server) as page:
+        shows(page, ["x", "y"])
+        expect(page.locator("#tabs a")).to_have_text(["Texts"])
+        page.locator(".card .open").first.click()
+        expect(page.locator("#details .actions a")).to_have_text(["Similar texts"])

@@ -86,9 +86,10 @@ def _searches(snapshot: Snapshot, part: Facts, position: int) -> dict[str, list[
     """By source, the targets. A run's gallery may be encoded as items only, and not as queries."""
     manifest = snapshot.manifest
     can_cross = manifest.symmetric or part.segment in manifest.query_segments
+    targets = [name for name in manifest.modalities if len(snapshot.searched(name).distinct_rows)]
     searches = {}
     for source in part.segment.modalities:
         absent = part.absent(source)
         if absent is None or not absent[position]:
-            searches[source] = list(manifest.modalities) if can_cross else [source]
+            searches[source] = [target for target in targets if can_cross or target == source]
     return searches

@@ -4,6 +4,7 @@ import { asking, changed, link } from "./address.js";
 import { json } from "./api.js";
 import { colourLabels, thumbnail } from "./cards.js";
 import { byId, element, icon, refill } from "./dom.js";
+import { shownModalities } from "./search.js";
 import { counted, number, tabName } from "./wording.js";
 
 const banner = byId("query");
@@ -13,7 +14,8 @@ let imageAddress = null;
 export const takes = (collection, modality) => Boolean(collection.modalities[modality]?.encoder);
 
 export function showCollection(collection) {
-  const [modality, { items }] = Object.entries(collection.modalities)[0];
+  const [modality] = shownModalities(collection);
+  const { items } = collection.modalities[modality];
   const facts = [
     takes(collection, modality) ? counted(items, modality) : `${number(items)} items`,
     collection.gallery && `${collection.gallery} split`,
@@ -37,7 +39,7 @@ function segments(modalities, chosen, key, name) {
 
 export function showSearch(collection, search) {
   const { place, source, target } = search;
-  const modalities = Object.keys(collection.modalities);
+  const modalities = shownModalities(collection);
   // An item stays the same query when the results change to another modality.
   const to = (modality) => ({ to: modality, from: place.id ? source : null });
   refill(byId("tabs"), segments(modalities, target, to, tabName));

@@ -4,9 +4,16 @@ import { hasQuery } from "./address.js";
 import { Failure, json, request } from "./api.js";
 import { kept } from "./uploads.js";
 
+/** An index may hold images alone, or texts alone. One that is empty still needs a tab. */
+export function shownModalities(collection) {
+  const all = Object.keys(collection.modalities);
+  const filled = all.filter((name) => collection.modalities[name].items > 0);
+  return filled.length ? filled : all;
+}
+
 export class Search {
   constructor(place, collection) {
-    const modalities = Object.keys(collection.modalities);
+    const modalities = shownModalities(collection);
     this.place = place;
     this.limits = collection.limits;
     this.isRanked = hasQuery(place);
