@@ -73,7 +73,7 @@ COMMANDS = {
         lambda given, out: dxm.index(out, given.data, out, split="test", append=True, replace=True),
         after=index,
     ),
-    "remove": Command(lambda given, out: dxm.remove(out, where="id=test-0"), after=index),
+    "remove": Command(lambda given, out: dxm.remove(out, where="id=4"), after=index),
     "tune": Command(tune),
     "compare": Command(lambda given, out, **more: dxm.compare([given.run], out, **more)),
     "scores": Command(given_scores),

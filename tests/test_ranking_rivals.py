@@ -89,8 +89,8 @@ def test_a_list_of_one_kind_has_no_loss():
     assert not slopes.any()
 
 
-@pytest.mark.parametrize("method", [dxm.LSCMR, dxm.BiLSCMR])
-def test_training_on_lists_reaches_the_convex_minimum(method):
+@pytest.mark.parametrize(("method", "rounds"), [(dxm.LSCMR, 40), (dxm.BiLSCMR, 160)])
+def test_training_on_lists_reaches_the_convex_minimum(method, rounds):
     """At full rank, the least ½(‖U‖² + ‖V‖²) with UVᵀ = W is the trace norm of W."""
     rng = np.random.default_rng(0)
     labels = np.array([0, 0, 0, 1, 1, 2])
@@ -101,7 +101,7 @@ def test_training_on_lists_reaches_the_convex_minimum(method):
     def mean_hinge(scores):
         return sum(cp.max(e + w @ scores[i]) for i, (e, w) in enumerate(rankings)) / 6
 
-    model = method(penalty=0.3, max_iter=40, preprocess="none").fit(features, labels)
+    model = method(penalty=0.3, max_iter=rounds, preprocess="none").fit(features, labels)
     joint = cp.Variable((4, 3))
     forward, backward = image @ joint @ text.T, text @ joint.T @ image.T
     for source, target, scores in [("image", "text", forward), ("text", "image", backward)]:
