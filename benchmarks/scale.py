@@ -51,8 +51,9 @@ def watched(*arguments):
 
 
 @cache
-def product_seconds(data):
+def product_seconds(path):
     """One float32 product of all test images with the labelled training images, on one thread."""
+    data = dxm.open_dataset(path)
     train = data["train"]
     atoms = train.features["image"][train._labels.counts > 0]
     tiles, total = np.array_split(atoms, -(-len(atoms) // 2048)), 0.0
@@ -81,7 +82,7 @@ def whole_run(data, method, output):
     )
     print(f"Seconds by stage: {result['seconds']}\nCodes: {result['codes']}\n")
     if method in ("srsm", "ksrsm"):
-        product = product_seconds(data)
+        product = product_seconds(data._store.files.url)
         print(
             f"One product takes {product:.0f} s, so the run takes {cpu / product:.2f} products.\n"
         )

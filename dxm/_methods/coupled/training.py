@@ -96,7 +96,7 @@ class Training:
         atoms = state.dictionaries[modality]
         update = Update.of(modality, atoms, state.mappings, self.coupling, self.penalties[modality])
         starts = self._warm_starts(state, modality)
-        tasks = []
+        tasks: list[tuple[Any, ...]] = []
         pieces = []
         for i, shard in enumerate(self.shards):
             others = self._latest_codes(list(update.pulls), i, number, updated)

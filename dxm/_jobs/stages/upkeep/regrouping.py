@@ -48,7 +48,7 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
 
     images = new.rows.column("image.digest").read()
     # A correction that knows nothing of groups leaves its row in the one that it was in.
-    for row in np.flatnonzero((new.targets != NO_ROW) & ~is_grouped & (images == "")):
+    for row in np.flatnonzero((new.targets != NO_ROW) & ~is_grouped & (images == "")).tolist():
         if held.groups[new.targets[row]] in taken:
             links[row] = new.targets[row]
     shared = [modality for modality in keys if modality in held.rows.modalities]
@@ -66,8 +66,7 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
         links[found] = same[found]
         keys[modality][found] = held_keys[same[found]]
 
-    linked = np.flatnonzero(links != NO_ROW).tolist()
-    continued = {names[row]: held.groups[links[row]] for row in linked}
+    continued = {names[row]: held.groups[links[row]] for row in np.flatnonzero(links != NO_ROW)}
     given = names.copy()
     for row, name in enumerate(given):
         if name in continued:
