@@ -73,6 +73,17 @@ def test_pair_weight_finds_the_item(method):
     assert recall(0.8) > recall(0) + 0.1
 
 
+@pytest.mark.parametrize("method", [dxm.SRSM, dxm.SM])
+@pytest.mark.filterwarnings("ignore:.*too few training rows to calibrate")
+def test_pair_weight_with_a_class_that_lies_in_one_fold(method):
+    features, _ = toy(24)
+    labels = np.arange(24) % 12 == 0
+    with pytest.warns(dxm.DxmWarning, match="can't be held out"):
+        model = method(pair_weight=0.8).fit(features, labels.astype(int))
+    assert model.pair_weight_ == 0.8
+    assert dxm.metrics.percentage(model.similarity(*features.values(), "image", "text"), 0.2) > 0.5
+
+
 @pytest.mark.parametrize("power", [1, 3, 7])
 @pytest.mark.parametrize("n_items", [1, mixing.TILE_ITEMS, 2 * mixing.TILE_ITEMS + 5])
 def test_tiles_mix_like_whole_matrices(n_items, power, monkeypatch):

@@ -34,6 +34,10 @@ HELD_OUT_SCORES = 1 << 22  # rows × classes
 FEWEST_HELD_OUT_ROWS = 256
 HELD_OUT_BLOCK = 256  # so that a small fit needs no compiled solver
 CALIBRATION_ROWS = 1024
+TOO_FEW_TO_HOLD_OUT = (
+    "Some training rows can't be held out, since the rest would be too few or of one class. The "
+    "pair score's share was chosen with class scores that had seen those rows."
+)
 
 
 class ByClass(BuiltIn):
@@ -142,13 +146,20 @@ class ByClass(BuiltIn):
         for number, fold in enumerate(folds):
             held = sample.only(fold)
             place = folder / f"fold-{number}"
-            other = self._refitted(data.where(~held.used), place)
+            other = self._refitted_without(held, data, place)
             tasks = [(other, "_class_scores", place.path, *held.slices(m)) for m in scores]
-            for m, part in zip(
-                scores, map_tasks("held-out", _held_out_scores, tasks, quiet=True), strict=True
-            ):
+            parts = map_tasks("held-out", _held_out_scores, tasks, quiet=True)
+            for m, part in zip(scores, parts, strict=True):
                 scores[m][fold] = part
         return scores
+
+    def _refitted_without(self, held: TrainingSet, data: TrainingSet, folder: Folder) -> "ByClass":
+        try:
+            return self._refitted(data.where(~held.used), folder)
+        except InputError:  # as when the fold holds every row of one class in two
+            if TOO_FEW_TO_HOLD_OUT not in self._notes_:
+                self._note(TOO_FEW_TO_HOLD_OUT)
+            return self._refitted(data, folder / "all-rows")
 
     def _wants_pairing(self, data: TrainingSet) -> bool:
         if not self.pair_weight or len(self.modalities_) < 2:
