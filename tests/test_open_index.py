@@ -1,4 +1,5 @@
 import io
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -123,7 +124,8 @@ def test_an_item_of_several_rows_passes_by_any_of_them(archive, tmp_path):
 def test_browsing_and_describing(archive):
     with dxm.open_index(archive) as index:
         page = index.browse("image", where="label=dog", offset=2, count=2)
-        about, keys = index.describe(), index.describe_keys(most_values=2)
+        about, fields = index._describe(), index._snapshot().fields
+        keys = {key: fields[key].describe(2) for key in ("year", "label")}
     assert page.total == 20
     assert page.items[0] == {"id": "p7", "labels": ["dog"], "row": 7, "metadata": {"year": 1987}}
     assert page.to_frame()["year"].tolist() == [1987, 1990]
@@ -146,7 +148,11 @@ def test_an_image_may_be_bytes_and_previews_are_read_when_shown(tmp_path):
     lines = [f"{colour},{colour}.png,a {colour} square" for colour in colours]
     (tmp_path / "pairs.csv").write_text("\n".join(["id,image,text", *lines]))
     data = dxm.extract(
-        tmp_path / "pairs.csv", tmp_path / "data", image_encoder=Colour(), test_size=0
+        tmp_path / "pairs.csv",
+        tmp_path / "data",
+        image_encoder=Colour(),
+        text_encoder="bow",
+        test_size=0,
     )
     dxm.fit(data, tmp_path / "model", "cca")
     dxm.index(tmp_path / "model", data, tmp_path / "index")
@@ -156,12 +162,11 @@ def test_an_image_may_be_bytes_and_previews_are_read_when_shown(tmp_path):
         for image in forms:
             found = index.search(image=image, target="image", top=1)
             assert ids_of(found) == ["green"]
-        assert index.preview("text", "red") == "a red square"
-        thumbnail = index.preview("image", "green")
         with pytest.raises(dxm.InputError, match="image 1 can't be read as an image"):
             index.search(image=b"no image")
     found.save(tmp_path / "hits.html")
-    assert (tmp_path / "hits.html").read_text().count(thumbnail) == 2
+    query, hit = re.findall(r'src="(data:image[^"]+)"', (tmp_path / "hits.html").read_text())
+    assert query == hit
 
 
 def test_a_mapped_chunk_that_is_damaged_or_missing_is_an_error(archive, tmp_path):

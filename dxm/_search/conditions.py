@@ -95,10 +95,6 @@ class Fields:
         wanted = [part in among for part in self._parts]
         return mask[np.repeat(wanted, [len(part) for part in self._parts])]
 
-    def describe(self, most: int) -> dict[str, dict[str, Any]]:
-        """By key: its ``kind``, how many rows lack it, and its range or its commonest values."""
-        return {key: self[key].describe(most) for key in self.keys if self._parts}
-
     def __getitem__(self, key: str) -> Field:
         if key not in self._fields:
             self._fields[key] = self._read(key)

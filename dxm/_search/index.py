@@ -15,7 +15,7 @@ from dxm._runtime.in_task import blas_threads
 from dxm._search.answers import answer
 from dxm._search.conditions import Where, listed
 from dxm._search.models import Models
-from dxm._search.previews import Preview, forget_previews
+from dxm._search.previews import forget_previews
 from dxm._search.ranker import Use
 from dxm._search.request import Images, Queries, Request, known_modality
 from dxm._search.snapshot import Snapshot
@@ -156,7 +156,7 @@ class Index:
 
         return self._consistently(read)
 
-    def describe(self) -> dict[str, Any]:
+    def _describe(self) -> dict[str, Any]:
         """The ``method``, whether the data is ``synthetic``, and facts by modality.
 
         Each of the ``modalities`` has a count of ``items``, a number of ``features``, and the name
@@ -175,29 +175,5 @@ class Index:
             }
             about = {"method": manifest.method, "synthetic": manifest.synthetic}
             return about | {"modalities": modalities}
-
-        return self._consistently(read)
-
-    def describe_keys(self, most_values: int = 50) -> dict[str, dict[str, Any]]:
-        """For each key that ``where`` takes: its ``kind``, and how many rows are ``missing`` it.
-
-        An ``integer``, ``number`` or ``date`` has a ``min`` and a ``max``. A ``text`` or
-        ``boolean`` has ``values``, which counts the rows of its commonest ones, and a text also the
-        number of ``distinct`` ones.
-        """
-        COUNT_OR_ZERO.check("most_values", most_values)
-        return self._consistently(lambda snapshot: snapshot.fields.describe(most_values))
-
-    def preview(self, modality: str, id: str) -> str | None:
-        """An item's text, or its thumbnail as a ``data:`` URL. None if the index holds neither."""
-
-        def read(snapshot: Snapshot) -> str | None:
-            known_modality(modality, list(snapshot.manifest.modalities))
-            for items in (snapshot.searched(modality), snapshot.asking(modality)):
-                if (row := items.row_of(id)) is not None:
-                    part, position = items.locate(row)
-                    preview = Preview.of(part.segment, modality, position)
-                    return preview.read() if preview else None
-            raise InputError(f"{self._files} has no {modality} item with the id {id!r}.")
 
         return self._consistently(read)

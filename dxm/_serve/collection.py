@@ -62,7 +62,7 @@ class Collection:
 
     def warm_up(self) -> None:
         """Load what searches need, so that the first visitor waits no longer than the others."""
-        modalities = self._index.describe()["modalities"]
+        modalities = self._index._describe()["modalities"]
         for source, target in itertools.product(modalities, repeat=2):
             with collected_warnings(), suppress(InputError):  # such as a modality without items
                 self._index.search(source=source, target=target, rows=0)
@@ -90,7 +90,7 @@ class Collection:
             warn(f"--images has no file {names[0]!r}. Name the folder that the ids start from.")
 
     def describe(self) -> Response:
-        about = self._index.describe() | self._index._consistently(showing.filters)
+        about = self._index._describe() | self._index._consistently(showing.filters)
         about["name"] = PurePosixPath(self._index._files.url).name.removesuffix(".zarr")
         about["pictures"] = self._originals is not None
         about["limits"] = {
