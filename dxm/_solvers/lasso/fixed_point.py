@@ -30,7 +30,7 @@ def _add_pairs(builder: Any, total: Any, row: Any, atoms: Any) -> Any:
     return builder.add(total, builder.add(even, odd))
 
 
-def _add_fours(builder: Any, total: Any, row: Any, atoms: Any) -> Any:
+def add_fours(builder: Any, total: Any, row: Any, atoms: Any) -> Any:
     return call(builder, "x86.avx512.vpdpbusd.512", total.type, total, atoms, row)
 
 
@@ -44,7 +44,7 @@ def block_product(n_rows: int, atom_bits: int, row_bits: int = 16) -> Any:
     sums, floats = ir.VectorType(i32, LANES), ir.VectorType(ir.FloatType(), LANES)
     stored = sums if row_bits == 8 else ir.VectorType(ir.IntType(atom_bits), 2 * LANES)
     stored_bytes = stored.count * stored.element.width // 8
-    accumulate = _add_fours if row_bits == 8 else _add_pairs
+    accumulate = add_fours if row_bits == 8 else _add_pairs
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         rows, panel, n_groups, out, width, scale = arguments

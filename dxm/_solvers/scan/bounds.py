@@ -11,12 +11,13 @@ product's interval gives the term's.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dxm._solvers.jit import inlined, span
 from dxm._solvers.lasso.fixed_point import ROWS, UNIT
+from dxm._solvers.lasso.lanes import parts
 from dxm._solvers.scan.codes import BYTE_UNIT, NIBBLE_ZERO, Codes
 
 #: Relative to the numbers that a term adds up: many times what float32 loses on the way from
@@ -120,42 +121,55 @@ def _prepare_product(row: np.ndarray, codes: Codes, prepared: Prepared, query: i
     coarse[ERROR], coarse[OFFSET], coarse[CONSTANT_ERROR] = error, offset, 2 * noise
 
 
+class Form(NamedTuple):
+    """What turns one query's sums for a term into intervals."""
+
+    step: np.float32
+    offset: np.float32
+    error: np.float32
+    constant_error: np.float32
+    weight: np.float32
+    power: int
+
+
 @inlined
-def _raised(value: np.float32, power: int) -> np.float32:
+def form_of(constants: np.ndarray, asking: Asking) -> Form:
+    """For the powers 1, 3 and 7. A negative factor turns the ranking round."""
+    sign = np.float32(1 if asking.factor >= 0 else -1)
+    error, constant_error = sign * constants[ERROR], sign * constants[CONSTANT_ERROR]
+    weight = np.float32(asking.factor)
+    return Form(constants[STEP], constants[OFFSET], error, constant_error, weight, asking.power)
+
+
+@inlined
+def _raised(value: Any, power: int) -> Any:
+    if power == 1:
+        return value
     square = value * value
-    value = value * square if power > 1 else value
-    return value * (square * square) if power > 3 else value
+    cube = value * square
+    return cube if power == 3 else cube * (square * square)
+
+
+@inlined
+def interval(form: Form, sums: Any, scales: Any) -> tuple[Any, Any]:
+    """A term's lower and upper bounds, for a register of items."""
+    product = form.offset + scales * (form.step * sums)
+    doubt = form.constant_error + scales * form.error
+    lower, upper = _raised(product - doubt, form.power), _raised(product + doubt, form.power)
+    return form.weight * lower, form.weight * upper
 
 
 @inlined
 def add_term(
+    form: Form,
     sums: np.ndarray,
     scales: np.ndarray,
-    constants: np.ndarray,
-    factor: float,
-    power: int,
     is_first: bool,
     lower: np.ndarray,
     upper: np.ndarray,
 ) -> None:
-    """For the powers 1, 3 and 7. A negative ``factor`` turns the ranking round."""
-    sign = np.float32(1 if factor >= 0 else -1)
-    weight = np.float32(factor)
-    step, offset = constants[STEP], constants[OFFSET]
-    error, constant_error = sign * constants[ERROR], sign * constants[CONSTANT_ERROR]
-    if is_first and power == 1:  # the whole score of most methods
-        step, offset = weight * step, weight * offset
-        error, constant_error = weight * error, weight * constant_error
-        for i in span(0, len(lower)):
-            product = offset + scales[i] * (step * sums[i])
-            doubt = constant_error + scales[i] * error
-            lower[i], upper[i] = product - doubt, product + doubt
-        return
-    if is_first:
-        for i in span(0, len(lower)):
-            lower[i] = upper[i] = 0
-    for i in span(0, len(lower)):
-        product = offset + scales[i] * (step * sums[i])
-        doubt = constant_error + scales[i] * error
-        lower[i] += weight * _raised(product - doubt, power)
-        upper[i] += weight * _raised(product + doubt, power)
+    """The bounds are written in whole registers, for which a tile has room."""
+    for part in parts(lower, len(lower)):
+        low, high = interval(form, sums[part], scales[part])
+        lower[part] = low if is_first else lower[part] + low
+        upper[part] = high if is_first else upper[part] + high

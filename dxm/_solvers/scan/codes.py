@@ -12,6 +12,7 @@ import numpy as np
 
 from dxm._solvers.jit import kernel, span
 from dxm._solvers.lasso.fixed_point import UNIT
+from dxm._solvers.lasso.lanes import aligned
 from dxm._solvers.scan.instructions import larger, smaller
 from dxm._solvers.scan.nibbles import GROUP_FEATURES, PANEL, WORD_FEATURES
 
@@ -77,8 +78,8 @@ def encode(rows: np.ndarray, narrow: bool = False) -> Codes:
     narrow = narrow or width <= WIDEST_NARROW
     n_places = 0 if narrow else n_tiles * TILE
     padded = width + -width % GROUP_FEATURES
-    octets = np.zeros((n_places, padded), np.int8)
-    nibbles = np.zeros((n_places // PANEL, padded // WORD_FEATURES + 1, PANEL), np.uint32)
+    octets = aligned((n_places, padded), np.int8)
+    nibbles = aligned((n_places // PANEL, padded // WORD_FEATURES + 1, PANEL), np.uint32)
     scales = np.zeros(n_places, np.float32)
     columns = np.zeros((n_tiles if narrow else 0, width, TILE), np.int16)
     lengths = (0.0, 0.0, 0.0)

@@ -122,22 +122,3 @@ def offer(
     lists.counts[query] = count
     if count + TILE > len(lists.items):
         _make_room(lists, query)
-
-
-@inlined
-def mark_open(
-    lower: np.ndarray,
-    upper: np.ndarray,
-    wanted: np.ndarray,
-    lists: Lists,
-    query: int,
-    marks: np.ndarray,
-) -> None:
-    """Mark the items that may be hits, or have the lowest or the highest score."""
-    threshold = threshold_of(lists, query)
-    lowest, highest = lists.extremes[query, LOW_TO], lists.extremes[query, HIGH_FROM]
-    for i in span(0, len(lower)):
-        may_be_extreme = (lower[i] <= lowest) | (upper[i] >= highest)
-        marks[i] = may_be_extreme | ((upper[i] >= threshold) & wanted[i])
-    for i in span(len(lower), TILE):
-        marks[i] = False

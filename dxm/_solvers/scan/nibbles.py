@@ -6,19 +6,24 @@ one stretch of memory from end to end, which the processor foresees best.
 """
 
 from itertools import product
-from typing import Any, cast
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-LANES, VECTORS = 8, 4
-PANEL = LANES * VECTORS
+from dxm._solvers.jit import PROCESSOR
+from dxm._solvers.lasso.fixed_point import HAS_BYTES, add_fours
+from dxm._solvers.lasso.registers import call, operation, repeated, shuffled
+
+PANEL = 32
+LANES = 16 if HAS_BYTES else 8
+VECTORS = PANEL // LANES
 WORD_FEATURES = 8
 #: The words whose products 16 bits can add up: 4 words × 4 features × 15 × 127 < 2¹⁵.
 GROUP_WORDS = 4
 GROUP_FEATURES = GROUP_WORDS * WORD_FEATURES
+GROUP_BYTES = 4 * PANEL * GROUP_WORDS
 
 i8, i16, i32, i64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 BYTES = ir.VectorType(i8, 4 * LANES)
@@ -27,33 +32,35 @@ WORDS = ir.VectorType(i32, LANES)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
-def _lanes(builder: Any, vector: Any, lanes: Any) -> Any:
-    chosen = list(lanes)
-    return builder.shuffle_vector(vector, vector, ir.VectorType(i32, len(chosen))(chosen))
-
-
-def _repeated(builder: Any, value: Any, kind: Any) -> Any:
-    return _lanes(builder, builder.insert_element(kind(None), value, i32(0)), [0] * LANES)
-
-
 def _neighbours_added(builder: Any, vector: Any) -> Any:
-    even, odd = (_lanes(builder, vector, range(first, vector.type.count, 2)) for first in (0, 1))
+    count = vector.type.count
+    even, odd = (shuffled(builder, vector, vector, range(first, count, 2)) for first in (0, 1))
     return builder.add(even, odd)
 
 
-def _pair_products(context: Any, builder: Any, unsigned: Any, signed: Any) -> Any:
-    """AVX2 has an instruction for this, which LLVM doesn't find by itself."""
-    _, _, features = context.codegen().magic_tuple()
-    if "+avx2" in features:
-        form = ir.FunctionType(SHORTS, [BYTES, BYTES])
-        function = cgutils.get_or_insert_function(builder.module, form, "llvm.x86.avx2.pmadd.ub.sw")
-        return builder.call(function, [unsigned, signed])
+def _pair_products(builder: Any, codes: Any, asked: Any) -> Any:
+    unsigned, signed = builder.bitcast(codes, BYTES), builder.bitcast(asked, BYTES)
+    if PROCESSOR.get("avx2"):  # LLVM doesn't find this instruction by itself
+        return call(builder, "x86.avx2.pmadd.ub.sw", SHORTS, unsigned, signed)
     wide = ir.VectorType(i16, BYTES.count)
     products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
     return _neighbours_added(builder, products)
 
 
-@cast(Any, intrinsic)
+def _group_sums(builder: Any, factors: list[tuple[Any, Any]]) -> Any:
+    """Each lane's sum of products, for pairs of four codes and four of the query's bytes."""
+    if HAS_BYTES:
+        sums = WORDS(None)
+        for codes, asked in factors:
+            sums = add_fours(builder, sums, asked, codes)
+        return sums
+    shorts = SHORTS(None)
+    for codes, asked in factors:
+        shorts = builder.add(shorts, _pair_products(builder, codes, asked))
+    return _neighbours_added(builder, builder.sext(shorts, ir.VectorType(i32, SHORTS.count)))
+
+
+@operation
 def panel_product(
     typing_context: Any, query: Any, panel: Any, n_groups: Any, out: Any, scales: Any, shift: Any
 ) -> Any:
@@ -66,33 +73,26 @@ def panel_product(
             place = builder.add(builder.mul(major, i64(step)), i64(offset))
             return builder.inttoptr(builder.add(address, place), kind.as_pointer())
 
+        def factors(group: Any, vector: int, word: int, half: int) -> tuple[Any, Any]:
+            four = at(query, i32, group, GROUP_FEATURES, WORD_FEATURES * word + 4 * half)
+            both = at(panel, WORDS, group, GROUP_BYTES, 4 * (PANEL * word + LANES * vector))
+            moved = builder.lshr(builder.load(both, align=1), WORDS([4 * half] * LANES))
+            codes = builder.and_(moved, WORDS([0x0F0F0F0F] * LANES))
+            return codes, repeated(builder, builder.load(four, align=1), LANES)
+
         totals = [cgutils.alloca_once_value(builder, WORDS(None)) for _ in range(VECTORS)]
         with cgutils.for_range(builder, n_groups) as loop:
-            shorts = [SHORTS(None)] * VECTORS
-            for word, half, vector in product(range(GROUP_WORDS), range(2), range(VECTORS)):
-                four = at(query, i32, loop.index, GROUP_FEATURES, WORD_FEATURES * word + 4 * half)
-                asked = builder.bitcast(
-                    _repeated(builder, builder.load(four, align=1), WORDS), BYTES
-                )
-                offset = 4 * (PANEL * word + LANES * vector)
-                place = at(panel, SHORTS, loop.index, 4 * PANEL * GROUP_WORDS, offset)
-                moved = builder.lshr(
-                    builder.load(place, align=1), SHORTS([4 * half] * SHORTS.count)
-                )
-                codes = builder.and_(builder.bitcast(moved, BYTES), BYTES([15] * BYTES.count))
-                products = _pair_products(context, builder, codes, asked)
-                shorts[vector] = builder.add(shorts[vector], products)
-            for total, part in zip(totals, shorts, strict=True):
-                wide = builder.sext(part, ir.VectorType(i32, SHORTS.count))
-                builder.store(
-                    builder.add(builder.load(total), _neighbours_added(builder, wide)), total
-                )
+            for vector, total in enumerate(totals):
+                halves = product(range(GROUP_WORDS), range(2))
+                sums = _group_sums(builder, [factors(loop.index, vector, *h) for h in halves])
+                builder.store(builder.add(builder.load(total), sums), total)
         for vector, total in enumerate(totals):
             sums = builder.sitofp(builder.load(total), FLOATS)
-            shifted = builder.fadd(sums, _repeated(builder, shift, FLOATS))
+            shifted = builder.fadd(sums, repeated(builder, shift, LANES))
             builder.store(shifted, at(out, FLOATS, i64(vector), 4 * LANES, 0), align=4)
-            place = at(panel, FLOATS, n_groups, 4 * PANEL * GROUP_WORDS, 4 * LANES * vector)
-            own = builder.load(place, align=4)
+            own = builder.load(
+                at(panel, FLOATS, n_groups, GROUP_BYTES, 4 * LANES * vector), align=4
+            )
             builder.store(own, at(scales, FLOATS, i64(vector), 4 * LANES, 0), align=4)
 
     return types.void(*[types.int64] * 5, types.float32), generate

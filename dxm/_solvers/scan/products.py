@@ -4,13 +4,13 @@ import numpy as np
 
 from dxm._solvers.jit import inlined, span
 from dxm._solvers.lasso.fixed_point import PANEL, ROWS, UNIT, block_product
+from dxm._solvers.lasso.lanes import CACHE_LINE
 from dxm._solvers.scan import nibbles
 from dxm._solvers.scan.bounds import SHIFT, Prepared
 from dxm._solvers.scan.codes import TILE, Codes
 from dxm._solvers.scan.instructions import prefetch
 from dxm._solvers.scan.nibbles import GROUP_FEATURES, panel_product
 
-CACHE_LINE = 64
 NIBBLE_PANEL = nibbles.PANEL
 
 _block_product = block_product(ROWS, 8)
@@ -39,17 +39,30 @@ def sum_panels(prepared: Prepared, first: int, panels: np.ndarray, sums: np.ndar
 
 @inlined
 def sum_nibbles(
-    prepared: Prepared, query: int, codes: Codes, tile: int, sums: np.ndarray, scales: np.ndarray
+    prepared: Prepared, query: int, codes: Codes, first: int, sums: np.ndarray, scales: np.ndarray
 ) -> None:
-    """For one query and a tile, whose scales it copies on the way."""
+    """For one query and the panel that starts at row ``first``, whose scales it copies too."""
     n_groups = codes.octets.shape[1] // GROUP_FEATURES
     row = np.int64(prepared.coarse_integers[query].ctypes.data)
+    panel = np.int64(codes.nibbles[first // NIBBLE_PANEL].ctypes.data)
     shift = prepared.coarse_constants[query, SHIFT]
-    for start in range(0, TILE, NIBBLE_PANEL):
-        panel = np.int64(codes.nibbles[(tile * TILE + start) // NIBBLE_PANEL].ctypes.data)
-        to_sums = np.int64(sums[start:].ctypes.data)
-        to_scales = np.int64(scales[start:].ctypes.data)
-        panel_product(row, panel, n_groups, to_sums, to_scales, shift)
+    to_sums, to_scales = np.int64(sums.ctypes.data), np.int64(scales.ctypes.data)
+    panel_product(row, panel, n_groups, to_sums, to_scales, shift)
+
+
+@inlined
+def prefetch_octets(codes: Codes, row: int) -> None:
+    width = codes.octets.shape[1]
+    start = np.int64(codes.octets.ctypes.data) + width * row
+    for line in range(start - start % CACHE_LINE, start + width, CACHE_LINE):
+        prefetch(line)
+
+
+@inlined
+def scale_of(codes: Codes, row: int) -> np.float32:
+    """From the copy among the nibbles, which a scan has just read."""
+    word = codes.nibbles[row // NIBBLE_PANEL, -1, row % NIBBLE_PANEL]
+    return np.uint32(word).view(np.float32)
 
 
 @inlined
@@ -58,10 +71,6 @@ def sum_octets(
 ) -> None:
     """For one query and some rows."""
     width = codes.octets.shape[1]
-    if len(rows) < TILE:  # they are scattered
-        for row in rows:
-            for line in range(0, width + CACHE_LINE, CACHE_LINE):
-                prefetch(np.int64(codes.octets.ctypes.data) + width * row + line)
     integers = prepared.integers[query]
     for place in range(len(rows)):
         octets = codes.octets[rows[place]]

@@ -11,8 +11,10 @@ import numpy as np
 
 from dxm._solvers.scan.bounds import Asking
 from dxm._solvers.scan.codes import TILE, Codes
+from dxm._solvers.scan.each import sweep_each
 from dxm._solvers.scan.lists import GIVEN_UP, HIGH_FROM, Lists
-from dxm._solvers.scan.sweep import Task, sweep_each, sweep_together
+from dxm._solvers.scan.task import Task
+from dxm._solvers.scan.together import sweep_together
 
 POWERS = (1, 3, 7)
 #: A query that keeps more than one item in so many is better ranked in full.

@@ -1,0 +1,50 @@
+"""What one pass over some codes is given, and the room that it works in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dxm._solvers.jit import inlined
+from dxm._solvers.lasso.fixed_point import ROWS
+from dxm._solvers.scan.bounds import Asking, Prepared, prepare
+from dxm._solvers.scan.codes import TILE, Codes
+
+Queries = tuple[Prepared, Prepared]  # by term
+
+
+class Task(NamedTuple):
+    """Some tiles of codes. A score of one term has it twice, so that one compiled kernel serves."""
+
+    asking: tuple[Asking, Asking]
+    codes: tuple[Codes, Codes]
+    n_terms: int
+    #: For each row of the codes: its item's number, and whether that may be a hit. An empty
+    #: ``wanted`` stands for all, and saves reading it.
+    items: np.ndarray
+    wanted: np.ndarray
+    first_tile: int
+    stop_tile: int
+
+
+class Scratch(NamedTuple):
+    """For a tile. ``sums`` has ``ROWS`` queries' for each term."""
+
+    sums: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    ones: np.ndarray
+    everything: np.ndarray
+
+
+@inlined
+def begin(task: Task) -> tuple[Queries, Scratch]:
+    first = prepare(task.asking[0], task.codes[0])
+    second = prepare(task.asking[1], task.codes[1]) if task.n_terms > 1 else first
+    scratch = Scratch(
+        np.zeros((2, ROWS, TILE), np.float32),
+        np.zeros(TILE, np.float32),
+        np.zeros(TILE, np.float32),
+        np.ones(TILE, np.float32),
+        np.ones(TILE, np.bool_),
+    )
+    return (first, second), scratch
