@@ -5,11 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from released import record
+from released import record, stores
 
 import dxm
+from dxm._store import manifests
+from dxm._store.documents import FORMAT_VERSION
 
-KINDS = {"dataset", "model", "index", "run", "tuning", "comparison"}
+FIRST_KINDS = {"dataset", "model", "index", "run", "tuning", "comparison"}
+KINDS = {1: FIRST_KINDS, 2: FIRST_KINDS | {"benchmark"}}
 
 
 def test_the_interface_is_the_recorded_one():
@@ -25,25 +28,42 @@ def leaves(value, path=""):
     return {k: leaf for key, item in items for k, leaf in leaves(item, f"{path}/{key}").items()}
 
 
-@pytest.fixture(params=sorted(path.stem for path in record.HERE.glob("format-*.json")))
-def recorded(request, tmp_path, monkeypatch):
+@pytest.fixture
+def recorded(version, tmp_path, monkeypatch):
     """Enter a copy of one format's stores, and return what they gave when they were written."""
-    shutil.unpack_archive(record.HERE / f"{request.param}.tar.xz", tmp_path)
+    shutil.unpack_archive(record.HERE / f"format-{version}.tar.xz", tmp_path)
     monkeypatch.chdir(tmp_path)
-    return json.loads((record.HERE / f"{request.param}.json").read_text())
+    return json.loads((record.HERE / f"format-{version}.json").read_text())
 
 
-def test_stores_open_whole_and_to_the_same_scores(recorded):
-    stores = [
-        path.parent for path in (*Path().glob("*/zarr.json"), *Path().glob("models/*/zarr.json"))
-    ]
-    facts = [dxm.info(store, verify=True) for store in stores]
-    assert {one["kind"] for one in facts if one["complete"]} == KINDS
-    assert leaves(record.observe()) == pytest.approx(leaves(recorded), abs=1e-6)
+def test_every_kind_of_this_format_is_recorded():
+    assert KINDS[FORMAT_VERSION] == set(manifests.KINDS)
 
 
+@pytest.mark.parametrize("version", KINDS)
+def test_stores_open_whole_and_to_the_same_scores(version, recorded):
+    found = [*Path().glob("*/zarr.json"), *Path().glob("models/*/zarr.json")]
+    facts = [dxm.info(manifest.parent, verify=True) for manifest in found]
+    assert {one["kind"] for one in facts if one["complete"]} == KINDS[version]
+    assert {one["format_version"] for one in facts} == {version}
+    assert leaves(stores.observe(version)) == pytest.approx(leaves(recorded), abs=1e-6)
+
+
+@pytest.mark.parametrize("version", KINDS)
 def test_stores_are_reused_and_added_to(recorded):
     again = dxm.run("dataset", "run", "srsm", params=dxm.info("run")["params"])
     assert (again.scores, again.blocks["computed"]) == (recorded["stored scores"], 0)
     assert dxm.compare(["run"]).queries == len(recorded["ids"])
     assert dxm.index("index", "dataset", "index", split="train", append=True)["samples"] == 32
+
+
+@pytest.mark.filterwarnings("ignore:.*rows that lack a modality")
+@pytest.mark.parametrize("version", [2])
+def test_a_benchmark_is_reused_and_a_changed_index_changes_again(recorded):
+    again = dxm.benchmark("grouped-dataset", "benchmark", **stores.BENCHMARK)
+    assert again.blocks["computed"] == 0
+    assert leaves(dxm.info("benchmark")["means"]) == pytest.approx(leaves(recorded["benchmark"]))
+
+    assert dxm.remove("kept-index", where="year=1900")["removed"] == 2
+    added = dxm.index("kept-index", "grouped-dataset", "kept-index", append=True, replace=True)
+    assert added["samples"] == 40
