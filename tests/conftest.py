@@ -1,12 +1,22 @@
 import os
 import re
+from contextlib import ExitStack
+from unittest.mock import patch
 
 import pytest
 from distributed import Client, LocalCluster
 from helpers import NOT_OURS, save_toy, shared
+from matplotlib.figure import Figure
 from servers import chromium
 
 import dxm
+from dxm._store import disk
+
+#: These files start first, so that neither worker is left alone with one at the end.
+LONGEST = [
+    *("contract", "failures", "every_write", "docs", "serve_page", "own_modules", "slim2"),
+    *("sparse_code", "scan", "kernel_srsm", "extract", "pretrained", "any_cluster", "nuswide"),
+]
 
 # No test may look for cloud credentials.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -18,6 +28,25 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:1",
     AWS_ALLOW_HTTP="true",
 )
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}.py": place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Rendering figures and syncing files take five sixths of a small job, so a test asks for them.
+
+    Figures are still built. This is no fixture, since it must also cover those of wider scopes.
+    """
+    with ExitStack() as patches:
+        if not item.get_closest_marker("rendered"):
+            patches.enter_context(patch.object(Figure, "savefig", lambda *args, **options: None))
+        if not item.get_closest_marker("synced"):
+            patches.enter_context(patch.object(disk, "sync", lambda path: None))
+        return (yield)
 
 
 def pytest_runtest_setup(item):

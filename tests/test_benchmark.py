@@ -20,7 +20,7 @@ import dxm
 from dxm._methods.registry import BUILT_IN
 from dxm._report import figures
 from dxm._report.study import figures as study_figures
-from dxm._store import disk, lease
+from dxm._store import lease
 
 pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
 FORWARD = "image->text"
@@ -61,11 +61,10 @@ class Fragile(Spy):
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    """Drawing, syncing and readying a measure of memory would take most of the time."""
+    """Building figures and readying a measure of memory would take most of the time."""
     monkeypatch.setattr(gc, "collect", lambda: 0)
     monkeypatch.setattr(figures, "figures", lambda *given: [])
     monkeypatch.setattr(study_figures, "figures", lambda *given: [])
-    monkeypatch.setattr(disk, "sync", lambda path: None)
     FITS.clear()
 
 

@@ -9,6 +9,8 @@ from helpers import program
 
 import dxm
 
+pytestmark = pytest.mark.rendered
+
 NAMES = ["my_cca 100% R&D", r"[x] #1 $5 {a} ~^\ <b>|", "*SliM² λ=0.1 Ω é"]
 DOCUMENT = r"""\documentclass{article}
 \usepackage{booktabs}

@@ -48,6 +48,7 @@ def noise_run(tmp_path_factory):
     return folder / "=a_b|&<i>"
 
 
+@pytest.mark.rendered
 def test_a_comparison_in_every_form(toy_run, noise_run, tmp_path, page):
     result = command_json("compare", toy_run, noise_run, "-o", tmp_path / "out")
     assert result == command_json("compare", toy_run, noise_run, "-o", tmp_path / "out")

@@ -8,12 +8,10 @@ import shutil
 import sys
 from contextlib import chdir
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 import yaml
 from helpers import ROOT
-from matplotlib.figure import Figure
 from pages import follow, script
 
 import dxm
@@ -27,14 +25,7 @@ FOLLOWED = [
 
 
 @pytest.fixture(scope="module")
-def blank_figures():
-    """Drawing the reports' figures would take most of the time, and other tests look at them."""
-    with patch.object(Figure, "savefig"):
-        yield
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory, blank_figures):
+def files(tmp_path_factory):
     """What the pages assume: the demo, the sample files and the examples."""
     folder = tmp_path_factory.mktemp("manual")
     shutil.copytree(EXAMPLES, folder / "examples")

@@ -24,7 +24,7 @@ import dxm
 from dxm._evaluation import significance
 from dxm._report import figures
 from dxm._report.study import figures as study_figures
-from dxm._store import disk, lease
+from dxm._store import lease
 from dxm._store.files import Files
 from dxm._store.store import read_store
 from dxm._store.trees import arrays_in
@@ -93,10 +93,9 @@ def cases():
 def given(tmp_path_factory):
     inputs = []
     with pytest.MonkeyPatch.context() as patch:
-        # Drawing and syncing would take most of the time, and have tests of their own.
+        # Building figures would take most of the time, and they have tests of their own.
         patch.setattr(figures, "figures", one_figure)
         patch.setattr(study_figures, "figures", one_study_figure)
-        patch.setattr(disk, "sync", lambda path: None)
         patch.setattr(gc, "collect", lambda: 0)  # before a benchmark measures memory
         patch.setattr(significance, "RESAMPLES", 10)
         patch.setattr(lease, "SILENCE_SECONDS", 0)  # a "killed" writer's process lives on

@@ -13,20 +13,9 @@ from sklearn.datasets import dump_svmlight_file
 import dxm
 from dxm._io.scores import matrix as reader
 from dxm._jobs.stages import given_scores
-from dxm._report import figures
-from dxm._store import disk
 
 FORWARD = "image->text"
 pytestmark = pytest.mark.filterwarnings("ignore:.*is square:dxm.DxmWarning")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quickly():
-    """Drawing and syncing would take most of the time, and have tests of their own."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(figures, "figures", lambda *given: [])
-        patch.setattr(disk, "sync", lambda path: None)
-        yield
 
 
 class Case:

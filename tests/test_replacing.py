@@ -9,14 +9,12 @@ from faults import Killed, stopping
 from helpers import chunks, command, command_json, refusal, save_toy, toy
 
 import dxm
-from dxm._report import figures
 from dxm._store import lease, pins
 from dxm._store.arrays import StoredArray
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(figures, "figures", lambda runs, details: [])
     monkeypatch.setattr(lease, "SILENCE_SECONDS", 0)
 
 

@@ -124,6 +124,7 @@ def test_evaluate_leaves_the_stored_scores_alone(toy_run):
     assert (toy_run / "zarr.json").read_bytes() == before
 
 
+@pytest.mark.rendered
 def test_a_gallery_three_modalities_and_rows_with_any_number_of_labels(tmp_path):
     arrays, rng = {}, np.random.default_rng(0)
     for seed, split in enumerate(("tr", "te", "db")):

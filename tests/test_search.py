@@ -73,6 +73,7 @@ def hostile_run(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.rendered
 def test_users_text_stays_text_in_files(hostile_run, tmp_path):
     for name in ("hits.csv", "hits.trec"):
         command("search", hostile_run, "--from", "text", "--all-rows", "-o", tmp_path / name)
@@ -82,6 +83,7 @@ def test_users_text_stays_text_in_files(hostile_run, tmp_path):
     assert {len(line.split()) for line in (tmp_path / "hits.trec").read_text().splitlines()} == {6}
 
 
+@pytest.mark.rendered
 def test_pages_need_no_network_and_keep_text_as_text(hostile_run, tmp_path, page):
     dxm.search(hostile_run, source="text", all_rows=True).save(tmp_path / "hits.html")
     requests = []

@@ -372,7 +372,13 @@ def test_wikipedia(wikipedia, tmp_path):
     for usage in dxm.load_model(tmp_path / "run").atom_usage_.values():
         assert len(np.unique(usage > 0, axis=0)) == 10
         assert (usage > 0).mean() < 0.9
-    assert (tmp_path / "run" / "figures" / "atom-usage.png").exists()
+
+
+@pytest.mark.rendered
+def test_the_report_shows_the_objective_and_the_atoms(toy_store, tmp_path):
+    dxm.run(toy_store, tmp_path / "run", dxm.SliM2(**SMALL))
+    for name in ("objective", "atom-usage"):
+        assert (tmp_path / "run" / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_wikipedia_in_the_chosen_space(wikipedia, tmp_path):

@@ -13,14 +13,13 @@ import pytest
 from helpers import command, refusal, save_toy
 
 import dxm
-from dxm._report import figures
 from dxm._store import buckets
 from dxm._store.files import Files
 
 
+@pytest.mark.synced
 def test_nothing_is_named_before_it_is_on_the_disk(toy_store, tmp_path, monkeypatch):
     """Follow the system calls: what a power cut would lose is what no fsync has covered."""
-    monkeypatch.setattr(figures, "figures", lambda runs, details: [])
     synced_files, synced_names, manifests = set(), set(), []
     fsync, rename = os.fsync, os.replace
     run = tmp_path / "new" / "run"
@@ -50,6 +49,7 @@ def test_nothing_is_named_before_it_is_on_the_disk(toy_store, tmp_path, monkeypa
     assert names() <= synced_names
 
 
+@pytest.mark.synced
 def test_a_disk_without_hard_links_locks_or_synced_folders(tmp_path, monkeypatch):
     def unsupported(*args, **options):
         raise OSError(errno.ENOTSUP, "Operation not supported")
