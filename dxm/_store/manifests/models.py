@@ -1,0 +1,185 @@
+"""The manifests of the stores that hold a model. An index adds rows, and a run their figures."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import field_validator
+
+from dxm._data.labels import Labels
+from dxm._data.splitting import SPLITS
+from dxm._store.arrays import StoredArray
+from dxm._store.manifests.common import Array, Manifest, Modality, Record, Rows, Tree
+from dxm._store.manifests.datasets import RowFacts
+
+
+class Training(Record):
+    samples: int
+    split: str = "train"
+    unlabelled: int | None = None
+    notes: list[str] = []
+    preprocessing: str | None = None
+    pair_weight: float | None = None
+    objective: list[float] | None = None
+    #: By modality, classes × atoms.
+    atom_usage: dict[str, Any] | None = None
+    facts: dict[str, str] = {}
+
+
+class ModelManifest(Manifest):
+    """A store that holds a model, once ``model`` is set."""
+
+    KIND = "model"
+    NOUN = "a model"
+
+    dataset: str | None = None
+    method: str = ""
+    source_hash: str | None = None
+    params: dict[str, Any] = {}
+    model: Tree | None = None
+    classes: list[str] = []
+    modalities: dict[str, Modality] = {}
+    symmetric: bool = True
+    training: Training | None = None
+
+
+class Encoding(Record):
+    vectors: Array
+    flags: Array
+    #: Where vectors come from sparse codes: each row's strongest atoms, then their coefficients.
+    supports: Array | None = None
+
+    @property
+    def arrays(self) -> list[StoredArray]:
+        return [self.vectors, self.flags, *([self.supports] if self.supports else [])]
+
+
+class Segment(RowFacts):
+    """Some rows of an index. Once a manifest lists a segment, it never changes.
+
+    There is an encoding for each modality as gallery items, under ``"image"``, and if they
+    differ one as queries, under ``"image->text"``.
+    """
+
+    name: str
+    classes: list[Any]
+    #: The split that the rows came from.
+    split: str | None = None
+    #: Each row's split instead, where they came from several.
+    splits: Rows | None = None
+    encodings: dict[str, Encoding]
+    #: The data set and split that ``index`` took it from.
+    origin: str | None = None
+    #: Each row's origin instead, in a segment that was made of others.
+    origins: Rows | None = None
+    #: Hashes of the texts that its rows are known by, which spare reading it to look for one.
+    lookup: Rows | None = None
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether it is a run's own split, on which the run's figures rest."""
+        return self.name in SPLITS
+
+    @property
+    def modalities(self) -> list[str]:
+        return [key for key in self.encodings if "->" not in key]
+
+    def read_labels(self) -> Labels:
+        return Labels(self.classes, self.labels.read())
+
+    def read_splits(self) -> np.ndarray:
+        """Each row's split in its source. A source without splits is all ``gallery``."""
+        if self.splits is not None:
+            return self.splits.read()
+        # Version 1 tells it by the end of the origin, or by the name of a run's own segment.
+        split = self.split or (self.origin or self.name).rpartition("/")[2]
+        return np.full(len(self.ids), split, object)
+
+    def query_vectors(self, source: str, target: str) -> StoredArray:
+        return self.encodings.get(f"{source}->{target}", self.encodings[source]).vectors
+
+
+class IndexManifest(ModelManifest):
+    KIND = "index"
+    NOUN = "an index"
+
+    segments: list[Segment] = []
+    #: Segments that are still being encoded, which searches don't see.
+    pending: list[Segment] = []
+    segments_begun: int = 0
+
+    @field_validator("pending", mode="before")
+    @classmethod
+    def _as_list(cls, pending: Any) -> Any:
+        """Version 1 has one segment here, or null."""
+        return [pending] if isinstance(pending, dict) else pending or []
+
+    @property
+    def query_segments(self) -> list[Segment]:
+        """Those whose rows can be named as queries."""
+        return self.segments
+
+    @property
+    def searched_segments(self) -> list[Segment]:
+        return self.segments
+
+    def filled_arrays(self) -> dict[str, list[StoredArray]]:
+        found = super().filled_arrays()
+        for segment in [*self.segments, *self.pending]:
+            for key, encoding in segment.encodings.items():
+                found[f"encode {segment.name} {key}"] = encoding.arrays
+        return found
+
+
+class Protocol(Record):
+    gallery: str
+    queries: int
+    items: int
+    unlabelled_queries: int
+    unlabelled_items: int
+    #: How many groups the queries' rows are in, if any group has several.
+    groups: int | None = None
+    #: By modality, how many of the rows lack it, if any do.
+    absent_queries: dict[str, int] | None = None
+    absent_items: dict[str, int] | None = None
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.unlabelled_queries < self.queries and self.unlabelled_items < self.items
+
+
+class RunManifest(IndexManifest):
+    """Its first segment is the test split. The gallery follows, if it is another split."""
+
+    KIND = "run"
+    NOUN = "a run"
+
+    #: Where its scores came from, in a run that holds another system's and has no model.
+    score_matrix: str | None = None
+    protocol: Protocol | None = None
+    per_query: dict[str, Array] = {}
+    scores: dict[str, dict[str, float]] = {}
+    details: Tree | None = None
+    codes: dict[str, int] = {}
+    notes: list[str] = []
+
+    @property
+    def metrics(self) -> list[str]:
+        assert self.identity is not None
+        return self.identity.metrics or []
+
+    @property
+    def gallery(self) -> str:
+        assert self.protocol is not None
+        return self.protocol.gallery
+
+    @property
+    def query_segments(self) -> list[Segment]:
+        return [s for s in self.segments if s.name == "test" or not s.is_scored]
+
+    @property
+    def searched_segments(self) -> list[Segment]:
+        return [s for s in self.segments if s.name == self.gallery or not s.is_scored]
+
+    def filled_arrays(self) -> dict[str, list[StoredArray]]:
+        rankings = {f"rank {direction}": [table] for direction, table in self.per_query.items()}
+        return super().filled_arrays() | rankings
