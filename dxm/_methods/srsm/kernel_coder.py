@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from dxm._data.labels import Labels
-from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests, stack
+from dxm._data.matrices import Matrix, in_layout, stack
 from dxm._methods.shared.kernel_maps import KernelMap
 from dxm._methods.shared.moments import Projection, label_shares
 from dxm._methods.srsm.class_ridge import fit_class_ridge
@@ -67,29 +67,6 @@ class KernelCoder:
         else:
             logits = np.hstack(evidence) @ self.weights
         return probabilities(logits + self.biases, self.multilabel)
-
-
-def map_block(kernel_map: KernelMap, as_sparse: bool, out: StoredTree, rows: Slice) -> None:
-    """Copies are known by their raw content: mapped rows may differ in their last bit."""
-    raw = in_layout(rows.read(), as_sparse)
-    parts = [kernel_map(raw[a:b]).astype(np.float32) for a, b in ranges(raw.shape[0], CHUNK_ROWS)]
-    out.save({"atoms": stack(parts), "digests": row_digests(raw).view(np.uint8)})
-
-
-def merge_blocks(
-    blocks: list[StoredTree],
-    labels: Labels,
-    used: np.ndarray,
-    out: StoredTree,
-    out_places: StoredTree,
-) -> None:
-    """Store the dictionary, and which atom each training row became."""
-    digest_bytes = [np.asarray(block.outline()["digests"]) for block in blocks]
-    digests = np.concatenate(digest_bytes).view("S16")
-    _, atom_of_row = distinct_rows(digests)
-    out_places.save(atom_of_row)
-    mapped = (block.load()["atoms"] for block in blocks)
-    out.save(LabelledAtoms.merge(mapped, labels, used, digests))
 
 
 def calibrate(

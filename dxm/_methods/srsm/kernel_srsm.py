@@ -5,33 +5,26 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import sparse
 
 from dxm._data import parameters as rules
-from dxm._data.labels import Labels
-from dxm._data.matrices import SPARSE_BELOW, Matrix, in_layout, stack
+from dxm._data.matrices import SPARSE_BELOW, Matrix
 from dxm._errors import InputError
 from dxm._methods.shared import moments
 from dxm._methods.shared.by_class import ByClass
-from dxm._methods.shared.kernel_maps import KERNELS, KernelMap, choose_kernel
+from dxm._methods.shared.kernel_maps import KERNELS, choose_kernel
 from dxm._methods.shared.scaling import Scaling, fit_scalings
-from dxm._methods.srsm import class_codes, kernel_coder
+from dxm._methods.srsm import class_codes, guessing, kernel_atoms, kernel_coder
 from dxm._methods.srsm.base import OverTrainingRows
 from dxm._methods.srsm.kernel_coder import KernelCoder
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms
-from dxm._methods.srsm.spreading import guess_labels
 from dxm._models.encoding import Embedding
 from dxm._models.parameters import name_of
 from dxm._models.training_set import Profile, TrainingSet
-from dxm._runtime.rows import Slice, stored_values
-from dxm._runtime.tasks import map_tasks, run_task
+from dxm._runtime.rows import stored_values
+from dxm._runtime.tasks import map_tasks
 from dxm._store.store import Folder
-from dxm._store.trees import StoredTree, resolve
+from dxm._store.trees import resolve
 from dxm._types import RowsLike
-
-#: With fewer labelled rows than this, unlabelled ones are given labels, up to GRAPH_ROWS in all.
-AMPLE_LABELS = 4096
-GRAPH_ROWS = 8192
 
 
 class KernelSRSM(OverTrainingRows):
@@ -134,7 +127,7 @@ class KernelSRSM(OverTrainingRows):
         self.random_state = random_state
 
     def estimate_memory(self, data: TrainingSet) -> int:
-        n_atoms = max(len(data.labelled()), min(len(data), GRAPH_ROWS))
+        n_atoms = max(len(data.labelled()), min(len(data), guessing.GRAPH_ROWS))
         dictionaries = n_atoms * sum(self._atom_bytes(m, data) for m in data.features)
         n_classes = len(data.all_labels.classes)
         classifiers = sum(
@@ -181,40 +174,19 @@ class KernelSRSM(OverTrainingRows):
             self._fit_pairing(data, self._held_out(data.complete()), None)
             return
         scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
-        guessed, accuracy = self._with_guessed_labels(data, scalings)
-        labelled = guessed.labelled()
+        guess = guessing.with_guessed_labels(data, scalings, self._seed_)
+        self._guessed_ = guess.n_guessed
+        labelled = guess.data.labelled()
         sample = self._held_out(labelled)
         held_out = self._fit_coders(labelled, sample, scalings, workspace)
         if self._guessed_:
-            self._dampings_ = {m: _damping(chances, accuracy) for m, chances in held_out.items()}
+            self._dampings_ = {m: guess.damping(chances) for m, chances in held_out.items()}
         if not self._wants_pairing(data):
             return
         pairs = sample.complete()
         if len(np.unique(pairs.groups)) > 1:
             scores = {m: held_out[m][pairs.among(sample.having(m))] for m in held_out}
             self._fit_pairing(data, pairs, scores)
-
-    def _with_guessed_labels(
-        self, data: TrainingSet, scalings: dict[str, Scaling]
-    ) -> tuple[TrainingSet, float]:
-        """Also returns about what share of the labels are then right.
-
-        Where a row may have several labels, one without any may truly have none, and is left so.
-        """
-        labels = data.all_labels
-        labelled = data.labelled()
-        n_classes = len(labels.classes)
-        is_ample = len(labelled) >= AMPLE_LABELS or len(labelled) == len(data)
-        if is_ample or labels.multilabel or n_classes > class_codes.MOST_COLUMNS:
-            return data, 1.0
-        others = data.where(~labelled.used).sample(GRAPH_ROWS - len(labelled), self._seed_)
-        graph = data.where(labelled.used | others.used)
-        arguments = (scalings, graph.labels, graph.groups, *graph.slices())
-        classes, error_rate = run_task("spread-labels", guess_labels, *arguments)
-        self._guessed_ = len(others)
-        cells = (np.ones(len(graph), bool), (np.flatnonzero(graph.used), classes))
-        guessed = Labels(labels.classes, sparse.csr_array(cells, labels.matrix.shape))
-        return data.with_labels(guessed), 1 - error_rate * len(others) / len(graph)
 
     def _fit_coders(
         self,
@@ -236,7 +208,7 @@ class KernelSRSM(OverTrainingRows):
                     self._uncalibrated(m, rows, scalings[m], workspace),
                     known.views[m],
                     (known[m, m], known[m, moments.LABELS]),
-                    _places(m, workspace),
+                    kernel_atoms.places(m, workspace),
                     rows.labels,
                     held.among(rows),
                     held.groups,
@@ -273,41 +245,16 @@ class KernelSRSM(OverTrainingRows):
         kernel = self.kernels_[modality]
         gamma = self._setting("gamma", modality)
         landmarks = data.sample(self._setting("rank", modality), self._seed_)
-        kernel_map = run_task(
-            f"kernel-{modality}", _fit_map, kernel, scaling, gamma, *landmarks.slices(modality)
-        )
+        kernel_map = kernel_atoms.fit_map(modality, landmarks, kernel, scaling, gamma)
+        is_sparse = self._profiles_[modality].sparse
         return KernelCoder(
             kernel_map,
-            atoms=self._dictionary(modality, data, kernel_map, workspace),
+            atoms=kernel_atoms.dictionary(modality, data, kernel_map, is_sparse, workspace),
             penalty=self._setting("penalty", modality),
             ridge=self._setting("ridge", modality),
             neighbours=self._setting("neighbours", modality),
             multilabel=data.labels.multilabel,
         )
-
-    def _dictionary(
-        self, modality: str, data: TrainingSet, kernel_map: KernelMap, workspace: Folder
-    ) -> StoredTree:
-        """Map the training rows block by block and merge them, unless an earlier attempt did."""
-        atoms = workspace.tree(f"atoms.{modality}")
-        if atoms.exists():
-            return atoms
-
-        folder = workspace / "scratch" / "mapped"
-        slices = data.slices(modality)
-        blocks = [folder.tree(f"{modality}.{i}") for i in range(len(slices))]
-        tasks = [
-            (block, rows) for block, rows in zip(blocks, slices, strict=True) if not block.exists()
-        ]
-        shared = (kernel_map, self._profiles_[modality].sparse)
-        done = len(blocks) - len(tasks)
-        list(map_tasks(f"map-{modality}", kernel_coder.map_block, tasks, shared=shared, done=done))
-
-        places = _places(modality, workspace)
-        merging = (blocks, data.labels, data.used, atoms, places)
-        run_task("build-dictionary", kernel_coder.merge_blocks, *merging)
-        folder.delete()
-        return atoms
 
     def _labelled_atoms(self, modality: str) -> LabelledAtoms:
         return resolve(self._coders_[modality].atoms)
@@ -348,24 +295,5 @@ class KernelSRSM(OverTrainingRows):
         return facts
 
 
-def _damping(chances: np.ndarray, accuracy: float) -> float:
-    """The calibration takes guessed labels for true. It may be no surer than they are right."""
-    sureness = chances.max(axis=1).mean()
-    blind = 1 / chances.shape[1]
-    return float(np.clip((sureness - accuracy) / max(sureness - blind, 1e-9), 0, 0.99))
-
-
 def _has_classes(data: TrainingSet) -> bool:
     return bool(np.count_nonzero(data.labels.sizes) > 1)
-
-
-def _places(modality: str, workspace: Folder) -> StoredTree:
-    """Which atom each training row became."""
-    return (workspace / "scratch").tree(f"places.{modality}")
-
-
-def _fit_map(kernel: str, scaling: Scaling, gamma: float, *slices: Slice) -> KernelMap:
-    sample = stack([part.read() for part in slices])
-    if kernel != "cosine":
-        sample = in_layout(sample, False)
-    return KernelMap.fit(kernel, scaling, gamma, sample)

@@ -1,0 +1,49 @@
+"""When kernel SRSM guesses the labels that training rows lack, and how far it trusts them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from dxm._data.labels import Labels
+from dxm._methods.shared.scaling import Scaling
+from dxm._methods.srsm import class_codes
+from dxm._methods.srsm.spreading import guess_labels
+from dxm._models.training_set import TrainingSet
+from dxm._runtime.tasks import run_task
+
+#: With fewer labelled rows than this, unlabelled ones are given labels, up to GRAPH_ROWS in all.
+AMPLE_LABELS = 4096
+GRAPH_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Guess:
+    #: The training rows, with the given labels and the guessed ones.
+    data: TrainingSet
+    n_guessed: int = 0
+    #: About what share of all these labels is right.
+    accuracy: float = 1.0
+
+    def damping(self, chances: np.ndarray) -> float:
+        """The calibration takes guessed labels for true. It may be no surer than they are right."""
+        sureness = chances.max(axis=1).mean()
+        blind = 1 / chances.shape[1]
+        return float(np.clip((sureness - self.accuracy) / max(sureness - blind, 1e-9), 0, 0.99))
+
+
+def with_guessed_labels(data: TrainingSet, scalings: dict[str, Scaling], seed: int) -> Guess:
+    """Where a row may have several labels, one without any may truly have none, and is left so."""
+    labels = data.all_labels
+    labelled = data.labelled()
+    is_ample = len(labelled) >= AMPLE_LABELS or len(labelled) == len(data)
+    if is_ample or labels.multilabel or len(labels.classes) > class_codes.MOST_COLUMNS:
+        return Guess(data)
+    others = data.where(~labelled.used).sample(GRAPH_ROWS - len(labelled), seed)
+    graph = data.where(labelled.used | others.used)
+    arguments = (scalings, graph.labels, graph.groups, *graph.slices())
+    classes, error_rate = run_task("spread-labels", guess_labels, *arguments)
+    cells = (np.ones(len(graph), bool), (np.flatnonzero(graph.used), classes))
+    guessed = Labels(labels.classes, sparse.csr_array(cells, labels.matrix.shape))
+    accuracy = 1 - error_rate * len(others) / len(graph)
+    return Guess(data.with_labels(guessed), len(others), accuracy)
