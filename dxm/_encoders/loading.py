@@ -16,7 +16,13 @@ from dxm._encoders.storing import from_tree, passes_probe
 from dxm._errors import InputError, warn
 from dxm._models import probe
 from dxm._models.storing import source_hash
-from dxm._outside.classes import installed_class, is_outside, qualified_name, short_name
+from dxm._outside.classes import (
+    address_to_type,
+    installed_class,
+    is_outside,
+    qualified_name,
+    short_name,
+)
 from dxm._outside.portable import Portable
 from dxm._store.manifests import EncoderEntry, Manifest
 from dxm._store.store import Store
@@ -129,8 +135,7 @@ def _own_class(
     if offered := installed_class(name, ENTRY_POINTS, Encoder):
         return offered
     own_name = short_name(name)
-    has_module = not name.startswith(("__main__:", "builtins:")) and "<locals>" not in name
-    address = name if has_module else f"MODULE:{own_name}"
+    address = address_to_type(name)
     raise InputError(
         f"Raw items need the code of {name}, which {store.files} doesn't hold, and dxm imports "
         f"nothing on a store's word. Name it with --encoder {address}, or in Python with "

@@ -1,6 +1,5 @@
 """The encoders by name: dxm's own, those of installed packages, and any ``module:Class``."""
 
-import inspect
 import os
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,8 +8,9 @@ from dxm._encoders.built_in import BuiltIn
 from dxm._encoders.pretrained.encoder import Pretrained, not_two_towers
 from dxm._encoders.visual_words import Sift
 from dxm._encoders.words import BagOfWords, TfIdf, Topics
-from dxm._errors import InputError, warn
+from dxm._errors import InputError
 from dxm._models import parameters
+from dxm._models.describing import describe, describe_all
 from dxm._outside.classes import import_class, installed, load_entry
 from dxm.base import Encoder
 
@@ -144,32 +144,10 @@ def encoders(name: str | None = None) -> dict[str, dict[str, Any]]:
     >>> lda["modality"], lda["params"]["size"]
     ('text', 100)
     """
-    offered = installed(ENTRY_POINTS)
-    if name:
-        cls = encoder_class(name)
-        if cls is Pretrained:
-            known = [*NAMED, *offered, "or a module:Class of your own"]
-            raise parameters.unknown("There is no listed encoder", name, known)
-        return {name: _describe(cls)}
-    described = {key: _describe(cls) for key, cls in NAMED.items()}
-    for key, entry in offered.items():
-        if key in NAMED:
-            continue
-        try:
-            described[key] = _describe(load_entry(entry, Encoder))
-        except Exception as error:  # one package's fault mustn't hide the other encoders
-            warn(f"The installed encoder {key} can't be loaded: {error}")
-    return described
-
-
-def _describe(cls: type[Encoder]) -> dict[str, Any]:
-    documentation = inspect.cleandoc(cls.__doc__ or "")
-    defaults = parameters.defaults(cls)
-    optional = {key: value for key, value in defaults.items() if value is not parameters.REQUIRED}
-    return {
-        "class": cls.__name__,
-        "summary": documentation.partition("\n")[0],
-        "documentation": documentation,
-        "modality": cls.modality,
-        "params": parameters.plain(optional),
-    }
+    if not name:
+        return describe_all(NAMED, ENTRY_POINTS, Encoder, "modality")
+    cls = encoder_class(name)
+    if cls is Pretrained:
+        known = [*NAMED, *installed(ENTRY_POINTS), "or a module:Class of your own"]
+        raise parameters.unknown("There is no listed encoder", name, known)
+    return {name: describe(cls, "modality")}

@@ -10,7 +10,13 @@ from dxm._models.fitting import fitted_on, held_encoders
 from dxm._models.parameters import name_of
 from dxm._models.state import unpack
 from dxm._models.storing import from_tree, source_hash
-from dxm._outside.classes import installed_class, is_outside, qualified_name, short_name
+from dxm._outside.classes import (
+    address_to_type,
+    installed_class,
+    is_outside,
+    qualified_name,
+    short_name,
+)
 from dxm._outside.portable import Portable
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest
@@ -97,8 +103,7 @@ def _class_of(store: Store[Any]) -> type[Method]:
     if cls := installed_class(name, ENTRY_POINTS, Method):
         return cls
     own_name = short_name(name)
-    has_module = not name.startswith(("__main__:", "builtins:")) and "<locals>" not in name
-    address = name if has_module else f"MODULE:{own_name}"
+    address = address_to_type(name)
     raise InputError(
         f"This needs the code of {name}, which {store.files} doesn't hold, and dxm imports nothing "
         f"on a store's word. Name it with --method {address}, or in Python with method={own_name}."

@@ -1,10 +1,9 @@
 """The methods by name: dxm's own, those of installed packages, and any ``module:Class``."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from dxm._errors import InputError, warn
+from dxm._errors import InputError
 from dxm._methods.baselines.bilscmr import BiLSCMR
 from dxm._methods.baselines.blm import BLM
 from dxm._methods.baselines.cca import CCA
@@ -26,11 +25,13 @@ from dxm._methods.coupled.slim2 import SliM2
 from dxm._methods.srsm.kernel_srsm import KernelSRSM
 from dxm._methods.srsm.srsm import SRSM
 from dxm._models import parameters
+from dxm._models.describing import describe, describe_all
 from dxm._models.traits import running
 from dxm._outside.classes import import_class, installed, load_entry
 from dxm.base import Method
 
 ENTRY_POINTS = "dxm.methods"
+DESCRIBED = ("supervised", "grid", "presets")
 PAPERS = (SRSM, KernelSRSM, SliM2, SCDL)
 SUBSPACES = (CCA, PLS, BLM, GMLDA, GMMFA)
 BASELINES = (*SUBSPACES, SM, SCM, CCA3V, LCFS, JFSSL, MDCR, CDFE, LSCMR, BiLSCMR, DSCMR, Cosine)
@@ -100,26 +101,5 @@ def methods(name: str | None = None) -> dict[str, dict[str, Any]]:
     0.1
     """
     if name:
-        return {name: _describe(method_class(name))}
-    described = {key: _describe(cls) for key, cls in BUILT_IN.items()}
-    for key in installed(ENTRY_POINTS):
-        try:
-            described[key] = _describe(method_class(key))
-        except Exception as error:  # one package's fault mustn't hide the other methods
-            warn(f"The installed method {key} can't be loaded: {error}")
-    return described
-
-
-def _describe(cls: type[Method]) -> dict[str, Any]:
-    documentation = inspect.cleandoc(cls.__doc__ or "")
-    defaults = parameters.defaults(cls)
-    optional = {key: value for key, value in defaults.items() if value is not parameters.REQUIRED}
-    return {
-        "class": cls.__name__,
-        "summary": documentation.partition("\n")[0],
-        "documentation": documentation,
-        "supervised": cls.supervised,
-        "params": parameters.plain(optional),
-        "grid": parameters.plain(cls.grid),
-        "presets": parameters.plain(cls.presets),
-    }
+        return {name: describe(method_class(name), *DESCRIBED)}
+    return describe_all(BUILT_IN, ENTRY_POINTS, Method, *DESCRIBED)

@@ -83,8 +83,7 @@ def recording(fit: Callable[..., Any]) -> Callable[..., Any]:
         self._fitted_on = None
         arguments, keywords, n_incomplete = _with_complete_rows(self, arguments, keywords)
         result = fit(self, *arguments, **keywords)
-        given = [*arguments, *keywords.values(), None]
-        record_fit(self, keywords.get("features", given[0]), keywords.get("labels", given[1]))
+        record_fit(self, *_features_and_labels(arguments, keywords))
         _note_incomplete(self, n_incomplete)
         return result
 
@@ -92,11 +91,17 @@ def recording(fit: Callable[..., Any]) -> Callable[..., Any]:
     return recorded_fit
 
 
+def _features_and_labels(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """A user's ``fit`` may have other names for them. They are then its first two arguments."""
+    first, second, *_ = [*arguments, *keywords.values(), None, None]
+    return keywords.get("features", first), keywords.get("labels", second)
+
+
 def _with_complete_rows(
     method: "Method", arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any], int]:
     """A call to a user's ``fit`` without the rows that lack a modality, and their number."""
-    features = keywords.get("features", [*arguments, *keywords.values(), None][0])
+    features, _ = _features_and_labels(arguments, keywords)
     lacking = absences.incomplete_rows(features)
     if lacking is None:
         return arguments, keywords, 0

@@ -30,6 +30,14 @@ def short_name(qualified: str) -> str:
     return qualified.partition(":")[2].rpartition(".")[2]
 
 
+def address_to_type(qualified: str) -> str:
+    """How a command would name this class. One from a script or a function needs a module first."""
+    is_from_script = qualified.startswith(("__main__:", "builtins:"))
+    if is_from_script or "<locals>" in qualified:
+        return f"MODULE:{short_name(qualified)}"
+    return qualified
+
+
 def import_class(address: str, base: type[T]) -> type[T]:
     """The class at ``package.module:Class``, found as ``python -m`` would find the module."""
     module_name, _, class_name = address.partition(":")
