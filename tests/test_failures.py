@@ -48,6 +48,11 @@ def case(request, toy_store, tmp_path_factory):
     return case
 
 
+def only(method):
+    """For a test that starts many processes, and whose fault comes after the fit."""
+    return pytest.mark.parametrize("case", [method], indirect=True)
+
+
 def midway(monkeypatch, action):
     """Call ``action`` once, as this process begins to encode the fourth block."""
     embed, pending = encoding.encode_block, [action]
@@ -109,6 +114,7 @@ def test_no_worker_and_then_a_late_one(case, tmp_path):
         case.finish(tmp_path / "run", *remote)
 
 
+@only("srsm")
 def test_the_last_worker_dies_and_then_the_scheduler(case, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
 
@@ -167,6 +173,7 @@ def test_a_second_writer_is_refused(case, tmp_path, monkeypatch):
     case.finish(tmp_path / "run")
 
 
+@only("slim2")
 def test_ctrl_c_leaves_no_process(case, tmp_path):
     arguments = case.arguments(tmp_path / "run", "--workers", 1)
     # A shell's background job ignores Ctrl-C, and its children would inherit that.
