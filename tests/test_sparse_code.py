@@ -1,5 +1,6 @@
 import cvxpy as cp
 import dask.array as da
+import numba
 import numpy as np
 import pytest
 from helpers import unit
@@ -7,7 +8,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import dxm
-from dxm._solvers.lasso import fixed_point, screening, small, working_set
+from dxm._solvers.lasso import estimates, fixed_point, packing, screening, small, working_set
+from dxm._solvers.lasso.lanes import padded
 from dxm._solvers.lasso.screening import Dictionary, Precision
 
 pytestmark = pytest.mark.filterwarnings("error::dxm.DxmWarning")
@@ -93,6 +95,7 @@ def products(request, monkeypatch):
     """
     monkeypatch.setattr(fixed_point, "IS_FAST", request.param == "fixed point")
     monkeypatch.setattr(screening, "FIXED_POINT_ATOMS", 1)
+    monkeypatch.setattr(estimates, "FEWEST_FEATURES", 1)
 
 
 @pytest.mark.parametrize(
@@ -122,15 +125,35 @@ def test_real_rows_reach_the_optimum(wikipedia, modality, products):
 
 
 @pytest.mark.parametrize("has_bytes", {False, fixed_point.HAS_BYTES})
-def test_a_large_dictionary_meets_the_optimality_conditions(has_bytes, monkeypatch):
+@pytest.mark.parametrize(("n_atoms", "width"), [(70_000, 40), (3000, 300)])
+def test_a_large_dictionary_meets_the_optimality_conditions(has_bytes, n_atoms, width, monkeypatch):
     monkeypatch.setattr(fixed_point, "HAS_BYTES", has_bytes)
     rng = np.random.default_rng(0)
-    atoms = unit(rng.gamma(0.5, size=(70_000, 40))).astype(np.float32)
-    samples = unit(rng.gamma(0.5, size=(30, 40)))
+    atoms = unit(rng.gamma(0.5, size=(n_atoms, width))).astype(np.float32)
+    samples = unit(rng.gamma(0.5, size=(30, width)))
     codes = dxm.sparse_code(samples, atoms, penalty=0.02)
     correlations = (samples - codes @ atoms.astype(float)) @ atoms.T
     assert np.abs(correlations).max() <= 0.02 * (1 + 1e-4)
     np.testing.assert_allclose(correlations[codes.nonzero()], 0.02 * np.sign(codes.data), rtol=1e-6)
+
+
+@numba.njit
+def estimated(*arguments):
+    estimates.estimate(*arguments)
+
+
+@pytest.mark.parametrize("width", [1, 64, 257])
+def test_an_estimate_is_within_its_bound(width):
+    rng = np.random.default_rng(width)
+    atoms = (3 * unit(rng.normal(size=(101, width)) ** 3)).astype(np.float32)
+    rows = estimates.ByteRows.of(packing.pack_atoms(atoms, 8, 3.0))
+    ids = rng.permutation(101)[:99].astype(np.uint32)
+    found, errors = padded((2, 99), float)
+    for residual in [*atoms[:5], *rng.normal(size=(5, width)).astype(np.float32), 0 * atoms[0]]:
+        estimated(rows, 3.0, ids, residual, padded((width,), np.int8), found, errors)
+        true = atoms[ids].astype(float) @ residual
+        assert (np.abs(found[:99] - true) <= errors[:99]).all()
+        assert errors.max() <= 0.2 * np.linalg.norm(residual) + 1e-20
 
 
 @pytest.mark.parametrize("precision", list(Precision)[0 if fixed_point.HAS_BYTES else 1 :])

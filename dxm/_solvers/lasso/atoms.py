@@ -39,7 +39,7 @@ def _by_layout(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Callabl
 
 
 @bare
-def _four(ids: np.ndarray, i: int) -> tuple[np.uint32, np.uint32, np.uint32, np.uint32]:
+def four_from(ids: np.ndarray, i: int) -> tuple[np.uint32, np.uint32, np.uint32, np.uint32]:
     last = len(ids) - 1
     j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
     return ids[np.uint64(i)], ids[np.uint64(j)], ids[np.uint64(k)], ids[np.uint64(m)]
@@ -47,7 +47,7 @@ def _four(ids: np.ndarray, i: int) -> tuple[np.uint32, np.uint32, np.uint32, np.
 
 def _correlate_dense(atoms: Atoms, ids: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     for i in range(0, len(ids), 4):
-        four = _four(ids, i)
+        four = four_from(ids, i)
         a, b, c, d = atoms[four[0]], atoms[four[1]], atoms[four[2]], atoms[four[3]]
         sum_a = sum_b = sum_c = sum_d = 0.0
         for part in parts(vector, len(vector)):
@@ -73,7 +73,7 @@ def _add_dense(
 ) -> None:
     n = len(ids)
     for i in range(0, n, 4):
-        four = _four(ids, i)
+        four = four_from(ids, i)
         a, b, c, d = atoms[four[0]], atoms[four[1]], atoms[four[2]], atoms[four[3]]
         w = sign * weights[i]
         x = sign * weights[i + 1] if i + 1 < n else 0.0
@@ -102,10 +102,10 @@ def _gram_dense(
 ) -> None:
     # Tiles straight from the dictionary: BLAS would copy the rows twice.
     for i in range(first, len(ids), TILE_ROWS):
-        rows = _four(ids, i)
+        rows = four_from(ids, i)
         w, x, y, z = atoms[rows[0]], atoms[rows[1]], atoms[rows[2]], atoms[rows[3]]
         for j in range(0, len(ids), 4):
-            columns = _four(ids, j)
+            columns = four_from(ids, j)
             a, b, c, d = atoms[columns[0]], atoms[columns[1]], atoms[columns[2]], atoms[columns[3]]
             wa = wb = wc = wd = xa = xb = xc = xd = ya = yb = yc = yd = za = zb = zc = zd = 0.0
             for part in parts(out, len(zeros)):

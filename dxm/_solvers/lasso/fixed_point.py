@@ -31,7 +31,15 @@ def _add_pairs(builder: Any, total: Any, row: Any, atoms: Any) -> Any:
 
 
 def add_fours(builder: Any, total: Any, row: Any, atoms: Any) -> Any:
-    return call(builder, "x86.avx512.vpdpbusd.512", total.type, total, atoms, row)
+    """To each lane, the products of its four bytes: the row's signed, and the atoms' not."""
+    if IS_WIDE and PROCESSOR.get("avx512vnni"):
+        return call(builder, "x86.avx512.vpdpbusd.512", total.type, total, atoms, row)
+    octets, wide = (ir.VectorType(ir.IntType(bits), 4 * LANES) for bits in (8, 32))
+    signed = builder.sext(builder.bitcast(row, octets), wide)
+    terms = builder.mul(signed, builder.zext(builder.bitcast(atoms, octets), wide))
+    for first in range(4):
+        total = builder.add(total, shuffled(builder, terms, terms, range(first, 4 * LANES, 4)))
+    return total
 
 
 def block_product(n_rows: int, atom_bits: int, row_bits: int = 16) -> Any:

@@ -53,6 +53,35 @@ def _grid(row: np.ndarray, bits: int, is_signed: bool) -> tuple[float, float, fl
     return low, (high - low) / 255, length
 
 
+class Rounded(NamedTuple):
+    """One row of a ``Packed``, and its length."""
+
+    low: float
+    step: float
+    sum: float
+    error: float
+    length: float
+
+
+@bare
+def round_row(
+    row: np.ndarray, is_signed: bool, smallest_step: float, integers: np.ndarray
+) -> Rounded:
+    """Fill ``integers``, which is padded."""
+    low, step, length = _grid(row, 8 * integers.itemsize, is_signed)
+    step = np.float64(np.float32(max(step, smallest_step)))  # as it will be stored
+    stretch = 1 / step
+    squares = sums = 0.0
+    for part in parts(np.float64, len(row)):
+        values = (row[part] - low) * stretch
+        whole = rounded(values)
+        integers[part] = whole
+        squares += (values - whole) * (values - whole)
+        sums += whole
+    error = step * np.sqrt(total(squares)) + _FLOAT_SLACK * np.sqrt(len(row)) * length
+    return Rounded(low, step, step * total(sums), error, length)
+
+
 @bare_kernel
 def _fill(
     rows: np.ndarray,
@@ -62,25 +91,12 @@ def _fill(
     groups: np.ndarray,
     out: Packed,
 ) -> None:
-    n_features = rows.shape[1]
     _, n_groups, panel = out.panels.shape
     for i in range(len(rows)):
-        row = rows[i]
-        low, step, length = _grid(row, 8 * integers.itemsize, is_signed)
-        out.lows[i], out.steps[i] = low, max(step, smallest_step)
-        step = np.float64(out.steps[i])
-        stretch = 1 / step
-        squares = sums = 0.0
-        for part in parts(np.float64, n_features):
-            values = (row[part] - low) * stretch
-            whole = rounded(values)
-            integers[part] = whole
-            squares += (values - whole) * (values - whole)
-            sums += whole
-        for f in range(n_features, n_groups * 4 // integers.itemsize):
+        row = round_row(rows[i], is_signed, smallest_step, integers)
+        for f in range(rows.shape[1], n_groups * 4 // integers.itemsize):
             integers[f] = 0
-        out.sums[i] = step * total(sums)
-        out.errors[i] = step * np.sqrt(total(squares)) + _FLOAT_SLACK * np.sqrt(n_features) * length
+        out.lows[i], out.steps[i], out.sums[i], out.errors[i] = row[:4]
         target = out.panels[i // panel]
         place = np.uint64(i % panel)
         for group in span(0, n_groups):

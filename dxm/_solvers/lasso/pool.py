@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import bare, span
-from dxm._solvers.lasso import active_set, inverse_root
+from dxm._solvers.lasso import active_set, inverse_root, pricing
 from dxm._solvers.lasso.active_set import Goal, pull
-from dxm._solvers.lasso.atoms import Atoms, add_rows, correlate, dot, gram
+from dxm._solvers.lasso.atoms import correlate, dot, gram
 from dxm._solvers.lasso.lanes import parts
+from dxm._solvers.lasso.pricing import Source
 from dxm._solvers.lasso.shortlists import keep_largest
 from dxm._solvers.lasso.workspace import CANDIDATES, Workspace
 
@@ -21,72 +22,7 @@ ROUGH_SLACK = 1e-3  # and by this one, while correlations are float32
 REFINED = 2e-11  # how closely refinement brings the support's correlations to the level
 ROUNDING = 2e-15  # of a float64 correlation, relative to the lengths of atom and sample
 IDLE_PASSES = 8  # passes without a candidate, after which refining is given up
-
-
-class Source(NamedTuple):
-    """A dictionary as the kernels see it."""
-
-    atoms: Atoms
-    working: Atoms  # the same, or a float32 copy for a rough workspace
-    norms: np.ndarray
-    shortest: float
-    longest: float
-
-
-@bare
-def price(
-    source: Source, sample: np.ndarray, size: int, n_places: int, ridge: float, work: Workspace
-) -> None:
-    """Compute the residual and the pool's correlations, in the workspace's precision."""
-    residual, rough = work.residual, work.rough_residual
-    for part in parts(rough, len(sample)):
-        rough[part] = sample[part]
-    add_rows(source.working, work.pool[:size], work.code, -1.0, rough)
-    for part in parts(residual, len(sample)):
-        residual[part] = rough[part]
-    correlate(source.working, work.pool[:n_places], rough, work.correlation)
-    _subtract_ridge(size, ridge, work)
-
-
-@bare
-def _subtract_ridge(size: int, ridge: float, work: Workspace) -> None:
-    if ridge:
-        for place in range(size):
-            work.correlation[place] -= ridge * work.code[place]
-
-
-@bare
-def _price_support(
-    source: Source, sample: np.ndarray, size: int, ridge: float, work: Workspace
-) -> None:
-    """Compute the residual and the support's correlations in float64."""
-    residual = work.residual
-    for part in parts(residual, len(sample)):
-        residual[part] = sample[part]
-    add_rows(source.atoms, work.pool[:size], work.code, -1.0, residual)
-    correlate(source.atoms, work.pool[:size], residual, work.correlation)
-    _subtract_ridge(size, ridge, work)
-
-
-@bare
-def _price_others(
-    source: Source, size: int, n_places: int, level: float, positive: bool, work: Workspace
-) -> None:
-    """Outside the support, correlate in float64 wherever float32 can't rule out ``level``."""
-    residual, rough, n = work.residual, work.rough_residual, len(work.residual)
-    others, correlation = work.pool[size:n_places], work.correlation[size:]
-    for part in parts(rough, n):
-        rough[part] = residual[part]
-    correlate(source.working, others, rough, correlation)
-    error = (n + 4) * 2.0**-24 * source.longest * np.sqrt(dot(residual, residual, n))
-    n_close = 0
-    for i in range(len(others)):
-        if pull(correlation[i], positive) + error > level:
-            work.places[n_close], work.ids[n_close] = i, others[i]
-            n_close += 1
-    correlate(source.atoms, work.ids[:n_close], residual, work.values)
-    for i in range(n_close):
-        correlation[work.places[i]] = work.values[i]
+ROUGH_DOUBT = 0.125  # rounding errors mostly cancel, and refinement finds what this misses
 
 
 @bare
@@ -145,6 +81,7 @@ def make_pass(
     level: float,
     slack: float,
     noise: float,
+    are_estimates: bool,
     goal: Goal,
     work: Workspace,
 ) -> tuple[int, float, int]:
@@ -163,6 +100,9 @@ def make_pass(
         active_set.exchange(size + i, work.places[i], work)
         work.gram_row[size + i] = i
         work.noise[i] = noise * source.norms[work.pool[size + i]]
+    if are_estimates:  # on which an atom could enter beside its own copy
+        candidates = work.pool[size : size + count]
+        correlate(source.working, candidates, work.rough_residual, work.correlation[size:])
     gram(source.working, work.pool[: size + count], size, work.zeros, work.products)
     size, level = active_set.admit(size, size + count, level, misfit, slack, goal, work)
     return size, level, count
@@ -197,20 +137,22 @@ def minimise(
     size, level, is_due, is_factorised, has_moved, _ = progress
     noise = ROUNDING * np.sqrt(dot(sample, sample, len(sample)))
     is_refining = is_exact and work.is_rough
+    are_estimates = not is_exact and len(source.bytes.integers) > 0
     passes_left, idle_passes_left = 20 + 2 * n_places, IDLE_PASSES
     while True:
         is_at_floor = level <= goal.floor or is_due
         rough_slack = goal.slack if is_at_floor else ROUGH_SLACK
         slack = SLACK if is_exact else rough_slack
+        bar = level * (1 + slack)
         if is_refining:
-            _price_support(source, sample, size, goal.ridge, work)
+            pricing.price_support_exactly(source, sample, size, goal.ridge, work)
         else:
-            price(source, sample, size, n_places, goal.ridge, work)
+            pricing.price_support(source, sample, size, goal.ridge, work)
+            pricing.price_others(source, size, n_places, bar, ROUGH_DOUBT, goal.positive, work)
         tolerance = REFINED if is_refining else slack
         is_level = not is_due and _is_level(source, size, level, tolerance, noise, work)
         if is_refining and is_level:
-            _price_others(source, size, n_places, level, goal.positive, work)
-        bar = level * (1 + slack)
+            pricing.price_others_exactly(source, size, n_places, level, goal.positive, work)
         is_optimal = is_level and _is_below(source, size, n_places, bar, noise, goal, work)
         if is_optimal or not passes_left or not idle_passes_left:
             return Progress(size, level, False, is_factorised, has_moved, is_optimal)
@@ -222,7 +164,7 @@ def minimise(
         only_refines = is_refining and not is_level
         n_priced = size if only_refines else n_places
         size, level, n_candidates = make_pass(
-            source, size, n_priced, level, slack, noise, goal, work
+            source, size, n_priced, level, slack, noise, are_estimates, goal, work
         )
         is_due, is_factorised = False, True
         has_moved |= not only_refines

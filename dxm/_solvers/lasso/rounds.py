@@ -19,7 +19,8 @@ from dxm._solvers.lasso.batch import (
     save_root,
 )
 from dxm._solvers.lasso.certificate import TOLERANCE
-from dxm._solvers.lasso.pool import ROUGH_SLACK, ROUNDING, Progress, Source
+from dxm._solvers.lasso.pool import ROUGH_SLACK, ROUNDING, Progress
+from dxm._solvers.lasso.pricing import Source, price_support
 from dxm._solvers.lasso.shortlists import Shortlists
 from dxm._solvers.lasso.workspace import Workspace
 
@@ -197,9 +198,9 @@ def finish_by_least_squares(
     goal = Goal(0.0, problem.epsilon, 0.0, problem.positive, 0.0)
     for row in rows:
         size, _ = load(batch, row, work.ids[:0], work.values, work)
-        pool.price(source, batch.samples[row], size, size, 0.0, work)
+        price_support(source, batch.samples[row], size, 0.0, work)
         pool.factorise(source, size, 0.0, work)
-        size, _, _ = pool.make_pass(source, size, size, 0.0, 0.0, 0.0, goal, work)
+        size, _, _ = pool.make_pass(source, size, size, 0.0, 0.0, 0.0, False, goal, work)
         has_grown = batch.bounds[row] < (1 - TOLERANCE) * certificate.l1_norm(work.code[:size])
         if batch.states[row] == CERTIFIED and has_grown:
             batch.states[row] = STALLED

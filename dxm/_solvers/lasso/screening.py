@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from dxm._solvers.lasso import fixed_point, packing, shortlists
+from dxm._solvers.lasso import estimates, fixed_point, packing, shortlists
 from dxm._solvers.lasso.atoms import Atoms
 from dxm._solvers.lasso.batch import row_lengths
 from dxm._solvers.lasso.lanes import aligned
-from dxm._solvers.lasso.pool import Source
+from dxm._solvers.lasso.pricing import Source
 from dxm._solvers.lasso.shortlists import Shortlists
 
 TILE = 1 << 20  # float products held at once: they are scanned while still in cache
@@ -78,9 +78,18 @@ class Dictionary:
         copy[:] = self.atoms
         return _read_only(copy)
 
-    def source(self, rough: bool) -> Source:
+    @cached_property
+    def _bytes(self) -> estimates.ByteRows:
+        if self.n_features < estimates.FEWEST_FEATURES:
+            return estimates.NO_BYTES
+        return estimates.ByteRows.of(self._packed[Precision.BYTE])
+
+    def source(self, rough: bool, screened: Precision = Precision.DOUBLE) -> Source:
+        """Bytes that are fine enough to have ``screened`` a round also serve within it."""
         working = self._single if rough else self.atoms
-        return Source(self.atoms, working, self.norms, self.shortest, self.longest)
+        has_bytes = rough and screened == Precision.BYTE
+        rows = self._bytes if has_bytes else estimates.NO_BYTES
+        return Source(self.atoms, working, rows, self.norms, self.shortest, self.longest)
 
     @property
     def fastest(self) -> Precision:

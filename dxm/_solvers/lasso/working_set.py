@@ -145,7 +145,7 @@ class _Solver:
                 rows = np.flatnonzero(is_open & (precisions == precision))
                 new_places = stretches[rows] * (places // 2 if number == 0 else places)
                 lists = self._shortlist(batch, rows, new_places, precision, stride)
-                batch = self._advance(batch, rows, lists, scope)
+                batch = self._advance(batch, rows, lists, scope, precision)
             # Near ties hide within the products' error. Such a row gets longer lists, and if it
             # stalls again, floats: a few rows don't repay another packed copy of the dictionary.
             is_stalled = (batch.states == STALLED) & (precisions < Precision.DOUBLE)
@@ -171,7 +171,7 @@ class _Solver:
             )
             whole = (lists.counts == keep) | (precision == Precision.DOUBLE)
             lists = Shortlists(*(part[whole] for part in lists))
-            batch = self._advance(batch, rows[whole], lists, rounds.ONLY_THESE)
+            batch = self._advance(batch, rows[whole], lists, rounds.ONLY_THESE, precision)
             rows = rows[~whole]
         return batch
 
@@ -200,7 +200,9 @@ class _Solver:
             stride=stride,
         )
 
-    def _advance(self, batch: Batch, rows: np.ndarray, lists: Shortlists, scope: int) -> Batch:
+    def _advance(
+        self, batch: Batch, rows: np.ndarray, lists: Shortlists, scope: int, screened: Precision
+    ) -> Batch:
         """One round, in float32 for the rows that allow it, and else or then in float64."""
         needed = (batch.sizes[rows] + lists.counts).max(initial=0) + 1
         if needed > self._capacity:
@@ -213,7 +215,7 @@ class _Solver:
             batch = with_room_for_roots(batch, SMALL_ROOT if are_short else LARGE_ROOT)
         for rough in (True, False):
             if (batch.are_rough[rows] == rough).any():
-                source, work = self.dictionary.source(rough), self._workspace(rough)
+                source, work = self.dictionary.source(rough, screened), self._workspace(rough)
                 rounds.advance(source, self.problem, batch, rows, lists, scope, work)
         return batch
 

@@ -21,6 +21,7 @@ class Workspace(NamedTuple):
     is_rough: bool
     pool: np.ndarray  # by place: the atom
     correlation: np.ndarray  # by place: with the residual, less ridge·code
+    errors: np.ndarray  # by place after the support: how far its correlation may be off
     gram_row: np.ndarray  # by place: a candidate's row of ``products``
     products: np.ndarray  # of the candidates, with a column for each place
     noise: np.ndarray  # by row of ``products``: the rounding error of a candidate's correlation
@@ -34,6 +35,7 @@ class Workspace(NamedTuple):
     # By feature:
     residual: np.ndarray
     rough_residual: np.ndarray
+    byte_residual: np.ndarray
     zeros: np.ndarray
     # Scratch:
     column: np.ndarray
@@ -49,6 +51,7 @@ def new_workspace(capacity: int, n_atoms: int, n_features: int, *, rough: bool) 
         is_rough=rough,
         pool=np.zeros(capacity, np.uint32),
         correlation=padded((capacity,), np.float64),
+        errors=padded((capacity,), np.float64),
         gram_row=np.zeros(capacity, np.uint32),
         products=padded((CANDIDATES + 1, capacity), working),
         noise=np.zeros(CANDIDATES + 1),
@@ -60,6 +63,7 @@ def new_workspace(capacity: int, n_atoms: int, n_features: int, *, rough: bool) 
         slope=padded((capacity,), working),
         residual=padded((n_features,), np.float64)[:n_features],
         rough_residual=padded((n_features,), working)[:n_features],
+        byte_residual=padded((n_features,), np.int8),
         zeros=np.zeros(n_features),
         column=padded((capacity,), working),
         values=padded((capacity,), np.float64),
