@@ -3,7 +3,7 @@
 import numpy as np
 
 from dxm._solvers.jit import IS_ZEN_4, inlined, kernel, span
-from dxm._solvers.ranking.vectors import NETWORK_KEYS, ORDERS, VECTOR_BYTES, sort_few, split
+from dxm._solvers.ranking.vectors import NETWORK_KEYS, VECTOR_BYTES, sort_few, split
 
 
 class Sorter:
@@ -50,7 +50,7 @@ def _partition(room: np.ndarray, start: int, count: int, pivot: int, out: int) -
         low += key < pivot
         high -= key >= pivot
     for at in range(start + singles, start + count, lanes):
-        below = split(room, at, pivot, ORDERS, low, high)
+        below = split(room, at, pivot, low, high)
         low += below
         high -= lanes - below
     return low - out

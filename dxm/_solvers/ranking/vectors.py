@@ -4,15 +4,15 @@ They take arrays of 32-bit or 64-bit integers, and check no bounds.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-VECTOR_BYTES, LANES = 32, 8
+from dxm._solvers.lasso.registers import call, operation, suffix
+
+VECTOR_BYTES, LANES = 64, 8
 #: The keys that a network sorts: sixteen registers of sixteen.
 REGISTERS, REGISTER_LANES = 16, 16
 NETWORK_KEYS = REGISTERS * REGISTER_LANES
@@ -53,17 +53,26 @@ class _Vectors:
         first = self.builder.insert_element(kind(None), value, _I64(0))
         return self.pick(first, first, [0] * kind.count)
 
-    def chosen_first(self, is_chosen: Any, orders: Any) -> tuple[Any, Any]:
-        """The order that puts the chosen lanes first, and how many they are."""
-        bits = self.builder.zext(self.builder.bitcast(is_chosen, ir.IntType(LANES)), _I64)
-        order = self.load(orders, self.builder.mul(bits, _I64(LANES)), _WORDS)
-        return order, self.builder.ctpop(bits)
+    def bits(self, is_chosen: Any) -> Any:
+        packed = self.builder.bitcast(is_chosen, ir.IntType(is_chosen.type.count))
+        return self.builder.zext(packed, _I64)
 
-    def permuted(self, vector: Any, order: Any) -> Any:
-        """The one instruction here that needs AVX2. LLVM's portable form goes lane by lane."""
-        form = ir.FunctionType(_WORDS, [_WORDS, _WORDS])
-        permute = cgutils.get_or_insert_function(self.builder.module, form, "llvm.x86.avx2.permd")
-        return self.builder.call(permute, [self.builder.bitcast(vector, _WORDS), order])
+    def count(self, is_chosen: Any) -> Any:
+        return self.builder.ctpop(self.bits(is_chosen))
+
+    def chosen_first(self, vector: Any, is_chosen: Any) -> Any:
+        """The other lanes are arbitrary. Only AVX-512 has one instruction for this."""
+        name = f"experimental.vector.compress.{suffix(vector.type)}"
+        return call(self.builder, name, vector.type, vector, is_chosen, vector)
+
+    def store_first(self, vector: Any, count: Any, array: Any, start: Any) -> None:
+        kind = vector.type
+        bits = self.builder.not_(self.builder.shl(_I64(-1), count))
+        bits = self.builder.trunc(bits, ir.IntType(kind.count))
+        mask = self.builder.bitcast(bits, ir.VectorType(ir.IntType(1), kind.count))
+        address, alignment = self._address(array, start, kind), ir.IntType(32)(1)
+        name = f"masked.store.{suffix(kind)}.p0"
+        call(self.builder, name, ir.VoidType(), vector, address, alignment, mask)
 
 
 _I64 = ir.IntType(64)
@@ -85,37 +94,36 @@ def _compiled(returned: Any, write: Callable[..., Any], *kinds: Any) -> tuple[An
     return returned(*widened), generate
 
 
-def _split(v: _Vectors, keys: Any, at: Any, pivot: Any, orders: Any, low: Any, high: Any) -> Any:
-    words = v.key.width // 32
-    kind = ir.VectorType(v.key, LANES // words)
+def _split(v: _Vectors, keys: Any, at: Any, pivot: Any, low: Any, high: Any) -> Any:
+    kind = ir.VectorType(v.key, 8 * VECTOR_BYTES // v.key.width)
     some = v.load(keys, at, kind)
     is_below = v.builder.icmp_signed("<", some, v.repeated(pivot, kind))
-    by_word = v.pick(is_below, is_below, [lane // words for lane in range(LANES)])
-    order, n_words = v.chosen_first(by_word, orders)
-    parted = v.permuted(some, order)
-    v.store(parted, keys, low)
-    v.store(parted, keys, v.builder.sub(high, _I64(kind.count)))
-    return v.builder.udiv(n_words, _I64(words))
+    n_below = v.count(is_below)
+    n_others = v.builder.sub(_I64(kind.count), n_below)
+    v.store(v.chosen_first(some, is_below), keys, low)
+    others = v.chosen_first(some, v.builder.not_(is_below))
+    v.store_first(others, n_others, keys, v.builder.sub(high, n_others))
+    return n_below
 
 
-@cast(Any, intrinsic)
-def split(context: Any, keys: Any, at: Any, pivot: Any, orders: Any, low: Any, high: Any) -> Any:
+@operation
+def split(context: Any, keys: Any, at: Any, pivot: Any, low: Any, high: Any) -> Any:
     """Copy a vector: its keys below the pivot up from ``low``, the others down from ``high``.
 
-    Returns how many are below. It writes a whole vector at each end.
+    Returns how many are below. It writes a whole vector at ``low``.
     """
-    return _compiled(types.int64, _split, keys, at, pivot, orders, low, high)
+    return _compiled(types.int64, _split, keys, at, pivot, low, high)
 
 
 def _note_odd(v: _Vectors, keys: Any, at: Any, orders: Any, places: Any, end: Any) -> Any:
     some = v.load(keys, at, ir.VectorType(v.key, LANES))
     is_odd = v.builder.trunc(some, ir.VectorType(ir.IntType(1), LANES))
-    order, count = v.chosen_first(is_odd, orders)
+    order = v.load(orders, v.builder.mul(v.bits(is_odd), _I64(LANES)), _WORDS)
     v.store(v.builder.add(order, v.repeated(at, _WORDS)), places, end)
-    return count
+    return v.count(is_odd)
 
 
-@cast(Any, intrinsic)
+@operation
 def note_odd(context: Any, keys: Any, at: Any, orders: Any, places: Any, end: Any) -> Any:
     """Of ``LANES`` keys, write the odd ones' places at ``end``, and return how many they are."""
     return _compiled(types.int64, _note_odd, keys, at, orders, places, end)
@@ -170,7 +178,7 @@ def _sort_few(v: _Vectors, keys: Any, start: Any, count: Any, out: Any) -> None:
         v.store(register, keys, v.builder.add(out, _I64(first)))
 
 
-@cast(Any, intrinsic)
+@operation
 def sort_few(context: Any, keys: Any, start: Any, count: Any, out: Any) -> Any:
     """Copy ``count`` keys to ``out``, in order. It reads and writes ``NETWORK_KEYS`` places."""
     return _compiled(types.void, _sort_few, keys, start, count, out)
