@@ -12,8 +12,10 @@ from dxm._evaluation import evaluator
 from dxm._evaluation.grid import COARSE, FINE
 from dxm._evaluation.names import Metric
 from dxm._methods.shared.distances import DISTANCES
+from dxm._methods.shared.pairs.mixing import Mix
+from dxm._methods.shared.pairs.space import PairSpace
 from dxm._solvers.jit import PROCESSOR
-from dxm._solvers.ranking import room, sorting, sparse_product
+from dxm._solvers.ranking import panels, room, sorting
 
 NAMES = (
     "map map@1 map@50 map11 precision@10 recall@100 mrr ndcg@30 "
@@ -72,7 +74,7 @@ def test_the_quicksort_agrees_with_numpy(dtype, bits, n_keys, monkeypatch):
 
 @pytest.mark.parametrize("n_items", [32, 64, 101])
 def test_the_sparse_product_gives_the_covariance(n_items, monkeypatch):
-    monkeypatch.setattr(sparse_product, "FEWEST_ITEMS", 32)
+    monkeypatch.setattr(panels, "FEWEST_ITEMS", 32)
     rng = np.random.default_rng(0)
     items = rng.random((n_items, 11))
     queries = np.where(rng.random((9, 11)) < np.linspace(0, 1, 9)[:, None], rng.random(11), 0.01)
@@ -80,6 +82,21 @@ def test_the_sparse_product_gives_the_covariance(n_items, monkeypatch):
     score = DISTANCES["cc"](items)
     np.testing.assert_allclose(score(queries), expected, rtol=0, atol=1e-15)
     assert score(queries[:0]).shape == (0, n_items)
+
+
+@pytest.mark.parametrize("power", [1, 3, 7])
+@pytest.mark.parametrize("distance", DISTANCES)
+@pytest.mark.parametrize(("n_queries", "n_items"), [(0, 32), (6, 64), (13, 101)])
+def test_a_long_gallery_mixes_like_whole_matrices(n_queries, n_items, distance, power, monkeypatch):
+    rng = np.random.default_rng(0)
+    classes, item_classes = rng.random((n_queries, 5)), rng.random((n_items, 5))
+    points, item_points = rng.normal(size=(n_queries, 3)), rng.normal(size=(n_items, 3))
+    by_class = DISTANCES[distance](item_classes)(classes)
+    expected = 0.3 * by_class + 2 * (points @ item_points.T) ** power
+    monkeypatch.setattr(panels, "FEWEST_ITEMS", 32)
+    mix = Mix(0.5, PairSpace([]), power, {"a": {"b": [0.3, 2.0]}})
+    score = mix.scorer(DISTANCES[distance], item_classes, item_points, "a", "b")
+    np.testing.assert_allclose(score(classes, points), expected, rtol=1e-12, atol=1e-12)
 
 
 def test_room_is_reused_only_when_no_part_of_it_is_held(monkeypatch):

@@ -72,6 +72,7 @@ def _rank_and_search(folder: Path) -> None:
         splits[name] = SplitSource({"a": [rows], "b": [rows[:, ::-1]]}, as_labels(classes), ids)
     with writing(folder / "gallery", overwrite=False) as out:
         data = write_dataset(out, splits, synthetic=True)
+    run(data, folder / "by-class", "srsm")
     run(data, folder / "ranked", "srsm", params={"pair_weight": 0.5})
     with open_index(folder / "ranked") as index:
         index.search(source="a", rows=0)

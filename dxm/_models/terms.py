@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from dxm._solvers.ranking.room import Room
-from dxm._solvers.ranking.sparse_product import Panels
+from dxm._solvers.ranking.sparse_product import SparseProduct
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 RowMap = Callable[[np.ndarray], np.ndarray]
@@ -49,8 +49,8 @@ class Term:
             from scipy.spatial.distance import cdist  # slow to import
 
             return lambda queries: -cdist(queries, items, "cityblock")
-        if self.has_sparse_queries and Panels.suit(items):
-            return Panels(items).products
+        if self.has_sparse_queries and SparseProduct.suits(items):
+            return SparseProduct(items)
         room = Room()
         return lambda queries: np.matmul(
             queries, items.T, out=room.matrix(len(queries), len(items))

@@ -18,6 +18,8 @@ from dxm._models.terms import Scorer, Term
 from dxm._models.training_set import read_by_modality
 from dxm._runtime.rows import Slice, ranges
 from dxm._solvers.pair_scores import mix_into, raised
+from dxm._solvers.ranking.mixed_product import MixedProduct
+from dxm._solvers.ranking.panels import is_long
 from dxm._solvers.ranking.room import Room
 from dxm._store.trees import record, upgrade
 
@@ -50,6 +52,11 @@ class Mix:
         items = of_pair ** (1 / self.power) * self.space.as_items(points)
         if not of_class and self.power == 1:
             return lambda _, points: self.space.as_queries(points) @ items.T
+        if is_long(items) and not distance.is_manhattan:
+            product = MixedProduct(items, distance.items(classes), self.power)
+            return lambda classes, points: product(
+                self.space.as_queries(points), of_class * distance.queries(classes)
+            )
         tiles = [(a, b, distance(classes[a:b])) for a, b in ranges(len(items), TILE_ITEMS)]
         room = Room()
 
