@@ -86,11 +86,11 @@ class Predictions:
         """The header, the first rows, and how many of the first columns are text."""
         words = ["id", "given", "label", "doubt"] if self.audited else ["id", "label"]
         figures = ["confidence", "suspicion"] if self.audited else ["confidence"]
-        rows = [
-            [row[name] or "-" for name in words]
-            + ["-" if row[name] is None else f"{row[name]:.4f}" for name in figures]
-            for row in self._table.slice(0, most).to_pylist()
-        ]
+        rows = []
+        for row in self._table.slice(0, most).to_pylist():
+            texts = [row[name] or "-" for name in words]
+            numbers = ["-" if row[name] is None else f"{row[name]:.4f}" for name in figures]
+            rows.append(texts + numbers)
         return words + figures, rows, len(words)
 
     def __str__(self) -> str:

@@ -123,15 +123,22 @@ def _folds(
     return Folds(groups, fold_of_group[groups], training, folds)
 
 
+def _group_names(collections: Sequence[Sequence[Split]]) -> list[str]:
+    """A name for each row's group, which no group of another collection has."""
+    names = []
+    for number, collection in enumerate(collections):
+        for place, part in enumerate(collection):
+            if part._entry.groups is None:
+                names += [f"{number} {place} {row}" for row in range(len(part))]
+            else:
+                names += [f"{number}:{name}" for name in part.groups]
+    return names
+
+
 def _groups(collections: Sequence[Sequence[Split]], modalities: list[str]) -> np.ndarray:
     """Of all rows end to end: their own groups, joined wherever two rows have the same item."""
     parts = [part for collection in collections for part in collection]
-    names = [
-        f"{number} {place} {row}" if part._entry.groups is None else f"{number}:{name}"
-        for number, collection in enumerate(collections)
-        for place, part in enumerate(collection)
-        for row, name in enumerate(part.groups)
-    ]
+    names = _group_names(collections)
     groupings = [texts.codes(names)]
     whole_rows = np.zeros(len(names), np.int64)
     for modality in modalities:
