@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from servers import chromium
 
 import dxm
+from dxm._runtime import usage
 from dxm._store import disk
 
 #: These files start first, so that neither worker is left alone with one at the end.
@@ -42,6 +43,7 @@ def pytest_runtest_protocol(item):
     Figures are still built. This is no fixture, since it must also cover those of wider scopes.
     """
     with ExitStack() as patches:
+        patches.enter_context(patch.object(usage, "gc"))  # which each cell of a benchmark runs
         if not item.get_closest_marker("rendered"):
             patches.enter_context(patch.object(Figure, "savefig", lambda *args, **options: None))
         if not item.get_closest_marker("synced"):

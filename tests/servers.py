@@ -10,6 +10,9 @@ from contextlib import contextmanager, suppress
 
 from helpers import program
 
+# Without its dashboard a process doesn't import Bokeh, and starts sooner.
+ON_LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -36,22 +39,13 @@ def python(*args, **options):
 @contextmanager
 def scheduler():
     port = free_port()
-    options = ("--host", "127.0.0.1", "--port", port, "--dashboard-address", "127.0.0.1:0")
-    with python("dask", "scheduler", *options) as process:
+    with python("dask", "scheduler", "--port", port, *ON_LOOPBACK) as process:
         wait_for(lambda: _listens(port))
         yield f"tcp://127.0.0.1:{port}", process
 
 
 def worker(address, **options):
-    flags = (
-        "--no-nanny",
-        "--nthreads",
-        1,
-        "--host",
-        "127.0.0.1",
-        "--dashboard-address",
-        "127.0.0.1:0",
-    )
+    flags = ("--no-nanny", "--nthreads", 1, *ON_LOOPBACK)
     return python("dask", "worker", address, *flags, **options)
 
 

@@ -1,6 +1,5 @@
 """A results table: its figures, its splits, its resumption and its failures."""
 
-import gc
 import os
 import shlex
 import sys
@@ -61,8 +60,7 @@ class Fragile(Spy):
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    """Building figures and readying a measure of memory would take most of the time."""
-    monkeypatch.setattr(gc, "collect", lambda: 0)
+    """Building figures would take most of the time."""
     monkeypatch.setattr(figures, "figures", lambda *given: [])
     monkeypatch.setattr(study_figures, "figures", lambda *given: [])
     FITS.clear()

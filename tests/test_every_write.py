@@ -4,7 +4,6 @@ A seed chooses the fault for each write. DXM_FAULT_SEED=0, 1 and 2 together try 
 write, and also fresh outputs on S3. A new command joins with an entry in COMMANDS.
 """
 
-import gc
 import hashlib
 import os
 import random
@@ -96,7 +95,6 @@ def given(tmp_path_factory):
         # Building figures would take most of the time, and they have tests of their own.
         patch.setattr(figures, "figures", one_figure)
         patch.setattr(study_figures, "figures", one_study_figure)
-        patch.setattr(gc, "collect", lambda: 0)  # before a benchmark measures memory
         patch.setattr(significance, "RESAMPLES", 10)
         patch.setattr(lease, "SILENCE_SECONDS", 0)  # a "killed" writer's process lives on
         for seed in (0, 1):

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from helpers import command, refusal, shared, unit
@@ -16,20 +18,25 @@ def twin(tmp_path_factory):
     return dxm.synth(tmp_path_factory.mktemp("twin") / "twin.zarr", scale=0.012)
 
 
-@pytest.fixture
-def release(twin, tmp_path):
+def words_of(counts):
+    return np.array([str(count) for count in range(counts.max() + 1)], object)[counts]
+
+
+@pytest.fixture(scope="module")
+def release(twin, tmp_path_factory):
     """The twin in the release's layout, with its quirks."""
     concepts = ["lake", *twin.classes[1:]]
+    folder = tmp_path_factory.mktemp("release")
 
     def write(name, lines):
-        path = tmp_path / "release" / name
+        path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("".join(f"{line}\n" for line in lines), newline="\r\n")
 
     write("ConceptsList/Concepts81.txt", concepts)
     for name in ("Train", "Test"):
         split = twin[name.lower()]
-        image, tags = (np.asarray(rows).astype(int).astype(str) for rows in split.features.values())
+        image, tags = (words_of(np.asarray(rows).astype(int)) for rows in split.features.values())
         write(f"Low_Level_Features/BoW_{name}_int.dat", (" ".join(row) + " " for row in image))
         write(f"NUS_WID_Tags/{name}_Tags1k.dat", ("\t".join(row) + "\t" for row in tags))
         write(f"ImageList/{name}Imagelist.txt", (f"actor\\{i}.jpg" for i in split.ids))
@@ -38,7 +45,7 @@ def release(twin, tmp_path):
             labels[np.flatnonzero(labels[:, 0] == 0)[0], 0] = -1130179
         for concept, column in zip(concepts, labels.T, strict=True):
             write(f"Groundtruth/TrainTestLabels/Labels_{concept}_{name}.txt", column)
-    return tmp_path / "release"
+    return folder
 
 
 def test_the_twin_has_the_releases_statistics(twin):
@@ -86,6 +93,7 @@ def test_the_release_imports_with_its_corrupt_label(twin, release, tmp_path):
 
 
 def test_a_release_that_was_cut_short_is_named(release, tmp_path):
+    release = shutil.copytree(release, tmp_path / "release")
     counts = release / "Low_Level_Features" / "BoW_Test_int.dat"
     counts.write_bytes(counts.read_bytes()[:-100])
     assert "BoW_Test_int.dat, line 1294, is not 500" in refusal(
