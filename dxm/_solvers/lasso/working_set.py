@@ -131,6 +131,7 @@ class _Solver:
         if not dictionary.is_sparse:
             warm_up = [s for s in WARM_UP_STRIDES if dictionary.n_atoms >= s * WARM_UP_ATOMS]
         places = min(max(dictionary.n_atoms // ATOMS_A_PLACE, SHORTEST_LIST), LONGEST_LIST)
+        first_places = places // (4 if warm_up else 2)  # few atoms of the first round will stay
         coarsest = np.full(len(batch.samples), dictionary.fastest)
         stretches = np.ones(len(batch.samples), int)
         for number, stride in enumerate(warm_up + [1] * MAX_ROUNDS):
@@ -143,7 +144,7 @@ class _Solver:
             scope = rounds.ALL_ATOMS if stride == 1 else rounds.SOME_ATOMS
             for precision in map(Precision, set(precisions[is_open].tolist())):
                 rows = np.flatnonzero(is_open & (precisions == precision))
-                new_places = stretches[rows] * (places // 2 if number == 0 else places)
+                new_places = stretches[rows] * (places if number else first_places)
                 lists = self._shortlist(batch, rows, new_places, precision, stride)
                 batch = self._advance(batch, rows, lists, scope, precision)
             # Near ties hide within the products' error. Such a row gets longer lists, and if it
