@@ -8,9 +8,10 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import dxm
-from dxm._solvers.lasso import estimates, fixed_point, packing, screening, small, working_set
-from dxm._solvers.lasso.lanes import padded
+from dxm._solvers.lasso import estimates, packing, screening, small, working_set
 from dxm._solvers.lasso.screening import Dictionary, Precision
+from dxm._solvers.processor import fixed_point
+from dxm._solvers.processor.lanes import padded
 
 pytestmark = pytest.mark.filterwarnings("error::dxm.DxmWarning")
 FORMS = [

@@ -1,4 +1,4 @@
-"""The sparse coder: screening, the active set, the certificate and the processor's kernels."""
+"""The sparse coder: screening, the active set and the certificate."""
 
 from dxm._solvers.lasso.batch import BATCH_ROWS
 from dxm._solvers.lasso.working_set import Solution, constrained, penalised, solve

@@ -12,10 +12,10 @@ from dxm._solvers.jit import bare, span
 from dxm._solvers.lasso import active_set, inverse_root, pricing
 from dxm._solvers.lasso.active_set import Goal, pull
 from dxm._solvers.lasso.atoms import correlate, dot, gram
-from dxm._solvers.lasso.lanes import parts
 from dxm._solvers.lasso.pricing import Source
 from dxm._solvers.lasso.shortlists import keep_largest
 from dxm._solvers.lasso.workspace import CANDIDATES, Workspace
+from dxm._solvers.processor.lanes import parts
 
 SLACK = 1e-9  # an atom violates optimality when it exceeds the level by this fraction
 ROUGH_SLACK = 1e-3  # and by this one, while correlations are float32

@@ -7,8 +7,8 @@ plus 1 if it is relevant. A tie is a row as in ``dxm._evaluation.ties``.
 import numpy as np
 
 from dxm._solvers.jit import inlined, kernel, span
+from dxm._solvers.processor.instructions import larger, smaller
 from dxm._solvers.ranking.vectors import LANES, ORDERS, note_odd
-from dxm._solvers.scan.instructions import larger, smaller
 
 
 @kernel

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from dxm._solvers.jit import IS_WIDE, bare_kernel
-from dxm._solvers.lasso.registers import call, operation, repeated, suffix
+from dxm._solvers.processor.registers import call, operation, repeated, suffix
 from dxm._solvers.ranking.panels import PANEL, in_panels, prefetch_next
 from dxm._solvers.ranking.room import Room
 

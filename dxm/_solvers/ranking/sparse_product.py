@@ -9,8 +9,8 @@ from numba.core import cgutils
 from scipy import sparse
 
 from dxm._solvers.jit import kernel
-from dxm._solvers.lasso.lanes import CACHE_LINE
-from dxm._solvers.lasso.registers import operation, repeated
+from dxm._solvers.processor.lanes import CACHE_LINE
+from dxm._solvers.processor.registers import operation, repeated
 from dxm._solvers.ranking.panels import PANEL, in_panels, is_long, prefetch_next
 from dxm._solvers.ranking.room import Room
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import kernel, span
-from dxm._solvers.lasso.fixed_point import UNIT
-from dxm._solvers.lasso.lanes import aligned
-from dxm._solvers.scan.instructions import larger, smaller
+from dxm._solvers.processor.fixed_point import UNIT
+from dxm._solvers.processor.instructions import larger, smaller
+from dxm._solvers.processor.lanes import aligned
 from dxm._solvers.scan.nibbles import GROUP_FEATURES, PANEL, WORD_FEATURES
 
 TILE = 512  # items whose bounds are computed together, in the first cache

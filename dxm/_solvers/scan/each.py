@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import bare, kernel
-from dxm._solvers.lasso.lanes import lowest_bit, parts, start_of
+from dxm._solvers.processor.lanes import lowest_bit, parts, start_of
 from dxm._solvers.scan.bounds import add_term, form_of, interval
 from dxm._solvers.scan.codes import TILE
 from dxm._solvers.scan.lists import GIVEN_UP, HIGH_FROM, LOW_TO, Lists, offer, threshold_of

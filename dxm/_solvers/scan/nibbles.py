@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils
 
 from dxm._solvers.jit import PROCESSOR
-from dxm._solvers.lasso.fixed_point import HAS_BYTES, add_fours
-from dxm._solvers.lasso.registers import call, operation, repeated, shuffled
+from dxm._solvers.processor.fixed_point import HAS_BYTES, add_fours
+from dxm._solvers.processor.registers import call, operation, repeated, shuffled
 
 PANEL = 32
 LANES = 16 if HAS_BYTES else 8

@@ -3,12 +3,12 @@
 import numpy as np
 
 from dxm._solvers.jit import inlined, span
-from dxm._solvers.lasso.fixed_point import PANEL, ROWS, UNIT, block_product
-from dxm._solvers.lasso.lanes import CACHE_LINE
+from dxm._solvers.processor.fixed_point import PANEL, ROWS, UNIT, block_product
+from dxm._solvers.processor.instructions import prefetch
+from dxm._solvers.processor.lanes import CACHE_LINE
 from dxm._solvers.scan import nibbles
 from dxm._solvers.scan.bounds import SHIFT, Prepared
 from dxm._solvers.scan.codes import TILE, Codes
-from dxm._solvers.scan.instructions import prefetch
 from dxm._solvers.scan.nibbles import GROUP_FEATURES, panel_product
 
 NIBBLE_PANEL = nibbles.PANEL

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import inlined
-from dxm._solvers.lasso.fixed_point import ROWS
+from dxm._solvers.processor.fixed_point import ROWS
 from dxm._solvers.scan.bounds import Asking, Prepared, prepare
 from dxm._solvers.scan.codes import TILE, Codes
 

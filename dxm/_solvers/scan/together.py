@@ -3,7 +3,7 @@
 import numpy as np
 
 from dxm._solvers.jit import bare, kernel
-from dxm._solvers.lasso.fixed_point import ROWS
+from dxm._solvers.processor.fixed_point import ROWS
 from dxm._solvers.scan.bounds import add_term, form_of
 from dxm._solvers.scan.codes import TILE
 from dxm._solvers.scan.lists import GIVEN_UP, Lists, offer

@@ -23,7 +23,7 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from dxm._solvers.lasso.registers import (
+from dxm._solvers.processor.registers import (
     Lanes,
     address_of,
     call,

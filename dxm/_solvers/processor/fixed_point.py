@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dxm._solvers.jit import IS_WIDE, PROCESSOR
-from dxm._solvers.lasso.registers import call, repeated, shuffled
+from dxm._solvers.processor.registers import call, repeated, shuffled
 
 IS_FAST = bool(PROCESSOR.get("avx512vnni" if IS_WIDE else "avx2"))
 HAS_BYTES = IS_WIDE and IS_FAST  # without VNNI, 8 bits are no faster than 16
