@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dxm._data.row_numbers import is_every_row
 from dxm._errors import InputError
 
 NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
@@ -39,6 +40,8 @@ class Labels:
         return int(self.matrix.shape[0])
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Labels":
+        if isinstance(rows, np.ndarray) and is_every_row(rows, len(self)):
+            return self
         return Labels(self.classes, self.matrix[rows])
 
     @property
@@ -64,6 +67,9 @@ class Labels:
         """The same labels in the columns of ``classes``, matched by name; others are dropped."""
         place = {str(name): column for column, name in enumerate(classes)}
         columns = np.array([place.get(str(name), -1) for name in self.classes], int)
+        is_plain = self.matrix.dtype == bool and self.matrix.has_canonical_format
+        if is_plain and np.array_equal(columns, np.arange(len(classes))):
+            return Labels(list(classes), self.matrix)
         cells = self.matrix.tocoo()
         moved = columns[cells.col]
         kept = moved >= 0
@@ -128,7 +134,8 @@ def _plain(label: Any) -> Any:
 def _from_cells(
     rows: np.ndarray, columns: np.ndarray, n_rows: int, classes: Sequence[Any]
 ) -> Labels:
-    cells = (np.ones(len(rows), bool), (rows, columns))
+    index = sparse.get_index_dtype(maxval=max(len(rows), n_rows))  # half the memory, if it fits
+    cells = (np.ones(len(rows), bool), (rows.astype(index), columns.astype(index)))
     return Labels(list(classes), sparse.csr_array(cells, shape=(n_rows, len(classes))))
 
 
@@ -181,4 +188,6 @@ def align(parts: Sequence[Labels]) -> list[Labels]:
 
 def join(parts: Sequence[Labels]) -> Labels:
     aligned = align(parts)
+    if len(aligned) == 1:
+        return aligned[0]
     return Labels(aligned[0].classes, sparse.vstack([p.matrix for p in aligned], format="csr"))

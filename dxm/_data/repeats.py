@@ -8,7 +8,9 @@ import numpy as np
 
 from dxm._data.groups import merged, numbered
 from dxm._data.matrices import Matrix, entries, row_digests
+from dxm._data.row_numbers import repeated_keys
 
+BLOCK_ROWS = 1 << 13
 FEWEST_MEASUREMENTS = 3
 FEWEST_COUNTS = 16
 LARGEST_USUAL_GROUP = 50  # rows that repeat more often stand for a class, not for an item
@@ -18,7 +20,7 @@ LARGEST_USUAL_GROUP = 50  # rows that repeat more often stand for a class, not f
 class Contents:
     """What one modality's rows hold, gathered as their blocks pass by."""
 
-    _keys: list[np.ndarray] = field(default_factory=list)
+    _keys: bytearray = field(default_factory=bytearray)
     _filled: int = 0
     _has_fractions: bool = False
 
@@ -28,14 +30,20 @@ class Contents:
             yield block
 
     def add(self, block: Matrix) -> None:
-        self._keys.append(content_keys(block))
+        self._keys += content_keys(block).tobytes()
         values = entries(block)
         self._filled += int(np.count_nonzero(values))
         self._has_fractions = self._has_fractions or bool((values != np.rint(values)).any())
 
     @property
     def keys(self) -> np.ndarray:
-        return np.concatenate(self._keys)
+        """A copy, which the caller may change."""
+        return np.frombuffer(self._keys, np.int64).copy()
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether two rows that aren't empty are equal."""
+        return bool(repeated_keys(self.keys).any())
 
     @property
     def identifies(self) -> bool:
@@ -59,7 +67,9 @@ def keys_of_texts(block: np.ndarray) -> np.ndarray:
 def item_keys(groups: np.ndarray, contents: np.ndarray) -> np.ndarray:
     """Equal for the rows of one group that have the same content."""
     pairs = np.column_stack([groups, contents]).astype(np.int64)
-    return row_digests(pairs).view(np.int64)[::2].copy()
+    # A block at a time, since each digest is a Python object at first.
+    blocks = np.array_split(pairs, len(pairs) // BLOCK_ROWS + 1)
+    return np.concatenate([row_digests(block).view(np.int64)[::2] for block in blocks])
 
 
 def groups_of_repeats(

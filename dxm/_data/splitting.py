@@ -71,19 +71,23 @@ def _strata(labels: Labels) -> np.ndarray:
 
 def _shuffled_strata(labels: Labels, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows by class, shuffled within each, and the classes' sizes."""
-    strata = _strata(labels)
-    shuffled = np.random.default_rng(seed).permutation(len(labels))
-    order = np.lexsort((shuffled, strata))
-    _, sizes = np.unique(strata, return_counts=True)
-    return order, sizes
+    keys = _strata(labels)
+    _, sizes = np.unique(keys, return_counts=True)
+    # One key for the class and the place in it, which sorts in half the memory of two.
+    keys *= len(labels)
+    keys += np.random.default_rng(seed).permutation(len(labels))
+    return np.argsort(keys), sizes
 
 
 def split_rows(
     labels: Labels, test_size: float, seed: int, groups: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
     """The rows of train and test, each in the source's order. Every class keeps a training row."""
-    groups = np.arange(len(labels)) if groups is None else numbered(groups)
-    in_test = _draw_test(labels_of_groups(labels, groups), test_size, seed)[groups]
+    if groups is None:
+        in_test = _draw_test(labels, test_size, seed)
+    else:
+        groups = numbered(groups)
+        in_test = _draw_test(labels_of_groups(labels, groups), test_size, seed)[groups]
     rows = {"train": np.flatnonzero(~in_test), "test": np.flatnonzero(in_test)}
     return {name: chosen for name, chosen in rows.items() if len(chosen)}
 
@@ -104,9 +108,9 @@ def _draw_test(labels: Labels, test_size: float, seed: int) -> np.ndarray:
 def _first_of_each(order: np.ndarray, sizes: np.ndarray, quotas: np.ndarray) -> np.ndarray:
     """True for the rows that come first in their class, up to its quota."""
     starts = np.cumsum(sizes) - sizes
-    place_in_class = np.arange(len(order)) - np.repeat(starts, sizes)
     chosen = np.zeros(len(order), bool)
-    chosen[order] = place_in_class < np.repeat(quotas, sizes)
+    for start, count in zip(starts, np.minimum(quotas, sizes), strict=True):
+        chosen[order[start : start + count]] = True
     return chosen
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from dxm._data import labels as label_sets
 from dxm._data import metadata, texts
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
-from dxm._data.texts import Texts
+from dxm._data.texts import LazyTexts, Texts
 from dxm._io.label_values import check_class_count
 
 #: From rising row numbers to the blocks of those rows' features. It may be called several times.
@@ -54,18 +55,22 @@ class Collection:
         self.labels = label_sets.join([part.labels for part in self._parts])
         check_class_count(len(self.labels.classes), "The source")
         self.metadata = metadata.join([part.metadata for part in self._parts], lengths)
-        self.ids = pa.concat_arrays([_ids(name, part) for name, part in parts.items()])
+        self._ids = [_id_reader(name, part) for name, part in parts.items()]
         self.splits = _stated_splits(parts)
         self.groups = _stated_groups(parts)
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def _in_parts(self, rows: np.ndarray) -> Iterator[tuple[Rows, np.ndarray]]:
+    def _pieces(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """The number of each part that has some of these rising rows, and their places in it."""
         pieces = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
-        for part, start, piece in zip(self._parts, self._starts, pieces, strict=False):
+        for number, piece in enumerate(pieces):
             if len(piece):
-                yield part, piece - start
+                yield number, piece - self._starts[number] if number else piece
+
+    def _in_parts(self, rows: np.ndarray) -> Iterator[tuple[Rows, np.ndarray]]:
+        return ((self._parts[number], piece) for number, piece in self._pieces(rows))
 
     def modalities(self, rows: np.ndarray) -> tuple[list[str], list[str]]:
         """Those that all of these rows have, and those that only some have."""
@@ -92,22 +97,25 @@ class Collection:
         for part, piece in self._in_parts(rows):
             yield from part.features[modality](piece)
 
-    def unique_ids(self, rows: np.ndarray) -> pa.Array:
+    def _ids_of(self, rows: np.ndarray) -> pa.Array:
+        return pa.concat_arrays([self._ids[number](piece) for number, piece in self._pieces(rows)])
+
+    def unique_ids(self, rows: np.ndarray) -> Texts:
         """Splits may each count their ids from the start. Mixed, those get their split's name."""
-        ids = self.ids.take(rows)
-        if self.splits is None or len(ids.unique()) == len(ids):
+        ids = LazyTexts(self._ids_of, rows)
+        if self.splits is None or not texts.has_repeats(ids):
             return ids
         splits = self.splits.take(rows)
         if len(splits.unique()) == 1:
             return ids
-        return pc.binary_join_element_wise(splits, ids, pa.scalar("/", ids.type))
+        return pc.binary_join_element_wise(splits, texts.as_texts(ids), pa.scalar("/", splits.type))
 
 
-def _ids(split: str | None, part: Rows) -> pa.Array:
-    """The source's ids, or else each row's position in it."""
+def _id_reader(split: str | None, part: Rows) -> Callable[[np.ndarray], pa.Array]:
+    """From rows to the source's ids, or else to their positions in it."""
     if part.ids is not None:
-        return texts.as_texts(part.ids)
-    return texts.positions(len(part), f"{split}-" if split else "")
+        return partial(pc.take, texts.as_texts(part.ids))
+    return partial(texts.of_numbers, prefix=f"{split}-" if split else "")
 
 
 def _stated_splits(parts: Mapping[str | None, Rows]) -> pa.Array | None:

@@ -5,8 +5,11 @@ from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
+import pyarrow as pa
+
 from dxm._errors import InputError
 from dxm._io.addresses import pick
+from dxm._io.formats.arrow_memory import release_unused
 from dxm._io.formats.by_suffix import COMMON_SUFFIXES, is_readable, read_file, suffix_of
 from dxm._io.formats.tables import PARQUET
 from dxm._io.layouts.shards import join_shards
@@ -44,6 +47,7 @@ class Inventory:
         self.ignored: list[str] = []
         self.paths: dict[str, Path] = {}
         self._reading = reading
+        self._last_ids: pa.Array | None = None
         self._ignore = dict.fromkeys(ignore, False)  # whether each has matched
         self._source = Path()
         self._opened: dict[Path, list[Variable]] = {}
@@ -92,8 +96,19 @@ class Inventory:
         self.paths[str(shown)] = path
         variables = read_file(path, self._reading, str(shown))
         variables = self._without_ignored([replace(v, folders=folders) for v in variables])
+        variables = [self._sharing_ids(variable) for variable in variables]
+        if any(variable.tabular for variable in variables):
+            release_unused()
         self._opened[shown.resolve()] = variables
         return variables
+
+    def _sharing_ids(self, variable: Variable) -> Variable:
+        """The tables of a source mostly list the same ids, which are then held once."""
+        if not isinstance(variable.ids, pa.Array):
+            return variable
+        if self._last_ids is None or not variable.ids.equals(self._last_ids):
+            self._last_ids = variable.ids
+        return replace(variable, ids=self._last_ids)
 
     def _joined(self, variables: list[Variable]) -> list[Variable]:
         joined = []

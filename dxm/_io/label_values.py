@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dxm._data.labels import NUMBER, Labels, as_labels
-from dxm._data.texts import Texts, as_texts
+from dxm._data.texts import Texts, as_texts, trimmed
 from dxm._errors import InputError, warn
 from dxm._io.formats.room import MOST_CLASSES
 from dxm._io.formats.text_column import TextColumn, cell_texts
@@ -25,7 +25,7 @@ BLOCK_VALUES = 1 << 20
 
 def texts_of(variable: Variable) -> pa.Array:
     """A vector as text without outer spaces, with 3.0 as "3"."""
-    return pc.utf8_trim_whitespace(_cells(variable))
+    return trimmed(_cells(variable))
 
 
 def strings(variable: Variable) -> list[str]:
@@ -65,8 +65,8 @@ def _names(cell: str) -> list[str]:
 
 def labels_from_text(cells: Texts, place: object) -> Labels:
     """A cell holds no label, one, or several: between semicolons or bars, or as a printed list."""
-    encoded = as_texts(cells).fill_null("").dictionary_encode()
-    distinct = encoded.dictionary.to_pylist()
+    encoded = as_texts(cells).dictionary_encode(null_encoding="encode")
+    distinct = encoded.dictionary.fill_null("").to_pylist()
     codes = encoded.indices.to_numpy()
     is_gap = np.array([cell.strip() in GAPS for cell in distinct], bool)
     if gaps := is_gap[codes].sum():

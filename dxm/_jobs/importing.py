@@ -10,11 +10,13 @@ import pyarrow as pa
 from dxm._data import parameters as rules
 from dxm._data import texts
 from dxm._data.groups import first_rows
+from dxm._data.labels import Labels
 from dxm._data.repeats import Contents, groups_of_repeats
 from dxm._data.splitting import SplitOptions, assign_splits, subset
 from dxm._errors import InputError, warn
 from dxm._io.addresses import split_address
 from dxm._io.collection import Collection
+from dxm._io.formats.arrow_memory import release_unused
 from dxm._io.request import Request
 from dxm._io.sources import read_source
 from dxm._io.variable import ReadOptions
@@ -99,6 +101,7 @@ def import_dataset(
     mapped_files = [split_address(address)[0] for address in request.mapping.values()]
     with writing(output, overwrite, [source, *mapped_files]) as out, options.resources:
         parts, left_out = read_source(request, options)
+        release_unused()
         collection = Collection(parts)
         splits = _splits(collection, splitting, top_classes, single_label)
         taken = {
@@ -131,11 +134,8 @@ def _arguments(**options: object) -> list[str]:
 def _splits(
     collection: Collection, options: SplitOptions, top_classes: int | None, single_label: bool
 ) -> dict[str, SplitSource]:
-    usable = _rows_with_features(collection)
-    [(chosen, labels)] = subset([collection.labels[usable]], top_classes, single_label)
-    kept = usable[chosen]
+    kept, labels = _kept_rows(collection, top_classes, single_label)
     given = None if collection.splits is None else collection.splits.take(kept)
-    _require_rows_left(collection, kept, "--top-classes and --single-label leave")
     names = _group_names(collection, kept, len(labels.classes))
     groups = None if names is None else texts.codes(names)
     splits = {}
@@ -157,6 +157,16 @@ def _splits(
             absent=collection.absent(rows),
         )
     return splits
+
+
+def _kept_rows(
+    collection: Collection, top_classes: int | None, single_label: bool
+) -> tuple[np.ndarray, Labels]:
+    usable = _rows_with_features(collection)
+    [(chosen, labels)] = subset([collection.labels[usable]], top_classes, single_label)
+    kept = usable if len(chosen) == len(usable) else usable[chosen]
+    _require_rows_left(collection, kept, "--top-classes and --single-label leave")
+    return kept, labels
 
 
 def _rows_with_features(collection: Collection) -> np.ndarray:
@@ -183,9 +193,14 @@ def _group_names(collection: Collection, rows: np.ndarray, n_classes: int) -> pa
     if collection.groups is not None:
         return collection.groups.take(rows)
     shared, _ = collection.modalities(rows)
-    contents = {modality: Contents() for modality in shared}
-    for modality, seen in contents.items():
+    contents = {}
+    for modality in shared:
+        seen = Contents()
         for block in collection.blocks(modality, rows):
             seen.add(block)
+        if seen.has_repeats:
+            contents[modality] = seen
     groups = groups_of_repeats(contents, n_classes, collection.absent(rows))
-    return None if groups is None else collection.unique_ids(rows).take(first_rows(groups)[groups])
+    if groups is None:
+        return None
+    return texts.as_texts(collection.unique_ids(rows)).take(first_rows(groups)[groups])

@@ -20,7 +20,7 @@ from dxm._data.repeats import Contents, item_keys, keys_of_texts
 from dxm._data.splitting import SPLITS
 from dxm._data.texts import Texts
 from dxm._errors import InputError, warn
-from dxm._store.arrays import CHUNK_ROWS, StoredSparse, write_rows
+from dxm._store.arrays import ENTRY_CHUNK, StoredSparse, write_rows
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.manifests import DatasetManifest, Identity, Modality, SplitEntry
@@ -97,7 +97,7 @@ def fill(
     names = [name for name in SPLITS if name in splits]
     aligned = align([splits[name].labels for name in names])
     written = {
-        name: _SplitWriter(store.folder, name, splits[name], labels)
+        name: _SplitWriter(store.folder, name, splits[name], labels, split_was_given)
         for name, labels in zip(names, aligned, strict=True)
     }
     manifest = store.manifest
@@ -118,13 +118,17 @@ def fill(
 
 
 class _SplitWriter:
-    def __init__(self, folder: Folder, name: str, source: SplitSource, labels: Labels) -> None:
+    def __init__(
+        self, folder: Folder, name: str, source: SplitSource, labels: Labels, is_compared: bool
+    ) -> None:
         self._folder = folder
         self._name = name
         self._source = source
         self._labels = labels
         self.groups = None if source.groups is None else texts.as_texts(source.groups)
-        self.contents = {modality: Contents() for modality in source.features}
+        # Rows' keys serve only to compare splits, and to tell a group's items apart.
+        watched = source.features if is_compared or self.groups is not None else ()
+        self.contents = {modality: Contents() for modality in watched}
         self.absent = {modality: rows for modality, rows in source.absent.items() if rows.any()}
         self.hashes: dict[str, str] = {}
 
@@ -133,17 +137,18 @@ class _SplitWriter:
 
     def write(self) -> SplitEntry:
         source = self._source
-        ids = self._checked_ids()
-        self.hashes["ids"] = _digest_of_texts(ids)
+        self._check_ids()
+        self.hashes["ids"] = _digest_of_texts(source.ids)
         features = {}
         for modality, blocks in source.features.items():
             check_modality(modality)
-            watched = self.contents[modality].watch(blocks)
-            features[modality] = self._array(modality, self._hashing(modality, watched))
+            if modality in self.contents:
+                blocks = self.contents[modality].watch(blocks)
+            features[modality] = self._array(modality, self._hashing(modality, blocks))
         entry = SplitEntry(
             features=features,
-            labels=self._array("labels", self._hashing("labels", [self._labels.matrix])),
-            ids=self._array("ids", _blocks_of(ids)),
+            labels=self._array("labels", self._hashing("labels", self._label_blocks())),
+            ids=self._array("ids", _blocks_of(source.ids)),
             unlabelled=int((self._labels.counts == 0).sum()),
             columns={key: self._array(key, blocks) for key, blocks in source.columns.items()},
         )
@@ -159,16 +164,18 @@ class _SplitWriter:
             self.hashes["row metadata"] = content
         return entry
 
-    def _checked_ids(self) -> pa.Array:
+    def _check_ids(self) -> None:
         if not len(self):
             raise InputError(f"The {self._name} split has no rows.")
-        ids = texts.as_texts(self._source.ids)
-        repeated, times = texts.commonest(ids)
-        if times > 1:
+        if texts.has_repeats(self._source.ids):
+            repeated, times = texts.commonest(texts.as_texts(self._source.ids))
             raise InputError(
                 f"The id {repeated!r} occurs {times} times in {self._name}. Ids must be unique."
             )
-        return ids
+
+    def _label_blocks(self) -> Iterator[Matrix]:
+        for start in range(0, len(self), ENTRY_CHUNK):
+            yield self._labels.matrix[start : start + ENTRY_CHUNK]
 
     def _add_groups(self, entry: SplitEntry, groups: pa.Array) -> None:
         entry.groups = self._array("row-groups", _blocks_of(groups))
@@ -210,12 +217,11 @@ class _SplitWriter:
             yield block
 
 
-def _blocks_of(column: pa.Array) -> Iterator[np.ndarray]:
-    for start in range(0, len(column), CHUNK_ROWS):
-        yield column[start : start + CHUNK_ROWS].to_numpy(zero_copy_only=False)
+def _blocks_of(column: Texts) -> Iterator[np.ndarray]:
+    return (part.to_numpy(zero_copy_only=False) for part in texts.slices(column))
 
 
-def _digest_of_texts(column: pa.Array) -> str:
+def _digest_of_texts(column: Texts) -> str:
     """What ``digest`` gives for the list, without building it."""
     content = hashlib.sha256()
     separator = "["

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxm._data import metadata
+from dxm._data.texts import as_texts
 
 
 class TextColumn:
@@ -51,8 +52,8 @@ def cell_texts(cells: pa.ChunkedArray) -> pa.Array:
         texts = pc.if_else(is_whole, whole.cast(pa.string()), numbers.cast(pa.string()))
     else:
         texts = metadata.normalised(pa.table({"cells": cells}))["cells"]
-    texts = texts.cast(pa.large_string()).fill_null("")
-    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+    texts = as_texts(texts)
+    return texts.fill_null("") if texts.null_count else texts
 
 
 def is_list(kind: pa.DataType) -> bool:

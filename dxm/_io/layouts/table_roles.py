@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dxm._data.texts import n_distinct
 from dxm._errors import warn
 from dxm._io.formats.numbers import filled, is_string
 from dxm._io.formats.table import Table
@@ -44,7 +45,7 @@ def _ids_and_group(table: Table, columns: pa.Table, has_group: bool) -> dict[str
         candidates.insert(0, first)
     images = [name for name in scalars if _names_images(table, name, columns[name])]
     for name in {*candidates, *images}:
-        distinct[name] = len(cell_texts(columns[name]).unique())
+        distinct[name] = n_distinct(cell_texts(columns[name]))
 
     n_rows = columns.num_rows
     candidates.sort(key=lambda n: (plain(n) in POSITIONS, plain(n) != "id", n not in table.index))

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dxm._data import metadata
+from dxm._data import metadata, texts
 from dxm._errors import InputError, warn
 from dxm._io.formats import numbers
+from dxm._io.formats.arrow_memory import release_unused
 from dxm._io.formats.scalar_cells import ScalarCells, holds, not_a_number
 from dxm._io.formats.spools import Spool
 from dxm._io.formats.table import Table, distinct
@@ -48,6 +49,8 @@ def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
         raise InputError(f"{file} has no rows of data.")
     features = find_features(table, first[:SAMPLE_ROWS])
     matrices, others = _read(table, features, chain([first], batches), reading)
+    del first
+    others = _compact(others)
     if not (matrices or table.has_header) and others.num_rows == 1 < others.num_columns:
         raise InputError(f"{file} has no rows of data below its header.")
     return _variables(table, features, matrices, others) + listed
@@ -96,6 +99,16 @@ def _read(
     return matrices, others
 
 
+def _compact(table: pa.Table) -> pa.Table:
+    """With each column of scalars in one piece, which later steps can use without a copy."""
+    release_unused()
+    for number, field in enumerate(table.schema):
+        if not pa.types.is_nested(field.type):
+            column = table.select([number]).combine_chunks().column(0)
+            table = table.set_column(number, field, column)
+    return table
+
+
 def _refuse_nearly_numbers(table: Table, others: pa.Table) -> None:
     """One odd cell makes a column of numbers one of strings, which would pass for metadata."""
     for field in others.schema:
@@ -113,6 +126,7 @@ def _refuse_nearly_numbers(table: Table, others: pa.Table) -> None:
 def _variables(
     table: Table, features: Features, matrices: dict[str | None, Spool], others: pa.Table
 ) -> list[Variable]:
+    release_unused()
     has_features = bool(matrices) and not _is_number_then_name(table, matrices, others)
     roles = find_roles(table, others, has_features)
     _warn_of_empty(table, others, list(roles.values()), bool(features.scalars))
@@ -157,7 +171,8 @@ def _warn_of_empty(table: Table, others: pa.Table, roles: list[str], has_scalars
     """An empty column shows no type, and may have been meant as a feature or the labels."""
     for name in others.column_names:
         cells = others[name]
-        is_blank = numbers.is_string(cells.type) and not len(numbers.filled(cells))
+        filled = (len(numbers.filled(part)) for part in texts.slices(cells))
+        is_blank = numbers.is_string(cells.type) and not any(filled)
         is_empty = is_blank or cells.null_count == len(cells)
         if is_empty and table.has_header and name and (has_scalars or name in roles):
             warn(f"{table.file} has no values in its column {name}.")
@@ -174,10 +189,11 @@ def _is_number_then_name(table: Table, matrices: dict[str | None, Spool], others
 
 
 def _ids(table: Table, heading: str, cells: pa.ChunkedArray) -> pa.Array:
-    ids = pc.utf8_trim_whitespace(cell_texts(cells))
+    ids = texts.trimmed(cell_texts(cells))
     if table.is_text and heading == table.schema.names[0]:
-        is_summary = pc.is_in(pc.ascii_lower(ids), pa.array(SUMMARIES, ids.type))
-        if (row := pc.index(is_summary, True).as_py()) >= 0:
+        words = texts.as_texts(SUMMARIES)
+        is_summary = [pc.is_in(pc.ascii_lower(part), words) for part in texts.slices(ids)]
+        if (row := pc.index(pa.chunked_array(is_summary), True).as_py()) >= 0:
             place = holds(table, row, heading, ids[row].as_py())
             raise InputError(f"{place}, so it is no sample. Remove the row.")
     return ids
@@ -199,7 +215,8 @@ def _label_marks(cells: pa.ChunkedArray) -> np.ndarray | None:
     elif not numbers.is_numeric(member_type(cells.type) or pa.null()):
         return None
     blocks = []
-    for chunk in filter(len, cells.chunks):
+    for batch in filter(len, pa.table({"cells": cells}).to_batches(texts.SLICE_ROWS)):
+        chunk = batch["cells"]
         values, lengths = members(chunk)
         try:
             marks = values.cast(pa.float32()).to_numpy(zero_copy_only=False)

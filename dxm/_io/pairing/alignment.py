@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from dxm._data import texts
+from dxm._data.texts import has_repeats
 from dxm._errors import InputError, warn
 from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows
@@ -14,7 +15,6 @@ from dxm._io.pairing import owners
 from dxm._io.pairing.headerless import with_numeric_ids, without_numbered_headers
 from dxm._io.pairing.joining import (
     Join,
-    has_repeats,
     ids_of,
     places_in,
     refuse_repeated_ids,
@@ -165,7 +165,7 @@ class Alignment:
         role, owner = next((role, v) for role, v in few.items() if is_modality(role))
         index = owners.find_index(few, many, self._spares())
         for name, variable in many.items():
-            if variable.ids is not None and has_repeats(texts.as_texts(variable.ids)):
+            if variable.ids is not None and has_repeats(variable.ids):
                 self.variables[name] = many[name] = replace(variable, ids=None)  # they name owners
         self.few = Join(list(few.values()))
         self.many = Join(list(many.values()))

@@ -1,5 +1,7 @@
 """Joining variables of one length by their ids, or else by position."""
 
+from functools import cached_property
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,14 +23,10 @@ def places_in(wanted: pa.Array, known: pa.Array) -> np.ndarray | None:
     return None if places.null_count else places.to_numpy().astype(np.int64)
 
 
-def has_repeats(names: pa.Array) -> bool:
-    return len(names.unique()) < len(names)
-
-
 def require_same_ids(variables: list[Variable]) -> None:
     named = [(v, texts.as_texts(v.ids)) for v in variables if v.ids is not None]
     for variable, ids in named:
-        if ids is not named[0][1] and ids.equals(named[0][1]):
+        if variable is not named[0][0] and ids.equals(named[0][1]):
             continue
         _require_own_ids(variable, ids)
         _require_all(*named[0], variable, ids)
@@ -38,8 +36,8 @@ def require_same_ids(variables: list[Variable]) -> None:
 def _require_own_ids(variable: Variable, ids: pa.Array) -> None:
     if ids.null_count or pc.any(pc.equal(ids, "")).as_py():
         raise InputError(f"{variable} has a row without an id. Give each row its own.")
-    name, times = texts.commonest(ids)
-    if times > 1:
+    if texts.has_repeats(ids):
+        name, times = texts.commonest(ids)
         raise InputError(f"{variable} has the id {name!r} {times} times. Give each row its own.")
 
 
@@ -88,7 +86,13 @@ class Join:
         """Where each row is in a variable, or None if it has no value for each."""
         ids = ids_of(variable)
         if ids is not None and self.ids is not None and not ids.equals(self.ids):
-            return None if has_repeats(ids) else places_in(self.ids, ids)
+            return None if texts.has_repeats(ids) else places_in(self.ids, ids)
         if variable.n_rows != self.length or (ids is None and self._is_shuffled):
             return None
-        return np.arange(self.length)
+        return self._in_order
+
+    @cached_property
+    def _in_order(self) -> np.ndarray:
+        rows = np.arange(self.length)
+        rows.setflags(write=False)  # all variables share it
+        return rows

@@ -11,7 +11,7 @@ from dxm._errors import InputError
 from dxm._io.formats.text_column import TextColumn
 from dxm._io.label_values import texts_of
 from dxm._io.names import ID_WORDS, INDEX_WORDS, Name, media_in, medium_of, words_in
-from dxm._io.pairing.joining import has_repeats, places_in, require_same_ids
+from dxm._io.pairing.joining import places_in, require_same_ids
 from dxm._io.pairing.likeness import bears_out, in_runs
 from dxm._io.pairing.orientation import counts_differ
 from dxm._io.plan import PAIR_INDEX, Plan, Remedy, UnsettledError, is_modality, target_text
@@ -48,7 +48,7 @@ def find_index(
     if "group" in many and points_at(many["group"].heading or "", owner):
         return many["group"]
     for variable in many.values():
-        if variable.ids is not None and has_repeats(texts.as_texts(variable.ids)):
+        if variable.ids is not None and texts.has_repeats(variable.ids):
             return _column(variable, "id", texts.as_texts(variable.ids))
         table = pa.table({}) if variable.metadata is None else variable.metadata
         for heading in table.column_names:

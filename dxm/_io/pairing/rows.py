@@ -11,6 +11,7 @@ from dxm._data import labels as label_sets
 from dxm._data import texts
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
+from dxm._data.row_numbers import is_every_row
 from dxm._errors import InputError
 from dxm._io.collection import Rows
 from dxm._io.label_values import read_labels, texts_of
@@ -19,6 +20,8 @@ from dxm._io.pairing.alignment import Alignment
 from dxm._io.plan import PAIR_INDEX, VIEW_MASK, Plan, choose_between, is_modality, kind_of
 from dxm._io.split_names import split_names
 from dxm._io.variable import Variable
+
+COMPARED_ROWS = 1 << 14
 
 
 def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
@@ -32,7 +35,8 @@ def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
         if variable.flipped != planned[role].flipped and not variable.is_vector:
             rows.sources[role] += " (samples in columns)"
         if is_modality(role):
-            rows.features[role] = partial(_read, variable, order, rows.absent.get(role))
+            moved = None if is_every_row(order, len(order)) else order
+            rows.features[role] = partial(_read, variable, moved, rows.absent.get(role))
             if variable.shape[0] < len(rows):
                 rows.sources[role] += f" ({variable.shape[0]} rows for {len(rows)} pairs)"
         elif role == VIEW_MASK:
@@ -54,9 +58,10 @@ def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
 
 
 def _read(
-    variable: Variable, order: np.ndarray, absent: np.ndarray | None, rows: np.ndarray
+    variable: Variable, order: np.ndarray | None, absent: np.ndarray | None, rows: np.ndarray
 ) -> Iterable[Matrix]:
-    return variable.blocks(order[rows], None if absent is None else absent[rows])
+    places = rows if order is None else order[rows]
+    return variable.blocks(places, None if absent is None else absent[rows])
 
 
 def _groups(variable: Variable) -> pa.Array:
@@ -98,8 +103,7 @@ def _compare_copies(rows: Rows, plan: Plan, split: str | None, alignment: Alignm
         order = alignment.order_of(variable)
         assert order is not None
         if kind == "labels":
-            ours, theirs = label_sets.align([rows.labels, read_labels(variable)[order]])
-            differs = (ours.matrix != theirs.matrix).sum(axis=1)
+            differs = _differing(rows.labels, read_labels(variable)[order])
         elif kind == "split":
             differs = pc.not_equal(
                 rows.splits, split_names(texts_of(variable), variable).take(order)
@@ -112,6 +116,13 @@ def _compare_copies(rows: Rows, plan: Plan, split: str | None, alignment: Alignm
             why = f", and they differ at row {places[0]} (from 0)"
             rivals = {t: found for t, found in plan.rivals().items() if t[1] == kind}
             raise choose_between({(split, kind): rivals[split, kind]} | rivals, why)
+
+
+def _differing(one: Labels, other: Labels) -> np.ndarray:
+    """Which rows have other labels. SciPy would compare them all at once in 40 bytes a row."""
+    one, other = label_sets.align([one, other])
+    spans = (slice(start, start + COMPARED_ROWS) for start in range(0, len(one), COMPARED_ROWS))
+    return np.concatenate([(one.matrix[s] != other.matrix[s]).sum(axis=1) > 0 for s in spans])
 
 
 def _require_one_label_an_owner(
