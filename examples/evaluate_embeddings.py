@@ -6,6 +6,7 @@ With five times as many texts as images, texts 0 to 4 are the captions of image 
 """
 
 import argparse
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +18,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("images", help="a file with a row for each image")
 parser.add_argument("texts", help="a file with a row for each caption")
 arguments = parser.parse_args()
+
+warnings.filterwarnings("ignore", "There is no train split")  # cosine needs none
 
 with TemporaryDirectory() as folder:
     mapping = {"test/image": arguments.images, "test/text": arguments.texts}

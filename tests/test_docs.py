@@ -98,6 +98,11 @@ def test_the_notebook_runs(reader):
     assert [hit["labels"] for hit in names["found"].results[0]["hits"]] == [["0"]] * 5
 
 
+def test_the_script_for_embeddings_warns_of_nothing(reader, recwarn):
+    script(EXAMPLES / "evaluate_embeddings.py", "samples/image.npy", "samples/text.npy")
+    assert [found for found in recwarn if found.category is dxm.DxmWarning] == []
+
+
 def test_the_script_for_a_paper_prints_its_table(reader):
     table = script(EXAMPLES / "compare_methods.py", "demo/digits.zarr", "--repeats", 2)
     assert re.search(r"begin\{tabular.*Ours.*CCA.*PLS", table, re.DOTALL)

@@ -95,6 +95,8 @@ def search(output: str | None, as_json: bool, **arguments: Any) -> None:
         found.save(output)
     document = {"results": found.results, "synthetic": found.synthetic} if as_json else None
     options.show(document, f"Results: {output}" if output else found, as_json)
+    if output and found.synthetic:  # a CSV or TREC file has no place that says so
+        click.echo("These hits are from synthetic data.", err=True)
     if not output:
         index = next_steps.argument(arguments["index"])
         next_steps.suggest("serve", index, *next_steps.own_classes())

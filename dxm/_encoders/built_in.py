@@ -9,6 +9,7 @@ import numpy as np
 
 from dxm._encoders.devices import CPU
 from dxm._errors import InputError
+from dxm._extras import how_to_add
 from dxm._models.state import learned
 from dxm.base import Encoder
 
@@ -23,10 +24,7 @@ class BuiltIn(Encoder):
     def _require_packages(cls) -> None:
         absent = [module for module in cls._needs if find_spec(module) is None]
         if absent:
-            raise InputError(
-                f"This encoder needs {' and '.join(absent)}. "
-                'In the folder of dxm, run: pip install ".[extract]"'
-            )
+            raise InputError(f"This encoder needs {' and '.join(absent)}. {how_to_add('extract')}")
 
     def _to_tree(self) -> dict[str, Any]:
         state = {name.removesuffix("_"): value for name, value in learned(self).items()}

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from dxm._errors import InputError
+from dxm._extras import how_to_add
 from dxm._runtime.tasks import run_task
 
 CPU = "cpu"
@@ -13,9 +14,7 @@ def require_device(device: str) -> None:
     if device == CPU:
         return
     if find_spec("torch") is None:
-        raise InputError(
-            f'--device {device} needs torch. In the folder of dxm, run: pip install ".[extract]"'
-        )
+        raise InputError(f"--device {device} needs torch. {how_to_add('extract')}")
     import torch
 
     present = [CPU]

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dxm._data.image_addresses import ImageAddress, read_bytes
 from dxm._errors import InputError
+from dxm._extras import how_to_add
 from dxm._runtime.faults import raise_if_of_the_machine
 
 LONGEST_SIDE = 1024
@@ -46,8 +47,7 @@ def _read(address: ImageAddress, side: int) -> tuple[Image.Image, bytes]:
         ) from None
     except MissingDecoderError:
         raise MissingDecoderError(
-            f"{address} is a HEIC image, which needs pillow-heif. "
-            'In the folder of dxm, run: pip install ".[extract]"'
+            f"{address} is a HEIC image, which needs pillow-heif. {how_to_add('extract')}"
         ) from None
     except Exception as error:  # decoders fail on damaged files in every way there is
         raise_if_of_the_machine(error, address)

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from dxm._encoders.devices import CPU
 from dxm._encoders.loading import NamedEncoders
 from dxm._errors import InputError
+from dxm._extras import how_to_add
 from dxm._methods.registry import MethodLike
 from dxm._search.index import Index
 from dxm._serve.access import Access
@@ -67,9 +68,7 @@ def serve(
     3
     """
     if not all(map(find_spec, PACKAGES)):
-        raise InputError(
-            'Serving needs its extra. In the folder of dxm, run: pip install ".[serve]"'
-        )
+        raise InputError(f"Serving needs its extra. {how_to_add('serve')}")
     from dxm._serve.app import application
     from dxm._serve.collection import Collection
 
