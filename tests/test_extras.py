@@ -1,6 +1,8 @@
-"""A command that lacks its extra gives a remedy that suits the way dxm was installed."""
+"""What depends on how dxm and its extras were installed."""
 
 import json
+import subprocess
+import sys
 from importlib import metadata
 
 import pytest
@@ -28,3 +30,24 @@ def test_the_remedy_names_where_dxm_came_from(origin, remedy, tmp_path, monkeypa
     monkeypatch.setattr(metadata, "distribution", lambda name: metadata.Distribution.at(tmp_path))
     monkeypatch.setattr(serve, "PACKAGES", ["absent_module"])
     assert remedy in refusal("serve", tmp_path)
+
+
+@pytest.mark.parametrize("has_triton", [False, True])
+def test_the_exit_frees_tritons_objects_which_it_would_list_as_leaks(has_triton):
+    """An object in a cycle stands in for Triton's, since CI has PyTorch's CPU build."""
+    program = f"""
+import os, sys, types
+from dxm._cli.main import main
+
+class Bound:
+    def __del__(self, write=os.write):
+        write(2, b"freed")
+
+module = sys.modules["triton" if {has_triton} else "other"] = types.ModuleType("library")
+module.bound = Bound()
+module.bound.cycle = module.bound
+main()
+"""
+    ended = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True)
+    assert ended.returncode == 0
+    assert (b"freed" in ended.stderr) == has_triton

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 import traceback
 import warnings
 from typing import Any
@@ -98,11 +99,17 @@ def _stop(number: int, frame: Any) -> None:
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
+def _skip_last_collection() -> None:
+    """Triton, which comes with PyTorch's GPU build, would list all its objects as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # a pod is stopped with the latter
         signal.signal(number, _stop)
     # Libraries bring a million objects that never become garbage. Looking through them again and
     # again, during the imports and at the exit, would be a good part of a short command's time.
     gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     cli(prog_name="dxm")
