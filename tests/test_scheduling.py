@@ -65,6 +65,12 @@ def test_a_small_job_starts_workers_only_if_asked(
         assert (chosen._connection is not None) == starts_workers
 
 
+def test_comparing_small_runs_by_another_metric_starts_no_workers(toy_run, monkeypatch):
+    monkeypatch.setattr(cluster.Cluster, "_start", lambda self: pytest.fail("Workers started."))
+    with dxm.Cluster():
+        assert dxm.compare([toy_run], metrics=["pair_recall@3"]).runs == ["run"]
+
+
 def test_a_failure_does_not_wait_for_the_tasks_before_it(client, wait_for, tmp_path):
     sign = tmp_path / "sign"
     stages = [Stage("wait", wait_for, [(sign,)]), Stage("divide", divmod, [(1, 0)])]

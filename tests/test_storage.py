@@ -164,6 +164,13 @@ def test_a_stalled_request_is_sent_again(bucket, impatient):
         files.read("key")
 
 
+def test_a_refusal_gives_the_servers_reason(bucket, monkeypatch):
+    body = b'<?xml version="1.0"?>\n<Error><Message>The bucket does not exist</Message></Error>'
+    monkeypatch.setattr(Bucket, "do_GET", lambda self: self.answer(404, body))
+    with pytest.raises(dxm.JobError, match=r"s3://absent/run/: The bucket does not exist\. Check"):
+        dxm.info("s3://absent/run")
+
+
 def test_a_large_chunk_crosses_a_slow_link(bucket, impatient, monkeypatch):
     monkeypatch.setattr(buckets, "ATTEMPTS", 1)
     files, chunk = Files("s3://bucket/store"), os.urandom(1 << 22)

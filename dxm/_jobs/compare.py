@@ -17,6 +17,7 @@ from dxm._methods.loading import is_class_of
 from dxm._methods.registry import MethodLike, method_class
 from dxm._report.comparison import Comparison
 from dxm._report.report import report_files
+from dxm._runtime.small_jobs import here_if_small, size_of_ranking
 from dxm._runtime.tasks import using_stores
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location
@@ -199,7 +200,7 @@ def _per_query(
     else:
         own_class = next((cls for cls in classes if is_class_of(store, cls)), None)
         by_name = {one.name: one for one in rankings_again(store, metrics, own_class)}
-        with using_stores(store.folder):
+        with here_if_small(*size_of_ranking(*sides(store))), using_stores(store.folder):
             tables = [by_name[d].evaluate_all()[:, : len(metrics)] for d in directions]
     return np.transpose(tables)
 

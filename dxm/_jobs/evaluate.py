@@ -21,8 +21,7 @@ from dxm._jobs.stages.job import begin_job
 from dxm._jobs.stages.ranking import protocol_of, sides, with_figures
 from dxm._methods.registry import MethodLike
 from dxm._report.results import RunResult
-from dxm._runtime.rows import stored_values
-from dxm._runtime.small_jobs import here_if_small, size_of
+from dxm._runtime.small_jobs import here_if_small, size_of, size_of_ranking
 from dxm._runtime.tasks import using_stores
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
@@ -121,9 +120,7 @@ def _score_again(
     chosen = choose(metrics, paired=queries is items, labelled=protocol.is_labelled)
     scores = {}
     blocks = {"computed": 0, "reused": 0}
-    stored = [one.vectors for side in (queries, items) for one in side.encodings.values()]
-    n_values = sum(map(stored_values, stored))
-    with here_if_small(max(protocol.queries, protocol.items), n_values), using_stores(store.folder):
+    with here_if_small(*size_of_ranking(queries, items)), using_stores(store.folder):
         for ranking in given_scores.rankings_again(store, chosen, method, gallery):
             scores[ranking.name] = ranking.scores(ranking.evaluate_all(), bool(protocol.groups))
             blocks["reused"] += ranking.queries.n_chunks

@@ -7,6 +7,7 @@ from typing import Any
 from dxm._runtime.cluster import Cluster, current
 from dxm._runtime.rows import stored_values
 from dxm._store.dataset import Split
+from dxm._store.manifests import Segment
 
 MOST_ROWS = 4096
 MOST_VALUES = 1 << 21
@@ -19,6 +20,12 @@ def here_if_small(n_rows: int, n_values: int) -> AbstractContextManager[Any]:
     if is_small and not cluster._is_asked_for and cluster._connection is None:
         return Cluster(workers=0, progress=cluster._progress)
     return nullcontext()
+
+
+def size_of_ranking(queries: Segment, items: Segment) -> tuple[int, int]:
+    """The rows of the longer side, and the values that hold the vectors of both."""
+    stored = [one.vectors for side in (queries, items) for one in side.encodings.values()]
+    return max(len(queries.ids), len(items.ids)), sum(map(stored_values, stored))
 
 
 def size_of(splits: Iterable[Split]) -> tuple[int, int]:

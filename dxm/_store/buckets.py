@@ -1,6 +1,7 @@
 """Connections to object storage: their credentials, and their patience."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -86,7 +87,7 @@ def _connection(url: str, settings: Settings, patience: float) -> Any:
     try:
         return obstore.store.from_url(url, **options)
     except (BaseError, ValueError) as error:
-        raise InputError(f"{url} is not a usable URL: {first_line(error)}.") from None
+        raise InputError(f"{url} is not a usable URL: {reason_for(error)}.") from None
 
 
 @lru_cache(maxsize=4)
@@ -116,11 +117,14 @@ def _credentials(settings: Settings) -> dict[str, Any]:
         provider()
         endpoint = core.get_scoped_config().get("endpoint_url")
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
-        raise InputError(f"Can't use the AWS profile: {first_line(error)}.") from None
+        raise InputError(f"Can't use the AWS profile: {reason_for(error)}.") from None
     if endpoint and not any(name.startswith("AWS_ENDPOINT") for name in given):
         return {"credential_provider": provider, "endpoint": endpoint}
     return {"credential_provider": provider}
 
 
-def first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0].rstrip(".")
+def reason_for(error: BaseException) -> str:
+    """S3's refusals are XML, of which only the message is of use."""
+    refusal = re.search("<Message>(.+?)</Message>", str(error))
+    text = refusal[1] if refusal else str(error)
+    return text.partition("\n")[0].rstrip(".")

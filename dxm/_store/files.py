@@ -71,7 +71,7 @@ class Files:
             raise self._failure(f"{action} {self}/{key}", error) from None
 
     def _failure(self, action: str, error: Exception) -> JobError:
-        cause = getattr(error, "strerror", None) or buckets.first_line(error)
+        cause = getattr(error, "strerror", None) or buckets.reason_for(error)
         if self.is_local:
             check = f"space and permissions on the disk at {disk.mount_point(self.url)}"
         else:
