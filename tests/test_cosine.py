@@ -48,5 +48,5 @@ def test_it_alone_needs_no_training_split(tmp_path):
         pass
 
     for method in ("cca", MightLearn):
-        with pytest.raises(dxm.InputError, match="no split 'train'"):
+        with pytest.raises(dxm.InputError, match=r"no split 'train'.*cosine.*--resplit"):
             dxm.run(data, tmp_path / "other", method)

@@ -155,7 +155,7 @@ def test_an_emptied_index_can_be_filled_again(model):
     assert "no item with the id 'c'" in refusal("remove", "index", "--id", "a", "--id", "c")
     assert "--id or with --where" in refusal("remove", "index")
     assert "no key 'yaer'" in refusal("remove", "index", "--where", "yaer=1")
-    assert "an index or a run is needed" in refusal("remove", model, "--id", "a")
+    assert "an index or a run is needed. `dxm index` makes" in refusal("remove", model, "--id", "a")
     assert "needs --append" in refusal("index", model, "data", "-o", "index", "--replace")
     with pytest.warns(dxm.DxmWarning, match="No row meets"):
         assert dxm.remove("index", where="id=c")["samples"] == 2

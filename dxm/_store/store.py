@@ -163,7 +163,9 @@ def open_store(
     found = store.manifest.NOUN
     if not isinstance(store.manifest, kind):
         wanted = " or ".join(one.NOUN for one in KINDS.values() if issubclass(one, kind))
-        raise InputError(f"{files} is {found}, but {wanted} is needed.")
+        remedy = " `dxm index` makes one from a model and a collection."
+        hint = remedy if kind is IndexManifest else ""
+        raise InputError(f"{files} is {found}, but {wanted} is needed.{hint}")
     if kind in (ModelManifest, IndexManifest):
         require_model(store)
     if not store.complete and not unfinished:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from dxm._errors import InputError
 from dxm._jobs.stages.job import Job, copied_encoders
 from dxm._methods.baselines.cosine import Cosine
 from dxm._models import parameters
@@ -41,10 +42,15 @@ def _training_rows(data: Dataset, split: str, estimator: Method | None) -> Split
 def _stored_name(data: Dataset, split: str, estimator: Method | None) -> str:
     if split != "train":
         return split
+    if data._training_split in data:
+        return data._training_split
     # It reads only the widths. A subclass might learn, and must never be shown the test rows.
-    if type(estimator) is Cosine and data._training_split not in data:
+    if type(estimator) is Cosine:
         return next(iter(data))
-    return data._training_split
+    raise InputError(
+        f"{data._store.files} has no split 'train' to learn from. Rank its features as they are "
+        "with `dxm run --method cosine`, or make the data set again with --resplit."
+    )
 
 
 def identity_of(data: Dataset, estimator: Method) -> Identity:
