@@ -2,12 +2,13 @@
 
 import time
 
+import numpy as np
 import pytest
 
 import dxm
 from dxm._runtime import cluster, small_jobs
 from dxm._runtime.rows import block_rows, ranges
-from dxm._runtime.tasks import Stage, overlap
+from dxm._runtime.tasks import Stage, map_tasks, overlap
 
 
 @pytest.mark.parametrize(
@@ -79,3 +80,16 @@ def test_a_failure_does_not_wait_for_the_tasks_before_it(client, wait_for, tmp_p
             list(overlap(stages))
     finally:
         sign.touch()
+
+
+def test_arrays_reach_a_worker_and_come_back_aligned(client):
+    """Names of every length move the arrays to every offset in their messages."""
+
+    def echo(name, shared, own):
+        return name, shared.flags.aligned and own.flags.aligned, own + shared
+
+    for length in range(8):
+        shared = ("x" * length, np.ones(5))
+        [(_, arrived_aligned, total)] = map_tasks("echo", echo, [(np.ones(5),)], shared=shared)
+        assert arrived_aligned
+        assert total.flags.aligned

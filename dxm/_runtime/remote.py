@@ -14,6 +14,7 @@ from distributed.protocol import pickle
 from dxm._errors import ON_A_WORKER, InputError, JobError, is_from_users_code, users_frames
 from dxm._runtime import in_task
 from dxm._runtime.in_task import Task
+from dxm._runtime.parcels import Parcel
 from dxm._runtime.rows import Slice
 from dxm._runtime.watch import RESUME, Watchdog, staffed, unstaffed
 
@@ -22,18 +23,12 @@ BATCH_TASKS = 64
 FAILURE_SECONDS = 0.5  # how soon a failure is noticed behind a task that is still running
 
 
-class Sealed:
-    """A task's arguments, kept from Dask, which would search them for keys and rebuild them."""
-
-    def __init__(self, *contents: Any) -> None:
-        self.contents = contents
-
-
-def _unseal(sealed: Sealed, chunks: list[Any], shared: Sealed | None) -> Any:
-    build, function, args = pickle.loads(*sealed.contents)
-    computed = iter(chunks)
+def _call(pickled: Parcel, chunks: list[Parcel], shared: Parcel | None) -> Parcel | None:
+    build, function, args = pickle.loads(pickled.contents)
+    computed = (chunk.contents for chunk in chunks)
     args = [arg.holding(next(computed)) if _awaits_dask(arg) else arg for arg in args]
-    return in_task.call(build, function, *(shared.contents if shared else ()), *args)
+    result = in_task.call(build, function, *(shared.contents if shared else ()), *args)
+    return None if result is None else Parcel(result)
 
 
 def _awaits_dask(arg: Any) -> bool:
@@ -60,13 +55,13 @@ class _Submissions:
         """In batches, since a message costs the scheduler several times what a task does."""
         for start in range(0, len(numbers), BATCH_TASKS):
             batch = numbers[start : start + BATCH_TASKS]
-            sealed, chunks = zip(*map(self._packed, batch), strict=True)
+            pickled, chunks = zip(*map(self._packed, batch), strict=True)
             keys = [self._next_key(number) for number in batch]
             shared = self._on_a_worker()
             # A few tasks carry a wide modality's moments. Dask's advice is of no use to users.
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
                 futures = self._client.map(
-                    _unseal, sealed, chunks, [shared] * len(batch), key=keys, priority=-batch[0]
+                    _call, pickled, chunks, [shared] * len(batch), key=keys, priority=-batch[0]
                 )
             self.pending.update(zip(futures, batch, strict=True))
             self._latest.update(zip(batch, futures, strict=True))
@@ -86,15 +81,15 @@ class _Submissions:
                     return self._latest.pop(number)
         return self._latest.pop(wanted)
 
-    def _packed(self, number: int) -> tuple[Sealed, list[Any]]:
+    def _packed(self, number: int) -> tuple[Parcel, list[Any]]:
         """The task as bytes, which the scheduler only passes on, and the Dask chunks it awaits."""
         task = self._tasks[number]
         args, chunks = list(task.args), []
         for i, arg in enumerate(args):
             if isinstance(arg, Slice) and dask.is_dask_collection(arg.source):
-                chunks.append(self._client.compute(arg.source))
+                chunks.append(self._client.compute(dask.delayed(Parcel)(arg.source)))
                 args[i] = arg.holding(None)
-        return Sealed(pickle.dumps((in_task.build(), task.function, args))), chunks
+        return Parcel(pickle.dumps((in_task.build(), task.function, args))), chunks
 
     def _next_key(self, number: int) -> tuple[str, int, int]:
         """Dask runs equal keys once, and its dashboard cuts a name where the words end."""
@@ -108,7 +103,7 @@ class _Submissions:
         if self._shared and (self._scattered is None or self._scattered.status != "finished"):
             with staffed(self._client, self._worker_timeout, say=lambda message: None):
                 self._scattered = self._client.scatter(
-                    Sealed(*self._shared), hash=False, timeout=self._worker_timeout
+                    Parcel(self._shared), hash=False, timeout=self._worker_timeout
                 )
         return self._scattered
 
@@ -182,7 +177,8 @@ def _result(future: Any) -> Any:
     """Most tasks write their results to a store. Fetching their None would cost a round trip."""
     if future.status == "finished" and future.type is type(None):
         return None
-    return future.result()
+    parcel = future.result()
+    return None if parcel is None else parcel.contents
 
 
 def _explain(error: Exception, client: Any, stage: str, timeout: float) -> Exception:
