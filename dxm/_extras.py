@@ -20,5 +20,7 @@ def _origin() -> str | None:
         return None
     source = json.loads(recorded or "{}")
     if repository := source.get("vcs_info"):
-        return f"{repository['vcs']}+{source['url']}@{repository['commit_id']}"
+        # The pip that comes with Python 3.11 refuses a repository's URL that has no host.
+        url = source["url"].replace("file:///", "file://localhost/")
+        return f"{repository['vcs']}+{url}@{repository['commit_id']}"
     return source["url"] if "archive_info" in source else None

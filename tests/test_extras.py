@@ -18,7 +18,7 @@ FOLDER = {"url": "file:///src/dxm", "dir_info": {}}
 @pytest.mark.parametrize(
     ("origin", "remedy"),
     [
-        (REPOSITORY, 'Run: pip install "dxm[serve] @ git+file:///src/dxm@b39d328"'),
+        (REPOSITORY, 'Run: pip install "dxm[serve] @ git+file://localhost/src/dxm@b39d328"'),
         (WHEEL, 'Run: pip install "dxm[serve] @ file:///wheels/dxm.whl"'),
         (FOLDER, 'In the folder of dxm, run: pip install ".[serve]"'),
         (None, 'In the folder of dxm, run: pip install ".[serve]"'),
