@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.io
 from helpers import command, command_json, refusal, shared, toy
+from PIL import Image
 from scipy import sparse
 
 import dxm
@@ -147,6 +148,14 @@ def test_refusals(tmp_path, variables, message):
 def test_unreadable_files_are_named(tmp_path, name):
     (tmp_path / name).write_bytes(bytes(range(256)))
     assert name in refusal("import", tmp_path / name, "-o", tmp_path / "out")
+
+
+def test_a_folder_of_photographs_is_sent_to_extract(tmp_path):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    Image.new("RGB", (8, 8)).save(folder / "boat.png")
+    (folder / "pairs.csv").write_text("image,text\nboat.png,A red boat\n")
+    assert "dxm extract" in refusal("import", folder, "-o", tmp_path / "out")
 
 
 @pytest.mark.parametrize("form", ["zip", "gztar"])

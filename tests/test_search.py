@@ -46,6 +46,7 @@ def test_an_index_stands_alone_and_grows(toy_store, toy_run, tmp_path):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
+        ([], "Give a query"),
         (["--from", "image"], "Give a query"),
         (["--row", 0], "Choose --from and --to"),
         (["--from", "sound", "--row", 0], "no modality 'sound'"),

@@ -72,7 +72,10 @@ def _no_features(
         found = f"dxm reads {', '.join(FORMATS)}"
     reasons = [f"{v} {v.unusable}." for v in plan.spares if v.unusable]
     reasons += [_reason(file, reason) for file, reason in inventory.skipped.items()]
-    advice = "Say what is what with --map, as in --map image=FILE:VARIABLE."
+    advice = (
+        "Say what is what with --map, as in --map image=FILE:VARIABLE. "
+        "For raw images and texts, use `dxm extract`."
+    )
     return InputError(" ".join([f"{problem}. {found}.", *filter(None, reasons[:3]), advice]))
 
 

@@ -9,7 +9,7 @@ from dxm._errors import InputError
 from dxm._models import supports
 from dxm._runtime.rows import SMALLEST_BLOCK, ranges
 from dxm._search.items import Card, Items, new_card
-from dxm._search.request import Request
+from dxm._search.request import NO_QUERY, Request
 from dxm._search.snapshot import Snapshot
 
 
@@ -35,7 +35,7 @@ class Queries:
         if request.raw:
             queries._add_new(*snapshot.models.features(source, request.raw))
         if not queries.cards:
-            raise InputError("Give a query: --row, --id, --queries, --text, --image or --all-rows.")
+            raise InputError(NO_QUERY)
         return queries
 
     @property

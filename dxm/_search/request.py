@@ -20,6 +20,7 @@ Queries: TypeAlias = RowsLike | Location | Iterable[Location] | None
 OneImage: TypeAlias = Location | bytes | IO[bytes] | Image.Image
 Images: TypeAlias = Iterable[OneImage] | OneImage | None
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
+NO_QUERY = "Give a query: --row, --id, --queries, --text, --image or --all-rows."
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,11 @@ class Request:
         if len(others) == 1:
             source = source or others[0]
             target = target or others[0]
-        if source is None or target is None:
-            raise InputError(f"Choose --from and --to among: {', '.join(modalities)}.")
-        return source, target
+        if source is not None and target is not None:
+            return source, target
+        if not (self.rows or self.ids or self.all_rows or self.raw) and self.features is None:
+            raise InputError(NO_QUERY)
+        raise InputError(f"Choose --from and --to among: {', '.join(modalities)}.")
 
 
 def known_modality(name: str, modalities: list[str]) -> None:
