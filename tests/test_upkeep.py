@@ -139,6 +139,13 @@ def test_merging_keeps_segments_few_and_copies_a_row_seldom(model):
     assert copied < 6 * sum(sizes)
 
 
+def test_a_large_collection_is_shared_evenly_among_segments(model, monkeypatch):
+    monkeypatch.setattr(rewriting, "MOST_ROWS", 6)
+    dxm.index(model, feature_table("data", random_rows("abcdefg")), "index")
+    assert [len(segment.ids) for segment in segments()] == [4, 3]
+    assert ids_in("index") == list("abcdefg")
+
+
 def test_a_removal_rewrites_only_the_segment_that_has_the_row(model, monkeypatch):
     monkeypatch.setattr(rewriting, "MOST_ROWS", 2)
     data = feature_table("data", random_rows("abcde"))

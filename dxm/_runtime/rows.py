@@ -108,3 +108,8 @@ def block_rows(n_rows: int, width: int = 1) -> int:
 
 def ranges(n_rows: int, step: int) -> list[tuple[int, int]]:
     return [(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def even_parts(values: np.ndarray, most: int) -> list[np.ndarray]:
+    """As few parts as hold ``most`` values at most, with lengths that differ by one at most."""
+    return np.array_split(values, math.ceil(len(values) / most)) if len(values) else []

@@ -1,6 +1,5 @@
 """How badly each row's modalities match, beside those of other rows."""
 
-import math
 from itertools import permutations
 
 import numpy as np
@@ -10,6 +9,7 @@ from dxm._jobs.stages.predicting.classes import MOST_ROWS_AT_ONCE, present_rows
 from dxm._models.encoding import vectors_for_ranking
 from dxm._models.gallery import Gallery
 from dxm._models.traits import is_symmetric
+from dxm._runtime.rows import even_parts
 from dxm._store.dataset import Split
 from dxm._store.selections import Selection
 from dxm.base import Method
@@ -32,21 +32,17 @@ def pair_ranks(
     counts = np.zeros(len(rows))
     for source, target in permutations(present, 2):
         paired = np.flatnonzero(present[source][rows] & present[target][rows])
-        for places in _even_parts(paired, MOST_ROWS_AT_ONCE):
+        for places in even_parts(paired, MOST_ROWS_AT_ONCE):
             features = {m: Selection(split._entry.features[m], rows[places]) for m in present}
             aim = None if is_symmetric(type(model)) else target
             queries = vectors_for_ranking(model, features[source], source, aim)
             items = vectors_for_ranking(model, features[target], target)
-            for some in _even_parts(rng.permutation(len(places)), RIVALS):
+            for some in even_parts(rng.permutation(len(places)), RIVALS):
                 scores = Gallery.of(model, items[some], source, target).scores(queries[some])
                 shares = _shares_ahead(scores, groups[places[some]])
                 total[places[some]] += np.nan_to_num(shares)
                 counts[places[some]] += ~np.isnan(shares)
     return np.where(counts > 0, total / np.maximum(counts, 1), np.nan)
-
-
-def _even_parts(values: np.ndarray, most: int) -> list[np.ndarray]:
-    return np.array_split(values, math.ceil(len(values) / most)) if len(values) else []
 
 
 def _shares_ahead(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from dxm._jobs.stages.job import Job
 from dxm._jobs.stages.upkeep.held import Held
 from dxm._jobs.stages.upkeep.matching import NO_ROW, Match
 from dxm._methods.loading import StoredModel
-from dxm._runtime.rows import block_rows, ranges
+from dxm._runtime.rows import block_rows, even_parts, ranges
 from dxm._store.arrays import write_rows
 from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest, Segment
@@ -41,10 +41,10 @@ def stage(
     split_names: np.ndarray | None = None,
 ) -> list[Segment]:
     """Encode a split, or take up the pending segments in which that was begun."""
-    spans = ranges(len(split), rewriting.MOST_ROWS)
-    parts = [split._part(np.arange(*span)) for span in spans]
+    # Segments of one length have blocks of one length, which many workers finish together.
+    parts = [split._part(rows) for rows in even_parts(np.arange(len(split)), rewriting.MOST_ROWS)]
     segments = [segment for segment in work.manifest.pending if segment.origin == origin]
-    is_begun = len(segments) == len(parts)
+    is_begun = [len(segment.ids) for segment in segments] == [len(part) for part in parts]
     if not is_begun or not np.array_equal(SegmentRows(segments).ids().read(), split.ids):
         segments = _plan(work, model, split, parts, origin, split_names)
     encode_segments(work, model, list(zip(segments, parts, strict=True)))
