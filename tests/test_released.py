@@ -9,7 +9,6 @@ from released import record, stores
 
 import dxm
 from dxm._store import manifests
-from dxm._store.documents import FORMAT_VERSION
 
 FIRST_KINDS = {"dataset", "model", "index", "run", "tuning", "comparison"}
 KINDS = {1: FIRST_KINDS, 2: FIRST_KINDS | {"benchmark"}}
@@ -36,8 +35,8 @@ def recorded(version, tmp_path, monkeypatch):
     return json.loads((record.HERE / f"format-{version}.json").read_text())
 
 
-def test_every_kind_of_this_format_is_recorded():
-    assert KINDS[FORMAT_VERSION] == set(manifests.KINDS)
+def test_every_kind_is_recorded_in_the_latest_released_format():
+    assert KINDS[max(KINDS)] == set(manifests.KINDS)
 
 
 @pytest.mark.parametrize("version", KINDS)

@@ -7,7 +7,7 @@ from typing import Any
 from dxm._errors import InputError, JobError
 from dxm._store.files import Files
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def digest(content: Any) -> str:
