@@ -261,7 +261,7 @@ def test_metadata_travels_into_hits(tmp_path):
     assert data.resplit(seed=1)["test"].metadata.index.size == 10
     dxm.run(data, tmp_path / "run", "cca")
     facts = dxm.index(tmp_path / "run", data, tmp_path / "index")
-    assert facts["metadata"] == {"year": "integer", "score": "number", "../tags": "text"}
+    assert facts["metadata"] == {"year": "integer", "score": "number", "../tags": "list"}
     for store in ("run", "index"):
         found = dxm.search(tmp_path / store, source="image", rows=0, top=40)
         for hit in found.results[0]["hits"]:
@@ -269,7 +269,7 @@ def test_metadata_travels_into_hits(tmp_path):
             assert hit["metadata"] == {
                 "year": year,
                 "score": 0.1,
-                "../tags": f'["=a", "{hit["id"]}"]',
+                "../tags": ["=a", hit["id"]],
             }
     assert list(found.to_frame().columns[-3:]) == ["year", "metadata.score", "../tags"]
     found.save(tmp_path / "hits.csv")

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dxm._data.metadata import ARROW_TYPES
+from dxm._data.metadata import as_native, kind_of
 from dxm._errors import InputError, warn
-from dxm._jobs.info import metadata_kinds
 from dxm._methods.loading import model_for_ranking
 from dxm._methods.registry import MethodLike
 from dxm._models.inner_products import Form, as_stored, inner_product_form
@@ -20,7 +19,6 @@ from dxm._store.arrays import CHUNK_VALUES
 from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.plain_files import refuse_overlap, whole_file
-from dxm._store.row_facts import read_metadata
 from dxm._store.segments.rows import SegmentRows
 from dxm._store.store import Store, again_if_replaced, open_store
 
@@ -72,15 +70,17 @@ def export(
         "vectors": widths,
         "inner_product": form is not None,
     }
-    kinds = metadata_kinds(rows.segments)
-    headings = _headings(list(kinds), ["id", "labels", *widths])
+    table = rows.metadata(np.arange(len(rows)))
+    headings = _headings(table.column_names, ["id", "labels", *widths])
+    metadata = {headings[name]: as_native(table[name], kind_of(table[name])) for name in headings}
     fields = {"id": pa.string(), "labels": pa.list_(pa.string())}
-    fields |= {headings[name]: ARROW_TYPES[kind] for name, kind in kinds.items()}
+    fields |= {headings[name]: metadata[headings[name]].type for name in table.column_names}
     fields |= {key: _vector_type(rows, key, width) for key, width in widths.items()}
     schema = pa.schema(fields, metadata={"dxm": json.dumps(facts)})
     with whole_file(output) as path, pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
-        for segment in rows.segments:
-            for block in _blocks(segment, widths, headings, form or as_stored):
+        for segment, span in rows.spans():
+            own = {heading: column[span] for heading, column in metadata.items()}
+            for block in _blocks(segment, widths, own, form or as_stored):
                 writer.write_table(_in_schema(block, schema))
     return facts
 
@@ -125,7 +125,7 @@ def _vector_type(rows: SegmentRows, key: str, width: int) -> pa.DataType:
 
 
 def _blocks(
-    segment: Segment, widths: dict[str, int], headings: dict[str, str], form: Form
+    segment: Segment, widths: dict[str, int], metadata: dict[str, pa.ChunkedArray], form: Form
 ) -> Iterator[dict[str, Any]]:
     labels = segment.read_labels()
     step = max(CHUNK_VALUES // sum(widths.values()), 1)
@@ -134,8 +134,7 @@ def _blocks(
             "id": pa.array(segment.ids.read(start, stop)),
             "labels": pa.array([labels.names(row) for row in range(start, stop)]),
         }
-        table = read_metadata(segment.metadata, slice(start, stop))
-        block |= {headings[name]: table[name] for name in table.column_names}
+        block |= {heading: column[start:stop] for heading, column in metadata.items()}
         for key in widths.keys() & segment.encodings.keys():
             vectors = form(segment.encodings[key].vectors.read(start, stop))
             marks = segment.absent.get(_source(key))

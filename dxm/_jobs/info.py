@@ -16,6 +16,7 @@ from dxm._store.manifests import (
     ModelManifest,
     RowFacts,
 )
+from dxm._store.row_facts import with_types
 from dxm._store.store import Store, again_if_replaced, open_store, require_same_edition
 
 SHOWN = (
@@ -118,7 +119,7 @@ def metadata_kinds(parts: Sequence[RowFacts]) -> dict[str, Kind]:
     kinds: dict[str, set[Kind]] = {}
     for part in parts:
         for column in part.metadata:
-            kinds.setdefault(column.name, set()).add(column.kind)
+            kinds.setdefault(column.name, set()).add(with_types(column).kind)
     return {name: common_kind(found) for name, found in kinds.items()}
 
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 from dxm._data import texts
 from dxm._data.labels import Labels
 from dxm._store.arrays import StoredArray
-from dxm._store.manifests import Segment
+from dxm._store.manifests import MetadataColumn, Segment
 from dxm._store.mapping import Chunks
-from dxm._store.row_facts import read_metadata
+from dxm._store.row_facts import read_metadata, with_types
 
 T = TypeVar("T")
 
@@ -48,11 +48,15 @@ class Facts:
     def splits(self) -> pa.Array:
         return texts.as_texts(self.segment.read_splits())
 
+    @cached_property
+    def metadata(self) -> list[MetadataColumn]:
+        return list(map(with_types, self.segment.metadata))
+
     def column(self, key: str) -> pa.Array:
         """Of the metadata."""
 
         def read() -> pa.Array:
-            stored = self.segment.metadata[self.keys.index(key)]
+            stored = self.metadata[self.keys.index(key)]
             return read_metadata([stored], slice(None))[key].combine_chunks()
 
         return self.keep(("metadata", key), read)

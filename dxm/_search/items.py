@@ -8,6 +8,7 @@ import numpy as np
 
 from dxm._data.groups import first_rows, labels_of_groups, numbered
 from dxm._data.labels import Labels, join
+from dxm._data.metadata import as_python
 from dxm._models import supports
 from dxm._search.facts import Facts
 from dxm._search.previews import Preview
@@ -149,25 +150,28 @@ class Items:
             card = cards[row] = new_card(part.ids[position].as_py())
             card["labels"] = self.labels.names(self.item_of_row[row])
             if self._resident:
-                card["metadata"] = {key: part.column(key)[position].as_py() for key in part.keys}
+                card["metadata"] = {
+                    column.name: as_python(part.column(column.name)[position].as_py(), column.kind)
+                    for column in part.metadata
+                }
                 card["preview"] = Preview.of(part.segment, self.modality, position)
         if not self._resident:
             for place in np.unique(places):
                 inside = places == place
                 some = [cards[row] for row in rows[inside].tolist()]
-                self._read_into(some, self.parts[place].segment, positions[inside], with_metadata)
+                self._read_into(some, self.parts[place], positions[inside], with_metadata)
         return cards
 
     def _read_into(
-        self, cards: list[Card], segment: Segment, positions: np.ndarray, with_metadata: bool
+        self, cards: list[Card], part: Facts, positions: np.ndarray, with_metadata: bool
     ) -> None:
-        if previews := segment.columns.get(f"{self.modality}.preview"):
+        if previews := part.segment.columns.get(f"{self.modality}.preview"):
             for card, preview in zip(cards, previews[positions], strict=True):
                 card["preview"] = preview
-        if with_metadata and segment.metadata:
-            table = read_metadata(segment.metadata, positions)
-            for card, metadata in zip(cards, table.to_pylist(), strict=True):
-                card["metadata"] = metadata
+        for column in part.metadata if with_metadata else ():
+            cells = read_metadata([column], positions)[column.name].to_pylist()
+            for card, cell in zip(cards, cells, strict=True):
+                card["metadata"][column.name] = as_python(cell, column.kind)
 
 
 def new_card(name: str, preview: str | None = None) -> Card:

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from dxm._data.labels import Labels
+from dxm._data.metadata import as_native, kind_of
 from dxm._data.parameters import COUNT, NONE
 from dxm._data.splitting import SplitOptions, split_by_count, split_rows
 from dxm._errors import InputError
@@ -71,14 +73,20 @@ class Split:
 
     @cached_property
     def metadata(self) -> "pd.DataFrame":
-        """The source's other columns, with the ids as the index."""
+        """The source's other columns, with the ids as the index. Dates are timestamps."""
         import pandas as pd
 
         table = read_metadata(self._entry.metadata, slice(None))
         index = pd.Index(self.ids, name="id")
         if not table.num_columns:
             return pd.DataFrame(index=index)
-        return table.to_pandas(integer_object_nulls=True).set_index(index)
+        columns = [as_native(column, kind_of(column)) for column in table.columns]
+        table = pa.table(columns, names=table.column_names)
+        frame = table.to_pandas(integer_object_nulls=True, date_as_object=False)
+        for field in table.schema:
+            if pa.types.is_list(field.type):  # which Arrow would give as arrays
+                frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)
+        return frame.set_index(index)
 
     def _part(self, rows: np.ndarray) -> "Split":
         if np.array_equal(rows, np.arange(len(self))):

@@ -79,4 +79,4 @@ def _unique_ids(splits: Mapping[str, SplitEntry]) -> LazyRows:
 def _joined_column(parts: Sequence[MetadataColumn]) -> MetadataColumn:
     values = Joined([part.values for part in parts])
     missing = _if_all_have([part.missing for part in parts])
-    return MetadataColumn(name=parts[0].name, kind=parts[0].kind, values=values, missing=missing)
+    return parts[0].model_copy(update={"values": values, "missing": missing})

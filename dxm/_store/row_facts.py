@@ -11,13 +11,14 @@ import pyarrow as pa
 from dxm._data import texts
 from dxm._data.groups import Distinct
 from dxm._data.labels import Labels
-from dxm._data.metadata import ARROW_TYPES, Kind, kind_of
+from dxm._data.metadata import ARROW_TYPES, Kind, kind_of, typed
 from dxm._store.arrays import CHUNK_ROWS, LazyRows, write_rows
 from dxm._store.manifests import MetadataColumn, RowFacts
+from dxm._store.selections import InMemory
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree, load_once
 
-FILLERS: dict[Kind, Any] = {"integer": 0, "number": 0.0, "boolean": False, "text": ""}
+FILLERS: dict[Kind, Any] = {"integer": 0, "number": 0.0, "boolean": False}
 
 
 def group_numbers(names: LazyRows | None) -> np.ndarray | None:
@@ -65,11 +66,30 @@ class SideFacts:
 
 
 def read_metadata(columns: Sequence[MetadataColumn], rows: np.ndarray | slice) -> pa.Table:
-    arrays = {}
-    for column in columns:
-        missing = column.missing and column.missing[rows]
-        arrays[column.name] = pa.array(column.values[rows], ARROW_TYPES[column.kind], mask=missing)
-    return pa.table(arrays)
+    return pa.table({column.name: _cells(with_types(column), rows) for column in columns})
+
+
+def with_types(column: MetadataColumn) -> MetadataColumn:
+    """A column of format 2 as it would be stored today. It takes all cells to tell its kind."""
+    if column.is_typed or column.kind in ("integer", "boolean"):
+        return column
+    cells = typed(pa.table({column.name: _cells(column, slice(None))}))[column.name]
+    return MetadataColumn(
+        name=column.name,
+        kind=kind_of(cells),
+        values=InMemory(_filled(cells, kind_of(cells))),
+        missing=InMemory(cells.is_null().to_numpy()),
+        is_typed=True,
+    )
+
+
+def _cells(column: MetadataColumn, rows: np.ndarray | slice) -> pa.Array:
+    missing = column.missing and column.missing[rows]
+    return pa.array(column.values[rows], ARROW_TYPES[column.kind], mask=missing)
+
+
+def _filled(cells: pa.ChunkedArray, kind: Kind) -> np.ndarray:
+    return cells.fill_null(FILLERS.get(kind, "")).to_numpy()
 
 
 def write_metadata(
@@ -78,24 +98,25 @@ def write_metadata(
     """Store these rows of a normalised table. Returns the columns, and a digest of their cells."""
     content = hashlib.sha256()
 
-    def blocks(column: pa.ChunkedArray) -> Iterator[np.ndarray]:
+    def blocks(column: pa.ChunkedArray, kind: Kind) -> Iterator[np.ndarray]:
         for start in range(0, len(rows), CHUNK_ROWS):
             cells = _take(column, rows[start : start + CHUNK_ROWS])
             content.update(repr(cells.to_pylist()).encode())
-            yield cells.fill_null(FILLERS[kind_of(column)]).to_numpy()
+            yield _filled(cells, kind)
 
     columns = []
     for number, name in enumerate(table.column_names):
         column = table[name]
+        kind = kind_of(column)
         path = f"{folder.path}/{prefix}.metadata-{number}"
         content.update(name.encode())
-        values = write_rows(folder.files, f"{path}.values", blocks(column))
+        values = write_rows(folder.files, f"{path}.values", blocks(column, kind))
         missing: LazyRows | None = None
         if column.null_count:
             gaps = column.is_null().to_numpy()[rows]
             missing = write_rows(folder.files, f"{path}.missing", iter([gaps]))
         columns.append(
-            MetadataColumn(name=name, kind=kind_of(column), values=values, missing=missing)
+            MetadataColumn(name=name, kind=kind, values=values, missing=missing, is_typed=True)
         )
     return columns, content.hexdigest()[:32]
 

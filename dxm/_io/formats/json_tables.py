@@ -18,6 +18,12 @@ from dxm._io.variable import ReadOptions
 
 BATCH_CHARACTERS = 1 << 22
 KEY = re.compile(r'"((?:[^"\\]++|\\.)*+)"?\s*+(:?)')
+#: The key of a whole number that a float would round.
+LONG_INTEGER = re.compile(
+    r'[{,]\s*+("(?:[^"\\]++|\\.)*+")\s*+:\s*+-?\d{16,}+(?:\.0++)?\s*+(?=[,}])'
+)
+#: Arrow refuses such a number, unless it has a point.
+BEYOND_64_BITS = re.compile(r'(":\s*+-?\d{20,}+)(?=\s*[,}])')
 
 Block = list[tuple[int, str]]  # records with their numbers
 
@@ -30,16 +36,26 @@ def open_json(path: Path, file: str, options: ReadOptions) -> Table:
         return numbered_lines(path, options) if listed is None else enumerate(listed, 1)
 
     # A key may first occur in the last record, so the columns take a pass of their own.
-    blocks = _with_shared_keys(_blocks(records()), file)
-    schemas = [_parsed(block, None, f"{file}, {unit}").schema for block in blocks]
+    schemas = []
+    long_keys: set[str] = set()
+    for block in _with_shared_keys(_blocks(records()), file):
+        found = {json.loads(key) for _, text in block for key in LONG_INTEGER.findall(text)}
+        if found:
+            block = [(number, BEYOND_64_BITS.sub(r"\1.0", text)) for number, text in block]
+        long_keys |= found
+        schemas.append(_parsed(block, None, f"{file}, {unit}").schema)
     if not schemas:
         raise InputError(f"{file} is empty.")
     fields = [[(field.name, _undated(field.type)) for field in schema] for schema in schemas]
     saved = pa.unify_schemas(list(map(pa.schema, fields)), promote_options="permissive")
     names = distinct(saved.names)
+    rounded = [f.name for f in saved if f.name in long_keys and pa.types.is_floating(f.type)]
+    saved = pa.schema([f.with_type(pa.string()) if f.name in rounded else f for f in saved])
 
     def stream(columns: list[str]) -> Iterator[pa.RecordBatch]:
         for block in _blocks(records()):
+            if rounded:
+                block = [(number, _with_digits_as_text(text, rounded)) for number, text in block]
             table = _parsed(block, saved, f"{file}, {unit}")
             yield from table.rename_columns(names).select(columns).to_batches()
 
@@ -113,6 +129,13 @@ def _parsed(block: Block, schema: pa.Schema | None, place: str) -> pa.Table:
             f"{place} {number}, can't be read: {found[1]}. Each record must be a JSON object, "
             "and each key must hold one type of value throughout."
         ) from None
+
+
+def _with_digits_as_text(text: str, keys: list[str]) -> str:
+    """Arrow reads a column as floats if one number has a point, or is beyond 2^63."""
+    record = json.loads(text, parse_constant=lambda name: None)
+    written = json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda name: None)
+    return json.dumps(record | {key: written.get(key) for key in keys}) + "\n"
 
 
 def _without_nan(text: str) -> str:

@@ -53,7 +53,7 @@ def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     others = _compact(others)
     if not (matrices or table.has_header) and others.num_rows == 1 < others.num_columns:
         raise InputError(f"{file} has no rows of data below its header.")
-    return _variables(table, features, matrices, others) + listed
+    return _variables(table, features, matrices, others, reading.decimal) + listed
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
@@ -124,14 +124,21 @@ def _refuse_nearly_numbers(table: Table, others: pa.Table) -> None:
 
 
 def _variables(
-    table: Table, features: Features, matrices: dict[str | None, Spool], others: pa.Table
+    table: Table,
+    features: Features,
+    matrices: dict[str | None, Spool],
+    others: pa.Table,
+    decimal: str | None,
 ) -> list[Variable]:
     release_unused()
     has_features = bool(matrices) and not _is_number_then_name(table, matrices, others)
     roles = find_roles(table, others, has_features)
     _warn_of_empty(table, others, list(roles.values()), bool(features.scalars))
     spare = [name for name in others.column_names if name not in roles.values()]
-    shared: dict[str, Any] = {"tabular": True, "metadata": _metadata(table, others.select(spare))}
+    shared: dict[str, Any] = {
+        "tabular": True,
+        "metadata": _metadata(table, others.select(spare), decimal),
+    }
     if "ids" in roles:
         shared["ids"] = _ids(table, roles["ids"], others[roles["ids"]])
 
@@ -199,12 +206,12 @@ def _ids(table: Table, heading: str, cells: pa.ChunkedArray) -> pa.Array:
     return ids
 
 
-def _metadata(table: Table, columns: pa.Table) -> pa.Table | None:
+def _metadata(table: Table, columns: pa.Table, decimal: str | None) -> pa.Table | None:
     if not columns.num_columns or (len(table.schema) < 3 and not table.has_header):
         return None
-    cells = [metadata.from_cells(c) if table.is_text else c for c in columns.columns]
+    cells = [metadata.from_cells(c, decimal) if table.is_text else c for c in columns.columns]
     names = [name or "row" for name in columns.schema.names]
-    return metadata.normalised(pa.table(cells, names=distinct(names)))
+    return metadata.typed(pa.table(cells, names=distinct(names)))
 
 
 def _label_marks(cells: pa.ChunkedArray) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from dxm._data import metadata
 from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows
 from dxm._io.names import file_stem
@@ -66,7 +67,9 @@ def _columns(variable: Variable, stem: str, is_taken: bool) -> dict[str, pa.Arra
     name = variable.heading or stem or variable.name
     if variable.metadata is not None and name in variable.metadata.column_names:
         return {name: variable.metadata[name]}
-    return {name: _array(variable.whole().ravel()) if variable.is_numeric else texts_of(variable)}
+    if variable.is_numeric:
+        return {name: _array(variable.whole().ravel())}
+    return {name: metadata.typed(pa.table({name: texts_of(variable)}))[name]}
 
 
 def _array(numbers: np.ndarray) -> pa.Array:

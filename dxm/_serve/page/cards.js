@@ -31,10 +31,15 @@ export const colourLabels = (labels) => labels.forEach(hueOf);
 
 export const presentFacts = (item) => Object.entries(item.metadata).filter(([, value]) => value !== null);
 
+function written(value) {
+  if (Array.isArray(value)) return value.map(written).join(", ");
+  return typeof value === "object" ? JSON.stringify(value) : String(value);
+}
+
 export function facts(entries) {
   const rows = entries.map(([key, value]) => [
     element("dt", {}, key),
-    element("dd", { dir: "auto" }, String(value)),
+    element("dd", { dir: "auto" }, written(value)),
   ]);
   return entries.length > 0 && element("dl", { class: "facts" }, rows);
 }

@@ -14,9 +14,10 @@ const opened = new Map();
 /** The panel is then not drawn again, or the Tab or click that left the field would be lost. */
 let isLeavingField = false;
 
-/** In quotes, a value means itself, and not a date or the lack of a value. */
-export function equal(key, value) {
-  return PLAIN_WORDS.test(value) && value !== "null" ? `${key}=${value}` : `${key}="${value}"`;
+/** In quotes, a value means itself, and not a date, a part of a text or the lack of a value. */
+export function equal(key, value, about = {}) {
+  const isPlain = PLAIN_WORDS.test(value) && value !== "null" && !about.needs_quotes;
+  return isPlain ? `${key}=${value}` : `${key}="${value}"`;
 }
 
 function replace(prefixes, conditions) {
@@ -28,7 +29,7 @@ const without = (condition) => changed({ where: current().where.filter((one) => 
 
 function choices(key, about, view) {
   const counts = Object.entries(about.values);
-  const isMultiple = counts.reduce((sum, [, count]) => sum + count, about.missing) > view.rows;
+  const isMultiple = about.kind === "list" || counts.reduce((sum, [, count]) => sum + count, about.missing) > view.rows;
   const choose = (condition) => {
     if (view.where.includes(condition)) go(without(condition));
     else replace(isMultiple ? [] : [`${key}=`], [condition]);
@@ -37,10 +38,10 @@ function choices(key, about, view) {
   const most = key === "label" ? LISTED_VALUES / 2 : FEW_VALUES;
   const isCut = !expanded.has(key) && counts.length > most + 2;
   const limit = isCut ? most : LISTED_VALUES;
-  const shown = counts.filter(([value], rank) => rank < limit || view.where.includes(equal(key, value)));
+  const shown = counts.filter(([value], rank) => rank < limit || view.where.includes(equal(key, value, about)));
   shown.sort(([a], [b]) => a.localeCompare(b, undefined, { numeric: true }));
   const buttons = shown.map(([value, count]) => {
-    const condition = equal(key, value);
+    const condition = equal(key, value, about);
     const pressed = view.where.includes(condition);
     const attributes = { class: "value", "aria-pressed": pressed, "data-key": condition, title: value };
     return element(
@@ -56,22 +57,22 @@ function choices(key, about, view) {
     opened.get(key).querySelector(".value").focus();
   };
   const isUnique = counts[0][1] === 1 && about.distinct > LISTED_VALUES; // such as a title
-  if (isUnique) return [typed(key, counts, choose)];
+  if (isUnique) return [typed(key, about, counts, choose)];
   return [
     buttons,
     isCut && element("button", { class: "value all", onclick: expand }, "More…"),
-    about.distinct > LISTED_VALUES && typed(key, counts, choose),
+    about.distinct > LISTED_VALUES && typed(key, about, counts, choose),
   ];
 }
 
-function typed(key, counts, choose) {
+function typed(key, about, counts, choose) {
   const id = `values of ${key}`;
   const attributes = { list: id, placeholder: "Type a value", "aria-label": key, "data-key": id };
   const field = element("input", attributes);
   const options = counts.map(([value]) => element("option", { value }));
   const onsubmit = (event) => {
     event.preventDefault();
-    if (field.value.trim()) choose(equal(key, field.value));
+    if (field.value.trim()) choose(equal(key, field.value, about));
   };
   return element("form", { onsubmit }, field, element("datalist", { id }, options));
 }

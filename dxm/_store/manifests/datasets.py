@@ -14,6 +14,8 @@ class MetadataColumn(Record):
     values: Rows
     #: True where a cell is missing. Absent if none is.
     missing: Rows | None = None
+    #: False for a column of format 2, whose dates and lists are text as its source wrote them.
+    is_typed: bool = False
 
 
 class RowFacts(Record):
@@ -42,6 +44,7 @@ class RowFacts(Record):
             MetadataColumn(
                 name=column.name,
                 kind=column.kind,
+                is_typed=column.is_typed,
                 values=change(f"metadata-{number}.values", column.values),
                 missing=column.missing and change(f"metadata-{number}.missing", column.missing),
             )

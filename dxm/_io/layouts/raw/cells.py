@@ -1,11 +1,11 @@
 """What a column's cells hold, and how they become texts."""
 
-import ast
 import re
 from typing import Any
 
 import pyarrow as pa
 
+from dxm._data.list_cells import printed_list
 from dxm._io.label_values import as_text
 from dxm._io.layouts.raw.source import is_image
 from dxm._io.split_names import SPLIT_WORDS
@@ -93,12 +93,8 @@ def _printed_lists(cells: list[Any]) -> list[list[str]] | None:
     for cell in cells:
         if cell and not (isinstance(cell, str) and cell.startswith("[")):
             return None
-        try:
-            # NumPy prints no commas, and Python would join its strings into one.
-            parsed = ast.literal_eval(re.sub(r"""(['"])\s+(['"])(?=\w)""", r"\1, \2", cell or "[]"))
-        except (ValueError, SyntaxError, TypeError, RecursionError):
-            return None
-        if not isinstance(parsed, list):
+        parsed = printed_list(cell or "[]")
+        if parsed is None:
             return None
         lists.append(_listed(parsed))
     return lists

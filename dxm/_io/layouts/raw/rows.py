@@ -82,7 +82,7 @@ def part_of(roles: Roles, source: Source, plan: Plan, search: ImageSearch) -> Pa
             )
             pairs.append(pair)
             origins.append(row)
-    return Part(roles, pairs, _metadata(roles, plan, np.array(origins, int)))
+    return Part(roles, pairs, _metadata(roles, plan, np.array(origins, int), source))
 
 
 def _cells(roles: Roles, role: str) -> list[str] | None:
@@ -185,7 +185,7 @@ def _listed_splits(
     return lists.splits, kept
 
 
-def _metadata(roles: Roles, plan: Plan, rows: np.ndarray) -> pa.Table:
+def _metadata(roles: Roles, plan: Plan, rows: np.ndarray, source: Source) -> pa.Table:
     listing = roles.listing
     names = roles.spare
     # Where ids come from elsewhere, nothing else would tell which file a row is.
@@ -197,5 +197,7 @@ def _metadata(roles: Roles, plan: Plan, rows: np.ndarray) -> pa.Table:
         if name in listing.addresses and name not in roles.columns["image"]:
             plan.left_out.append(f"{listing.origin}:{name}")
         elif name or any(cells.texts_of(column)):
-            columns[name or "unnamed"] = metadata.from_cells(column) if listing.is_text else column
-    return pa.table(columns).take(rows) if columns else pa.table({})
+            if listing.is_text:
+                column = metadata.from_cells(column, source.request.reading.decimal)
+            columns[name or "unnamed"] = column
+    return metadata.typed(pa.table(columns)).take(rows) if columns else pa.table({})
