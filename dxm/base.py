@@ -16,6 +16,7 @@ from dxm._models.gallery import Gallery, inner_products
 from dxm._models.matches import Match, Reasons
 from dxm._models.terms import Term
 from dxm._models.training_set import TrainingSet
+from dxm._models.traits import has_own_fit
 from dxm._store.files import Location
 from dxm._store.selections import WithGaps
 from dxm._types import LabelsLike, RowsLike
@@ -74,11 +75,18 @@ class Method(_Estimator):
     _fitted_on: fitting.FittedOn | None = None
     _score_grid: ClassVar[ScoreGrid] = FINE
     _writes_blocks: ClassVar[bool] = False
+    #: Whether ``select_rows`` and ``fit_blocks`` know that a row may lack a modality.
+    _takes_incomplete_rows: ClassVar[bool] = False
+    #: Whether ``fit_blocks`` reads nothing but the widths.
+    _learns_nothing: ClassVar[bool] = False
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         if cls.fit is not Method.fit and not hasattr(cls.fit, "is_recording"):
             cls.fit = fitting.recording(cls.fit)  # type: ignore[method-assign]
+        if has_own_fit(cls):  # what a parent says of its fit doesn't hold for a new one
+            cls._takes_incomplete_rows = False
+            cls._learns_nothing = False
 
     def fit(
         self,

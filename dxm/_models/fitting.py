@@ -18,7 +18,7 @@ from dxm._models import absences
 from dxm._models.parameters import name_of
 from dxm._models.state import learned
 from dxm._models.training_set import TrainingSet
-from dxm._models.traits import rests_on_method_alone, running
+from dxm._models.traits import running
 from dxm._outside.classes import is_outside, overrides
 from dxm._runtime.rows import folders_of
 from dxm._runtime.tasks import require_memory, using_stores
@@ -165,7 +165,7 @@ def checked_rows(method: "Method", data: TrainingSet) -> TrainingSet:
     """Make every check that needs no work, and return the rows that the method learns from."""
     with running(method, "check_params"):
         method.check_params()
-    if is_outside(type(method)) or rests_on_method_alone(type(method)):
+    if not method._takes_incomplete_rows:
         data = data.complete_for(name_of(type(method)))
     _require_labels(method, data)
     with running(method, "select_rows"):

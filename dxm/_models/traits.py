@@ -27,6 +27,10 @@ def scores_raw_rows(cls: type) -> bool:
     return overrides(cls, "similarity")
 
 
+def has_own_fit(cls: type) -> bool:
+    return overrides(cls, "fit") or overrides(cls, "fit_blocks")
+
+
 def has_own_score(cls: type) -> bool:
     return scores_raw_rows(cls) or overrides(cls, "make_scorer")
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from dxm._errors import InputError
 from dxm._jobs.stages.job import Job, copied_encoders
-from dxm._methods.baselines.cosine import Cosine
 from dxm._models import parameters
 from dxm._models.fitting import fit_for_job
 from dxm._models.storing import put_model, source_hash
@@ -28,7 +27,7 @@ def with_other_tower(rows: TrainingSet, data: Dataset, estimator: Method) -> Tra
 
     It reads only widths, and a model's two towers have the same, so the rows of one stand in.
     """
-    if type(estimator) is not Cosine or len(rows.features) > 1:
+    if not estimator._learns_nothing or len(rows.features) > 1:
         return rows
     [features] = rows.features.values()
     towers = dict.fromkeys(data._store.manifest.encoders, features)
@@ -44,8 +43,7 @@ def _stored_name(data: Dataset, split: str, estimator: Method | None) -> str:
         return split
     if data._training_split in data:
         return data._training_split
-    # It reads only the widths. A subclass might learn, and must never be shown the test rows.
-    if type(estimator) is Cosine:
+    if estimator is not None and estimator._learns_nothing:  # no other may see the test rows
         return next(iter(data))
     raise InputError(
         f"{data._store.files} has no split 'train' to learn from. Rank its features as they are "

@@ -22,6 +22,7 @@ class Cosine(BuiltIn):
     _name = "cosine"
     _rules: ClassVar[dict[str, Rule]] = {}
     supervised = False
+    _learns_nothing = True
     random_state = 0  # nothing is drawn
 
     def __init__(self) -> None:

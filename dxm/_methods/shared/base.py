@@ -39,6 +39,7 @@ class BuiltIn(Method):
     #: this. It then fits each modality on ``data.having(modality)``.
     _needs_complete_rows: ClassVar[bool] = False
     _score_grid = COARSE
+    _takes_incomplete_rows = True
 
     random_state: int | None
     _profiles_: dict[str, Profile]
