@@ -70,7 +70,7 @@ def read_bytes(address: ImageAddress) -> bytes:
 class _Cursor:
     """Reads a column forwards, so that a file is decoded once and never held whole."""
 
-    def __init__(self, file: str, column: str, version: tuple[int, int]) -> None:
+    def __init__(self, file: str, column: str, version: tuple[int, ...]) -> None:
         self.key = (file, column, version)
         self._file = file
         self._column = column
@@ -119,7 +119,9 @@ class _Cursor:
 def _cursor_for(address: InTable) -> _Cursor:
     """Each thread keeps its last cursor, since its next task most likely reads on from there."""
     status = os.stat(address.file)
-    key = (address.file, address.column, (status.st_mtime_ns, status.st_size))
+    # A forked child must not share an open file with its parent.
+    version = (status.st_mtime_ns, status.st_size, os.getpid())
+    key = (address.file, address.column, version)
     cursor = getattr(_thread, "cursor", None)
     if cursor is None or cursor.key != key:
         cursor = _thread.cursor = _Cursor(*key)

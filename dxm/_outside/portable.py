@@ -5,7 +5,6 @@ import marshal
 import pickle
 import secrets
 import sys
-import threading
 from collections.abc import Iterable
 from functools import cached_property
 from types import CodeType, FunctionType
@@ -15,6 +14,7 @@ from weakref import WeakValueDictionary
 import cloudpickle
 
 from dxm._errors import InputError
+from dxm._forking import ForkSafeLock
 from dxm._outside.classes import is_outside, qualified_name
 from dxm._outside.source import source_of
 from dxm._outside.source_files import is_installed
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 # Unpickling a class in the process that it came from would overwrite its methods with copies.
 _originals: "WeakValueDictionary[str, Portable[Any]]" = WeakValueDictionary()
-_registry_lock = threading.Lock()
+_registry_lock = ForkSafeLock()
 
 
 class Portable(Generic[T]):

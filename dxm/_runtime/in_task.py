@@ -1,7 +1,6 @@
 """What surrounds every task, wherever it runs."""
 
 import hashlib
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,13 +12,14 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller loo
 from threadpoolctl import ThreadpoolController
 
 from dxm._errors import JobError
+from dxm._forking import ForkSafeLock
 from dxm._version import __version__
 
 inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
 
 _controller = ThreadpoolController()
 _holders: list[Any] = []
-_holders_lock = threading.Lock()
+_holders_lock = ForkSafeLock()
 
 
 class Task(NamedTuple):

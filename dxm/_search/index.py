@@ -1,6 +1,5 @@
 """An open index, which follows its store's newest manifest. A run is an index of its gallery."""
 
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
@@ -8,6 +7,7 @@ from dxm._data.parameters import COUNT, COUNT_OR_ZERO, NONE
 from dxm._encoders.devices import CPU, require_device
 from dxm._encoders.loading import NamedEncoders
 from dxm._errors import InputError, JobError
+from dxm._forking import ForkSafeLock
 from dxm._methods.registry import MethodLike
 from dxm._report.listing import Listing
 from dxm._report.search_results import SearchResults
@@ -49,7 +49,7 @@ class Index:
         is_iterable = isinstance(encoders, Iterable) and not isinstance(encoders, str)
         self._encoders: Any = list(encoders) if is_iterable else encoders  # type: ignore[arg-type]
         self._use = Use(_lasting, threads or blas_threads())
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._is_closed = False
         #: The bytes of a manifest, and a snapshot that is no older.
         self._newest: tuple[bytes | None, Snapshot] | None = None

@@ -1,6 +1,5 @@
 """An index's model and encoders. Each is loaded when it is first needed, and then kept."""
 
-import threading
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,6 +9,7 @@ from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix, row_lengths
 from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
 from dxm._errors import warn
+from dxm._forking import ForkSafeLock
 from dxm._methods.loading import model_for_encoding, model_for_ranking
 from dxm._methods.registry import MethodLike
 from dxm._models.encoding import matching_rows, vectors_for_ranking
@@ -38,7 +38,7 @@ class Models:
         self._widths = {name: one.features for name, one in store.manifest.modalities.items()}
         self._models: dict[bool, Method] = {}
         self._encoders: dict[str, StoredEncoder] = {}
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def serve(self, store: Store[IndexManifest]) -> bool:
         ours, theirs = self._store.manifest, store.manifest

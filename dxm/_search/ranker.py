@@ -1,12 +1,12 @@
 """The best items for encoded queries, by whichever way is fastest. All ways give the same."""
 
-import threading
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from dxm._evaluation.grid import FINE
+from dxm._forking import ForkSafeLock
 from dxm._models.gallery import Gallery
 from dxm._models.terms import Scorer, Term
 from dxm._models.traits import has_own_score, is_symmetric
@@ -26,7 +26,7 @@ SCANNED_QUERIES, SCANNED_SCORES = 64, 1 << 27
 ITEMS_FOR_A_HIT = 32  # with fewer, a scan rules out too little
 
 #: Users' code needn't be safe between threads, and tokenisers aren't.
-one_at_a_time = threading.RLock()
+one_at_a_time = ForkSafeLock()
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Ranker:
     ) -> None:
         self._use = use
         self._scanner: Scanner | None = None
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self.model = model
         self._items = items
         self._direction = (source, items.modality)

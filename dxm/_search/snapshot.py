@@ -1,11 +1,11 @@
 """An index as one manifest describes it, with what has been read of it so far."""
 
-import threading
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from dxm._errors import warn
+from dxm._forking import ForkSafeLock
 from dxm._methods.shared.distances import DISTANCES
 from dxm._models.terms import Term
 from dxm._models.traits import has_own_score, is_symmetric, nearest_built_in
@@ -39,7 +39,7 @@ class Snapshot:
         self._use = use
         self._kept: dict[Hashable, Any] = {}
         self._filter_of = lru_cache(KEPT_FILTERS)(Filter.of)
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._facts: dict[str, Facts] = {}
         for segment in self.manifest.segments:
             facts = earlier._facts.get(segment.name) if earlier else None

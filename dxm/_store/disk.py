@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from pathlib import Path
 CANNOT_SYNC = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP}
 #: The machine's faults, as against a path that can't be used.
 FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE}
+#: The name of a file that is still being written. No listing shows it.
+PARTIAL = re.compile(r".*#\d+")
 
 
 def sync(path: Path) -> None:
@@ -55,7 +58,6 @@ def replacing(path: Path, partial: Path, synced: bool = True) -> Iterator[None]:
 def write(path: Path, content: bytes, synced: bool = True) -> None:
     if not path.parent.is_dir():
         make_folders(path.parent, synced)
-    # obstore doesn't list a name that ends in "#" and digits.
     partial = path.with_name(f"{path.name}#{secrets.randbits(48)}")
     with replacing(path, partial, synced):
         partial.write_bytes(content)
@@ -75,3 +77,21 @@ def create(path: Path, content: bytes) -> None:
 def mount_point(path: str | os.PathLike[str]) -> Path:
     real = Path(os.path.realpath(path))
     return next((one for one in (real, *real.parents) if os.path.ismount(one)), real)
+
+
+def names_in(folder: Path) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if not PARTIAL.fullmatch(name))
+
+
+def files_below(folder: Path) -> list[str]:
+    """Their paths from ``folder``, with slashes. A folder that vanishes meanwhile has none."""
+
+    def unless_absent(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise error
+
+    found = []
+    for parent, _, names in os.walk(folder, onerror=unless_absent, followlinks=True):
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        found += [prefix + name for name in names if not PARTIAL.fullmatch(name)]
+    return found

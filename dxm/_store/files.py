@@ -12,7 +12,8 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from dxm._errors import InputError, JobError
-from dxm._store import buckets, disk
+from dxm._forking import is_forked
+from dxm._store import buckets, disk, relay
 from dxm._store.pins import Pin
 
 Location = str | os.PathLike[str]
@@ -58,9 +59,8 @@ class Files:
         return Path(self.url, key)
 
     def _request(self, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
-        if self.is_local:
-            return send(obstore.store.LocalStore(self._path()))
-        return buckets.request(self.url, send, upload_bytes)
+        request = relay.request if is_forked() else buckets.request
+        return request(self.url, send, upload_bytes)
 
     @contextmanager
     def explaining(self, action: str, key: str) -> Iterator[None]:
@@ -113,13 +113,17 @@ class Files:
     def keys(self, folder: str) -> list[str]:
         """Every file below ``folder``, relative to it."""
         with self.explaining("list", folder), suppress(FileNotFoundError):
+            if self.is_local:
+                return disk.files_below(self._path(folder))
             found = self._request(lambda store: obstore.list(store, folder or None).collect())
             return [entry["path"].removeprefix(folder).lstrip("/") for entry in found]
         return []
 
     def children(self, folder: str = "") -> list[str]:
         """The names of the files and folders directly in ``folder``."""
-        with self.explaining("list", folder), suppress(FileNotFoundError):
+        with self.explaining("list", folder), suppress(FileNotFoundError, NotADirectoryError):
+            if self.is_local:
+                return disk.names_in(self._path(folder))
             found = self._request(lambda store: obstore.list_with_delimiter(store, folder or None))
             files = [entry["path"] for entry in found["objects"]]
             paths = [*found["common_prefixes"], *files]

@@ -1,0 +1,80 @@
+"""A forked child can use dxm after its parent has."""
+
+import multiprocessing
+import threading
+
+import pytest
+from distributed import Client
+from helpers import save_toy
+from servers import Minio
+
+import dxm
+
+pytestmark = [
+    pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork"),
+    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
+]
+
+
+def in_a_forked_child(function, *arguments):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply_async(function, arguments).get(timeout=60)
+
+
+def run_and_search(data, output):
+    scores = dxm.run(data, output, "cca").scores
+    return scores, dxm.search(output, source="text", rows=0).results
+
+
+def test_on_a_local_disk(toy_store, tmp_path):
+    expected = run_and_search(toy_store, tmp_path / "parent")
+    assert in_a_forked_child(run_and_search, toy_store, tmp_path / "child") == expected
+
+
+def test_on_s3(tmp_path, monkeypatch):
+    server = Minio(tmp_path / "minio")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{server.address}")
+    server.start()
+    try:
+        data = "s3://bucket/data"
+        dxm.import_dataset(save_toy(tmp_path / "toy.npz"), data)
+        expected = run_and_search(data, "s3://bucket/parent")
+        assert in_a_forked_child(run_and_search, data, "s3://bucket/child") == expected
+        assert dxm.info("s3://bucket/child", verify=True)["complete"]
+    finally:
+        server.stop()
+
+
+def test_while_the_parent_has_workers(toy_store, two_workers, tmp_path):
+    with dxm.Cluster(scheduler=two_workers):
+        expected = run_and_search(toy_store, tmp_path / "parent")
+        assert in_a_forked_child(run_and_search, toy_store, tmp_path / "first") == expected
+    with Client(two_workers):
+        assert in_a_forked_child(run_and_search, toy_store, tmp_path / "second") == expected
+
+
+LOADING = threading.Event()
+FORKED = threading.Event()
+
+
+class SlowToLoad(dxm.CCA):
+    def __init__(self):
+        super().__init__()
+        if threading.current_thread().name == "loader":
+            LOADING.set()
+            FORKED.wait(100)
+
+
+def test_while_another_thread_loads_a_model(toy_store, tmp_path):
+    expected = run_and_search(toy_store, tmp_path / "parent")
+    dxm.fit(toy_store, tmp_path / "model", SlowToLoad)
+    arguments = (tmp_path / "model", toy_store, tmp_path / "index")
+    options = {"method": SlowToLoad, "split": "test"}
+    loader = threading.Thread(target=dxm.index, name="loader", args=arguments, kwargs=options)
+    loader.start()
+    try:
+        assert LOADING.wait(60)
+        assert in_a_forked_child(run_and_search, toy_store, tmp_path / "child") == expected
+    finally:
+        FORKED.set()
+        loader.join()
