@@ -1,13 +1,17 @@
 """The errors and the warning that dxm raises on purpose. Each message stands on its own."""
 
+import functools
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import dropwhile
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
+T = TypeVar("T")
 ON_A_WORKER = "On the worker:\n"
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected warnings", default=None)
@@ -42,6 +46,23 @@ def collected_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         _collected.reset(earlier)
+
+
+def rereadable(read: Callable[P, T]) -> Callable[P, T]:
+    """Let a failed read be repeated elsewhere, by calling its error's ``read_again``.
+
+    A client does so with a worker's error, to tell a damaged file from a faulty worker.
+    """
+
+    @functools.wraps(read)
+    def reading(*args: P.args, **options: P.kwargs) -> T:
+        try:
+            return read(*args, **options)
+        except (InputError, JobError) as error:
+            error.__dict__["read_again"] = functools.partial(reading, *args, **options)
+            raise
+
+    return reading
 
 
 @contextmanager

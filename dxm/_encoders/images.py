@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dxm._data.image_addresses import ImageAddress, read_bytes
-from dxm._errors import InputError
+from dxm._errors import InputError, rereadable
 from dxm._extras import how_to_add
 from dxm._runtime.faults import raise_if_of_the_machine
 
@@ -34,6 +34,7 @@ def open_image(address: ImageAddress) -> Image.Image:
     return image
 
 
+@rereadable
 def _read(address: ImageAddress, side: int) -> tuple[Image.Image, bytes]:
     """The image and its file's bytes. A JPEG is shrunk as it is decoded, but not below ``side``."""
     if not address:

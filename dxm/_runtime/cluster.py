@@ -1,5 +1,7 @@
 """Where tasks run."""
 
+import asyncio
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from dask.utils import format_bytes
 
 from dxm._data.parameters import COUNT_OR_ZERO, NON_NEGATIVE, NONE
 from dxm._errors import InputError, JobError, warn
+from dxm._forking import in_forked_child
 from dxm._runtime.in_task import inside_task
 from dxm._runtime.local import (
     LocalWorkers,
@@ -21,10 +24,12 @@ from dxm._runtime.local import (
 )
 
 CONNECT_SECONDS = 20
+CONNECTION_LOGGERS = ("distributed.client", "distributed.batched", "tornado.application", "asyncio")
 USABLE_MEMORY = 0.8  # Dask pauses a worker beyond this share of its limit
 WORKER_BYTES = 400 << 20  # an idle worker, with the kernels loaded
 
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
+_parents_client: Any = None
 
 
 class Cluster:
@@ -120,6 +125,7 @@ class Cluster:
     def _client(self) -> Any:
         """The Dask client, or None to run in this process."""
         if self._connection is None and self._local.count != 0:
+            self._stack.enter_context(_without_logs_of_lost_connections())
             self._connection = self._connect() if self._scheduler else self._start()
             self._say(f"Dashboard: {self._connection.dashboard_link}")
             if self._report:
@@ -180,6 +186,24 @@ class Cluster:
 
 
 @contextmanager
+def _without_logs_of_lost_connections() -> Iterator[None]:
+    """Dask logs tracebacks for a lost scheduler, which the job reports in one error."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        return not isinstance(error, OSError | asyncio.CancelledError)
+
+    loggers = [logging.getLogger(name) for name in CONNECTION_LOGGERS]
+    for logger in loggers:
+        logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_shown)
+
+
+@contextmanager
 def _reporting(client: Any, file: str) -> Iterator[None]:
     """After a failure nothing is written, since the scheduler may be gone."""
     import distributed
@@ -202,11 +226,26 @@ def current() -> Cluster:
     if cluster := _current.get():
         return cluster
     cluster = Cluster(workers=0)
+    client = _current_client()
+    if client is not _parents_client:
+        cluster._connection = client
+    return cluster
+
+
+def _current_client() -> Any:
     distributed = sys.modules.get("distributed")
     if distributed and not _on_worker(distributed):  # a task must not wait for other tasks
         with suppress(ValueError):  # there is no client
-            cluster._connection = distributed.Client.current()
-    return cluster
+            return distributed.Client.current()
+    return None
+
+
+@in_forked_child
+def _leave_parents_cluster() -> None:
+    """A client's event loop runs in a thread, which a fork leaves behind."""
+    global _parents_client
+    _parents_client = _current_client()
+    _current.set(None)
 
 
 def _on_worker(distributed: Any) -> bool:

@@ -1,14 +1,90 @@
-"""Checking a running cluster before a job relies on it."""
+"""Which workers a job can rely on. They are checked before it starts, and when a task fails."""
 
 import importlib.metadata
+import secrets
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
 
-from dxm._errors import InputError, JobError
+from dxm._errors import InputError, JobError, is_from_users_code, warn
 from dxm._runtime import in_task
 from dxm._runtime.cluster import Cluster
-from dxm._runtime.watch import LOST, staffed
+from dxm._runtime.watch import LOST, RESUME, staffed, workers_of
+from dxm._store.files import DamagedError
 from dxm._store.store import Folder
 from dxm._store.trees import forget
+
+SHARE_THE_STORES = (
+    "Workers read and write stores themselves: use an s3:// URL, or a path that is the same on "
+    "every machine (in `fit`, pass it as `workspace`)."
+)
+
+
+@dataclass
+class Roster:
+    """The folders that a job's workers must see, and the workers that it no longer uses."""
+
+    folders: tuple[Folder, ...] = ()
+    #: Why each one was excluded, by its address.
+    excluded: dict[str, str] = field(default_factory=dict)
+    token: str = field(default_factory=lambda: secrets.token_hex(6))
+    started: float = field(default_factory=time.time)
+
+    def within(self, folders: Sequence[Folder]) -> "Roster":
+        """For a part of the job that uses further folders. It shares the exclusions."""
+        return replace(self, folders=(*self.folders, *folders))
+
+    def allowed(self, client: Any) -> list[str] | None:
+        """The workers that may take a task, or None for any. The job ends if there is none."""
+        if not self.excluded:
+            return None
+        others = [worker for worker in workers_of(client) if worker not in self.excluded]
+        if not others:
+            *_, reason = self.excluded.values()
+            raise JobError(f"{reason} No other worker can go on. {RESUME}")
+        return others
+
+    def excuses(self, error: BaseException) -> bool:
+        """Whether a task should be tried again. A worker that is to blame is excluded.
+
+        What the worker failed to read is read here. If that fails too, this raises its own error.
+        """
+        worker = vars(error)["worker"]
+        if worker in self.excluded:
+            return True
+        if is_from_users_code(error):
+            return False
+        if unseen := vars(error).get("unseen"):
+            self._drop_vanished_folders()
+            if not set(unseen) <= set(self.folders):
+                return True
+        if read_again := vars(error).get("read_again"):
+            read_again()
+            cause = "It failed to read a file that is sound here. Check its disk and its mounts."
+        elif isinstance(error, MemoryError):
+            cause = "It ran out of memory. Give it more."
+        elif isinstance(error, JobError | DamagedError | OSError):
+            cause = str(error).rstrip(".") + "."
+        else:
+            return False
+        self.excluded[worker] = f"Worker {worker} failed. {cause}"
+        return True
+
+    def exclude_unfit(self, client: Any) -> None:
+        """Ask every worker, for when an error doesn't say where it arose."""
+        self._drop_vanished_folders()
+        for worker, fault in _faults(client, self.folders).items():
+            self.excluded.setdefault(worker, str(fault))
+
+    def announce(self) -> None:
+        for reason in self.excluded.values():
+            warn(f"{reason} The job went on without it.")
+
+    def _drop_vanished_folders(self) -> None:
+        """A folder that is gone for the client too says nothing about a worker."""
+        self.folders = tuple(one for one in self.folders if one.files.children(one.path))
 
 
 def check_workers(cluster: Cluster, folders: Sequence[Folder]) -> None:
@@ -16,29 +92,35 @@ def check_workers(cluster: Cluster, folders: Sequence[Folder]) -> None:
     client = cluster._client()
     try:
         with staffed(client, cluster._worker_timeout, cluster._say):
-            answers = client.run(_inspect, folders, on_error="return")
+            client.run(forget, on_error="ignore")  # what a killed job left in memory
+            faults = _faults(client, folders)
     except OSError:
         raise JobError(LOST) from None
+    for fault in faults.values():
+        raise fault
+
+
+def _faults(client: Any, folders: Sequence[Folder]) -> dict[str, Exception]:
+    """What is wrong with each worker that can't serve, by its address."""
     ours = _versions()
-    for worker, answer in answers.items():
+    faults: dict[str, Exception] = {}
+    for worker, answer in client.run(_inspect, folders, on_error="return").items():
         if isinstance(answer, OSError):  # it has just left
             continue
         if isinstance(answer, Exception):
-            raise JobError(
+            faults[worker] = JobError(
                 f"Worker {worker} can't run this dxm ({answer!r}). Install version {ours} on it."
             )
+            continue
         versions, hidden = answer
         if versions != ours:
-            raise JobError(
+            faults[worker] = JobError(
                 f"Worker {worker} runs version {versions}, but this command runs {ours}. "
                 "Install the same version on both."
             )
-        if hidden:
-            raise InputError(
-                f"Worker {worker} can't see {hidden}. Workers read and write stores themselves: "
-                "use an s3:// URL, or a path that is the same on every machine (in `fit`, pass it "
-                "as `workspace`)."
-            )
+        elif hidden:
+            faults[worker] = InputError(f"Worker {worker} can't see {hidden}. {SHARE_THE_STORES}")
+    return faults
 
 
 def _versions() -> str:
@@ -47,7 +129,6 @@ def _versions() -> str:
 
 
 def _inspect(folders: Sequence[Folder]) -> tuple[str, str | None]:
-    forget()  # what a killed job left in memory
     return _versions(), _blind_to(folders)
 
 
@@ -56,6 +137,20 @@ def _blind_to(folders: Sequence[Folder]) -> str | None:
         try:
             if not folder.files.children(folder.path):
                 return folder.files.url
-        except JobError as error:
+        except (JobError, InputError) as error:  # the latter for want of credentials
             return f"{folder.files.url} ({error})"
     return None
+
+
+def require_sight(token: str, folders: tuple[Folder, ...]) -> None:
+    """On a worker, before a task. One that joined late would take unseen files for absent ones."""
+    if hidden := _blind_in_job(token, folders):
+        error = JobError(f"It can't see {hidden}. {SHARE_THE_STORES}")
+        error.__dict__["unseen"] = folders
+        raise error
+
+
+@lru_cache(maxsize=16)
+def _blind_in_job(token: str, folders: tuple[Folder, ...]) -> str | None:
+    """The job's ``token`` is part of the cache's key, so a worker looks once in each job."""
+    return _blind_to(folders)

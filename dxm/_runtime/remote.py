@@ -15,19 +15,27 @@ from dxm._errors import ON_A_WORKER, InputError, JobError, is_from_users_code, u
 from dxm._runtime import in_task
 from dxm._runtime.in_task import Task
 from dxm._runtime.parcels import Parcel
+from dxm._runtime.preflight import Roster, require_sight
 from dxm._runtime.rows import Slice
-from dxm._runtime.watch import RESUME, Watchdog, staffed, unstaffed
+from dxm._runtime.watch import RESUME, Watchdog, memory_deaths, staffed, unstaffed
 
 ATTEMPTS = 3
+#: How the death of a worker shows to the client.
+LOSSES = (distributed.KilledWorker, CancelledError, TimeoutError)
 BATCH_TASKS = 64
 FAILURE_SECONDS = 0.5  # how soon a failure is noticed behind a task that is still running
 
 
 def _call(pickled: Parcel, chunks: list[Parcel], shared: Parcel | None) -> Parcel | None:
-    build, function, args = pickle.loads(pickled.contents)
+    build, job, function, args = pickle.loads(pickled.contents)
     computed = (chunk.contents for chunk in chunks)
     args = [arg.holding(next(computed)) if _awaits_dask(arg) else arg for arg in args]
-    result = in_task.call(build, function, *(shared.contents if shared else ()), *args)
+    try:
+        require_sight(*job)
+        result = in_task.call(build, function, *(shared.contents if shared else ()), *args)
+    except Exception as error:
+        error.__dict__["worker"] = distributed.get_worker().address
+        raise
     return None if result is None else Parcel(result)
 
 
@@ -39,9 +47,15 @@ class _Submissions:
     """The tasks that the scheduler has been given, by their numbers."""
 
     def __init__(
-        self, client: Any, tasks: Sequence[Task], shared: tuple[Any, ...], worker_timeout: float
+        self,
+        client: Any,
+        roster: Roster,
+        tasks: Sequence[Task],
+        shared: tuple[Any, ...],
+        worker_timeout: float,
     ) -> None:
         self._client = client
+        self._roster = roster
         self._tasks = tasks
         self._shared = shared
         self._scattered: Any = None
@@ -50,6 +64,8 @@ class _Submissions:
         self.attempts = [0] * len(tasks)
         self.pending: dict[Any, int] = {}
         self._latest: dict[int, Any] = {}
+        #: The workers that each task was confined to, if some had been excluded by then.
+        self.confined: dict[int, list[str] | None] = {}
 
     def submit(self, numbers: Sequence[int]) -> None:
         """In batches, since a message costs the scheduler several times what a task does."""
@@ -57,29 +73,56 @@ class _Submissions:
             batch = numbers[start : start + BATCH_TASKS]
             pickled, chunks = zip(*map(self._packed, batch), strict=True)
             keys = [self._next_key(number) for number in batch]
-            shared = self._on_a_worker()
+            allowed = self._roster.allowed(self._client)
+            shared = self._on_a_worker(allowed)
             # A few tasks carry a wide modality's moments. Dask's advice is of no use to users.
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
                 futures = self._client.map(
-                    _call, pickled, chunks, [shared] * len(batch), key=keys, priority=-batch[0]
+                    _call,
+                    pickled,
+                    chunks,
+                    [shared] * len(batch),
+                    key=keys,
+                    priority=-batch[0],
+                    workers=allowed,
                 )
+            self.confined.update(dict.fromkeys(batch, allowed))
             self.pending.update(zip(futures, batch, strict=True))
             self._latest.update(zip(batch, futures, strict=True))
 
-    def next_ended(self, wanted: int) -> Any:
-        """The future of the task ``wanted`` once it ends, or of another that fails before that.
+    def waiting(self) -> dict[Any, list[str] | None]:
+        """Each pending future, and the workers that it is confined to, if any."""
+        return {future: self.confined[number] for future, number in self.pending.copy().items()}
+
+    def next_ended(self, wanted: int) -> list[Any]:
+        """The future of the task ``wanted`` once it succeeds, or else all that have failed.
 
         ``as_completed`` would add a coroutine and a switch of threads to every task.
         """
         future = self._latest[wanted]
-        while not future.done():
-            with suppress(TimeoutError):
+        while True:
+            with suppress(TimeoutError, CancelledError):
                 future.exception(timeout=FAILURE_SECONDS)  # waits, and fetches nothing
-                break
-            for other, number in self.pending.items():
-                if other.status in ("error", "cancelled"):
-                    return self._latest.pop(number)
-        return self._latest.pop(wanted)
+            ended = [future]
+            if future.status != "finished":
+                ended = [one for one in self.pending if one.status in ("error", "cancelled")]
+            if ended:
+                return [self._latest.pop(self.pending[one]) for one in ended]
+
+    def failed_by_worker(self, number: int, error: Exception) -> bool:
+        """Whether a task's worker is to blame for its error, so that another should try it."""
+        if "worker" in vars(error):
+            return self._roster.excuses(error)
+        if isinstance(error, distributed.KilledWorker) or self._client.status != "running":
+            return False
+        # The task didn't even start, as on a worker with another dxm.
+        if not self._may_have_met_excluded(number):
+            self._roster.exclude_unfit(self._client)
+        return self._may_have_met_excluded(number)
+
+    def _may_have_met_excluded(self, number: int) -> bool:
+        excluded = self._roster.excluded
+        return any(worker in excluded for worker in self.confined[number] or excluded)
 
     def _packed(self, number: int) -> tuple[Parcel, list[Any]]:
         """The task as bytes, which the scheduler only passes on, and the Dask chunks it awaits."""
@@ -89,7 +132,8 @@ class _Submissions:
             if isinstance(arg, Slice) and dask.is_dask_collection(arg.source):
                 chunks.append(self._client.compute(dask.delayed(Parcel)(arg.source)))
                 args[i] = arg.holding(None)
-        return Parcel(pickle.dumps((in_task.build(), task.function, args))), chunks
+        job = (self._roster.token, self._roster.folders)
+        return Parcel(pickle.dumps((in_task.build(), job, task.function, args))), chunks
 
     def _next_key(self, number: int) -> tuple[str, int, int]:
         """Dask runs equal keys once, and its dashboard cuts a name where the words end."""
@@ -98,18 +142,19 @@ class _Submissions:
         self.attempts[number] += 1
         return f"{shown}-0{self._token}", number, self.attempts[number]
 
-    def _on_a_worker(self) -> Any:
+    def _on_a_worker(self, allowed: list[str] | None) -> Any:
         """The future of what all tasks share."""
         if self._shared and (self._scattered is None or self._scattered.status != "finished"):
             with staffed(self._client, self._worker_timeout, say=lambda message: None):
                 self._scattered = self._client.scatter(
-                    Parcel(self._shared), hash=False, timeout=self._worker_timeout
+                    Parcel(self._shared), workers=allowed, hash=False, timeout=self._worker_timeout
                 )
         return self._scattered
 
 
 def run_on(
     client: Any,
+    roster: Roster,
     tasks: Sequence[Task],
     shared: tuple[Any, ...],
     ahead: bool,
@@ -120,12 +165,14 @@ def run_on(
 
     Finished futures go to ``kept``, if given: the dashboard counts only those that are held.
     """
-    submissions = _Submissions(client, tasks, shared, worker_timeout)
+    submissions = _Submissions(client, roster, tasks, shared, worker_timeout)
     pending = submissions.pending
     results: dict[int, Any] = {}
-    watchdog = Watchdog(client, lambda: list(pending), worker_timeout)
+    watchdog = Watchdog(client, submissions.waiting, worker_timeout, roster.excluded)
 
-    def may_repeat(future: Any) -> bool:
+    def may_repeat(future: Any, error: Exception) -> bool:
+        if not isinstance(error, CancelledError):
+            return submissions.failed_by_worker(pending[future], error)
         if watchdog.failure or client.status != "running":
             return False
         # Scattered data dies with its worker, and takes the tasks that need it.
@@ -144,19 +191,21 @@ def run_on(
             submissions.submit(due)
             submitted += len(due)
             while wanted not in results:
-                future = submissions.next_ended(wanted)
-                number = pending[future]
-                try:
-                    results[number] = _result(future)
-                except CancelledError:
-                    if not may_repeat(future):
-                        raise
-                    submissions.submit([number])
-                del pending[future]
-                if kept is None:
-                    future.release()
-                else:
-                    kept.append(future)
+                repeated = []
+                for future in submissions.next_ended(wanted):
+                    number = pending[future]
+                    try:
+                        results[number] = _result(future)
+                    except Exception as error:
+                        if not may_repeat(future, error):
+                            raise
+                        repeated.append(number)
+                    del pending[future]
+                    if kept is None or number not in results:
+                        future.release()
+                    else:
+                        kept.append(future)
+                submissions.submit(sorted(repeated))
             yield results.pop(wanted)
     except (InputError, JobError):
         raise
@@ -165,7 +214,10 @@ def run_on(
             error.add_note(ON_A_WORKER + "".join(users_frames(error).format()).rstrip())
             raise
         stage = tasks[number].stage
-        raise watchdog.failure or _explain(error, client, stage, worker_timeout) from error
+        failure = watchdog.failure or _explain(error, client, stage, worker_timeout)
+        if watchdog.failure or isinstance(error, LOSSES):
+            failure = memory_deaths(client, roster.started, stage) or failure
+        raise failure from error
     finally:
         watchdog.finished.set()
         with suppress(Exception):  # the scheduler may be gone
@@ -184,11 +236,12 @@ def _result(future: Any) -> Any:
 def _explain(error: Exception, client: Any, stage: str, timeout: float) -> Exception:
     if isinstance(error, TimeoutError):
         return unstaffed({}, timeout)
-    if isinstance(error, distributed.KilledWorker):
+    lost_its_data = isinstance(error, CancelledError) and client.status == "running"
+    if isinstance(error, distributed.KilledWorker) or lost_its_data:
         return JobError(
             f"A task of {stage} was running on several workers when they died, most likely for "
             f"want of memory. Give them more. {RESUME}"
         )
-    if isinstance(error, CancelledError | CommClosedError) or client.status != "running":
+    if isinstance(error, CommClosedError) or client.status != "running":
         return JobError(f"The connection to the scheduler was lost during {stage}. {RESUME}")
     return JobError(f"A task of {stage} failed with {type(error).__name__}: {error}")

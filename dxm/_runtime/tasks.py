@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from dxm._runtime import in_task
 from dxm._runtime.cluster import current
 from dxm._runtime.in_task import Task
+from dxm._runtime.preflight import Roster, check_workers
 from dxm._runtime.progress import Progress
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 
 T = TypeVar("T")
+
+_roster: ContextVar[Roster | None] = ContextVar("roster", default=None)
 
 
 def progress(stage: str, total: int, *, done: int = 0, unit: str = "block") -> Progress:
@@ -83,7 +87,8 @@ def _results(
         return (in_task.call(in_task.build(), task.function, *shared, *task.args) for task in tasks)
     from dxm._runtime.remote import run_on
 
-    return run_on(client, tasks, shared, ahead, cluster._worker_timeout, kept)
+    roster = _roster.get() or Roster()
+    return run_on(client, roster, tasks, shared, ahead, cluster._worker_timeout, kept)
 
 
 def run_task(stage: str, function: Callable[..., T], *args: Any) -> T:
@@ -138,17 +143,22 @@ def require_memory(needed: int) -> None:
 def using_stores(*folders: Folder) -> Iterator[list[Folder]]:
     """Check that the workers of a running cluster see ``folders``; free their caches afterwards.
 
+    A worker that fails to see them later on is excluded, and the job goes on with the others.
     A folder that the job makes later can be added to the list that this yields.
     """
     cluster = current()
-    if cluster._scheduler or cluster._connection is not None:
-        from dxm._runtime.preflight import check_workers
-
+    outer = _roster.get()
+    if outer is None and (cluster._scheduler or cluster._connection is not None):
         check_workers(cluster, folders)
+    roster = (outer or Roster()).within(folders)
+    token = _roster.set(roster)
     used = list(folders)
     try:
         yield used
+        if outer is None:
+            roster.announce()
     finally:
+        _roster.reset(token)
         cluster._finished.clear()
         for folder in used:
             release(folder)

@@ -3,9 +3,11 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
+
+from dask.utils import format_bytes
 
 from dxm._errors import JobError
 
@@ -38,8 +40,24 @@ def unstaffed(workers: Workers, timeout: float) -> JobError:
         )
     return JobError(
         f"The scheduler has had no worker for {timeout:g} s. Start some, or wait longer with "
-        f"--worker-timeout. {RESUME}"
+        f"--worker-timeout. If they died, they may need more memory. {RESUME}"
     )
+
+
+def memory_deaths(client: Any, since: float, stage: str) -> JobError | None:
+    """The error for a stage that failed after a nanny had killed its worker, if one has."""
+    if client.status != "running":
+        return None
+    with suppress(OSError):
+        events = client.get_events("worker-restart-memory")
+        if deaths := [event for moment, event in events if moment >= since]:
+            last = deaths[-1]
+            return JobError(
+                f"Worker {last['worker']} ran out of memory during {stage}, and was killed at "
+                f"{format_bytes(last['rss'])}. Raise --memory-limit, or use fewer or larger "
+                f"workers. {RESUME}"
+            )
+    return None
 
 
 @contextmanager
@@ -77,19 +95,31 @@ def _await_workers(client: Any, timeout: float, say: Callable[[str], None]) -> W
 
 
 class Watchdog(threading.Thread):
-    """Cancels a stage's futures: all once no worker has worked for too long, or a paused one's."""
+    """Cancels a stage's futures: all once no worker has worked for too long, or those that wait
+    for a worker that is paused or gone.
 
-    def __init__(self, client: Any, futures: Callable[[], list[Any]], timeout: float) -> None:
+    ``futures`` gives each with the workers that it is confined to. ``excluded`` workers, each
+    with the reason, don't count.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        futures: Callable[[], dict[Any, list[str] | None]],
+        timeout: float,
+        excluded: Mapping[str, str],
+    ) -> None:
         super().__init__(daemon=True)
         self._client = client
         self._futures = futures
         self._timeout = timeout
+        self._excluded = excluded
         self._any_worked = time.monotonic()
         self._each_worked: dict[str, float] = {}
         self.finished = threading.Event()
         #: Why it gave up, if it did.
         self.failure: JobError | None = None
-        #: The keys of the tasks that it took from paused workers, to be submitted again.
+        #: The keys of the tasks that it took from paused or departed workers, to submit again.
         self.withdrawn: set[Any] = set()
         #: Of the workers at the last look.
         self.n_threads = 0
@@ -97,7 +127,8 @@ class Watchdog(threading.Thread):
     def run(self) -> None:
         while not self.finished.wait(LOOK_SECONDS):
             with suppress(Exception):  # a lost scheduler cancels the futures by itself
-                self._look(workers_of(self._client))
+                workers = workers_of(self._client)
+                self._look({a: one for a, one in workers.items() if a not in self._excluded})
 
     def _look(self, workers: Workers) -> None:
         now = time.monotonic()
@@ -108,15 +139,22 @@ class Watchdog(threading.Thread):
         if any(map(_is_working, workers.values())):
             self._any_worked = now
         elif now - self._any_worked > self._timeout:
-            self.failure = unstaffed(workers, self._timeout)
-            self._client.cancel(self._futures())
+            reasons = [*self._excluded.values(), str(unstaffed(workers, self._timeout))]
+            self.failure = JobError(" ".join(reasons))
+            self._client.cancel(list(self._futures()))
+        running = {address for address, worker in workers.items() if _is_running(worker)}
+        if not running:
+            return
         stalled = [a for a in workers if now - self._each_worked[a] > PAUSE_SECONDS]
-        if stalled and any(map(_is_running, workers.values())):
-            self._withdraw_from(stalled)
-
-    def _withdraw_from(self, addresses: list[str]) -> None:
-        """Dask leaves a paused worker's last tasks with it, though others are idle."""
-        keys = {key for held in self._client.processing(addresses).values() for key in held}
-        stuck = [future for future in self._futures() if future.key in keys]
-        self.withdrawn.update(future.key for future in stuck)
-        self._client.cancel(stuck)
+        # Dask leaves a paused worker's last tasks with it, though others are idle.
+        held = self._client.processing(stalled).values() if stalled else ()
+        keys = {key for of_worker in held for key in of_worker}
+        active = set(workers) - set(stalled)
+        stuck = [
+            future
+            for future, confined in self._futures().items()
+            if future.key in keys or (confined and active.isdisjoint(confined))
+        ]
+        if stuck:
+            self.withdrawn.update(future.key for future in stuck)
+            self._client.cancel(stuck)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from dxm._data.matrices import Matrix, dense, stack
+from dxm._errors import rereadable
 from dxm._store import chunks
 from dxm._store.documents import missing
 from dxm._store.files import Files
@@ -155,6 +156,7 @@ class StoredArray(LazyRows):
             out[low - start : high - start] = self._read_chunk(chunk, low, high)
         return out
 
+    @rereadable
     def _read_chunk(self, chunk: int, start: int, stop: int) -> np.ndarray:
         key = self._key(chunk)
         coded = self.files.read(key)

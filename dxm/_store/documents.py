@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from dxm._errors import InputError, JobError
+from dxm._errors import InputError, JobError, rereadable
 from dxm._store.files import Files
 
 FORMAT_VERSION = 3
@@ -30,6 +30,7 @@ def read_document(files: Files, group: str) -> Any:
     return content
 
 
+@rereadable
 def read_with_version(files: Files, group: str) -> tuple[Any, int]:
     raw = files.read(_key(group))
     if raw is None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from dxm._errors import rereadable
 from dxm._store.arrays import StoredArray
 from dxm._store.documents import missing
 
@@ -34,6 +35,7 @@ class Chunks:
         return _mapped(array, chunk)[: len(array) - start]
 
 
+@rereadable
 def _mapped(array: StoredArray, chunk: int) -> np.ndarray:
     """Arrow's map, unlike Python's, needs no open file."""
     files, key = array.files, array._key(chunk)

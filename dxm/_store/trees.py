@@ -5,7 +5,6 @@ Only the types named here are ever built from a store, so opening one runs no fo
 
 import dataclasses
 import math
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,7 +14,8 @@ from pydantic import BaseModel
 from scipy import sparse
 
 from dxm._data.labels import Labels
-from dxm._errors import InputError
+from dxm._errors import InputError, rereadable
+from dxm._forking import ForkSafeLock
 from dxm._store.arrays import CHUNK_VALUES, StoredArray, StoredSparse, write_rows
 from dxm._store.documents import missing, read_document, write_document
 from dxm._store.files import Files
@@ -26,7 +26,7 @@ INLINE_VALUES = 64  # an array this small costs less in the document than in fil
 _RECORDS: dict[str, type] = {"labels": Labels}
 _UPGRADES: dict[str, Callable[..., Any]] = {}
 _cache: dict[Any, Any] = {}
-_cache_lock = threading.RLock()
+_cache_lock = ForkSafeLock()
 
 
 def record(tag: str) -> Callable[[type[T]], type[T]]:
@@ -99,6 +99,7 @@ class StoredTree:
     def cached(self) -> Any:
         return load_once(self, self.load)
 
+    @rereadable
     def _document(self) -> Any:
         document = read_document(self.files, self.path)
         if document is None:

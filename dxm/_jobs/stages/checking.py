@@ -96,7 +96,10 @@ def check(collection: RawCollection, skip_bad: bool) -> Checked:
 def _inspect(images: list[ImageAddress]) -> dict[ImageAddress, tuple[str, str | None]]:
     tasks = [(images[start:stop],) for start, stop in ranges(len(images), INSPECTED_TOGETHER)]
     parts = map_tasks("check-images", inspect_images, tasks)
-    return dict(zip(images, (finding for part in parts for finding in part), strict=True))
+    findings = dict(zip(images, (finding for part in parts for finding in part), strict=True))
+    # A worker may have lost sight of a sound image, so only this process calls one bad.
+    doubtful = [image for image, (_, fault) in findings.items() if fault]
+    return findings | dict(zip(doubtful, inspect_images(doubtful), strict=True))
 
 
 def _refuse_or_warn(faults: list[str], n_images: int, n_rows: int, skip_bad: bool) -> None:
