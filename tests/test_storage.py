@@ -1,6 +1,7 @@
 """Power cuts, odd disks, and buckets that are slow or strict. Every server is on loopback."""
 
 import errno
+import json
 import os
 import threading
 import time
@@ -210,3 +211,28 @@ def test_the_profiles_of_aws_configure(bucket, profiles, monkeypatch):
 def test_without_credentials_no_request_is_sent(bucket, profiles):
     assert "no credentials for S3" in refusal("info", "s3://bucket/store")
     assert not bucket.signatures
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("AWS_WEB_IDENTITY_TOKEN_FILE", "token", "role ARN"),
+        ("AWS_SKIP_SIGNATURE", "false", "no credentials for S3"),
+    ],
+)
+def test_half_a_setting_does_not_lead_to_the_machines_role(
+    bucket, profiles, monkeypatch, name, value, cause
+):
+    monkeypatch.setenv(name, value)
+    assert cause in refusal("info", "s3://bucket/store")
+    assert not bucket.signatures
+
+
+def test_a_containers_role_needs_no_token_file(bucket, profiles, monkeypatch):
+    keys = {"AccessKeyId": "pod-key", "SecretAccessKey": "secret", "Token": "session"}
+    bucket.objects["/role"] = json.dumps(keys | {"Expiration": "2999-01-01T00:00:00Z"}).encode()
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{bucket.url}/role")
+    monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN", "pod-token")
+    refusal("info", "s3://bucket/store")
+    assert bucket.signatures[0] == "pod-token"
+    assert "Credential=pod-key/" in bucket.signatures[-1]

@@ -30,14 +30,14 @@ SILENCE_SECONDS = 25.0
 ATTEMPTS = 3
 #: An upload gets no answer until all of it is sent, so it has this much longer for each megabyte.
 SECONDS_PER_MEGABYTE = 8.0
-# With any of these, obstore knows by itself where the credentials are.
+# With all settings of one line, obstore finds the credentials. With fewer it would ask EC2.
 CREDENTIAL_SETTINGS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_SKIP_SIGNATURE",
+    ("AWS_ACCESS_KEY_ID",),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
+    ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",),
+    ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
 )
+TRUE = ("1", "true", "on", "yes", "y")  # as obstore reads a setting
 # obstore reads these from the environment, as AWS_ALLOW_HTTP and so on, only if it is given none.
 CLIENT_OPTIONS = {
     *("allow_http", "allow_invalid_certificates", "http1_only", "http2_only", "user_agent"),
@@ -92,13 +92,14 @@ def _connection(url: str, settings: Settings, patience: float) -> Any:
 
 @lru_cache(maxsize=4)
 def _credentials(settings: Settings) -> dict[str, Any]:
-    """Those of the AWS command line's profile, unless the environment has its own."""
+    """Those that boto3 finds, as in a profile, unless obstore can use the environment's."""
     given = dict(settings)
-    if any(given.get(name) for name in CREDENTIAL_SETTINGS):
+    is_anonymous = given.get("AWS_SKIP_SIGNATURE", "").lower() in TRUE
+    if is_anonymous or any(all(map(given.get, names)) for names in CREDENTIAL_SETTINGS):
         return {}
     import boto3
-    import botocore.exceptions
     import botocore.session
+    from botocore.exceptions import BotoCoreError, ClientError
     from obstore.auth.boto3 import Boto3CredentialProvider
 
     try:
@@ -116,8 +117,10 @@ def _credentials(settings: Settings) -> dict[str, Any]:
         provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=9))
         provider()
         endpoint = core.get_scoped_config().get("endpoint_url")
-    except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
-        raise InputError(f"Can't use the AWS profile: {reason_for(error)}.") from None
+    except InputError:
+        raise
+    except (BotoCoreError, ClientError, ValueError) as error:
+        raise InputError(f"Can't use the AWS profile or role: {reason_for(error)}.") from None
     if endpoint and not any(name.startswith("AWS_ENDPOINT") for name in given):
         return {"credential_provider": provider, "endpoint": endpoint}
     return {"credential_provider": provider}
