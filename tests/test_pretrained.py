@@ -179,6 +179,32 @@ def test_a_file_out_of_reach_is_not_taken_for_absent(monkeypatch):
     assert repository.unreachable == ["modules.json"]
 
 
+def test_a_model_without_safetensors_is_not_sent_for_conversion(tmp_path, monkeypatch):
+    """The hub and the service are mocks, and nothing can connect."""
+    config = tiny.build("BertModel", **LAYERS, vocab_size=16).config
+    asked = []
+
+    def convert(name, **options):
+        asked.append(name)
+        return None, "main", False
+
+    def absent(*arguments, **options):
+        raise LocalEntryNotFoundError("absent")
+
+    monkeypatch.setattr("socket.socket.connect", lambda *arguments: pytest.fail("it connected"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", absent)
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", lambda *_, **__: config)
+    monkeypatch.setattr(transformers.modeling_utils, "cached_file", lambda *_, **__: None)
+    monkeypatch.setattr(transformers.modeling_utils, "auto_conversion", convert)
+    monkeypatch.setattr(transformers.modeling_utils, "is_offline_mode", lambda: False)
+    (tmp_path / "pairs.csv").write_text("text\na red boat\na blue bus\n")
+    with pytest.raises(dxm.InputError) as raised:
+        dxm.extract(tmp_path / "pairs.csv", tmp_path / "out", text_encoder="our-lab/secret-plan")
+    assert asked == []
+    assert "no safetensors weights" in str(raised.value)
+
+
 def test_a_decoder_that_pads_on_the_left_and_has_no_marks(tmp_path):
     model = tiny.build("GPT2Model", n_embd=16, n_layer=1, n_head=2, **tiny.VOCABULARY)
     tokenizer = tiny.tokenizer(marks=False, padding_side="left")

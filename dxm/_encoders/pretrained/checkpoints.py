@@ -1,6 +1,10 @@
 """Opening a model and its preparer. Only safetensors are read, and none of its own code is run."""
 
+import os
+import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +13,10 @@ import numpy as np
 from dxm._errors import InputError
 from dxm._store.arrays import CHUNK_VALUES, StoredArray
 from dxm._store.store import temporary_directory
+
+NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+
+_environment_lock = threading.Lock()
 
 
 def quiet_transformers() -> Any:
@@ -37,15 +45,37 @@ def open_model(source: str, class_name: str = "AutoModel", **options: Any) -> tu
     """The model, and the names of the weights that its checkpoint lacks."""
     import torch
 
-    model, report = getattr(quiet_transformers(), class_name).from_pretrained(
-        source,
-        use_safetensors=True,
-        trust_remote_code=False,
-        dtype=torch.float32,
-        output_loading_info=True,
-        **options,
-    )
+    with _without_conversion():
+        model, report = getattr(quiet_transformers(), class_name).from_pretrained(
+            source,
+            use_safetensors=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+            output_loading_info=True,
+            **options,
+        )
     return model.eval(), set(report["missing_keys"])
+
+
+@contextmanager
+def _without_conversion() -> Iterator[None]:
+    """For a model without safetensors, transformers would take those of an open pull request.
+
+    If there were none, it would post the model's name to a service that opens one.
+    """
+    with _environment_lock:
+        before = os.environ.get(NO_CONVERSION)
+        os.environ[NO_CONVERSION] = "1"
+        try:
+            yield
+        except OSError as error:
+            if "use_safetensors" not in str(error):
+                raise
+            raise InputError("it has no safetensors weights, and dxm loads no pickle") from None
+        finally:
+            del os.environ[NO_CONVERSION]
+            if before is not None:
+                os.environ[NO_CONVERSION] = before
 
 
 def require_weights(model: Any, missing: set[str], unused: tuple[str, ...] = ()) -> None:
