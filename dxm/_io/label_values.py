@@ -13,6 +13,7 @@ from scipy import sparse
 from dxm._data.labels import NUMBER, Labels, as_labels
 from dxm._data.texts import Texts, as_texts, trimmed
 from dxm._errors import InputError, warn
+from dxm._io.formats.packing import Unpacked
 from dxm._io.formats.room import MOST_CLASSES
 from dxm._io.formats.text_column import TextColumn, cell_texts
 from dxm._io.variable import Variable
@@ -117,7 +118,9 @@ def read_labels(variable: Variable) -> Labels:
     variable.check_usable()
     cells = _cells(variable)
     if variable.is_numeric and variable.values.dtype != bool:
-        row = pc.index(pc.match_substring_regex(cells, r"^-?\d+$"), False).as_py()
+        if isinstance(variable.values, Unpacked):  # whose file marks the gaps as such
+            cells = pc.replace_substring(cells, "nan", "")
+        row = pc.index(pc.match_substring_regex(cells, r"^(-?\d+)?$"), False).as_py()
         if row >= 0:
             raise InputError(
                 f"{variable} holds {cells[row].as_py().replace('nan', 'NaN')} at row {row} "

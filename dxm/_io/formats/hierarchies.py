@@ -13,6 +13,7 @@ from scipy import sparse
 
 from dxm._errors import InputError
 from dxm._io.formats.matlab import OBJECT, read_matlab, unpack_cell
+from dxm._io.formats.packing import unpacked
 from dxm._io.formats.room import (
     HARMLESS_BYTES,
     HARMLESS_ROWS,
@@ -131,7 +132,7 @@ def _array(node: Any, file: str, name: str, depth: int, visits: Counter[Any]) ->
     elif problem := beyond_limits(node.shape) or _unwritten(node):
         yield unusable(file, name, problem)
     elif kind is None:
-        yield Variable(file, name, node)
+        yield Variable(file, name, unpacked(node, f"{file}:{name}"))
     elif "MATLAB_object_decode" in node.attrs:
         yield unusable(file, name, OBJECT)
     elif kind == b"char":

@@ -76,6 +76,5 @@ def _array(numbers: np.ndarray) -> pa.Array:
     """MATLAB keeps a year as a double."""
     if numbers.dtype.kind == "f":
         numbers = numbers.astype(np.float64)
-        is_whole = (np.abs(numbers) < 2**53).all() and (numbers == np.rint(numbers)).all()
-        return pa.array(numbers.astype(np.int64) if is_whole else numbers)
+        return metadata.typed(pa.table({"numbers": numbers}))["numbers"]
     return pa.array(numbers.astype(numbers.dtype.newbyteorder("=")))
