@@ -246,3 +246,12 @@ def test_a_store_of_format_2_has_types_too(tmp_path):
     assert dxm.remove(index, where="python!=beach")["removed"] == 2
     dxm.remove(index, ids="a")
     assert meeting(index, "day 0=2015-05-06") == "b"
+
+
+def test_a_long_number_beside_features_keeps_every_digit(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in ("image", "text"):
+        (tmp_path / "in" / f"{name}.csv").write_text("id,a,b\nx,0.5,1\ny,1.5,2\nz,2.5,4\n")
+    (tmp_path / "in" / "posts.csv").write_text(f"id,post\nx,{BIG}\ny,{BIG + 2}\nz,7\n")
+    data = dxm.import_dataset(tmp_path / "in", tmp_path / "data", test_size=0)
+    assert list(data["train"].metadata["post"]) == [BIG, BIG + 2, 7]

@@ -1,5 +1,6 @@
 """Every file of a source, opened or passed over, and the variables that they hold."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
@@ -31,6 +32,8 @@ DEEPEST = 4  # links can form loops
 PHOTOGRAPHS = (".jpg", ".jpeg", ".png", ".webp", ".heic")
 TELLING_WORDS = {*MEDIA, *PART_WORDS, *LABEL_WORDS, *LOOSE_LABEL_WORDS, *INDEX_WORDS}
 TELLING_WORDS |= {"metadata", "split", "splits"}
+#: A file of such a name is no one modality's.
+NAMES_NO_MODALITY = r"(data(set)?|features|pairs|table|part|train|test|val(id)?|[\d_-])+"
 #: What PyTorch, Hugging Face and Spark write beside the data.
 NOT_DATA = ("readme", "licen", "config", "dataset_info", "dataset_dict", "state.json", "_")
 
@@ -50,15 +53,18 @@ class Inventory:
         self._last_ids: pa.Array | None = None
         self._ignore = dict.fromkeys(ignore, False)  # whether each has matched
         self._source = Path()
+        self._is_reading_source = False
         self._opened: dict[Path, list[Variable]] = {}
 
     def add_source(self, source: Path, location: Path) -> None:
         """``location`` is where the source's content lies."""
         self._source = source
+        self._is_reading_source = True
         if location.is_dir() and not _is_one_file(location):
             self.offered = self._open_folder(location, source)
         else:
             self.offered = self._open_file(location, source)
+        self._is_reading_source = False
 
     def pick(self, address: str, role: str) -> Variable:
         return pick(address, role, self._open_named, self._exists)
@@ -94,6 +100,9 @@ class Inventory:
 
     def _open_file(self, path: Path, shown: Path, folders: tuple[str, ...] = ()) -> list[Variable]:
         self.paths[str(shown)] = path
+        is_plain = re.fullmatch(NAMES_NO_MODALITY, file_stem(str(shown)), re.IGNORECASE)
+        is_whole = shown == self._source or bool(is_plain)
+        self._reading.is_whole_source = self._is_reading_source and is_whole
         variables = read_file(path, self._reading, str(shown))
         variables = self._without_ignored([replace(v, folders=folders) for v in variables])
         variables = [self._sharing_ids(variable) for variable in variables]

@@ -30,6 +30,8 @@ class ReadOptions:
 
     encoding: str = "utf-8-sig"
     decimal: str | None = None
+    #: Whether the file that is being read may be expected to hold all of the modalities.
+    is_whole_source: bool = False
     resources: ExitStack = field(default_factory=ExitStack)
     _folder: str | None = None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -14,7 +15,8 @@ from dxm._io.formats import numbers
 from dxm._io.formats.table import Table
 from dxm._io.formats.vector_cells import member_type, members
 from dxm._io.layouts.headings import is_bookkeeping, marks_a_split, plain, role_of
-from dxm._io.names import file_stem, medium_of
+from dxm._io.names import VIEW, file_stem, medium_of, words_in
+from dxm._store.dataset_writer import MODALITY
 
 #: Files whose numbers, such as a year or a width, describe the samples.
 DESCRIBING = re.compile(r"(meta_?data|meta|captions)(_\d+|_train|_test|_val)?")
@@ -23,11 +25,12 @@ LABELLING = re.compile(r"((train|test|val)_)?labels?(_train|_test|_val)?")
 
 @dataclass(frozen=True)
 class Features:
-    scalars: list[str]  # together, one matrix
+    #: The columns of single numbers that make each matrix. A table's only one is under None.
+    scalars: dict[str | None, list[str]]
     vectors: dict[str, int]  # each a matrix, of this width
 
 
-def find_features(table: Table, sample: pa.RecordBatch) -> Features:
+def find_features(table: Table, sample: pa.RecordBatch, is_whole_source: bool) -> Features:
     columns = dict(zip(sample.schema.names, sample.columns, strict=True))
     numeric = {name: _holds_numbers(cells, table.is_text) for name, cells in columns.items()}
     vectors = {}
@@ -35,15 +38,68 @@ def find_features(table: Table, sample: pa.RecordBatch) -> Features:
         if not numeric[name] and (width := _vector_width(name, _first_filled(table, name, cells))):
             vectors[name] = width
     candidates = [name for name in columns if numeric[name] and name not in table.index]
+    if table.has_header:
+        candidates = [n for n in candidates if n[-1:].isdecimal() or not _holds_codes(columns[n])]
+    if not _describes_samples(table):
+        blank = [name for name, cells in columns.items() if numbers.gap_marks(cells).all()]
+        usable = {*candidates, *blank}.difference(vectors)
+        names = [name for name in columns if name in usable]
+        if families := _modalities_by_heading(table, names, is_whole_source):
+            return Features(families, vectors)
     if vectors:
         scalars = [name for name in candidates if not role_of(name)]
         is_matrix = _names_the_other_medium(table.file, list(vectors))
         scalars = _without_bookkeeping(table, scalars) if is_matrix else _numbered(scalars)
-        return Features(scalars, vectors)
+        return Features({None: scalars} if scalars else {}, vectors)
     if _describes_samples(table):
-        return Features([], {})
-    scalars = _without_roles(table, columns, candidates)
-    return Features(_without_bookkeeping(table, scalars), {})
+        return Features({}, {})
+    scalars = _without_bookkeeping(table, _without_roles(table, columns, candidates))
+    return Features({None: scalars} if scalars else {}, {})
+
+
+def _modalities_by_heading(
+    table: Table, names: list[str], is_whole_source: bool
+) -> dict[str | None, list[str]]:
+    """Columns such as image_0, image_1, text_0 and text_1 by modality. Empty if they are one.
+
+    Others, such as hue_0 and edges_0, may be parts of one modality whose partner is another file.
+    """
+    names = [name for name in names if not role_of(name) and not is_bookkeeping(name)]
+    numbered = _grouped(names, family_of)
+    worded = _grouped([name for name in names if len(words_in(name)) > 1], medium_of)
+    has_medium = any(map(medium_of, numbered))
+    may_be_several = (has_medium or is_whole_source) and not medium_of(file_stem(table.file))
+    if {"image", "text"} <= set(numbered):
+        families = numbered
+    elif len(worded) > 1 and 2 * sum(map(len, worded.values())) > len(names):
+        families = numbered | worded
+    elif may_be_several and len(numbered) > 1 and 2 * sum(map(len, numbered.values())) > len(names):
+        families = numbered
+    else:
+        return {}
+    taken = table.schema.names
+    return {f"{key}_features" if key in taken else key: own for key, own in families.items()}
+
+
+def family_of(heading: str) -> str | None:
+    """What a numbered heading shares with its neighbours: "image" for img_emb_7."""
+    stem = re.fullmatch(r"(.*?)_?\d+|\d+_(.*)", plain(heading[:200]))
+    if stem is None:
+        return None
+    name = stem[1] or stem[2] or ""
+    if view := re.match(rf"{VIEW.pattern}(_|$)", name):
+        return view[0].rstrip("_")
+    name = name.rstrip("0123456789_")  # pixel_3_4 has two numbers
+    return medium_of(heading) or (name if MODALITY.fullmatch(name) else None)
+
+
+def _grouped(names: list[str], key_of: Callable[[str], str | None]) -> dict[str, list[str]]:
+    """Two columns, such as x1 and x2, make no group unless they name a medium."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        if key := key_of(name):
+            groups.setdefault(key, []).append(name)
+    return {key: own for key, own in groups.items() if len(own) > (1 if medium_of(key) else 2)}
 
 
 def _first_filled(table: Table, name: str, cells: pa.Array) -> pa.Array:
@@ -107,6 +163,13 @@ def _holds_numbers(cells: pa.Array, is_text: bool) -> bool:
         return bool(share >= 0.5)
     # Where columns have types, whole numbers that were saved as strings are codes.
     return bool(share >= 0.5 and pc.any(pc.match_substring_regex(filled, r"^-?\d*\.\d+$")).as_py())
+
+
+def _holds_codes(cells: pa.Array) -> bool:
+    """Whole numbers that a float would round are ids or hashes, and no measurements."""
+    if pa.types.is_floating(cells.type):
+        return False
+    return bool(pc.any(pc.match_substring_regex(cells.cast(pa.string()), r"^-?\d{16,}$")).as_py())
 
 
 def _vector_width(name: str, cells: pa.Array) -> int:

@@ -21,7 +21,7 @@ from dxm._io.formats.tables import open_table
 from dxm._io.formats.text_column import TextColumn, cell_texts
 from dxm._io.formats.vector_cells import member_type, members, vector_block
 from dxm._io.layouts.headings import is_heading, marks_a_split
-from dxm._io.layouts.table_features import Features, find_features
+from dxm._io.layouts.table_features import Features, family_of, find_features
 from dxm._io.layouts.table_roles import find_roles
 from dxm._io.variable import ReadOptions, Variable, unusable
 
@@ -47,7 +47,7 @@ def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     first = next(batches, None)
     if first is None:
         raise InputError(f"{file} has no rows of data.")
-    features = find_features(table, first[:SAMPLE_ROWS])
+    features = find_features(table, first[:SAMPLE_ROWS], reading.is_whole_source)
     matrices, others = _read(table, features, chain([first], batches), reading)
     del first
     others = _compact(others)
@@ -70,10 +70,11 @@ def _read(
     for name, width in features.vectors.items():
         is_single = member_type(table.schema.field(name).type) in (pa.float32(), pa.float16())
         matrices[name] = Spool(reading.spool() / "rows", width, "f4" if is_single else "f8")
-    if features.scalars:
-        matrices[None] = Spool(reading.spool() / "rows", len(features.scalars), "f8")
-    scalars = ScalarCells(table, features.scalars, reading.decimal)
-    taken = {*features.scalars, *features.vectors}
+    scalars = {}
+    for key, names in features.scalars.items():
+        matrices[key] = Spool(reading.spool() / "rows", len(names), "f8")
+        scalars[key] = ScalarCells(table, names, reading.decimal)
+    taken = {*chain(*features.scalars.values()), *features.vectors}
     kept = []
     for batch in batches:
         kept.append(batch.select([name for name in batch.schema.names if name not in taken]))
@@ -82,20 +83,21 @@ def _read(
             try:
                 if spool.fault:
                     spool.skip(len(batch))
-                elif column is None:
-                    spool.append(scalars.block(batch, start))
-                else:
+                elif column in scalars:
+                    spool.append(scalars[column].block(batch, start))
+                elif column is not None:
                     spool.append(vector_block(table, column, batch[column], start, width))
             except InputError as fault:
                 spool.fault = InputError(str(fault))
                 spool.skip(len(batch))
     others = pa.Table.from_batches(kept)
-    if features.scalars and not matrices[None].fault:
+    for key, names in features.scalars.items():
+        alike = [n for n in others.column_names if not key or family_of(n) == family_of(names[0])]
         try:
-            scalars.check_decimal_mark()
-            _refuse_nearly_numbers(table, others)
+            scalars[key].check_decimal_mark()
+            _refuse_nearly_numbers(table, others.select(alike))
         except InputError as fault:
-            matrices[None].fault = fault
+            matrices[key].fault = matrices[key].fault or fault
     return matrices, others
 
 
@@ -144,11 +146,11 @@ def _variables(
 
     variables = []
     for name, matrix in matrices.items():
-        if name is None:
-            headings = features.scalars if table.has_header else None
-            variables.append(Variable(table.file, "", matrix, columns=headings, **shared))
+        if name in features.scalars:
+            headings = features.scalars[name] if table.has_header else None
+            variables.append(Variable(table.file, name or "", matrix, columns=headings, **shared))
         else:
-            own = name if table.has_header or len(matrices) > 1 else ""
+            own = name if name and (table.has_header or len(matrices) > 1) else ""
             variables.append(Variable(table.file, own, matrix, columns=[], **shared))
     role_by_heading = {heading: role for role, heading in roles.items()}
     for heading, cells in zip(others.column_names, others.columns, strict=True):
