@@ -1,6 +1,5 @@
 """Whether one run is really better than another."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import compress
@@ -20,7 +19,7 @@ from dxm._report.report import report_files
 from dxm._runtime.small_jobs import here_if_small, size_of_ranking
 from dxm._runtime.tasks import using_stores
 from dxm._store.documents import digest
-from dxm._store.files import Files, Location
+from dxm._store.files import Files, Location, listed_locations
 from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
 from dxm._store.output import Output, writing
 from dxm._store.plain_files import refuse_overlap
@@ -117,8 +116,7 @@ def _named(runs: Iterable[Location] | Mapping[str, Location]) -> Mapping[str, Lo
     """A run goes by its folder's name, or by its whole path where those clash."""
     if isinstance(runs, Mapping) and runs:
         return runs
-    locations = [runs] if isinstance(runs, str | os.PathLike) else runs
-    places = [Files.at(location) for location in locations]
+    places = [Files.at(location) for location in listed_locations(runs)]
     if not places or len(set(places)) < len(places):
         raise InputError("Name one or more runs, each once.")
     names = [place.url.rpartition("/")[2] for place in places]

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from dxm._methods.registry import MethodLike
 from dxm._models.inner_products import Form, as_stored, inner_product_form
 from dxm._runtime.rows import ranges
 from dxm._store.arrays import CHUNK_VALUES
-from dxm._store.files import Location
+from dxm._store.files import Location, local_path
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.plain_files import refuse_overlap, whole_file
 from dxm._store.segments.rows import SegmentRows
@@ -48,7 +47,7 @@ def export(
     >>> facts["samples"], facts["inner_product"]
     (449, True)
     """
-    if PurePath(output).suffix.lower() != ".parquet":
+    if local_path(output).suffix.lower() != ".parquet":
         raise InputError(f"An index is exported as Parquet, so {output} must end in .parquet.")
     store = open_store(index, IndexManifest)
     refuse_overlap(output, [index])

@@ -25,7 +25,7 @@ from dxm._jobs.stages.job import begin_job
 from dxm._runtime.tasks import run_task, using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
-from dxm._store.files import Location
+from dxm._store.files import Location, local_path
 from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
 from dxm._store.output import Output, writing
 from dxm._store.store import Folder, Store
@@ -119,7 +119,7 @@ def extract(
         "overwrite": overwrite,
     }
     request = Request(
-        source=Path(pairs).expanduser(),
+        source=local_path(pairs),
         reading=ReadOptions(encoding),
         columns=named_columns(columns),
         images=images_folder(images),

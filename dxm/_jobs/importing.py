@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +21,7 @@ from dxm._io.sources import read_source
 from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
-from dxm._store.files import Location
+from dxm._store.files import Location, listed_locations, local_path, location_text
 from dxm._store.output import writing
 
 
@@ -72,6 +71,8 @@ def import_dataset(
     encoding, decimal
         Of text files. The decimal mark is needed only where it could be a thousands separator.
     """
+    if not isinstance(mapping, Mapping | None):
+        raise InputError('mapping is a dictionary, such as {"image": "features.npz:X"}.')
     if source is None and not mapping:
         raise InputError("Name a SOURCE, or files with --map TARGET=FILE[:VARIABLE].")
     rules.one_of("rows", "columns", None).check("samples", samples)
@@ -79,7 +80,7 @@ def import_dataset(
     (rules.COUNT | rules.NONE).check("top_classes", top_classes)
     splitting = SplitOptions(test_size, seed, validation, resplit)
     options = ReadOptions(encoding, decimal)
-    ignored = [ignore] if isinstance(ignore, str | os.PathLike) else ignore or ()
+    ignored = listed_locations(ignore)
     repeated = _arguments(
         test_size=test_size,
         seed=seed,
@@ -91,9 +92,9 @@ def import_dataset(
         overwrite=overwrite,
     )
     request = Request(
-        source=None if source is None else Path(source).expanduser(),
-        mapping={target: os.fspath(address) for target, address in (mapping or {}).items()},
-        ignore=tuple(os.fspath(address) for address in ignored),
+        source=None if source is None else local_path(source),
+        mapping={target: location_text(address) for target, address in (mapping or {}).items()},
+        ignore=tuple(ignored),
         samples=samples,
         resplit=resplit,
         other_arguments=("-o", str(output), *repeated),

@@ -14,7 +14,7 @@ from dxm._search.index import Index
 from dxm._serve.access import Access
 from dxm._serve.originals import Originals
 from dxm._serve.server import Address, Server
-from dxm._store.files import Location
+from dxm._store.files import Location, local_path
 
 PACKAGES = ("fastapi", "uvicorn", "python_multipart")
 PORTS = range(1 << 16)
@@ -78,7 +78,7 @@ def serve(
     token = os.environ.get("DXM_TOKEN") if token is None else token
     names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
     access = Access.of(host, address.ip, token, no_token, names)
-    originals = None if images is None else Originals(images)
+    originals = None if images is None else Originals(local_path(images))
     address.listen().close()  # a port that is taken is told before the models are loaded
     with ExitStack() as on_failure:
         opened = Index(index, method=method, encoders=encoders, device=device, threads=threads)

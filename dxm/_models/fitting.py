@@ -208,7 +208,7 @@ def fit_in_blocks(
 
 
 def _fit_and_gather(method: "Method", data: TrainingSet, workspace: Location | None) -> None:
-    with scratch(workspace or _job_workspace.get()) as folder:
+    with scratch(_job_workspace.get() if workspace is None else workspace) as folder:
         needed = [folder] if method._writes_blocks else []
         with using_stores(*needed, *folders_of(*data.features.values())):
             method.fit_blocks(replace(data, workspace=folder))

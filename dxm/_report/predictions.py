@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow.parquet as pq
 from dxm._errors import InputError
 from dxm._report.notebook import MOST_ROWS, html_table
 from dxm._report.tables import csv_table, text_table
-from dxm._store.files import Location
+from dxm._store.files import Location, local_path
 from dxm._store.plain_files import refuse_overlap, whole_file
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ PRINTED_ROWS = 20
 
 
 def check_suffix(path: Location) -> str:
-    suffix = PurePath(path).suffix.lower()
+    suffix = local_path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(
             f"Predictions are written as {', '.join(SUFFIXES)}, and {path} is none of them."

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -22,7 +21,7 @@ from dxm._report.tables import (
     printable,
     text_table,
 )
-from dxm._store.files import Location
+from dxm._store.files import Location, local_path
 from dxm._store.plain_files import refuse_overlap, whole_file
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ SUFFIXES = (".csv", ".trec", ".html")
 
 
 def check_suffix(path: Location) -> str:
-    suffix = PurePath(path).suffix.lower()
+    suffix = local_path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(
             f"Results are written as {', '.join(SUFFIXES)}, and {path} is none of them."

@@ -22,6 +22,7 @@ from dxm._runtime.local import (
     remedy_for,
     warn_of_crowding,
 )
+from dxm._store.files import location_text
 
 CONNECT_SECONDS = 20
 CONNECTION_LOGGERS = ("distributed.client", "distributed.batched", "tornado.application", "asyncio")
@@ -81,6 +82,8 @@ class Cluster:
                 "--scheduler uses a running cluster, so it can't go with --workers, "
                 "--memory-limit or --dashboard-address."
             )
+        if performance_report is not None:
+            performance_report = location_text(performance_report)
         if performance_report and workers == 0:
             raise InputError("--performance-report needs workers: drop --workers 0.")
         if performance_report and not Path(performance_report).absolute().parent.is_dir():

@@ -39,7 +39,7 @@ def claimable(files: Files, overwrite: bool) -> Store[Manifest] | None:
 
 def spare(output: Files, inputs: Iterable[Location | None]) -> None:
     """Refuse a store that is an input, lies inside one, or would replace one that it holds."""
-    for source in map(Files.at, filter(None, inputs)):
+    for source in (Files.at(one) for one in inputs if one is not None):
         if not _hides(source, output):
             refuse_overlap(output.url, [source.url])
         below = path_below(source, output)

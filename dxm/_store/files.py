@@ -1,8 +1,9 @@
 """The files under one path or URL."""
 
 import os
+import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,34 @@ class DamagedError(InputError):
     """A file of a store is missing or altered."""
 
 
+def location_text(location: object) -> str:
+    """A path or URL as text. Anything else is refused."""
+    text = os.fspath(location) if isinstance(location, os.PathLike) else location
+    if not isinstance(text, str) or "\0" in text:
+        given = repr(text) if isinstance(text, str | None) else f"this {type(text).__name__}"
+        raise InputError(
+            f"A path or URL is needed here, not {given}. Give it as a string or a pathlib.Path. "
+            "Save data that is in memory first, as with numpy.savez or DataFrame.to_parquet."
+        )
+    return text
+
+
+def listed_locations(locations: Any) -> list[str]:
+    """None, one or several."""
+    if isinstance(locations, Iterable) and not isinstance(locations, str | bytes):
+        return list(map(location_text, locations))
+    return [] if locations is None else [location_text(locations)]
+
+
+def local_path(location: object) -> Path:
+    return Path(location_text(location)).expanduser()
+
+
+def leaves_its_folder(relative: str) -> bool:
+    """By the rules of any system."""
+    return re.search(r"^[/\\]|(^|[/\\])(.:|\.\.[. ]*([/\\]|$))", relative) is not None
+
+
 @dataclass(frozen=True)
 class Files:
     """Holds only its address, so it is small in a task and never carries credentials."""
@@ -38,7 +67,7 @@ class Files:
 
     @classmethod
     def at(cls, location: Location) -> "Files":
-        text = os.fspath(location).removeprefix("file://")
+        text = location_text(location).removeprefix("file://")
         if "://" in text:
             return cls(text.rstrip("/"))
         return cls(str(Path(text).expanduser().absolute()))
@@ -64,7 +93,9 @@ class Files:
 
     @contextmanager
     def explaining(self, action: str, key: str) -> Iterator[None]:
-        """Turn a failure of the storage into one message."""
+        """Turn a failure of the storage into one message. A key may come from a manifest."""
+        if self.is_local and leaves_its_folder(key):
+            raise DamagedError(f"{self} names {key!r}, which lies outside it. Fetch it again.")
         try:
             yield
         except (BaseError, OSError) as error:

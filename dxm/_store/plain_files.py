@@ -16,7 +16,7 @@ from dxm._store.files import Files, Location
 def refuse_overlap(output: Location, inputs: Iterable[Location | None]) -> None:
     """Refuse an output that is one of ``inputs``, or lies inside one, under whatever name."""
     target = Files.at(output)
-    for location in filter(None, inputs):
+    for location in (one for one in inputs if one is not None):
         source = Files.at(location)
         below = path_below(target, source)
         if below == PurePosixPath():

@@ -8,6 +8,7 @@ import numpy as np
 from dxm._encoders.pretrained.recipe import LONGEST_TEXT, Recipe
 from dxm._encoders.pretrained.repository import Repository
 from dxm._errors import InputError
+from dxm._store.files import leaves_its_folder
 
 NO_LIMIT = 1 << 30  # tokenizers say 10³⁰, which they can't take as an argument
 DOCUMENT_PROMPTS = ("document", "passage", "corpus")
@@ -48,6 +49,8 @@ def modules_of(repository: Repository) -> list[Module]:
     for listed in repository.document("", "modules.json") or []:
         is_standard = listed["type"].startswith("sentence_transformers.")
         kind = listed["type"].rpartition(".")[2] if is_standard else listed["type"]
+        if leaves_its_folder(listed["path"]):
+            raise InputError(f"its modules.json names {listed['path']!r}, outside the model")
         modules.append(Module(kind, listed["path"]))
     return modules
 

@@ -1,5 +1,6 @@
 """Zip and tar archives, unpacked into a temporary folder."""
 
+import re
 import shutil
 import tarfile
 import zipfile
@@ -34,7 +35,9 @@ def _unzip(archive: Path, folder: Path) -> None:
             if _is_large_array(member.filename, member.file_size):
                 with zipped.open(member) as content:
                     _require_within_limits(content, archive / member.filename)
-        zipped.extractall(folder)
+        files = {_parts(member.filename): member for member in members if not member.is_dir()}
+        for parts, member in files.items():
+            _write(zipped.open(member), parts, archive, folder)
 
 
 def _untar(archive: Path, folder: Path) -> None:
@@ -47,12 +50,32 @@ def _untar(archive: Path, folder: Path) -> None:
                 content: Any = tarred.extractfile(member)
                 _require_within_limits(content, archive / member.name)
         # Before Python 3.11.4, tarfile has no filter that keeps members inside the folder.
-        for member in filter(tarfile.TarInfo.isfile, tarred):
-            path = folder.joinpath(*(part for part in member.name.split("/") if part != ".."))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            content = tarred.extractfile(member)
-            with path.open("wb") as out:
-                shutil.copyfileobj(content, out)
+        files = {_parts(member.name): member for member in tarred if member.isfile()}
+        for parts, member in files.items():
+            _write(tarred.extractfile(member), parts, archive, folder)
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    """Of a member's path, with either system's separator. A later namesake is a newer version."""
+    if name.endswith("\\"):  # a folder, as PowerShell lists one
+        return ()
+    return tuple(part for part in re.split(r"[/\\]", name) if part not in ("", "."))
+
+
+def _write(content: Any, parts: tuple[str, ...], archive: Path, folder: Path) -> None:
+    """Below the folder on every system. Windows takes ".. " for "..", and C: for a disk."""
+    names = [re.sub(r"^(.):", r"\1_", part) for part in parts if part.strip(". ")]
+    if not names:
+        return
+    path = folder.joinpath(*names)
+    if path.exists():
+        raise InputError(
+            f"{archive} has {'/'.join(parts)!r}, which would replace another of its files here. "
+            "Rename one, and pack it again."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with content, path.open("wb") as out:
+        shutil.copyfileobj(content, out)
 
 
 def _is_large_array(name: str, size: int) -> bool:

@@ -16,7 +16,7 @@ from dxm._jobs.stages.encoding import usable_modalities
 from dxm._jobs.stages.extraction import encode_parts
 from dxm._jobs.stages.job import begin_job
 from dxm._store.dataset import Dataset, Split
-from dxm._store.files import Location
+from dxm._store.files import Location, local_path
 from dxm._store.manifests import DatasetManifest, Identity, ModelManifest
 from dxm._store.output import writing
 from dxm._store.store import Folder, Store
@@ -26,7 +26,7 @@ def raw_path(collection: Location | Dataset) -> Path | None:
     """None for a data set."""
     if isinstance(collection, Dataset):
         return None
-    path = Path(collection).expanduser()
+    path = local_path(collection)
     return path if path.exists() and not (path / "zarr.json").exists() else None
 
 

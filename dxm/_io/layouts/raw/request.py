@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from dxm._errors import InputError
 from dxm._io.variable import ReadOptions
+from dxm._store.files import local_path
 
 ROLES = ("image", "text", "label", "id", "split", "group")
 SYNONYMS = {"caption": "text", "captions": "text", "labels": "label", "ids": "id"}
@@ -77,7 +78,7 @@ def named_columns(columns: Columns | None) -> dict[str, list[str]]:
 def images_folder(images: str | os.PathLike[str] | None) -> Path | None:
     if images is None:
         return None
-    folder = Path(images).expanduser()
+    folder = local_path(images)
     if not folder.is_dir():
         raise InputError(f"--images names {folder}, which is not a folder.")
     return folder
