@@ -49,9 +49,12 @@ COLUMNS = {
     "place": ["Paris", "Paris, Texas", "Oslo", "Rome"],
     "geo": ['{"lat": 1}', '{"lat": 2}', "", ""],
     "created": ["1263340800", "1430870400", "1433462400", "1575158400"],
-    "serial": [str(BIG), str(BIG - 1), "", "2015.0"],
+    "serial": [str(BIG), str(BIG - 1), "", "2015"],
     "hash": [str(2**64 + 1), str(2**64), "1", "2"],
     "price": ["12,5", "1.234,5", "7", ""],
+    "pages": ["1.200", "950", "12.000", ""],
+    "class_ids": ["1,200", "2", "3,1", "12"],
+    "mood": ["calm", "Calm", "wild", ""],
 }
 
 
@@ -131,6 +134,9 @@ def test_a_list_meets_a_condition_by_its_entries(archive, key):
         (f"serial<{BIG}.0", "bd"),
         (f"hash>{2**64}", "a"),
         ("price>10", "ab"),
+        ("class_ids!=1", "bd"),
+        ("Pages>1000", "ac"),
+        ("mood!='calm'", "bc"),
     ],
 )
 def test_what_can_be_decided_is(archive, where, ids):
@@ -152,6 +158,7 @@ def test_what_can_be_decided_is(archive, where, ids):
         ("year=1950", "year='1950'"),
         ("place>M", "have an order"),
         ("place!=Texas", "one text or a list"),
+        ("mood!=calm", "'Calm'. That may be the same word"),
         ("geo>1", "records"),
         ("geo!='x'", "records"),
         ("created>=2015", "not years"),
@@ -204,6 +211,13 @@ def test_sources_that_spell_a_column_differently_share_an_index(tmp_path):
     assert meeting(index, "taken=2015-06-05") == "be"
     assert dxm.remove(index, where="keywords!=beach")["removed"] == 3
     assert repr(items(index)["e"]["year"]) == "2017"
+
+
+def test_headings_that_differ_in_case_are_one_key(tmp_path):
+    first = imported(tmp_path, "ab", {"Taken": ["13 Jan 2010", "5 Jun 2015"]})
+    index = indexed(tmp_path, first, imported(tmp_path, "cd", {"taken": MOMENTS[2:]}))
+    assert meeting(index, "taken>=2015") == "bcd"
+    assert dxm.remove(index, where="taken=null")["removed"] == 0
 
 
 @pytest.mark.parametrize("other", [2015.0, 0.5, 2**64])

@@ -19,7 +19,11 @@ CLOCK = r"([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?"
 ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 ISO = rf"^\d{{4}}-(0[1-9]|1[0-2]|({MONTH_AND_DAY})([ T]{CLOCK}{ZONE}?)?)$"
 #: Everything that ``as_iso`` reads has this, and most other text doesn't.
-LIKELY = r"\d{4}.*\d|\d.*\d{4}|[A-Za-z]{3}\W+\d{4}"
+LIKELY = (
+    r'(?i)^\{"(timestamp|formatted)"|^([a-z]{3,9}\W+)?('
+    r"\d{4}\s?[-/.:年]\s?\d\d?(\s?[-/.:月]\s?\d|$)|\d\d?[-/.] ?\d\d?[-/.] ?\d{4}"
+    r"|(\d+\w{0,2}\W+(of )?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\W+\d)"
+)
 #: How cameras and databases say that there is no date.
 BLANK = r"^(0000[:-]00[:-]00([ T]00:00:00)?|NaT)$"
 

@@ -12,7 +12,7 @@ from typing import Any
 #: Under such a heading even a comma separates entries. Elsewhere it may be part of a name.
 HEADING = re.compile(
     r"(?i)(.*[^a-z]|xp|hierarchical)?"
-    r"(key_?words?|(hash)?tags?|tags_?list|subjects|topics|themes|categories|genres|labels)"
+    r"(key_?words?|(hash)?tags?|tags_?list|subjects|topics|themes|categories|genres|labels|ids)"
 )
 #: Every cell that shows a list has this.
 LIKELY = r"[;|,\n]|^[\[({]"
@@ -40,9 +40,9 @@ def column_as_lists(heading: str, texts: Sequence[str]) -> list[list[Any]] | Non
     printed = [printed_list(text) for text in texts]
     others = [text for text, found in zip(texts, printed, strict=True) if found is None]
     separator = _separator(heading, others)
-    # A lone [1950] is how a catalogue marks a guess.
-    has_words = any(isinstance(entry, str) for found in printed for entry in found or ())
-    if not separator and not has_words and 2 * len(others) >= len(texts):
+    # A few cells such as [1950] are a catalogue's guesses.
+    n_worded = sum(any(isinstance(entry, str) for entry in found or ()) for found in printed)
+    if not separator and 4 * n_worded < len(texts) <= 2 * len(others):
         return None
     return [
         _entries(text, separator) if found is None else found

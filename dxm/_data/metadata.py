@@ -42,6 +42,7 @@ GROUPED = {
 GAPS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 #: Up to here, a float64 holds every whole number.
 EXACT = 2**53
+SAMPLE = 2000
 
 
 def kind_of(column: Column) -> Kind:
@@ -51,6 +52,18 @@ def kind_of(column: Column) -> Kind:
     if column.type == TEXT and _all_match(column, r"^\["):
         return "list" if all(map(_is_json, column.drop_null().unique().to_pylist())) else "text"
     return next(kind for kind, arrow_type in ARROW_TYPES.items() if column.type == arrow_type)
+
+
+def from_text(table: pa.Table, decimal: str | None) -> pa.Table:
+    """The columns of a text table, which share a decimal mark. Under "tags", 1,2 is a list."""
+    names = table.column_names
+    marks = {
+        name: _own_mark(table[name]) for name in names if not list_cells.HEADING.fullmatch(name)
+    }
+    shown = set(marks.values()) - {None}
+    decimal = decimal or (shown.pop() if len(shown) == 1 else None)
+    marks = {name: decimal or own for name, own in marks.items()}
+    return pa.table([from_cells(table[name], marks.get(name)) for name in names], names=names)
 
 
 def from_cells(cells: Column, decimal: str | None = None) -> Column:
@@ -67,13 +80,18 @@ def from_cells(cells: Column, decimal: str | None = None) -> Column:
     return texts
 
 
-def _with_decimal_point(texts: Column, decimal: str | None) -> Column:
-    """1.234,5 as 1234.5, if that mark was named or is the only one that suits all cells."""
-    marks = [mark for mark in decimal or GROUPED if _all_match(texts, GROUPED[mark])]
-    # Without a fraction, 10.200.100.250 is more likely an address than a number.
-    if len(marks) != 1 or not (decimal or _share_matching(texts, re.escape(marks[0]))):
+def _own_mark(cells: Column) -> str | None:
+    """The decimal mark that a column shows. 1,234 shows none, nor does the address 10.200.1.25."""
+    texts = _without_gaps(pc.utf8_trim_whitespace(cells.cast(TEXT)), "")
+    marks = [mark for mark, pattern in GROUPED.items() if _all_match(texts, pattern)]
+    return marks[0] if len(marks) == 1 and _share_matching(texts, re.escape(marks[0])) else None
+
+
+def _with_decimal_point(texts: Column, mark: str | None) -> Column:
+    """1.234,5 as 1234.5."""
+    if mark is None or not _all_match(texts, GROUPED[mark]):
         return texts
-    plain = pc.replace_substring(texts, "." if marks == [","] else ",", "")
+    plain = pc.replace_substring(texts, "." if mark == "," else ",", "")
     return pc.replace_substring(plain, ",", ".")
 
 
@@ -98,7 +116,10 @@ def _typed(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         written = _rewritten(cells, _as_dates)
         if written is not None:
             return written
-    if _share_matching(cells, list_cells.LIKELY):
+    # A sample spares a column of a million captions the slow look at each.
+    sample = cells[:: len(cells) // SAMPLE + 1].drop_null().unique().to_pylist()
+    is_likely = list_cells.HEADING.fullmatch(name) or list_cells.column_as_lists(name, sample)
+    if is_likely and _share_matching(cells, list_cells.LIKELY):
         written = _rewritten(cells, lambda texts: _as_lists(name, texts))
         if written is not None:
             return written
@@ -229,8 +250,8 @@ def _joined(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     return pa.chunked_array(chunks, ARROW_TYPES[kind])
 
 
-def _without_gaps(texts: Column) -> Column:
-    return pc.if_else(pc.is_in(texts, pa.array(GAPS, TEXT)), None, texts)
+def _without_gaps(texts: Column, *others: str) -> Column:
+    return pc.if_else(pc.is_in(texts, pa.array([*GAPS, *others], TEXT)), None, texts)
 
 
 def _is_exact(numbers: Column) -> bool:

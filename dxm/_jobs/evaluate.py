@@ -91,7 +91,7 @@ def evaluate(
         if isinstance(run, Dataset):
             raise InputError("A data set is evaluated with scores=. Without them, name a run.")
         return _score_again(run, metrics, gallery, method)
-    if not (source and target and output):
+    if not (source and target) or output is None:
         raise InputError("--scores needs --from and --to, which name its modalities, and -o RUN.")
     if method:
         raise InputError("--scores needs no --method. To name the system, pass --name.")

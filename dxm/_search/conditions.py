@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dxm._data import metadata
 from dxm._data.labels import Labels, join
@@ -83,7 +84,12 @@ class Fields:
         if sign is None:
             keys = ", ".join(self.keys)
             raise InputError(f"{text!r} is not of the form {FORM}. The keys are: {keys}.")
-        raise unknown("There is no key", text[: sign.start()].strip(), self.keys)
+        given = text[: sign.start()].strip()
+        comparison = COMPARISON.fullmatch(text[sign.start() :])
+        for key in self.keys:
+            if comparison and key.casefold() == given.casefold():
+                return key, comparison
+        raise unknown("There is no key", given, self.keys)
 
     def meeting(self, condition: Condition, among: Sequence[Facts] | None = None) -> np.ndarray:
         """For the rows of all segments, or of those ``among`` them."""
@@ -110,7 +116,21 @@ class Fields:
         if key == "id":
             return TextField(pa.chunked_array([part.ids for part in parts]))
         name = self._columns[key]
-        tables = [pa.table({name: p.column(name)}) if name in p.keys else None for p in parts]
-        joined = metadata.join(tables, [len(part) for part in parts])
+        alike = [other for other in self._columns.values() if other.casefold() == name.casefold()]
+        columns = self._joined(alike)
+        merged = pc.coalesce(*columns)
+        # Sources may head one column Taken and taken. A row with both shows that they are two.
+        if pc.count(merged).as_py() < sum(pc.count(column).as_py() for column in columns):
+            return field_of(self._joined([name])[0])
+        return field_of(merged)
+
+    def _joined(self, names: list[str]) -> list[pa.ChunkedArray]:
+        """These columns of all rows, as one kind."""
+        tables = [
+            pa.table({"cells": part.column(name)}) if name in part.keys else None
+            for name in names
+            for part in self._parts
+        ]
+        joined = metadata.join(tables, [len(part) for part in self._parts] * len(names))
         assert joined is not None
-        return field_of(joined[name])
+        return [joined["cells"].slice(n * len(self), len(self)) for n in range(len(names))]

@@ -221,7 +221,22 @@ class TextField(_Column):
             raise condition.refusal(f"{self._listing()}. {remedy}{_quoting(condition)}")
         marks = r"[,;|\s]" if LIST_HEADING.fullmatch(condition.key) else SEPARATORS
         _refuse_unmarked_lists(self._texts, marks, condition, value)
+        self.refuse_other_spellings(condition, value)
         return equal
+
+    @cached_property
+    def _spellings(self) -> pa.Array:
+        return _spelling(self._texts)
+
+    def refuse_other_spellings(self, condition: Condition, value: str) -> None:
+        """Beach, beside beach, may be the same word, or a name."""
+        equal = _holds(self._texts, "=", value)
+        alike = _holds(self._spellings, "=", _spelling(pa.array([value]))[0].as_py()) & ~equal
+        if alike.any() and (condition.denies or equal.any()):
+            raise condition.refusal(
+                f"{self._texts[int(alike.argmax())].as_py()!r}. That may be the same word or "
+                f"another. Spell them alike in the source{_quoting(condition)}"
+            )
 
     def _by_number(self, condition: Condition, value: str) -> np.ndarray:
         if condition.is_order and not self._is_number.any():
@@ -274,10 +289,7 @@ class TextField(_Column):
         if len(self._texts) and self._is_record.all():
             return {"kind": "text", "min": None, "max": None}
         values = _commonest(self._texts, self._counts(), most)
-        about = {"kind": "text", "distinct": len(self._texts), "values": values}
-        if _matching(self._texts, rf"{SEPARATORS}|[\[{{(]|\d{{4}}").any():
-            about["needs_quotes"] = True
-        return about
+        return {"kind": "text", "distinct": len(self._texts), "values": values}
 
 
 class ListField(_Column):
@@ -287,7 +299,8 @@ class ListField(_Column):
         super().__init__(cells)
         encoded = cells.combine_chunks().dictionary_encode()
         lists = [as_python(text, "list") for text in encoded.dictionary.to_pylist()]
-        entries = [list(dict.fromkeys(filter(None, map(entry_text, one)))) for one in lists]
+        trimmed = (((entry_text(entry) or "").strip() for entry in one) for one in lists)
+        entries = [list(dict.fromkeys(filter(None, one))) for one in trimmed]
         self._lists = pa.array(entries, pa.large_list(TEXT)).take(encoded.indices)
         self._entries = TextField(pa.chunked_array([self._lists.flatten()]))
         self._owners = pc.list_parent_indices(self._lists).to_numpy()
@@ -301,6 +314,7 @@ class ListField(_Column):
             # A list of one may have been a text of a source that had no lists.
             singles = self._lists.filter(pc.equal(pc.list_value_length(self._lists), 1))
             _refuse_unmarked_lists(singles.flatten().unique(), SEPARATORS, condition, value)
+            self._entries.refuse_other_spellings(condition, unicodedata.normalize("NFC", value))
             condition = replace(condition, is_quoted=True)
         chosen = self._entries.meeting(condition) != condition.denies
         if not chosen.any() and re.search(r"[;|,\[]", value):
@@ -357,6 +371,12 @@ def _refuse_unmarked_lists(texts: pa.Array, marks: str, condition: Condition, va
             f"{texts[int(within.argmax())].as_py()[:80]!r}. That may be one text or a list. Write "
             f'a list as ["a", "b"] in the source{_quoting(condition)}'
         )
+
+
+def _spelling(texts: pa.Array) -> pa.Array:
+    """Whatever their case, their letters' width, their spaces and a final point."""
+    plain = pc.utf8_lower(pc.utf8_normalize(texts, "NFKD"))
+    return pc.replace_substring_regex(plain, r"\s|\.\s*$", "")
 
 
 def _matching(texts: pa.Array, pattern: str) -> np.ndarray:

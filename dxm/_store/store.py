@@ -185,7 +185,8 @@ def require_model(store: Store[Manifest]) -> None:
 def scratch(location: Location | None = None) -> Iterator[Folder]:
     """A folder for a fit's blocks, below ``location`` or Dask's temporary directory."""
     with temporary_directory() as private:
-        files = replace(Files.at(location or private), synced=False)  # nothing resumes from it
+        place = Files.at(private if location is None else location)
+        files = replace(place, synced=False)  # nothing resumes from it
         files.make_folder()
         folder = Folder(files, f"dxm-scratch-{secrets.token_hex(6)}")
         write_document(files, folder.path, {})

@@ -19,17 +19,16 @@ BOTH_MARKS = {",": COMMA_THOUSANDS + r"\.\d+$", ".": r"^[+-]?[1-9]\d{0,2}(\.\d{3
 class ScalarCells:
     """Reads a table's batches in order, since all of its cells share one decimal mark."""
 
-    def __init__(self, table: Table, names: list[str], decimal: str | None) -> None:
+    def __init__(self, table: Table, decimal: str | None) -> None:
         self._table = table
-        self._names = names
         self._decimal = decimal
         self._has_point = False
         self._comma_is_decimal = False
         self._first_comma: tuple[int, str, str] | None = None
 
-    def block(self, batch: pa.RecordBatch, start: int) -> np.ndarray:
+    def block(self, batch: pa.RecordBatch, names: list[str], start: int) -> np.ndarray:
         """``start`` is the number of the batch's first row."""
-        columns = batch.select(self._names).columns
+        columns = batch.select(names).columns
         written = [c for c, column in enumerate(columns) if is_string(column.type)]
         block = np.empty((len(batch), len(columns)))
         for c in set(range(len(columns))).difference(written):
@@ -40,14 +39,19 @@ class ScalarCells:
             if not self._decimal:
                 cells = _without_clear_thousands(cells)
             block[:, written] = self._parsed(cells).reshape(len(written), -1).T
-            self._note_marks(cells, [self._names[c] for c in written], start)
+            self._note_marks(cells, [names[c] for c in written], start)
         is_odd = ~np.isfinite(block)
         if len(columns) > 1 and is_odd.any():  # a row of nothing but gaps lacks the modality
             is_odd[np.all([gap_marks(column) for column in columns], axis=0)] = False
         faults = np.argwhere(is_odd)
         if len(faults):
-            raise self._fault(batch, start, int(faults[0, 0]), self._names[faults[0, 1]])
+            raise self._fault(batch, start, int(faults[0, 0]), names[faults[0, 1]])
         return block
+
+    @property
+    def decimal(self) -> str | None:
+        """The mark that was named, or a comma if the cells so far have shown that."""
+        return self._decimal or ("," if self._comma_is_decimal and not self._has_point else None)
 
     def check_decimal_mark(self) -> None:
         if self._first_comma and (self._has_point or not self._comma_is_decimal):

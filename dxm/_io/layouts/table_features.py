@@ -78,7 +78,7 @@ def _modalities_by_heading(
     else:
         return {}
     taken = table.schema.names
-    return {f"{key}_features" if key in taken else key: own for key, own in families.items()}
+    return {f"{key}_features" if key in taken else key: families[key] for key in sorted(families)}
 
 
 def family_of(heading: str) -> str | None:

@@ -48,12 +48,13 @@ def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     if first is None:
         raise InputError(f"{file} has no rows of data.")
     features = find_features(table, first[:SAMPLE_ROWS], reading.is_whole_source)
-    matrices, others = _read(table, features, chain([first], batches), reading)
+    scalars = ScalarCells(table, reading.decimal)
+    matrices, others = _read(table, features, chain([first], batches), scalars, reading)
     del first
     others = _compact(others)
     if not (matrices or table.has_header) and others.num_rows == 1 < others.num_columns:
         raise InputError(f"{file} has no rows of data below its header.")
-    return _variables(table, features, matrices, others, reading.decimal) + listed
+    return _variables(table, features, matrices, others, scalars.decimal) + listed
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
@@ -63,17 +64,19 @@ def _holds_bytes(kind: pa.DataType) -> bool:
 
 
 def _read(
-    table: Table, features: Features, batches: Iterable[pa.RecordBatch], reading: ReadOptions
+    table: Table,
+    features: Features,
+    batches: Iterable[pa.RecordBatch],
+    scalars: ScalarCells,
+    reading: ReadOptions,
 ) -> tuple[dict[str | None, Spool], pa.Table]:
     """In one pass, the matrices (that of the scalars under None) and the other columns."""
     matrices: dict[str | None, Spool] = {}
     for name, width in features.vectors.items():
         is_single = member_type(table.schema.field(name).type) in (pa.float32(), pa.float16())
         matrices[name] = Spool(reading.spool() / "rows", width, "f4" if is_single else "f8")
-    scalars = {}
     for key, names in features.scalars.items():
         matrices[key] = Spool(reading.spool() / "rows", len(names), "f8")
-        scalars[key] = ScalarCells(table, names, reading.decimal)
     taken = {*chain(*features.scalars.values()), *features.vectors}
     kept = []
     for batch in batches:
@@ -83,8 +86,8 @@ def _read(
             try:
                 if spool.fault:
                     spool.skip(len(batch))
-                elif column in scalars:
-                    spool.append(scalars[column].block(batch, start))
+                elif column in features.scalars:
+                    spool.append(scalars.block(batch, features.scalars[column], start))
                 elif column is not None:
                     spool.append(vector_block(table, column, batch[column], start, width))
             except InputError as fault:
@@ -94,7 +97,7 @@ def _read(
     for key, names in features.scalars.items():
         alike = [n for n in others.column_names if not key or family_of(n) == family_of(names[0])]
         try:
-            scalars[key].check_decimal_mark()
+            scalars.check_decimal_mark()
             _refuse_nearly_numbers(table, others.select(alike))
         except InputError as fault:
             matrices[key].fault = matrices[key].fault or fault
@@ -211,9 +214,8 @@ def _ids(table: Table, heading: str, cells: pa.ChunkedArray) -> pa.Array:
 def _metadata(table: Table, columns: pa.Table, decimal: str | None) -> pa.Table | None:
     if not columns.num_columns or (len(table.schema) < 3 and not table.has_header):
         return None
-    cells = [metadata.from_cells(c, decimal) if table.is_text else c for c in columns.columns]
-    names = [name or "row" for name in columns.schema.names]
-    return metadata.typed(pa.table(cells, names=distinct(names)))
+    columns = columns.rename_columns(distinct([name or "row" for name in columns.schema.names]))
+    return metadata.typed(metadata.from_text(columns, decimal) if table.is_text else columns)
 
 
 def _label_marks(cells: pa.ChunkedArray) -> np.ndarray | None:

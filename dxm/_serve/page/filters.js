@@ -15,8 +15,8 @@ const opened = new Map();
 let isLeavingField = false;
 
 /** In quotes, a value means itself, and not a date, a part of a text or the lack of a value. */
-export function equal(key, value, about = {}) {
-  const isPlain = PLAIN_WORDS.test(value) && value !== "null" && !about.needs_quotes;
+export function equal(key, value) {
+  const isPlain = ["label", "split"].includes(key) && PLAIN_WORDS.test(value) && value !== "null";
   return isPlain ? `${key}=${value}` : `${key}="${value}"`;
 }
 
@@ -38,10 +38,10 @@ function choices(key, about, view) {
   const most = key === "label" ? LISTED_VALUES / 2 : FEW_VALUES;
   const isCut = !expanded.has(key) && counts.length > most + 2;
   const limit = isCut ? most : LISTED_VALUES;
-  const shown = counts.filter(([value], rank) => rank < limit || view.where.includes(equal(key, value, about)));
+  const shown = counts.filter(([value], rank) => rank < limit || view.where.includes(equal(key, value)));
   shown.sort(([a], [b]) => a.localeCompare(b, undefined, { numeric: true }));
   const buttons = shown.map(([value, count]) => {
-    const condition = equal(key, value, about);
+    const condition = equal(key, value);
     const pressed = view.where.includes(condition);
     const attributes = { class: "value", "aria-pressed": pressed, "data-key": condition, title: value };
     return element(
@@ -57,22 +57,22 @@ function choices(key, about, view) {
     opened.get(key).querySelector(".value").focus();
   };
   const isUnique = counts[0][1] === 1 && about.distinct > LISTED_VALUES; // such as a title
-  if (isUnique) return [typed(key, about, counts, choose)];
+  if (isUnique) return [typed(key, counts, choose)];
   return [
     buttons,
     isCut && element("button", { class: "value all", onclick: expand }, "More…"),
-    about.distinct > LISTED_VALUES && typed(key, about, counts, choose),
+    about.distinct > LISTED_VALUES && typed(key, counts, choose),
   ];
 }
 
-function typed(key, about, counts, choose) {
+function typed(key, counts, choose) {
   const id = `values of ${key}`;
   const attributes = { list: id, placeholder: "Type a value", "aria-label": key, "data-key": id };
   const field = element("input", attributes);
   const options = counts.map(([value]) => element("option", { value }));
   const onsubmit = (event) => {
     event.preventDefault();
-    if (field.value.trim()) choose(equal(key, field.value, about));
+    if (field.value.trim()) choose(equal(key, field.value));
   };
   return element("form", { onsubmit }, field, element("datalist", { id }, options));
 }

@@ -197,7 +197,8 @@ def _metadata(roles: Roles, plan: Plan, rows: np.ndarray, source: Source) -> pa.
         if name in listing.addresses and name not in roles.columns["image"]:
             plan.left_out.append(f"{listing.origin}:{name}")
         elif name or any(cells.texts_of(column)):
-            if listing.is_text:
-                column = metadata.from_cells(column, source.request.reading.decimal)
             columns[name or "unnamed"] = column
-    return metadata.typed(pa.table(columns)).take(rows) if columns else pa.table({})
+    table = pa.table(columns)
+    if listing.is_text:
+        table = metadata.from_text(table, source.request.reading.decimal)
+    return metadata.typed(table).take(rows) if columns else table
