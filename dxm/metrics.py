@@ -1,7 +1,7 @@
 """Retrieval metrics for a matrix of scores: a row for each query, and higher is closer.
 
-Every figure is the exact mean over all orders of tied scores. Scores tie when they round to the
-same multiple of a step of about 1e-12 times their row's largest magnitude.
+Every figure is the exact mean over all orders of tied scores. Scores tie when they agree in their
+first twelve digits or so. An item that was never retrieved may have any very low score, or -inf.
 """
 
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from dxm._data.matrices import as_matrix, dense
 from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError
 from dxm._evaluation.evaluator import CURVE_POINTS, Evaluator, overall
-from dxm._evaluation.grid import FINE
+from dxm._evaluation.grid import GIVEN, with_finite_fillers
 from dxm._evaluation.names import Metric, choose
 
 __all__ = ["evaluate", "mean_average_precision", "percentage", "precision_recall_curve"]
@@ -51,6 +51,8 @@ def mean_average_precision(
 def percentage(scores: _Array, fraction: float = 0.2) -> float:
     """The share of queries whose pair ranks within ceil(fraction × n). Query i's pair is item i.
 
+    The matrix must be square. For any other, give ``evaluate`` the groups.
+
     Examples
     --------
     Only the first query has its pair in the better half.
@@ -74,8 +76,9 @@ def evaluate(
 ) -> dict[str, float]:
     """Any of the metrics by name, such as ``"map11"``, ``"precision@10"`` or ``"median_rank"``.
 
-    Query i's pair is item i. Where an image has several captions, give each query and each item
-    its group instead, and list each image once. A query's pairs are then its group's items.
+    In a square matrix, query i's pair is item i. For any other, as where an image has several
+    captions, give each query and each item its group, and list each image once. A query's pairs
+    are then its group's items.
 
     Examples
     --------
@@ -121,10 +124,14 @@ def _per_query(
     names: Iterable[str],
     groups: list[np.ndarray] | None = None,
 ) -> tuple[list[Metric], np.ndarray]:
-    scores = np.array(dense(as_matrix(scores, "scores")), np.float64, order="C")
+    scores = np.array(
+        dense(as_matrix(with_finite_fillers(scores), "scores")), np.float64, order="C"
+    )
     n_queries, n_items = scores.shape
     if not n_queries:
         raise InputError("scores has no rows.")
+    if (query_labels is None) != (gallery_labels is None):
+        raise InputError("query_labels and gallery_labels go together.")
     if query_labels is None or gallery_labels is None:
         queries = Labels.none(n_queries)
         gallery = Labels.none(n_items)
@@ -137,6 +144,13 @@ def _per_query(
             )
     metrics = choose(names, paired=True, labelled=queries.matrix.nnz > 0)
     by_pair = any(metric.by_pair for metric in metrics)
+    if by_pair and groups is None and n_queries != n_items:
+        needing = next(metric for metric in metrics if metric.by_pair)
+        raise InputError(
+            f"{needing} needs each query's pairs, which {n_queries:,} queries against {n_items:,} "
+            "items don't show. Give dxm.metrics.evaluate query_groups and gallery_groups, such "
+            "as the image that each row and each column belongs to."
+        )
     query_groups, item_groups = groups or [np.arange(n_queries), np.arange(n_items)]
     if (len(query_groups), len(item_groups)) != scores.shape:
         raise InputError(
@@ -145,11 +159,9 @@ def _per_query(
         )
     unpaired = np.flatnonzero(~np.isin(query_groups, item_groups))
     if by_pair and len(unpaired):
-        if groups is None:
-            raise InputError(f"Query i's pair is item i, but scores has shape {scores.shape}.")
         raise InputError(f"No gallery item is in the group of query {unpaired[0]} (from 0).")
     evaluator = Evaluator(metrics, Distinct.of(gallery, item_groups))
-    return metrics, evaluator(scores, FINE, Distinct.of(queries, query_groups))
+    return metrics, evaluator(scores, GIVEN, Distinct.of(queries, query_groups))
 
 
 def _matched_groups(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import toy
+from test_fair_metrics import Products, by_scikit_learn
 
 import dxm
 from dxm._evaluation import evaluator
@@ -118,3 +119,19 @@ def test_a_score_of_ones_own_sees_the_whole_gallery(tmp_path, monkeypatch):
 def test_the_memory_asked_for_stops_growing_with_the_gallery():
     sizes = [ranking.ranking_memory(n_items, 128, False) for n_items in (10**6, 10**9)]
     assert sizes[0] == sizes[1] < 600e6
+
+
+@pytest.mark.usefixtures("long_rankings")
+def test_one_huge_item_flattens_no_ranking_of_a_gallery_that_is_read(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    arrays = {f"L_{s}": np.arange(n) % 3 for s, n in {"tr": 12, "te": 6, "db": 90}.items()}
+    for name, labels in list(arrays.items()):
+        for modality in "IT":
+            arrays[modality + name[1:]] = np.eye(3)[labels] + rng.normal(size=(len(labels), 3))
+    arrays["T_db"][40] *= 1e20
+    np.savez(tmp_path / "source.npz", **arrays)
+    data = dxm.import_dataset(tmp_path / "source.npz", tmp_path / "data")
+    read_in_small_pieces(monkeypatch, 1)
+    found = dxm.run(data, tmp_path / "run", Products()).scores["image->text"]["map"]
+    scores = arrays["I_te"] @ arrays["T_db"].T
+    assert found == pytest.approx(by_scikit_learn(scores, arrays["L_te"], arrays["L_db"]))

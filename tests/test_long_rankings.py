@@ -37,6 +37,7 @@ def test_kernels_and_numpy_give_the_same_figures(seed, monkeypatch):
     queries, items = side(rng, 30, n_classes, 0.3), side(rng, n_items, n_classes, share)
     n_levels = np.geomspace(1, 1e6, 30).astype(int)[:, None]
     scores = rng.integers(n_levels, size=(30, n_items)) / 3 - 5
+    scores[::4, 0] = -1e30
     beyond = [Metric(family, 5000) for family in ("map", "recall", "ndcg")]
     evaluate = evaluator.Evaluator(METRICS + beyond * (seed % 3 == 0), items)
     grid = (COARSE, FINE)[seed % 2]

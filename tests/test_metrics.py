@@ -40,7 +40,10 @@ def test_metrics_equal_the_mean_over_all_orders_of_ties(seed):
         expected[f"recall@{k}"] = recall[min(k, n) - 1]
         expected[f"pair_recall@{k}"] = (ranks <= k).mean()
     labels = ([1], relevant.astype(int))
-    assert evaluate([scores], *labels, metrics=list(expected)) == pytest.approx(expected, abs=1e-12)
+    figures = evaluate(
+        [scores], *labels, metrics=list(expected), query_groups=[0], gallery_groups=np.arange(n)
+    )
+    assert figures == pytest.approx(expected, abs=1e-12)
     np.testing.assert_allclose(precision_recall_curve([scores], *labels)[0], curve, atol=1e-12)
 
 

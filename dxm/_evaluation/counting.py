@@ -6,13 +6,14 @@ second counts the other items between these. Any parts of a gallery add up to th
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dxm._data.groups import Distinct
 from dxm._evaluation.evaluator import figures
-from dxm._evaluation.grid import ScoreGrid
+from dxm._evaluation.grid import Scale, ScoreGrid
 from dxm._evaluation.names import Metric
 from dxm._evaluation.relevance import Relevance, label_bits
 from dxm._evaluation.ties import Ties
@@ -82,32 +83,31 @@ class Survey:
 class Bars:
     """What the second pass counts between: the sorted keys of each query's relevant items."""
 
-    grid: ScoreGrid
-    best: np.ndarray
-    steps: np.ndarray
+    scales: list[Scale]
     keys: list[Relevant]
 
     @classmethod
     def of(cls, survey: Survey, grid: ScoreGrid) -> "Bars":
         """The survey's scores are used up, so that both needn't be held."""
-        steps = grid.steps_between(survey.worst, survey.best)
+        scales = list(map(grid.scale, survey.worst, survey.best))
         keys = []
-        for parts, best, step in zip(survey.scores, survey.best, steps, strict=True):
+        for parts, scale in zip(survey.scores, scales, strict=True):
             by_class, by_pair = (np.concatenate(scores) for scores in zip(*parts, strict=True))
             parts.clear()
-            both = (_sorted_keys(scores, best, step, grid) for scores in (by_class, by_pair))
-            keys.append(Relevant(*both))
-        return cls(grid, survey.best, steps, keys)
+            keys.append(Relevant(_sorted_keys(by_class, scale), _sorted_keys(by_pair, scale)))
+        return cls(scales, keys)
 
     def count(self, stretches: Iterable[Stretch], asking: Asking) -> list[Relevant]:
         """For each bar, the other items that are better but after the last bar, and that tie."""
         counts = [Relevant(*(np.zeros(2 * len(k), np.int32) for k in both)) for both in self.keys]
         for items, scores in stretches:
             relevance = Relevance(items)
-            sorter = Sorter(len(items), self.grid.key_type)
+            sorter_for = cache(partial(Sorter, len(items)))
             for query, pairs in enumerate(relevance.pairs(asking.groups)):
-                grid = (self.best[query], self.steps[query])
-                pack(scores[query], *grid, asking.bits[query], relevance.label_bits, sorter.keys)
+                scale = self.scales[query]
+                sorter = sorter_for(scale.key_type)
+                spaced = scale.evenly_spaced(scores[query])
+                pack(*spaced, asking.bits[query], relevance.label_bits, sorter.keys)
                 of_pairs = np.sort(sorter.keys[pairs])
                 keys = sorter.in_order()
                 bars, found = self.keys[query], counts[query]
@@ -133,9 +133,10 @@ def add_counts(parts: Iterator[list[Relevant]]) -> list[Relevant]:
     return totals
 
 
-def _sorted_keys(scores: np.ndarray, best: float, step: float, grid: ScoreGrid) -> np.ndarray:
-    sorter = Sorter(len(scores), grid.key_type)
-    sorter.keys[:] = 2 * (np.rint(best / step) - np.rint(scores / step))
+def _sorted_keys(scores: np.ndarray, scale: Scale) -> np.ndarray:
+    values, best, step = scale.evenly_spaced(scores)
+    sorter = Sorter(len(scores), scale.key_type)
+    sorter.keys[:] = 2 * (np.rint(best / step) - np.rint(values / step))
     return sorter.in_order().copy()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -65,16 +66,16 @@ class Evaluator:
     ) -> tuple[Ties | None, Ties | None]:
         n_queries, n_items = scores.shape
         class_depth, pair_depth = (self._depth(by_pair, n_items) for by_pair in (False, True))
-        sorter = Sorter(n_items, grid.key_type)
+        sorter_for = cache(partial(Sorter, n_items))
         places = np.empty(n_items + 1, np.int32)
         pairs = self._relevance.pairs(groups)
         by_class = [np.empty((0, 4), np.int64)] * n_queries
         by_pair = by_class.copy()
         precision_sums = np.zeros(n_queries)
         for query, row in enumerate(scores):
-            worst, best = extremes(row)
-            step = grid.steps_between(worst, best)
-            pack(row, best, step, bits[query], self._relevance.label_bits, sorter.keys)
+            scale = grid.scale(*extremes(row))
+            sorter = sorter_for(scale.key_type)
+            pack(*scale.evenly_spaced(row), bits[query], self._relevance.label_bits, sorter.keys)
             if self._wants_pairs:
                 by_pair[query] = ties_of_pairs(sorter.keys, pairs[query], pair_depth)
             if self._wants_classes and bits[query].any():

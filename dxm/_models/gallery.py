@@ -9,7 +9,7 @@ import numpy as np
 from dxm._data.groups import Distinct
 from dxm._errors import InputError
 from dxm._evaluation.evaluator import Evaluator
-from dxm._evaluation.grid import FINE, ScoreGrid, best_items, score_batches
+from dxm._evaluation.grid import GIVEN, ScoreGrid, best_items, score_batches, with_finite_fillers
 from dxm._models.encoding import checked_output
 from dxm._models.parameters import name_of
 from dxm._models.terms import Scorer
@@ -37,7 +37,7 @@ class Gallery:
         def similarity(queries: np.ndarray) -> np.ndarray:
             return method.similarity(queries, items.copy(), source, target)
 
-        return cls(_checked(similarity, method, "similarity", len(items)), len(items), FINE)
+        return cls(_checked(similarity, method, "similarity", len(items)), len(items), GIVEN)
 
     @classmethod
     def of_transformed(
@@ -82,7 +82,7 @@ class Gallery:
 
 
 def grid_of(method: "Method") -> ScoreGrid:
-    return FINE if has_own_score(type(method)) else method._score_grid
+    return GIVEN if has_own_score(type(method)) else method._score_grid
 
 
 def inner_products(gallery: np.ndarray, name: str) -> Scorer:
@@ -107,7 +107,7 @@ def _checked(scorer: Scorer, method: "Method", hook: str, n_items: int) -> Score
     def score(queries: np.ndarray) -> np.ndarray:
         with running(method, hook):
             returned = scorer(queries.copy())
-        scores = checked_output(returned, len(queries), function)
+        scores = checked_output(with_finite_fillers(returned), len(queries), function)
         if scores.shape[1] != n_items:
             raise InputError(
                 f"{function} must give a column for each of {n_items} items, but it gave "

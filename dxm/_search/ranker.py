@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dxm._evaluation.grid import FINE
 from dxm._forking import ForkSafeLock
-from dxm._models.gallery import Gallery
+from dxm._models.gallery import Gallery, grid_of
 from dxm._models.terms import Scorer, Term
 from dxm._models.traits import has_own_score, is_symmetric
 from dxm._runtime.rows import ranges
@@ -58,7 +57,7 @@ class Ranker:
             self.terms = {"pair": within}
         elif not has_own_score(type(model)):
             self.terms = model._terms(*self._direction)
-        self._grid = FINE if has_own_score(type(model)) else model._score_grid
+        self._grid = grid_of(model)
 
     def vectors(self, places: np.ndarray) -> np.ndarray:
         return self._items.vectors(self._rows[places])

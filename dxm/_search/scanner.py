@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dxm._data.matrices import row_lengths
-from dxm._evaluation.grid import ScoreGrid
+from dxm._evaluation.grid import ScoreGrid, round_scores
 from dxm._models.terms import Scorer, Term
 from dxm._runtime.rows import ranges
 from dxm._search.filters import Filter
@@ -84,7 +84,8 @@ class Scanner:
             ascending = np.sort(scores)
             gaps = np.diff(ascending[ascending >= ascending[-count] - margin])
             is_clear = ((gaps == 0) | (gaps > margin)).all()
-            yield _best(items, scores, margin / 2, count) if is_clear else None
+            step = min(margin / 2, exact.grid.largest_step)
+            yield _best(items, scores, step, count) if is_clear else None
 
     def _of_all(
         self, queries: np.ndarray, margins: np.ndarray, count: int, among: Filter, exact: Exact
@@ -134,7 +135,7 @@ class Scanner:
             if 4 * np.sqrt(width) * largest.max() > room:
                 return None
             sizes += abs(term.factor) * largest**term.power
-        return 2 * grid.steps(np.column_stack([-sizes, sizes]))
+        return 2 * grid.spanning_steps(np.column_stack([-sizes, sizes]))
 
     def _steps(
         self, queries: np.ndarray, extremes: np.ndarray, needed: list[int], exact: Exact
@@ -170,6 +171,6 @@ class Scanner:
 
 
 def _best(items: np.ndarray, scores: np.ndarray, step: float, count: int) -> Hits:
-    rounded = np.rint(scores / step) * step + 0.0
+    rounded = round_scores(scores, step)
     best = np.argsort(-rounded, kind="stable")[:count]
     return items[best], rounded[best]

@@ -11,14 +11,12 @@ from scipy.stats import rankdata
 from dxm._data import texts
 from dxm._data.matrices import dense
 from dxm._errors import InputError, warn
+from dxm._evaluation.grid import GIVEN, with_finite_fillers
 from dxm._io.addresses import pick
 from dxm._io.formats.by_suffix import read_file
 from dxm._io.layouts.widths import widened
 from dxm._io.scores.axes import Axis, Listing
 from dxm._io.variable import ReadOptions, Variable
-
-#: Scores that agree in this many leading bits tie, so that rounding noise splits no tie.
-SIGNIFICANT_BITS = 44
 
 
 def open_scores(scores: Any, reading: ReadOptions) -> Variable:
@@ -95,11 +93,8 @@ class ScoreMatrix:
         return values
 
     def levels(self, queries: np.ndarray) -> np.ndarray:
-        """Only each query's order counts. A mask such as -1e30 then can't blur the other scores."""
-        fractions, exponents = np.frexp(self.scores(queries))
-        kept = np.rint(fractions * 2.0**SIGNIFICANT_BITS)
-        with np.errstate(over="ignore"):
-            rounded = np.ldexp(kept, exponents - SIGNIFICANT_BITS)
+        """Each query's order of the items, as whole numbers. Higher is closer."""
+        rounded = GIVEN.rounded(with_finite_fillers(self.scores(queries)))
         return rankdata(rounded, "dense", axis=1).astype(np.int32)
 
 
