@@ -264,7 +264,7 @@ def test_all_passes_over_what_cannot_apply_but_a_named_method_fails(tmp_path):
     assert [failure["method"] for failure in result.failures] == ["sm"]
     assert {*result.methods, *result.skipped, "sm"} == set(BUILT_IN)
     assert "labels" in result.skipped["srsm"]
-    assert result.metrics == ["percentage@0.2"]
+    assert result.metrics == ["pair_recall@1"]
 
 
 def test_the_recorded_command_repeats_the_table(data, tmp_path):

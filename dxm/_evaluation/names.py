@@ -14,6 +14,8 @@ DEFAULT_METRICS = (
     "precision@10",
     "recall@100",
     "percentage@0.2",
+    "pair_recall@1",
+    "pair_recall@5",
     "pair_recall@10",
     "median_rank",
 )
@@ -67,11 +69,18 @@ class Metric:
         return WHOLE_RANKING if self.cut is None else int(self.cut)
 
 
+def as_names(metrics: Iterable[str] | str | None) -> list[str]:
+    return [metrics] if isinstance(metrics, str) else list(metrics or ())
+
+
+def headline(labelled: bool) -> str:
+    """What a table ranks by. Good models all come near 1 in ``percentage@0.2`` and recall@10."""
+    return "map" if labelled else "pair_recall@1"
+
+
 def choose(names: Iterable[str] | str | None, *, paired: bool, labelled: bool) -> list[Metric]:
     """The metrics asked for, or those of the defaults that apply."""
-    if isinstance(names, str):
-        names = [names]
-    asked = [Metric.parse(name) for name in names or ()]
+    asked = [Metric.parse(name) for name in as_names(names)]
     if paired and not labelled:
         asked = [replace(m, for_want_of_labels=m.family in BY_CLASS_OR_PAIR) for m in asked]
     for metric in asked:

@@ -6,7 +6,7 @@ from typing import Any
 
 from dxm._data import parameters as rules
 from dxm._errors import InputError, warn
-from dxm._evaluation.names import Metric, choose
+from dxm._evaluation.names import Metric, as_names, choose, headline
 from dxm._jobs.stages import fitting, scoring
 from dxm._jobs.stages.job import Job, begin_job
 from dxm._jobs.stages.study.cell import Design
@@ -65,8 +65,9 @@ def benchmark(
     gallery
         The split to rank. By default ``gallery`` if there is one, else ``test``.
     metrics
-        Those of the table and the tests; tuning optimises the first. By default ``map``, or
-        ``percentage@0.2`` without labels. The usual metrics of a run are computed as well.
+        Those of the table and the tests; tuning optimises the first. By default ``map``. Without
+        labels the table has ``pair_recall@1``, and tuning optimises ``pair_mrr``. The usual
+        metrics of a run are computed as well.
     seed
         Of the splits and the tests, and each method's ``random_state``. By default 0.
     overwrite
@@ -87,10 +88,13 @@ def benchmark(
     entries, skipped = entries_of(methods, params or {}, seed, tune)
     first = splits.draw(0)
     ranked = scoring.gallery_name(first, gallery)
-    asked = [metrics] if isinstance(metrics, str) else list(metrics)
+    asked = as_names(metrics)
     computed = scoring.usual_metrics_and(asked, first["test"], first[ranked])
     shown = _table_metrics(asked, computed, paired=ranked == "test")
-    tuned_for = metric_for(fitting.training_set(first, "train"), shown[0], folds) if tune else None
+    tuned_for = None
+    if tune:
+        aim = shown[0] if asked or shown == ["map"] else "pair_mrr"
+        tuned_for = metric_for(fitting.training_set(first, "train"), aim, folds)
     design = Design(splits, ranked, computed, int(folds), tuned_for)
     needs = {entry.name: need_of(entry, first, ranked) for entry in entries}
     entries = _those_that_apply(entries, needs, skipped)
@@ -115,8 +119,8 @@ def benchmark(
 
 def _table_metrics(asked: list[str], computed: list[Metric], paired: bool) -> list[str]:
     labelled = Metric("map") in computed
-    usual = "map" if labelled else "percentage@0.2"
-    return [str(metric) for metric in choose(asked or [usual], paired=paired, labelled=labelled)]
+    chosen = choose(asked or headline(labelled), paired=paired, labelled=labelled)
+    return [str(metric) for metric in chosen]
 
 
 def _those_that_apply(

@@ -8,7 +8,7 @@ import numpy as np
 
 from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._errors import InputError, warn
-from dxm._evaluation.names import Metric, choose
+from dxm._evaluation.names import Metric, choose, headline
 from dxm._jobs.stages.comparing import over_queries
 from dxm._jobs.stages.given_scores import rankings_again
 from dxm._jobs.stages.ranking import sides
@@ -49,7 +49,7 @@ def compare(
     output
         A folder for the report, and for the table as text, CSV, Markdown and LaTeX.
     metrics
-        By default ``map``, or ``percentage@0.2`` without labels.
+        By default ``map``, or ``pair_recall@1`` without labels.
     seed
         Of the intervals and the tests.
     methods
@@ -69,8 +69,8 @@ def compare(
     if output is not None:
         refuse_overlap(output, [store.files.url for store in stores.values()])
     directions = _shared_directions(stores)
-    chosen = _metrics(metrics, next(iter(stores.values())).manifest)
     classes = [method_class(method) for method in methods]
+    chosen = _metrics(metrics, list(stores.values()), classes)
     figures = [_per_query(store, directions, chosen, classes) for store in stores.values()]
     scored, directions = _scored_directions(np.stack(figures, axis=2), directions)
     comparison = _compare(stores, scored, directions, chosen, seed)
@@ -85,16 +85,33 @@ def compare(
     return comparison
 
 
-def _metrics(asked: Iterable[str], run: RunManifest) -> list[Metric]:
-    assert run.protocol is not None
-    labelled = run.protocol.is_labelled
-    usual = "map" if labelled else "percentage@0.2"
-    chosen = choose(asked or [usual], paired=run.gallery == "test", labelled=labelled)
+def _metrics(
+    asked: Iterable[str], runs: list[Store[RunManifest]], classes: list[type[Method]]
+) -> list[Metric]:
+    first = runs[0].manifest
+    assert first.protocol is not None
+    labelled = first.protocol.is_labelled
+    usual = headline(labelled)
+    if not asked and not labelled and not all(_can_give(run, usual, classes) for run in runs):
+        warn(f"{usual} needs the class of your own method. Name it with --method.")
+        usual = "pair_recall@10"  # which every run without labels holds
+    chosen = choose(asked or usual, paired=first.gallery == "test", labelled=labelled)
     if Metric("median_rank") in chosen:
         raise InputError(
             "median_rank is no mean over queries, so it can't be tested. Use pair_recall@K."
         )
     return chosen
+
+
+def _can_give(run: Store[RunManifest], metric: str, classes: list[type[Method]]) -> bool:
+    """Whether the run holds a metric, or can be ranked again with the code that is at hand."""
+    if metric in run.manifest.metrics or any(is_class_of(run, cls) for cls in classes):
+        return True
+    try:
+        rankings_again(run, [], None)
+    except InputError:
+        return False
+    return True
 
 
 def _write(out: Output, identity: Identity, runs: Runs, comparison: Comparison) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from dxm._data import parameters as rules
 from dxm._errors import InputError
-from dxm._evaluation.names import choose
+from dxm._evaluation.names import as_names, choose
 from dxm._io.addresses import split_address
 from dxm._io.scores import plausibility
 from dxm._io.scores.axes import Axis
@@ -144,7 +144,8 @@ def _run_of(
     output: Location,
     overwrite: bool,
 ) -> RunResult:
-    chosen = scoring.usual_metrics_and(metrics, queries.split, items.split)
+    asked = as_names(metrics)
+    chosen = scoring.usual_metrics_and(asked, queries.split, items.split)
     plausibility.require_equal_repeats(matrix, queries, items)
     params = {"from": queries.modality, "to": items.modality}
     identity = Identity(
@@ -153,7 +154,6 @@ def _run_of(
         method=name,
         params=params,
         gallery=items.split._name,
-        metrics=[str(metric) for metric in chosen],
     )
     fields = {
         "method": name,
@@ -162,14 +162,16 @@ def _run_of(
         "classes": [str(label) for label in data.classes],
         "notes": plausibility.notes_on(matrix, queries, items),
     }
-    copy_in = partial(
-        given_scores.store_scores, matrix=matrix, queries=queries, items=items, metrics=chosen
-    )
     with (
         here_if_small(*size_of(data.values())),
         writing(output, overwrite, [data._store, file]) as out,
         using_stores(out.visible_part) as used,
     ):
+        chosen = scoring.metrics_to_resume(out, chosen, asked)
+        identity.metrics = [str(metric) for metric in chosen]
+        copy_in = partial(
+            given_scores.store_scores, matrix=matrix, queries=queries, items=items, metrics=chosen
+        )
         work = begin_job(out, RunManifest, identity, copy_in, **about(data), **fields)
         used.append(work.store.folder)
         scoring.evaluate_stage(work, given_scores.rankings_again(work.store, chosen, None))

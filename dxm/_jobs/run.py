@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dxm._data.parameters import COUNT, NONE
-from dxm._evaluation.names import Metric
+from dxm._evaluation.names import Metric, as_names
 from dxm._jobs.stages import encoding, fitting, scoring
 from dxm._jobs.stages.job import Job, begin_job
 from dxm._jobs.stages.ranking import protocol_of, rankings, sides
@@ -66,17 +66,19 @@ def run(
     splits = {name: data[name] for name in ("test", gallery)}
     rows = rows_for_job(estimator, fitting.training_set(data, "train", estimator))
     needed = scoring.memory_to_run(estimator, rows, splits["test"], splits[gallery])
-    chosen = scoring.usual_metrics_and(metrics, splits["test"], splits[gallery])
+    asked = as_names(metrics)
+    chosen = scoring.usual_metrics_and(asked, splits["test"], splits[gallery])
     require_memory(needed)
 
     identity = fitting.identity_of(data, estimator)
     identity.gallery = gallery
-    identity.metrics = [str(metric) for metric in chosen]
     with (
         here_if_small(*size_of(data.values())),
         writing(output, overwrite, [data._store]) as out,
         using_stores(data._store.folder, out.visible_part) as used,
     ):
+        chosen = scoring.metrics_to_resume(out, chosen, asked)
+        identity.metrics = [str(metric) for metric in chosen]
         work = begin_job(out, RunManifest, identity, **fitting.about(data))
         used.append(work.store.folder)
         fitting.fit_stage(work, data, estimator, rows)

@@ -63,7 +63,7 @@ def tune(
         Parameters that stay fixed. ``random_state`` also seeds the folds.
     metric
         Averaged over all directions within each held-out fold. By default ``map``, or
-        ``percentage@0.2`` without labels.
+        ``pair_mrr`` without labels.
 
     Examples
     --------

@@ -20,6 +20,7 @@ from dxm._report.results import RunResult
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import Protocol, RunManifest
+from dxm._store.output import Output
 from dxm._store.store import Store
 from dxm.base import Method
 
@@ -61,6 +62,16 @@ def usual_metrics_and(asked: Iterable[str], queries: Split, gallery: Split) -> l
     labelled = bool(queries._labels.matrix.nnz and gallery._labels.matrix.nnz)
     usual = choose(None, paired=paired, labelled=labelled)
     return list(dict.fromkeys(usual + choose(asked, paired=paired, labelled=labelled)))
+
+
+def metrics_to_resume(out: Output, chosen: list[Metric], asked: list[str]) -> list[Metric]:
+    """A stored run keeps its own metrics, if it lacks only usual ones that weren't asked for."""
+    identity = out.existing.manifest.identity if out.existing and not out.overwrite else None
+    stored = (identity and identity.metrics) or []
+    by_name = {str(metric): metric for metric in chosen}
+    if stored and {str(Metric.parse(name)) for name in asked} <= set(stored) <= set(by_name):
+        return [by_name[name] for name in stored]
+    return chosen
 
 
 def declare_tables(store: Store[RunManifest], directions: list[Ranking]) -> None:

@@ -71,7 +71,8 @@ def metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
         unit = "rows" if count == len(rows) else "groups"
         raise InputError(f"{count} training {unit} are too few for {folds} folds.")
     labelled = rows.labels.matrix.nnz > 0
-    usual = "map" if labelled else "percentage@0.2"
+    # Unlike a recall at one rank, pair_mrr tells weak settings apart as well as strong ones.
+    usual = "map" if labelled else "pair_mrr"
     [metric] = choose(asked or usual, paired=True, labelled=labelled)
     return metric
 
