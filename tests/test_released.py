@@ -58,10 +58,12 @@ def test_stores_are_reused_and_added_to(recorded):
 
 @pytest.mark.filterwarnings("ignore:.*rows that lack a modality")
 @pytest.mark.parametrize("version", [2])
-def test_a_benchmark_is_reused_and_a_changed_index_changes_again(recorded):
+def test_a_benchmark_is_drawn_anew_and_a_changed_index_changes_again(recorded):
+    """Its stored cells had other splits and one seed, so none may enter a new table."""
     again = dxm.benchmark("grouped-dataset", "benchmark", **stores.BENCHMARK)
-    assert again.blocks["computed"] == 0
-    assert leaves(dxm.info("benchmark")["means"]) == pytest.approx(leaves(recorded["benchmark"]))
+    assert again.blocks == {"computed": 4, "reused": 0}
+    assert again.methods == dxm.benchmark("grouped-dataset", "fresh", **stores.BENCHMARK).methods
+    assert dxm.benchmark("grouped-dataset", "benchmark", **stores.BENCHMARK).blocks["reused"] == 4
 
     assert dxm.remove("kept-index", where="year=1900")["removed"] == 2
     added = dxm.index("kept-index", "grouped-dataset", "kept-index", append=True, replace=True)

@@ -31,10 +31,16 @@ from dxm._cli.help import command
     help="Set a parameter of every method that has it.",
 )
 @click.option(
-    "--repeats", type=int, metavar="N", help="Random splits, in place of the data set's own."
+    "--repeats",
+    type=int,
+    metavar="N",
+    help="Draw the data set's own protocol N times, each with its own seed for the methods.",
 )
 @click.option(
-    "--test-size", type=float, metavar="F", help="The share to test on. Default: 0.25 of the rows."
+    "--test-size",
+    type=float,
+    metavar="F",
+    help="Test on this share, and train on the rest.",
 )
 @click.option(
     "--train-per-class", type=int, metavar="N", help="Train on N of each class, and test the rest."

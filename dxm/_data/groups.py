@@ -3,6 +3,7 @@
 In memory a grouping is a number for each row, counted from 0.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,18 @@ def merged(*groupings: np.ndarray) -> np.ndarray:
     leaders = np.concatenate([first_rows(groups)[groups] for groups in map(numbered, groupings)])
     links = sparse.coo_array((np.ones(len(rows), bool), (rows, leaders)), shape=(n_rows, n_rows))
     return numbered(connected_components(links, directed=False)[1])
+
+
+def are_independent(
+    groups: np.ndarray | None, units: np.ndarray | None, splits: Iterable[np.ndarray]
+) -> bool:
+    """Whether each unit is just one group, which lies in one of the splits, given by their rows."""
+    if units is None:
+        return True
+    if groups is None or len(np.unique(groups)) != len(np.unique(units)):
+        return False
+    in_splits = np.concatenate([np.unique(units[rows]) for rows in splits])
+    return len(np.unique(in_splits)) == len(in_splits)
 
 
 def labels_of_groups(labels: Labels, groups: np.ndarray) -> Labels:

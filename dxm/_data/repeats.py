@@ -1,12 +1,14 @@
 """Finding repeated rows, and telling a repeated item from a coincidence."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
+from scipy import sparse
 
-from dxm._data.groups import merged, numbered
+from dxm._data.groups import first_rows, merged, numbered
 from dxm._data.matrices import Matrix, entries, row_digests
 from dxm._data.row_numbers import repeated_keys
 
@@ -14,6 +16,7 @@ BLOCK_ROWS = 1 << 13
 FEWEST_MEASUREMENTS = 3
 FEWEST_COUNTS = 16
 LARGEST_USUAL_GROUP = 50  # rows that repeat more often stand for a class, not for an item
+MOST_COPIES = 4  # of a row, one in each split
 
 
 @dataclass
@@ -23,6 +26,29 @@ class Contents:
     _keys: bytearray = field(default_factory=bytearray)
     _filled: int = 0
     _has_fractions: bool = False
+
+    @classmethod
+    def of(cls, read: Callable[[], Iterable[Matrix]]) -> "Contents":
+        """From a function that gives the blocks, which may come from several splits.
+
+        One split may hold a row sparse or in float32, and another dense or in float64. The blocks
+        are then read again, and brought to one form.
+        """
+        contents = cls()
+        forms = set()
+        for block in read():
+            forms.add((sparse.issparse(block), block.dtype == np.float32))
+            contents.add(block)
+        if len(forms) <= 1:
+            return contents
+        dtype = np.float32 if any(is_single for _, is_single in forms) else np.float64
+        contents = cls()
+        for block in read():
+            with np.errstate(over="ignore"):
+                rows = sparse.csr_array(block).astype(dtype)
+            rows.eliminate_zeros()
+            contents.add(rows)
+        return contents
 
     def watch(self, blocks: Iterable[Matrix]) -> Iterator[Matrix]:
         for block in blocks:
@@ -97,6 +123,89 @@ def groups_of_repeats(
         if modality == "image" and identifies and is_item_sized:
             groupings.append(groups)
     return groupings[0] if groupings else None
+
+
+def units_of(
+    contents: Mapping[str, Contents],
+    groups: np.ndarray | None,
+    n_classes: int,
+    absent: Mapping[str, np.ndarray] | None = None,
+) -> np.ndarray | None:
+    """Each row's *unit*: the rows that no split or fold may part. None if all stand alone.
+
+    Rows are in one unit if they are in one group, have the same item, or are equal throughout.
+    """
+    repeating = {modality: one for modality, one in contents.items() if one.has_repeats}
+    if not repeating:
+        return groups
+    keys = _keys_of_whole_rows(contents)
+    duplicates = None if _are_categories(keys, n_classes) else _equal_rows(keys)
+    groupings = [groups, groups_of_repeats(repeating, n_classes, absent), duplicates]
+    units = merged(np.arange(len(keys)), *(one for one in groupings if one is not None))
+    return units if units.max() + 1 < len(units) else None
+
+
+def originals(
+    contents: Mapping[str, Contents],
+    ids: np.ndarray,
+    splits: Mapping[str, np.ndarray],
+    is_labelled: np.ndarray,
+    n_classes: int,
+) -> np.ndarray:
+    """For each of some rows, the one that stands for it and for its copies in other splits.
+
+    ``ids`` has a number for each row's id, and ``splits`` the rows of each split. A copy has its
+    original's features, and mostly its id. Where splits name their rows each in their own way,
+    features alone tell: for training rows in a gallery, and for any split that lies mostly in
+    another. Otherwise equal rows stay two rows.
+    """
+    n_rows = len(ids)
+    if not contents:
+        return np.arange(n_rows)
+    keys = _keys_of_whole_rows(contents)
+    content = numbered(keys)
+    same = numbered(content * n_rows + ids)
+    names = sorted(splits, key=lambda name: name != "gallery")
+    for outer, inner in [] if _are_categories(keys, n_classes) else combinations(names, 2):
+        ours, theirs = splits[inner], splits[outer]
+        free = ours[~np.isin(same[ours], same[theirs])]
+        their_free = theirs[~np.isin(same[theirs], same[ours])]
+        tags, their_tags = (_with_occurrence(content[rows], n_rows) for rows in (free, their_free))
+        _, found, their_found = np.intersect1d(tags, their_tags, return_indices=True)
+        n_shared = len(ours) - len(free) + len(found)
+        is_customary = outer == "gallery" and inner != "test"
+        if is_customary or 2 * n_shared > min(len(ours), len(theirs)):
+            links = np.arange(n_rows)
+            links[free[found]] = their_free[their_found]
+            same = merged(same, links)
+    outside_gallery = ~np.isin(np.arange(n_rows), splits.get("gallery", []))
+    preferred = np.lexsort((outside_gallery, ~is_labelled))
+    return preferred[first_rows(same[preferred])][same]
+
+
+def _with_occurrence(numbers: np.ndarray, n_rows: int) -> np.ndarray:
+    """A tag that tells the first row with a number from the second, and so on."""
+    order = np.argsort(numbers, kind="stable")
+    ascending = numbers[order]
+    occurrence = np.empty(len(numbers), np.int64)
+    occurrence[order] = np.arange(len(numbers)) - np.searchsorted(ascending, ascending)
+    return numbers * n_rows + occurrence
+
+
+def _keys_of_whole_rows(contents: Mapping[str, Contents]) -> np.ndarray:
+    """A hash of each row in all of its modalities. An empty row has 0."""
+    keys, *others = (one.keys for one in contents.values())
+    for other in others:
+        keys = keys * 1_000_003 + other
+    return keys
+
+
+def _are_categories(keys: np.ndarray, n_classes: int) -> bool:
+    """Whether rows take so few values that equal ones are alike, and not the same."""
+    filled = keys[keys != 0]
+    n_values = len(np.unique(filled))
+    is_one_a_class = n_values <= max(n_classes, 1) and len(filled) > MOST_COPIES * n_values
+    return is_one_a_class or len(filled) > LARGEST_USUAL_GROUP * n_values
 
 
 def _equal_rows(keys: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ def assign_splits(
     return splits
 
 
-def _strata(labels: Labels) -> np.ndarray:
+def strata_of(labels: Labels) -> np.ndarray:
     """Each row's class: the rarest if it has several, and -1 if it has none."""
     strata = np.full(len(labels), -1)
     by_class = labels.matrix.tocsc()
@@ -71,7 +71,7 @@ def _strata(labels: Labels) -> np.ndarray:
 
 def _shuffled_strata(labels: Labels, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows by class, shuffled within each, and the classes' sizes."""
-    keys = _strata(labels)
+    keys = strata_of(labels)
     _, sizes = np.unique(keys, return_counts=True)
     # One key for the class and the place in it, which sorts in half the memory of two.
     keys *= len(labels)
@@ -121,7 +121,7 @@ def split_by_count(
     unit = "rows" if groups is None else "groups"
     groups = np.arange(len(labels)) if groups is None else numbered(groups)
     of_groups = labels_of_groups(labels, groups)
-    strata = _strata(of_groups)
+    strata = strata_of(of_groups)
     columns, sizes = np.unique(strata[strata >= 0], return_counts=True)
     if not len(columns):
         raise InputError("--train-per-class needs labels, and there are none. Use --test-size.")

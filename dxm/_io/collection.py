@@ -97,12 +97,12 @@ class Collection:
         for part, piece in self._in_parts(rows):
             yield from part.features[modality](piece)
 
-    def _ids_of(self, rows: np.ndarray) -> pa.Array:
+    def ids_of(self, rows: np.ndarray) -> pa.Array:
         return pa.concat_arrays([self._ids[number](piece) for number, piece in self._pieces(rows)])
 
     def unique_ids(self, rows: np.ndarray) -> Texts:
         """Splits may each count their ids from the start. Mixed, those get their split's name."""
-        ids = LazyTexts(self._ids_of, rows)
+        ids = LazyTexts(self.ids_of, rows)
         if self.splits is None or not texts.has_repeats(ids):
             return ids
         splits = self.splits.take(rows)

@@ -13,7 +13,7 @@ from dxm._jobs.stages.study.cell import Design
 from dxm._jobs.stages.study.entries import Entry, Methods, entries_of, typed_settings
 from dxm._jobs.stages.study.filling import Need, Table, need_of
 from dxm._jobs.stages.study.results import gather
-from dxm._jobs.stages.study.splits import Splits
+from dxm._jobs.stages.study.splits import USUAL_TEST_SIZE, Splits
 from dxm._jobs.stages.validation import FOLDS, metric_for
 from dxm._report.study.files import study_files
 from dxm._report.study.result import BenchmarkResult
@@ -21,7 +21,7 @@ from dxm._runtime.tasks import using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Files, Location
 from dxm._store.manifests import BenchmarkManifest, Identity
-from dxm._store.output import writing
+from dxm._store.output import Output, writing
 
 USUAL_FOLDS = 5
 
@@ -54,10 +54,12 @@ def benchmark(
         One, a list, or a mapping from the table's names to them. Each is an estimator, a class,
         or text such as ``"cca"``, ``"module:Class"`` or ``"slim2 space=auto"``. ``"all"`` stands
         for every built-in or installed method that applies to the data.
-    repeats, test_size, train_per_class
-        Any of these draws random splits from all rows, in place of the data set's own. By default
-        there is one, with a test size of 0.25. Split ``i`` is ``dataset.resplit`` with the seed
-        ``seed + i``.
+    repeats
+        Alone, so many draws of the data set's own protocol. Its splits keep their sizes, their
+        classes and the rows that they share, so a gallery or unseen test classes stay as they are.
+    test_size, train_per_class
+        Either divides all rows into ``train`` and ``test``, once or ``repeats`` times. Split ``i``
+        is ``dataset.resplit`` with the seed ``seed + i``.
     tune, folds
         Cross-validate each method's own grid inside each training split.
     params
@@ -69,7 +71,8 @@ def benchmark(
         labels the table has ``pair_recall@1``, and tuning optimises ``pair_mrr``. The usual
         metrics of a run are computed as well.
     seed
-        Of the splits and the tests, and each method's ``random_state``. By default 0.
+        Of the splits and the tests, and each method's ``random_state`` or ``seed``. By default 0.
+        Repeat ``i`` adds ``i`` to the split's seed and to each method's, even to one that you set.
     overwrite
         Replace a store that is at ``output``, and compute every cell again.
 
@@ -86,6 +89,7 @@ def benchmark(
     FOLDS.check("folds", folds)
     splits = Splits.of(data, repeats, test_size, train_per_class, int(seed or 0))
     entries, skipped = entries_of(methods, params or {}, seed, tune)
+    splits.check_gallery(gallery)
     first = splits.draw(0)
     ranked = scoring.gallery_name(first, gallery)
     asked = as_names(metrics)
@@ -95,10 +99,10 @@ def benchmark(
     if tune:
         aim = shown[0] if asked or shown == ["map"] else "pair_mrr"
         tuned_for = metric_for(fitting.training_set(first, "train"), aim, folds)
-    design = Design(splits, ranked, computed, int(folds), tuned_for)
+    design = Design(ranked, computed, int(folds), tuned_for)
     needs = {entry.name: need_of(entry, first, ranked) for entry in entries}
     entries = _those_that_apply(entries, needs, skipped)
-    command = _command(output, entries, design, params or {}, asked, gallery, seed)
+    command = _command(output, entries, design, splits, params or {}, asked, gallery, seed)
 
     identity = Identity(data_fingerprint=data._fingerprint, split=splits.rule, gallery=ranked)
     identity.seed = splits.seed if splits.seeds else None
@@ -106,8 +110,9 @@ def benchmark(
         writing(output, overwrite, [data._store]) as out,
         using_stores(data._store.folder, out.visible_part),
     ):
+        _adopt_repeats_of_format_2(out, splits)
         work = begin_job(out, BenchmarkManifest, identity, **fitting.about(data))
-        table = Table(work.store.folder, design, entries)
+        table = Table(work.store.folder, design, splits, entries)
         _fill(work, table, needs, command)
         result, details = gather(work, table, shown, skipped)
         if not work.manifest.complete or not _has_its_files(work):
@@ -115,6 +120,15 @@ def benchmark(
     for name, error in work.manifest.failures.items():
         warn(f"{name} failed: {error}")
     return result
+
+
+def _adopt_repeats_of_format_2(out: Output, splits: Splits) -> None:
+    """There ``--repeats`` alone stood for a test size. The same command computes its cells anew."""
+    if out.existing and out.existing.format_version < 3 and splits.protocol:
+        identity = out.existing.manifest.identity
+        if identity and identity.split == f"a test size of {USUAL_TEST_SIZE}":
+            identity.split = splits.rule
+            identity.gallery = scoring.gallery_name(splits.data, None)
 
 
 def _table_metrics(asked: list[str], computed: list[Metric], paired: bool) -> list[str]:
@@ -142,12 +156,12 @@ def _command(
     output: Location,
     entries: list[Entry],
     design: Design,
+    splits: Splits,
     params: Mapping[str, Any],
     metrics: list[str],
     gallery: str | None,
     seed: int | None,
 ) -> str:
-    splits = design.splits
     options: list[tuple[str, Any]] = [
         ("-o", Files.at(output)),
         *(("--method", entry.typed) for entry in entries),

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._errors import InputError, warn
 from dxm._evaluation.names import Metric, choose, headline
-from dxm._jobs.stages.comparing import over_queries
+from dxm._jobs.stages.comparing import over_queries, without_seed
 from dxm._jobs.stages.given_scores import rankings_again
 from dxm._jobs.stages.ranking import sides
 from dxm._methods.loading import is_class_of
@@ -220,10 +221,19 @@ def _per_query(
     return np.transpose(tables)
 
 
+def _origin(store: Store[RunManifest]) -> list[Any]:
+    """The data, the method and the parameters that made a run, without its seed."""
+    identity = store.manifest.identity
+    assert identity is not None
+    inputs = [identity.data_fingerprint, identity.scores_fingerprint]
+    return [*inputs, identity.method, identity.source_hash, without_seed(identity.params or {})]
+
+
 def _compare(
     stores: Runs, figures: np.ndarray, directions: list[str], metrics: list[Metric], seed: int
 ) -> Comparison:
     queries, _ = sides(next(iter(stores.values())))
     groups = group_numbers(queries.groups)
-    found = over_queries(figures, list(map(str, metrics)), list(stores), directions, groups, seed)
+    origins = {name: _origin(store) for name, store in stores.items()}
+    found = over_queries(figures, list(map(str, metrics)), origins, directions, groups, seed)
     return replace(found, synthetic=any(store.manifest.synthetic for store in stores.values()))

@@ -34,4 +34,4 @@ def write_digits(output: Location, overwrite: bool = False) -> Dataset:
             {"upper": [upper[rows]], "lower": [lower[rows]]}, labels[rows], ids
         )
     with writing(output, overwrite) as out:
-        return write_dataset(out, splits)
+        return write_dataset(out, splits, independent_groups=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dxm._data import texts
+from dxm._data.groups import are_independent, merged
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.splitting import SplitOptions, assign_splits
 from dxm._encoders.devices import CPU, require_device_on_workers
@@ -190,7 +191,7 @@ def _extract(
     with using_stores(out.visible_part) as used:
         checked = check(_captioned(table), skip_bad)
         is_given = checked.rows.splits is not None and not splitting.resplit
-        splits = _splits(checked, splitting)
+        splits, is_independent = _splits(checked, splitting)
         # The order is the one that stores of format 1 have in their fingerprints.
         parts = {name: checked[splits[name]] for name in (sorted(splits) if is_given else splits)}
         identity = Identity(
@@ -212,6 +213,7 @@ def _extract(
             fit_encoders,
             taken={k: v for k, v in table.taken.items() if is_given or k != "split"},
             left_out=table.left_out,
+            independent_groups=is_independent,
             dropped_rows=table.dropped + len(table) - sum(map(len, splits.values())),
         )
         used.append(work.store.folder)
@@ -240,10 +242,16 @@ def _captioned(table: RawCollection) -> RawCollection:
     return table[np.flatnonzero(table.captioned)]
 
 
-def _splits(checked: Checked, options: SplitOptions) -> dict[str, np.ndarray]:
+def _splits(checked: Checked, options: SplitOptions) -> tuple[dict[str, np.ndarray], bool]:
+    """The rows of each split, and whether the groups are independent of each other."""
     names = checked.group_names()
-    groups = None if names is None else texts.codes(names)
-    return assign_splits(checked.rows.labels, checked.rows.splits, groups, options)
+    groups = units = None if names is None else texts.codes(names)
+    if "image" not in checked.digests:  # equal images are in one group already
+        equal = texts.codes(checked.digests["text"])
+        if equal.max() + 1 < len(equal):
+            units = equal if groups is None else merged(groups, equal)
+    splits = assign_splits(checked.rows.labels, checked.rows.splits, units, options)
+    return splits, are_independent(groups, units, splits.values())
 
 
 def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -> EncoderEntry:

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dxm._data import parameters as rules
 from dxm._data import texts
-from dxm._data.groups import first_rows
+from dxm._data.groups import are_independent, first_rows, merged
 from dxm._data.labels import Labels
-from dxm._data.repeats import Contents, groups_of_repeats
-from dxm._data.splitting import SplitOptions, assign_splits, subset
+from dxm._data.repeats import Contents, groups_of_repeats, originals, units_of
+from dxm._data.splitting import SPLITS, SplitOptions, assign_splits, subset
 from dxm._errors import InputError, warn
 from dxm._io.addresses import split_address
 from dxm._io.collection import Collection
@@ -104,20 +107,26 @@ def import_dataset(
         parts, left_out = read_source(request, options)
         release_unused()
         collection = Collection(parts)
-        splits = _splits(collection, splitting, top_classes, single_label)
+        kept, labels = _kept_rows(collection, top_classes, single_label)
+        rows = _linked(collection, kept, labels)
+        rows = _without_copies(collection, rows, splitting)
+        places = assign_splits(rows.labels, rows.splits, rows.units, splitting)
+        splits = {name: _split(collection, rows, name, chosen) for name, chosen in places.items()}
         taken = {
             f"{split}/{role}" if split else role: origin
-            for split, rows in parts.items()
-            for role, origin in rows.sources.items()
+            for split, part in parts.items()
+            for role, origin in part.sources.items()
         }
-        n_rows = len(collection) + sum(rows.dropped for rows in parts.values())
+        n_rows = len(collection) + sum(part.dropped for part in parts.values())
+        n_copies = len(kept) - len(rows.numbers)
         return write_dataset(
             out,
             splits,
             split_was_given=collection.splits is not None and not resplit,
             taken=taken,
             left_out=left_out,
-            dropped_rows=n_rows - sum(len(split.labels) for split in splits.values()),
+            dropped_rows=n_rows - n_copies - sum(map(len, places.values())),
+            independent_groups=are_independent(rows.groups, rows.units, places.values()),
         )
 
 
@@ -132,32 +141,80 @@ def _arguments(**options: object) -> list[str]:
     return arguments
 
 
-def _splits(
-    collection: Collection, options: SplitOptions, top_classes: int | None, single_label: bool
-) -> dict[str, SplitSource]:
-    kept, labels = _kept_rows(collection, top_classes, single_label)
+@dataclass(frozen=True)
+class _Kept:
+    """The rows that enter the data set. Every array has an entry for each."""
+
+    #: Their places in the collection.
+    numbers: np.ndarray
+    labels: Labels
+    splits: pa.Array | None
+    group_names: pa.Array | None
+    #: Rows that share a number are never parted.
+    units: np.ndarray | None
+    #: By modality, if any of them has repeated rows.
+    contents: dict[str, Contents]
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return None if self.group_names is None else texts.codes(self.group_names)
+
+
+def _linked(collection: Collection, kept: np.ndarray, labels: Labels) -> _Kept:
+    """With the source's groups, or those that repeated rows reveal, named after their first row."""
+    shared, _ = collection.modalities(kept)
+    contents = {m: Contents.of(partial(collection.blocks, m, kept)) for m in shared}
+    repeating = {modality: one for modality, one in contents.items() if one.has_repeats}
+    n_classes, absent = len(labels.classes), collection.absent(kept)
+    names = None if collection.groups is None else collection.groups.take(kept)
+    if names is None and (found := groups_of_repeats(repeating, n_classes, absent)) is not None:
+        names = texts.as_texts(collection.unique_ids(kept)).take(first_rows(found)[found])
+    units = units_of(contents, None if names is None else texts.codes(names), n_classes, absent)
     given = None if collection.splits is None else collection.splits.take(kept)
-    names = _group_names(collection, kept, len(labels.classes))
-    groups = None if names is None else texts.codes(names)
-    splits = {}
-    for name, places in assign_splits(labels, given, groups, options).items():
-        rows = kept[places]
-        modalities, partial = collection.modalities(rows)
-        if partial:
-            raise InputError(
-                f"Only some of the rows that would be {name} have {partial[0]}. Keep the source's "
-                "splits apart: drop --resplit, or pass --validation keep."
-            )
-        splits[name] = SplitSource(
-            features={m: collection.blocks(m, rows) for m in modalities},
-            labels=labels[places],
-            ids=collection.unique_ids(rows),
-            groups=None if names is None else names.take(places),
-            metadata=collection.metadata,
-            metadata_rows=rows,
-            absent=collection.absent(rows),
+    return _Kept(kept, labels, given, names, units, contents if repeating else {})
+
+
+def _without_copies(collection: Collection, rows: _Kept, options: SplitOptions) -> _Kept:
+    """Where given splits are joined, a row that stands in two of them enters once."""
+    if rows.splits is None or not rows.contents:
+        return rows
+    given = {name: np.flatnonzero(pc.equal(rows.splits, name)) for name in SPLITS}
+    joins_val = options.validation == "train" and len(given["val"]) > 0
+    if not options.resplit and not joins_val:
+        return rows
+    ids = texts.codes(collection.ids_of(rows.numbers))
+    is_labelled = rows.labels.counts > 0
+    first = originals(rows.contents, ids, given, is_labelled, len(rows.labels.classes))
+    stays = first == np.arange(len(first))
+    if not options.resplit:
+        stays[:] = True
+        stays[given["val"]] = ~np.isin(first[given["val"]], first[given["train"]])
+    if stays.all():
+        return rows
+    # A copy may be all that links two groups.
+    units = first if rows.units is None else merged(rows.units, first)
+    fewer = _linked(collection, rows.numbers[stays], rows.labels[stays])
+    units = units[stays] if fewer.units is None else merged(units[stays], fewer.units)
+    return replace(fewer, units=units if len(np.unique(units)) < len(units) else None)
+
+
+def _split(collection: Collection, kept: _Kept, name: str, places: np.ndarray) -> SplitSource:
+    rows = kept.numbers[places]
+    modalities, incomplete = collection.modalities(rows)
+    if incomplete:
+        raise InputError(
+            f"Only some of the rows that would be {name} have {incomplete[0]}. Keep the source's "
+            "splits apart: drop --resplit, or pass --validation keep."
         )
-    return splits
+    return SplitSource(
+        features={m: collection.blocks(m, rows) for m in modalities},
+        labels=kept.labels[places],
+        ids=collection.unique_ids(rows),
+        groups=None if kept.group_names is None else kept.group_names.take(places),
+        metadata=collection.metadata,
+        metadata_rows=rows,
+        absent=collection.absent(rows),
+    )
 
 
 def _kept_rows(
@@ -187,21 +244,3 @@ def _require_rows_left(collection: Collection, kept: np.ndarray, cause: str) -> 
         ]
     if emptied:
         raise InputError(f"{cause} no {emptied[0]}rows.")
-
-
-def _group_names(collection: Collection, rows: np.ndarray, n_classes: int) -> pa.Array | None:
-    """The source's groups, or those that repeated rows reveal, each named after its first row."""
-    if collection.groups is not None:
-        return collection.groups.take(rows)
-    shared, _ = collection.modalities(rows)
-    contents = {}
-    for modality in shared:
-        seen = Contents()
-        for block in collection.blocks(modality, rows):
-            seen.add(block)
-        if seen.has_repeats:
-            contents[modality] = seen
-    groups = groups_of_repeats(contents, n_classes, collection.absent(rows))
-    if groups is None:
-        return None
-    return texts.as_texts(collection.unique_ids(rows)).take(first_rows(groups)[groups])

@@ -117,7 +117,10 @@ def predict(
             stack.enter_context(using_stores(source.folder, folder))
             parts = _raw_parts(source, request, split, skip_bad, encoders, device, folder)
         if audit:
-            folds = plan_folds(fitted, parts, training_split(source, data), seed)
+            identity = source.manifest.identity
+            is_own = bool(data and identity and data._fingerprint == identity.data_fingerprint)
+            trained = training_split(source, data)
+            folds = plan_folds(fitted, parts, trained, seed, is_own_data=is_own)
             found, order = audit_parts(fitted, parts, folds, seed)
         else:
             found = _classified(fitted, parts)

@@ -64,7 +64,7 @@ def synth(
             features = {"image": twin.images(part, number), "text": twin.tags(part, number)}
             ids = [f"synthetic-{name}-{row}" for row in range(len(part))]
             splits[name] = SplitSource(dict(features), part, ids)
-        return write_dataset(out, splits, synthetic=True)
+        return write_dataset(out, splits, synthetic=True, independent_groups=True)
 
 
 def _scaled(labels: Labels, scale: float, rng: np.random.Generator) -> Labels:

@@ -71,7 +71,7 @@ def _rank_and_search(folder: Path) -> None:
         ids = [f"{name}-{row}" for row in range(n_rows)]
         splits[name] = SplitSource({"a": [rows], "b": [rows[:, ::-1]]}, as_labels(classes), ids)
     with writing(folder / "gallery", overwrite=False) as out:
-        data = write_dataset(out, splits, synthetic=True)
+        data = write_dataset(out, splits, synthetic=True, independent_groups=True)
     run(data, folder / "by-class", "srsm")
     run(data, folder / "ranked", "srsm", params={"pair_weight": 0.5})
     with open_index(folder / "ranked") as index:

@@ -10,13 +10,14 @@ import pyarrow as pa
 from dxm._data.labels import Labels
 from dxm._data.metadata import as_native, kind_of
 from dxm._data.parameters import COUNT, NONE
+from dxm._data.split_protocol import SplitProtocol
 from dxm._data.splitting import SplitOptions, split_by_count, split_rows
 from dxm._errors import InputError
 from dxm._store.arrays import LazyRows
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import DatasetManifest, SplitEntry
-from dxm._store.resplitting import joined, selected
+from dxm._store.resplitting import Links, joined, positions, selected
 from dxm._store.row_facts import group_numbers, read_metadata
 from dxm._store.selections import WithGaps
 from dxm._store.store import Store, open_store
@@ -110,22 +111,31 @@ class Dataset(Mapping[str, Split]):
         self.classes: list[str] = manifest.classes
         self.modalities: list[str] = list(manifest.modalities)
         self.synthetic: bool = manifest.synthetic
-        entries = manifest.splits
-        self._fingerprint = manifest.fingerprint
-        if selection:
-            whole = self._all_rows._entry
-            entries = {name: selected(whole, rows) for name, rows in selection.items()}
-            chosen = {name: rows.tolist() for name, rows in selection.items()}
-            self._fingerprint = digest([manifest.fingerprint, chosen])
-        self._splits = {name: Split(name, self.classes, entry) for name, entry in entries.items()}
+        self._training: dict[str, tuple[Split, np.ndarray | None]] = {}
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        stored = self._store.manifest.fingerprint
+        if not self._selection:
+            return stored
+        return digest([stored, {name: rows.tolist() for name, rows in self._selection.items()}])
+
+    @cached_property
+    def _splits(self) -> dict[str, Split]:
+        entries = self._store.manifest.splits
+        if self._selection:
+            whole = joined(entries, np.unique(np.concatenate(list(self._selection.values()))))
+            entries = {name: selected(whole, rows) for name, rows in self._selection.items()}
+        return {name: Split(name, self.classes, entry) for name, entry in entries.items()}
 
     def resplit(
         self, test_size: float = 0.25, seed: int = 0, *, train_per_class: int | None = None
     ) -> "Dataset":
         """All of the rows under a new stratified split, which parts no group. Nothing is copied.
 
-        With ``train_per_class``, that many groups of each class are ``train``, and ``test_size``
-        plays no part.
+        A row that stands in two splits counts once, and equal rows stay on one side. With
+        ``train_per_class``, that many groups of each class are ``train``, and ``test_size`` plays
+        no part.
 
         Examples
         --------
@@ -135,15 +145,61 @@ class Dataset(Mapping[str, Split]):
         """
         SplitOptions(test_size, seed)
         (COUNT | NONE).check("train_per_class", train_per_class)
-        labels, groups = self._all_rows._labels, self._all_rows._groups
+        labels, units = self._all_rows._labels, self._links.distinct_units
         if train_per_class:
-            return Dataset(self._store, split_by_count(labels, train_per_class, seed, groups))
-        return Dataset(self._store, split_rows(labels, test_size, seed, groups))
+            return self._with_splits(split_by_count(labels, train_per_class, seed, units))
+        return self._with_splits(split_rows(labels, test_size, seed, units))
+
+    def _with_splits(self, splits: Mapping[str, np.ndarray]) -> "Dataset":
+        """From each split's places in ``_all_rows``."""
+        distinct = self._links.distinct
+        return Dataset(self._store, {name: distinct[rows] for name, rows in splits.items()})
+
+    def _links_within(self, splits: Mapping[str, SplitEntry]) -> Links:
+        return Links.of(splits, self._store.manifest.independent_groups)
+
+    @cached_property
+    def _links(self) -> Links:
+        return self._links_within(self._store.manifest.splits)
 
     @cached_property
     def _all_rows(self) -> Split:
-        """The stored splits end to end, with the modalities that all of them have."""
-        return Split("all", self.classes, joined(self._store.manifest.splits))
+        """Each stored row once, with the modalities that all splits have."""
+        distinct = self._links.distinct
+        whole = joined(self._store.manifest.splits, distinct)
+        return Split("all", self.classes, whole)._part(distinct)
+
+    def _protocol(self) -> SplitProtocol | None:
+        """How these splits select from ``_all_rows``."""
+        links = self._links
+        places = np.searchsorted(links.distinct, links.originals)
+        stored = self._selection or positions(self._store.manifest.splits)
+        splits = {name: places[rows] for name, rows in stored.items()}
+        return SplitProtocol.of(splits, self._all_rows._labels, links.distinct_units)
+
+    def _to_learn_from(self, name: str) -> tuple[Split, np.ndarray | None]:
+        """The rows of a split, or of ``"all"``, and the units that a fit must keep together."""
+        if name not in self._training:
+            self._training[name] = self._with_units(name)
+        return self._training[name]
+
+    def _with_units(self, name: str) -> tuple[Split, np.ndarray | None]:
+        if name == "all":
+            return self._all_rows, self._links.distinct_units
+        if name != "train" or self._training_split == "train":
+            return self[name], self._links_within({name: self[name]._entry}).units
+        # A database may hold the queries too, and those are not learned from.
+        gallery = self["gallery"]
+        units = self._links_within({"gallery": gallery._entry, "test": self["test"]._entry}).units
+        if units is None:
+            return gallery, None
+        rows = np.flatnonzero(~np.isin(units[: len(gallery)], units[len(gallery) :]))
+        if not len(rows):
+            raise InputError(
+                f"{self._store.files} has no split 'train', and each row of its gallery is also a "
+                "query, so nothing is left to learn from. Make it again with --resplit."
+            )
+        return gallery._part(rows), units[rows]
 
     @property
     def _training_split(self) -> str:

@@ -111,6 +111,8 @@ def fill(
         _warn_of_absent_classes(name, labels)
     if split_was_given:
         _warn_of_repeats(written)
+        if {"test", "train"} <= set(written):
+            manifest.leaked_rows = int(_repeats(written["test"], written["train"]).sum())
     for split in hashes.values():
         split.pop("row groups", None)
         split.pop("row metadata", None)

@@ -1,27 +1,43 @@
 """Intervals and paired tests from the figures of single queries."""
 
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from dxm._errors import warn
 from dxm._evaluation import significance
 from dxm._report.comparison import AVERAGE, Comparison
+
+#: The parameters that are taken for a method's seed.
+SEED_NAMES = ("random_state", "seed", "random_seed")
+
+
+def without_seed(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if name not in SEED_NAMES}
 
 
 def over_queries(
     figures: np.ndarray,
     metrics: list[str],
-    runs: list[str],
+    runs: Mapping[str, Any],
     directions: list[str],
     groups: np.ndarray | None,
     seed: int,
 ) -> Comparison:
-    """``figures`` is metrics × queries × runs × directions."""
+    """``figures`` is metrics × queries × runs × directions.
+
+    ``runs`` has, by name, all that made a run but for its seed. Where that is equal, only the seed
+    can explain a difference, however many queries show it, and so p is 1.
+    """
     columns = [(run, direction) for run in runs for direction in (*directions, AVERAGE)]
     pairs = [
         (i, j) for i, j in combinations(range(len(columns)), 2) if columns[i][1] == columns[j][1]
     ]
+    for one, other in combinations(runs, 2):
+        if runs[one] == runs[other]:
+            warn(f"{one} and {other} differ in their seed at most, so neither beats the other.")
     scores: list[dict[str, Any]] = []
     tests: list[dict[str, Any]] = []
     n_queries = 0
@@ -36,8 +52,10 @@ def over_queries(
         p_values = significance.randomisation_tests(shares, pairs, len(pairs) * len(metrics), seed)
         for (i, j), p in zip(pairs, p_values.tolist(), strict=True):
             names = {"first": columns[i][0], "second": columns[j][0], "direction": columns[i][1]}
-            tests.append(names | {"metric": metric, "difference": means[i] - means[j], "p": p})
-    return Comparison(runs, scores, corrected(tests), n_queries, False, groups is not None)
+            same_method = runs[columns[i][0]] == runs[columns[j][0]]
+            outcome = {"difference": means[i] - means[j], "p": 1.0 if same_method else p}
+            tests.append(names | {"metric": metric} | outcome)
+    return Comparison(list(runs), scores, corrected(tests), n_queries, False, groups is not None)
 
 
 def corrected(tests: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dxm._errors import InputError
 from dxm._jobs.stages.job import Job, copied_encoders
 from dxm._models import parameters
@@ -15,11 +17,13 @@ from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import Identity, ModelManifest
 from dxm.base import Method
 
+NOTED_LEAK = 0.01  # of the test rows
+
 
 def training_set(data: Dataset, split: str, estimator: Method | None = None) -> TrainingSet:
     """One split, or with ``"all"`` every row of the modalities that all splits have."""
-    rows = _training_rows(data, split, estimator)
-    return TrainingSet.of(rows.features, rows._labels, rows._groups)
+    rows, units = training_rows(data, split, estimator)
+    return TrainingSet.of(rows.features, rows._labels, units)
 
 
 def with_other_tower(rows: TrainingSet, data: Dataset, estimator: Method) -> TrainingSet:
@@ -34,8 +38,14 @@ def with_other_tower(rows: TrainingSet, data: Dataset, estimator: Method) -> Tra
     return replace(rows, features=rows.features | towers)
 
 
-def _training_rows(data: Dataset, split: str, estimator: Method | None) -> Split:
-    return data._all_rows if split == "all" else data[_stored_name(data, split, estimator)]
+def training_rows(
+    data: Dataset, split: str, estimator: Method | None = None
+) -> tuple[Split, np.ndarray | None]:
+    """The rows, and a number for each that those share which no fold may part."""
+    name = _stored_name(data, split, estimator)
+    if type(estimator) is Cosine and name != "all":  # it learns nothing, so no row is read
+        return data[name], data[name]._groups
+    return data._to_learn_from(split)
 
 
 def _stored_name(data: Dataset, split: str, estimator: Method | None) -> str:
@@ -49,6 +59,18 @@ def _stored_name(data: Dataset, split: str, estimator: Method | None) -> str:
         f"{data._store.files} has no split 'train' to learn from. Rank its features as they are "
         "with `dxm run --method cosine`, or make the data set again with --resplit."
     )
+
+
+def leak_notes(data: Dataset) -> list[str]:
+    """A note if a given split flatters the figures. A few stray repeats move none."""
+    count = 0 if data._selection else data._store.manifest.leaked_rows
+    if not count or count < NOTED_LEAK * len(data["test"]):
+        return []
+    return [
+        f"In the data set's own split, {count:,} of the {len(data['test']):,} test rows repeat the "
+        "features or the group of a training row, which flatters these figures. A split that dxm "
+        "draws, with --resplit or `dxm benchmark --repeats`, has no such rows."
+    ]
 
 
 def identity_of(data: Dataset, estimator: Method) -> Identity:
@@ -88,7 +110,8 @@ def _fit(work: Job[ModelManifest], data: Dataset, estimator: Method, rows: Train
         fit_for_job(estimator, rows, folder)
         split = manifest.identity.split or "train"
         if not overrides(type(estimator), "fit"):  # which might pass other rows on
-            estimator._name_training_rows(_training_rows(data, split, estimator).ids)
+            trained, _ = training_rows(data, split, estimator)
+            estimator._name_training_rows(trained.ids)
         put_model(estimator, work.store, manifest.identity.source_hash)
     assert manifest.training is not None
     manifest.training.split = _stored_name(data, split, estimator)

@@ -13,7 +13,7 @@ from dxm._data.splitting import assign_folds
 from dxm._errors import DxmWarning, InputError
 from dxm._evaluation.evaluator import Evaluator, overall
 from dxm._evaluation.names import Metric, choose
-from dxm._jobs.stages.fitting import training_set
+from dxm._jobs.stages.fitting import training_rows, training_set
 from dxm._methods.registry import as_method
 from dxm._models.encoding import vectors_for_ranking
 from dxm._models.fitting import fit_for_job, rows_for_job
@@ -125,7 +125,7 @@ def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
     held_out = np.flatnonzero(folds == fold.number)
     fit_for_job(estimator, rows_for_job(estimator, everything.where(folds != fold.number)))
 
-    split = fold.dataset[fold.dataset._training_split]
+    split, _ = training_rows(fold.dataset, "train")
     facts = selected(split._entry, held_out)
     sides = {m: SideFacts.of(facts, m).distinct() for m in split.features}
     features = {m: split.features[m][held_out[side.rows]] for m, side in sides.items() if len(side)}

@@ -73,11 +73,14 @@ class BenchmarkResult:
         sentences = ["Synthetic data."] if self.synthetic else []
         if self.repeats > 1:
             sentences.append(f"Mean ± standard deviation over {self.repeats} random splits.")
+            sentences.append(self.protocol["description"])
             test = "Nadeau and Bengio's corrected t-test"
         else:
             groups, rows = self.protocol["test_groups"], self.protocol["test_rows"]
             unit = "groups" if groups < rows else "queries"
             sentences.append(f"One split, with 95% bootstrap intervals over {groups:,} {unit}.")
+            if self.protocol["split_seeds"]:
+                sentences.append(self.protocol["description"])
             test = "paired randomisation test"
         if folds := self.protocol["folds"]:
             sentences.append(f"Tuned on {folds} folds of the training split.")

@@ -79,3 +79,8 @@ class DatasetManifest(Manifest):
     taken: dict[str, str] | None = None
     left_out: list[str] | None = None
     dropped_rows: int | None = None
+    #: Set where the writer has seen that each group lies in one split, and that no row repeats
+    #: one of another group. Otherwise the features are read to find such rows.
+    independent_groups: bool = False
+    #: The test rows that repeat the features or the group of a row in train.
+    leaked_rows: int = 0

@@ -4,12 +4,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
 
 import numpy as np
 
 from dxm._data import labels, texts
 from dxm._data.groups import merged, numbered
+from dxm._data.matrices import Matrix
 from dxm._data.repeats import LARGEST_USUAL_GROUP, Contents
 from dxm._data.splitting import assign_folds
 from dxm._errors import DxmWarning, InputError, JobError, warn
@@ -78,12 +80,17 @@ def training_split(store: Store[ModelManifest], audited: Dataset | None) -> Spli
     return None
 
 
-def plan_folds(model: Method, parts: Sequence[Split], trained: Split | None, seed: int) -> Folds:
-    """Without the training rows any row may be one, so the collection's own are fitted on."""
+def plan_folds(
+    model: Method, parts: Sequence[Split], trained: Split | None, seed: int, *, is_own_data: bool
+) -> Folds:
+    """Without the training rows any row may be one, so the collection's own are fitted on.
+
+    In the model's own data set, a group's name means the same in the parts and in ``trained``.
+    """
     modalities = list(fitted_on(model).widths)
     n_rows = sum(map(len, parts))
     if trained is not None:
-        groups = _groups([parts, [trained]], modalities)
+        groups = _groups([[*parts, trained]] if is_own_data else [parts, [trained]], modalities)
         return _folds(groups[:n_rows], [trained], groups[n_rows:], modalities, seed)
 
     groups = _groups([parts], modalities)
@@ -142,7 +149,7 @@ def _groups(collections: Sequence[Sequence[Split]], modalities: list[str]) -> np
     groupings = [texts.codes(names)]
     whole_rows = np.zeros(len(names), np.int64)
     for modality in modalities:
-        contents = _contents(parts, modality)
+        contents = Contents.of(partial(_blocks, parts, modality))
         whole_rows += contents.keys
         if contents.identifies:
             groupings.append(_equal(contents.keys, 0))
@@ -157,13 +164,11 @@ def _groups(collections: Sequence[Sequence[Split]], modalities: list[str]) -> np
     return merged(*groupings, _equal(whole_rows, 0))
 
 
-def _contents(parts: Sequence[Split], modality: str) -> Contents:
-    contents = Contents()
+def _blocks(parts: Sequence[Split], modality: str) -> Iterator[Matrix]:
     for part in parts:
         for start, stop in ranges(len(part), CHUNK_ROWS):
             features = part.features.get(modality)
-            contents.add(features.read(start, stop) if features else np.zeros((stop - start, 1)))
-    return contents
+            yield features.read(start, stop) if features else np.zeros((stop - start, 1))
 
 
 def _equal(keys: np.ndarray, empty: object) -> np.ndarray:

@@ -19,7 +19,6 @@ from dxm._jobs.stages.encoding import direction, modalities_in
 from dxm._jobs.stages.fitting import training_set
 from dxm._jobs.stages.job import provenance
 from dxm._jobs.stages.study.entries import failure_text
-from dxm._jobs.stages.study.splits import Splits
 from dxm._jobs.stages.validation import best_setting
 from dxm._methods.registry import as_method
 from dxm._models import flags, parameters
@@ -43,7 +42,6 @@ from dxm.base import Method
 class Design:
     """What all cells of a benchmark have in common."""
 
-    splits: Splits
     gallery: str
     metrics: Sequence[Metric]
     folds: int
@@ -69,12 +67,16 @@ class Cell:
 
 
 def compute_into(
-    tree: StoredTree, design: Design, example: Portable[Method], grid: dict[str, Any], number: int
+    tree: StoredTree,
+    design: Design,
+    data: Dataset,
+    example: Portable[Method],
+    grid: dict[str, Any],
+    number: int,
 ) -> str | None:
     """Store the cell, or return why the method failed. A fault of the storage ends the job."""
     if tree.exists():  # Dask may repeat a task
         return None
-    data = design.splits.draw(number)
     try:
         # A cell keeps its reservations as notes.
         with warnings.catch_warnings(action="ignore", category=DxmWarning):

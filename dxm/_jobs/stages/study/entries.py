@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from dxm._data.parameters import SEED
 from dxm._data.settings import as_typed, pairs, value_of
 from dxm._errors import InputError, is_from_users_code, users_frames
+from dxm._jobs.stages.comparing import SEED_NAMES, without_seed
 from dxm._jobs.stages.validation import usual_grid
 from dxm._methods.registry import BUILT_IN, ENTRY_POINTS, MethodLike, as_method, method_class
 from dxm._models import parameters
@@ -36,6 +38,26 @@ class Entry:
         name = parameters.name_of(type(self.estimator))
         params = parameters.as_json(self.estimator)
         return [name, self.source_hash, params, parameters.plain(list(self.grid.items()))]
+
+    @property
+    def origin(self) -> list[Any]:
+        """Its identity without its seed."""
+        name, source, params, grid = self.identity
+        return [name, source, without_seed(params), grid]
+
+    def seeds(self, number: int, split_seeds: list[int]) -> dict[str, int]:
+        """The seed parameters in a repeat: each is the method's own plus the repeat's number.
+
+        One that is None takes the split's seed. On the data set's own split none is changed.
+        """
+        found = {}
+        for name, value in parameters.values(self.estimator).items():
+            if split_seeds and name in SEED_NAMES and SEED.accepts(value):
+                found[name] = split_seeds[number] if value is None else int(value) + number
+        return found
+
+    def in_repeat(self, number: int, split_seeds: list[int]) -> Method:
+        return as_method(self.estimator, self.seeds(number, split_seeds))
 
 
 @dataclass(frozen=True)
@@ -141,7 +163,7 @@ def _from_code(method: MethodLike, label: str | None) -> _Asked:
 def _entry(asked: _Asked, shared: Mapping[str, Any], seed: int | None, tune: bool) -> Entry:
     cls = method_class(asked.method)
     known = parameters.defaults(cls)
-    params = {"random_state": seed} if seed is not None and "random_state" in known else {}
+    params = {name: seed for name in SEED_NAMES if seed is not None and name in known}
     for key, value in shared.items():
         parameter = key.partition(".")[0]
         if parameter in known and parameter not in asked.params:

@@ -7,6 +7,7 @@ from dxm._jobs.stages import scoring
 from dxm._jobs.stages.fitting import training_set
 from dxm._jobs.stages.study.cell import Design, compute_into
 from dxm._jobs.stages.study.entries import Entry, failure_text
+from dxm._jobs.stages.study.splits import Splits
 from dxm._jobs.stages.validation import combinations_of
 from dxm._methods.registry import as_method
 from dxm._models.fitting import rows_for_job
@@ -47,12 +48,12 @@ def need_of(entry: Entry, data: Dataset, gallery: str) -> Need:
     return Need(max(sizes))
 
 
-def cell_names(entry: Entry, design: Design) -> list[str]:
+def cell_names(entry: Entry, design: Design, splits: Splits) -> list[str]:
     """A name stands for all that decides a cell's figures, beyond the benchmark's identity."""
     tuning = [design.folds, str(design.tuned_for)] if entry.grid else None
     metrics = [str(metric) for metric in design.metrics]
-    key = digest([__version__, entry.identity, tuning, metrics])
-    return [f"cell-{key}-{number}" for number in range(design.splits.count)]
+    key = digest([__version__, entry.identity, tuning, metrics, splits.rule])
+    return [f"cell-{key}-{number}" for number in range(splits.count)]
 
 
 @dataclass
@@ -61,12 +62,14 @@ class Table:
 
     folder: Folder
     design: Design
+    splits: Splits
     entries: list[Entry]
     #: By the name of the cell. They are never stored, so the next command tries them again.
     failures: dict[str, str] = field(default_factory=dict)
 
     def row(self, entry: Entry) -> dict[str, StoredTree]:
-        return {name: self.folder.tree(name) for name in cell_names(entry, self.design)}
+        names = cell_names(entry, self.design, self.splits)
+        return {name: self.folder.tree(name) for name in names}
 
     @property
     def cells(self) -> dict[str, StoredTree]:
@@ -102,9 +105,10 @@ class Table:
     def _survives(self, entries: list[Entry]) -> bool:
         tasks = {}
         for entry in entries:
-            example = Portable(entry.estimator)
             for name, number in self._missing(entry).items():
-                tasks[name] = (self.folder.tree(name), self.design, example, entry.grid, number)
+                example = Portable(entry.in_repeat(number, self.splits.seeds))
+                tree, data = self.folder.tree(name), self.splits.draw(number)
+                tasks[name] = (tree, self.design, data, example, entry.grid, number)
         # Split by split, so that the time left is a fair guess.
         names = sorted(tasks, key=lambda name: tasks[name][-1])
         outcomes = map_tasks(

@@ -1,6 +1,7 @@
 """From the cells of the methods that finished every split to means, spreads and tests."""
 
 from itertools import combinations
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -66,21 +67,33 @@ def tests_over_splits(
 
 
 def tests_over_queries(
-    rows: Rows, computed: list[str], metrics: list[str], groups: np.ndarray | None, seed: int
+    rows: Rows,
+    origins: dict[str, Any],
+    computed: list[str],
+    metrics: list[str],
+    groups: np.ndarray | None,
+    seed: int,
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """For a single split, the intervals and the tests of ``compare``."""
+    """On the first split, the intervals and the tests of ``compare``."""
     methods = {name: spreads(cells) for name, cells in rows.items()}
     shown = shown_directions(methods)
     intervals, tests = [], []
     for metric in metrics:
         if directions := _directions_with(methods, metric):
             column = computed.index(metric)
-            figures = [_per_query(cell, directions, column) for [cell] in rows.values()]
+            figures = [_per_query(cell, directions, column) for cell, *_ in rows.values()]
             stacked = np.stack(figures, axis=1)[None]
-            found = over_queries(stacked, [metric], list(rows), directions, groups, seed)
+            found = over_queries(stacked, [metric], origins, directions, groups, seed)
             intervals += [{"method": score.pop("run")} | score for score in found.scores]
             tests += [test for test in found.tests if test["direction"] in shown]
     return intervals, corrected(tests)
+
+
+def passing_both(tests: list[dict[str, Any]], others: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The tests, each with the larger p of its own and of the other test of that difference."""
+    about = itemgetter("first", "second", "direction", "metric")
+    other_p = {about(test): test["p"] for test in others}
+    return corrected([test | {"p": max(test["p"], other_p[about(test)])} for test in tests])
 
 
 def _per_query(cell: Cell, directions: list[str], column: int) -> np.ndarray:
