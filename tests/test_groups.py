@@ -258,7 +258,8 @@ def test_metadata_travels_into_hits(tmp_path):
     with writing(tmp_path / "data") as out:
         data = write_dataset(out, splits)
     assert data["test"].metadata.loc["32", "year"] == 1932
-    assert data.resplit(seed=1)["test"].metadata.index.size == 10
+    drawn = data.resplit(seed=1)["test"]
+    assert drawn.metadata["year"].tolist() == [1900 + int(name) for name in drawn.ids]
     dxm.run(data, tmp_path / "run", "cca")
     facts = dxm.index(tmp_path / "run", data, tmp_path / "index")
     assert facts["metadata"] == {"year": "integer", "score": "number", "../tags": "list"}

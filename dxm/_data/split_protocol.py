@@ -65,27 +65,29 @@ class SplitProtocol:
     def draw(self, seed: int) -> dict[str, np.ndarray]:
         """The rows of each split that has any, ascending."""
         rng = np.random.default_rng(seed)
-        roles = self.roles[self._partners(rng)]
+        # Test is dealt first, so that a plain split is the one that ``resplit`` draws.
+        in_order = np.lexsort((self.roles, self.roles & TEST == 0, self.strata))
+        roles = np.empty_like(self.roles)
+        roles[self._shuffled(rng)] = self.roles[in_order]
         self._balance(roles, rng)
         of_rows = roles[self.units]
         rows = {name: np.flatnonzero(of_rows & bit) for name, bit in BITS.items()}
         return {name: chosen for name, chosen in rows.items() if len(chosen)}
 
-    def _partners(self, rng: np.random.Generator) -> np.ndarray:
-        """A random permutation of the units, within each stratum."""
-        partners = np.empty(len(self.strata), np.int64)
-        shuffled = np.lexsort((rng.permutation(len(partners)), self.strata))
-        partners[np.argsort(self.strata, kind="stable")] = shuffled
-        return partners
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        """The units by stratum, in a random order within each."""
+        return np.lexsort((rng.permutation(len(self.strata)), self.strata))
 
     def _balance(self, roles: np.ndarray, rng: np.random.Generator) -> None:
         """Swap the roles of larger and smaller units, as long as that brings the sizes nearer."""
         weights = np.bincount(self.units)
         excess = np.bincount(roles[self.units], minlength=N_ROLES) - self.sizes
+        by_stratum = np.argsort(self.strata, kind="stable")
+        partners = np.empty_like(by_stratum)
         for _ in range(BALANCING_ROUNDS):
             if not excess.any():
                 return
-            partners = self._partners(rng)
+            partners[self._shuffled(rng)] = by_stratum
             gains = weights - weights[partners]
             may_help = (gains > 0) & (excess[roles] > 0) & (excess[roles[partners]] < 0)
             for unit in rng.permutation(np.flatnonzero(may_help)):
