@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from helpers import ROOT, refusal
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import dxm
@@ -137,7 +137,7 @@ def sources(draw):
     return arrays, splits, draw(st.sampled_from(layouts)), owners
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=25)
+@settings(derandomize=True, deadline=None, database=None, max_examples=25, phases=[Phase.generate])
 @given(sources(), st.integers(0, 99))
 def test_no_split_fold_or_repeat_has_a_row_or_a_group_on_both_sides(source, seed):
     arrays, splits, layout, owners = source

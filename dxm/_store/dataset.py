@@ -102,12 +102,19 @@ class Dataset(Mapping[str, Split]):
     """A mapping from ``train``, ``val``, ``test`` and ``gallery`` to the splits that exist."""
 
     def __init__(
-        self, store: Store[DatasetManifest], selection: Mapping[str, np.ndarray] | None = None
+        self,
+        store: Store[DatasetManifest],
+        selection: Mapping[str, np.ndarray] | None = None,
+        links: Links | None = None,
     ) -> None:
-        """A ``selection`` gives other splits, by their rows among the stored ones end to end."""
+        """A ``selection`` gives other splits, by their rows among the stored ones end to end.
+
+        It comes with those rows' ``links``, so that no task need find them again.
+        """
         manifest = store.manifest
         self._store = store
         self._selection = selection
+        self._given_links = links
         self.classes: list[str] = manifest.classes
         self.modalities: list[str] = list(manifest.modalities)
         self.synthetic: bool = manifest.synthetic
@@ -152,15 +159,21 @@ class Dataset(Mapping[str, Split]):
 
     def _with_splits(self, splits: Mapping[str, np.ndarray]) -> "Dataset":
         """From each split's places in ``_all_rows``."""
-        distinct = self._links.distinct
-        return Dataset(self._store, {name: distinct[rows] for name, rows in splits.items()})
+        selection = {name: self._links.distinct[rows] for name, rows in splits.items()}
+        return Dataset(self._store, selection, self._links)
 
-    def _links_within(self, splits: Mapping[str, SplitEntry]) -> Links:
-        return Links.of(splits, self._store.manifest.independent_groups)
+    def _units_of(self, *names: str) -> np.ndarray | None:
+        """Of these splits' rows end to end. No other split is read."""
+        if not self._selection:
+            entries = {name: self[name]._entry for name in names}
+            return Links.of(entries, self._store.manifest.independent_groups).units
+        units = self._links.units
+        return None if units is None else np.concatenate([units[self._selection[n]] for n in names])
 
     @cached_property
     def _links(self) -> Links:
-        return self._links_within(self._store.manifest.splits)
+        manifest = self._store.manifest
+        return self._given_links or Links.of(manifest.splits, manifest.independent_groups)
 
     @cached_property
     def _all_rows(self) -> Split:
@@ -187,10 +200,10 @@ class Dataset(Mapping[str, Split]):
         if name == "all":
             return self._all_rows, self._links.distinct_units
         if name != "train" or self._training_split == "train":
-            return self[name], self._links_within({name: self[name]._entry}).units
+            return self[name], self._units_of(name)
         # A database may hold the queries too, and those are not learned from.
         gallery = self["gallery"]
-        units = self._links_within({"gallery": gallery._entry, "test": self["test"]._entry}).units
+        units = self._units_of("gallery", "test")
         if units is None:
             return gallery, None
         rows = np.flatnonzero(~np.isin(units[: len(gallery)], units[len(gallery) :]))
@@ -222,7 +235,7 @@ class Dataset(Mapping[str, Split]):
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A task gets addresses, and none of what was read since."""
-        return Dataset, (self._store, self._selection)
+        return Dataset, (self._store, self._selection, self._given_links)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name} {len(split)}" for name, split in self.items())
