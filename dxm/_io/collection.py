@@ -128,11 +128,17 @@ def _stated_splits(parts: Mapping[str | None, Rows]) -> pa.Array | None:
 
 
 def _stated_groups(parts: Mapping[str | None, Rows]) -> pa.Array | None:
-    if all(part.groups is None for part in parts.values()):
+    stated = [texts.as_texts(part.groups) for part in parts.values() if part.groups is not None]
+    if not stated:
         return None
     columns = {}
     for name, part in parts.items():
         alone = texts.positions(len(part), f"{name}-")
+        if part.groups is None and part.ids is not None:
+            # An image_id is the id where each image has one row, and the group elsewhere.
+            ids = texts.as_texts(part.ids)
+            if not _counts_from_the_start(ids):
+                alone = pc.if_else(pc.is_in(ids, pa.concat_arrays(stated)), ids, alone)
         columns[name] = alone if part.groups is None else texts.as_texts(part.groups)
     if len(columns) > 1 and all(_counts_from_the_start(names) for names in columns.values()):
         columns = {name: texts.prefixed(f"{name}-", names) for name, names in columns.items()}

@@ -55,7 +55,11 @@ def _read(inventory: Inventory, request: Request) -> tuple[Parts, list[str]]:
     plan_check.check_roles(plan, inventory, request)
     take_view_masks(plan, request)
     axis = axis_across_splits(map(plan.part, plan.splits))
+    spare = dict(plan.spares)
     alignments = {split: Alignment(plan, split, request.samples, axis) for split in plan.splits}
+    grouping = [v for (_, role), v in plan.roles.items() if role == "group" and v in spare]
+    for alignment in alignments.values():
+        alignment.take_groups_named({spare[variable].stem for variable in grouping})
     lengths = {split: alignment.lengths for split, alignment in alignments.items()}
     plan_check.check_leftovers(plan, inventory, lengths, request)
 

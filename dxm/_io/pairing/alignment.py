@@ -137,6 +137,13 @@ class Alignment:
             elif "group" not in self.variables and self._marks_groups(variable, name):
                 self._take("group", variable)
 
+    def take_groups_named(self, stems: set[str]) -> None:
+        """What marks groups in another split does so here, even if no value repeats in this one."""
+        for variable, name in self._spares().items():
+            is_wanted = name.stem in stems and variable.is_vector and "group" not in self.variables
+            if is_wanted and self.order_of(variable) is not None:
+                self._take("group", variable)
+
     def _marks_groups(self, variable: Variable, name: Name) -> bool:
         is_named = bool(name.words) and name.words - ID_WORDS in ({"group"}, {"groups"})
         if not is_named and not owners.points_at(name.stem, "image"):
