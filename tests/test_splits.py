@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, refusal
 from hypothesis import Phase, given, settings
@@ -236,6 +238,24 @@ def test_unseen_classes_stay_unseen(tmp_path):
     thrice = dxm.benchmark(data, tmp_path / "thrice", methods, repeats=3)
     assert thrice.protocol["test_rows"] == 80
     assert all(a["p"] >= b["p"] for a, b in zip(thrice.tests, once.tests, strict=True))
+
+
+@pytest.mark.parametrize("column", ["group", "image_id"])
+@pytest.mark.parametrize("suffix", ["npz", "parquet"])
+def test_a_group_reaches_into_a_split_in_which_it_has_one_row(column, suffix, tmp_path):
+    owners = np.arange(90) % 30
+    arrays = synthetic(np.arange(90)) | {column: 100 + owners}
+    splits = {"train": np.arange(20, 90), "test": np.arange(20)}
+    if suffix == "npz":
+        data = imported(tmp_path, arrays, splits, "copies")
+    else:
+        (tmp_path / "in").mkdir()
+        for name, rows in splits.items():
+            table = pa.table({key: values[rows].tolist() for key, values in arrays.items()})
+            pq.write_table(table, tmp_path / "in" / f"{name}.parquet")
+        data = dxm.import_dataset(tmp_path / "in", tmp_path / "data")
+    train, test = (owners[numbers(split.features["text"])] for split in data.resplit().values())
+    assert not set(train) & set(test)
 
 
 def test_a_given_split_that_leaks_says_so_with_its_figures(tmp_path):

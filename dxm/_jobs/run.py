@@ -8,7 +8,6 @@ from dxm._evaluation.names import Metric, as_names
 from dxm._jobs.stages import encoding, fitting, scoring
 from dxm._jobs.stages.job import Job, begin_job
 from dxm._jobs.stages.ranking import protocol_of, rankings, sides
-from dxm._methods.baselines.cosine import Cosine
 from dxm._methods.loading import StoredModel
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import rows_for_job
@@ -80,7 +79,7 @@ def run(
     ):
         chosen = scoring.metrics_to_resume(out, chosen, asked)
         identity.metrics = [str(metric) for metric in chosen]
-        notes = [] if type(estimator) is Cosine else fitting.leak_notes(data)
+        notes = [] if estimator._learns_nothing else fitting.leak_notes(data)
         work = begin_job(out, RunManifest, identity, notes=notes, **fitting.about(data))
         used.append(work.store.folder)
         fitting.fit_stage(work, data, estimator, rows)

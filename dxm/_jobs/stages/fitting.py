@@ -43,7 +43,7 @@ def training_rows(
 ) -> tuple[Split, np.ndarray | None]:
     """The rows, and a number for each that those share which no fold may part."""
     name = _stored_name(data, split, estimator)
-    if type(estimator) is Cosine and name != "all":  # it learns nothing, so no row is read
+    if estimator is not None and estimator._learns_nothing and name != "all":  # no row is read
         return data[name], data[name]._groups
     return data._to_learn_from(split)
 

@@ -41,6 +41,8 @@ class Splits:
         if test_size and train_per_class:
             raise InputError("--test-size and --train-per-class both size a split. Choose one.")
         count = int(repeats or 1)
+        if repeats or test_size or train_per_class:
+            _require_the_same_modalities(data)
         if train_per_class:
             return cls(data, count, seed, train_per_class=int(train_per_class))
         if test_size:
@@ -131,6 +133,17 @@ class Splits:
         if self.is_sized:
             what = f"All rows, with {self.rule}"
         return f"{what}: {'; '.join(facts)}."
+
+
+def _require_the_same_modalities(data: Dataset) -> None:
+    """A drawn split has only the modalities that all stored ones have."""
+    lacking = [(name, m) for name in data for m in data.modalities if m not in data[name].features]
+    if lacking and len(data.modalities) - len({modality for _, modality in lacking}) < 2:
+        name, modality = lacking[0]
+        raise InputError(
+            f"The split {name} has no {modality}, so its rows can't change places with the "
+            "others. Use the data set's own split, without --repeats or a size."
+        )
 
 
 def count_groups(split: Split) -> int:
