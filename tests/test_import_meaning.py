@@ -88,6 +88,12 @@ def test_the_parts_of_one_modality_stay_together(tmp_path):
     assert_holds(mapped["train"], sound=both)
 
 
+def test_row_numbers_are_no_feature(tmp_path):
+    pd.DataFrame(IMAGE).to_csv(tmp_path / "image.csv", header=False)
+    with pytest.raises(dxm.InputError, match="seems to number its rows"):
+        imported(tmp_path, tmp_path / "image.csv")
+
+
 @pytest.mark.parametrize("form", ["hdf5", "zarr 2", "zarr 3"])
 def test_packed_values_are_unpacked(tmp_path, form):
     """With the attributes that xarray writes in each form."""

@@ -55,9 +55,14 @@ def with_numeric_ids(variables: dict[str, Variable]) -> dict[str, Variable]:
         if is_known and variable.shape[1] > 1:
             settled[role] = replace(variable, values=_Rest(variable, columns=1), ids=ids)
         elif is_modality(role) and (variable.head()[:, 1:] % 1).any():
-            warn(
-                f"The first column of {variable} is read as a feature. If it holds ids, head it id."
-            )
+            remedy = "If it holds ids, head it id."
+            # As a feature, a row's number gives away its pair, and its class in sorted data.
+            if (np.diff(np.sort(ids.cast(pa.int64()).to_numpy())) == 1).all():
+                raise InputError(
+                    f"The first column of {variable} seems to number its rows. Give the table a "
+                    f"header, to say what it is. {remedy}"
+                )
+            warn(f"The first column of {variable} is read as a feature. {remedy}")
     return settled
 
 
