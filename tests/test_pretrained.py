@@ -1,6 +1,7 @@
 """Pretrained encoders, against transformers' and sentence-transformers' own results."""
 
 import json
+import os
 import warnings
 from pathlib import Path
 
@@ -285,3 +286,24 @@ def test_the_public_check(tmp_path):
     vit = tiny.build("ViTForImageClassification", **LAYERS, **PATCHES)
     source = tiny.save(tmp_path / "vit", vit, tiny.processor(size=SQUARE))
     dxm.testing.check_encoder(source, tiny.images())
+
+
+def test_a_large_checkpoint_gets_fewer_and_larger_workers(tmp_path, monkeypatch):
+    """On a laptop with 8 GB and 8 cores, for weights of the size of SigLIP's."""
+    model = tiny.save(tmp_path / "model", *tiny.two_towers("Siglip"))
+    os.truncate(Path(model, "model.safetensors"), 812_672_320)  # a hole, which takes no space
+    (tmp_path / "photos").mkdir()
+    tiny.images()[0].save(tmp_path / "photos" / "a.png")
+    asked = {}
+
+    def start(**options):
+        asked.update(options)
+        raise RuntimeError("this test starts none")
+
+    monkeypatch.setattr("distributed.LocalCluster", start)
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 8 << 30)
+    monkeypatch.setattr("dask.system.CPU_COUNT", 8)
+    with dxm.Cluster(), pytest.raises(dxm.JobError, match="starts none"):
+        dxm.extract(tmp_path / "photos", tmp_path / "data", encoder=model, test_size=0)
+    assert asked["n_workers"] in (2, 3)
+    assert asked["memory_limit"] > 2.4 * 2**30

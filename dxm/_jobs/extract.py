@@ -13,6 +13,7 @@ from dxm._data.splitting import SplitOptions, assign_splits
 from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.fitting import PROBE_ITEMS, Choice, fit_encoder
 from dxm._encoders.loading import StoredEncoder
+from dxm._encoders.memory import memory_to_extract
 from dxm._encoders.pretrained.recipe import FLOAT32, INT8, PRECISIONS
 from dxm._encoders.registry import EncoderLike, as_tower
 from dxm._errors import InputError, warn
@@ -23,7 +24,7 @@ from dxm._io.variable import ReadOptions
 from dxm._jobs.stages.checking import Checked, check
 from dxm._jobs.stages.extraction import encode_parts
 from dxm._jobs.stages.job import begin_job
-from dxm._runtime.tasks import run_task, using_stores
+from dxm._runtime.tasks import require_memory, run_task, using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location, local_path
@@ -133,6 +134,7 @@ def extract(
         choices = {m: Choice.of(wanted[m], m, seed, precision) for m in table.items}
         if encoder is not None:
             choices |= _other_tower(wanted, table, seed, precision)
+        require_memory(memory_to_extract(choices.values()))
         require_device_on_workers(device)
         _warn_if_unused(choices, precision, device)
         with writing(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
+from dxm._encoders.memory import memory_to_encode
 from dxm._errors import InputError
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
@@ -111,7 +112,6 @@ def index(
         "device": device,
         "overwrite": overwrite,
     }
-    require_device_on_workers(device)
     reading = ReadOptions(encoding)
     with ExitStack() as stack:
         stack.enter_context(reading.resources)
@@ -140,7 +140,9 @@ def index(
             stores.append(data._store)
             n_rows, n_values = size_of(data[name] for name in splits)
             stack.enter_context(here_if_small(n_rows, n_values + model_bytes // 8))
-        require_memory(3 * model_bytes)
+        for_encoders = 0 if raw is None else memory_to_encode(stored.values())
+        require_memory(3 * model_bytes + for_encoders)
+        require_device_on_workers(device)
         adds_to_model = append and is_same(output, model)
         inputs = [*stores, path, images, None if adds_to_model else source]
         out = stack.enter_context(writing(output, overwrite, inputs))

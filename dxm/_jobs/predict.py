@@ -9,6 +9,7 @@ import pyarrow as pa
 from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.loading import NamedEncoders, encoders_of, named_classes
+from dxm._encoders.memory import memory_to_encode
 from dxm._errors import InputError
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
@@ -22,7 +23,7 @@ from dxm._methods.loading import model_for_encoding
 from dxm._methods.registry import BUILT_IN, MethodLike
 from dxm._models.parameters import name_of
 from dxm._report.predictions import Predictions, check_suffix
-from dxm._runtime.tasks import using_stores
+from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest
@@ -84,7 +85,6 @@ def predict(
     if output is not None:
         check_suffix(output)
         refuse_overlap(output, inputs)
-    require_device_on_workers(device)
     fitted = model_for_encoding(source, method).load()
     if not audit:
         _require_probabilities(fitted)
@@ -156,6 +156,8 @@ def _raw_parts(
 ) -> list[Split]:
     raw = read_raw(request)
     stored = encoders_of(source, list(raw.items), named_classes(source, encoders), device)
+    require_memory(memory_to_encode(stored.values()))
+    require_device_on_workers(device)
     checked = check(part_of(raw, split, list(stored), source.manifest.classes), skip_bad)
     return [
         extracted(folder / str(number), part, np.arange(len(part.rows)), stored)
