@@ -128,6 +128,10 @@ class Method(_Estimator):
         """
         return inner_products(gallery, f"{parameters.name_of(type(self))}.transform")
 
+    def _scalings_of(self, modality: str) -> set[str]:
+        """The kinds of ``preprocess`` that the fit applies to a modality. Empty if unknown."""
+        return set()
+
     def _terms(self, source: str, target: str) -> dict[str, Term]:
         """The score of dxm's own ``make_scorer``, as a sum of terms."""
         return {"pair": Term()}

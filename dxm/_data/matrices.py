@@ -1,7 +1,7 @@
 """Rows of features, dense or sparse."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ from dxm._errors import InputError
 
 Matrix = Any  # numpy.ndarray or scipy.sparse.csr_array, samples in rows
 SPARSE_BELOW = 0.1  # the share of non-zeros under which the sparse layout is the faster
+DENSE_VALUES = 1 << 21  # in a block that is made dense
 #: Methods multiply up to four values, and float64 ends near 1e308 and 1e-308.
 LARGEST_FEATURE = 1e50
 SMALLEST_ROW = 1e-50
@@ -106,6 +107,20 @@ def stack(parts: list[Matrix]) -> Matrix:
     if any(sparse.issparse(part) for part in parts):
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
     return np.concatenate(parts)
+
+
+def in_blocks(function: Callable[[Matrix], np.ndarray], rows: Matrix) -> np.ndarray:
+    """``function(rows)``, for a function of each row alone that makes dense copies of its input."""
+    n_rows, width = rows.shape
+    step = max(DENSE_VALUES // width, 1)
+    if n_rows <= step:
+        return function(rows)
+    first = function(rows[:step])
+    result = np.empty((n_rows, first.shape[1]), first.dtype)
+    result[:step] = first
+    for start in range(step, n_rows, step):
+        result[start : start + step] = function(rows[start : start + step])
+    return result
 
 
 def row_lengths(matrix: Matrix) -> np.ndarray:

@@ -24,7 +24,7 @@ from dxm._jobs.stages.validation import (
 )
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models import parameters
-from dxm._models.fitting import memory_for, rows_for_job
+from dxm._models.fitting import memory_for, rows_for_job, sound_rows
 from dxm._outside.portable import Portable
 from dxm._report.describe import settings
 from dxm._report.results import TuneResult
@@ -94,6 +94,8 @@ def tune(
         using_stores(data._store.folder, out.visible_part),
     ):
         work = begin_job(out, TuningManifest, identity, **fitting.about(data))
+        if not work.store.complete:  # the folds' own warnings aren't shown
+            sound_rows(estimator, rows_for_job(estimator, everything))
         search = _Search(work, data, estimator, folds, chosen)
         trials = search.stage("tune-grid", combinations, [])
         for key, values in line.items():

@@ -17,6 +17,7 @@ from dxm._errors import InputError, warn
 from dxm._models import absences
 from dxm._models.parameters import name_of
 from dxm._models.state import learned
+from dxm._models.strays import without_strays
 from dxm._models.training_set import TrainingSet
 from dxm._models.traits import running
 from dxm._outside.classes import is_outside, overrides
@@ -123,8 +124,14 @@ def _note_incomplete(method: "Method", n_rows: int) -> None:
         return
     note = absences.left_out_note(name_of(type(method)), n_rows)
     warn(note)
+    _keep_notes(method, [note])
+
+
+def _keep_notes(method: "Method", notes: list[str]) -> None:
+    """For the report, before the earlier ones."""
     if method._fitted_on:
-        method._fitted_on = replace(method._fitted_on, notes=(note,))
+        joined = dict.fromkeys([*notes, *method._fitted_on.notes])
+        method._fitted_on = replace(method._fitted_on, notes=tuple(joined))
 
 
 def record_fit(method: "Method", features: Any, labels: Any) -> None:
@@ -202,9 +209,22 @@ def fit_in_blocks(
     data = checked_rows(method, TrainingSet.of(features, labels, groups))
     require_memory(memory_for(method, data))
     method._fitted_on = None
+    with using_stores(*folders_of(*data.features.values())):
+        data, notes = sound_rows(method, data)
     _fit_and_gather(method, data, workspace)
-    record_fit(method, _rows_in_use(data) if data.absent else data.features, data.all_labels)
+    is_narrowed = data.absent or notes
+    record_fit(method, _rows_in_use(data) if is_narrowed else data.features, data.all_labels)
     _note_incomplete(method, data.n_incomplete)
+    _keep_notes(method, notes)
+
+
+def sound_rows(method: "Method", data: TrainingSet) -> tuple[TrainingSet, list[str]]:
+    """The rows without strays, and the notes about those, of which it warns."""
+    with running(method, "select_rows"):
+        data, notes = without_strays(method, data)
+    for note in notes:
+        warn(note)
+    return data, notes
 
 
 def _fit_and_gather(method: "Method", data: TrainingSet, workspace: Location | None) -> None:
@@ -223,18 +243,19 @@ def fit_for_job(method: "Method", data: TrainingSet, folder: Folder | None = Non
     models or change the rows, so its blocks are never taken up again.
     """
     cls = type(method)
+    data, notes = sound_rows(method, data)
     with _inside_job(folder), running(method, "fit"):
         if overrides(cls, "fit"):
             labels = data.labels.public() if data.labels.matrix.nnz else None
             _call_users_fit(method, data, labels)
-            _note_incomplete(method, data.n_incomplete)
-            return
-        if folder is None or is_outside(cls):
-            _fit_and_gather(method, data, None)
         else:
-            method.fit_blocks(replace(data, workspace=folder))
-        record_fit(method, _rows_in_use(data), data.labels)
-        _note_incomplete(method, data.n_incomplete)
+            if folder is None or is_outside(cls):
+                _fit_and_gather(method, data, None)
+            else:
+                method.fit_blocks(replace(data, workspace=folder))
+            record_fit(method, _rows_in_use(data), data.labels)
+    _note_incomplete(method, data.n_incomplete)
+    _keep_notes(method, notes)
 
 
 def _call_users_fit(method: "Method", data: TrainingSet, labels: np.ndarray | None) -> None:

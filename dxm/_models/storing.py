@@ -75,7 +75,7 @@ def training_of(method: "Method") -> Training:
     known |= {key: facts.pop(key) for key in Training.model_fields if key in facts}
     others = {str(key): str(value) for key, value in facts.items()}
     training = Training.checked(known | {"facts": others}, f"{type(method).__name__}.describe_fit")
-    training.notes.extend(fitted_on(method).notes)
+    training.notes[:0] = fitted_on(method).notes
     return training
 
 

@@ -12,7 +12,7 @@ from dxm._data.matrices import SPARSE_BELOW, Matrix, dense, entries, row_digests
 from dxm._errors import InputError, users_code
 from dxm._models.absences import require_complete_rows, separated
 from dxm._outside.portable import Portable
-from dxm._runtime.rows import Slice, as_rows, cut, ranges
+from dxm._runtime.rows import Slice, as_rows, cut, ranges, stored_values
 from dxm._runtime.tasks import add_up, map_tasks
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset_writer import check_modality
@@ -52,6 +52,10 @@ class TrainingSet:
     n_incomplete: int = 0
     #: Where a fit may keep blocks that all workers see.
     workspace: Folder | None = None
+    #: Each row's id, if it has one. Only a message reads them, so the array may be lazy.
+    ids: Any = None
+    #: By modality, the columns whose values drown the others.
+    stray_columns: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, features: Any, labels: Any, groups: Any = None) -> "TrainingSet":
@@ -96,6 +100,11 @@ class TrainingSet:
     @property
     def widths(self) -> dict[str, int]:
         return {name: int(rows.shape[1]) for name, rows in self.features.items()}
+
+    @property
+    def row_values(self) -> dict[str, float]:
+        """By modality, how many values hold a row: all, or the non-zeros of a sparse layout."""
+        return {name: stored_values(rows) / len(self.used) for name, rows in self.features.items()}
 
     def where(self, mask: np.ndarray) -> "TrainingSet":
         """Only the rows that ``mask``, which covers all rows, marks."""

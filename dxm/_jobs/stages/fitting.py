@@ -23,7 +23,7 @@ NOTED_LEAK = 0.01  # of the test rows
 def training_set(data: Dataset, split: str, estimator: Method | None = None) -> TrainingSet:
     """One split, or with ``"all"`` every row of the modalities that all splits have."""
     rows, units = training_rows(data, split, estimator)
-    return TrainingSet.of(rows.features, rows._labels, units)
+    return replace(TrainingSet.of(rows.features, rows._labels, units), ids=rows._entry.ids)
 
 
 def with_other_tower(rows: TrainingSet, data: Dataset, estimator: Method) -> TrainingSet:

@@ -43,6 +43,8 @@ def memory_to_run(
     must_hold = in_one_task or has_own_score(type(estimator))
     to_fit = memory_for(estimator, rows)
     width = len(rows.all_labels.classes) + EMBEDDING_ALLOWANCE
+    if estimator._learns_nothing:  # its vectors are the features, made dense
+        width = max(rows.widths.values())
     # Of what a fit needs, about half stays in memory as the model.
     to_rank = to_fit // 2 + ranking_memory(len(gallery), width, must_hold)
     return max(to_fit, to_rank)

@@ -25,7 +25,7 @@ class Linear(BuiltIn):
     _projections_: dict[str, Projection]
 
     def estimate_memory(self, data: TrainingSet) -> int:
-        return moments.memory(data)
+        return super().estimate_memory(data) + moments.memory(data)
 
     def _preprocessing(self) -> str:
         return in_words({m: view.scaling for m, view in self._projections_.items()})

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from dxm._methods.baselines.base import Subspace
+from dxm._methods.shared import moments
 from dxm._methods.shared.moments import LABELS, Moments
 from dxm._models.training_set import TrainingSet
 from dxm._solvers.multiview import with_ridge
@@ -52,6 +53,9 @@ class CCA3V(Subspace):
         ridge = 1e-4 if name == LABELS else self._setting("ridge", name)
         own = with_ridge(known.among({name: basis}), ridge)
         return own, own
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        return super().estimate_memory(data) + moments.memory_for_classes(data)
 
     def _views(self) -> list[str]:
         return [*self.modalities_, LABELS]

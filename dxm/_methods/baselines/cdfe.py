@@ -83,6 +83,9 @@ class CDFE(Linear):
         self.preprocess = preprocess
         self.random_state = random_state
 
+    def estimate_memory(self, data: TrainingSet) -> int:
+        return super().estimate_memory(data) + (graphs.memory(data) if self.smoothness else 0)
+
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         known = self._moments(data)
         bases = {m: range_basis(known[m, m]) for m in self.modalities_}

@@ -69,6 +69,9 @@ class GMMFA(Subspace):
         self.preprocess = preprocess
         self.random_state = random_state
 
+    def estimate_memory(self, data: TrainingSet) -> int:
+        return super().estimate_memory(data) + graphs.memory(data)
+
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
     ) -> tuple[np.ndarray | None, np.ndarray]:

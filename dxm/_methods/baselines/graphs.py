@@ -4,8 +4,17 @@ import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
 from dxm._data.labels import Labels
+from dxm._methods.shared import moments
+from dxm._models.training_set import TrainingSet
 
 SAMPLE_ROWS = 2048
+
+
+def memory(data: TrainingSet) -> int:
+    """Bytes for the sample, and for its distances, edges and Laplacian."""
+    n_rows = min(len(data), SAMPLE_ROWS)
+    n_features = sum(moments.view_widths(data).values())
+    return 8 * n_rows * (7 * n_rows + 3 * n_features + len(data.all_labels.classes))
 
 
 def squared_distances(rows: np.ndarray) -> np.ndarray:

@@ -75,6 +75,9 @@ class JFSSL(FeatureSelection):
         self.preprocess = preprocess
         self.random_state = random_state
 
+    def estimate_memory(self, data: TrainingSet) -> int:
+        return super().estimate_memory(data) + graphs.memory(data)
+
     def _coupling(self, known: Moments, data: TrainingSet) -> Coupling:
         sample = data.sample(graphs.SAMPLE_ROWS, self._seed_)
         arguments = (known.views, self.neighbours, self.neighbour_weight, sample.labels)

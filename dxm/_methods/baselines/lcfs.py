@@ -7,6 +7,7 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._methods.baselines.base import Blocks
 from dxm._methods.baselines.feature_selection import Coupling, FeatureSelection
+from dxm._methods.shared import moments
 from dxm._methods.shared.moments import Moments
 from dxm._models.training_set import TrainingSet
 
@@ -59,6 +60,9 @@ class LCFS(FeatureSelection):
         self.pair_weight = pair_weight
         self.preprocess = preprocess
         self.random_state = random_state
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        return super().estimate_memory(data) + moments.memory_for_classes(data)
 
     def _coupling(self, known: Moments, data: TrainingSet) -> Coupling:
         def terms(m: str, maps: Blocks) -> tuple[np.ndarray, np.ndarray | float]:

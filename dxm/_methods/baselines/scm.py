@@ -3,9 +3,9 @@
 from typing import ClassVar
 
 from dxm._data import parameters as rules
-from dxm._methods.baselines.base import Linear
 from dxm._methods.baselines.cca import CCA
 from dxm._methods.baselines.sm import SM
+from dxm._methods.shared import moments
 from dxm._methods.shared.moments import Projection
 from dxm._models.training_set import TrainingSet
 from dxm._store.store import Folder
@@ -60,7 +60,7 @@ class SCM(SM):
         self.random_state = random_state
 
     def estimate_memory(self, data: TrainingSet) -> int:
-        return super().estimate_memory(data) + Linear.estimate_memory(self, data)
+        return super().estimate_memory(data) + moments.memory(data)
 
     def _inputs(self, data: TrainingSet, workspace: Folder) -> dict[str, Projection]:
         cca = CCA(

@@ -66,8 +66,9 @@ class SM(Linear, ByClass):
         width = max(data.widths.values())
         n_classes = len(data.all_labels.classes)
         sample = min(len(data) * (width + 4 * n_classes), FIT_VALUES)
-        optimiser = 50 * width * n_classes
-        return 8 * (2 * sample + optimiser) + self._pairing_memory(data)
+        optimiser = 64 * width * n_classes
+        # It takes no moments, which Linear would count.
+        return ByClass.estimate_memory(self, data) + 8 * (2 * sample + optimiser)
 
     def _inputs(self, data: TrainingSet, workspace: Folder) -> dict[str, Projection]:
         """What each classifier sees of a row."""

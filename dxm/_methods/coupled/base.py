@@ -8,7 +8,7 @@ import numpy as np
 
 from dxm._data import parameters as rules
 from dxm._data.groups import Distinct
-from dxm._data.matrices import Matrix, divide_rows, row_lengths, unit_rows
+from dxm._data.matrices import Matrix, divide_rows, in_blocks, row_lengths, unit_rows
 from dxm._errors import InputError
 from dxm._methods.coupled import spaces
 from dxm._methods.coupled.reasons import AtomExplainer
@@ -69,8 +69,10 @@ class CoupledDictionaries(BuiltIn):
 
     def estimate_memory(self, data: TrainingSet) -> int:
         width = sum(data.widths.values())
-        start = 3 * min(min(len(data), START_ROWS) * width, START_VALUES)
-        return 8 * (start + 12 * self.n_atoms * (width + 4 * self.n_atoms))
+        start = 6 * min(min(len(data), START_ROWS) * width, START_VALUES)
+        codes = min(len(data), START_ROWS) + len(data.all_labels.classes)
+        of_atom = 12 * (width + 4 * self.n_atoms) + 10 * codes
+        return super().estimate_memory(data) + 8 * (start + self.n_atoms * of_atom)
 
     def _preprocessing(self) -> str:
         return in_words(self._scalings_)
@@ -152,7 +154,7 @@ class CoupledDictionaries(BuiltIn):
 
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
         """The inner product of a query and an item is their cosine in the space's features."""
-        rows = self._scalings_[modality](rows)
+        rows = in_blocks(self._scalings_[modality], rows)
         space = self._space_in_use()
         if space != spaces.TARGET:
             return self._in_space(rows, modality, space)
@@ -212,7 +214,7 @@ class CoupledDictionaries(BuiltIn):
 
 
 def _score_spaces(model: CoupledDictionaries, held: Distinct, *slices: Slice) -> dict[str, float]:
-    rows = {m: model._scalings_[m](raw) for m, raw in read_by_modality(*slices).items()}
+    rows = {m: in_blocks(model._scalings_[m], x) for m, x in read_by_modality(*slices).items()}
     metrics = spaces.BY_CLASS if model.supervised else spaces.BY_PAIR
 
     @cache

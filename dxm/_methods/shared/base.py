@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dxm._data.matrices import Matrix, distinct_rows, in_layout, row_digests
+from dxm._data.matrices import DENSE_VALUES, Matrix, distinct_rows, in_layout, row_digests
 from dxm._data.parameters import SEED, Rule
 from dxm._errors import InputError, warn
 from dxm._evaluation.grid import COARSE
@@ -14,16 +14,20 @@ from dxm._models import flags, parameters, supports
 from dxm._models.encoding import Embedding, largest_block, matching_rows
 from dxm._models.fitting import not_fitted
 from dxm._models.state import learned
-from dxm._models.training_set import Profile, TrainingSet
+from dxm._models.training_set import PASS_BLOCKS, PASS_VALUES, Profile, TrainingSet
 from dxm._models.traits import nearest_built_in
 from dxm._outside.portable import Portable
 from dxm._runtime.in_task import inside_task, single_threaded
 from dxm._runtime.rows import Slice, block_rows, cut, folders_of, ranges
 from dxm._runtime.tasks import map_tasks, using_stores
+from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.documents import digest
 from dxm._store.store import Folder
 from dxm._types import RowsLike
 from dxm.base import Method
+
+FIXED_BYTES = 16 << 20  # the solvers' and the stores' buffers
+ROW_BYTES = 256  # a row's labels, group, digest and length
 
 
 class BuiltIn(Method):
@@ -56,6 +60,9 @@ class BuiltIn(Method):
         """What is done to features first, in words for the report."""
         raise NotImplementedError
 
+    def _scalings_of(self, modality: str) -> set[str]:
+        return {self._setting("preprocess", modality) if "preprocess" in self._rules else "auto"}
+
     def check_params(self) -> None:
         for name, value in self._own_params().items():
             rule = SEED if name == "random_state" else self._rules[name]
@@ -85,6 +92,16 @@ class BuiltIn(Method):
             raise InputError(f"{name} needs two or more training rows that have {modality}.")
         if type(self).supervised and np.count_nonzero(rows.labels.sizes) < 2:
             raise InputError(f"{name} needs training rows of two or more classes with {modality}.")
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        """What every method needs for its passes over the rows. Each adds its own arrays."""
+        width = sum(data.widths.values())
+        n_rows = max(len(data.used) // PASS_BLOCKS, min(len(data.used), CHUNK_ROWS))
+        as_stored = min(n_rows, max(PASS_VALUES // width, 1)) * sum(data.row_values.values())
+        made_dense = min(n_rows * width, DENSE_VALUES)
+        vectors = CHUNK_ROWS * len(data.all_labels.classes) + 8 * width
+        values = 5 * max(as_stored, made_dense) + 4 * vectors
+        return int(FIXED_BYTES + ROW_BYTES * len(data.used) + 8 * values)
 
     def fit_blocks(self, data: TrainingSet) -> None:
         assert data.workspace is not None

@@ -12,8 +12,9 @@ from dxm._errors import InputError
 from dxm._methods.shared import moments
 from dxm._methods.shared.base import BuiltIn
 from dxm._methods.shared.distances import DISTANCES
-from dxm._methods.shared.pairs.folds import FOLDS, folds_of
+from dxm._methods.shared.pairs.folds import FOLDS, QUERIES, folds_of
 from dxm._methods.shared.pairs.mixing import ClassSide, Mix, fit_mix
+from dxm._methods.shared.pairs.selection import LANDMARKS
 from dxm._methods.shared.reasons import shared_classes
 from dxm._methods.shared.scaling import fit_scalings
 from dxm._models.encoding import Embedding
@@ -92,8 +93,20 @@ class ByClass(BuiltIn):
     def _is_calibrated(self) -> bool:
         return hasattr(self, "_calibrations_")
 
+    def estimate_memory(self, data: TrainingSet) -> int:
+        scores = 8 * min(len(data), CALIBRATION_ROWS) * len(data.all_labels.classes)
+        return super().estimate_memory(data) + 6 * scores + self._pairing_memory(data)
+
     def _pairing_memory(self, data: TrainingSet) -> int:
-        return 2 * moments.memory(data.with_labels(None)) if self.pair_weight else 0
+        """The held-out rows, their points in each fold, and the matrices of their closeness."""
+        if not self.pair_weight:
+            return 0
+        n_classes = len(data.all_labels.classes)
+        n_held = min(len(data), most_held_out(n_classes))
+        n_features = sum(moments.view_widths(data).values())
+        of_row = 2 * sum(data.row_values.values()) + 4 * (n_features + n_classes) + 6 * LANDMARKS
+        closeness = min(QUERIES, 2 * n_held) * n_held // FOLDS
+        return int(8 * (n_held * of_row + 12 * closeness)) + moments.memory(data.with_labels(None))
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         self._fit_classes(data, workspace)
@@ -106,8 +119,7 @@ class ByClass(BuiltIn):
             self._fit_pairing(data, sample, held_out)
 
     def _held_out(self, data: TrainingSet, most: int = HELD_OUT_ROWS) -> TrainingSet:
-        affordable = HELD_OUT_SCORES // max(len(self.classes_), 1)
-        return data.held_out(min(max(affordable, FEWEST_HELD_OUT_ROWS), most), self._seed_)
+        return data.held_out(min(most_held_out(len(self.classes_)), most), self._seed_)
 
     def _calibrate(self, data: TrainingSet, folder: Folder) -> None:
         """One factor for each modality, so the likeliest class stays the one that scores best."""
@@ -226,6 +238,11 @@ class ByClass(BuiltIn):
     def describe_fit(self) -> dict[str, Any]:
         choices = getattr(self, "_choices_", {})  # which a model of format version 1 lacks
         return super().describe_fit() | {"pair_weight": self.pair_weight_} | choices
+
+
+def most_held_out(n_classes: int) -> int:
+    affordable = HELD_OUT_SCORES // max(n_classes, 1)
+    return min(max(affordable, FEWEST_HELD_OUT_ROWS), HELD_OUT_ROWS)
 
 
 def _held_out_scores(model: ByClass, function: str, folder: str, *slices: Slice) -> np.ndarray:

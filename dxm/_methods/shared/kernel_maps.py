@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dxm._data.matrices import Matrix, divide_rows, in_layout, row_lengths, unit_rows
+from dxm._data.matrices import Matrix, divide_rows, in_blocks, in_layout, row_lengths, unit_rows
 from dxm._methods.shared.scaling import Scaling, root_shares
 from dxm._models.training_set import Profile
 from dxm._solvers.chi_square import chi_square
@@ -41,7 +41,7 @@ class KernelMap:
         blank = cls(kernel, scaling)
         if kernel == "cosine":
             return blank
-        landmarks = blank._prepared(sample)
+        landmarks = in_blocks(blank._prepared, sample)
         distances = replace(blank, landmarks=landmarks)._distances(landmarks)
         filled = row_lengths(sample) > 0  # empty rows would pull the centre towards nothing
         if filled.any():
@@ -59,7 +59,7 @@ class KernelMap:
     def _prepared(self, rows: Matrix) -> np.ndarray:
         if self.kernel == "rbf":
             return self.scaling(rows)
-        counts = np.maximum(in_layout(rows, False), 0.0) + 0.0
+        counts = np.maximum(self.scaling.weighted(in_layout(rows, False)), 0.0) + 0.0
         return divide_rows(counts, counts.sum(axis=1))
 
     def _distances(self, rows: np.ndarray) -> np.ndarray:
@@ -69,13 +69,16 @@ class KernelMap:
         squares = row_lengths(rows)[:, None] ** 2 + row_lengths(self.landmarks) ** 2
         return np.maximum(squares - 2 * rows @ self.landmarks.T, 0.0)
 
+    def _distances_of_raw(self, rows: Matrix) -> np.ndarray:
+        return in_blocks(lambda block: self._distances(self._prepared(block)), rows)
+
     def _whitened(self, distances: np.ndarray) -> np.ndarray:
         return (np.exp(-self.rate * distances) - self.centre) @ self.whitening
 
     def __call__(self, rows: Matrix) -> Matrix:
         if self.whitening is None:
-            return unit_rows(root_shares(rows))
-        mapped = self._whitened(self._distances(self._prepared(rows)))
+            return unit_rows(root_shares(self.scaling.weighted(rows)))
+        mapped = self._whitened(self._distances_of_raw(rows))
         mapped[row_lengths(rows) == 0] = 0.0
         return unit_rows(mapped)
 
@@ -86,7 +89,7 @@ class KernelMap:
         row spends none, so it looks closer to the rest, and would get too sure a probability.
         """
         assert self.whitening is not None
-        distances = self._distances(self._prepared(rows))
+        distances = self._distances_of_raw(rows)
         nearest = distances.argmin(axis=1)
         is_landmark = distances.min(axis=1) < 1e-6
         private_of_landmark = 1 / (self.whitening**2).sum(axis=0)

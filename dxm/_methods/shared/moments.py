@@ -5,10 +5,10 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from dxm._data.labels import Labels
-from dxm._data.matrices import Matrix, divide_rows
+from dxm._data.matrices import SPARSE_BELOW, Matrix, dense, divide_rows, entries, in_blocks
 from dxm._methods.shared.scaling import Scaling
 from dxm._models.training_set import TrainingSet, read_by_modality
 from dxm._runtime.rows import Slice
@@ -20,6 +20,7 @@ LABELS = "labels"  # no modality has this name
 WIDEST = 4096  # beyond it, features are projected on the span of a sample of rows
 SPAN_ROWS = 2048
 SPAN_VALUES = 1 << 25
+SQUARE_COPIES = 8  # of the covariance, at the peak of an eigenproblem
 
 
 @record("projection")
@@ -30,6 +31,8 @@ class Projection:
     scaling: Scaling
     centre: np.ndarray
     matrix: np.ndarray | None = None
+    #: For wide sparse rows, the matrix is ``basis @ matrix``, and no row is ever made dense.
+    basis: sparse.csr_array | None = None
 
     @property
     def width(self) -> int:
@@ -37,8 +40,23 @@ class Projection:
         return len(self.centre) if self.matrix is None else self.matrix.shape[1]
 
     def __call__(self, rows: Matrix) -> np.ndarray:
+        if self.basis is None:
+            return in_blocks(self._of_dense, rows)
+        part, factors, offset = self.scaling.in_parts(rows)
+        shifts = np.outer(factors, offset @ self.basis) + self.centre @ self.basis
+        return (dense(part @ self.basis) - shifts) @ self.matrix
+
+    def _of_dense(self, rows: Matrix) -> np.ndarray:
         rows = self.scaling(rows) - self.centre
         return rows if self.matrix is None else rows @ self.matrix
+
+    def centred_on(self, point: np.ndarray) -> "Projection":
+        """With this projected point as the origin. The matrix must have orthonormal columns."""
+        if self.matrix is not None:
+            point = self.matrix @ point
+        if self.basis is not None:
+            point = self.basis @ point
+        return replace(self, centre=self.centre + point)
 
     def then(self, matrix: np.ndarray) -> "Projection":
         return replace(self, matrix=matrix if self.matrix is None else self.matrix @ matrix)
@@ -89,12 +107,28 @@ class Moments:
         )
 
 
+def view_widths(data: TrainingSet) -> dict[str, int]:
+    """The most coordinates that ``fit_moments`` gives each modality."""
+    return {m: w if w <= WIDEST else min(_span_rows(w), len(data)) for m, w in data.widths.items()}
+
+
 def memory(data: TrainingSet) -> int:
-    widths = data.widths.values()
-    n_features = sum(width if width <= WIDEST else SPAN_ROWS for width in widths)
+    """Bytes for the moments, an eigenproblem on them, and the bases of wide modalities."""
+    n_features = sum(view_widths(data).values())
+    values = n_features * (SQUARE_COPIES * n_features + 6 * len(data.all_labels.classes))
+    for modality, width in data.widths.items():
+        if width > WIDEST or len(data) <= width // 2:
+            row_values = data.row_values[modality]
+            is_sparse = width > WIDEST and row_values < SPARSE_BELOW * width
+            row_copies = 10 * row_values if is_sparse else 3 * width
+            values += int(min(len(data), _span_rows(width)) * row_copies)
+    return 8 * values
+
+
+def memory_for_classes(data: TrainingSet) -> int:
+    """Further bytes for an eigenproblem that has a row for each class."""
     n_classes = len(data.all_labels.classes)
-    spans = sum(min(width * min(len(data), SPAN_ROWS), SPAN_VALUES) for width in widths)
-    return 8 * (4 * n_features * (n_features + n_classes) + 3 * spans)
+    return 8 * 12 * n_classes * (n_classes + sum(view_widths(data).values()))
 
 
 def fit_moments(
@@ -113,10 +147,8 @@ def fit_moments(
         width = data.widths[modality]
         few_rows = len(data) <= min(width // 2, SPAN_ROWS)
         if width > WIDEST or (few_rows and not keep_features):
-            n_rows = min(SPAN_ROWS, max(SPAN_VALUES // width, 2))
-            sample = data.sample(n_rows, seed)
-            basis = run_task(f"span-{modality}", _span, view, *sample.slices(modality))
-            view = view.then(basis)
+            sample = data.sample(_span_rows(width), seed)
+            view = run_task(f"span-{modality}", _span, view, *sample.slices(modality))
         views[modality] = view
 
     sums = add_up(map_tasks("moments", _sums, data.blocks(), shared=(views,), small_results=False))
@@ -124,11 +156,7 @@ def fit_moments(
     widths = {modality: view.width for modality, view in views.items()}
     places = dict(zip(widths, side_by_side(list(widths.values())), strict=True))
 
-    for modality, view in views.items():
-        shift = mean[places[modality]]
-        if view.matrix is not None:
-            shift = view.matrix @ shift  # the centre is subtracted before the matrix applies
-        views[modality] = replace(view, centre=view.centre + shift)
+    views = {m: view.centred_on(mean[places[m]]) for m, view in views.items()}
     covariance = sums["products"] / len(data) - np.outer(mean, mean)
     label_means = sums["labels"] / len(data)
     with_labels = sums["with_labels"] / len(data) - np.outer(mean, label_means)
@@ -136,12 +164,38 @@ def fit_moments(
     return Moments(len(data), covariance, places, views, with_labels, label_means, label_products)
 
 
-def _span(view: Projection, *slices: Slice) -> np.ndarray:
+def _span_rows(width: int) -> int:
+    return min(SPAN_ROWS, max(SPAN_VALUES // width, 2))
+
+
+def _span(view: Projection, *slices: Slice) -> Projection:
+    """The view, followed by an orthonormal basis of these rows."""
     [raw] = read_by_modality(*slices).values()
+    n_rows, width = raw.shape
+    if width > WIDEST and np.count_nonzero(entries(raw)) < SPARSE_BELOW * n_rows * width:
+        return _sparse_span(view, raw)
     rows = view(raw)
-    values, vectors = np.linalg.eigh(rows @ rows.T)
+    _, vectors = _principal(rows @ rows.T)
+    directions = (vectors.T @ rows).T  # in Fortran's order, so that QR needs no copy
+    basis, _ = linalg.qr(directions, overwrite_a=True, mode="economic", check_finite=False)
+    del rows
+    return view.then(np.ascontiguousarray(basis))
+
+
+def _sparse_span(view: Projection, raw: Matrix) -> Projection:
+    """The viewed rows are combinations of their sparse parts, the offset and the centre."""
+    part, factors, offset = view.scaling.in_parts(raw)
+    basis = sparse.vstack([part, sparse.csr_array([offset, view.centre])]).T.tocsr()
+    combinations = np.vstack([np.eye(len(factors)), -factors, -np.ones_like(factors)])
+    products = replace(view, basis=basis, matrix=combinations)
+    values, vectors = _principal(products(raw))
+    return products.then(vectors / np.sqrt(values))
+
+
+def _principal(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values, vectors = np.linalg.eigh(gram)
     kept = values > RANK_TOLERANCE * values[-1]
-    return np.linalg.qr(rows.T @ vectors[:, kept]).Q
+    return values[kept], vectors[:, kept]
 
 
 def _sums(views: dict[str, Projection], labels: Labels, *slices: Slice) -> dict[str, Any]:

@@ -9,7 +9,16 @@ from dxm._methods.shared.reasons import SHOWN
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms
 from dxm._models.matches import Match, Reasons, Side
 from dxm._models.training_set import TrainingSet
+from dxm._solvers.lasso.batch import BATCH_ROWS, BATCH_VALUES
+from dxm._solvers.lasso.screening import TILE
+from dxm._solvers.lasso.working_set import LARGE_ROOT
 from dxm._store.store import Folder
+
+
+def solver_memory(n_rows: int, width: int) -> int:
+    """Bytes for coding a batch, which is made dense, and for its products with the atoms."""
+    n_rows = min(n_rows, BATCH_ROWS, max(BATCH_VALUES // width, 1))
+    return 8 * (5 * n_rows * width + 3 * TILE) + 4 * n_rows * LARGE_ROOT**2
 
 
 class OverTrainingRows(ByClass):

@@ -7,8 +7,7 @@ from scipy import sparse
 
 from dxm._data.labels import Labels
 from dxm._methods.shared.scaling import Scaling
-from dxm._methods.srsm import class_codes
-from dxm._methods.srsm.spreading import guess_labels
+from dxm._methods.srsm import class_codes, spreading
 from dxm._models.training_set import TrainingSet
 from dxm._runtime.tasks import run_task
 
@@ -32,17 +31,34 @@ class Guess:
         return float(np.clip((sureness - self.accuracy) / max(sureness - blind, 1e-9), 0, 0.99))
 
 
-def with_guessed_labels(data: TrainingSet, scalings: dict[str, Scaling], seed: int) -> Guess:
+def _guesses(data: TrainingSet) -> bool:
     """Where a row may have several labels, one without any may truly have none, and is left so."""
     labels = data.all_labels
-    labelled = data.labelled()
-    is_ample = len(labelled) >= AMPLE_LABELS or len(labelled) == len(data)
-    if is_ample or labels.multilabel or len(labels.classes) > class_codes.MOST_COLUMNS:
+    n_labelled = len(data.labelled())
+    is_ample = n_labelled >= AMPLE_LABELS or n_labelled == len(data)
+    return not (is_ample or labels.multilabel or len(labels.classes) > class_codes.MOST_COLUMNS)
+
+
+def memory(data: TrainingSet) -> int:
+    """Bytes for the graph's points, and for their similarities to the labelled ones."""
+    n_labelled = len(data.labelled())
+    if not n_labelled or not _guesses(data):
+        return 0
+    n_features = sum(min(width, spreading.WIDEST) for width in data.widths.values())
+    as_read = 2 * sum(data.row_values.values())
+    of_row = as_read + 3 * (n_features + n_labelled + spreading.BLOCK_ROWS)
+    return int(8 * min(len(data), GRAPH_ROWS) * of_row)
+
+
+def with_guessed_labels(data: TrainingSet, scalings: dict[str, Scaling], seed: int) -> Guess:
+    if not _guesses(data):
         return Guess(data)
+    labels = data.all_labels
+    labelled = data.labelled()
     others = data.where(~labelled.used).sample(GRAPH_ROWS - len(labelled), seed)
     graph = data.where(labelled.used | others.used)
     arguments = (scalings, graph.labels, graph.groups, *graph.slices())
-    classes, error_rate = run_task("spread-labels", guess_labels, *arguments)
+    classes, error_rate = run_task("spread-labels", spreading.guess_labels, *arguments)
     cells = (np.ones(len(graph), bool), (np.flatnonzero(graph.used), classes))
     guessed = Labels(labels.classes, sparse.csr_array(cells, labels.matrix.shape))
     accuracy = 1 - error_rate * len(others) / len(graph)

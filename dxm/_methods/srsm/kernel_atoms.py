@@ -53,8 +53,6 @@ def places(modality: str, workspace: Folder) -> StoredTree:
 
 def _fit_map(kernel: str, scaling: Scaling, gamma: float, *slices: Slice) -> KernelMap:
     sample = stack([part.read() for part in slices])
-    if kernel != "cosine":
-        sample = in_layout(sample, False)
     return KernelMap.fit(kernel, scaling, gamma, sample)
 
 

@@ -10,17 +10,16 @@ from dxm._data import parameters as rules
 from dxm._data.matrices import SPARSE_BELOW, Matrix
 from dxm._errors import InputError
 from dxm._methods.shared import moments
-from dxm._methods.shared.by_class import ByClass
+from dxm._methods.shared.by_class import ByClass, most_held_out
 from dxm._methods.shared.kernel_maps import KERNELS, choose_kernel
-from dxm._methods.shared.scaling import Scaling, fit_scalings
+from dxm._methods.shared.scaling import Scaling, fit_scalings, levelled
 from dxm._methods.srsm import class_codes, guessing, kernel_atoms, kernel_coder
-from dxm._methods.srsm.base import OverTrainingRows
+from dxm._methods.srsm.base import OverTrainingRows, solver_memory
 from dxm._methods.srsm.kernel_coder import KernelCoder
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms
 from dxm._models.encoding import Embedding
 from dxm._models.parameters import name_of
 from dxm._models.training_set import Profile, TrainingSet
-from dxm._runtime.rows import stored_values
 from dxm._runtime.tasks import map_tasks
 from dxm._store.store import Folder
 from dxm._store.trees import resolve
@@ -128,28 +127,38 @@ class KernelSRSM(OverTrainingRows):
 
     def estimate_memory(self, data: TrainingSet) -> int:
         n_atoms = max(len(data.labelled()), min(len(data), guessing.GRAPH_ROWS))
-        dictionaries = n_atoms * sum(self._atom_bytes(m, data) for m in data.features)
+        held, steps = zip(*(self._coder_memory(m, data) for m in data.features), strict=True)
+        atoms = sum(self._atom_bytes(m, data) for m in data.features)
+        dictionaries = 1.5 * n_atoms * atoms  # each has a copy for screening
+        # Guessing, calibrating and pairing come one after another, and the last is counted above.
+        largest_step = max(guessing.memory(data), max(steps) + moments.memory(data))
+        beyond_pairing = max(largest_step - self._pairing_memory(data), 0)
+        return super().estimate_memory(data) + int(dictionaries + sum(held) + beyond_pairing)
+
+    def _coder_memory(self, modality: str, data: TrainingSet) -> tuple[int, int]:
+        """Bytes for a modality's map and classifiers, and for calibrating them."""
         n_classes = len(data.all_labels.classes)
-        classifiers = sum(
-            min(width, moments.WIDEST) + self._setting("rank", m)
-            for m, width in data.widths.items()
-        )
-        return (
-            int(1.5 * dictionaries)  # each has a copy for screening
-            + 16 * classifiers * n_classes
-            + 2 * moments.memory(data.with_labels(None))
-        )
+        rank = self._n_landmarks(modality, data)
+        n_linear = moments.view_widths(data)[modality]
+        held = 2 * (rank * (rank + data.widths[modality]) + (rank + n_linear) * n_classes)
+        of_row = 2 * data.row_values[modality] + 6 * rank + 4 * n_linear + 14 * n_classes
+        step = min(len(data), most_held_out(n_classes)) * of_row + 6 * rank**2
+        return 8 * held, int(8 * step) + solver_memory(len(data), rank or data.widths[modality])
+
+    def _n_landmarks(self, modality: str, data: TrainingSet) -> int:
+        """Rows that stay sparse have none."""
+        kernel = self._setting("kernel", modality)
+        is_sparse = data.row_values[modality] < SPARSE_BELOW * data.widths[modality]
+        if is_sparse and kernel in ("auto", "cosine"):
+            return 0
+        return int(min(self._setting("rank", modality), len(data)))
 
     def _atom_bytes(self, modality: str, data: TrainingSet) -> float:
-        rows = data.features[modality]
-        row_values = stored_values(rows) / rows.shape[0]
-        is_sparse = row_values < SPARSE_BELOW * rows.shape[1]
-        if is_sparse and self._setting("kernel", modality) in ("auto", "cosine"):
-            return 32 * row_values
-        return 4 * min(self._setting("rank", modality), len(data))
+        return 4 * self._n_landmarks(modality, data) or 32 * data.row_values[modality]
 
     def _preprocessing(self) -> str:
-        return " ".join(f"{m}: {KERNELS[kernel]}." for m, kernel in self.kernels_.items())
+        maps = {m: coder.kernel_map for m, coder in self._coders_.items()}
+        return " ".join(f"{m}: {levelled(x.scaling)}{KERNELS[x.kernel]}." for m, x in maps.items())
 
     def select_rows(self, data: TrainingSet) -> TrainingSet:
         data = super().select_rows(data)

@@ -1,11 +1,13 @@
 """Labels for unlabelled training rows, from the labelled rows near them."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg, sparse
 
 from dxm._data.groups import first_rows, numbered
 from dxm._data.labels import Labels
-from dxm._data.matrices import divide_rows, unit_rows
+from dxm._data.matrices import Matrix, divide_rows, in_blocks, unit_rows
 from dxm._methods.shared.pairs.folds import folds_of
 from dxm._methods.shared.scaling import Scaling
 from dxm._models.training_set import read_by_modality
@@ -55,16 +57,16 @@ def _folds_by_class(groups: np.ndarray, classes: np.ndarray) -> list[np.ndarray]
 
 
 def _side_by_side(scalings: dict[str, Scaling], slices: tuple[Slice, ...]) -> np.ndarray:
-    parts = []
-    for modality, rows in read_by_modality(*slices).items():
-        blocks = ranges(rows.shape[0], BLOCK_ROWS)
-        scaled = (scalings[modality](rows[start:stop]) for start, stop in blocks)
-        parts.append(np.vstack([_narrowed(block) for block in scaled]))
+    parts = [
+        in_blocks(partial(_narrowed, scalings[modality]), rows)
+        for modality, rows in read_by_modality(*slices).items()
+    ]
     return unit_rows(np.hstack(parts))
 
 
-def _narrowed(rows: np.ndarray) -> np.ndarray:
+def _narrowed(scaling: Scaling, raw: Matrix) -> np.ndarray:
     """Very many features are added up in fewer, with random signs, which keeps their cosines."""
+    rows = scaling(raw)
     width = rows.shape[1]
     if width <= WIDEST:
         return rows

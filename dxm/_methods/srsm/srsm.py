@@ -9,7 +9,7 @@ from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, in_layout, row_lengths
 from dxm._methods.shared.by_class import ByClass
-from dxm._methods.srsm.base import OverTrainingRows
+from dxm._methods.srsm.base import OverTrainingRows, solver_memory
 from dxm._methods.srsm.labelled_atoms import LabelledAtoms, as_atoms
 from dxm._models import supports
 from dxm._models.encoding import Embedding
@@ -95,7 +95,12 @@ class SRSM(OverTrainingRows):
             sizes.append(4 * values if is_dense else 32 * values)
         # Every dictionary is held, and the largest once more for merging and half for screening.
         for_all_rows = sum(sizes) + 1.5 * max(sizes)
-        return int(for_all_rows * len(data) / len(data.used)) + self._pairing_memory(data)
+        dictionaries = int(for_all_rows * len(data) / len(data.used))
+        solver = max(solver_memory(len(data), width) for width in data.widths.values())
+        return super().estimate_memory(data) + dictionaries + solver
+
+    def _scalings_of(self, modality: str) -> set[str]:
+        return {"unit", "auto"} if self.pair_weight else {"unit"}
 
     def _preprocessing(self) -> str:
         return "Rows are scaled to unit length, and identical training rows are merged."

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 MOST_VALUES = 1 << 26  # a larger training set is sampled
 BLOCK_ROWS = 1024
+BLOCK_VALUES = 1 << 23
+TORCH_BYTES = 256 << 20
 
 
 class DSCMR(Method):
@@ -117,11 +119,17 @@ class DSCMR(Method):
             raise InputError("dscmr needs two or more training rows with labels.")
         return data.labelled()
 
+    def _scalings_of(self, modality: str) -> set[str]:
+        return {"standard"}
+
     def estimate_memory(self, data: Any) -> int:
         n_inputs = sum(min(width, inputs.MOST_FEATURES) for width in data.widths.values())
         rows = min(len(data) * n_inputs, MOST_VALUES)
         weights = self.hidden * (n_inputs + self.n_components)
-        return 4 * (3 * rows + 10 * weights)
+        width = sum(data.widths.values())
+        block = min(len(data) * width, BLOCK_VALUES)
+        labels = len(data) * len(data.all_labels.classes)
+        return TORCH_BYTES + 4 * (3 * rows + 10 * weights + 8 * block + 4 * labels)
 
     def fit_blocks(self, data: Any) -> None:
         from . import network
@@ -212,12 +220,13 @@ class DSCMR(Method):
         own_weights, own_biases = self.layers_[modality]
         weights, biases = self.shared_layer_
         points = np.empty((rows.shape[0], len(biases)))
-        for start in range(0, len(points), BLOCK_ROWS):
-            block = rows[start : start + BLOCK_ROWS]
+        step = max(min(BLOCK_ROWS, BLOCK_VALUES // rows.shape[1]), 1)
+        for start in range(0, len(points), step):
+            block = rows[start : start + step]
             block = block if isinstance(block, np.ndarray) else block.toarray()
             values = inputs.scaled(block, self.scalings_[modality])
             hidden = np.maximum(values @ own_weights.T + own_biases, 0)
-            points[start : start + BLOCK_ROWS] = hidden @ weights.T + biases
+            points[start : start + step] = hidden @ weights.T + biases
         return inputs.unit(points)
 
     def _checked(self, rows: Any, modality: str) -> Any:

@@ -1,0 +1,118 @@
+"""One row or column that drowns the others is resisted or named, and sound data is left alone."""
+
+import warnings
+
+import numpy as np
+import pytest
+from helpers import shared
+from scipy import sparse
+
+import dxm
+
+N_ROWS, N_TRAIN, STRAY_ROW = 240, 160, 37
+LABELS = np.arange(N_ROWS) % 4
+QUICK = {"slim2": {"n_atoms": 8, "max_iter": 2}, "dscmr": {"max_iter": 2, "hidden": 32}}
+QUICK |= {"ksrsm": {"pair_weight": 0}}
+
+
+def synthetic(width, seed):
+    rng = np.random.default_rng(seed)
+    return 0.7 * rng.normal(size=(4, width))[LABELS] + rng.normal(size=(N_ROWS, width))
+
+
+SIGNED, TEXT = synthetic(24, 0), synthetic(16, 1)
+COUNTS = np.random.default_rng(2).poisson(np.exp(synthetic(120, 3) / 2)).astype(float)
+WORDS = np.where(synthetic(400, 4) > 1.9, 1.0, 0.0)
+FILE_SIZES = np.random.default_rng(5).lognormal(12, 0.5, (N_ROWS, 1))
+
+
+class Centred(dxm.Method):
+    def fit(self, features, labels=None):
+        self.means_ = {m: rows.mean(axis=0) for m, rows in features.items()}
+        self.count_ = len(labels)
+        return self
+
+    def transform(self, rows, modality, target=None):
+        return (rows - self.means_[modality])[:, :16]
+
+
+def with_stray_row(rows):
+    return np.where(np.arange(len(rows))[:, None] == STRAY_ROW, 1e4 * rows, rows)
+
+
+def stored(folder, image):
+    folder.mkdir()
+    split = np.where(np.arange(N_ROWS) < N_TRAIN, "train", "test")
+    ids = [f"p{row}" for row in range(N_ROWS)]
+    np.savez(folder / "data.npz", image=image, text=TEXT, labels=LABELS, split=split, ids=ids)
+    return dxm.import_dataset(folder / "data.npz", folder / "data")
+
+
+def said_by(job, *arguments, **keywords):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        result = job(*arguments, **keywords)
+    return result, " ".join(str(one.message) for one in caught if one.category is dxm.DxmWarning)
+
+
+def run(folder, image, method):
+    data = stored(folder, image)
+    result, said = said_by(dxm.run, data, folder / "run", method, params=QUICK.get(method))
+    return result.scores["image->text"]["map"], said
+
+
+@pytest.mark.parametrize("method", ["ksrsm", "slim2", "sm", "cca", "mdcr", "dscmr"])
+def test_a_stray_row_is_left_out_and_named(method, tmp_path):
+    sound, _ = run(tmp_path / "sound", SIGNED, method)
+    figure, said = run(tmp_path / "stray", with_stray_row(SIGNED), method)
+    assert figure > sound - 0.03
+    assert "In image, the training row 'p37' is" in said
+    assert dxm.info(tmp_path / "stray" / "run")["training"]["samples"] == N_TRAIN - 1
+    assert "times as long" in (tmp_path / "stray" / "run" / "report.html").read_text()
+
+
+def test_every_command_names_the_row(tmp_path):
+    data = stored(tmp_path / "stray", with_stray_row(SIGNED))
+    assert "'p37'" in said_by(dxm.fit, data, tmp_path / "model", "pls")[1]
+    grid = {"ridge": [1]}
+    assert "'p37'" in said_by(dxm.tune, data, tmp_path / "tuning", "cca", grid=grid, folds=2)[1]
+    assert "'p37'" in said_by(dxm.benchmark, data, tmp_path / "study", ["pls"])[1]
+    assert "'p37'" in said_by(dxm.fit, data, tmp_path / "own", Centred)[1]
+    assert dxm.load_model(tmp_path / "own", method=Centred).count_ == N_TRAIN
+    _, said = said_by(dxm.PLS().fit, {"image": with_stray_row(SIGNED), "text": TEXT})
+    assert "row 37 (from 0)" in said
+
+
+@pytest.mark.parametrize(("image", "method"), [(SIGNED, "srsm"), (COUNTS, "sm")])
+def test_a_row_stays_where_its_length_has_no_effect(image, method, tmp_path):
+    sound, _ = run(tmp_path / "sound", image, method)
+    assert run(tmp_path / "long", with_stray_row(image), method) == (pytest.approx(sound), "")
+
+
+@pytest.mark.parametrize("method", ["ksrsm", "sm"])
+@pytest.mark.parametrize("image", [SIGNED, COUNTS, WORDS], ids=["signed", "counts", "words"])
+def test_a_stray_column_is_resisted(image, method, tmp_path):
+    sound, _ = run(tmp_path / "sound", image, method)
+    figure, said = run(tmp_path / "stray", np.hstack([image, FILE_SIZES]), method)
+    assert figure > sound - 0.03
+    assert not said
+
+
+def test_srsm_names_a_stray_column(tmp_path):
+    _, said = run(tmp_path / "stray", np.hstack([COUNTS, FILE_SIZES]), "srsm")
+    assert "In image, column 120 (from 0) is so large" in said
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_word_counts_with_a_long_tail_raise_no_alarm(seed):
+    rng = np.random.default_rng(seed)
+    lengths = 10 * (1 + rng.pareto(1.0, (N_ROWS, 1)))
+    counts = sparse.csr_array(rng.poisson(lengths / np.arange(1, 301) / 6).astype(float))
+    model, said = said_by(dxm.CCA().fit, {"image": SIGNED, "text": counts})
+    assert (model.n_samples_, said) == (N_ROWS, "")
+
+
+@pytest.mark.parametrize("name", ["multiview/emotions.mat", "multiview/uci_all.mat"])
+def test_real_measurements_raise_no_alarm(name, tmp_path):
+    data, _ = said_by(dxm.import_dataset, shared(name), tmp_path / "data")
+    _, said = said_by(dxm.PLS(preprocess="centre").fit, data["train"].features)
+    assert not said
