@@ -45,7 +45,8 @@ def test_it_alone_needs_no_training_split(tmp_path):
         assert dxm.fit(data, tmp_path / split, "cosine", split=split)["method"] == "cosine"
 
     class MightLearn(dxm.Cosine):
-        pass
+        def fit_blocks(self, data):
+            super().fit_blocks(data)
 
     for method in ("cca", MightLearn):
         with pytest.raises(dxm.InputError, match=r"no split 'train'.*cosine.*--resplit"):

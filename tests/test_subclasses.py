@@ -48,14 +48,8 @@ def test_a_bare_subclass_runs_as_its_parent_does(tmp_path):
     assert dxm.info(tmp_path / "child")["training"]["samples"] == 120
 
 
-def test_a_subclass_of_cosine_needs_no_training_split_unless_it_learns(tmp_path):
-    class Learning(dxm.Cosine):
-        def fit_blocks(self, data):
-            super().fit_blocks(data)
-
+def test_a_bare_subclass_of_cosine_needs_no_training_split(tmp_path):
     np.savez(tmp_path / "test.npz", y=LABELS, split=["test"] * 160, **FEATURES)
     data = dxm.import_dataset(tmp_path / "test.npz", tmp_path / "data")
     parents = dxm.run(data, tmp_path / "parent", "cosine")
     assert dxm.run(data, tmp_path / "child", SameCosine).scores == parents.scores
-    with pytest.raises(dxm.InputError, match="no split 'train'"):
-        dxm.run(data, tmp_path / "learning", Learning)
