@@ -220,11 +220,13 @@ def fit_in_blocks(
 
 def sound_rows(method: "Method", data: TrainingSet) -> tuple[TrainingSet, list[str]]:
     """The rows without strays, and the notes about those, of which it warns."""
-    with running(method, "select_rows"):
-        data, notes = without_strays(method, data)
+    sound, notes = without_strays(method, data)
     for note in notes:
         warn(note)
-    return data, notes
+    if len(sound) == len(data):
+        return sound, notes
+    with running(method, "select_rows"):  # what is left may be too little
+        return method.select_rows(sound), notes
 
 
 def _fit_and_gather(method: "Method", data: TrainingSet, workspace: Location | None) -> None:

@@ -60,8 +60,7 @@ def without_strays(method: "Method", data: TrainingSet) -> tuple[TrainingSet, li
                 f"In {modality}, {noun} {listed} (from 0) {verb} so large that {name} may see "
                 f"little of the other features. Remove or rescale the {noun}."
             )
-    sound = replace(data, used=kept, stray_columns=columns)
-    return (sound if len(sound) == len(data) else method.select_rows(sound)), notes
+    return replace(data, used=kept, stray_columns=columns), notes
 
 
 def _surveys(data: TrainingSet) -> dict[str, dict[str, Any]]:
