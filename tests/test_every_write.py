@@ -155,9 +155,9 @@ def side_files(files, held):
 
 
 def state(files):
-    """With every file's name, whichever edition it is in, so that litter shows."""
+    """With every file's name, whichever edition or writer it belongs to, so that litter shows."""
     held = content(files)
-    names = [re.sub(r"^edition-\w+", "edition", key) for key in files.keys("")]
+    names = [re.sub(r"-[0-9a-f]{12}(?=[./])", "", key) for key in files.keys("")]
     return SimpleNamespace(content=held, side_files=side_files(files, held), names=sorted(names))
 
 

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import secrets
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -55,12 +56,23 @@ def replacing(path: Path, partial: Path, synced: bool = True) -> Iterator[None]:
             partial.unlink()
 
 
-def write(path: Path, content: bytes, synced: bool = True) -> None:
+def write(path: Path, content: bytes, synced: bool = True, by_way_of: Path | None = None) -> None:
+    """The file is written in the folder ``by_way_of``, or else beside its place, and renamed."""
     if not path.parent.is_dir():
         make_folders(path.parent, synced)
-    partial = path.with_name(f"{path.name}#{secrets.randbits(48)}")
+    partial = (by_way_of or path.parent) / f"{path.name}#{secrets.randbits(48)}"
     with replacing(path, partial, synced):
         partial.write_bytes(content)
+
+
+def delete(path: Path, by_way_of: Path | None = None) -> None:
+    """A file or a folder. It is first moved into the folder ``by_way_of``, if one is given."""
+    if by_way_of:
+        path = path.rename(by_way_of / f"deleted-{secrets.token_hex(6)}")
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 def create(path: Path, content: bytes) -> None:

@@ -20,6 +20,9 @@ def _key(group: str) -> str:
 
 def write_document(files: Files, group: str, content: Any) -> None:
     attributes = {"format_version": FORMAT_VERSION, "checksum": digest(content), "dxm": content}
+    if files.fence and not group:
+        # No two writers' manifests are alike, so a bucket never gives them the same version.
+        attributes["writer"] = files.fence.rpartition("/")[2]
     document = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
     files.write(_key(group), json.dumps(document).encode())
 

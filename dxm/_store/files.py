@@ -2,15 +2,14 @@
 
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import obstore
-from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 
 from dxm._errors import InputError, JobError
 from dxm._forking import is_forked
@@ -20,10 +19,17 @@ from dxm._store.pins import Pin
 Location = str | os.PathLike[str]
 T = TypeVar("T")
 DELETED_TOGETHER = 1000  # S3's most
+#: A file in the fence's folder, since a bucket has no empty folders.
+FENCE_MARK = "held"
+CONDITIONAL_ATTEMPTS = 5
 
 
 class DamagedError(InputError):
     """A file of a store is missing or altered."""
+
+
+class TakenOverError(JobError):
+    """Another writer has the store's lease now."""
 
 
 def location_text(location: object) -> str:
@@ -56,7 +62,16 @@ def leaves_its_folder(relative: str) -> bool:
 
 @dataclass(frozen=True)
 class Files:
-    """Holds only its address, so it is small in a task and never carries credentials."""
+    """Holds only its address, so it is small in a task and never carries credentials.
+
+    A writer's files have a ``fence``: the URL of a folder that the next writer deletes. A write or
+    a deletion that began before that can't harm the next writer's work, however late it arrives.
+
+    - On a disk, a file is written in that folder and renamed to its place, and is deleted by
+      renaming it into the folder. Without the folder, both fail.
+    - In a bucket, a writer replaces only the version of an object that it saw while the folder was
+      there, and deletes only the keys that it listed while the folder was there.
+    """
 
     url: str
     #: Whether a local write waits for the disk. What no later command trusts doesn't need to.
@@ -64,6 +79,7 @@ class Files:
     #: For a reader, the digest of the manifest that it opened, and its hold on that edition.
     opened: str | None = field(default=None, compare=False, repr=False)
     pin: Pin | None = field(default=None, compare=False, repr=False)
+    fence: str | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def at(cls, location: Location) -> "Files":
@@ -117,13 +133,62 @@ class Files:
             return self._request(lambda store: bytes(obstore.get(store, key).bytes()))
         return None
 
+    def confirm(self) -> None:
+        """Fail if this is a writer that stood still for so long that another took over."""
+        if self.fence is None or Files(self.fence).read(FENCE_MARK) is not None:
+            return
+        if self.is_local:
+            with self.explaining("write", ""):
+                self._path()  # a store that can't be seen at all was not taken over
+        raise TakenOverError(
+            f"Another command took over {self} while this one stood still. Run this one again."
+        )
+
     def write(self, key: str, content: bytes) -> None:
         """Readers see the old content or the new, never a part, even after a power cut."""
         with self.explaining("write", key):
             if self.is_local:
-                disk.write(self._path(key), content, self.synced)
+                self._write_file(key, content)
+            elif self.fence:
+                self._put_fenced(key, content)
             else:
                 self._put(key, content, "overwrite")
+
+    def _write_file(self, key: str, content: bytes) -> None:
+        path = self._path(key)
+        try:
+            disk.write(path, content, self.synced, self._fence_folder())
+        except FileNotFoundError:
+            self.confirm()
+            raise
+
+    def _fence_folder(self) -> Path | None:
+        return Path(self.fence) if self.fence else None
+
+    def _put_fenced(self, key: str, content: bytes) -> None:
+        """Most keys are new, and cost one request."""
+        for _ in range(CONDITIONAL_ATTEMPTS):
+            with suppress(AlreadyExistsError):
+                return self._put(key, content, "create")
+            with suppress(AlreadyExistsError, PreconditionError, FileNotFoundError):
+                seen = self._request(lambda store: obstore.head(store, key))
+                self.confirm()
+                return self._put(key, content, _version(seen))
+        raise OSError("the server refuses conditional writes")
+
+    def void_pending_writes(self, key: str) -> None:
+        """Give a JSON object in a bucket a new version, so that writes on their way to it fail."""
+        if self.is_local:
+            return
+        with self.explaining("write", key), suppress(FileNotFoundError):
+            for _ in range(CONDITIONAL_ATTEMPTS):
+                with suppress(AlreadyExistsError, PreconditionError):
+                    seen = self._request(lambda store: obstore.get(store, key))
+                    version = _version(seen.meta)
+                    self.confirm()
+                    # S3 derives the version from the content, so that has to change.
+                    return self._put(key, bytes(seen.bytes()) + b" ", version)
+            raise OSError("the server refuses conditional writes")
 
     def _put(self, key: str, content: bytes, mode: Any) -> None:
         self._request(
@@ -164,16 +229,21 @@ class Files:
     def delete(self, key: str) -> None:
         """Remove a file or a folder, if it is there."""
         with self.explaining("delete", key), suppress(FileNotFoundError):
-            if not self.is_local:
-                self._delete_objects(key)
-            elif Path(self.url, key).is_dir():
-                shutil.rmtree(Path(self.url, key))
+            if self.is_local:
+                self._delete_files(key)
             else:
-                Path(self.url, key).unlink()
+                self._delete_objects(key)
+
+    def _delete_files(self, key: str) -> None:
+        try:
+            disk.delete(Path(self.url, key), self._fence_folder())
+        except FileNotFoundError:
+            self.confirm()
 
     def _delete_objects(self, key: str) -> None:
         """On GCS and Azure a missing key is an error, which ends its batch."""
         left = self.keys(key)
+        self.confirm()
         if not left:
             self._delete_batch([key])
         while left:
@@ -182,6 +252,7 @@ class Files:
                 left = left[DELETED_TOGETHER:]
             except FileNotFoundError:
                 before, left = left, self.keys(key)
+                self.confirm()
                 if left == before:
                     raise
 
@@ -204,3 +275,8 @@ class Files:
         return DamagedError(
             f"{self}/{key} is {fault}. Restore the file, or write the store again with --overwrite."
         )
+
+
+def _version(meta: Mapping[str, Any]) -> dict[str, str | None]:
+    """The condition under which a put replaces the object that ``meta`` describes, and no other."""
+    return {"e_tag": meta["e_tag"], "version": meta["version"]}

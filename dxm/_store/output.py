@@ -7,7 +7,7 @@ stays whole until then, and a task left over from an earlier job can't touch the
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,7 +15,7 @@ from dxm._errors import InputError, JobError
 from dxm._store import drafts, lease, pins
 from dxm._store.claims import EDITION, claimable, spare
 from dxm._store.documents import digest, read_document, write_document
-from dxm._store.files import DamagedError, Files, Location
+from dxm._store.files import DamagedError, Files, Location, TakenOverError
 from dxm._store.identities import changes
 from dxm._store.manifests import Identity, Manifest
 from dxm._store.store import Folder, Store, read_store
@@ -32,7 +32,6 @@ class Output:
     files: Files
     existing: Store[Manifest] | None
     overwrite: bool
-    _lease: lease.Lease = field(repr=False)
     #: The edition that ``begin`` gave.
     _begun: Folder | None = None
     #: Whether that is a new draft in which no stage has finished.
@@ -44,6 +43,12 @@ class Output:
     def visible_part(self) -> Folder:
         """A folder that exists now, by which workers can show that they see this location."""
         return Folder(self.files, lease.FOLDER)
+
+    def inner(self, place: Folder) -> "Output":
+        """A passing store inside this one, which the same lease covers."""
+        files = replace(self.files, url=f"{self.files.url}/{place.path}")
+        files.make_folder()
+        return Output(files, read_store(files), overwrite=False)
 
     def new(self, kind: type[M], **fields: Any) -> Store[M]:
         """An empty edition, which nobody sees until it is published."""
@@ -65,7 +70,7 @@ class Output:
 
     def publish(self, store: Store[Manifest]) -> None:
         """Write the manifest. Until a replacement is complete, readers go on seeing the old one."""
-        self._lease.confirm()
+        self.files.confirm()
         self._is_blank = False
         content = {"kind": store.manifest.KIND, **fields_in_use(store.manifest)}
         document = encode(content, self.files, f"{store.folder.path}/")
@@ -140,7 +145,7 @@ class Output:
 
     def sweep(self) -> None:
         """Finish a handover, and remove the editions that no manifest names and nobody reads."""
-        self._lease.confirm()
+        self.files.confirm()
         # An interruption may have come between a write and the note of it, so the storage is asked.
         current = (read_document(self.files, "") or {}).get("edition")
         if current:
@@ -159,11 +164,12 @@ class Output:
             self._remove(name)
 
     def _remove(self, edition: str) -> None:
+        self.files.confirm()  # or this may be the edition of a writer that has taken over
         if not self.files.is_local or pins.retire(Path(self.files.url, edition)):
             self.files.delete(edition)
 
     def _note_refusal(self, error: InputError) -> None:
-        self._lease.confirm()
+        self.files.confirm()
         if self._is_blank:
             self.files.delete(drafts.FOLDER)
         elif isinstance(error, DamagedError) and self._begun and self._begun.path in str(error):
@@ -173,7 +179,7 @@ class Output:
         if self.existing or self._is_published():
             self.sweep()
             return
-        self._lease.confirm()
+        self.files.confirm()
         # Editions that have lost their manifest may yet be rescued by hand.
         for name in filter(EDITION.fullmatch, set(self.files.children()) - before):
             if name != self._in_doubt:
@@ -199,7 +205,7 @@ def writing(
     files.make_folder()
     try:
         with lease.Lease(files) as held:
-            output = Output(files, claimable(files, overwrite), overwrite, held)
+            output = Output(held.files, claimable(held.files, overwrite), overwrite)
             if output.existing:
                 output.sweep()
             before = set(files.children())
@@ -208,6 +214,7 @@ def writing(
             except InputError as error:
                 with suppress(JobError):
                     output._note_refusal(error)
+                _blame_takeover(held.files)
                 raise
             finally:
                 with suppress(JobError, InputError):  # the next writer tidies what is left
@@ -216,3 +223,13 @@ def writing(
         if files.is_local and not was_there:
             with suppress(OSError):
                 Path(files.url).rmdir()  # succeeds only if nothing was published
+
+
+def _blame_takeover(files: Files) -> None:
+    """To a writer that stood still, what its successor deleted looks like damage."""
+    try:
+        files.confirm()
+    except TakenOverError as error:
+        raise error from None
+    except JobError:
+        return

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ COPIED_TOGETHER = 4 * CHUNK_ROWS
 FEWEST_MERGED = 3
 #: Where segments differ in their modalities, merging them renumbers one modality's rows.
 FEWEST_MERGED_IF_UNLIKE = 8
-ARRAY_OF_A_SEGMENT = re.compile(r"(\d+|part-[0-9a-f]{12})\.")
+ARRAY_OF_A_SEGMENT = re.compile(r"(\d+|part-[0-9a-f]{12})(-[0-9a-f]{12})?\.")
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,19 @@ def _name_of(source: SegmentRows, rows: np.ndarray) -> str:
     return f"part-{hashlib.sha256(names.encode() + rows.tobytes()).hexdigest()[:12]}"
 
 
+def new_stem(name: str) -> str:
+    """What the names of a new segment's arrays start with. No other writer ever uses it."""
+    return f"{name}-{secrets.token_hex(6)}"
+
+
 def _write_segment(folder: Folder, source: SegmentRows, rows: np.ndarray) -> Segment:
     name = _name_of(source, rows)
+    stem = new_stem(name)
     starts = range(0, len(rows), COPIED_TOGETHER)
 
     def copy(key: str, array: LazyRows | np.ndarray) -> StoredArray:
         blocks = (array[rows[start : start + COPIED_TOGETHER]] for start in starts)
-        stored = write_rows(folder.files, f"{folder.path}/{name}.{key}", blocks)
+        stored = write_rows(folder.files, f"{folder.path}/{stem}.{key}", blocks)
         assert isinstance(stored, StoredArray)
         return stored
 
@@ -100,20 +107,20 @@ def _write_segment(folder: Folder, source: SegmentRows, rows: np.ndarray) -> Seg
         """Uncompressed, so that a search can map them."""
         shape = (len(rows), array.shape[1])
         chunk_rows = min(rows_per_chunk(shape[1]), len(rows))
-        stored = folder.array(f"{name}.{key}", shape, np.float64, chunk_rows, compressed=False)
+        stored = folder.array(f"{stem}.{key}", shape, np.float64, chunk_rows, compressed=False)
         for start in starts:
             stored.write(start, array[rows[start : start + COPIED_TOGETHER]])
         return stored
 
     labels = source.labels(rows)
     table = source.metadata(rows)
-    metadata, _ = write_metadata(folder, name, table, np.arange(len(rows)))
+    metadata, _ = write_metadata(folder, stem, table, np.arange(len(rows)))
     columns = dict.fromkeys(key for segment in source.segments for key in segment.columns)
     segment = Segment(
         name=name,
         ids=copy("ids", source.ids()),
         classes=labels.classes,
-        labels=write_rows(folder.files, f"{folder.path}/{name}.labels", iter([labels.matrix])),
+        labels=write_rows(folder.files, f"{folder.path}/{stem}.labels", iter([labels.matrix])),
         metadata=metadata,
         columns={key: copy(key, source.column(key)) for key in columns},
         origins=copy("origins", source.origins()),
@@ -140,7 +147,7 @@ def _write_segment(folder: Folder, source: SegmentRows, rows: np.ndarray) -> Seg
     if any(one.groups for one in source.segments):
         segment.groups = copy("row-groups", source.groups())
         segment.item_keys = {m: copy(f"{m}.items", source.item_keys(m)) for m in present}
-    segment.lookup = write_lookup(folder, name, known_by(segment))
+    segment.lookup = write_lookup(folder, stem, known_by(segment))
     return segment
 
 

@@ -64,21 +64,21 @@ def _plan(
 ) -> list[Segment]:
     manifest, folder = work.manifest, work.store.folder
     widths = vector_widths(manifest, model, split, None, queries=True)
-    work.output.sweep()  # which fails if another command has taken over
     rewriting.delete_unlisted(work.store)
-    # A name is never used twice, so an abandoned segment's blocks can't pass for this one's.
-    # It is published with the plan, before any block, so a stop can't change the rows' ids.
+    # A number is published with the plan, before any block, so a stop can't change the rows' ids.
     first = manifest.segments_begun + 1
     manifest.segments_begun += len(parts)
     segments = []
     for number, part in enumerate(parts, first):
-        segment = plan_segment(folder, str(number), part, widths)
+        stem = rewriting.new_stem(str(number))
+        segment = plan_segment(folder, stem, part, widths)
+        segment.name = str(number)
         segment.origin = origin
-        segment.lookup = write_lookup(folder, segment.name, known_by(segment))
+        segment.lookup = write_lookup(folder, stem, known_by(segment))
         segments.append(segment)
     if split_names is not None:
         for segment, span in SegmentRows(segments).spans():
-            path = f"{folder.path}/{segment.name}.splits"
+            path = f"{folder.path}/{rewriting.new_stem(segment.name)}.splits"
             segment.splits = write_rows(folder.files, path, iter([split_names[span]]))
     others = [segment for segment in manifest.pending if segment.origin != origin]
     manifest.pending = others + segments
