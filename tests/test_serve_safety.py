@@ -104,9 +104,9 @@ def test_an_id_cannot_lead_out_of_the_folder_of_images(tmp_path):
     picture(tmp_path / "images" / "shown.png", 1)
     (tmp_path / "images" / "link.png").symlink_to(tmp_path / "private.png")
     originals = Originals(tmp_path / "images")
-    assert originals.picture("shown.png")
+    assert originals.picture(["shown.png"], None)
     for name in ("../private.png", str(tmp_path / "private.png"), "link.png", "a\0", "a" * 5000):
-        assert originals.picture(name) is None
+        assert originals.picture([name], None) is None
 
 
 def test_uploads_have_limits(api, monkeypatch):

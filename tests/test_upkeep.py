@@ -60,12 +60,15 @@ def step_at_random(rng, model, step, rows):
         new = [{key: row[key] for key in row if key != "text"} for row in new]
     # The table names each row's group, or equal images would be taken for one item.
     data = feature_table(f"data-{step}", [row | {"group": row["id"]} for row in new])
-    facts = dxm.index(model, data, "index", append=True, replace=action == "replace")
-    assert facts["replaced"] == len(set(names) & set(rows))
-    rows |= {row["id"]: row for row in new}
+    replace = action == "replace"
+    facts = dxm.index(model, data, "index", append=True, replace=replace, by_id=replace)
+    changed = [
+        row for row in new if row["id"] in rows and not row.items() <= rows[row["id"]].items()
+    ]
+    assert facts["replaced"] == len(changed)
+    rows |= {row["id"]: rows.get(row["id"], {}) | row for row in new}
 
 
-@pytest.mark.filterwarnings("ignore:.*no longer have")
 @pytest.mark.parametrize("seed", range(3))
 def test_any_sequence_of_changes_equals_a_list_that_is_changed_alike(model, monkeypatch, seed):
     monkeypatch.setattr(rewriting, "MOST_ROWS", [3, 8, 99][seed])
@@ -102,7 +105,7 @@ def test_nothing_of_a_row_stays_behind(model, how):
 
     assert found() == (["id", "label", "name"], 7)
     if how == "replace":
-        new = feature_table("new", random_rows(["secret-id"], 2))
+        new = feature_table("new", random_rows(["secret-id"], 2, label="x", owner="o", fee=1.5))
         dxm.index("index", new, "index", append=True, replace=True)
     else:
         option = "secret-id" if how == "id" else "fee>7"
@@ -190,17 +193,6 @@ def test_a_removal_that_was_cut_short_after_its_switch_is_finished(model, monkey
     assert "secret" in everything_in("index")[0]
     dxm.remove("index", **how)
     assert "secret" not in everything_in("index")[0]
-
-
-def test_replace_mends_an_append_that_forgot_it(model):
-    dxm.index(model, feature_table("old", random_rows("abc", year=1)), "index")
-    new = feature_table("new", random_rows("b", year=2))
-    with pytest.warns(dxm.DxmWarning, match="add --replace"):
-        dxm.index(model, new, "index", append=True)
-    for replaced in (1, 0):
-        assert dxm.index(model, new, "index", append=True, replace=True)["replaced"] == replaced
-    assert ids_in("index") == list("abc")
-    assert {hit["id"]: hit["metadata"]["year"] for hit in hits("index")} == {"a": 1, "b": 2, "c": 1}
 
 
 def test_splits_that_share_ids_replace_their_own_rows(model):

@@ -76,7 +76,7 @@ def test_only_what_was_edited_is_replaced(rows):
 
 def test_a_correction_keeps_the_kinds_of_columns_and_says_what_it_leaves(rows):
     with pytest.warns(dxm.DxmWarning, match="further rows.*'1.png#2'"):
-        facts = append([["1.png", "a dark patch", "dark", ""]], replace=True)
+        facts = append([["1.png", "a dark patch n1", "dark", ""]], replace=True)
     assert facts["metadata"] == {"year": "integer"}
     assert [hit["metadata"] for hit in hits("index") if hit["id"] == "1.png"] == [{"year": None}]
 

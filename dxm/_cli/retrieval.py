@@ -27,7 +27,10 @@ own_encoders = click.option(
 @click.option("--split", help="The one split to take. Default: all.")
 @click.option("--append", is_flag=True, help="Add to the index that is at the output.")
 @click.option(
-    "--replace", is_flag=True, help="With --append: a row whose id the index holds takes its place."
+    "--replace", is_flag=True, help="With --append: correct the rows that their source changed."
+)
+@click.option(
+    "--by-id", is_flag=True, help="With --replace: correct rows by id, whatever their source."
 )
 @options.raw_source
 @options.skip_bad

@@ -61,6 +61,12 @@ class Contents:
         self._filled += int(np.count_nonzero(values))
         self._has_fractions = self._has_fractions or bool((values != np.rint(values)).any())
 
+    def extend(self, other: "Contents") -> None:
+        """Take in the rows that follow."""
+        self._keys += other._keys
+        self._filled += other._filled
+        self._has_fractions = self._has_fractions or other._has_fractions
+
     @property
     def keys(self) -> np.ndarray:
         """A copy, which the caller may change."""

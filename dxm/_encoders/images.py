@@ -122,13 +122,17 @@ def thumbnail(image: Image.Image) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(out.getvalue()).decode()
 
 
+def image_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def inspect_images(addresses: list[ImageAddress]) -> list[tuple[str, str | None]]:
     """For each, a digest of its bytes and what is wrong with it, if anything."""
     findings: list[tuple[str, str | None]] = []
     for address in addresses:
         try:
             _, content = _read(address, side=1)  # damage shows at any scale
-            findings.append((hashlib.sha256(content).hexdigest()[:32], None))
+            findings.append((image_digest(content), None))
         except MissingDecoderError:
             raise
         except InputError as error:

@@ -213,6 +213,8 @@ def _extract(
             DatasetManifest,
             identity,
             fit_encoders,
+            source=table.source,
+            has_own_ids=table.has_own_ids,
             taken={k: v for k, v in table.taken.items() if is_given or k != "split"},
             left_out=table.left_out,
             independent_groups=is_independent,

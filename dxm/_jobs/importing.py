@@ -24,7 +24,7 @@ from dxm._io.sources import read_source
 from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
-from dxm._store.files import Location, listed_locations, local_path, location_text
+from dxm._store.files import Location, listed_locations, local_path, location_text, url_of
 from dxm._store.output import writing
 
 
@@ -123,6 +123,8 @@ def import_dataset(
             out,
             splits,
             split_was_given=collection.splits is not None and not resplit,
+            source=" ".join(sorted(set(map(url_of, [source] if source else mapped_files)))),
+            has_own_ids=all(rows.ids is not None for rows in parts.values()),
             taken=taken,
             left_out=left_out,
             dropped_rows=n_rows - n_copies - sum(map(len, places.values())),

@@ -2,8 +2,7 @@
 
 import dataclasses
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any
@@ -21,12 +20,14 @@ from dxm._jobs.info import info
 from dxm._jobs.stages.checking import Checked, check
 from dxm._jobs.stages.collection import by_modalities, extracted, part_of, raw_path, usable_splits
 from dxm._jobs.stages.job import Job
-from dxm._jobs.stages.upkeep import matching
-from dxm._jobs.stages.upkeep.committing import INCOMING, Change, admission, commit
-from dxm._jobs.stages.upkeep.held import Held
-from dxm._jobs.stages.upkeep.matching import NO_ROW, Match
+from dxm._jobs.stages.upkeep.committing import INCOMING, admission, commit
+from dxm._jobs.stages.upkeep.held import NO_ROW, Held
+from dxm._jobs.stages.upkeep.held_contents import held_contents
+from dxm._jobs.stages.upkeep.incoming import Incoming, incoming_dataset, incoming_raw
+from dxm._jobs.stages.upkeep.matching import Match, match_to_add, match_to_replace
 from dxm._jobs.stages.upkeep.opening import open_for_adding, own_encoders
-from dxm._jobs.stages.upkeep.staging import Staged, mend, stage
+from dxm._jobs.stages.upkeep.recognising import Recognition
+from dxm._jobs.stages.upkeep.staging import Staged, identified, mend, stage
 from dxm._methods.loading import StoredModel, model_for_encoding
 from dxm._methods.registry import MethodLike
 from dxm._runtime.small_jobs import here_if_small, size_of
@@ -49,6 +50,7 @@ def index(
     split: str | None = None,
     append: bool = False,
     replace: bool = False,
+    by_id: bool = False,
     columns: Columns | None = None,
     images: str | os.PathLike[str] | None = None,
     skip_bad: bool = False,
@@ -68,14 +70,17 @@ def index(
         A model, index or run.
     collection
         A data set. It may be unlabelled, and have only some of the model's modalities. For a
-        model with encoders, also any source that ``extract`` takes; of these, rows
-        that the index holds already are passed over.
+        model with encoders, also any source that ``extract`` takes. Rows that the index holds
+        already are passed over.
     split
         The one split to take. By default all.
     append
         Add to the index at ``output``, which stays searchable meanwhile.
     replace
-        With ``append``, a row whose id the index holds takes that row's place.
+        With ``append``, a row that has changed in its source corrects the index's. What the
+        source doesn't state stays as it was.
+    by_id
+        With ``replace``, a changed row corrects the row that has its id, from whichever source.
     columns, images, device
         As for ``extract``.
     method
@@ -99,6 +104,8 @@ def index(
             "--replace corrects rows of an index, and needs --append. To replace the whole "
             "index, pass --overwrite."
         )
+    if by_id and not replace:
+        raise InputError("--by-id says which rows --replace corrects, and needs it.")
     source = open_store(model, ModelManifest)
     fitted = model_for_encoding(source, method)
     options = {
@@ -106,6 +113,7 @@ def index(
         "split": split,
         "append": append,
         "replace": replace,
+        "by_id": by_id,
         "skip_bad": skip_bad,
         "encoding": encoding,
         "method": method,
@@ -159,51 +167,58 @@ def index(
         assert work.manifest.model is not None
         own_copy = dataclasses.replace(fitted, tree=work.manifest.model)
         if raw is None:
-            change = _stage_splits(work, own_copy, data, splits, replace)
+            parts = {name: data[name] for name in splits}
+            new = incoming_dataset(data, splits, list(work.manifest.modalities))
+            held, match = _matched(work, own_copy, new, parts, replace, by_id)
+            for name, part in parts.items():
+                mend(work, own_copy, held, part, f"{new.dataset}/{name}")
+            staged = list(_stage_splits(work, own_copy, parts, new, match))
+            work.manifest.synthetic |= data.synthetic
         else:
             own = own_encoders(work.store, source, stored, classes)
-            change = _stage_raw(work, own_copy, own, checked, replace)
+            new = incoming_raw(checked)
+            held, match = _matched(work, own_copy, new, {}, replace, by_id)
+            staged = list(_stage_raw(work, own_copy, own, checked, new, match))
+        change = admission(work, held, new, match, staged)
         commit(work, change)
     replaced = int(np.count_nonzero(change.targets != NO_ROW))
     counts = {"added": len(change.targets) - replaced, "replaced": replaced}
     return info(output) | counts | {"blocks": work.blocks}
 
 
+def _matched(
+    work: Job[IndexManifest],
+    model: StoredModel,
+    new: Incoming,
+    splits: dict[str, Split],
+    replace: bool,
+    by_id: bool,
+) -> tuple[Held, Match]:
+    """The held rows that concern the incoming ones, and what is to become of both."""
+    origins = [f"{new.dataset}/{name}" for name in splits]
+    groups: Iterable[str] = [] if new.groups is None else new.groups
+    contents = [new.contents[key] for key in new.identifying]
+    others = chain(origins, groups, *(split.groups for split in splits.values()), *contents)
+    held = Held.with_groups_of(work.store, new.ids.tolist(), others)
+    found = Recognition(held, new, held_contents(held, new, model, splits))
+    match = match_to_replace(found, by_id) if replace else match_to_add(found)
+    held.require_changeable(match.leaving)
+    return held, match
+
+
 def _stage_splits(
-    work: Job[IndexManifest], model: StoredModel, data: Dataset, names: list[str], replace: bool
-) -> Change:
-    origins = {name: f"{data._fingerprint}/{name}" for name in names}
-    ids = [one for name in names for one in data[name].ids]
-    others = chain(origins.values(), *(_groups_and_images(data[name]) for name in names))
-    held = _held(work, ids, others, replace)
-    in_several_splits = set()
-    if replace:
-        counts = Counter(one for split in data.values() for one in split.ids)
-        in_several_splits = {one for one, count in counts.items() if count > 1}
-
-    matches = {}
-    for name in names:
-        split = data[name]
-        copies = matching.rows_from(held, origins[name], split)
-        targets = np.full(len(split), NO_ROW)
-        if replace:
-            targets = matching.targets_by_id(held, split, in_several_splits)
-        matches[name] = Match.of(targets, copies)
-        held.require_changeable(matches[name].leaving)
-        mend(work, model, held, split, copies)
-    staged = [
-        Staged(stage(work, model, data[name]._part(match.rows), origins[name]), match)
-        for name, match in matches.items()
-        if len(match.rows)
-    ]
-    work.manifest.synthetic |= data.synthetic
-    return admission(held, staged, are_raw=False, replace=replace)
-
-
-def _groups_and_images(split: Split) -> Iterator[str]:
-    entry = split._entry
-    for array in filter(None, [entry.groups, entry.columns.get("image.digest")]):
-        yield from array.read()
+    work: Job[IndexManifest],
+    model: StoredModel,
+    splits: dict[str, Split],
+    new: Incoming,
+    match: Match,
+) -> Iterator[Staged]:
+    for name, split in splits.items():
+        rows = match.rows[new.splits[match.rows] == name]
+        if len(rows):
+            part = split._part(rows - np.argmax(new.splits == name))
+            part = identified(part, new, rows, match.source)
+            yield Staged(stage(work, model, part, f"{new.dataset}/{name}"), rows)
 
 
 def _stage_raw(
@@ -211,29 +226,17 @@ def _stage_raw(
     model: StoredModel,
     encoders: dict[str, StoredEncoder],
     checked: Checked,
-    replace: bool,
-) -> Change:
+    new: Incoming,
+    match: Match,
+) -> Iterator[Staged]:
     """Only the rows that are to enter the index are extracted."""
-    contents = checked.digests.get("image") or checked.digests["text"]
-    held = _held(work, checked.rows.ids, chain(contents, checked.group_names() or []), replace)
-    parts = by_modalities(checked)
-    matches = [matching.match_raw(held, part, replace) for part in parts]
-    for match in matches:
-        held.require_changeable(match.leaving)
-    if replace:
-        matching.warn_of_further_captions(held, checked.rows.ids)
-    staged = []
-    for part, match in zip(parts, matches, strict=True):
-        if len(match.rows):
-            splits = part.split_names()[match.rows]
-            about = [part.fingerprint, part.digest_of_facts(), match.rows.tolist(), list(splits)]
-            name = digest(about)
-            split = extracted(work.store.folder / INCOMING / name, part, match.rows, encoders)
-            staged.append(Staged(stage(work, model, split, f"{name}/gallery", splits), match))
-    return admission(held, staged, are_raw=True, replace=replace)
-
-
-def _held(work: Job[IndexManifest], ids: list[str], others: Iterator[str], replace: bool) -> Held:
-    if replace:
-        return Held.with_groups_of(work.store, ids, others)
-    return Held(work.store, chain(ids, others))
+    for positions, part in by_modalities(checked):
+        chosen = np.flatnonzero(np.isin(positions, match.rows))
+        if len(chosen):
+            rows = positions[chosen]
+            splits = new.splits[rows]
+            about = [part.fingerprint, part.digest_of_facts(), chosen.tolist(), list(splits)]
+            name = digest([new.source, *about])
+            split = extracted(work.store.folder / INCOMING / name, part, chosen, encoders)
+            split = identified(split, new, rows, match.source)
+            yield Staged(stage(work, model, split, f"{name}/gallery", splits), rows)

@@ -161,7 +161,7 @@ def _raw_parts(
     checked = check(part_of(raw, split, list(stored), source.manifest.classes), skip_bad)
     return [
         extracted(folder / str(number), part, np.arange(len(part.rows)), stored)
-        for number, part in enumerate(by_modalities(checked))
+        for number, (_, part) in enumerate(by_modalities(checked))
     ]
 
 

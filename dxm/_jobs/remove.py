@@ -1,5 +1,7 @@
 """Taking rows out of an index."""
 
+import shlex
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,13 +11,13 @@ from dxm._errors import InputError, warn
 from dxm._jobs.info import info
 from dxm._jobs.stages.job import Job
 from dxm._jobs.stages.upkeep.committing import Change, commit, with_groups
-from dxm._jobs.stages.upkeep.held import Held, unnumbered
+from dxm._jobs.stages.upkeep.held import Held, same_vectors, unnumbered
 from dxm._search.conditions import Where, listed, rows_meeting
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.output import writing
-from dxm._store.segments.rows import SegmentRows
+from dxm._store.segments.rows import PICTURE, SOURCE, SegmentRows
 from dxm._store.store import Store, open_store
 
 #: Starts the name of a file that stands for a removal until all of its rows' arrays are gone.
@@ -31,7 +33,8 @@ def remove(
 ) -> dict[str, Any]:
     """Take rows out of an index, and return its ``info`` with the number that were ``removed``.
 
-    Their vectors, previews, ids, labels and metadata are deleted from the store.
+    Their vectors, previews, ids, labels and metadata are deleted from the store, and no
+    explanation of a hit names them any more.
 
     Parameters
     ----------
@@ -70,8 +73,10 @@ def remove(
         held = Held.with_groups_of(store, names)
         if not is_resumed:
             _require_known(store, held, names)
-        rows = _rows_named(held, names, with_captions=not conditions, whole_groups=whole_groups)
+        rows = _rows_named(held, names, by_id=not conditions, whole_groups=whole_groups)
         held.require_changeable(rows)
+        if not conditions:
+            _require_pictures_to_go(held, rows)
         _warn_of_shared_items(held, rows)
 
         out.files.write(f"{folder.path}/{mark}", b"")
@@ -108,18 +113,62 @@ def _require_known(store: Store[IndexManifest], held: Held, names: list[str]) ->
         )
 
 
-def _rows_named(
-    held: Held, names: list[str], *, with_captions: bool, whole_groups: bool
-) -> np.ndarray:
-    group_of = {name: held.groups[held.row_of[name]] for name in names if name in held.row_of}
-    groups = set(group_of.values())
-    rows = []
-    for row, (name, group) in enumerate(zip(held.ids, held.groups, strict=True)):
+def _rows_named(held: Held, names: list[str], *, by_id: bool, whole_groups: bool) -> np.ndarray:
+    """A row that is named ``by_id`` takes its further captions and its copies with it."""
+    named = np.array([held.row_of[name] for name in names if name in held.row_of], int)
+    if by_id:
+        named = np.union1d(named, _copies_of(held, named))
+    chosen = np.zeros(len(held), bool)
+    chosen[named] = True
+    groups = set(held.groups[named])
+    firsts = {(held.groups[row], held.ids[row]) for row in named}
+    firsts |= {(held.groups[row], held.source_ids[row]) for row in named if _is_old(held, row)}
+    for row, group in enumerate(held.groups):
         if group in groups:
-            is_caption = with_captions and group_of.get(unnumbered(name)) == group
-            if name in group_of or is_caption or whole_groups:
-                rows.append(row)
-    return np.array(rows, int)
+            ids = {held.ids[row], held.source_ids[row]} if _is_old(held, row) else {held.ids[row]}
+            is_caption = any((group, unnumbered(name)) in firsts for name in ids)
+            chosen[row] |= whole_groups or (by_id and is_caption)
+    return np.flatnonzero(chosen)
+
+
+def _is_old(held: Held, row: int) -> bool:
+    """Before format 3, each of a picture's captions might or might not get a prefix."""
+    return not held.column(SOURCE)[row]
+
+
+def _copies_of(held: Held, named: np.ndarray) -> np.ndarray:
+    """Before format 3, a table that had grown entered again, with a prefix before each id."""
+    originals = {held.ids[row]: row for row in named}
+    copies = [
+        row
+        for row in np.flatnonzero(held.ids != held.source_ids).tolist()
+        if _is_old(held, row) and held.source_ids[row] in originals
+        if _have_same_vectors(held, row, originals[held.source_ids[row]])
+    ]
+    return np.array(copies, int)
+
+
+def _have_same_vectors(held: Held, first: int, second: int) -> bool:
+    pairs = (held.rows.vectors(m)[np.array([first, second])] for m in held.rows.modalities)
+    return all(same_vectors(pair[:1], pair[1:]).all() for pair in pairs)
+
+
+def _require_pictures_to_go(held: Held, rows: np.ndarray) -> None:
+    """Searches show a picture under its first row's id, so that id may well mean the picture."""
+    pictures = held.column(PICTURE)
+    leaving = set(rows.tolist())
+    rows_of = defaultdict(list)
+    for row in np.flatnonzero(pictures != "").tolist():
+        rows_of[held.groups[row], pictures[row]].append(row)
+    for first, *others in rows_of.values():
+        staying = [row for row in others if row not in leaving]
+        if first in leaving and staying:
+            name = held.ids[first]
+            raise InputError(
+                f"The picture of {name!r} is also in {len(staying)} other rows, such as "
+                f"{held.ids[staying[0]]!r}, and would still be shown. Add --whole-groups to withdraw "
+                f"it, or remove only this row with --where {shlex.quote(f'id={name}')}."
+            )
 
 
 def _warn_of_shared_items(held: Held, rows: np.ndarray) -> None:

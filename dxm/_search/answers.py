@@ -28,6 +28,9 @@ def answer(snapshot: Snapshot, request: Request) -> SearchResults:
             rows_by_query[number] = rows_by_query[number][others]
             scores_by_query[number] = scores_by_query[number][others]
     cards = items.cards(np.concatenate(rows_by_query))
+    reasons = None
+    if request.explain:
+        reasons = explanations(ranker, queries, items, rows_by_query, snapshot.withdrawn())
     return SearchResults(
         source,
         target,
@@ -38,5 +41,5 @@ def answer(snapshot: Snapshot, request: Request) -> SearchResults:
         scores_by_query,
         cards,
         (snapshot.store.files.url, *request.files),
-        explanations(ranker, queries, items, rows_by_query) if request.explain else None,
+        reasons,
     )

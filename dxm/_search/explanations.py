@@ -11,10 +11,15 @@ from dxm._report.explanations import PARTS
 from dxm._search.items import Items
 from dxm._search.queries import Queries
 from dxm._search.ranker import Ranker
+from dxm._search.withdrawn import Withdrawn
 
 
 def explanations(
-    ranker: Ranker, queries: Queries, items: Items, rows_by_query: list[np.ndarray]
+    ranker: Ranker,
+    queries: Queries,
+    items: Items,
+    rows_by_query: list[np.ndarray],
+    withdrawn: Withdrawn,
 ) -> list[list[dict[str, Any]]]:
     terms = ranker.terms
     if terms is None:  # a user's own score has no known parts
@@ -28,7 +33,7 @@ def explanations(
         for rank, support in enumerate(items.supports(rows)):
             hit = Side(items.modality, vectors[rank], supports.atoms_in(support))
             shares = {name: float(values[rank]) for name, values in parts.items()}
-            yield shares | reasons_for(Match(query, hit))
+            yield shares | withdrawn.hide(reasons_for(Match(query, hit)))
 
     found = []
     for vector, support, rows in zip(queries.vectors, queries.supports, rows_by_query, strict=True):

@@ -15,6 +15,7 @@ from dxm._search.filters import Filter
 from dxm._search.items import Items
 from dxm._search.models import Models
 from dxm._search.ranker import Ranker, Use
+from dxm._search.withdrawn import Withdrawn
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.store import Store
 from dxm.base import Method
@@ -48,7 +49,7 @@ class Snapshot:
             facts.segment = segment  # equal, but its arrays know the newer manifest
             self._facts[segment.name] = facts
         searched = [self._facts_of(segment) for segment in self.manifest.searched_segments]
-        self.fields = Fields(searched, self.manifest.classes)
+        self.fields = Fields(searched, self.manifest.shown_classes)
 
     def _facts_of(self, segment: Segment) -> Facts:
         return self._facts[segment.name]
@@ -72,6 +73,9 @@ class Snapshot:
     def asking(self, modality: str) -> Items:
         """The rows that can be named as queries. In a run, they are the test split."""
         return self._items(self.manifest.query_segments, modality)
+
+    def withdrawn(self) -> Withdrawn:
+        return self._keep("withdrawn", lambda: Withdrawn.of(self.manifest))
 
     def filter(self, modality: str, where: tuple[str, ...]) -> Filter:
         found = self._filter_of(self.searched(modality), self.fields, where)

@@ -86,7 +86,7 @@ class Collection:
         if "image" not in modalities:
             raise InputError("--images is for an index with the modality image.")
         names = [item["id"] for item in self._index.browse("image").items]
-        if names and not any(map(self._originals.path_of, names)):
+        if names and not any(map(self._originals.has_file, names)):
             warn(f"--images has no file {names[0]!r}. Name the folder that the ids start from.")
 
     def describe(self) -> Response:
@@ -152,8 +152,8 @@ class Collection:
         return json_reply(self._index._consistently(read))
 
     def picture(self, name: str) -> Response:
-        self._index._consistently(lambda snapshot: showing.find(snapshot, "image", name))
-        content = self._originals.picture(name) if self._originals else None
+        names, digest = self._index._consistently(partial(showing.original, name=name))
+        content = self._originals.picture(names, digest) if self._originals else None
         if content is None:
             raise Refusal(404, "There is no larger picture of this item.")
         return Response(content, media_type="image/jpeg")

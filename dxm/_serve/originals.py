@@ -3,9 +3,12 @@
 import io
 import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from dxm._encoders.images import open_image
+from dxm._data.image_addresses import InMemory
+from dxm._encoders.images import image_digest, open_image
 from dxm._errors import InputError
 
 FURTHER_CAPTION = re.compile(r"#\d+$")
@@ -17,27 +20,31 @@ class Originals:
         if not self._folder.is_dir():
             raise InputError(f"--images names {folder}, which is not a folder.")
 
-    def path_of(self, name: str) -> Path | None:
-        """For an id that the index holds. Neither it nor a link may lead out of the folder."""
-        for relative in (name, FURTHER_CAPTION.sub("", name)):
-            try:
-                path = (self._folder / relative).resolve()
-                if path.is_relative_to(self._folder) and path.is_file():
-                    return path
-            except (OSError, ValueError, RuntimeError):  # too long, a null byte, a loop of links
-                continue
-        return None
+    def _files(self, names: Iterable[str]) -> Iterator[Path]:
+        """Neither an id nor a link may lead out of the folder."""
+        for name in names:
+            for relative in dict.fromkeys([name, FURTHER_CAPTION.sub("", name)]):
+                try:
+                    path = (self._folder / relative).resolve()
+                    if path.is_relative_to(self._folder) and path.is_file():
+                        yield path
+                except (OSError, ValueError, RuntimeError):  # too long, a null byte, a link loop
+                    continue
 
-    def picture(self, name: str) -> bytes | None:
-        """A new JPEG, so that no file's own bytes leave, nor where a photograph was taken."""
-        path = self.path_of(name)
-        if path is None:
-            return None
-        try:
-            image = open_image(str(path))
-        except InputError:
-            return None
-        image.info.clear()
-        content = io.BytesIO()
-        image.save(content, "JPEG", quality=88)
-        return content.getvalue()
+    def has_file(self, name: str) -> bool:
+        return any(self._files([name]))
+
+    def picture(self, names: Iterable[str], digest: str | None) -> bytes | None:
+        """The picture under one of an item's ids, if it is the one that was indexed.
+
+        ``digest`` is None for an item that was indexed from features. The result is a new JPEG, so
+        that no file's own bytes leave, nor where a photograph was taken.
+        """
+        for path in self._files(names):
+            with suppress(InputError, OSError):
+                content = path.read_bytes()
+                if digest in (None, image_digest(content)):
+                    out = io.BytesIO()
+                    open_image(InMemory(path.name, content)).save(out, "JPEG", quality=88)
+                    return out.getvalue()
+        return None

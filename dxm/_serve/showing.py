@@ -12,6 +12,8 @@ from dxm._search.request import known_modality
 from dxm._search.snapshot import Snapshot
 from dxm._serve.replies import Refusal
 from dxm._store.manifests import RunManifest
+from dxm._store.segments.lookup import as_in_source
+from dxm._store.segments.rows import PICTURE, SOURCE_ID
 
 LISTED_VALUES = 300
 COMPANIONS = 50
@@ -60,6 +62,18 @@ def item(snapshot: Snapshot, modality: str, name: str) -> dict[str, Any]:
         "companions": companions,
         "searches": _searches(snapshot, part, position),
     }
+
+
+def original(snapshot: Snapshot, name: str) -> tuple[list[str], str | None]:
+    """The ids under which an image's file may be found, and that file's digest if it is known."""
+    items, row = find(snapshot, "image", name)
+    part, position = items.locate(row)
+    columns = part.segment.columns
+    digest = columns[PICTURE][position] if PICTURE in columns else None
+    if not digest:  # nothing would tell this item's file from another source's of the same name
+        return [name], None
+    own_id = columns[SOURCE_ID][position] if SOURCE_ID in columns else None
+    return [name, own_id or as_in_source(name)], digest
 
 
 def find(snapshot: Snapshot, modality: str, name: str) -> tuple[Items, int]:

@@ -277,6 +277,11 @@ class Files:
         )
 
 
-def _version(meta: Mapping[str, Any]) -> dict[str, str | None]:
+def url_of(path: Location) -> str:
+    """A local file's URL, which is the same by whichever way the file is reached."""
+    return Path(path).expanduser().resolve().as_uri()
+
+
+def _version(meta: Mapping[str, Any]) -> dict[str, str]:
     """The condition under which a put replaces the object that ``meta`` describes, and no other."""
-    return {"e_tag": meta["e_tag"], "version": meta["version"]}
+    return {key: meta[key] for key in ("e_tag", "version") if meta[key] is not None}

@@ -44,12 +44,6 @@ class Output:
         """A folder that exists now, by which workers can show that they see this location."""
         return Folder(self.files, lease.FOLDER)
 
-    def inner(self, place: Folder) -> "Output":
-        """A passing store inside this one, which the same lease covers."""
-        files = replace(self.files, url=f"{self.files.url}/{place.path}")
-        files.make_folder()
-        return Output(files, read_store(files), overwrite=False)
-
     def new(self, kind: type[M], **fields: Any) -> Store[M]:
         """An empty edition, which nobody sees until it is published."""
         edition = f"edition-{secrets.token_hex(6)}"
@@ -223,6 +217,13 @@ def writing(
         if files.is_local and not was_there:
             with suppress(OSError):
                 Path(files.url).rmdir()  # succeeds only if nothing was published
+
+
+def passing_output(place: Folder) -> Output:
+    """For a passing store inside a folder that this process alone writes already."""
+    files = replace(place.files, url=f"{place.files.url}/{place.path}")
+    files.make_folder()
+    return Output(files, read_store(files), overwrite=False)
 
 
 def _blame_takeover(files: Files) -> None:

@@ -18,7 +18,7 @@ from dxm._jobs.stages.job import begin_job
 from dxm._store.dataset import Dataset, Split
 from dxm._store.files import Location, local_path
 from dxm._store.manifests import DatasetManifest, Identity, ModelManifest
-from dxm._store.output import writing
+from dxm._store.output import passing_output
 from dxm._store.store import Folder, Store
 
 
@@ -43,15 +43,19 @@ def part_of(
     return raw.with_only(modalities)
 
 
-def by_modalities(checked: Checked) -> list[Checked]:
-    """An image without a caption can still be found, but has no text to be found by."""
+def by_modalities(checked: Checked) -> list[tuple[np.ndarray, Checked]]:
+    """The rows in parts that each have the same modalities, with their positions in the whole.
+
+    An image without a caption can still be found, but has no text to be found by.
+    """
     captioned = checked.rows.captioned
     if captioned.all() or "text" not in checked.digests:
-        return [checked]
-    parts = [checked[np.flatnonzero(captioned)]]
+        return [(np.arange(len(captioned)), checked)]
+    with_text, without = np.flatnonzero(captioned), np.flatnonzero(~captioned)
+    parts = [(with_text, checked[with_text])]
     if "image" in checked.digests:
-        parts.append(checked[np.flatnonzero(~captioned)].with_only("image"))
-    return [part for part in parts if len(part.rows)]
+        parts.append((without, checked[without].with_only("image")))
+    return [(rows, part) for rows, part in parts if len(rows)]
 
 
 def usable_splits(model: Store[ModelManifest], data: Dataset, split: str | None) -> list[str]:
@@ -80,6 +84,5 @@ def extracted(
         table = table.select(metadata.without_empty_columns(table.take(rows)).column_names)
     labels = raw.labels.under(raw.labels[rows].in_use().classes)
     checked = Checked(replace(raw, labels=labels, metadata=table), checked.digests)
-    with writing(f"{place.files.url}/{place.path}") as out:
-        extraction = begin_job(out, DatasetManifest, Identity())
-        return encode_parts(extraction, checked, {"gallery": rows}, encoders)["gallery"]
+    extraction = begin_job(passing_output(place), DatasetManifest, Identity())
+    return encode_parts(extraction, checked, {"gallery": rows}, encoders)["gallery"]

@@ -18,6 +18,7 @@ from dxm._store.arrays import LazyRows, StoredArray, write_rows
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, fill
 from dxm._store.manifests import DatasetManifest
+from dxm._store.segments.rows import FILE
 from dxm._store.trees import StoredTree
 
 BLOCK_ROWS = {"image": 32, "text": 256}
@@ -88,6 +89,8 @@ def _split(
         split.features[modality] = _gathered(distinct.features, items)
         split.columns[f"{modality}.preview"] = _gathered(distinct.previews, items)
         split.columns[f"{modality}.digest"] = [np.array(digests, object)]
+    if (files := checked.rows[rows].image_files()) is not None:
+        split.columns[FILE] = [files]
     return split
 
 

@@ -76,6 +76,10 @@ class DatasetManifest(Manifest):
     modalities: dict[str, Modality] = {}
     splits: dict[str, SplitEntry] = {}
     fingerprint: str = ""
+    #: The URL of the table or folder that it was made from, by which an index knows its rows.
+    source: str | None = None
+    #: Whether that gave the rows' ids. Before format 3, nothing says.
+    has_own_ids: bool | None = None
     taken: dict[str, str] | None = None
     left_out: list[str] | None = None
     dropped_rows: int | None = None

@@ -8,6 +8,7 @@ from pydantic import field_validator
 from dxm._data.labels import Labels
 from dxm._data.splitting import SPLITS
 from dxm._store.arrays import StoredArray
+from dxm._store.documents import digest
 from dxm._store.manifests.common import Array, Manifest, Modality, Record, Rows, Tree
 from dxm._store.manifests.datasets import RowFacts
 
@@ -106,12 +107,25 @@ class IndexManifest(ModelManifest):
     #: Segments that are still being encoded, which searches don't see.
     pending: list[Segment] = []
     segments_begun: int = 0
+    #: The positions among ``classes`` of those whose last row was taken out.
+    withdrawn_classes: list[int] = []
 
     @field_validator("pending", mode="before")
     @classmethod
     def _as_list(cls, pending: Any) -> Any:
         """Version 1 has one segment here, or null."""
         return [pending] if isinstance(pending, dict) else pending or []
+
+    @property
+    def shown_classes(self) -> list[str]:
+        withdrawn = set(self.withdrawn_classes)
+        return [name for place, name in enumerate(self.classes) if place not in withdrawn]
+
+    @property
+    def has_unrecorded_removals(self) -> bool:
+        """Whether rows were taken out under format 2, which left their ids in the model."""
+        collection = self.identity and self.identity.collection_fingerprint
+        return collection == digest("no longer one collection")
 
     @property
     def query_segments(self) -> list[Segment]:

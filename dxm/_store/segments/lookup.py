@@ -9,6 +9,7 @@ import numpy as np
 from dxm._data.splitting import SPLITS
 from dxm._store.arrays import LazyRows, write_rows
 from dxm._store.manifests import Segment
+from dxm._store.segments.rows import SOURCE, SOURCE_ID
 from dxm._store.store import Folder
 
 #: What ``index`` puts before an id or a group's name that is taken.
@@ -34,10 +35,11 @@ def write_lookup(folder: Folder, name: str, texts: Iterable[str]) -> LazyRows:
 
 
 def known_by(segment: Segment) -> list[str]:
-    """Its rows' ids, groups, digests and origins."""
-    digests = [rows for name, rows in segment.columns.items() if name.endswith(".digest")]
-    arrays = filter(None, [segment.ids, segment.groups, segment.origins, *digests])
-    texts = [text for array in arrays for text in array.read()]
+    """Its rows' ids, groups, digests, sources and origins."""
+    endings = (".digest", ".hash", SOURCE, SOURCE_ID)
+    columns = [rows for name, rows in segment.columns.items() if name.endswith(endings)]
+    arrays = filter(None, [segment.ids, segment.groups, segment.origins, *columns])
+    texts = {text for array in arrays for text in array.read()}
     return [*texts, segment.origin or ""]
 
 

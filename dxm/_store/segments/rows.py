@@ -15,6 +15,13 @@ from dxm._store.manifests import Encoding, Segment
 from dxm._store.row_facts import read_metadata
 from dxm._store.selections import Filled, InMemory, Joined
 
+# Among a segment's columns, these say which item a row is. A modality's content has a digest of
+# the raw item under "MODALITY.digest", or a hash of the features under "MODALITY.hash".
+SOURCE = "row-source"
+SOURCE_ID = "source-id"
+PICTURE = "image.digest"
+FILE = "image.file"
+
 
 @dataclass(frozen=True)
 class SegmentRows:

@@ -8,12 +8,15 @@ import pyarrow as pa
 
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.labels import Labels
+from dxm._store.files import url_of
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class RawCollection:
+    #: The URL of the table, folder or archive.
+    source: str
     #: For "image" the addresses, and for "text" the texts.
     items: dict[str, list[ImageAddress]]
     ids: list[str]
@@ -28,6 +31,8 @@ class RawCollection:
     metadata: pa.Table | None = None
     has_own_ids: bool = False
     labelled_by_folder: bool = False
+    #: Whether its files were unpacked from an archive, and won't stay where they are.
+    is_unpacked: bool = False
     taken: dict[str, str] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     #: The source's rows that never became rows here, such as failed downloads.
@@ -51,6 +56,15 @@ class RawCollection:
             groups=None if self.groups is None else some(self.groups),
             metadata=None if self.metadata is None else self.metadata.take(rows),
         )
+
+    def image_files(self) -> np.ndarray | None:
+        """The URL of each row's picture, if all of them are files of their own."""
+        images = self.items.get("image", [])
+        paths = [image for image in images if isinstance(image, str)]
+        if self.is_unpacked or not paths or len(paths) < len(images):
+            return None
+        urls = {path: url_of(path) for path in set(paths)}
+        return np.array([urls[path] for path in paths], object)
 
     def with_only(self, modalities: list[str]) -> "RawCollection":
         return replace(self, items={modality: self.items[modality] for modality in modalities})

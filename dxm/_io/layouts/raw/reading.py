@@ -28,6 +28,7 @@ from dxm._io.layouts.raw.request import Request
 from dxm._io.layouts.raw.roles import assign_roles
 from dxm._io.layouts.raw.rows import Pair, Part, part_of
 from dxm._io.layouts.raw.source import Source, files_below
+from dxm._store.files import url_of
 
 #: The most particular first. Karpathy's file often lies in COCO's folder, and overrules its split.
 LAYOUTS = (karpathy.plan, coco.plan, flickr.plan, img2dataset.plan, shards.plan)
@@ -63,6 +64,7 @@ def read_raw(request: Request) -> RawCollection:
     has_splits = any(pair.split for pair in pairs)
     has_groups = any(pair.group for pair in pairs)
     return RawCollection(
+        source=url_of(request.source),
         items=items,
         ids=ids,
         labels=_labels(pairs, request.source),
@@ -73,6 +75,7 @@ def read_raw(request: Request) -> RawCollection:
         metadata=metadata.join([p.metadata for p in parts], [len(p.pairs) for p in parts]),
         has_own_ids=has_own_ids,
         labelled_by_folder=plan.labelled_by_folder,
+        is_unpacked=source.is_unpacked,
         taken=taken(plan, parts, source, search.folders),
         left_out=left_out(plan, pairs, source),
         dropped=plan.dropped + plan.failed_downloads,

@@ -1,21 +1,27 @@
 """Changing an index's rows at one stroke: write new segments, publish them, delete the old."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 
 import numpy as np
 
 from dxm._errors import warn
 from dxm._jobs.stages.job import Job
-from dxm._jobs.stages.upkeep.held import Held
-from dxm._jobs.stages.upkeep.matching import NO_ROW
+from dxm._jobs.stages.upkeep.correcting import completed
+from dxm._jobs.stages.upkeep.held import NO_ROW, Held, unnumbered
+from dxm._jobs.stages.upkeep.incoming import Incoming
+from dxm._jobs.stages.upkeep.matching import Match
+from dxm._jobs.stages.upkeep.recognising import labels_differ
 from dxm._jobs.stages.upkeep.regrouping import Arrivals, regroup
 from dxm._jobs.stages.upkeep.staging import Staged
+from dxm._jobs.stages.upkeep.withdrawing import erase_training_ids, withdrawn_classes
 from dxm._store import drafts
 from dxm._store.documents import digest
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.segments.rewriting import Excerpt, delete_unlisted, with_merged_tail, write_excerpt
-from dxm._store.segments.rows import SegmentRows
+from dxm._store.segments.rows import PICTURE, SegmentRows
 from dxm._store.selections import InMemory
 
 #: The folder of the passing data sets, into which raw rows are extracted.
@@ -44,49 +50,70 @@ def with_groups(
     return segment.model_copy(update={"groups": InMemory(names), "item_keys": item_keys})
 
 
-def admission(held: Held, staged: Sequence[Staged], *, are_raw: bool, replace: bool) -> Change:
+def admission(
+    work: Job[IndexManifest], held: Held, new: Incoming, match: Match, staged: Sequence[Staged]
+) -> Change:
     """The change that lets staged rows in, under ids and groups that are their own."""
     if not staged:
         return Change(held, np.empty(0, int))
-    rows = SegmentRows([segment for part in staged for segment in part.segments])
-    targets = np.concatenate([part.match.targets for part in staged])
-    copies = np.setdiff1d(np.concatenate([part.match.copies for part in staged]), targets)
+    targets = match.targets[np.concatenate([part.rows for part in staged])]
     staying = np.ones(len(held), bool)
-    staying[copies] = False
-    staying[targets[targets != NO_ROW]] = False
-    change = Change(held, copies, new=list(rows.segments), targets=targets)
+    staying[match.leaving] = False
+    as_staged = SegmentRows([segment for part in staged for segment in part.segments])
+    segments = [
+        completed(segment, targets[span], held, new, work.store.folder)
+        for segment, span in as_staged.spans()
+    ]
+    rows = SegmentRows(segments)
+    change = Change(held, match.copies, new=list(segments), targets=targets)
 
     given = rows.ids().read()
-    lengths = [len(part.match.rows) for part in staged]
+    lengths = [len(part.rows) for part in staged]
     prefixes = np.repeat(np.array([part.prefix for part in staged], object), lengths)
-    ids = _distinct_ids(held, given, targets, prefixes)
+    ids = _distinct_ids(held, rows, targets, prefixes, staying)
     for place, (segment, span) in enumerate(rows.spans()):
         if not np.array_equal(ids[span], given[span]):
             change.new[place] = segment.model_copy(update={"ids": InMemory(ids[span])})
     if len(held):
-        _settle_groups(change, Arrivals(rows, ids, prefixes, targets, staying, are_raw, replace))
-    _warn_of_lost_modalities(held, rows, targets)
+        arrivals = Arrivals(rows, ids, prefixes, targets, staying, new, match.groups)
+        _settle_groups(change, arrivals)
     return change
 
 
 def _distinct_ids(
-    held: Held, given: np.ndarray, targets: np.ndarray, prefixes: np.ndarray
+    held: Held, new: SegmentRows, targets: np.ndarray, prefixes: np.ndarray, staying: np.ndarray
 ) -> np.ndarray:
+    """An id that is taken gets a prefix. A further caption is numbered on from its picture's id."""
+    given = new.ids().read()
     ids = given.copy()
-    ids[targets != NO_ROW] = held.ids[targets[targets != NO_ROW]]
+    replacing = targets != NO_ROW
+    ids[replacing] = held.ids[targets[replacing]]
+    pictures = new.column(PICTURE).read()
+    # By a picture's digest and its name in its source, the id of its first caption.
+    first_ids: dict[tuple[str, str], str] = {}
+    of_held = np.column_stack([held.column(PICTURE), held.source_ids, held.ids])[staying]
+    of_new = np.column_stack([pictures, given, ids])[replacing]
+    for picture, own, shown in chain(of_held, of_new):
+        if picture:
+            first_ids.setdefault((picture, unnumbered(own)), unnumbered(shown))
+
     taken = set(held.ids)
     clashes = []
-    for row in np.flatnonzero(targets == NO_ROW).tolist():
-        if ids[row] in taken:
+    for row in np.flatnonzero(~replacing).tolist():
+        name = unnumbered(given[row]) if pictures[row] else given[row]
+        if first := first_ids.get((pictures[row], name)):
+            numbered = (f"{first}#{number}" for number in count(2))
+            wanted = chain([first + given[row].removeprefix(name)], numbered)
+            ids[row] = next(one for one in wanted if one not in taken)
+        elif ids[row] in taken:
             clashes.append(row)
-        while ids[row] in taken:
-            ids[row] = prefixes[row] + ids[row]
+            while ids[row] in taken:
+                ids[row] = prefixes[row] + ids[row]
+        if pictures[row]:
+            first_ids.setdefault((pictures[row], name), unnumbered(ids[row]))
         taken.add(ids[row])
-    for prefix in dict.fromkeys(prefixes[clashes]):
-        count = np.count_nonzero(prefixes[clashes] == prefix)
-        remedy = " If they are corrections, add --replace." if len(held) else ""
-        clash = f"{count} ids are in the index already; the new rows' ids start with {prefix!r}."
-        warn(clash + remedy)
+    for prefix, n_rows in Counter(prefixes[clashes]).items():
+        warn(f"{n_rows} ids are in the index already; the new rows' ids start with {prefix!r}.")
     return ids
 
 
@@ -109,15 +136,6 @@ def _settle_groups(change: Change, new: Arrivals) -> None:
             change.regrouped[segment.name] = with_groups(segment, held.groups[span])
 
 
-def _warn_of_lost_modalities(held: Held, new: SegmentRows, targets: np.ndarray) -> None:
-    rows = np.flatnonzero(targets != NO_ROW)
-    for modality in held.rows.modalities if len(rows) else []:
-        lost = new.absent(modality)[rows] & ~held.rows.absent(modality)[targets[rows]]
-        if lost.any():
-            example = held.ids[targets[rows[lost][0]]]
-            warn(f"{lost.sum()} replaced rows, such as {example!r}, no longer have {modality}.")
-
-
 def commit(work: Job[IndexManifest], change: Change) -> None:
     """Searches see all of the change, or none of it."""
     manifest = work.manifest
@@ -133,9 +151,11 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
 
     identity = manifest.identity
     loses_rows = len(change.dropped) or (change.targets != NO_ROW).any()
+    labels = _withdraw(work, change) if loses_rows else set()
+    manifest.withdrawn_classes = withdrawn_classes(manifest, labels, segments)
     if loses_rows and identity and identity.collection_fingerprint:
         # Or the command that began the index would pass for a rerun, and bring those rows back.
-        identity.collection_fingerprint = digest("no longer one collection")
+        identity.collection_fingerprint = digest("rows were taken out")
         identity.facts_fingerprint = None
     manifest.segments = segments
     manifest.pending = []
@@ -146,6 +166,19 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
     if loses_rows and drafts.FOLDER in work.store.files.children():
         work.store.files.delete(drafts.FOLDER)
         work.output.sweep()
+
+
+def _withdraw(work: Job[IndexManifest], change: Change) -> set[str]:
+    """Erase from the model the ids of the rows that go or are relabelled. Returns their labels."""
+    held = change.held
+    gone = change.dropped
+    if len(replacing := np.flatnonzero(change.targets != NO_ROW)):
+        replaced = change.targets[replacing]
+        new_labels = SegmentRows(change.new).labels(replacing)
+        relabelled = replaced[labels_differ(held.rows.labels(replaced), new_labels)]
+        gone = np.concatenate([gone, relabelled])
+    erase_training_ids(work.store, {*held.ids[gone], *held.source_ids[gone]})
+    return set(map(str, held.rows.labels(gone).classes)) if len(gone) else set()
 
 
 def _excerpts(manifest: IndexManifest, change: Change) -> list[Excerpt]:

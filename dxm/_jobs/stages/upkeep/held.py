@@ -9,14 +9,23 @@ import numpy as np
 
 from dxm._errors import InputError
 from dxm._store.manifests import IndexManifest
-from dxm._store.segments.lookup import hashes, may_hold
-from dxm._store.segments.rows import SegmentRows
+from dxm._store.segments.lookup import as_in_source, hashes, may_hold
+from dxm._store.segments.rows import SOURCE, SOURCE_ID, SegmentRows
 from dxm._store.store import Store
+
+NO_ROW = -1
+#: Another block or processor may round a row's vector in another way.
+ROUNDING = 1e-5
 
 
 def unnumbered(name: str) -> str:
     """The rows of an image with several captions are a.jpg, a.jpg#2, …."""
     return re.sub(r"#\d+$", "", name)
+
+
+def same_vectors(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Row by row, whether two (n, width) arrays differ by no more than rounding."""
+    return np.linalg.norm(first - second, axis=1) <= ROUNDING * np.linalg.norm(first, axis=1)
 
 
 class Held:
@@ -30,6 +39,7 @@ class Held:
         segments = store.manifest.searched_segments
         wanted = hashes(texts if segments else [])
         self.rows = SegmentRows([segment for segment in segments if may_hold(segment, wanted)])
+        self._columns: dict[str, np.ndarray] = {}
 
     @classmethod
     def with_groups_of(
@@ -37,15 +47,32 @@ class Held:
     ) -> "Held":
         """Also the rest of the groups that these ids are in."""
         first = cls(store, ids)
-        groups = [first.groups[first.row_of[name]] for name in ids if name in first.row_of]
-        return cls(store, chain(ids, groups, others))
+        wanted = set(ids) if len(first) else set()
+        named = [
+            shown in wanted or own in wanted
+            for shown, own in zip(first.ids, first.source_ids, strict=True)
+        ]
+        return cls(store, chain(ids, first.groups[np.array(named, bool)], others))
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
     def ids(self) -> np.ndarray:
+        """As searches show them."""
         return self.rows.ids().read()
+
+    @cached_property
+    def source_ids(self) -> np.ndarray:
+        """As the rows' sources have them. Before format 3, only a prefix set the two apart."""
+        pairs = zip(self.column(SOURCE_ID), self.ids, strict=True)
+        return np.array([own or as_in_source(shown) for own, shown in pairs], object)
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """Where none is recorded, the rows that one command added count as one source."""
+        pairs = zip(self.column(SOURCE), self.origins, strict=True)
+        return np.array([source or origin.partition("/")[0] for source, origin in pairs], object)
 
     @cached_property
     def row_of(self) -> dict[str, int]:
@@ -69,8 +96,18 @@ class Held:
                 origins[span] = f"{identity.data_fingerprint}/{segment.name}"
         return origins
 
-    def digests(self, modality: str) -> np.ndarray:
-        return self.rows.column(f"{modality}.digest").read()
+    def column(self, name: str) -> np.ndarray:
+        """Its cells are empty in the segments that lack it."""
+        if name not in self._columns:
+            self._columns[name] = self.rows.column(name).read()
+        return self._columns[name]
+
+    def index_has_source(self, source: str) -> bool:
+        """Whether any row of the whole index is from it."""
+        wanted = hashes([source])
+        segments = self._store.manifest.searched_segments
+        likely = (one for one in segments if SOURCE in one.columns and may_hold(one, wanted))
+        return any(source in segment.columns[SOURCE].read() for segment in likely)
 
     def require_changeable(self, rows: np.ndarray) -> None:
         for row, place in zip(rows, self.rows.places(rows), strict=True):

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dxm._data.repeats import item_keys, keys_of_texts
-from dxm._jobs.stages.upkeep.held import Held
-from dxm._jobs.stages.upkeep.matching import NO_ROW
-from dxm._store.segments.rows import SegmentRows
-
-#: Rows that are encoded in another block may differ by rounding.
-SAME_VECTOR = 1e-6
+from dxm._jobs.stages.upkeep.held import NO_ROW, Held, same_vectors
+from dxm._jobs.stages.upkeep.incoming import Incoming
+from dxm._store.segments.rows import PICTURE, SegmentRows
 
 
 @dataclass(frozen=True)
@@ -24,8 +21,9 @@ class Arrivals:
     targets: np.ndarray
     #: Which of the held rows stay as they are.
     staying: np.ndarray
-    are_raw: bool
-    replace: bool
+    incoming: Incoming
+    #: By the name that the source gives a group, its name in the index.
+    known_groups: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Grouping:
 
 
 def regroup(held: Held, new: Arrivals) -> Grouping:
-    """A new group goes on with the held one that has an item of it, such as its image."""
+    """New rows join the held group that has their image, or that their source puts them in."""
     is_grouped = np.zeros(len(new.ids), bool)
     for segment, span in new.rows.spans():
         is_grouped[span] = segment.groups is not None
@@ -46,10 +44,13 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
     links = np.full(len(names), NO_ROW)
     taken = set(held.groups[new.staying])
 
-    images = new.rows.column("image.digest").read()
-    # A correction that knows nothing of groups leaves its row in the one that it was in.
-    for row in np.flatnonzero((new.targets != NO_ROW) & ~is_grouped & (images == "")).tolist():
-        if held.groups[new.targets[row]] in taken:
+    images = new.rows.column(PICTURE).read()
+    # A correction that states no groups leaves its row in the one that it was in, unless that is
+    # only its picture's captions, and so is named after one of them.
+    for row in (
+        np.flatnonzero(new.targets != NO_ROW).tolist() if new.incoming.groups is None else []
+    ):
+        if not images[row] or held.groups[new.targets[row]] not in held.row_of:
             links[row] = new.targets[row]
     shared = [modality for modality in keys if modality in held.rows.modalities]
     # Two images may well have the same caption.
@@ -59,8 +60,9 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
         usable = new.staying & ~held.rows.absent(modality).read()
         same = _find(keys[modality], held_keys, usable)
         if modality == "image":
-            same_file = _find(images, held.digests("image"), usable)
-            counts = (images != "") & (is_grouped | new.are_raw) & (same_file != NO_ROW)
+            same_file = _find(images, held.column(PICTURE), usable)
+            are_raw = new.incoming.dataset is None
+            counts = (images != "") & (is_grouped | are_raw) & (same_file != NO_ROW)
             same[counts] = same_file[counts]
         found = (same != NO_ROW) & ~new.rows.absent(modality).read()
         links[found] = same[found]
@@ -71,7 +73,9 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
     for row, name in enumerate(given):
         if name in continued:
             names[row] = continued[name]
-        elif name in taken and not (new.replace and is_grouped[row]):
+        elif is_grouped[row] and name in new.known_groups:
+            names[row] = new.known_groups[name]
+        elif name in taken:
             names[row] = new.prefixes[row] + name
     # A key is made of the group's name and the content, so it must change with the name.
     renamed = np.flatnonzero(names != given)
@@ -98,8 +102,7 @@ def _keep_unchanged_items(
     targets = new.targets[rows]
     for modality in [m for m in keys if m in held.rows.modalities]:
         before = held.rows.vectors(modality)[targets]
-        moved = np.linalg.norm(new.rows.vectors(modality)[rows] - before, axis=1)
-        same = moved < SAME_VECTOR * np.linalg.norm(before, axis=1)
+        same = same_vectors(before, new.rows.vectors(modality)[rows]) & before.any(axis=1)
         old_keys = held.rows.item_keys(modality)[targets[same]]
         renamed = dict(zip(keys[modality][rows[same]].tolist(), old_keys.tolist(), strict=True))
         keys[modality] = np.array([renamed.get(key, key) for key in keys[modality].tolist()])

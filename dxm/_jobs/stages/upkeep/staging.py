@@ -8,8 +8,8 @@ import numpy as np
 from dxm._errors import warn
 from dxm._jobs.stages.encoding import count_flags, encode_segments, plan_segment, vector_widths
 from dxm._jobs.stages.job import Job
-from dxm._jobs.stages.upkeep.held import Held
-from dxm._jobs.stages.upkeep.matching import NO_ROW, Match
+from dxm._jobs.stages.upkeep.held import NO_ROW, Held
+from dxm._jobs.stages.upkeep.incoming import Incoming
 from dxm._methods.loading import StoredModel
 from dxm._runtime.rows import block_rows, even_parts, ranges
 from dxm._store.arrays import write_rows
@@ -17,7 +17,8 @@ from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.segments import rewriting
 from dxm._store.segments.lookup import known_by, write_lookup
-from dxm._store.segments.rows import SegmentRows
+from dxm._store.segments.rows import SOURCE, SOURCE_ID, SegmentRows
+from dxm._store.selections import Filled, InMemory
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,23 @@ class Staged:
     """Encoded rows, with the ids and groups of their source."""
 
     segments: Sequence[Segment]
-    match: Match
+    #: The positions of its rows among the incoming ones.
+    rows: np.ndarray
 
     @property
     def prefix(self) -> str:
         """For the ids and groups' names that are taken."""
         return f"{self.segments[0].split}{self.segments[0].name}/"
+
+
+def identified(split: Split, new: Incoming, rows: np.ndarray, source: str) -> Split:
+    """A split of these incoming ``rows``, with the columns by which the index will know them."""
+    columns = dict(split._entry.columns)
+    columns[SOURCE] = Filled((len(rows),), source)
+    columns[SOURCE_ID] = InMemory(new.ids[rows])
+    for name, contents in new.contents.items():
+        columns.setdefault(name, InMemory(contents[rows]))
+    return Split(split._name, split._classes, split._entry.model_copy(update={"columns": columns}))
 
 
 def stage(
@@ -44,14 +56,22 @@ def stage(
     # Segments of one length have blocks of one length, which many workers finish together.
     parts = [split._part(rows) for rows in even_parts(np.arange(len(split)), rewriting.MOST_ROWS)]
     segments = [segment for segment in work.manifest.pending if segment.origin == origin]
-    is_begun = [len(segment.ids) for segment in segments] == [len(part) for part in parts]
-    if not is_begun or not np.array_equal(SegmentRows(segments).ids().read(), split.ids):
+    if not _are_planned_for(segments, parts):
         segments = _plan(work, model, split, parts, origin, split_names)
     encode_segments(work, model, list(zip(segments, parts, strict=True)))
     _, notes = count_flags(segments)
     for note in notes:
         warn(note)
     return segments
+
+
+def _are_planned_for(segments: list[Segment], parts: list[Split]) -> bool:
+    return len(segments) == len(parts) and all(
+        SOURCE in segment.columns
+        and segment.columns[SOURCE][0] == part._entry.columns[SOURCE][0]
+        and np.array_equal(segment.ids.read(), part.ids)
+        for segment, part in zip(segments, parts, strict=True)
+    )
 
 
 def _plan(
@@ -87,14 +107,14 @@ def _plan(
 
 
 def mend(
-    work: Job[IndexManifest], model: StoredModel, held: Held, split: Split, copies: np.ndarray
+    work: Job[IndexManifest], model: StoredModel, held: Held, split: Split, origin: str
 ) -> None:
-    """For the rows of a split that the index holds, count the blocks, and restore any lost one.
-
-    ``copies`` has the held row that each of them became.
-    """
+    """For the rows of a split that the index holds, count the blocks, and restore any lost one."""
     row_in_split = np.full(len(held), NO_ROW)
-    row_in_split[copies[copies != NO_ROW]] = np.flatnonzero(copies != NO_ROW)
+    if len(made_of_it := np.flatnonzero(held.origins == origin)):
+        position = {name: row for row, name in enumerate(split.ids)}
+        ids = held.source_ids[made_of_it]
+        row_in_split[made_of_it] = [position.get(name, NO_ROW) for name in ids]
     for segment, span in held.rows.spans():
         rows = row_in_split[span]
         n_rows = int(np.count_nonzero(rows != NO_ROW))
