@@ -166,8 +166,8 @@ def _require_pictures_to_go(held: Held, rows: np.ndarray) -> None:
             name = held.ids[first]
             raise InputError(
                 f"The picture of {name!r} is also in {len(staying)} other rows, such as "
-                f"{held.ids[staying[0]]!r}, and would still be shown. Add --whole-groups to withdraw "
-                f"it, or remove only this row with --where {shlex.quote(f'id={name}')}."
+                f"{held.ids[staying[0]]!r}, and would still be shown. Add --whole-groups to "
+                f"withdraw it, or remove only this row with --where {shlex.quote(f'id={name}')}."
             )
 
 

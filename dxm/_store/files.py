@@ -183,11 +183,11 @@ class Files:
         with self.explaining("write", key), suppress(FileNotFoundError):
             for _ in range(CONDITIONAL_ATTEMPTS):
                 with suppress(AlreadyExistsError, PreconditionError):
-                    seen = self._request(lambda store: obstore.get(store, key))
-                    version = _version(seen.meta)
+                    seen = self._request(lambda store: obstore.head(store, key))
+                    content = self.read(key) or b""
                     self.confirm()
                     # S3 derives the version from the content, so that has to change.
-                    return self._put(key, bytes(seen.bytes()) + b" ", version)
+                    return self._put(key, content + b" ", _version(seen))
             raise OSError("the server refuses conditional writes")
 
     def _put(self, key: str, content: bytes, mode: Any) -> None:

@@ -210,6 +210,9 @@ def writing(
                     output._note_refusal(error)
                 _blame_takeover(held.files)
                 raise
+            except JobError:
+                _blame_takeover(held.files)
+                raise
             finally:
                 with suppress(JobError, InputError):  # the next writer tidies what is left
                     output._tidy(before)
@@ -227,7 +230,7 @@ def passing_output(place: Folder) -> Output:
 
 
 def _blame_takeover(files: Files) -> None:
-    """To a writer that stood still, what its successor deleted looks like damage."""
+    """To a writer that stood still, a takeover looks like damage, or like faulty workers."""
     try:
         files.confirm()
     except TakenOverError as error:
