@@ -26,9 +26,10 @@ def stopping(at=None, fault=None):
     def guarded(action):
         real = getattr(Files, action)
 
-        def call(files, key, *content):
-            if threading.current_thread() is not thread:  # the lease's beat
-                return real(files, key, *content)
+        def call(files, *arguments):
+            if threading.current_thread() is not thread or not arguments:  # the lease's beat
+                return real(files, *arguments)
+            key, *content = arguments
             number = len(writes)
             writes.append(f"{action} {key}")
             is_past = at is not None and number >= at

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -226,35 +226,44 @@ class Files:
             return [path.rpartition("/")[2] for path in paths]
         return []
 
-    def delete(self, key: str) -> None:
-        """Remove a file or a folder, if it is there."""
-        with self.explaining("delete", key), suppress(FileNotFoundError):
+    def delete(self, *keys: str) -> None:
+        """Remove files or folders, if they are there."""
+        with self.explaining("delete", keys[0] if keys else ""), suppress(FileNotFoundError):
             if self.is_local:
-                self._delete_files(key)
-            else:
-                self._delete_objects(key)
+                self._delete_files(keys)
+            elif keys:
+                self._delete_objects(keys)
 
-    def _delete_files(self, key: str) -> None:
-        try:
-            disk.delete(Path(self.url, key), self._fence_folder())
-        except FileNotFoundError:
-            self.confirm()
+    def _delete_files(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            try:
+                disk.delete(Path(self.url, key), self._fence_folder())
+            except FileNotFoundError:
+                self.confirm()
 
-    def _delete_objects(self, key: str) -> None:
+    def _delete_objects(self, keys: Sequence[str]) -> None:
         """On GCS and Azure a missing key is an error, which ends its batch."""
-        left = self.keys(key)
-        self.confirm()
-        if not left:
-            self._delete_batch([key])
+        left = self._objects_at(keys)
         while left:
             try:
-                self._delete_batch([f"{key}/{name}" for name in left[:DELETED_TOGETHER]])
+                self._delete_batch(left[:DELETED_TOGETHER])
                 left = left[DELETED_TOGETHER:]
             except FileNotFoundError:
-                before, left = left, self.keys(key)
-                self.confirm()
+                if len(keys) > 1:
+                    for key in keys:
+                        self.delete(key)
+                    return
+                before, left = left, self._objects_at(keys)
                 if left == before:
                     raise
+
+    def _objects_at(self, keys: Sequence[str]) -> list[str]:
+        """Those below each key, or else the key itself. They are this writer's to delete."""
+        found = []
+        for key in keys:
+            found += [f"{key}/{name}" for name in self.keys(key)] or [key]
+        self.confirm()
+        return found
 
     def _delete_batch(self, keys: list[str]) -> None:
         self._request(lambda store: obstore.delete(store, keys))

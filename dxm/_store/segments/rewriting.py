@@ -155,6 +155,5 @@ def delete_unlisted(store: Store[IndexManifest]) -> None:
     """Delete the arrays of every segment that the manifest doesn't name."""
     folder, manifest = store.folder, store.manifest
     listed = {array.path for array in arrays_in([*manifest.segments, *manifest.pending])}
-    for name in folder.files.children(folder.path):
-        if ARRAY_OF_A_SEGMENT.match(name) and (folder / name).path not in listed:
-            (folder / name).delete()
+    names = filter(ARRAY_OF_A_SEGMENT.match, folder.files.children(folder.path))
+    folder.files.delete(*sorted({(folder / name).path for name in names} - listed))
