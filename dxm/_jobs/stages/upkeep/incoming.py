@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from dxm._data import labels, metadata
+from dxm._data.groups import first_rows
 from dxm._data.labels import Labels
 from dxm._data.repeats import Contents
 from dxm._jobs.stages.checking import Checked
@@ -20,6 +20,7 @@ from dxm._runtime.tasks import map_tasks
 from dxm._store.arrays import rows_per_chunk
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import DatasetManifest
+from dxm._store.resplitting import positions
 from dxm._store.row_facts import read_metadata
 from dxm._store.segments.rows import FILE, PICTURE
 
@@ -46,6 +47,8 @@ class Incoming:
     files: np.ndarray | None
     #: The fingerprint of the data set, or None for raw items.
     dataset: str | None
+    #: True for a row that also stands in another of these splits, and is indexed from there.
+    repeated: np.ndarray
     # A correction changes only what its source states. These are None or False where it doesn't.
     labels: Labels | None
     metadata: pa.Table | None
@@ -58,32 +61,6 @@ class Incoming:
     @property
     def has_pictures(self) -> bool:
         return PICTURE in self.contents
-
-    @cached_property
-    def content_of_row(self) -> list[tuple[str, ...]]:
-        return list(zip(*self.contents.values(), strict=True))
-
-    @cached_property
-    def repeated(self) -> np.ndarray:
-        """True for a row that the collection also has in another split, where it is indexed.
-
-        Such rows have the same id and content. A gallery may also hold copies of training rows or
-        of queries, which in a source without ids only their content tells.
-        """
-        repeated = np.zeros(len(self), bool)
-        if self.dataset is None or len(set(self.splits)) == 1:
-            return repeated
-        by_content = self.naming == "position" and bool(self.identifying)
-        seen: set[tuple[str | None, tuple[str, ...]]] = set()
-        in_gallery = self.splits == "gallery"
-        for row in np.argsort(~in_gallery, kind="stable").tolist():
-            content = self.content_of_row[row]
-            is_copy = not in_gallery[row] and (None, content) in seen
-            repeated[row] = is_copy or (self.ids[row], content) in seen
-            seen.add((self.ids[row], content))
-            if in_gallery[row] and by_content:
-                seen.add((None, content))
-        return repeated
 
 
 def incoming_raw(checked: Checked) -> Incoming:
@@ -102,6 +79,7 @@ def incoming_raw(checked: Checked) -> Incoming:
         splits=checked.split_names(),
         files=rows.image_files(),
         dataset=None,
+        repeated=np.zeros(len(rows), bool),
         labels=rows.labels if rows.labels.classes or has_label_column else None,
         metadata=None if rows.metadata is None else metadata.typed(rows.metadata),
         groups=np.array(checked.group_names(), object) if rows.groups else None,
@@ -129,11 +107,28 @@ def incoming_dataset(data: Dataset, names: Sequence[str], modalities: Sequence[s
         splits=np.repeat(np.array(names, object), lengths),
         files=_column(splits, FILE),
         dataset=data._fingerprint,
+        repeated=_repeated(data, names, contents),
         labels=labels.join([split._labels for split in splits]) if has_labels else None,
         metadata=metadata.join(tables, lengths),
         groups=np.concatenate([split.groups for split in splits]) if "group" in roles else None,
         states_splits="split" in roles or any("/" in target for target in taken),
     )
+
+
+def _repeated(
+    data: Dataset, names: Sequence[str], contents: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """Of the rows that are one, the one with most modalities is indexed, and else the original."""
+    n_modalities = np.sum([digests != "" for digests in contents.values()], axis=0)
+    repeated = np.zeros(len(n_modalities), bool)
+    if len(names) > 1:
+        stored = data._selection or positions(data._store.manifest.splits)
+        rows = np.concatenate([stored[name] for name in names])
+        originals = data._links.originals[rows]
+        preferred = np.lexsort((originals != rows, -n_modalities))
+        repeated[:] = True
+        repeated[preferred[first_rows(originals[preferred])]] = False
+    return repeated
 
 
 def _naming(manifest: DatasetManifest, ids: np.ndarray, contents: Mapping[str, Any]) -> Naming:

@@ -46,7 +46,8 @@ def match_to_add(found: Recognition) -> Match:
     source = home or new.source
     if home and 2 * found.n_alike[home] < found.n_named[home]:
         # The path holds another collection now, as a card reader's does.
-        source, home = f"{new.source}#{digest(new.content_of_row)[:8]}", None
+        mark = digest([digests.tolist() for digests in new.contents.values()])[:8]
+        source, home = f"{new.source}#{mark}", None
 
     edits = np.full(len(new), NO_ROW)
     beside_old = []
