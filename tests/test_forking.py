@@ -3,10 +3,12 @@
 import multiprocessing
 import threading
 
+import numpy as np
 import pytest
 from distributed import Client
 from helpers import save_toy
 from servers import Minio
+from sklearn.cluster import KMeans
 
 import dxm
 
@@ -51,6 +53,29 @@ def test_while_the_parent_has_workers(toy_store, two_workers, tmp_path):
         assert in_a_forked_child(run_and_search, toy_store, tmp_path / "first") == expected
     with Client(two_workers):
         assert in_a_forked_child(run_and_search, toy_store, tmp_path / "second") == expected
+
+
+class Clusters(dxm.Encoder):
+    """k-means runs on OpenMP's threads, as the vocabulary of ``sift`` does."""
+
+    def fit(self, items):
+        KMeans(2, n_init=1, random_state=0).fit(np.arange(4000.0).reshape(-1, 2))
+        return self
+
+    def transform(self, items):
+        return [[len(text)] for text in items]
+
+
+def extract(table, output):
+    data = dxm.extract(table, output, text_encoder=Clusters, test_size=0)
+    return data["train"].features["text"][:].tolist()
+
+
+def test_after_the_parent_has_used_openmp(tmp_path):
+    table = tmp_path / "texts.csv"
+    table.write_text("text\na red bus\nboats\n")
+    Clusters().fit([])
+    assert in_a_forked_child(extract, table, tmp_path / "child") == [[9], [5]]
 
 
 LOADING = threading.Event()

@@ -24,6 +24,7 @@ from dxm._outside.classes import (
     short_name,
 )
 from dxm._outside.portable import Portable
+from dxm._runtime.in_task import without_parents_threads
 from dxm._store.manifests import EncoderEntry, Manifest
 from dxm._store.store import Store
 from dxm._store.trees import StoredTree, load_once
@@ -45,9 +46,10 @@ class StoredEncoder:
 
     def encode(self, raw: Sequence[ImageAddress]) -> tuple[Matrix, np.ndarray]:
         """The features and the previews of texts, or of the images at some addresses."""
-        encoder, example = load_once(self, self._load)
-        items = list(opened(self.modality, raw))
-        features = transformed(encoder, items, [str(item) for item in raw])
+        with without_parents_threads():
+            encoder, example = load_once(self, self._load)
+            items = list(opened(self.modality, raw))
+            features = transformed(encoder, items, [str(item) for item in raw])
         if example is not None:
             features = laid_out_like(example, features, encoder)
         return features, np.array([preview(item) for item in items], object)

@@ -1,8 +1,9 @@
 """What surrounds every task, wherever it runs."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller loo
 from threadpoolctl import ThreadpoolController
 
 from dxm._errors import JobError
-from dxm._forking import ForkSafeLock
+from dxm._forking import ForkSafeLock, is_forked
 from dxm._version import __version__
 
 inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
@@ -48,12 +49,24 @@ def single_threaded() -> Iterator[None]:
         limit = _holders[0] if _holders else _controller.limit(limits=1)
         _holders.append(limit)
     try:
-        yield
+        with without_parents_threads():
+            yield
     finally:
         with _holders_lock:
             limit = _holders.pop()
             if not _holders:
                 limit.restore_original_limits()
+
+
+def without_parents_threads() -> AbstractContextManager[Any]:
+    """In a forked child, GNU OpenMP would wait for ever for the threads that its parent began."""
+    return _openmp(os.getpid()).limit(limits=1) if is_forked() else nullcontext()
+
+
+@cache
+def _openmp(process: int) -> Any:
+    """scikit-learn's and PyTorch's, which may have been loaded after this module."""
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def blas_threads() -> int:
