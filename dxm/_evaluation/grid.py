@@ -87,11 +87,14 @@ GIVEN = ScoreGrid(50, 0.0, np.int64, SMALLEST_STEP)
 
 def round_scores(scores: np.ndarray, step: Any) -> np.ndarray:
     """To multiples of ``step``, and then to 40 bits of each score's own size."""
-    with np.errstate(over="ignore"):
-        rounded = np.rint(scores / step)
-        if np.abs(rounded).max(initial=0) <= 1 / NOISE:
-            return rounded * step + 0.0
-        rounded = np.where(np.isinf(rounded), scores, rounded * step + 0.0)
+    if np.all(step <= SMALLEST_STEP):  # which would move no score that matters
+        rounded = np.add(scores, 0.0, dtype=np.float64)
+    else:
+        with np.errstate(over="ignore"):
+            rounded = np.rint(scores / step)
+            if np.abs(rounded).max(initial=0) <= 1 / NOISE:
+                return rounded * step + 0.0
+            rounded = np.where(np.isinf(rounded), scores, rounded * step + 0.0)
     bits = rounded.view(np.int64)
     bits += 1 << (NOISE_BITS - 1)
     bits &= -(1 << NOISE_BITS)
@@ -100,7 +103,9 @@ def round_scores(scores: np.ndarray, step: Any) -> np.ndarray:
 
 def _ordinals(rounded: np.ndarray) -> np.ndarray:
     """Whole numbers in the order of rounded scores. A float's bits rise with its size."""
-    return np.copysign(np.abs(rounded).view(np.int64) >> NOISE_BITS, rounded)
+    sizes = np.abs(rounded).view(np.int64)
+    sizes >>= NOISE_BITS
+    return np.copysign(sizes, rounded)
 
 
 def with_finite_fillers(scores: Any) -> Any:
@@ -112,7 +117,7 @@ def with_finite_fillers(scores: Any) -> Any:
         values = np.asarray(scores)
     except (TypeError, ValueError, RuntimeError):
         return scores
-    if values.dtype.kind != "f" or not np.isneginf(values).any():
+    if values.dtype.kind != "f" or not (values == -np.inf).any():
         return scores
     return np.maximum(values, -LARGEST, dtype=np.float64)
 

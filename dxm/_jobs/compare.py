@@ -94,7 +94,7 @@ def _metrics(
     labelled = first.protocol.is_labelled
     usual = headline(labelled)
     if not asked and not labelled and not all(_can_give(run, usual, classes) for run in runs):
-        warn(f"{usual} needs the class of your own method. Name it with --method.")
+        warn(f"For {usual}, name your own method's class with --method. This is pair_recall@10.")
         usual = "pair_recall@10"  # which every run without labels holds
     chosen = choose(asked or usual, paired=first.gallery == "test", labelled=labelled)
     if Metric("median_rank") in chosen:
