@@ -130,11 +130,11 @@ def test_ids_are_known_in_another_spelling(spelling, plain, tmp_path):
     plain.check(named, tmp_path)
 
 
-def test_names_that_leave_the_order_open_are_warned_of(plain, tmp_path):
+def test_names_that_leave_the_order_open_are_warned_of_or_refused(plain, tmp_path):
     ids = plain.test.ids.tolist()
     with pytest.warns(dxm.DxmWarning, match="columns of scores have names that are not the data"):
         plain.check(pd.DataFrame(plain.matrix, ids, [f"{id}a" for id in ids]), tmp_path)
-    with pytest.warns(dxm.DxmWarning, match="columns of scores have no ids.*give both their ids"):
+    with pytest.raises(dxm.InputError, match=r"columns of scores don't have.*Give both their ids"):
         plain.check(pd.DataFrame(plain.matrix, ids).add_prefix("V").iloc[::-1], tmp_path)
 
 

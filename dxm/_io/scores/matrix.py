@@ -69,8 +69,8 @@ class ScoreMatrix:
         n_rows, n_columns = variable.shape
         rows = queries.listing(n_rows, row_names, f"the {sides[0]} of {variable}")
         columns = items.listing(n_columns, column_names, f"the {sides[1]} of {variable}")
-        _warn_of_order(rows, columns, f"The {sides[0]} of {variable}")
-        _warn_of_order(columns, rows, f"The {sides[1]} of {variable}")
+        _check_order(rows, columns, f"The {sides[0]} of {variable}")
+        _check_order(columns, rows, f"The {sides[1]} of {variable}")
         return cls(variable, rows, columns, distances)
 
     def stored(self, positions: np.ndarray) -> np.ndarray:
@@ -98,14 +98,14 @@ class ScoreMatrix:
         return rankdata(rounded, "dense", axis=1).astype(np.int32)
 
 
-def _warn_of_order(listing: Listing, other: Listing, what: str) -> None:
+def _check_order(listing: Listing, other: Listing, what: str) -> None:
+    if other.is_reordered and not listing.is_named:
+        raise InputError(
+            f"{what} don't have the data set's ids, while the other side of the matrix is in "
+            "another order than the split, so their order can't be told. Give both their ids."
+        )
     if listing.is_misnamed:
         warn(f"{what} have names that are not the data set's ids, so they go by position.")
-    elif other.is_reordered and not listing.is_named:
-        warn(
-            f"{what} have no ids, so they are taken in the split's order, although the other side "
-            "of the matrix is in another. If both were reordered, give both their ids."
-        )
 
 
 def _require_shape(variable: Variable, queries: Axis, items: Axis, transpose: bool) -> None:
