@@ -4,20 +4,25 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
+import zarr
 from scipy import sparse
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import StorePath
 
 from dxm._data.matrices import Matrix, dense, stack
-from dxm._errors import rereadable
-from dxm._store import chunks
-from dxm._store.documents import missing
+from dxm._errors import InputError, JobError, rereadable
 from dxm._store.files import Files
+from dxm._store.zarr_store import ChunkStore, wait_for
 
 CHUNK_ROWS = 1024
 CHUNK_VALUES = 1 << 22
 ENTRY_CHUNK = 1 << 16  # of a sparse matrix's non-zeros
+READ_TOGETHER = 1 << 21  # values
+ALTERED = "damaged: its checksum doesn't match"
 
 
 def rows_per_chunk(width: int) -> int:
@@ -79,6 +84,21 @@ def _are_positions(key: Any, n_rows: int) -> bool:
     return is_vector and bool(((key >= 0) & (key < n_rows)).all())
 
 
+@cache
+def _template(dtype: np.dtype[Any], ndim: int, compressed: bool) -> dict[str, Any]:
+    """Zarr's metadata for an array of one value. Its codecs are part of dxm's format."""
+    written: dict[str, Any] = {}
+    zarr.create_array(
+        written,
+        shape=(1,) * ndim,
+        dtype=str if dtype == np.object_ else dtype,
+        compressors=[ZstdCodec(level=1), Crc32cCodec()] if compressed else [Crc32cCodec()],
+        chunk_key_encoding={"name": "default", "separator": "."},
+        zarr_format=3,
+    )
+    return json.loads(written["zarr.json"].to_bytes())
+
+
 @dataclass(frozen=True)
 class StoredArray(LazyRows):
     """A dense array. Its layout comes from a checksummed document, not from its own metadata."""
@@ -99,38 +119,39 @@ class StoredArray(LazyRows):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    @property
-    def _chunk_shape(self) -> tuple[int, ...]:
-        return (self.chunk_rows, *(max(size, 1) for size in self.shape[1:]))
+    def _layout(self, dimensions: tuple[str, ...] | None = None) -> Any:
+        """Zarr's metadata for the array."""
+        chunks = (self.chunk_rows, *(max(size, 1) for size in self.shape[1:]))
+        template = _template(self.dtype, self.ndim, self.compressed)
+        grid = {"name": "regular", "configuration": {"chunk_shape": chunks}}
+        return template | {"shape": self.shape, "chunk_grid": grid, "dimension_names": dimensions}
 
-    def _metadata(self) -> dict[str, Any]:
-        is_text = self.dtype == object
-        return {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": list(self.shape),
-            "data_type": "string" if is_text else self.dtype.name,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self._chunk_shape}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": "" if is_text else self.dtype.type(0).item(),
-            "codecs": chunks.codecs(self.dtype, self.compressed),
-        }
+    def _zarr(self) -> Any:
+        place = StorePath(ChunkStore(self.files), self.path)
+        # A chunk that exists is done, so chunks of zeros are written too.
+        return zarr.AsyncArray(self._layout(), place, {"write_empty_chunks": True})
 
-    def _key(self, chunk: int) -> str:
+    def chunk_key(self, chunk: int) -> str:
         return f"{self.path}/c.{chunk}" + ".0" * (self.ndim - 1)
 
-    def declare(self) -> "StoredArray":
-        """Write the metadata by which any Zarr reader opens the array."""
-        self.files.write(f"{self.path}/zarr.json", json.dumps(self._metadata()).encode())
+    def declare(self, row_dimension: str | None = None) -> "StoredArray":
+        """Write the metadata by which any Zarr reader opens the array.
+
+        xarray aligns the arrays whose rows have one ``row_dimension``. By default it is their own.
+        """
+        name = self.path.rpartition("/")[2]
+        others = (f"{name}.axis-{axis}" for axis in range(1, self.ndim))
+        layout = self._layout((row_dimension or f"{name}.row", *others))
+        self.files.write(f"{self.path}/zarr.json", json.dumps(layout).encode())
         return self
 
     def has_chunk(self, chunk: int) -> bool:
-        return self.files.read(self._key(chunk)) is not None
+        return self.files.read(self.chunk_key(chunk)) is not None
 
     def written(self) -> set[int]:
         """The chunks that exist. A chunk appears whole or not at all, so these are done."""
         keys = {f"{self.path}/{key}" for key in self.files.keys(self.path)}
-        return {chunk for chunk in range(self.n_chunks) if self._key(chunk) in keys}
+        return {chunk for chunk in range(self.n_chunks) if self.chunk_key(chunk) in keys}
 
     def write(self, start: int, values: np.ndarray) -> None:
         """Write whole chunks, so that no two writers share one."""
@@ -138,39 +159,38 @@ class StoredArray(LazyRows):
         ends_well = stop == len(self) or (stop < len(self) and not stop % self.chunk_rows)
         if start % self.chunk_rows or not ends_well:
             raise ValueError(f"rows {start}:{stop} are not whole chunks of {self.path}")
-        if not values.size:
-            return
-        for at in range(0, len(values), self.chunk_rows):
-            rows = values[at : at + self.chunk_rows]
-            coded = chunks.encode(rows, self._chunk_shape, self.dtype, self.compressed)
-            self.files.write(self._key((start + at) // self.chunk_rows), coded)
+        if values.size:
+            wait_for(self._zarr().setitem(slice(start, stop), values), self.files)
 
+    @rereadable
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else min(stop, len(self))
         out = np.empty((stop - start, *self.shape[1:]), self.dtype)
         if not out.size:
             return out
-        for chunk in range(start // self.chunk_rows, math.ceil(stop / self.chunk_rows)):
-            low = max(start, chunk * self.chunk_rows)
-            high = min(stop, (chunk + 1) * self.chunk_rows)
-            out[low - start : high - start] = self._read_chunk(chunk, low, high)
+        array = self._zarr()
+        # Zarr fetches a call's chunks at the same time, and holds them all beside its result.
+        row_values = math.prod(self.shape[1:])
+        step = self.chunk_rows * max(READ_TOGETHER // (self.chunk_rows * row_values), 1)
+        for first in range(start - start % step, stop, step):
+            low, high = max(first, start), min(first + step, stop)
+            try:
+                out[low - start : high - start] = wait_for(array.getitem(slice(low, high)), self.files)
+            except (ValueError, RuntimeError) as error:
+                if isinstance(error, InputError | JobError):
+                    raise
+                raise self._damage(low, high) from None
         return out
 
-    @rereadable
-    def _read_chunk(self, chunk: int, start: int, stop: int) -> np.ndarray:
-        key = self._key(chunk)
-        coded = self.files.read(key)
-        if coded is None:
-            raise missing(self.files, key)
-        first = chunk * self.chunk_rows
-        return self._decoded(coded, key)[start - first : stop - first]
-
-    def _decoded(self, coded: Any, key: str) -> np.ndarray:
-        """An uncompressed chunk is a view of its bytes."""
-        try:
-            return chunks.decode(coded, self._chunk_shape, self.dtype, self.compressed)
-        except (ValueError, RuntimeError):
-            raise self.files.damaged(key, "damaged: its checksum doesn't match") from None
+    def _damage(self, start: int, stop: int) -> InputError:
+        """The error for the first chunk among these rows that can't be decoded."""
+        chunks = range(start // self.chunk_rows, math.ceil(stop / self.chunk_rows))
+        for chunk in chunks:
+            try:
+                wait_for(self._zarr().getitem(chunk * self.chunk_rows), self.files)
+            except (ValueError, RuntimeError):
+                break
+        return self.files.damaged(self.chunk_key(chunk), ALTERED)
 
     def __repr__(self) -> str:
         return f"<lazy array {self.shape} of {self.dtype} in {self.files}>"
@@ -228,16 +248,20 @@ class Appender:
         self._array.write(start, rows[:n_rows])
         self._pending = [rows[n_rows:]]
 
-    def finish(self) -> StoredArray:
+    def finish(self, row_dimension: str | None = None) -> StoredArray:
         waiting = sum(map(len, self._pending))
         if not len(self._array):  # a small array isn't padded to a large chunk
             self._array = replace(self._array, chunk_rows=max(waiting, 1))
         self._flush(waiting)
-        return self._array.declare()
+        return self._array.declare(row_dimension)
 
 
 def write_rows(
-    files: Files, path: str, blocks: Iterator[Matrix], chunk_rows: int | None = None
+    files: Files,
+    path: str,
+    blocks: Iterator[Matrix],
+    chunk_rows: int | None = None,
+    row_dimension: str | None = None,
 ) -> StoredArray | StoredSparse:
     """Stream one or more blocks into an array with the layout and type of the first."""
     block = next(blocks)
@@ -247,7 +271,7 @@ def write_rows(
         appender.add(block)
         for block in blocks:
             appender.add(dense(block))
-        return appender.finish()
+        return appender.finish(row_dimension)
     width = block.shape[1]
     total = 0
     indptr = Appender(files, f"{path}.indptr", np.empty(0, np.int64), ENTRY_CHUNK)

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numcodecs import CRC32C
 
 from dxm._errors import rereadable
-from dxm._store.arrays import StoredArray
+from dxm._store.arrays import ALTERED, StoredArray
 from dxm._store.documents import missing
 
+CHECKSUM = CRC32C(location="end")
 #: From so many rows a chunk, it is faster to take them together.
 ROWS_TAKEN_TOGETHER = 8
 
@@ -38,14 +40,19 @@ class Chunks:
 @rereadable
 def _mapped(array: StoredArray, chunk: int) -> np.ndarray:
     """Arrow's map, unlike Python's, needs no open file."""
-    files, key = array.files, array._key(chunk)
+    files, key = array.files, array.chunk_key(chunk)
     with files.explaining("read", key):
         try:
             with pa.memory_map(str(Path(files.url, key))) as file:
                 content = np.frombuffer(file.read_buffer(), np.uint8)
         except FileNotFoundError:
             raise missing(files, key) from None
-    return array._decoded(content, key)
+    try:
+        checked = CHECKSUM.decode(content)
+        values = np.frombuffer(checked, array.dtype.newbyteorder("<"))
+        return values.reshape(array.chunk_rows, *array.shape[1:])
+    except (ValueError, RuntimeError):
+        raise files.damaged(key, ALTERED) from None
 
 
 class JoinedChunks:
