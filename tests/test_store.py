@@ -4,6 +4,7 @@ import shutil
 import dask.array as da
 import numpy as np
 import pytest
+import xarray
 import zarr
 from helpers import chunks, command_json, refusal, save_toy, toy
 from scipy import sparse
@@ -128,3 +129,12 @@ def test_paths_may_hold_any_character(tmp_path):
     place = tmp_path / "a b#c%20?[é]" / "data.zarr"
     dxm.import_dataset(save_toy(tmp_path / "toy.npz"), place)
     assert dxm.info(place, verify=True)["verified_chunks"] > 0
+
+
+def test_xarray_opens_a_data_set_and_aligns_a_splits_arrays(toy_store):
+    edition = zarr.open_group(toy_store, mode="r").attrs["dxm"]["edition"]
+    arrays = xarray.open_zarr(toy_store, group=edition, consolidated=False, chunks=None)
+    train = dxm.open_dataset(toy_store)["train"]
+    assert arrays["train.image"].dims[0] == arrays["train.ids"].dims[0] == "train.row"
+    assert arrays["train.ids"].values.tolist() == train.ids.tolist()
+    np.testing.assert_array_equal(arrays["train.image"], train.features["image"][:])

@@ -120,7 +120,9 @@ def test_appends_are_merged_and_each_is_still_known(model):
         assert len(segments()) <= 2
     again = dxm.index(model, parts[0], "index", append=True)
     assert (again["samples"], again["blocks"]["computed"]) == (10, 0)
-    assert {split for segment in segments() for split in segment.read_splits()} == {"train"}
+    assert {split for segment in segments() for split in segment.splits_or_own().read()} == {
+        "train"
+    }
 
     dxm.remove("index", ids="0a")
     assert "--append" in refusal("index", model, "part-0", "-o", "index", "--workers", 0)
@@ -256,7 +258,7 @@ def test_a_version_1_index_loses_a_row_and_takes_it_back():
 
     gone, kept, *_ = ids_in("index")
     before = scores()
-    assert list(segments()[0].read_splits()) == ["test"] * 8
+    assert list(segments()[0].splits_or_own().read()) == ["test"] * 8
     dxm.remove("index", ids=gone)
     assert scores() == {name: score for name, score in before.items() if name != gone}
     assert dxm.index("index", "dataset", "index", split="test", append=True)["added"] == 1

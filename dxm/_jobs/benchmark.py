@@ -8,7 +8,7 @@ from dxm._data import parameters as rules
 from dxm._errors import InputError, warn
 from dxm._evaluation.names import Metric, as_names, choose, headline
 from dxm._jobs.stages import fitting, scoring
-from dxm._jobs.stages.job import Job, begin_job
+from dxm._jobs.stages.job import Job, begin_job, job_transaction
 from dxm._jobs.stages.study.cell import Design
 from dxm._jobs.stages.study.entries import Entry, Methods, entries_of, typed_settings
 from dxm._jobs.stages.study.filling import Need, Table, need_of
@@ -17,11 +17,10 @@ from dxm._jobs.stages.study.splits import USUAL_TEST_SIZE, Splits
 from dxm._jobs.stages.validation import FOLDS, metric_for
 from dxm._report.study.files import study_files
 from dxm._report.study.result import BenchmarkResult
-from dxm._runtime.tasks import using_stores
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Files, Location
 from dxm._store.manifests import BenchmarkManifest, Identity
-from dxm._store.output import Output, writing
+from dxm._store.output import Output
 
 USUAL_FOLDS = 5
 
@@ -106,10 +105,7 @@ def benchmark(
 
     identity = Identity(data_fingerprint=data._fingerprint, split=splits.rule, gallery=ranked)
     identity.seed = splits.seed if splits.seeds else None
-    with (
-        writing(output, overwrite, [data._store]) as out,
-        using_stores(data._store.folder, out.visible_part),
-    ):
+    with job_transaction(output, overwrite, [data._store]) as out:
         _adopt_repeats_of_format_2(out, splits)
         work = begin_job(out, BenchmarkManifest, identity, **fitting.about(data))
         table = Table(work.store.folder, design, splits, entries)

@@ -24,7 +24,6 @@ from dxm._store.files import Files, Location, listed_locations
 from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
 from dxm._store.output import Output, writing
 from dxm._store.plain_files import refuse_overlap
-from dxm._store.row_facts import group_numbers
 from dxm._store.store import Store, again_if_replaced, open_store
 from dxm.base import Method
 
@@ -197,7 +196,7 @@ def _what_was_ranked(store: Store[RunManifest]) -> dict[str, str]:
 def _digest_of_rows(segment: Segment) -> str:
     labels = segment.read_labels()
     names = [sorted(labels.names(row)) for row in range(len(labels))]
-    groups = group_numbers(segment.groups)
+    groups = segment.group_numbers()
     return digest([segment.ids.read().tolist(), names, None if groups is None else groups.tolist()])
 
 
@@ -233,7 +232,7 @@ def _compare(
     stores: Runs, figures: np.ndarray, directions: list[str], metrics: list[Metric], seed: int
 ) -> Comparison:
     queries, _ = sides(next(iter(stores.values())))
-    groups = group_numbers(queries.groups)
+    groups = queries.group_numbers()
     origins = {name: _origin(store) for name, store in stores.items()}
     found = over_queries(figures, list(map(str, metrics)), origins, directions, groups, seed)
     return replace(found, synthetic=any(store.manifest.synthetic for store in stores.values()))

@@ -17,7 +17,7 @@ from dxm._io.variable import ReadOptions
 from dxm._jobs.stages import given_scores, scoring
 from dxm._jobs.stages.encoding import modalities_in
 from dxm._jobs.stages.fitting import about
-from dxm._jobs.stages.job import begin_job
+from dxm._jobs.stages.job import begin_job, job_transaction
 from dxm._jobs.stages.ranking import protocol_of, sides, with_figures
 from dxm._methods.registry import MethodLike
 from dxm._report.results import RunResult
@@ -26,7 +26,6 @@ from dxm._runtime.tasks import using_stores
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import Identity, RunManifest
-from dxm._store.output import writing
 from dxm._store.store import again_if_replaced, open_store
 
 
@@ -162,18 +161,13 @@ def _run_of(
         "classes": [str(label) for label in data.classes],
         "notes": plausibility.notes_on(matrix, queries, items),
     }
-    with (
-        here_if_small(*size_of(data.values())),
-        writing(output, overwrite, [data._store, file]) as out,
-        using_stores(out.visible_part) as used,
-    ):
+    with job_transaction(output, overwrite, [data._store, file], size_of(data.values())) as out:
         chosen = scoring.metrics_to_resume(out, chosen, asked)
         identity.metrics = [str(metric) for metric in chosen]
         copy_in = partial(
             given_scores.store_scores, matrix=matrix, queries=queries, items=items, metrics=chosen
         )
         work = begin_job(out, RunManifest, identity, copy_in, **about(data), **fields)
-        used.append(work.store.folder)
         scoring.evaluate_stage(work, given_scores.rankings_again(work.store, chosen, None))
         scoring.report_stage(work)
     manifest = work.manifest

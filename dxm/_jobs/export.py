@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dxm._data.metadata import as_native, kind_of
+from dxm._data.metadata import as_native, kind_of, without_empty_columns
 from dxm._errors import InputError, warn
 from dxm._methods.loading import model_for_ranking
 from dxm._methods.registry import MethodLike
@@ -18,7 +18,7 @@ from dxm._store.arrays import CHUNK_VALUES
 from dxm._store.files import Location, local_path
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.plain_files import refuse_overlap, whole_file
-from dxm._store.segments.rows import SegmentRows
+from dxm._store.row_table import Concatenation, concat
 from dxm._store.store import Store, again_if_replaced, open_store
 
 
@@ -52,9 +52,9 @@ def export(
     store = open_store(index, IndexManifest)
     refuse_overlap(output, [index])
     manifest = store.manifest
-    rows = SegmentRows(manifest.searched_segments)
+    rows = concat(manifest.searched_segments)
     # A run's gallery has no vectors as queries, though rows that were appended to it have.
-    keys = [key for key in rows.encodings if not any(_lacks(s, key) for s in rows.segments)]
+    keys = [key for key in rows.encodings if not any(_lacks(s, key) for s in rows.parts)]
     widths = {key: rows.encodings[key].vectors.shape[1] for key in keys}
     form = _form(store, widths, method)
     if form is None:
@@ -69,7 +69,7 @@ def export(
         "vectors": widths,
         "inner_product": form is not None,
     }
-    table = rows.metadata(np.arange(len(rows)))
+    table = without_empty_columns(rows.read_metadata())
     headings = _headings(table.column_names, ["id", "labels", *widths])
     metadata = {headings[name]: as_native(table[name], kind_of(table[name])) for name in headings}
     fields = {"id": pa.string(), "labels": pa.list_(pa.string())}
@@ -117,9 +117,9 @@ def _headings(names: list[str], taken: list[str]) -> dict[str, str]:
     return headings
 
 
-def _vector_type(rows: SegmentRows, key: str, width: int) -> pa.DataType:
+def _vector_type(rows: Concatenation[Segment], key: str, width: int) -> pa.DataType:
     """Many readers of Parquet fail on a null in a column of lists of one length."""
-    has_gaps = rows.absent(_source(key)).read().any()
+    has_gaps = rows.absent_or_filled(_source(key)).read().any()
     return pa.list_(pa.float32(), -1 if has_gaps else width)
 
 

@@ -23,13 +23,13 @@ from dxm._io.layouts.raw.request import Columns, Request, as_options, images_fol
 from dxm._io.variable import ReadOptions
 from dxm._jobs.stages.checking import Checked, check
 from dxm._jobs.stages.extraction import encode_parts
-from dxm._jobs.stages.job import begin_job
-from dxm._runtime.tasks import require_memory, run_task, using_stores
+from dxm._jobs.stages.job import begin_job, job_transaction
+from dxm._runtime.tasks import require_memory, run_task
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location, local_path
 from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
-from dxm._store.output import Output, writing
+from dxm._store.output import Output
 from dxm._store.store import Folder, Store
 
 DEFAULT_ENCODERS = {
@@ -137,7 +137,7 @@ def extract(
         require_memory(memory_to_extract(choices.values()))
         require_device_on_workers(device)
         _warn_if_unused(choices, precision, device)
-        with writing(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:
+        with job_transaction(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:
             return _extract(table, out, choices, splitting, skip_bad, device)
 
 
@@ -190,50 +190,46 @@ def _extract(
     skip_bad: bool,
     device: str,
 ) -> Dataset:
-    with using_stores(out.visible_part) as used:
-        checked = check(_captioned(table), skip_bad)
-        is_given = checked.rows.splits is not None and not splitting.resplit
-        splits, is_independent = _splits(checked, splitting)
-        # The order is the one that stores of format 1 have in their fingerprints.
-        parts = {name: checked[splits[name]] for name in (sorted(splits) if is_given else splits)}
-        identity = Identity(
-            pairs_fingerprint=digest({name: part.fingerprint for name, part in parts.items()}),
-            facts_fingerprint=checked.facts_fingerprint(out),
-            encoders={modality: choice.identity for modality, choice in choices.items()},
-            seed=splitting.seed,
-        )
+    checked = check(_captioned(table), skip_bad)
+    is_given = checked.rows.splits is not None and not splitting.resplit
+    splits, is_independent = _splits(checked, splitting)
+    # The order is the one that stores of format 1 have in their fingerprints.
+    parts = {name: checked[splits[name]] for name in (sorted(splits) if is_given else splits)}
+    identity = Identity(
+        pairs_fingerprint=digest({name: part.fingerprint for name, part in parts.items()}),
+        facts_fingerprint=checked.facts_fingerprint(out),
+        encoders={modality: choice.identity for modality, choice in choices.items()},
+        seed=splitting.seed,
+    )
 
-        def fit_encoders(store: Store[DatasetManifest]) -> None:
-            for modality, choice in choices.items():
-                entry = _fit(choice, parts, splitting.seed, store.folder)
-                store.manifest.encoders[modality] = entry
-
-        work = begin_job(
-            out,
-            DatasetManifest,
-            identity,
-            fit_encoders,
-            source=table.source,
-            has_own_ids=table.has_own_ids,
-            taken={k: v for k, v in table.taken.items() if is_given or k != "split"},
-            left_out=table.left_out,
-            independent_groups=is_independent,
-            dropped_rows=table.dropped + len(table) - sum(map(len, splits.values())),
-        )
-        used.append(work.store.folder)
-        if identity.facts_fingerprint is None and (checked.group_names() or table.metadata):
-            warn(
-                f"{out.files} was made before dxm kept groups and metadata, and stays as it is. "
-                "--overwrite would add them."
-            )
-        encoders = {}
+    def fit_encoders(store: Store[DatasetManifest]) -> None:
         for modality, choice in choices.items():
-            tree = work.manifest.encoders[modality].state
-            encoders[modality] = StoredEncoder(
-                tree, modality, choice.source_hash, choice.code, device
-            )
-        encode_parts(work, checked, splits, encoders, is_given)
-        return open_dataset(out.files.url)
+            entry = _fit(choice, parts, splitting.seed, store.folder)
+            store.manifest.encoders[modality] = entry
+
+    work = begin_job(
+        out,
+        DatasetManifest,
+        identity,
+        fit_encoders,
+        source=table.source,
+        has_own_ids=table.has_own_ids,
+        taken={k: v for k, v in table.taken.items() if is_given or k != "split"},
+        left_out=table.left_out,
+        independent_groups=is_independent,
+        dropped_rows=table.dropped + len(table) - sum(map(len, splits.values())),
+    )
+    if identity.facts_fingerprint is None and (checked.group_names() or table.metadata):
+        warn(
+            f"{out.files} was made before dxm kept groups and metadata, and stays as it is. "
+            "--overwrite would add them."
+        )
+    encoders = {}
+    for modality, choice in choices.items():
+        tree = work.manifest.encoders[modality].state
+        encoders[modality] = StoredEncoder(tree, modality, choice.source_hash, choice.code, device)
+    encode_parts(work, checked, splits, encoders, is_given)
+    return open_dataset(out.files.url)
 
 
 def _captioned(table: RawCollection) -> RawCollection:

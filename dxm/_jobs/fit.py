@@ -5,15 +5,14 @@ from typing import Any
 
 from dxm._jobs.info import info
 from dxm._jobs.stages import fitting
-from dxm._jobs.stages.job import begin_job
+from dxm._jobs.stages.job import begin_job, job_transaction
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import memory_for, rows_for_job
-from dxm._runtime.small_jobs import here_if_small, size_of
-from dxm._runtime.tasks import require_memory, using_stores
+from dxm._runtime.small_jobs import size_of
+from dxm._runtime.tasks import require_memory
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest
-from dxm._store.output import writing
 
 
 def fit(
@@ -43,13 +42,8 @@ def fit(
     require_memory(memory_for(estimator, rows))
     identity = fitting.identity_of(data, estimator)
     identity.split = split
-    with (
-        here_if_small(*size_of(data.values())),
-        writing(output, overwrite, [data._store]) as out,
-        using_stores(data._store.folder, out.visible_part) as used,
-    ):
+    with job_transaction(output, overwrite, [data._store], size_of(data.values())) as out:
         work = begin_job(out, ModelManifest, identity, **fitting.about(data))
-        used.append(work.store.folder)
         fitting.fit_stage(work, data, estimator, rows)
         work.finish()
     return info(output)

@@ -19,7 +19,7 @@ from dxm._io.variable import ReadOptions
 from dxm._jobs.info import info
 from dxm._jobs.stages.checking import Checked, check
 from dxm._jobs.stages.collection import by_modalities, extracted, part_of, raw_path, usable_splits
-from dxm._jobs.stages.job import Job
+from dxm._jobs.stages.job import Job, job_transaction
 from dxm._jobs.stages.upkeep.committing import INCOMING, admission, commit
 from dxm._jobs.stages.upkeep.held import NO_ROW, Held
 from dxm._jobs.stages.upkeep.held_contents import held_contents
@@ -31,12 +31,11 @@ from dxm._jobs.stages.upkeep.staging import Staged, identified, mend, stage
 from dxm._methods.loading import StoredModel, model_for_encoding
 from dxm._methods.registry import MethodLike
 from dxm._runtime.small_jobs import here_if_small, size_of
-from dxm._runtime.tasks import require_memory, using_stores
+from dxm._runtime.tasks import require_memory
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest, ModelManifest
-from dxm._store.output import writing
 from dxm._store.plain_files import is_same
 from dxm._store.store import open_store
 from dxm._store.trees import arrays_in
@@ -153,9 +152,7 @@ def index(
         require_device_on_workers(device)
         adds_to_model = append and is_same(output, model)
         inputs = [*stores, path, images, None if adds_to_model else source]
-        out = stack.enter_context(writing(output, overwrite, inputs))
-        folders = [source.folder, *(store.folder for store in stores), out.visible_part]
-        used = stack.enter_context(using_stores(*folders))
+        out = stack.enter_context(job_transaction(output, overwrite, inputs))
         if raw is None:
             fingerprint = digest([data._fingerprint, *splits])
             work = open_for_adding(out, source, fingerprint, append)
@@ -163,7 +160,6 @@ def index(
             checked = check(raw, skip_bad)
             facts = checked.facts_fingerprint(out)
             work = open_for_adding(out, source, checked.fingerprint, append, facts)
-        used.append(work.store.folder)
         assert work.manifest.model is not None
         own_copy = dataclasses.replace(fitted, tree=work.manifest.model)
         if raw is None:
@@ -179,7 +175,7 @@ def index(
             new = incoming_raw(checked)
             held, match = _matched(work, own_copy, new, {}, replace, by_id)
             staged = list(_stage_raw(work, own_copy, own, checked, new, match))
-        change = admission(work, held, new, match, staged)
+        change = admission(held, new, match, staged)
         commit(work, change)
     replaced = int(np.count_nonzero(change.targets != NO_ROW))
     counts = {"added": len(change.targets) - replaced, "replaced": replaced}

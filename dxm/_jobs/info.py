@@ -14,9 +14,8 @@ from dxm._store.manifests import (
     IndexManifest,
     Manifest,
     ModelManifest,
-    RowFacts,
 )
-from dxm._store.row_facts import with_types
+from dxm._store.row_table import RowTable
 from dxm._store.store import Store, again_if_replaced, open_store, require_same_edition
 
 SHOWN = (
@@ -115,11 +114,11 @@ def _shown_fields(manifest: Manifest) -> dict[str, Any]:
     return {key: known[key] for key in SHOWN if key in known}
 
 
-def metadata_kinds(parts: Sequence[RowFacts]) -> dict[str, Kind]:
+def metadata_kinds(parts: Sequence[RowTable]) -> dict[str, Kind]:
     kinds: dict[str, set[Kind]] = {}
     for part in parts:
-        for column in part.metadata:
-            kinds.setdefault(column.name, set()).add(with_types(column).kind)
+        for column in part.stored_metadata():
+            kinds.setdefault(column.name, set()).add(column.kind)
     return {name: common_kind(found) for name, found in kinds.items()}
 
 

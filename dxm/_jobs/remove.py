@@ -17,7 +17,7 @@ from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.output import writing
-from dxm._store.segments.rows import PICTURE, SOURCE, SegmentRows
+from dxm._store.row_table import PICTURE, SOURCE, concat
 from dxm._store.store import Store, open_store
 
 #: Starts the name of a file that stands for a removal until all of its rows' arrays are gone.
@@ -98,7 +98,7 @@ def _ids_meeting(
         raise
     if not len(rows) and not is_resumed:
         warn("No row meets the conditions, so none is removed.")
-    return list(SegmentRows(segments).ids()[rows])
+    return list(concat(segments).ids[rows])
 
 
 def _require_known(store: Store[IndexManifest], held: Held, names: list[str]) -> None:
@@ -149,7 +149,9 @@ def _copies_of(held: Held, named: np.ndarray) -> np.ndarray:
 
 
 def _have_same_vectors(held: Held, first: int, second: int) -> bool:
-    pairs = (held.rows.vectors(m)[np.array([first, second])] for m in held.rows.modalities)
+    pairs = (
+        held.rows.encodings[m].vectors[np.array([first, second])] for m in held.rows.modalities
+    )
     return all(same_vectors(pair[:1], pair[1:]).all() for pair in pairs)
 
 
@@ -173,8 +175,8 @@ def _require_pictures_to_go(held: Held, rows: np.ndarray) -> None:
 
 def _warn_of_shared_items(held: Held, rows: np.ndarray) -> None:
     for modality in held.rows.modalities:
-        keys = held.rows.item_keys(modality).read()
-        present = ~held.rows.absent(modality).read()
+        keys = held.rows.item_keys[modality].read()
+        present = ~held.rows.absent_or_filled(modality).read()
         sharing = present & np.isin(keys, keys[rows[present[rows]]])
         sharing[rows] = False
         if sharing.any():
@@ -191,13 +193,13 @@ def _renamed_groups(held: Held, rows: np.ndarray) -> dict[str, Segment]:
     for row, place in zip(rows, held.rows.places(rows), strict=True):
         name = held.groups[row]
         if name == held.ids[row] or name.endswith((f"/{held.ids[row]}", f"row {held.ids[row]}")):
-            new_names[name] = f"group {held.rows.segments[place].name}-{row}"
+            new_names[name] = f"group {held.rows.parts[place].name}-{row}"
     renamed = {}
     for segment, span in held.rows.spans():
         names = np.array([new_names.get(name, name) for name in held.groups[span]], object)
         is_changed = names != held.groups[span]
         is_changed[rows[(rows >= span.start) & (rows < span.stop)] - span.start] = False
         if is_changed.any() and not segment.is_scored:
-            keys = {m: held.rows.item_keys(m)[span] for m in segment.modalities}
+            keys = {m: held.rows.item_keys[m][span] for m in segment.modalities}
             renamed[segment.name] = with_groups(segment, names, keys)
     return renamed

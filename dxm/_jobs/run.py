@@ -6,18 +6,17 @@ from typing import Any
 from dxm._data.parameters import COUNT, NONE
 from dxm._evaluation.names import Metric, as_names
 from dxm._jobs.stages import encoding, fitting, scoring
-from dxm._jobs.stages.job import Job, begin_job
+from dxm._jobs.stages.job import Job, begin_job, job_transaction
 from dxm._jobs.stages.ranking import protocol_of, rankings, sides
 from dxm._methods.loading import StoredModel
 from dxm._methods.registry import MethodLike, as_method
 from dxm._models.fitting import rows_for_job
 from dxm._report.results import RunResult
-from dxm._runtime.small_jobs import here_if_small, size_of
-from dxm._runtime.tasks import require_memory, using_stores
+from dxm._runtime.small_jobs import size_of
+from dxm._runtime.tasks import require_memory
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import RunManifest
-from dxm._store.output import writing
 
 
 def run(
@@ -72,16 +71,11 @@ def run(
 
     identity = fitting.identity_of(data, estimator)
     identity.gallery = gallery
-    with (
-        here_if_small(*size_of(data.values())),
-        writing(output, overwrite, [data._store]) as out,
-        using_stores(data._store.folder, out.visible_part) as used,
-    ):
+    with job_transaction(output, overwrite, [data._store], size_of(data.values())) as out:
         chosen = scoring.metrics_to_resume(out, chosen, asked)
         identity.metrics = [str(metric) for metric in chosen]
         notes = [] if estimator._learns_nothing else fitting.leak_notes(data)
         work = begin_job(out, RunManifest, identity, notes=notes, **fitting.about(data))
-        used.append(work.store.folder)
         fitting.fit_stage(work, data, estimator, rows)
         model = StoredModel.fitted_by(type(estimator), work.store)
         if not work.manifest.segments:

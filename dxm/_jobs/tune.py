@@ -8,7 +8,7 @@ from typing import Any
 from dxm._errors import InputError
 from dxm._evaluation.names import Metric
 from dxm._jobs.stages import fitting
-from dxm._jobs.stages.job import Job, begin_job
+from dxm._jobs.stages.job import Job, begin_job, job_transaction
 from dxm._jobs.stages.validation import (
     FOLDS,
     Fold,
@@ -29,11 +29,10 @@ from dxm._outside.portable import Portable
 from dxm._report.describe import settings
 from dxm._report.results import TuneResult
 from dxm._report.tables import csv_table
-from dxm._runtime.tasks import require_memory, using_stores
+from dxm._runtime.tasks import require_memory
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import TuningManifest
-from dxm._store.output import writing
 from dxm.base import Method
 
 
@@ -89,10 +88,7 @@ def tune(
     identity.line = parameters.plain(list(line.items()))
     identity.folds = folds
     identity.metric = str(chosen)
-    with (
-        writing(output, overwrite, [data._store]) as out,
-        using_stores(data._store.folder, out.visible_part),
-    ):
+    with job_transaction(output, overwrite, [data._store]) as out:
         work = begin_job(out, TuningManifest, identity, **fitting.about(data))
         if not work.store.complete:  # the folds' own warnings aren't shown
             sound_rows(estimator, rows_for_job(estimator, everything))

@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from dxm._data.matrices import Matrix
+from dxm._store.row_table import SUPPORT_WIDTH
 
-KEPT_ATOMS = 8
+KEPT_ATOMS = SUPPORT_WIDTH // 2
 #: A row's support is the numbers of its atoms, and then their coefficients. Unused places are 0.
 WIDTH = 2 * KEPT_ATOMS
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 from dxm._data import texts
 from dxm._data.labels import Labels
 from dxm._store.arrays import StoredArray
-from dxm._store.manifests import MetadataColumn, Segment
+from dxm._store.manifests import Segment
 from dxm._store.mapping import Chunks
-from dxm._store.row_facts import read_metadata, with_types
+from dxm._store.metadata_columns import MetadataColumn
 
 T = TypeVar("T")
 
@@ -46,20 +46,15 @@ class Facts:
 
     @cached_property
     def splits(self) -> pa.Array:
-        return texts.as_texts(self.segment.read_splits())
+        return texts.as_texts(self.segment.splits_or_own().read())
 
     @cached_property
     def metadata(self) -> list[MetadataColumn]:
-        return list(map(with_types, self.segment.metadata))
+        return self.segment.stored_metadata()
 
     def column(self, key: str) -> pa.Array:
         """Of the metadata."""
-
-        def read() -> pa.Array:
-            stored = self.metadata[self.keys.index(key)]
-            return read_metadata([stored], slice(None))[key].combine_chunks()
-
-        return self.keep(("metadata", key), read)
+        return self.keep(("metadata", key), self.metadata[self.keys.index(key)].read)
 
     def absent(self, modality: str) -> np.ndarray | None:
         stored = self.segment.absent.get(modality)

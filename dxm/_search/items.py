@@ -15,7 +15,6 @@ from dxm._search.previews import Preview
 from dxm._store.arrays import StoredArray
 from dxm._store.manifests import Segment
 from dxm._store.mapping import JoinedChunks
-from dxm._store.row_facts import read_metadata
 
 #: What is shown of a query or a hit: its id, labels, metadata and preview, which may be None.
 Card = dict[str, Any]
@@ -169,7 +168,7 @@ class Items:
             for card, preview in zip(cards, previews[positions], strict=True):
                 card["preview"] = preview
         for column in part.metadata if with_metadata else ():
-            cells = read_metadata([column], positions)[column.name].to_pylist()
+            cells = column.read(positions).to_pylist()
             for card, cell in zip(cards, cells, strict=True):
                 card["metadata"][column.name] = as_python(cell, column.kind)
 

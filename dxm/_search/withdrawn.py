@@ -7,7 +7,7 @@ import numpy as np
 
 from dxm._models.training_ids import read_training_ids
 from dxm._store.manifests import IndexManifest
-from dxm._store.segments.rows import SegmentRows
+from dxm._store.row_table import concat
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Withdrawn:
         ids = read_training_ids(manifest.model)
         gone = ids == ""
         if manifest.has_unrecorded_removals:
-            held = set(SegmentRows(manifest.segments).ids().read())
+            held = set(concat(manifest.segments).ids.read())
             gone = np.array([name not in held for name in ids], bool)
         return cls(gone, set(manifest.classes) - set(manifest.shown_classes))
 

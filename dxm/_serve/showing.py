@@ -12,8 +12,8 @@ from dxm._search.request import known_modality
 from dxm._search.snapshot import Snapshot
 from dxm._serve.replies import Refusal
 from dxm._store.manifests import RunManifest
+from dxm._store.row_table import PICTURE, SOURCE_ID
 from dxm._store.segments.lookup import as_in_source
-from dxm._store.segments.rows import PICTURE, SOURCE_ID
 
 LISTED_VALUES = 300
 COMPANIONS = 50

@@ -4,12 +4,13 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import zarr
 from scipy import sparse
+from zarr.api.asynchronous import create_array
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import StorePath
 
@@ -84,19 +85,21 @@ def _are_positions(key: Any, n_rows: int) -> bool:
     return is_vector and bool(((key >= 0) & (key < n_rows)).all())
 
 
-@cache
-def _template(dtype: np.dtype[Any], ndim: int, compressed: bool) -> dict[str, Any]:
-    """Zarr's metadata for an array of one value. Its codecs are part of dxm's format."""
-    written: dict[str, Any] = {}
-    zarr.create_array(
-        written,
-        shape=(1,) * ndim,
+@lru_cache(maxsize=1024)
+def _metadata(
+    shape: tuple[int, ...], chunk_shape: tuple[int, ...], dtype: np.dtype[Any], compressed: bool
+) -> Any:
+    """Zarr's metadata for an array. These codecs and keys are part of dxm's format."""
+    creating = create_array(
+        {},
+        shape=shape,
+        chunks=chunk_shape,
         dtype=str if dtype == np.object_ else dtype,
         compressors=[ZstdCodec(level=1), Crc32cCodec()] if compressed else [Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,
     )
-    return json.loads(written["zarr.json"].to_bytes())
+    return wait_for(creating, is_local=True).metadata
 
 
 @dataclass(frozen=True)
@@ -119,17 +122,14 @@ class StoredArray(LazyRows):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def _layout(self, dimensions: tuple[str, ...] | None = None) -> Any:
-        """Zarr's metadata for the array."""
-        chunks = (self.chunk_rows, *(max(size, 1) for size in self.shape[1:]))
-        template = _template(self.dtype, self.ndim, self.compressed)
-        grid = {"name": "regular", "configuration": {"chunk_shape": chunks}}
-        return template | {"shape": self.shape, "chunk_grid": grid, "dimension_names": dimensions}
+    def _metadata(self) -> Any:
+        chunk_shape = (self.chunk_rows, *(max(size, 1) for size in self.shape[1:]))
+        return _metadata(self.shape, chunk_shape, self.dtype, self.compressed)
 
     def _zarr(self) -> Any:
         place = StorePath(ChunkStore(self.files), self.path)
         # A chunk that exists is done, so chunks of zeros are written too.
-        return zarr.AsyncArray(self._layout(), place, {"write_empty_chunks": True})
+        return zarr.AsyncArray(self._metadata(), place, {"write_empty_chunks": True})
 
     def chunk_key(self, chunk: int) -> str:
         return f"{self.path}/c.{chunk}" + ".0" * (self.ndim - 1)
@@ -141,7 +141,8 @@ class StoredArray(LazyRows):
         """
         name = self.path.rpartition("/")[2]
         others = (f"{name}.axis-{axis}" for axis in range(1, self.ndim))
-        layout = self._layout((row_dimension or f"{name}.row", *others))
+        dimensions = [row_dimension or f"{name}.row", *others]
+        layout = self._metadata().to_dict() | {"dimension_names": dimensions}
         self.files.write(f"{self.path}/zarr.json", json.dumps(layout).encode())
         return self
 
@@ -160,34 +161,42 @@ class StoredArray(LazyRows):
         if start % self.chunk_rows or not ends_well:
             raise ValueError(f"rows {start}:{stop} are not whole chunks of {self.path}")
         if values.size:
-            wait_for(self._zarr().setitem(slice(start, stop), values), self.files)
+            # Zarr would write strings in the order in which they lie in memory.
+            values = np.ascontiguousarray(values)
+            wait_for(self._zarr().setitem(slice(start, stop), values), self.files.is_local)
 
     @rereadable
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else min(stop, len(self))
-        out = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        if not out.size:
-            return out
-        array = self._zarr()
-        # Zarr fetches a call's chunks at the same time, and holds them all beside its result.
-        row_values = math.prod(self.shape[1:])
-        step = self.chunk_rows * max(READ_TOGETHER // (self.chunk_rows * row_values), 1)
-        for first in range(start - start % step, stop, step):
+        shape = (stop - start, *self.shape[1:])
+        if not math.prod(shape):
+            return np.empty(shape, self.dtype)
+        # Zarr holds all of a call's chunks beside its result, so a long stretch is read in steps.
+        step = self.chunk_rows * max(READ_TOGETHER // (self.chunk_rows * math.prod(shape[1:])), 1)
+        firsts = range(start - start % step, stop, step)
+        if len(firsts) == 1:
+            return self._read(start, stop)
+        out = np.empty(shape, self.dtype)
+        for first in firsts:
             low, high = max(first, start), min(first + step, stop)
-            try:
-                out[low - start : high - start] = wait_for(array.getitem(slice(low, high)), self.files)
-            except (ValueError, RuntimeError) as error:
-                if isinstance(error, InputError | JobError):
-                    raise
-                raise self._damage(low, high) from None
+            out[low - start : high - start] = self._read(low, high)
         return out
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        try:
+            rows = wait_for(self._zarr().getitem(slice(start, stop)), self.files.is_local)
+        except (InputError, JobError):
+            raise
+        except (ValueError, RuntimeError):
+            raise self._damage(start, stop) from None
+        return rows.astype(self.dtype, copy=False)
 
     def _damage(self, start: int, stop: int) -> InputError:
         """The error for the first chunk among these rows that can't be decoded."""
         chunks = range(start // self.chunk_rows, math.ceil(stop / self.chunk_rows))
         for chunk in chunks:
             try:
-                wait_for(self._zarr().getitem(chunk * self.chunk_rows), self.files)
+                wait_for(self._zarr().getitem(chunk * self.chunk_rows), self.files.is_local)
             except (ValueError, RuntimeError):
                 break
         return self.files.damaged(self.chunk_key(chunk), ALTERED)
@@ -210,6 +219,8 @@ class StoredSparse(LazyRows):
         return self.data.dtype
 
     def read(self, start: int = 0, stop: int | None = None) -> sparse.csr_array:
+        if start == stop:
+            return sparse.csr_array((0, self.shape[1]), dtype=self.dtype)
         bounds = self.indptr.read(start, None if stop is None else stop + 1)
         first, last = int(bounds[0]), int(bounds[-1])
         data = self.data.read(first, last)

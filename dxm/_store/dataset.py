@@ -16,9 +16,9 @@ from dxm._errors import InputError
 from dxm._store.arrays import LazyRows
 from dxm._store.documents import digest
 from dxm._store.files import Location
-from dxm._store.manifests import DatasetManifest, SplitEntry
-from dxm._store.resplitting import Links, joined, positions, selected
-from dxm._store.row_facts import group_numbers, read_metadata
+from dxm._store.manifests import DatasetManifest
+from dxm._store.resplitting import Links, joined, positions
+from dxm._store.row_table import RowTable
 from dxm._store.selections import WithGaps
 from dxm._store.store import Store, open_store
 
@@ -33,7 +33,7 @@ class Split:
     and ``absent``.
     """
 
-    def __init__(self, name: str, classes: list[str], entry: SplitEntry) -> None:
+    def __init__(self, name: str, classes: list[str], entry: RowTable) -> None:
         self._name = name
         self.features: dict[str, LazyRows] = dict(entry.features)
         for modality, marks in entry.absent.items():
@@ -50,7 +50,7 @@ class Split:
 
     @cached_property
     def _groups(self) -> np.ndarray | None:
-        return group_numbers(self._entry.groups)
+        return self._entry.group_numbers()
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -77,7 +77,7 @@ class Split:
         """The source's other columns, with the ids as the index. Dates are timestamps."""
         import pandas as pd
 
-        table = read_metadata(self._entry.metadata, slice(None))
+        table = self._entry.read_metadata()
         index = pd.Index(self.ids, name="id")
         if not table.num_columns:
             return pd.DataFrame(index=index)
@@ -92,7 +92,7 @@ class Split:
     def _part(self, rows: np.ndarray) -> "Split":
         if np.array_equal(rows, np.arange(len(self))):
             return self
-        return Split(self._name, self._classes, selected(self._entry, rows))
+        return Split(self._name, self._classes, self._entry.take(rows))
 
     def __repr__(self) -> str:
         return f"<split of {len(self)} samples: {', '.join(self.features)}>"
@@ -129,10 +129,11 @@ class Dataset(Mapping[str, Split]):
 
     @cached_property
     def _splits(self) -> dict[str, Split]:
-        entries = self._store.manifest.splits
+        stored = self._store.manifest.splits
+        entries: Mapping[str, RowTable] = stored
         if self._selection:
-            whole = joined(entries, np.unique(np.concatenate(list(self._selection.values()))))
-            entries = {name: selected(whole, rows) for name, rows in self._selection.items()}
+            whole = joined(stored, np.unique(np.concatenate(list(self._selection.values()))))
+            entries = {name: whole.take(rows) for name, rows in self._selection.items()}
         return {name: Split(name, self.classes, entry) for name, entry in entries.items()}
 
     def resplit(

@@ -24,8 +24,9 @@ from dxm._store.arrays import ENTRY_CHUNK, StoredSparse, write_rows
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.manifests import DatasetManifest, Identity, Modality, SplitEntry
+from dxm._store.metadata_columns import digest_of_cells, write_column
 from dxm._store.output import Output
-from dxm._store.row_facts import write_metadata
+from dxm._store.row_table import row_dimension
 from dxm._store.store import Folder, Store
 
 MODALITY = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -125,6 +126,8 @@ class _SplitWriter:
     ) -> None:
         self._folder = folder
         self._name = name
+        self._path = f"{folder.path}/{name}"
+        self._dimension = row_dimension(self._path)
         self._source = source
         self._labels = labels
         self.groups = None if source.groups is None else texts.as_texts(source.groups)
@@ -162,8 +165,12 @@ class _SplitWriter:
         if source.metadata is not None and source.metadata.num_columns:
             rows = np.arange(len(self)) if source.metadata_rows is None else source.metadata_rows
             table = normalised(source.metadata)
-            entry.metadata, content = write_metadata(self._folder, self._name, table, rows)
-            self.hashes["row metadata"] = content
+            for number, name in enumerate(table.column_names):
+                place = (self._folder.files, f"{self._path}.metadata-{number}")
+                entry.metadata.append(
+                    write_column(*place, name, table[name], rows, self._dimension)
+                )
+            self.hashes["row metadata"] = digest_of_cells(table, rows)
         return entry
 
     def _check_ids(self) -> None:
@@ -192,8 +199,8 @@ class _SplitWriter:
             entry.item_keys[modality] = self._array(f"{modality}.items", [keys])
 
     def _array(self, key: str, blocks: Iterable[Matrix]) -> Any:
-        path = f"{self._folder.path}/{self._name}.{key}"
-        array = write_rows(self._folder.files, path, iter(blocks))
+        path = f"{self._path}.{key}"
+        array = write_rows(self._folder.files, path, iter(blocks), row_dimension=self._dimension)
         if len(array) != len(self):
             raise InputError(
                 f"{self._name}/{key} has {len(array)} rows, but {len(self)} are expected."

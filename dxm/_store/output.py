@@ -44,6 +44,12 @@ class Output:
         """A folder that exists now, by which workers can show that they see this location."""
         return Folder(self.files, lease.FOLDER)
 
+    @property
+    def editions(self) -> list[Folder]:
+        """The one that is published, and the one that this writer works on."""
+        published = self.existing.folder if self.existing else None
+        return [folder for folder in {published, self._begun} if folder]
+
     def new(self, kind: type[M], **fields: Any) -> Store[M]:
         """An empty edition, which nobody sees until it is published."""
         edition = f"edition-{secrets.token_hex(6)}"

@@ -53,9 +53,10 @@ class Folder:
         dtype: Any,
         chunk_rows: int,
         compressed: bool = True,
+        row_dimension: str | None = None,
     ) -> StoredArray:
         layout = (shape, np.dtype(dtype), chunk_rows, compressed)
-        return StoredArray(self.files, f"{self.path}/{name}", *layout).declare()
+        return StoredArray(self.files, f"{self.path}/{name}", *layout).declare(row_dimension)
 
     def delete(self) -> None:
         self.files.delete(self.path)

@@ -11,17 +11,16 @@ from zarr.core.sync import sync
 from dxm._store.documents import missing
 from dxm._store.files import Files
 
-
 T = TypeVar("T")
 
 
-def wait_for(request: Coroutine[Any, Any, T], files: Files) -> T:
+def wait_for(request: Coroutine[Any, Any, T], is_local: bool) -> T:
     """The result of one of Zarr's coroutines.
 
     Zarr hands each chunk to other threads, so that a bucket's chunks are fetched at the same time.
     On a local disk that would cost more than the work, so it is done in this thread.
     """
-    if not files.is_local or _is_in_event_loop():
+    if not is_local or _is_in_event_loop():
         return sync(request)
     with asyncio.Runner(loop_factory=_LoopWithoutThreads) as runner:
         # Not runner.run, whose handler for Ctrl-C formats every result as text.
@@ -37,9 +36,9 @@ def _is_in_event_loop() -> bool:
 
 
 class _LoopWithoutThreads(asyncio.SelectorEventLoop):
-    def run_in_executor(self, executor: Any, function: Any, *args: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         result = self.create_future()
-        result.set_result(function(*args))
+        result.set_result(func(*args))
         return result
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from dxm._data.groups import Distinct, first_rows, numbered
 from dxm._errors import InputError
 from dxm._store.dataset import Split
-from dxm._store.row_facts import SideFacts
 
 ABSENT = -1
 
@@ -24,17 +23,13 @@ class Axis:
     modality: str
 
     @cached_property
-    def _facts(self) -> SideFacts:
-        return SideFacts.of(self.split._entry, self.modality)
-
-    @cached_property
     def distinct(self) -> Distinct:
-        return self._facts.distinct()
+        return self.split._entry.distinct(self.modality)
 
     @cached_property
     def _item_of_row(self) -> np.ndarray:
         present = ~self.split.absent[self.modality]
-        keys = self._facts.item_keys
+        keys = self.split._entry.item_keys.get(self.modality)
         items = np.full(len(self.split), ABSENT)
         items[present] = numbered(np.flatnonzero(present) if keys is None else keys.read()[present])
         return items

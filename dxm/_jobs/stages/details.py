@@ -16,7 +16,9 @@ def details(
     ranking: Ranking, table: np.ndarray, queries: Segment, gallery: Segment
 ) -> dict[str, Any]:
     names = [str(metric) for metric in ranking.metrics]
-    found = class_details(names, table, ranking.query_facts.distinct(), queries.classes)
+    found = class_details(
+        names, table, ranking.query_facts.distinct(ranking.source), queries.classes
+    )
     merit = table[:, names.index("map")] if found else 1 / table[:, names.index("median_rank")]
     asked = Items([queries], ranking.source)
     searched = Items([gallery], ranking.target)

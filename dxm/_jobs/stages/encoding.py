@@ -1,21 +1,22 @@
 """Encoding a split, block by block, into a segment of an index or a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dxm._data.gaps import spread
 from dxm._errors import InputError
-from dxm._jobs.stages.job import Job, written
+from dxm._jobs.stages.job import Job, missing_blocks
 from dxm._methods.loading import StoredModel
 from dxm._models import flags, supports
 from dxm._models.encoding import Embedding, encode_block, require_one_width
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import Stage, warm_up
-from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
+from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Split
-from dxm._store.manifests import Encoding, IndexManifest, ModelManifest, Segment
+from dxm._store.manifests import IndexManifest, ModelManifest, Segment
+from dxm._store.segments.rewriting import declare_encoding
 from dxm._store.selections import Selection
 from dxm._store.store import Folder
 
@@ -78,34 +79,19 @@ def plan_segment(
     folder: Folder, name: str, split: Split, widths: dict[str, Width], step: int | None = None
 ) -> Segment:
     """Copy what describes the rows, and declare the arrays that will hold their encodings."""
-    encodings = {}
+    segment = Segment(
+        **dict(split._entry.write(folder.files, f"{folder.path}/{name}")),
+        name=name,
+        split=split._name,
+    )
+    segment.classes = split._classes
     for key, width in widths.items():
         chunk_rows = step or block_rows(*split.features[_ends(key)[0]].shape)
-        path = f"{name}.{key.replace('->', '-to-')}"
-        encodings[key] = Encoding(
-            vectors=folder.array(
-                f"{path}.vectors",
-                (len(split), width.columns),
-                np.float64,
-                chunk_rows,
-                compressed=False,
-            ),
-            flags=folder.array(f"{path}.flags", (len(split),), np.uint8, chunk_rows),
+        shape = (len(split), width.columns)
+        segment.encodings[key] = declare_encoding(
+            folder, name, key, shape, chunk_rows, width.has_supports
         )
-        if width.has_supports:
-            shape = (len(split), supports.WIDTH)
-            encodings[key].supports = folder.array(f"{path}.supports", shape, float, chunk_rows)
-
-    def copy(key: str, source: Any) -> Any:
-        blocks = (source[start:stop] for start, stop in ranges(len(split), CHUNK_ROWS))
-        return write_rows(folder.files, f"{folder.path}/{name}.{key}", blocks)
-
-    in_memory = {"ids": split.ids, "labels": split._labels.matrix}
-    facts = split._entry.with_arrays(lambda key, rows: copy(key, in_memory.get(key, rows)))
-    classes = split._labels.classes
-    return Segment(
-        **dict(facts), name=name, split=split._name, classes=classes, encodings=encodings
-    )
+    return segment
 
 
 def _trial_rows(split: Split, key: str) -> Slice:
@@ -126,26 +112,25 @@ def encoding_stages(model: StoredModel, parts: Sequence[tuple[Segment, Split]]) 
     first, _ = parts[0]
     stages = []
     for key in first.encodings:
-        tasks = []
-        n_blocks = 0
-        for segment, split in parts:
-            encoding = segment.encodings[key]
-            tasks += [(model, *task) for task in _missing_blocks(encoding, split, key)]
-            n_blocks += encoding.vectors.n_chunks
         name = _stage_name(first, *_ends(key))
-        stages.append(Stage(name, _encode_block, tasks, done=n_blocks - len(tasks)))
+        each = [_blocks_to_encode(name, model, segment, split, key) for segment, split in parts]
+        tasks = [task for stage in each for task in stage.tasks]
+        stages.append(each[0]._replace(tasks=tasks, done=sum(stage.done for stage in each)))
     return stages
 
 
-def _missing_blocks(encoding: Encoding, split: Split, key: str) -> Iterator[tuple[Any, ...]]:
+def _blocks_to_encode(
+    name: str, model: StoredModel, segment: Segment, split: Split, key: str
+) -> Stage:
     source, target = _ends(key)
-    done = written(encoding.arrays)
-    for number, (start, stop) in enumerate(ranges(len(split), encoding.vectors.chunk_rows)):
-        if number not in done:
-            absent = split.absent[source][start:stop]
-            keep = np.flatnonzero(~absent) if absent.any() else None
-            rows = cut(split.features[source], start, stop, source, keep)
-            yield rows, target, *encoding.arrays
+    arrays = segment.encodings[key].arrays
+
+    def task_for(start: int, stop: int) -> tuple[Any, ...]:
+        absent = split.absent[source][start:stop]
+        keep = np.flatnonzero(~absent) if absent.any() else None
+        return model, cut(split.features[source], start, stop, source, keep), target, *arrays
+
+    return missing_blocks(name, arrays, _encode_block, task_for)
 
 
 def _stage_name(segment: Segment, source: str, target: str | None) -> str:
@@ -176,9 +161,6 @@ def _encode_block(
     strongest: StoredArray | None = None,
 ) -> None:
     """A row that lacks the modality never reaches the method, and gets zeros."""
-    chunk = rows.start // vectors.chunk_rows
-    if all(array.has_chunk(chunk) for array in (vectors, marks, strongest) if array):
-        return  # Dask may repeat a task
     n_rows = rows.stop - rows.start
     places = np.arange(n_rows) if rows.keep is None else rows.keep
     embedding = Embedding(np.empty((0, vectors.shape[1])), np.empty(0, np.uint8))

@@ -18,7 +18,7 @@ from dxm._store.arrays import LazyRows, StoredArray, write_rows
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, fill
 from dxm._store.manifests import DatasetManifest
-from dxm._store.segments.rows import FILE
+from dxm._store.row_table import FILE
 from dxm._store.trees import StoredTree
 
 BLOCK_ROWS = {"image": 32, "text": 256}

@@ -20,8 +20,8 @@ from dxm._methods.loading import StoredModel, model_for_ranking
 from dxm._methods.registry import MethodLike
 from dxm._runtime.rows import block_rows, ranges
 from dxm._store.arrays import StoredArray, rows_per_chunk, write_rows
-from dxm._store.manifests import Encoding, RunManifest, Segment
-from dxm._store.row_facts import SideFacts
+from dxm._store.manifests import RunManifest, Segment
+from dxm._store.row_table import Encoding
 from dxm._store.store import Store
 from dxm.base import Method
 
@@ -62,8 +62,8 @@ def rankings_again(
         tuple(metrics),
         levels,
         items.encodings[target].vectors,
-        SideFacts.of(queries, source),
-        SideFacts.of(items, target),
+        queries.side(source),
+        items.side(target),
     )
     return [ranking]
 

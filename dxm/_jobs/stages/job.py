@@ -2,8 +2,8 @@
 
 import platform
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
@@ -12,10 +12,12 @@ from typing import Any, Generic, TypeVar
 
 from dxm._errors import InputError
 from dxm._runtime.rows import ranges
-from dxm._runtime.tasks import Stage, overlap, run_task
+from dxm._runtime.small_jobs import here_if_small
+from dxm._runtime.tasks import Stage, overlap, run_task, using_stores
 from dxm._store.arrays import StoredArray
+from dxm._store.files import Location
 from dxm._store.manifests import EncoderEntry, Identity, Manifest, Provenance
-from dxm._store.output import Output
+from dxm._store.output import Output, writing
 from dxm._store.store import Folder, Store
 from dxm._store.trees import StoredTree
 from dxm._version import __version__
@@ -35,6 +37,31 @@ def _package_versions() -> dict[str, str]:
 def provenance() -> Provenance:
     versions = {"dxm": __version__, "python": platform.python_version(), **_package_versions()}
     return Provenance(created=datetime.now(UTC).isoformat(timespec="seconds"), versions=versions)
+
+
+@contextmanager
+def job_transaction(
+    output: Location,
+    overwrite: bool,
+    inputs: Iterable[Store[Manifest] | Location | None],
+    size: tuple[int, int] | None = None,
+) -> Iterator[Output]:
+    """Hold the output, with workers that see it and the stores among ``inputs``.
+
+    A job whose ``size``, in rows and values, is small stays in this process. At the end, workers
+    free what they have cached.
+    """
+    inputs = list(inputs)
+    folders = [one.folder for one in inputs if isinstance(one, Store)]
+    with (
+        here_if_small(*size) if size else nullcontext(),
+        writing(output, overwrite, inputs) as out,
+        using_stores(*folders, out.visible_part) as used,
+    ):
+        try:
+            yield out
+        finally:
+            used += out.editions
 
 
 def begin_job(

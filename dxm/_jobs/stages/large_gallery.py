@@ -16,7 +16,7 @@ from dxm._models.gallery import Gallery, grid_of
 from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import count_workers, map_tasks
 from dxm._store.arrays import StoredArray
-from dxm._store.row_facts import SideFacts
+from dxm._store.row_table import RowTable
 from dxm._store.trees import load_once
 
 STRETCH_SCORES = 1 << 23
@@ -53,7 +53,7 @@ class LargeGallery:
     source: str
     target: str
     vectors: StoredArray
-    facts: SideFacts
+    facts: RowTable
     stage: str
 
     def census(self) -> Census:
@@ -138,7 +138,7 @@ class LargeGallery:
         return self._gallery_of(self.vectors[np.concatenate(rows)])
 
     def _items(self, start: int, stop: int) -> Distinct:
-        return self.facts.within(start, stop, self.model.tree)
+        return self.facts.distinct_within(self.target, start, stop, self.model.tree)
 
     def _gallery_of(self, vectors: np.ndarray) -> Gallery:
         return Gallery.of(self.model.cached(), vectors, self.source, self.target)

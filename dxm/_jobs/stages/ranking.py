@@ -19,7 +19,7 @@ from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import map_tasks, memory_here, run_task
 from dxm._store.arrays import CHUNK_ROWS, StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
-from dxm._store.row_facts import SideFacts, group_numbers
+from dxm._store.row_table import RowTable
 from dxm._store.store import Store
 from dxm._store.trees import forget, load_once
 
@@ -43,8 +43,8 @@ class Ranking:
     metrics: tuple[Metric, ...]
     queries: StoredArray
     items: StoredArray
-    query_facts: SideFacts
-    item_facts: SideFacts
+    query_facts: RowTable
+    item_facts: RowTable
 
     @property
     def name(self) -> str:
@@ -80,14 +80,14 @@ class Ranking:
 
     def _load(self) -> "_Held":
         forget(self._held_tag)  # that of the direction before
-        items = self.item_facts.distinct()
+        items = self.item_facts.distinct(self.target)
         vectors = self.items.read() if len(items) == len(self.items) else self.items[items.rows]
         gallery = Gallery.of(self.model.cached(), vectors, self.source, self.target)
         evaluator = Evaluator(self.metrics, items)
         return _Held(gallery, evaluator, items.rows, bool(items.labels.matrix.nnz))
 
     def _asking(self, start: int, stop: int) -> Distinct:
-        return self.query_facts.within(start, stop, self.model.tree)
+        return self.query_facts.distinct_within(self.source, start, stop, self.model.tree)
 
     def evaluate(self, start: int, stop: int) -> np.ndarray:
         """The figures of these rows. NaN for one that lacks the modality or repeats a query."""
@@ -215,8 +215,8 @@ def rankings(
             tuple(metrics),
             queries.query_vectors(source, target),
             gallery.encodings[target].vectors,
-            SideFacts.of(queries, source),
-            SideFacts.of(gallery, target),
+            queries.side(source),
+            gallery.side(target),
         )
         for source in queries.modalities
         for target in gallery.modalities
@@ -239,7 +239,7 @@ def with_figures(scores: dict[str, dict[str, float]]) -> dict[str, dict[str, flo
 
 
 def protocol_of(queries: Segment, gallery: Segment) -> Protocol:
-    groups = group_numbers(queries.groups)
+    groups = queries.group_numbers()
     return Protocol(
         absent_queries=queries.absent_counts() or None,
         absent_items=gallery.absent_counts() or None,

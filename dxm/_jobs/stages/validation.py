@@ -24,8 +24,6 @@ from dxm._models.traits import is_symmetric
 from dxm._outside.portable import Portable
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset
-from dxm._store.resplitting import selected
-from dxm._store.row_facts import SideFacts
 from dxm.base import Method
 
 Grid = Mapping[str, Sequence[Any]]
@@ -126,8 +124,8 @@ def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
     fit_for_job(estimator, rows_for_job(estimator, everything.where(folds != fold.number)))
 
     split, _ = training_rows(fold.dataset, "train")
-    facts = selected(split._entry, held_out)
-    sides = {m: SideFacts.of(facts, m).distinct() for m in split.features}
+    facts = split._entry.take(held_out)
+    sides = {m: facts.distinct(m) for m in split.features}
     features = {m: split.features[m][held_out[side.rows]] for m, side in sides.items() if len(side)}
     items = {m: vectors_for_ranking(estimator, rows, m) for m, rows in features.items()}
     figures = []

@@ -1,9 +1,8 @@
 """What each kind of store says about itself. Fields' names are part of the format."""
 
 from dxm._store.manifests.common import EncoderEntry, Identity, Manifest, Modality, Provenance
-from dxm._store.manifests.datasets import DatasetManifest, MetadataColumn, RowFacts, SplitEntry
+from dxm._store.manifests.datasets import DatasetManifest, SplitEntry
 from dxm._store.manifests.models import (
-    Encoding,
     IndexManifest,
     ModelManifest,
     Protocol,
@@ -19,16 +18,13 @@ __all__ = [
     "ComparisonManifest",
     "DatasetManifest",
     "EncoderEntry",
-    "Encoding",
     "Identity",
     "IndexManifest",
     "Manifest",
-    "MetadataColumn",
     "Modality",
     "ModelManifest",
     "Protocol",
     "Provenance",
-    "RowFacts",
     "RunManifest",
     "Segment",
     "SplitEntry",

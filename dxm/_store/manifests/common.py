@@ -1,29 +1,11 @@
 """What every manifest holds."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, InstanceOf, PrivateAttr, ValidationError
+from pydantic import ConfigDict, PrivateAttr
 
-from dxm._errors import InputError
-from dxm._store.arrays import LazyRows, StoredArray
-from dxm._store.trees import StoredTree
-
-Array = InstanceOf[StoredArray]
-Rows = InstanceOf[LazyRows]
-Tree = InstanceOf[StoredTree]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(defer_build=True, populate_by_name=True, protected_namespaces=())
-
-    @classmethod
-    def checked(cls, content: dict[str, Any], origin: str) -> Self:
-        try:
-            return cls.model_validate(content)
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"]))
-            raise InputError(f"{origin} has a bad {place!r}: {first['msg']}.") from None
+from dxm._store.arrays import StoredArray
+from dxm._store.records import Array, Record, Tree
 
 
 class Identity(Record):

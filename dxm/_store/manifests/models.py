@@ -1,16 +1,19 @@
 """The manifests of the stores that hold a model. An index adds rows, and a run their figures."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pydantic import field_validator
 
-from dxm._data.labels import Labels
+from dxm._data.repeats import item_keys, keys_of_texts
 from dxm._data.splitting import SPLITS
-from dxm._store.arrays import StoredArray
+from dxm._store.arrays import LazyRows, StoredArray
 from dxm._store.documents import digest
-from dxm._store.manifests.common import Array, Manifest, Modality, Record, Rows, Tree
-from dxm._store.manifests.datasets import RowFacts
+from dxm._store.manifests.common import Manifest, Modality
+from dxm._store.records import Array, Record, Rows, Tree
+from dxm._store.row_table import RowTable
+from dxm._store.selections import Filled
 
 
 class Training(Record):
@@ -43,60 +46,52 @@ class ModelManifest(Manifest):
     training: Training | None = None
 
 
-class Encoding(Record):
-    vectors: Array
-    flags: Array
-    #: Where vectors come from sparse codes: each row's strongest atoms, then their coefficients.
-    supports: Array | None = None
-
-    @property
-    def arrays(self) -> list[StoredArray]:
-        return [self.vectors, self.flags, *([self.supports] if self.supports else [])]
-
-
-class Segment(RowFacts):
-    """Some rows of an index. Once a manifest lists a segment, it never changes.
-
-    There is an encoding for each modality as gallery items, under ``"image"``, and if they
-    differ one as queries, under ``"image->text"``.
-    """
+class Segment(RowTable):
+    """Some rows of an index or a run, with their encodings. Once it is listed, it never changes."""
 
     name: str
-    classes: list[Any]
-    #: The split that the rows came from.
+    #: The split that all of the rows came from, if ``splits`` is None.
     split: str | None = None
-    #: Each row's split instead, where they came from several.
-    splits: Rows | None = None
-    encodings: dict[str, Encoding]
-    #: The data set and split that ``index`` took it from.
+    #: Likewise the data set and split that ``index`` took them from.
     origin: str | None = None
-    #: Each row's origin instead, in a segment that was made of others.
-    origins: Rows | None = None
     #: Hashes of the texts that its rows are known by, which spare reading it to look for one.
     lookup: Rows | None = None
+
+    __hash__ = RowTable.__hash__
 
     @property
     def is_scored(self) -> bool:
         """Whether it is a run's own split, on which the run's figures rest."""
         return self.name in SPLITS
 
-    @property
-    def modalities(self) -> list[str]:
-        return [key for key in self.encodings if "->" not in key]
-
-    def read_labels(self) -> Labels:
-        return Labels(self.classes, self.labels.read())
-
-    def read_splits(self) -> np.ndarray:
+    def splits_or_own(self) -> LazyRows:
         """Each row's split in its source. A source without splits is all ``gallery``."""
-        if self.splits is not None:
-            return self.splits.read()
         # Version 1 tells it by the end of the origin, or by the name of a run's own segment.
         split = self.split or (self.origin or self.name).rpartition("/")[2]
-        return np.full(len(self.ids), split, object)
+        return self.splits or Filled((len(self),), split)
+
+    def origins_or_own(self) -> LazyRows:
+        return self.origins or Filled((len(self),), self.origin or "")
+
+    def item_keys_or_own(self, modality: str) -> LazyRows:
+        return self.item_keys.get(modality) or _OwnKeys((len(self),), self.name)
 
     def query_vectors(self, source: str, target: str) -> StoredArray:
         return self.encodings.get(f"{source}->{target}", self.encodings[source]).vectors
+
+
+@dataclass(frozen=True)
+class _OwnKeys(LazyRows):
+    """Item keys that no other row has, since a segment's name is never used twice."""
+
+    shape: tuple[int, ...]
+    segment: str
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        rows = np.arange(len(self))[start:stop]
+        if not len(rows):
+            return np.empty(0, np.int64)
+        return item_keys(keys_of_texts(np.array([self.segment])).repeat(len(rows)), rows)
 
 
 class IndexManifest(ModelManifest):

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from dxm._store.manifests.common import Manifest, Tree
+from dxm._store.manifests.common import Manifest
+from dxm._store.records import Tree
 
 
 class TuningManifest(Manifest):

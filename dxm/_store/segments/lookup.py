@@ -9,7 +9,7 @@ import numpy as np
 from dxm._data.splitting import SPLITS
 from dxm._store.arrays import LazyRows, write_rows
 from dxm._store.manifests import Segment
-from dxm._store.segments.rows import SOURCE, SOURCE_ID
+from dxm._store.row_table import SOURCE, SOURCE_ID
 from dxm._store.store import Folder
 
 #: What ``index`` puts before an id or a group's name that is taken.

@@ -8,11 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, rows_per_chunk, write_rows
-from dxm._store.manifests import Encoding, IndexManifest, Segment
-from dxm._store.row_facts import write_metadata
+from dxm._store.arrays import CHUNK_ROWS, StoredArray, rows_per_chunk
+from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.row_table import (
+    COPIED_TOGETHER,
+    SUPPORT_WIDTH,
+    Encoding,
+    RowTable,
+    concat,
+    row_dimension,
+)
 from dxm._store.segments.lookup import known_by, write_lookup
-from dxm._store.segments.rows import SegmentRows
+from dxm._store.selections import InMemory
 from dxm._store.store import Folder, Store
 from dxm._store.trees import arrays_in
 
@@ -20,7 +27,6 @@ from dxm._store.trees import arrays_in
 MOST_ROWS = 1 << 16
 #: A segment of fewer rows is one chunk, and as cheap to write again as the smallest.
 FEW_ROWS = CHUNK_ROWS
-COPIED_TOGETHER = 4 * CHUNK_ROWS
 FEWEST_MERGED = 3
 #: Where segments differ in their modalities, merging them renumbers one modality's rows.
 FEWEST_MERGED_IF_UNLIKE = 8
@@ -67,23 +73,29 @@ def with_merged_tail(excerpts: list[Excerpt]) -> list[Excerpt]:
     sources: list[Segment] = []
     rows = []
     for excerpt in tail:
-        rows.append(len(SegmentRows(sources)) + excerpt.rows)
+        rows.append(sum(map(len, sources)) + excerpt.rows)
         sources = [*sources, *excerpt.sources]
     return [*excerpts[:first], Excerpt(sources, np.concatenate(rows))]
 
 
 def write_excerpt(folder: Folder, excerpt: Excerpt) -> list[Segment]:
     """Store it under new names. Nothing of a row that it leaves out is copied."""
-    everything = SegmentRows(excerpt.sources)
-    pieces = (
-        excerpt.rows[start : start + MOST_ROWS] for start in range(0, len(excerpt), MOST_ROWS)
-    )
-    return [_write_segment(folder, *everything.narrowed(rows)) for rows in pieces]
+    everything = concat(excerpt.sources)
+    segments = []
+    for start in range(0, len(excerpt), MOST_ROWS):
+        rows = excerpt.rows[start : start + MOST_ROWS]
+        # Only the sources that hold these rows have a say in the new segment's columns.
+        places = everything.places(rows)
+        used, new_places = np.unique(places, return_inverse=True)
+        source = concat([excerpt.sources[place] for place in used])
+        rows = rows - everything.starts[places] + source.starts[new_places]
+        segments.append(_write_segment(folder, _name_of(source.parts, rows), source.take(rows)))
+    return segments
 
 
-def _name_of(source: SegmentRows, rows: np.ndarray) -> str:
+def _name_of(sources: Sequence[Segment], rows: np.ndarray) -> str:
     """The same when a command is run again. No later one has it, since its sources are gone."""
-    names = " ".join(segment.name for segment in source.segments)
+    names = " ".join(segment.name for segment in sources)
     return f"part-{hashlib.sha256(names.encode() + rows.tobytes()).hexdigest()[:12]}"
 
 
@@ -92,63 +104,54 @@ def new_stem(name: str) -> str:
     return f"{name}-{secrets.token_hex(6)}"
 
 
-def _write_segment(folder: Folder, source: SegmentRows, rows: np.ndarray) -> Segment:
-    name = _name_of(source, rows)
+def _write_segment(folder: Folder, name: str, rows: RowTable) -> Segment:
+    """``rows`` is a view, which is trimmed to the classes and modalities that it still has."""
+    labels = rows.read_labels().in_use()
+    rows.labels, rows.classes = InMemory(labels.matrix), labels.classes
+    absent = {modality: rows.absent_or_filled(modality).read() for modality in rows.modalities}
+    present = [modality for modality, marks in absent.items() if not marks.all()]
+    rows.absent = {m: InMemory(absent[m]) for m in present if absent[m].any()}
+    rows.item_keys = {m: rows.item_keys[m] for m in present} if rows.groups else {}
+    assert rows.splits is not None
+    split, *other_splits = set(rows.splits.read())
+    if not other_splits:
+        rows.splits = None
+
     stem = new_stem(name)
-    starts = range(0, len(rows), COPIED_TOGETHER)
-
-    def copy(key: str, array: LazyRows | np.ndarray) -> StoredArray:
-        blocks = (array[rows[start : start + COPIED_TOGETHER]] for start in starts)
-        stored = write_rows(folder.files, f"{folder.path}/{stem}.{key}", blocks)
-        assert isinstance(stored, StoredArray)
-        return stored
-
-    def copy_vectors(key: str, array: LazyRows) -> StoredArray:
-        """Uncompressed, so that a search can map them."""
-        shape = (len(rows), array.shape[1])
-        chunk_rows = min(rows_per_chunk(shape[1]), len(rows))
-        stored = folder.array(f"{stem}.{key}", shape, np.float64, chunk_rows, compressed=False)
-        for start in starts:
-            stored.write(start, array[rows[start : start + COPIED_TOGETHER]])
-        return stored
-
-    labels = source.labels(rows)
-    table = source.metadata(rows)
-    metadata, _ = write_metadata(folder, stem, table, np.arange(len(rows)))
-    columns = dict.fromkeys(key for segment in source.segments for key in segment.columns)
-    segment = Segment(
-        name=name,
-        ids=copy("ids", source.ids()),
-        classes=labels.classes,
-        labels=write_rows(folder.files, f"{folder.path}/{stem}.labels", iter([labels.matrix])),
-        metadata=metadata,
-        columns={key: copy(key, source.column(key)) for key in columns},
-        origins=copy("origins", source.origins()),
-        encodings={},
-    )
-    splits = source.splits().read()
-    if len(set(splits[rows])) == 1:
-        segment.split = splits[rows[0]]
-    else:
-        segment.splits = copy("splits", splits)
-
-    absent = {modality: source.absent(modality).read() for modality in source.modalities}
-    present = [modality for modality, marks in absent.items() if not marks[rows].all()]
-    segment.absent = {m: copy(f"{m}.absent", absent[m]) for m in present if absent[m][rows].any()}
-    for key in source.encodings:
+    stored = rows.write(folder.files, f"{folder.path}/{stem}")
+    segment = Segment(**dict(stored), name=name, split=None if other_splits else split)
+    for key, encoding in rows.encodings.items():
         if key.partition("->")[0] in present:
-            path = key.replace("->", "-to-")
-            segment.encodings[key] = Encoding(
-                vectors=copy_vectors(f"{path}.vectors", source.vectors(key)),
-                flags=copy(f"{path}.flags", source.flags(key)),
+            chunk_rows = min(rows_per_chunk(encoding.vectors.shape[1]), len(rows))
+            copy = declare_encoding(
+                folder, stem, key, encoding.vectors.shape, chunk_rows, bool(encoding.supports)
             )
-            if supports := source.supports(key):
-                segment.encodings[key].supports = copy(f"{path}.supports", supports)
-    if any(one.groups for one in source.segments):
-        segment.groups = copy("row-groups", source.groups())
-        segment.item_keys = {m: copy(f"{m}.items", source.item_keys(m)) for m in present}
+            for source, target in zip(encoding.arrays, copy.arrays, strict=True):
+                for start in range(0, len(rows), COPIED_TOGETHER):
+                    target.write(start, source[start : start + COPIED_TOGETHER])
+            segment.encodings[key] = copy
     segment.lookup = write_lookup(folder, stem, known_by(segment))
     return segment
+
+
+def declare_encoding(
+    folder: Folder, stem: str, key: str, shape: tuple[int, ...], chunk_rows: int, has_supports: bool
+) -> Encoding:
+    """The empty arrays for vectors of this ``shape``, in the segment whose names have this stem."""
+    path = f"{stem}.{key.replace('->', '-to-')}"
+
+    def declare(name: str, shape: tuple[int, ...], dtype: type) -> StoredArray:
+        compressed = name != "vectors"  # so that a search can map those
+        return folder.array(
+            f"{path}.{name}", shape, dtype, chunk_rows, compressed, row_dimension(stem)
+        )
+
+    encoding = Encoding(
+        vectors=declare("vectors", shape, np.float64), flags=declare("flags", shape[:1], np.uint8)
+    )
+    if has_supports:
+        encoding.supports = declare("supports", (shape[0], SUPPORT_WIDTH), np.float64)
+    return encoding
 
 
 def delete_unlisted(store: Store[IndexManifest]) -> None:

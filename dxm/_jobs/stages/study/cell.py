@@ -32,7 +32,6 @@ from dxm._runtime.rows import block_rows, cut, ranges
 from dxm._runtime.usage import Usage, measuring
 from dxm._store.dataset import Dataset, Split
 from dxm._store.files import DamagedError
-from dxm._store.row_facts import SideFacts
 from dxm._store.selections import Selection
 from dxm._store.trees import StoredTree
 from dxm.base import Method
@@ -126,7 +125,7 @@ class _Side:
     def __init__(self, method: Method, split: Split, fitted: list[str]) -> None:
         self.split = split
         modalities = [modality for modality in modalities_in(split) if modality in fitted]
-        self.distinct = {m: SideFacts.of(split._entry, m).distinct() for m in modalities}
+        self.distinct = {m: split._entry.distinct(m) for m in modalities}
         self.notes: list[str] = []
         self._method = method
         self._items: dict[str, np.ndarray] = {}

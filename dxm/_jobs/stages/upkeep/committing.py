@@ -20,8 +20,8 @@ from dxm._jobs.stages.upkeep.withdrawing import erase_training_ids, withdrawn_cl
 from dxm._store import drafts
 from dxm._store.documents import digest
 from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.row_table import PICTURE, Concatenation, concat
 from dxm._store.segments.rewriting import Excerpt, delete_unlisted, with_merged_tail, write_excerpt
-from dxm._store.segments.rows import PICTURE, SegmentRows
 from dxm._store.selections import InMemory
 
 #: The folder of the passing data sets, into which raw rows are extracted.
@@ -45,29 +45,24 @@ def with_groups(
 ) -> Segment:
     """A copy that is yet to be stored."""
     if keys is None:
-        keys = {m: SegmentRows([segment]).item_keys(m).read() for m in segment.modalities}
+        keys = {m: segment.item_keys_or_own(m).read() for m in segment.modalities}
     item_keys = {modality: InMemory(keys[modality]) for modality in segment.modalities}
     return segment.model_copy(update={"groups": InMemory(names), "item_keys": item_keys})
 
 
-def admission(
-    work: Job[IndexManifest], held: Held, new: Incoming, match: Match, staged: Sequence[Staged]
-) -> Change:
+def admission(held: Held, new: Incoming, match: Match, staged: Sequence[Staged]) -> Change:
     """The change that lets staged rows in, under ids and groups that are their own."""
     if not staged:
         return Change(held, np.empty(0, int))
     targets = match.targets[np.concatenate([part.rows for part in staged])]
     staying = np.ones(len(held), bool)
     staying[match.leaving] = False
-    as_staged = SegmentRows([segment for part in staged for segment in part.segments])
-    segments = [
-        completed(segment, targets[span], held, new, work.store.folder)
-        for segment, span in as_staged.spans()
-    ]
-    rows = SegmentRows(segments)
+    as_staged = concat([segment for part in staged for segment in part.segments])
+    segments = [completed(segment, targets[span], held, new) for segment, span in as_staged.spans()]
+    rows = concat(segments)
     change = Change(held, match.copies, new=list(segments), targets=targets)
 
-    given = rows.ids().read()
+    given = rows.ids.read()
     lengths = [len(part.rows) for part in staged]
     prefixes = np.repeat(np.array([part.prefix for part in staged], object), lengths)
     ids = _distinct_ids(held, rows, targets, prefixes, staying)
@@ -81,14 +76,18 @@ def admission(
 
 
 def _distinct_ids(
-    held: Held, new: SegmentRows, targets: np.ndarray, prefixes: np.ndarray, staying: np.ndarray
+    held: Held,
+    new: Concatenation[Segment],
+    targets: np.ndarray,
+    prefixes: np.ndarray,
+    staying: np.ndarray,
 ) -> np.ndarray:
     """An id that is taken gets a prefix. A further caption is numbered on from its picture's id."""
-    given = new.ids().read()
+    given = new.ids.read()
     ids = given.copy()
     replacing = targets != NO_ROW
     ids[replacing] = held.ids[targets[replacing]]
-    pictures = new.column(PICTURE).read()
+    pictures = new.column_or_empty(PICTURE).read()
     # By a picture's digest and its name in its source, the id of its first caption.
     first_ids: dict[tuple[str, str], str] = {}
     of_held = np.column_stack([held.column(PICTURE), held.source_ids, held.ids])[staying]
@@ -123,9 +122,8 @@ def _settle_groups(change: Change, new: Arrivals) -> None:
     for place, (stored, span) in enumerate(new.rows.spans()):
         names = grouping.names[span]
         keys = {m: grouping.item_keys[m][span] for m in stored.modalities}
-        as_stored = SegmentRows([stored])
-        has_other_names = (names != SegmentRows([change.new[place]]).groups().read()).any()
-        has_other_keys = any((keys[m] != as_stored.item_keys(m).read()).any() for m in keys)
+        has_other_names = (names != change.new[place].groups_or_ids().read()).any()
+        has_other_keys = any((keys[m] != stored.item_keys_or_own(m).read()).any() for m in keys)
         if has_other_names or has_other_keys:
             change.new[place] = with_groups(change.new[place], names, keys)
 
@@ -174,11 +172,13 @@ def _withdraw(work: Job[IndexManifest], change: Change) -> set[str]:
     gone = change.dropped
     if len(replacing := np.flatnonzero(change.targets != NO_ROW)):
         replaced = change.targets[replacing]
-        new_labels = SegmentRows(change.new).labels(replacing)
-        relabelled = replaced[labels_differ(held.rows.labels(replaced), new_labels)]
+        new_labels = concat(change.new).take(replacing).read_labels()
+        relabelled = replaced[labels_differ(held.rows.take(replaced).read_labels(), new_labels)]
         gone = np.concatenate([gone, relabelled])
     erase_training_ids(work.store, {*held.ids[gone], *held.source_ids[gone]})
-    return set(map(str, held.rows.labels(gone).classes)) if len(gone) else set()
+    return (
+        set(map(str, held.rows.take(gone).read_labels().in_use().classes)) if len(gone) else set()
+    )
 
 
 def _excerpts(manifest: IndexManifest, change: Change) -> list[Excerpt]:
@@ -195,6 +195,6 @@ def _excerpts(manifest: IndexManifest, change: Change) -> list[Excerpt]:
         rows = np.where(successors[span] == NO_ROW, own_rows, len(own_rows) + successors[span])
         sources = [change.regrouped.get(segment.name, segment), *change.new]
         excerpts[segment.name] = Excerpt(sources, rows[~is_dropped[span]])
-    for segment, span in SegmentRows(change.new).spans():
+    for segment, span in concat(change.new).spans():
         excerpts[segment.name] = Excerpt([segment], np.flatnonzero(change.targets[span] == NO_ROW))
     return list(excerpts.values())

@@ -9,8 +9,8 @@ import numpy as np
 
 from dxm._errors import InputError
 from dxm._store.manifests import IndexManifest
+from dxm._store.row_table import SOURCE, SOURCE_ID, concat
 from dxm._store.segments.lookup import as_in_source, hashes, may_hold
-from dxm._store.segments.rows import SOURCE, SOURCE_ID, SegmentRows
 from dxm._store.store import Store
 
 NO_ROW = -1
@@ -38,7 +38,7 @@ class Held:
         self._store = store
         segments = store.manifest.searched_segments
         wanted = hashes(texts if segments else [])
-        self.rows = SegmentRows([segment for segment in segments if may_hold(segment, wanted)])
+        self.rows = concat([segment for segment in segments if may_hold(segment, wanted)])
         self._columns: dict[str, np.ndarray] = {}
 
     @classmethod
@@ -60,7 +60,7 @@ class Held:
     @cached_property
     def ids(self) -> np.ndarray:
         """As searches show them."""
-        return self.rows.ids().read()
+        return self.rows.ids.read()
 
     @cached_property
     def source_ids(self) -> np.ndarray:
@@ -80,17 +80,19 @@ class Held:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        return self.rows.groups().read()
+        return self.rows.groups_or_ids().read()
 
     @cached_property
     def splits(self) -> np.ndarray:
-        return self.rows.splits().read()
+        assert self.rows.splits is not None
+        return self.rows.splits.read()
 
     @cached_property
     def origins(self) -> np.ndarray:
         """A run's own segments come from the data set that it was fitted on."""
         identity = self._store.manifest.identity
-        origins = self.rows.origins().read()
+        assert self.rows.origins is not None
+        origins = self.rows.origins.read()
         for segment, span in self.rows.spans():
             if segment.is_scored and identity:
                 origins[span] = f"{identity.data_fingerprint}/{segment.name}"
@@ -99,7 +101,7 @@ class Held:
     def column(self, name: str) -> np.ndarray:
         """Its cells are empty in the segments that lack it."""
         if name not in self._columns:
-            self._columns[name] = self.rows.column(name).read()
+            self._columns[name] = self.rows.column_or_empty(name).read()
         return self._columns[name]
 
     def index_has_source(self, source: str) -> bool:
@@ -111,7 +113,7 @@ class Held:
 
     def require_changeable(self, rows: np.ndarray) -> None:
         for row, place in zip(rows, self.rows.places(rows), strict=True):
-            if self.rows.segments[place].is_scored:
+            if self.rows.parts[place].is_scored:
                 files = self._store.files
                 raise InputError(
                     f"{files} is a run, and its figures were computed with {self.ids[row]!r}, so "

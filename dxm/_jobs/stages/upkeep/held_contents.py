@@ -28,7 +28,7 @@ def held_contents(
         modality, _, kind = key.partition(".")
         if kind != "hash" or modality not in held.rows.modalities:
             continue
-        unknown = (found == "") & ~held.rows.absent(modality).read()
+        unknown = (found == "") & ~held.rows.absent_or_filled(modality).read()
         rows, holders = _with_same_id(held, new, unknown, new.contents[key] != "")
         same = held.origins[holders] == f"{new.dataset}/" + new.splits[rows]
         for name, split in splits.items():
@@ -36,7 +36,7 @@ def held_contents(
             if len(chosen):
                 positions = rows[chosen] - np.argmax(new.splits == name)
                 features = Selection(split.features[modality], positions)
-                vectors = Selection(held.rows.vectors(modality), holders[chosen])
+                vectors = Selection(held.rows.encodings[modality].vectors, holders[chosen])
                 same[chosen] = _give_vectors(model, modality, features, vectors)
         found[holders[same]] = new.contents[key][rows[same]]
     return contents

@@ -21,8 +21,7 @@ from dxm._store.arrays import rows_per_chunk
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import DatasetManifest
 from dxm._store.resplitting import positions
-from dxm._store.row_facts import read_metadata
-from dxm._store.segments.rows import FILE, PICTURE
+from dxm._store.row_table import FILE, PICTURE
 
 #: Whether the source gives ids in a column, or they are pictures' names or rows' positions.
 Naming = Literal["column", "file", "position"]
@@ -96,7 +95,7 @@ def incoming_dataset(data: Dataset, names: Sequence[str], modalities: Sequence[s
     roles = {target.rpartition("/")[2] for target in taken}
     ids = np.concatenate([split.ids for split in splits])
     contents, identifying = _contents(splits, modalities)
-    tables = [read_metadata(split._entry.metadata, slice(None)) for split in splits]
+    tables = [split._entry.read_metadata() for split in splits]
     has_labels = bool(data.classes) or "labels" in roles
     return Incoming(
         source=manifest.source or data._store.files.url,

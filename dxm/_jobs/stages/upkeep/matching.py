@@ -15,8 +15,8 @@ from dxm._errors import InputError, warn
 from dxm._jobs.stages.upkeep.held import NO_ROW
 from dxm._jobs.stages.upkeep.recognising import Recognition
 from dxm._store.documents import digest
+from dxm._store.row_table import FILE, PICTURE, SOURCE
 from dxm._store.segments.lookup import as_in_source
-from dxm._store.segments.rows import FILE, PICTURE, SOURCE
 
 #: So many pictures that all differ from those of the same names are more likely another card's.
 FEWEST_ON_A_CARD = 3

@@ -158,10 +158,12 @@ class Recognition:
         if not n_rows:
             return differ
         if self.new.labels is not None:
-            differ |= labels_differ(self.held.rows.labels(holders), self.new.labels[rows])
+            differ |= labels_differ(
+                self.held.rows.take(holders).read_labels(), self.new.labels[rows]
+            )
         if self.new.metadata is not None and self.new.metadata.num_columns:
             # Joined, both sides' cells are of one kind.
-            tables = [self.held.rows.metadata(holders), self.new.metadata.take(rows)]
+            tables = [self.held.rows.read_metadata(holders), self.new.metadata.take(rows)]
             both = metadata.join(tables, [n_rows, n_rows])
             assert both is not None
             for name in self.new.metadata.column_names:

@@ -7,14 +7,15 @@ import numpy as np
 from dxm._data.repeats import item_keys, keys_of_texts
 from dxm._jobs.stages.upkeep.held import NO_ROW, Held, same_vectors
 from dxm._jobs.stages.upkeep.incoming import Incoming
-from dxm._store.segments.rows import PICTURE, SegmentRows
+from dxm._store.manifests import Segment
+from dxm._store.row_table import PICTURE, Concatenation
 
 
 @dataclass(frozen=True)
 class Arrivals:
     """New rows, and how they stand to the held ones."""
 
-    rows: SegmentRows
+    rows: Concatenation[Segment]
     ids: np.ndarray
     prefixes: np.ndarray
     #: For each, the held row whose place it takes, or NO_ROW.
@@ -39,12 +40,12 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
     is_grouped = np.zeros(len(new.ids), bool)
     for segment, span in new.rows.spans():
         is_grouped[span] = segment.groups is not None
-    names = np.where(is_grouped, new.rows.groups().read(), new.ids)
-    keys = {modality: new.rows.item_keys(modality).read() for modality in new.rows.modalities}
+    names = np.where(is_grouped, new.rows.groups_or_ids().read(), new.ids)
+    keys = {modality: new.rows.item_keys[modality].read() for modality in new.rows.modalities}
     links = np.full(len(names), NO_ROW)
     taken = set(held.groups[new.staying])
 
-    images = new.rows.column(PICTURE).read()
+    images = new.rows.column_or_empty(PICTURE).read()
     # A correction that states no groups leaves its row in the one that it was in, unless that is
     # only its picture's captions, and so is named after one of them.
     for row in (
@@ -56,15 +57,15 @@ def regroup(held: Held, new: Arrivals) -> Grouping:
     # Two images may well have the same caption.
     telling = ["image"] if "image" in shared else shared
     for modality in telling:
-        held_keys = held.rows.item_keys(modality).read()
-        usable = new.staying & ~held.rows.absent(modality).read()
+        held_keys = held.rows.item_keys[modality].read()
+        usable = new.staying & ~held.rows.absent_or_filled(modality).read()
         same = _find(keys[modality], held_keys, usable)
         if modality == "image":
             same_file = _find(images, held.column(PICTURE), usable)
             are_raw = new.incoming.dataset is None
             counts = (images != "") & (is_grouped | are_raw) & (same_file != NO_ROW)
             same[counts] = same_file[counts]
-        found = (same != NO_ROW) & ~new.rows.absent(modality).read()
+        found = (same != NO_ROW) & ~new.rows.absent_or_filled(modality).read()
         links[found] = same[found]
         keys[modality][found] = held_keys[same[found]]
 
@@ -101,8 +102,8 @@ def _keep_unchanged_items(
         return
     targets = new.targets[rows]
     for modality in [m for m in keys if m in held.rows.modalities]:
-        before = held.rows.vectors(modality)[targets]
-        same = same_vectors(before, new.rows.vectors(modality)[rows]) & before.any(axis=1)
-        old_keys = held.rows.item_keys(modality)[targets[same]]
+        before = held.rows.encodings[modality].vectors[targets]
+        same = same_vectors(before, new.rows.encodings[modality].vectors[rows]) & before.any(axis=1)
+        old_keys = held.rows.item_keys[modality][targets[same]]
         renamed = dict(zip(keys[modality][rows[same]].tolist(), old_keys.tolist(), strict=True))
         keys[modality] = np.array([renamed.get(key, key) for key in keys[modality].tolist()])

@@ -15,9 +15,9 @@ from dxm._runtime.rows import block_rows, even_parts, ranges
 from dxm._store.arrays import write_rows
 from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.row_table import SOURCE, SOURCE_ID, concat
 from dxm._store.segments import rewriting
 from dxm._store.segments.lookup import known_by, write_lookup
-from dxm._store.segments.rows import SOURCE, SOURCE_ID, SegmentRows
 from dxm._store.selections import Filled, InMemory
 
 
@@ -97,7 +97,7 @@ def _plan(
         segment.lookup = write_lookup(folder, stem, known_by(segment))
         segments.append(segment)
     if split_names is not None:
-        for segment, span in SegmentRows(segments).spans():
+        for segment, span in concat(segments).spans():
             path = f"{folder.path}/{rewriting.new_stem(segment.name)}.splits"
             segment.splits = write_rows(folder.files, path, iter([split_names[span]]))
     others = [segment for segment in manifest.pending if segment.origin != origin]
