@@ -23,8 +23,8 @@ from dxm._data.labels import Labels
 from dxm._runtime.rows import ranges
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.manifests import RunManifest
-from dxm._store.output import writing
 from dxm._store.store import open_store
+from dxm._store.transaction import writing
 
 QUERIES, WIDTH, CLASSES = 128, 128, 10
 CHECKED = 4

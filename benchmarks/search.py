@@ -29,8 +29,8 @@ import dxm
 from dxm._data import texts
 from dxm._data.labels import as_labels
 from dxm._store.dataset_writer import SplitSource, write_dataset
-from dxm._store.output import writing
 from dxm._store.store import open_store
+from dxm._store.transaction import writing
 
 WIDTH, CLASSES, TOP, BATCH = 128, 10, 10, 512
 QUERIES, TURNS, CHECKED = 41, 3, 8

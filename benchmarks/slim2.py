@@ -21,10 +21,10 @@ import spams
 from sklearn.linear_model import MultiTaskLasso
 
 import dxm
-from dxm._methods.coupled import compression
-from dxm._methods.coupled.shards import Update, without_zero_tail
-from dxm._methods.coupled.training import Training
-from dxm._models.training_set import TrainingSet
+from dxm._estimator.training_set import TrainingSet
+from dxm._slim2 import compression
+from dxm._slim2.shards import Update, without_zero_tail
+from dxm._slim2.training import Training
 from dxm._solvers.group_lasso import group_lasso
 from dxm._store.store import scratch
 

@@ -19,9 +19,9 @@ import machine
 import numpy as np
 
 import dxm
-from dxm._jobs.stages import encoding
 from dxm._runtime.rows import block_rows
 from dxm._runtime.tasks import overlap
+from dxm._stages import encoding
 
 SHORT_STAGE = 20_480
 MEASURED_BLOCKS = 16

@@ -10,13 +10,13 @@ from sklearn.base import BaseEstimator
 
 from dxm._data.parameters import COUNT
 from dxm._errors import InputError, warn
-from dxm._evaluation.grid import FINE, ScoreGrid
-from dxm._models import encoding, fitting, parameters, storing
-from dxm._models.gallery import Gallery, inner_products
-from dxm._models.matches import Match, Reasons
-from dxm._models.terms import Term
-from dxm._models.training_set import TrainingSet
-from dxm._models.traits import has_own_fit
+from dxm._estimator import encoding, fitting, parameters, storing
+from dxm._estimator.gallery import Gallery, inner_products
+from dxm._estimator.matches import Match, Reasons
+from dxm._estimator.terms import Term
+from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.traits import has_own_fit
+from dxm._metrics.grid import FINE, ScoreGrid
 from dxm._store.files import Location
 from dxm._store.selections import WithGaps
 from dxm._types import LabelsLike, RowsLike

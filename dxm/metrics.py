@@ -16,9 +16,9 @@ from dxm._data.labels import Labels, align, as_labels
 from dxm._data.matrices import as_matrix, dense
 from dxm._data.parameters import COUNT, NONE
 from dxm._errors import InputError
-from dxm._evaluation.evaluator import CURVE_POINTS, Evaluator, overall
-from dxm._evaluation.grid import GIVEN, with_finite_fillers
-from dxm._evaluation.names import Metric, choose
+from dxm._metrics.evaluator import CURVE_POINTS, Evaluator, overall
+from dxm._metrics.grid import GIVEN, with_finite_fillers
+from dxm._metrics.names import Metric, choose
 
 __all__ = ["evaluate", "mean_average_precision", "percentage", "precision_recall_curve"]
 

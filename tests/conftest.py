@@ -16,7 +16,7 @@ from dxm._store import disk
 #: These files start first, so that neither worker is left alone with one at the end.
 LONGEST = [
     *("contract", "failures", "every_write", "docs", "serve_page", "own_modules", "slim2"),
-    *("sparse_code", "scan", "kernel_srsm", "extract", "pretrained", "any_cluster", "nuswide"),
+    *("sparse_code", "scan", "kernel_srsm", "extract", "pretrained", "cluster", "nuswide"),
 ]
 
 # No test may look for cloud credentials.

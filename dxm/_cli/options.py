@@ -202,8 +202,8 @@ def with_method(command: Command) -> Command:
         if preset := arguments.pop("preset"):
             params = _preset(arguments["method"], preset)
         if params_file:
-            from dxm._store.claims import spare
             from dxm._store.files import Files
+            from dxm._store.output_checks import spare
 
             spare(Files.at(arguments["output"]), [params_file])
             params |= _read_params(params_file)

@@ -9,8 +9,8 @@ import numpy as np
 
 from dxm._encoders.devices import CPU
 from dxm._errors import InputError
+from dxm._estimator.state import learned
 from dxm._extras import how_to_add
-from dxm._models.state import learned
 from dxm.base import Encoder
 
 

@@ -10,10 +10,10 @@ from scipy import sparse
 from dxm._data.matrices import Matrix, as_matrix, dense, stack
 from dxm._encoders.items import copies
 from dxm._errors import InputError
-from dxm._models.parameters import name_of
-from dxm._models.traits import running
-from dxm._outside.classes import is_outside
+from dxm._estimator.parameters import name_of
+from dxm._estimator.traits import running
 from dxm._runtime.rows import ranges
+from dxm._user_code.classes import is_outside
 from dxm.base import Encoder
 
 _brief = reprlib.Repr()

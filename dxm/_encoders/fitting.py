@@ -11,14 +11,14 @@ from dxm._encoders.items import opened
 from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._encoders.pretrained.recipe import INT8
 from dxm._encoders.registry import EncoderLike, as_encoder
-from dxm._models import parameters
-from dxm._models.storing import source_hash
-from dxm._models.traits import running
-from dxm._outside.classes import is_outside
-from dxm._outside.portable import Portable
+from dxm._estimator import parameters
+from dxm._estimator.storing import source_hash
+from dxm._estimator.traits import running
 from dxm._store.documents import digest
 from dxm._store.manifests import EncoderEntry
 from dxm._store.trees import StoredTree
+from dxm._user_code.classes import is_outside
+from dxm._user_code.portable import Portable
 from dxm.base import Encoder
 
 FIT_ITEMS = {"image": 256, "text": 50_000}  # an open image takes up to 4 MB

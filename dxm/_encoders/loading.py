@@ -14,20 +14,20 @@ from dxm._encoders.items import opened, preview
 from dxm._encoders.registry import BUILT_IN, ENTRY_POINTS, EncoderLike, encoder_class
 from dxm._encoders.storing import from_tree, passes_probe
 from dxm._errors import InputError, warn
-from dxm._models import probe
-from dxm._models.storing import source_hash
-from dxm._outside.classes import (
+from dxm._estimator import probe
+from dxm._estimator.storing import source_hash
+from dxm._runtime.in_task import without_parents_threads
+from dxm._store.manifests import EncoderEntry, Manifest
+from dxm._store.store import Store
+from dxm._store.trees import StoredTree, load_once
+from dxm._user_code.classes import (
     address_to_type,
     installed_class,
     is_outside,
     qualified_name,
     short_name,
 )
-from dxm._outside.portable import Portable
-from dxm._runtime.in_task import without_parents_threads
-from dxm._store.manifests import EncoderEntry, Manifest
-from dxm._store.store import Store
-from dxm._store.trees import StoredTree, load_once
+from dxm._user_code.portable import Portable
 from dxm.base import Encoder
 
 #: The classes that a caller names for a store's encoders.

@@ -9,9 +9,9 @@ from dxm._encoders.pretrained.encoder import Pretrained, not_two_towers
 from dxm._encoders.visual_words import Sift
 from dxm._encoders.words import BagOfWords, TfIdf, Topics
 from dxm._errors import InputError
-from dxm._models import parameters
-from dxm._models.describing import describe, describe_all
-from dxm._outside.classes import import_class, installed, load_entry
+from dxm._estimator import parameters
+from dxm._estimator.describing import describe, describe_all
+from dxm._user_code.classes import import_class, installed, load_entry
 from dxm.base import Encoder
 
 ENTRY_POINTS = "dxm.encoders"

@@ -15,11 +15,11 @@ from dxm._encoders.built_in import BuiltIn
 from dxm._encoders.devices import CPU
 from dxm._encoders.features import in_batches, transformed
 from dxm._errors import InputError
-from dxm._models import parameters, probe
-from dxm._models.state import learned, pack_attributes, unpack
-from dxm._models.storing import lost_attributes
-from dxm._outside.classes import is_outside
+from dxm._estimator import parameters, probe
+from dxm._estimator.state import learned, pack_attributes, unpack
+from dxm._estimator.storing import lost_attributes
 from dxm._store.trees import StoredTree
+from dxm._user_code.classes import is_outside
 from dxm.base import Encoder
 
 

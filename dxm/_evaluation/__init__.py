@@ -1,1 +1,1 @@
-"""Rankings and their metrics."""
+"""Encoding, ranking and scoring a gallery, for runs, tunings and benchmarks."""

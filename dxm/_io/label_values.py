@@ -13,8 +13,8 @@ from scipy import sparse
 from dxm._data.labels import NUMBER, Labels, as_labels
 from dxm._data.texts import Texts, as_texts, trimmed
 from dxm._errors import InputError, warn
+from dxm._io.formats.limits import MOST_CLASSES
 from dxm._io.formats.packing import Unpacked
-from dxm._io.formats.room import MOST_CLASSES
 from dxm._io.formats.text_column import TextColumn, cell_texts
 from dxm._io.variable import Variable
 

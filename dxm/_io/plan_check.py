@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dxm._data.texts import as_texts
 from dxm._errors import InputError, warn
 from dxm._io.formats.by_suffix import FORMATS, PICKLE_ADVICE, PICKLES
-from dxm._io.formats.room import MOST_CLASSES
+from dxm._io.formats.limits import MOST_CLASSES
 from dxm._io.inventory import Inventory
 from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows, is_mask, is_one_hot, role_in

@@ -16,7 +16,7 @@ from dxm._data.gaps import emptied, nan_rows
 from dxm._data.matrices import Matrix, as_features, dense
 from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError
-from dxm._io.formats import room
+from dxm._io.formats import limits
 from dxm._io.formats.spools import Spool
 from dxm._io.formats.text_column import TextColumn
 from dxm._runtime.faults import raise_if_of_the_machine
@@ -131,20 +131,20 @@ class Variable:
     def check_usable(self) -> None:
         if self.unusable:
             raise InputError(f"{self} {self.unusable}.")
-        if problem := room.beyond_limits(self.shape, sparse.issparse(self.values)):
+        if problem := limits.beyond_limits(self.shape, sparse.issparse(self.values)):
             raise InputError(f"{self} {problem}.")
         # No matrix has so many features, so these are rows. Few of them may have a label.
-        if room.is_hollow(max(self.shape, default=0), 10 * self.n_held, room.MOST_FEATURES):
+        if limits.is_hollow(max(self.shape, default=0), 10 * self.n_held, limits.MOST_FEATURES):
             raise self.hollow()
 
     def hollow(self) -> InputError:
-        return InputError(f"{self} {room.hollow(self.shape, self.n_held)}.")
+        return InputError(f"{self} {limits.hollow(self.shape, self.n_held)}.")
 
     def whole(self) -> np.ndarray:
         self.check_usable()
         n_bytes = self.size * self.values.dtype.itemsize
-        room.require_memory(n_bytes, self, "Leave it out with --ignore")
-        if room.is_hollow(self.size, self.n_held):
+        limits.require_memory(n_bytes, self, "Leave it out with --ignore")
+        if limits.is_hollow(self.size, self.n_held):
             raise self.hollow()
         with explained(self, "an array"):
             values = (
@@ -188,9 +188,9 @@ class Variable:
 
     def _unchecked(self, rows: np.ndarray) -> Iterator[tuple[slice, Matrix]]:
         self.check_usable()
-        if self.shape[1] > room.MOST_FEATURES:
+        if self.shape[1] > limits.MOST_FEATURES:
             raise InputError(
-                f"{self} has {self.shape[1]:,} features; dxm reads up to {room.MOST_FEATURES:,}."
+                f"{self} has {self.shape[1]:,} features; dxm reads up to {limits.MOST_FEATURES:,}."
             )
         values, flipped = self.values, self.flipped
         if sparse.issparse(values):
@@ -221,7 +221,7 @@ def require_rows_held(variables: Collection[Variable]) -> None:
     """Every row takes memory, so one of these, whose rows are samples, must bear out so many."""
     longest = max(variables, key=lambda variable: variable.shape[0])
     n_held = max(variable.n_held for variable in variables)
-    if room.is_hollow(longest.shape[0], n_held, room.HARMLESS_ROWS):
+    if limits.is_hollow(longest.shape[0], n_held, limits.HARMLESS_ROWS):
         raise longest.hollow()
 
 

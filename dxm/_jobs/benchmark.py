@@ -6,21 +6,22 @@ from typing import Any
 
 from dxm._data import parameters as rules
 from dxm._errors import InputError, warn
-from dxm._evaluation.names import Metric, as_names, choose, headline
-from dxm._jobs.stages import fitting, scoring
-from dxm._jobs.stages.job import Job, begin_job, job_transaction
-from dxm._jobs.stages.study.cell import Design
-from dxm._jobs.stages.study.entries import Entry, Methods, entries_of, typed_settings
-from dxm._jobs.stages.study.filling import Need, Table, need_of
-from dxm._jobs.stages.study.results import gather
-from dxm._jobs.stages.study.splits import USUAL_TEST_SIZE, Splits
-from dxm._jobs.stages.validation import FOLDS, metric_for
+from dxm._evaluation import scoring
+from dxm._evaluation.study.cell import Design
+from dxm._evaluation.study.entries import Entry, Methods, entries_of, typed_settings
+from dxm._evaluation.study.filling import Need, Table, need_of
+from dxm._evaluation.study.results import gather
+from dxm._evaluation.study.splits import USUAL_TEST_SIZE, Splits
+from dxm._evaluation.validation import FOLDS, metric_for
+from dxm._metrics.names import Metric, as_names, choose, headline
 from dxm._report.study.files import study_files
 from dxm._report.study.result import BenchmarkResult
+from dxm._stages import fitting
+from dxm._stages.job import Job, begin_job, job_transaction
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Files, Location
 from dxm._store.manifests import BenchmarkManifest, Identity
-from dxm._store.output import Output
+from dxm._store.transaction import Output
 
 USUAL_FOLDS = 5
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._errors import InputError, warn
-from dxm._evaluation.names import Metric, choose, headline
-from dxm._jobs.stages.comparing import over_queries, without_seed
-from dxm._jobs.stages.given_scores import rankings_again
-from dxm._jobs.stages.ranking import sides
-from dxm._methods.loading import is_class_of
-from dxm._methods.registry import MethodLike, method_class
+from dxm._evaluation.comparing import over_queries, without_seed
+from dxm._evaluation.given_scores import rankings_again
+from dxm._evaluation.ranking import sides
+from dxm._metrics.names import Metric, choose, headline
+from dxm._plugins.methods import MethodLike, method_class
+from dxm._plugins.stored_model import is_class_of
 from dxm._report.comparison import Comparison
 from dxm._report.report import report_files
 from dxm._runtime.small_jobs import here_if_small, size_of_ranking
@@ -22,9 +22,9 @@ from dxm._runtime.tasks import using_stores
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location, listed_locations
 from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
-from dxm._store.output import Output, writing
 from dxm._store.plain_files import refuse_overlap
 from dxm._store.store import Store, again_if_replaced, open_store
+from dxm._store.transaction import Output, writing
 from dxm.base import Method
 
 Runs = dict[str, Store[RunManifest]]

@@ -10,7 +10,7 @@ from dxm._report.results import RunResult
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Files, Location
-from dxm._store.output import writing
+from dxm._store.transaction import writing
 
 
 def demo(output: Location = "dxm-demo", *, overwrite: bool = False) -> RunResult:

@@ -8,21 +8,21 @@ from typing import Any
 
 from dxm._data import parameters as rules
 from dxm._errors import InputError
-from dxm._evaluation.names import as_names, choose
+from dxm._evaluation import given_scores, scoring
+from dxm._evaluation.ranking import protocol_of, sides, with_figures
 from dxm._io.addresses import split_address
 from dxm._io.scores import plausibility
 from dxm._io.scores.axes import Axis
 from dxm._io.scores.matrix import ScoreMatrix, open_scores
 from dxm._io.variable import ReadOptions
-from dxm._jobs.stages import given_scores, scoring
-from dxm._jobs.stages.encoding import modalities_in
-from dxm._jobs.stages.fitting import about
-from dxm._jobs.stages.job import begin_job, job_transaction
-from dxm._jobs.stages.ranking import protocol_of, sides, with_figures
-from dxm._methods.registry import MethodLike
+from dxm._metrics.names import as_names, choose
+from dxm._plugins.methods import MethodLike
 from dxm._report.results import RunResult
 from dxm._runtime.small_jobs import here_if_small, size_of, size_of_ranking
 from dxm._runtime.tasks import using_stores
+from dxm._stages.encoding import modalities_in
+from dxm._stages.fitting import about
+from dxm._stages.job import begin_job, job_transaction
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import Identity, RunManifest

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from dxm._data.metadata import as_native, kind_of, without_empty_columns
 from dxm._errors import InputError, warn
-from dxm._methods.loading import model_for_ranking
-from dxm._methods.registry import MethodLike
-from dxm._models.inner_products import Form, as_stored, inner_product_form
+from dxm._estimator.inner_products import Form, as_stored, inner_product_form
+from dxm._plugins.methods import MethodLike
+from dxm._plugins.stored_model import model_for_ranking
 from dxm._runtime.rows import ranges
 from dxm._store.arrays import CHUNK_VALUES
 from dxm._store.files import Location, local_path

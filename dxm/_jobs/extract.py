@@ -21,16 +21,16 @@ from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
-from dxm._jobs.stages.checking import Checked, check
-from dxm._jobs.stages.extraction import encode_parts
-from dxm._jobs.stages.job import begin_job, job_transaction
 from dxm._runtime.tasks import require_memory, run_task
+from dxm._stages.checking import Checked, check
+from dxm._stages.extraction import encode_parts
+from dxm._stages.job import begin_job, job_transaction
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location, local_path
 from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
-from dxm._store.output import Output
 from dxm._store.store import Folder, Store
+from dxm._store.transaction import Output
 
 DEFAULT_ENCODERS = {
     "image": "facebook/dinov2-small",

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dxm._estimator.fitting import memory_for, rows_for_job
 from dxm._jobs.info import info
-from dxm._jobs.stages import fitting
-from dxm._jobs.stages.job import begin_job, job_transaction
-from dxm._methods.registry import MethodLike, as_method
-from dxm._models.fitting import memory_for, rows_for_job
+from dxm._plugins.methods import MethodLike, as_method
 from dxm._runtime.small_jobs import size_of
 from dxm._runtime.tasks import require_memory
+from dxm._stages import fitting
+from dxm._stages.job import begin_job, job_transaction
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest

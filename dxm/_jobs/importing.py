@@ -25,7 +25,7 @@ from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Location, listed_locations, local_path, location_text, url_of
-from dxm._store.output import writing
+from dxm._store.transaction import writing
 
 
 def import_dataset(

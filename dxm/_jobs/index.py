@@ -13,25 +13,25 @@ from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
 from dxm._encoders.memory import memory_to_encode
 from dxm._errors import InputError
+from dxm._index.mutation.committing import INCOMING, admission, commit
+from dxm._index.mutation.held import NO_ROW, Held
+from dxm._index.mutation.held_contents import held_contents
+from dxm._index.mutation.incoming import Incoming, incoming_dataset, incoming_raw
+from dxm._index.mutation.matching import Match, match_to_add, match_to_replace
+from dxm._index.mutation.opening import open_for_adding, own_encoders
+from dxm._index.mutation.recognising import Recognition
+from dxm._index.mutation.staging import Staged, identified, mend, stage
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._jobs.info import info
-from dxm._jobs.stages.checking import Checked, check
-from dxm._jobs.stages.collection import by_modalities, extracted, part_of, raw_path, usable_splits
-from dxm._jobs.stages.job import Job, job_transaction
-from dxm._jobs.stages.upkeep.committing import INCOMING, admission, commit
-from dxm._jobs.stages.upkeep.held import NO_ROW, Held
-from dxm._jobs.stages.upkeep.held_contents import held_contents
-from dxm._jobs.stages.upkeep.incoming import Incoming, incoming_dataset, incoming_raw
-from dxm._jobs.stages.upkeep.matching import Match, match_to_add, match_to_replace
-from dxm._jobs.stages.upkeep.opening import open_for_adding, own_encoders
-from dxm._jobs.stages.upkeep.recognising import Recognition
-from dxm._jobs.stages.upkeep.staging import Staged, identified, mend, stage
-from dxm._methods.loading import StoredModel, model_for_encoding
-from dxm._methods.registry import MethodLike
+from dxm._plugins.methods import MethodLike
+from dxm._plugins.stored_model import StoredModel, model_for_encoding
 from dxm._runtime.small_jobs import here_if_small, size_of
 from dxm._runtime.tasks import require_memory
+from dxm._stages.checking import Checked, check
+from dxm._stages.collection import by_modalities, extracted, part_of, raw_path, usable_splits
+from dxm._stages.job import Job, job_transaction
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.documents import digest
 from dxm._store.files import Location

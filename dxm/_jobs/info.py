@@ -5,7 +5,7 @@ from typing import Any
 
 from dxm._data.metadata import Kind, common_kind
 from dxm._errors import InputError
-from dxm._jobs.stages.job import written
+from dxm._stages.job import written
 from dxm._store import drafts
 from dxm._store.files import Location
 from dxm._store.manifests import (

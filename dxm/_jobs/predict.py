@@ -11,19 +11,19 @@ from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._encoders.loading import NamedEncoders, encoders_of, named_classes
 from dxm._encoders.memory import memory_to_encode
 from dxm._errors import InputError
+from dxm._estimator.parameters import name_of
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
-from dxm._jobs.stages.checking import check
-from dxm._jobs.stages.collection import by_modalities, extracted, part_of, raw_path, usable_splits
-from dxm._jobs.stages.predicting.auditing import audit_parts
-from dxm._jobs.stages.predicting.classes import Findings, classes_of, classify
-from dxm._jobs.stages.predicting.held_out import plan_folds, training_split
-from dxm._methods.loading import model_for_encoding
-from dxm._methods.registry import BUILT_IN, MethodLike
-from dxm._models.parameters import name_of
+from dxm._plugins.methods import BUILT_IN, MethodLike
+from dxm._plugins.stored_model import model_for_encoding
 from dxm._report.predictions import Predictions, check_suffix
 from dxm._runtime.tasks import require_memory, using_stores
+from dxm._stages.checking import check
+from dxm._stages.collection import by_modalities, extracted, part_of, raw_path, usable_splits
+from dxm._stages.predicting.auditing import audit_parts
+from dxm._stages.predicting.classes import Findings, classes_of, classify
+from dxm._stages.predicting.held_out import plan_folds, training_split
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from dxm._errors import InputError, warn
+from dxm._index.conditions import Where, listed, rows_meeting
+from dxm._index.mutation.committing import Change, commit, with_groups
+from dxm._index.mutation.held import Held, same_vectors, unnumbered
 from dxm._jobs.info import info
-from dxm._jobs.stages.job import Job
-from dxm._jobs.stages.upkeep.committing import Change, commit, with_groups
-from dxm._jobs.stages.upkeep.held import Held, same_vectors, unnumbered
-from dxm._search.conditions import Where, listed, rows_meeting
+from dxm._stages.job import Job
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest, Segment
-from dxm._store.output import writing
 from dxm._store.row_table import PICTURE, SOURCE, concat
 from dxm._store.store import Store, open_store
+from dxm._store.transaction import writing
 
 #: Starts the name of a file that stands for a removal until all of its rows' arrays are gone.
 UNDER_WAY = "removing-"

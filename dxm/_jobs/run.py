@@ -4,16 +4,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dxm._data.parameters import COUNT, NONE
-from dxm._evaluation.names import Metric, as_names
-from dxm._jobs.stages import encoding, fitting, scoring
-from dxm._jobs.stages.job import Job, begin_job, job_transaction
-from dxm._jobs.stages.ranking import protocol_of, rankings, sides
-from dxm._methods.loading import StoredModel
-from dxm._methods.registry import MethodLike, as_method
-from dxm._models.fitting import rows_for_job
+from dxm._estimator.fitting import rows_for_job
+from dxm._evaluation import scoring
+from dxm._evaluation.ranking import protocol_of, rankings, sides
+from dxm._metrics.names import Metric, as_names
+from dxm._plugins.methods import MethodLike, as_method
+from dxm._plugins.stored_model import StoredModel
 from dxm._report.results import RunResult
 from dxm._runtime.small_jobs import size_of
 from dxm._runtime.tasks import require_memory
+from dxm._stages import encoding, fitting
+from dxm._stages.job import Job, begin_job, job_transaction
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import RunManifest

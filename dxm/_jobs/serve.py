@@ -9,8 +9,8 @@ from dxm._encoders.devices import CPU
 from dxm._encoders.loading import NamedEncoders
 from dxm._errors import InputError
 from dxm._extras import how_to_add
-from dxm._methods.registry import MethodLike
-from dxm._search.index import Index
+from dxm._index.index import Index
+from dxm._plugins.methods import MethodLike
 from dxm._serve.access import Access
 from dxm._serve.originals import Originals
 from dxm._serve.server import Address, Server

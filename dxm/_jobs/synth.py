@@ -17,7 +17,7 @@ from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import SplitSource, write_dataset
 from dxm._store.files import Location
-from dxm._store.output import writing
+from dxm._store.transaction import writing
 
 SCALE = rules.Rule(
     "a number above 0 and up to 100", lambda x: rules.POSITIVE.accepts(x) and x <= 100

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from dxm._errors import InputError
-from dxm._evaluation.names import Metric
-from dxm._jobs.stages import fitting
-from dxm._jobs.stages.job import Job, begin_job, job_transaction
-from dxm._jobs.stages.validation import (
+from dxm._estimator import parameters
+from dxm._estimator.fitting import memory_for, rows_for_job, sound_rows
+from dxm._evaluation.validation import (
     FOLDS,
     Fold,
     Grid,
@@ -22,17 +21,18 @@ from dxm._jobs.stages.validation import (
     usual_grid,
     validate_into,
 )
-from dxm._methods.registry import MethodLike, as_method
-from dxm._models import parameters
-from dxm._models.fitting import memory_for, rows_for_job, sound_rows
-from dxm._outside.portable import Portable
+from dxm._metrics.names import Metric
+from dxm._plugins.methods import MethodLike, as_method
 from dxm._report.describe import settings
 from dxm._report.results import TuneResult
 from dxm._report.tables import csv_table
 from dxm._runtime.tasks import require_memory
+from dxm._stages import fitting
+from dxm._stages.job import Job, begin_job, job_transaction
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import TuningManifest
+from dxm._user_code.portable import Portable
 from dxm.base import Method
 
 

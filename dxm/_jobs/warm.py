@@ -16,8 +16,8 @@ from dxm._jobs.synth import synth
 from dxm._runtime.cluster import Cluster
 from dxm._runtime.tasks import progress
 from dxm._store.dataset_writer import SplitSource, write_dataset
-from dxm._store.output import writing
 from dxm._store.store import temporary_directory
+from dxm._store.transaction import writing
 
 # Smaller dictionaries and galleries are served without some of the kernels.
 TWIN_SCALE = 0.01

@@ -1,1 +1,1 @@
-"""The retrieval methods, one a file, and what they share."""
+"""What the built-in methods are built from."""

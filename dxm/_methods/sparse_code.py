@@ -6,7 +6,7 @@ from scipy import sparse
 from dxm._data import parameters as rules
 from dxm._data.matrices import as_matrix, stack
 from dxm._errors import InputError, warn
-from dxm._models import flags
+from dxm._estimator import flags
 from dxm._runtime.rows import Slice, as_rows, cut, folders_of, ranges
 from dxm._runtime.tasks import map_tasks, using_stores
 from dxm._solvers import lasso

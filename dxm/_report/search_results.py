@@ -8,7 +8,7 @@ from urllib.parse import quote
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._evaluation.trec import strictly_falling
+from dxm._metrics.trec import strictly_falling
 from dxm._report import explanations
 from dxm._report.explanations import PARTS
 from dxm._report.notebook import html_table

@@ -15,8 +15,8 @@ from fastapi import Response
 from PIL import Image
 
 from dxm._errors import InputError, JobError, collected_warnings, warn
+from dxm._index.index import Index
 from dxm._report.tables import csv_table, metadata_headings
-from dxm._search.index import Index
 from dxm._serve import limits, showing
 from dxm._serve.originals import Originals
 from dxm._serve.replies import Refusal, add_warnings, csv_reply, json_reply

@@ -6,7 +6,7 @@ import threading
 from typing import Any, Self
 
 from dxm._errors import InputError, JobError
-from dxm._search.index import Index
+from dxm._index.index import Index
 
 #: Far beyond any limit, so that a text that is too long gets an answer that says so.
 ADDRESS_BYTES = 2_000_000

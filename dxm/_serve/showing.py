@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dxm._search.facts import Facts
-from dxm._search.items import Items
-from dxm._search.previews import Preview
-from dxm._search.request import known_modality
-from dxm._search.snapshot import Snapshot
+from dxm._index.facts import Facts
+from dxm._index.items import Items
+from dxm._index.previews import Preview
+from dxm._index.request import known_modality
+from dxm._index.snapshot import Snapshot
 from dxm._serve.replies import Refusal
 from dxm._store.manifests import RunManifest
 from dxm._store.row_table import PICTURE, SOURCE_ID

@@ -25,9 +25,9 @@ from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
 from dxm._store.manifests import DatasetManifest, Identity, Modality, SplitEntry
 from dxm._store.metadata_columns import digest_of_cells, write_column
-from dxm._store.output import Output
 from dxm._store.row_table import row_dimension
 from dxm._store.store import Folder, Store
+from dxm._store.transaction import Output
 
 MODALITY = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 MOST_NAMED = 10

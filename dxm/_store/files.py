@@ -14,7 +14,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from dxm._errors import InputError, JobError
 from dxm._forking import is_forked
 from dxm._store import buckets, disk, relay
-from dxm._store.pins import Pin
+from dxm._store.read_locks import Pin
 
 Location = str | os.PathLike[str]
 T = TypeVar("T")

@@ -13,7 +13,7 @@ import dask.config
 import numpy as np
 
 from dxm._errors import InputError, JobError
-from dxm._store import pins
+from dxm._store import read_locks
 from dxm._store.arrays import StoredArray
 from dxm._store.documents import (
     FORMAT_VERSION,
@@ -104,7 +104,7 @@ def _read_pinned(files: Files) -> Store[Manifest] | None:
         return None
     pin = None
     if files.is_local:
-        pin = pins.pin(Path(files.url, str(document["edition"])))
+        pin = read_locks.pin(Path(files.url, str(document["edition"])))
         if pin is not None:
             pin.manifest = document
         elif read_with_version(files, "") != (document, version):

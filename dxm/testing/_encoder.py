@@ -16,11 +16,11 @@ from dxm._encoders.images import open_image
 from dxm._encoders.items import MODALITIES, copies
 from dxm._encoders.registry import EncoderLike, as_encoder, encoder_class
 from dxm._errors import InputError
-from dxm._models import parameters, probe
-from dxm._outside.classes import is_outside
+from dxm._estimator import parameters, probe
 from dxm._store.files import Files
 from dxm._store.store import temporary_directory
 from dxm._store.trees import StoredTree
+from dxm._user_code.classes import is_outside
 from dxm.base import Encoder
 from dxm.testing import _shared
 from dxm.testing._shared import BLOCK_SIZES, TOLERANCE, TRIED_ROWS, as_assertions, require

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from dxm._data.matrices import as_matrix, dense
-from dxm._methods.loading import load_model
-from dxm._methods.registry import MethodLike, as_method
-from dxm._models import parameters, probe
-from dxm._models.encoding import vectors_for_ranking
-from dxm._models.traits import is_symmetric
+from dxm._estimator import parameters, probe
+from dxm._estimator.encoding import vectors_for_ranking
+from dxm._estimator.traits import is_symmetric
+from dxm._plugins.methods import MethodLike, as_method
+from dxm._plugins.stored_model import load_model
 from dxm._runtime.cluster import Cluster
 from dxm._store.store import temporary_directory
 from dxm._types import LabelsLike, RowsLike

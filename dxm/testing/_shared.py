@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from dxm._errors import DxmWarning, InputError
-from dxm._models import parameters, probe
+from dxm._estimator import parameters, probe
 
 TRIED_ROWS = 24
 BLOCK_SIZES = (7, 1)

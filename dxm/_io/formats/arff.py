@@ -12,8 +12,8 @@ from scipy import sparse
 
 from dxm._data.matrices import Matrix, stack
 from dxm._errors import InputError, warn
+from dxm._io.formats.limits import require_memory
 from dxm._io.formats.lines import open_text
-from dxm._io.formats.room import require_memory
 from dxm._io.variable import ReadOptions, Variable, explained
 from dxm._store.arrays import rows_per_chunk
 

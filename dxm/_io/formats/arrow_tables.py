@@ -14,14 +14,14 @@ import pyarrow.parquet as pq
 
 from dxm._errors import InputError, warn
 from dxm._io.formats.arrow_headers import MAGIC, declared_batches
-from dxm._io.formats.numbers import is_string
-from dxm._io.formats.room import (
+from dxm._io.formats.limits import (
     HARMLESS_BYTES,
     MOST_FEATURES,
     beyond_limits,
     is_hollow,
     require_memory,
 )
+from dxm._io.formats.numbers import is_string
 from dxm._io.formats.table import Table, distinct
 from dxm._io.variable import explained
 

@@ -11,9 +11,9 @@ import pyarrow.csv
 
 from dxm._errors import InputError
 from dxm._io.formats.headers import HEAD_ROWS, Cells, Header, IsHeading, find_header, merit
+from dxm._io.formats.limits import HARMLESS_CELLS, is_hollow
 from dxm._io.formats.lines import lines_of, open_text
 from dxm._io.formats.records import WHITE_SPACE, Record, Records, cells_of
-from dxm._io.formats.room import HARMLESS_CELLS, is_hollow
 from dxm._io.formats.table import Table
 from dxm._io.variable import ReadOptions, explained
 

@@ -12,9 +12,7 @@ import zarr
 from scipy import sparse
 
 from dxm._errors import InputError
-from dxm._io.formats.matlab import OBJECT, read_matlab, unpack_cell
-from dxm._io.formats.packing import unpacked
-from dxm._io.formats.room import (
+from dxm._io.formats.limits import (
     HARMLESS_BYTES,
     HARMLESS_ROWS,
     beyond_limits,
@@ -22,6 +20,8 @@ from dxm._io.formats.room import (
     is_hollow,
     require_memory,
 )
+from dxm._io.formats.matlab import OBJECT, read_matlab, unpack_cell
+from dxm._io.formats.packing import unpacked
 from dxm._io.variable import ReadOptions, Variable, unusable
 
 DEEPEST = 8  # links and cell arrays can form loops

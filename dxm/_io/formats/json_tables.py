@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.json
 
 from dxm._errors import InputError
+from dxm._io.formats.limits import HARMLESS_CELLS, is_hollow
 from dxm._io.formats.lines import numbered_lines, open_text, whole_text
-from dxm._io.formats.room import HARMLESS_CELLS, is_hollow
 from dxm._io.formats.table import Table, distinct
 from dxm._io.variable import ReadOptions
 

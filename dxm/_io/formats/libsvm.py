@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from dxm._io.formats.room import require_memory
+from dxm._io.formats.limits import require_memory
 from dxm._io.variable import ReadOptions, Variable
 
 NUMBER = rb"[-+]?[\d.]+(?:[eE][-+]?\d+)?"

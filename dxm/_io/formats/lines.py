@@ -11,7 +11,7 @@ from typing import TextIO
 import pyarrow as pa
 
 from dxm._errors import InputError
-from dxm._io.formats.room import MOST_ROWS, is_hollow, require_memory
+from dxm._io.formats.limits import MOST_ROWS, is_hollow, require_memory
 from dxm._io.variable import ReadOptions
 
 LONGEST_LINE = 1 << 25

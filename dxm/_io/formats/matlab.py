@@ -12,8 +12,8 @@ import scipy.io
 from scipy import sparse
 from scipy.io.matlab import MatlabFunction, MatlabOpaque
 
+from dxm._io.formats.limits import beyond_limits, require_memory
 from dxm._io.formats.matlab_headers import Declared, declared_variables
-from dxm._io.formats.room import beyond_limits, require_memory
 from dxm._io.variable import ReadOptions, Variable, unusable
 
 OBJECT = "is a MATLAB object. Save it as a matrix or with cellstr"

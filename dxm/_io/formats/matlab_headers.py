@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from dxm._io.formats.room import HARMLESS_ROWS
+from dxm._io.formats.limits import HARMLESS_ROWS
 
 MATRIX, COMPRESSED = 14, 15  # types of elements
 SPARSE, OPAQUE = 5, 17  # classes of matrices

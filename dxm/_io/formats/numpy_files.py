@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
-from dxm._io.formats.room import beyond_limits, hollow, is_hollow, require_disk, require_memory
+from dxm._io.formats.limits import beyond_limits, hollow, is_hollow, require_disk, require_memory
 from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
 
 PICKLED = "holds pickled objects, which dxm never loads. Save it as numbers, or with astype(str)"

@@ -11,7 +11,7 @@ import pyarrow as pa
 from dxm._errors import InputError, warn
 from dxm._io.formats.delimited_tables import ragged
 from dxm._io.formats.headers import HEAD_ROWS, Cells, IsHeading, find_header
-from dxm._io.formats.room import HARMLESS_CELLS, is_hollow, require_memory
+from dxm._io.formats.limits import HARMLESS_CELLS, is_hollow, require_memory
 from dxm._io.formats.table import Table
 
 LAST_ROW = 1 << 20  # of a sheet

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dxm._errors import InputError
-from dxm._io.formats.room import HARMLESS_ROWS, beyond_limits, hollow, is_hollow, require_memory
+from dxm._io.formats.limits import HARMLESS_ROWS, beyond_limits, hollow, is_hollow, require_memory
 from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
 
 DEEPEST = 8  # containers can form loops

@@ -15,8 +15,8 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
 from dxm._io.collection import Rows
+from dxm._io.formats.limits import is_hollow
 from dxm._io.formats.lines import numbered_lines
-from dxm._io.formats.room import is_hollow
 from dxm._io.variable import ReadOptions, explained
 from dxm._store.arrays import CHUNK_ROWS
 

@@ -11,12 +11,12 @@ from scipy.stats import rankdata
 from dxm._data import texts
 from dxm._data.matrices import dense
 from dxm._errors import InputError, warn
-from dxm._evaluation.grid import GIVEN, with_finite_fillers
 from dxm._io.addresses import pick
 from dxm._io.formats.by_suffix import read_file
 from dxm._io.layouts.widths import widened
 from dxm._io.scores.axes import Axis, Listing
 from dxm._io.variable import ReadOptions, Variable
+from dxm._metrics.grid import GIVEN, with_finite_fillers
 
 
 def open_scores(scores: Any, reading: ReadOptions) -> Variable:

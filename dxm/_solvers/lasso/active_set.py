@@ -23,7 +23,7 @@ from dxm._solvers.jit import bare
 from dxm._solvers.lasso import inverse_root
 from dxm._solvers.lasso.atoms import correlate, dot
 from dxm._solvers.lasso.workspace import CANDIDATES, NO_ROW, Workspace
-from dxm._solvers.processor.lanes import lowest_bit, parts, start_of
+from dxm._solvers.simd.operations import lowest_bit, parts, start_of
 
 
 class Problem(NamedTuple):

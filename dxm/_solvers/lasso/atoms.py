@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import overload
 
 from dxm._solvers.jit import BARE, IS_WIDE, bare, span
-from dxm._solvers.processor.lanes import parts, put_totals, total
+from dxm._solvers.simd.operations import parts, put_totals, total
 
 Atoms = Any  # a C-ordered matrix, or (indptr, indices, data)
 TILE_ROWS = 4 if IS_WIDE else 2  # more sums would spill from the registers

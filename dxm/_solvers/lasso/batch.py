@@ -11,7 +11,7 @@ from dxm._solvers.lasso import inverse_root
 from dxm._solvers.lasso.active_set import Problem
 from dxm._solvers.lasso.atoms import dot
 from dxm._solvers.lasso.workspace import Workspace
-from dxm._solvers.processor.lanes import CACHE_LINE
+from dxm._solvers.simd.operations import CACHE_LINE
 
 BATCH_ROWS = 1024
 BATCH_VALUES = 1 << 23  # bounds a batch of very wide samples

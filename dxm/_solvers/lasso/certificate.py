@@ -4,7 +4,7 @@ import numpy as np
 
 from dxm._solvers.jit import bare
 from dxm._solvers.lasso.atoms import dot
-from dxm._solvers.processor.lanes import parts, total
+from dxm._solvers.simd.operations import parts, total
 
 TOLERANCE = 1e-5  # the relative gap that certifies a code
 

@@ -7,7 +7,7 @@ from dxm._solvers.jit import bare_kernel
 from dxm._solvers.lasso.atoms import Atoms, add_rows, dot
 from dxm._solvers.lasso.batch import dense_blocks
 from dxm._solvers.lasso.screening import Dictionary, triple
-from dxm._solvers.processor.lanes import padded, parts
+from dxm._solvers.simd.operations import padded, parts
 
 
 @bare_kernel

@@ -10,9 +10,9 @@ from numba.core import cgutils
 from dxm._solvers.jit import bare
 from dxm._solvers.lasso.atoms import four_from
 from dxm._solvers.lasso.packing import Packed, round_row
-from dxm._solvers.processor.fixed_point import LANES, add_fours
-from dxm._solvers.processor.lanes import CACHE_LINE, aligned, put_totals
-from dxm._solvers.processor.registers import Lanes, operation
+from dxm._solvers.simd.fixed_point import LANES, add_fours
+from dxm._solvers.simd.operations import CACHE_LINE, aligned, put_totals
+from dxm._solvers.simd.registers import Lanes, operation
 
 FEWEST_FEATURES = 256  # shorter atoms don't repay rounding the residual in every pass
 SMALLEST_STEP = 1e-30

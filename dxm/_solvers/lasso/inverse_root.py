@@ -11,7 +11,7 @@ import numpy as np
 
 from dxm._solvers.jit import bare
 from dxm._solvers.lasso.atoms import add_rows, correlate, dot
-from dxm._solvers.processor.lanes import padded, parts
+from dxm._solvers.simd.operations import padded, parts
 
 
 class InverseRoot(NamedTuple):

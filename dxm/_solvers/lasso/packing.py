@@ -15,8 +15,8 @@ from numba.extending import overload
 
 from dxm._solvers.jit import BARE, bare, bare_kernel, span
 from dxm._solvers.lasso.shortlists import Shortlists, offer
-from dxm._solvers.processor.fixed_point import PANEL, ROWS, UNIT, block_product
-from dxm._solvers.processor.lanes import aligned, larger, largest, padded, parts, rounded, total
+from dxm._solvers.simd.fixed_point import PANEL, ROWS, UNIT, block_product
+from dxm._solvers.simd.operations import aligned, larger, largest, padded, parts, rounded, total
 
 WIDEST_BYTES = 1 << 16  # with more features, a sum of bytes' products could overflow
 CACHED_BYTES = 1 << 18  # of panels that serve all residuals before the next ones are read

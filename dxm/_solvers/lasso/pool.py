@@ -15,7 +15,7 @@ from dxm._solvers.lasso.atoms import correlate, dot, gram
 from dxm._solvers.lasso.pricing import Source
 from dxm._solvers.lasso.shortlists import keep_largest
 from dxm._solvers.lasso.workspace import CANDIDATES, Workspace
-from dxm._solvers.processor.lanes import parts
+from dxm._solvers.simd.operations import parts
 
 SLACK = 1e-9  # an atom violates optimality when it exceeds the level by this fraction
 ROUGH_SLACK = 1e-3  # and by this one, while correlations are float32

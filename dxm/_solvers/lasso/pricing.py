@@ -9,7 +9,7 @@ from dxm._solvers.lasso.active_set import pull
 from dxm._solvers.lasso.atoms import Atoms, add_rows, correlate, dot
 from dxm._solvers.lasso.estimates import ByteRows, estimate
 from dxm._solvers.lasso.workspace import Workspace
-from dxm._solvers.processor.lanes import parts
+from dxm._solvers.simd.operations import parts
 
 
 class Source(NamedTuple):

@@ -12,8 +12,8 @@ from dxm._solvers.lasso.atoms import Atoms
 from dxm._solvers.lasso.batch import row_lengths
 from dxm._solvers.lasso.pricing import Source
 from dxm._solvers.lasso.shortlists import Shortlists
-from dxm._solvers.processor import fixed_point
-from dxm._solvers.processor.lanes import aligned
+from dxm._solvers.simd import fixed_point
+from dxm._solvers.simd.operations import aligned
 
 TILE = 1 << 20  # float products held at once: they are scanned while still in cache
 FIXED_POINT_ATOMS = 1024  # fewer are not worth packing

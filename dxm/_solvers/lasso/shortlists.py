@@ -6,7 +6,7 @@ import numpy as np
 
 from dxm._solvers.jit import bare, bare_kernel, span
 from dxm._solvers.lasso.atoms import Atoms, correlate
-from dxm._solvers.processor.lanes import count_bits, larger, largest, lowest_bit, parts, start_of
+from dxm._solvers.simd.operations import count_bits, larger, largest, lowest_bit, parts, start_of
 
 RUN = 64  # products tested together against the threshold, a bit each
 

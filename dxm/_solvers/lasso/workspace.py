@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.lasso.inverse_root import InverseRoot, new_inverse_root
-from dxm._solvers.processor.lanes import padded
+from dxm._solvers.simd.operations import padded
 
 CANDIDATES = 12  # atoms whose Gram rows one pass computes together
 NO_ROW = CANDIDATES  # a row of zeros in the Gram block

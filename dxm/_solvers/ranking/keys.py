@@ -1,14 +1,14 @@
 """Kernels that find the ties of one long ranking.
 
 An item's *key* is twice the number of the grid's steps by which its score lies below the best,
-plus 1 if it is relevant. A tie is a row as in ``dxm._evaluation.ties``.
+plus 1 if it is relevant. A tie is a row as in ``dxm._metrics.ties``.
 """
 
 import numpy as np
 
 from dxm._solvers.jit import inlined, kernel, span
-from dxm._solvers.processor.instructions import larger, smaller
 from dxm._solvers.ranking.vectors import LANES, ORDERS, note_odd
+from dxm._solvers.simd.instructions import larger, smaller
 
 
 @kernel

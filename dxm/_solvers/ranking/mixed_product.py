@@ -11,9 +11,9 @@ from numba import types
 from numba.core import cgutils
 
 from dxm._solvers.jit import IS_WIDE, bare_kernel
-from dxm._solvers.processor.registers import call, operation, repeated, suffix
+from dxm._solvers.ranking.buffer_pool import Room
 from dxm._solvers.ranking.panels import PANEL, in_panels, prefetch_next
-from dxm._solvers.ranking.room import Room
+from dxm._solvers.simd.registers import call, operation, repeated, suffix
 
 QUERIES, ITEMS = 6, PANEL if IS_WIDE else 8  # a block, whose sums fill the registers
 

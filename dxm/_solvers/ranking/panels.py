@@ -3,8 +3,8 @@
 import numpy as np
 
 from dxm._solvers.jit import inlined
-from dxm._solvers.processor.instructions import prefetch
-from dxm._solvers.processor.lanes import CACHE_LINE, aligned
+from dxm._solvers.simd.instructions import prefetch
+from dxm._solvers.simd.operations import CACHE_LINE, aligned
 
 PANEL = 32  # items whose columns stay in the first cache while all queries pass
 FEWEST_ITEMS = 1 << 16  # with fewer, BLAS is done before a kernel is compiled

@@ -9,10 +9,10 @@ from numba.core import cgutils
 from scipy import sparse
 
 from dxm._solvers.jit import kernel
-from dxm._solvers.processor.lanes import CACHE_LINE
-from dxm._solvers.processor.registers import operation, repeated
+from dxm._solvers.ranking.buffer_pool import Room
 from dxm._solvers.ranking.panels import PANEL, in_panels, is_long, prefetch_next
-from dxm._solvers.ranking.room import Room
+from dxm._solvers.simd.operations import CACHE_LINE
+from dxm._solvers.simd.registers import operation, repeated
 
 WIDEST = 128  # the columns of a panel that fit in the first cache
 

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from dxm._solvers.processor.registers import call, operation, suffix
+from dxm._solvers.simd.registers import call, operation, suffix
 
 VECTOR_BYTES, LANES = 64, 8
 #: The keys that a network sorts: sixteen registers of sixteen.

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import inlined, span
-from dxm._solvers.processor.fixed_point import ROWS, UNIT
-from dxm._solvers.processor.lanes import parts
 from dxm._solvers.scan.codes import BYTE_UNIT, NIBBLE_ZERO, Codes
+from dxm._solvers.simd.fixed_point import ROWS, UNIT
+from dxm._solvers.simd.operations import parts
 
 #: Relative to the numbers that a term adds up: many times what float32 loses on the way from
 #: there to a score, and float64 in the exact score.

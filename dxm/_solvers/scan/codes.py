@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import kernel, span
-from dxm._solvers.processor.fixed_point import UNIT
-from dxm._solvers.processor.instructions import larger, smaller
-from dxm._solvers.processor.lanes import aligned
-from dxm._solvers.scan.nibbles import GROUP_FEATURES, PANEL, WORD_FEATURES
+from dxm._solvers.scan.int4 import GROUP_FEATURES, PANEL, WORD_FEATURES
+from dxm._solvers.simd.fixed_point import UNIT
+from dxm._solvers.simd.instructions import larger, smaller
+from dxm._solvers.simd.operations import aligned
 
 TILE = 512  # items whose bounds are computed together, in the first cache
 WIDEST_NARROW = 32

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import inlined, span
-from dxm._solvers.processor.instructions import larger, smaller
 from dxm._solvers.scan.codes import TILE
+from dxm._solvers.simd.instructions import larger, smaller
 
 RUN = 64  # bounds that are tested together against the threshold
 GIVEN_UP = -1

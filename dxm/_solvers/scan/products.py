@@ -3,15 +3,15 @@
 import numpy as np
 
 from dxm._solvers.jit import inlined, span
-from dxm._solvers.processor.fixed_point import PANEL, ROWS, UNIT, block_product
-from dxm._solvers.processor.instructions import prefetch
-from dxm._solvers.processor.lanes import CACHE_LINE
-from dxm._solvers.scan import nibbles
+from dxm._solvers.scan import int4
 from dxm._solvers.scan.bounds import SHIFT, Prepared
 from dxm._solvers.scan.codes import TILE, Codes
-from dxm._solvers.scan.nibbles import GROUP_FEATURES, panel_product
+from dxm._solvers.scan.int4 import GROUP_FEATURES, panel_product
+from dxm._solvers.simd.fixed_point import PANEL, ROWS, UNIT, block_product
+from dxm._solvers.simd.instructions import prefetch
+from dxm._solvers.simd.operations import CACHE_LINE
 
-NIBBLE_PANEL = nibbles.PANEL
+NIBBLE_PANEL = int4.PANEL
 
 _block_product = block_product(ROWS, 8)
 

@@ -9,12 +9,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from dxm._solvers.scan.batched import sweep_together
 from dxm._solvers.scan.bounds import Asking
 from dxm._solvers.scan.codes import TILE, Codes
-from dxm._solvers.scan.each import sweep_each
 from dxm._solvers.scan.lists import GIVEN_UP, HIGH_FROM, Lists
+from dxm._solvers.scan.single_query import sweep_each
 from dxm._solvers.scan.task import Task
-from dxm._solvers.scan.together import sweep_together
 
 POWERS = (1, 3, 7)
 #: A query that keeps more than one item in so many is better ranked in full.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import inlined
-from dxm._solvers.processor.fixed_point import ROWS
 from dxm._solvers.scan.bounds import Asking, Prepared, prepare
 from dxm._solvers.scan.codes import TILE, Codes
+from dxm._solvers.simd.fixed_point import ROWS
 
 Queries = tuple[Prepared, Prepared]  # by term
 

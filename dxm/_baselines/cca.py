@@ -1,0 +1,66 @@
+"""Canonical correlation analysis."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from dxm._baselines.base import Subspace
+from dxm._estimator.training_set import TrainingSet
+from dxm._methods.moments import Moments
+from dxm._solvers.multiview import with_ridge
+
+
+class CCA(Subspace):
+    """Canonical correlation analysis: the directions in which modalities correlate most.
+
+    ``CCA(ridge=0, power=0, preprocess="none")`` is the textbook method. For two modalities
+    ``eigenvalues_`` are then the canonical correlations.
+
+    Parameters
+    ----------
+    n_components
+        Dimensions of the shared space. By default up to 64.
+    ridge
+        Added to each constraint, as a multiple of its mean eigenvalue. May differ by modality.
+    power
+        Each component is weighted by its eigenvalue to this power; 0 is unweighted.
+    preprocess
+        As in ``SliM2``. Features are always centred.
+    random_state
+        Seeds any sample of the training rows.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> train, test = digits["train"], digits["test"]
+    >>> model = dxm.CCA(n_components=8).fit(train.features)  # it needs no labels
+    >>> queries = test.features["upper"][:3]
+    >>> model.transform(queries, "upper").shape
+    (3, 8)
+    >>> model.similarity(queries, test.features["lower"][:5], "upper", "lower").shape
+    (3, 5)
+    """
+
+    _name = "cca"
+    supervised = False
+    grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [0.0, 1.0, 2.0]}
+
+    def __init__(
+        self,
+        *,
+        n_components: int | None = None,
+        ridge: float | dict[str, float] = 1.0,
+        power: float = 2.0,
+        preprocess: str | dict[str, str] = "standard",
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.ridge = ridge
+        self.power = power
+        self.preprocess = preprocess
+        self.random_state = random_state
+
+    def _blocks(
+        self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        return None, with_ridge(known.among({name: basis}), self._setting("ridge", name))

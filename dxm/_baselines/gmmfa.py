@@ -1,0 +1,103 @@
+"""Generalised multiview marginal Fisher analysis."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from dxm._baselines import graphs
+from dxm._baselines.base import Subspace
+from dxm._data import parameters as rules
+from dxm._data.labels import Labels
+from dxm._estimator.training_set import TrainingSet
+from dxm._methods.moments import Moments, Projection
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import run_task
+
+
+class GMMFA(Subspace):
+    """Generalised multiview marginal Fisher analysis: wide margins between classes.
+
+    A is the scatter over the closest pairs that cross a class's boundary, and B the scatter over
+    each row's nearest classmates. Both graphs are built on at most 2,048 rows.
+
+    Parameters
+    ----------
+    n_components
+        Dimensions of the shared space. By default one for each class.
+    coupling
+        α, the weight of the covariance between modalities.
+    ridge
+        Added to each constraint, as a multiple of the mean variance. May differ by modality.
+    neighbours
+        k₁, the classmates that each row is joined to.
+    margin_pairs
+        k₂, the pairs that each class contributes to the margin.
+    power
+        Each component is weighted by its eigenvalue to this power; 0 is unweighted.
+    preprocess
+        As in ``SliM2``. Features are always centred.
+    random_state
+        Seeds any sample of the training rows.
+    """
+
+    _name = "gmmfa"
+    _rules: ClassVar = Subspace._rules | {
+        "ridge": rules.per_modality(rules.POSITIVE),
+        "neighbours": rules.COUNT,
+        "margin_pairs": rules.COUNT,
+    }
+    grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "coupling": [1.0, 10.0, 100.0]}
+
+    def __init__(
+        self,
+        *,
+        n_components: int | None = None,
+        coupling: float = 10.0,
+        ridge: float | dict[str, float] = 1.0,
+        neighbours: int = 500,
+        margin_pairs: int = 2200,
+        power: float = 0.0,
+        preprocess: str | dict[str, str] = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.coupling = coupling
+        self.ridge = ridge
+        self.neighbours = neighbours
+        self.margin_pairs = margin_pairs
+        self.power = power
+        self.preprocess = preprocess
+        self.random_state = random_state
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        return super().estimate_memory(data) + graphs.memory(data)
+
+    def _blocks(
+        self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        sample = data.sample(graphs.SAMPLE_ROWS, self._seed_)
+        view = known.views[name].then(basis)
+        arguments = (view, self.neighbours, self.margin_pairs, sample.labels)
+        between, within = run_task(f"graph-{name}", _scatters, *arguments, *sample.slices(name))
+        mean_variance = np.trace(known[name, name]) / len(within)
+        ridge = self._setting("ridge", name) * mean_variance
+        return between, within + ridge * np.eye(len(within))
+
+    def _default_components(self) -> int:
+        return len(self.classes_)
+
+
+def _scatters(
+    view: Projection, neighbours: int, margin_pairs: int, labels: Labels, *slices: Slice
+) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.vstack([view(part.read()) for part in slices])
+    distances = graphs.squared_distances(rows)
+    classmates = graphs.shared_labels(labels) > 0
+    margin = np.zeros(distances.shape, bool)
+    for members in labels.matrix.toarray().T:
+        first, second = np.nonzero(~classmates[members])
+        first = np.flatnonzero(members)[first]
+        closest = np.argsort(distances[first, second], kind="stable")[:margin_pairs]
+        margin[first[closest], second[closest]] = True
+    within = graphs.nearest(np.where(classmates, distances, np.inf), neighbours)
+    return graphs.scatter(rows, margin | margin.T), graphs.scatter(rows, within)

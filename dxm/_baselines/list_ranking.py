@@ -1,0 +1,105 @@
+"""What LSCMR and Bi-LSCMR share: linear maps that are trained on ranked lists."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dxm._baselines.base import Blocks, Linear
+from dxm._data import parameters as rules
+from dxm._data.labels import Labels
+from dxm._estimator.training_set import TrainingSet
+from dxm._methods import moments
+from dxm._methods.moments import Projection
+from dxm._methods.scaling import PREPROCESS
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import map_tasks
+from dxm._solvers import ranking_margin
+
+MOST_ROWS = 1 << 16
+MOST_VALUES = 1 << 25
+VANISHED = 1e-4  # scores this small are what is left of the start, where margins are about 0.1
+Directions = Sequence[tuple[str, str]]
+
+
+class ListRanking(Linear):
+    # The penalty also limits the scores' rank, so the number of components matters little.
+    grid: ClassVar = {"penalty": [0.00005, 0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02]}
+    _rules: ClassVar = {
+        "n_components": rules.COUNT,
+        "penalty": rules.POSITIVE,
+        "list_size": rules.Rule(
+            "a whole number from 2 to 1000", lambda x: rules.COUNT.accepts(x) and 2 <= x <= 1000
+        ),
+        "max_iter": rules.COUNT,
+        "preprocess": PREPROCESS,
+    }
+
+    n_components: int
+    penalty: float
+    list_size: int
+    max_iter: int
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        n_rows = min(len(data), _most_rows(data))
+        n_features = _n_features(data)
+        step_rows = max(ranking_margin.STEP_ROWS, self.list_size)
+        maps = 6 * n_features * min(self.n_components, n_features)
+        step = step_rows * (8 * self.list_size + len(data.all_labels.classes))
+        return super().estimate_memory(data) + 8 * (2 * n_rows * n_features + maps + step)
+
+    def describe_fit(self) -> dict[str, Any]:
+        return super().describe_fit() | {"objective": self.objective_}
+
+    def _solve(
+        self, data: TrainingSet, problems: list[Directions]
+    ) -> tuple[dict[str, Projection], list[Blocks]]:
+        """Each modality's view and, for each problem, the maps that its directions share."""
+        sample = data.sample(_most_rows(data), self._seed_)
+        self.n_samples_ = len(sample)
+        views = self._moments(sample).views
+        widths = sorted(view.width for view in views.values())
+        self.n_components_ = min(self.n_components, sum(widths[:-1]))  # no score has more rank
+        settings = ranking_margin.Settings(
+            self.n_components_, self.penalty, self.list_size, self.max_iter, self._seed_
+        )
+        tasks = [(directions, *sample.slices(*_modalities(directions))) for directions in problems]
+        shared = (views, sample.labels, settings)
+        maps, objectives, sizes = zip(*map_tasks("fit", _train, tasks, shared=shared), strict=True)
+        self.objective_ = np.sum(objectives, axis=0).tolist()
+        if min(sizes) < VANISHED:
+            self._note(
+                f"With penalty={self.penalty} the maps shrank to nothing, so the ranking means "
+                "little. Try a smaller penalty."
+            )
+        return views, list(maps)
+
+
+def _n_features(data: TrainingSet) -> int:
+    return sum(min(width, moments.WIDEST) for width in data.widths.values())
+
+
+def _most_rows(data: TrainingSet) -> int:
+    return min(MOST_ROWS, MOST_VALUES // _n_features(data))
+
+
+def _modalities(directions: Directions) -> list[str]:
+    return list(dict.fromkeys(modality for direction in directions for modality in direction))
+
+
+def _train(
+    views: dict[str, Projection],
+    labels: Labels,
+    settings: ranking_margin.Settings,
+    directions: Directions,
+    *slices: Slice,
+) -> tuple[Blocks, list[float], float]:
+    """The maps, the objective in each round, and how large the weakest direction's scores are."""
+    rows = {
+        m: np.vstack([views[m](part.read()) for part in slices if part.name == m])
+        for m in _modalities(directions)
+    }
+    maps, objective = ranking_margin.fit_maps(rows, labels.matrix, directions, settings)
+    points = {m: rows[m] @ maps[m] for m in rows}
+    of_pairs = [np.vecdot(points[source], points[target]) for source, target in directions]
+    return maps, objective, min(np.abs(scores).mean() for scores in of_pairs)

@@ -1,0 +1,103 @@
+"""Semantic matching."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from dxm._baselines.base import Linear
+from dxm._data import parameters as rules
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix
+from dxm._estimator.encoding import Embedding
+from dxm._estimator.training_set import TrainingSet
+from dxm._methods.by_class import ByClass
+from dxm._methods.moments import Projection
+from dxm._methods.scaling import PREPROCESS, fit_scalings
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import map_tasks
+from dxm._solvers.logistic import fit_logistic, probabilities
+from dxm._store.store import Folder
+
+FIT_VALUES = 1 << 26  # a larger training set is sampled down to this
+
+
+class SM(Linear, ByClass):
+    """Semantic matching (Rasiwasia et al.): class probabilities from logistic regression.
+
+    With several labels a row, each class has a sigmoid of its own.
+
+    Parameters
+    ----------
+    ridge
+        The summed log loss gets ½·ridge·‖weights‖², so this is 1/C. May differ by modality.
+    distance
+        As in ``SRSM``.
+    pair_weight
+        As in ``SRSM``.
+    preprocess
+        As in ``SliM2``. Features are always centred.
+    random_state
+        Seeds any sample of the training rows.
+    """
+
+    _name = "sm"
+    grid: ClassVar = {"ridge": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]}
+    _rules: ClassVar = ByClass._rules | {
+        "ridge": rules.per_modality(rules.POSITIVE),
+        "preprocess": PREPROCESS,
+    }
+
+    def __init__(
+        self,
+        *,
+        ridge: float | dict[str, float] = 0.1,
+        distance: str = "nc",
+        pair_weight: float | str = 0.0,
+        preprocess: str | dict[str, str] = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.ridge = ridge
+        self.distance = distance
+        self.pair_weight = pair_weight
+        self.preprocess = preprocess
+        self.random_state = random_state
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        width = max(data.widths.values())
+        n_classes = len(data.all_labels.classes)
+        sample = min(len(data) * (width + 4 * n_classes), FIT_VALUES)
+        optimiser = 64 * width * n_classes
+        # It takes no moments, which Linear would count.
+        return ByClass.estimate_memory(self, data) + 8 * (2 * sample + optimiser)
+
+    def _inputs(self, data: TrainingSet, workspace: Folder) -> dict[str, Projection]:
+        """What each classifier sees of a row."""
+        scalings = fit_scalings(data, self._profiles_, lambda m: self._setting("preprocess", m))
+        return {m: Projection(s, np.zeros_like(s.mean)) for m, s in scalings.items()}
+
+    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
+        inputs = self._inputs(data, workspace)
+        self._multilabel_ = data.labels.multilabel
+        tasks = []
+        for m, view in inputs.items():
+            row_values = view.width + 4 * len(self.classes_)
+            sample = data.having(m).sample(FIT_VALUES // row_values, self._seed_)
+            ridge = self._setting("ridge", m)
+            tasks.append((view, ridge, self._multilabel_, sample.labels, *sample.slices(m)))
+        fitted = dict(zip(inputs, map_tasks("classifier", _classify, tasks), strict=True))
+        self._projections_ = {m: inputs[m].then(weights) for m, (weights, _) in fitted.items()}
+        self._biases_ = {m: biases for m, (_, biases) in fitted.items()}
+
+    def _evidence(self, rows: Matrix, modality: str) -> Embedding:
+        return Embedding(self._projections_[modality](rows) + self._biases_[modality])
+
+    def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
+        logits, _ = self._evidence(rows, modality)
+        return Embedding(probabilities(logits, self._multilabel_))
+
+
+def _classify(
+    view: Projection, ridge: float, multilabel: bool, labels: Labels, *slices: Slice
+) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.vstack([view(part.read()) for part in slices])
+    return fit_logistic(rows, labels.matrix.toarray().astype(float), ridge, multilabel)

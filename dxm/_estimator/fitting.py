@@ -1,0 +1,294 @@
+"""Fitting any method, and keeping a record of what it was fitted on."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from dxm._data.labels import Labels, as_labels
+from dxm._data.matrices import as_matrix, dense
+from dxm._errors import InputError, warn
+from dxm._estimator import absences
+from dxm._estimator.parameters import name_of
+from dxm._estimator.state import learned
+from dxm._estimator.strays import without_strays
+from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.traits import running
+from dxm._runtime.rows import folders_of
+from dxm._runtime.tasks import require_memory, using_stores
+from dxm._store.files import Location
+from dxm._store.manifests import EncoderEntry
+from dxm._store.selections import Selection
+from dxm._store.store import Folder, scratch, store_around
+from dxm._store.trees import gathered
+from dxm._user_code.classes import is_outside, overrides
+
+if TYPE_CHECKING:
+    from dxm.base import Method
+
+FIRST_ROWS = 8
+LOADED_BYTES = 2 << 30  # a user's fit gets larger training sets as lazy arrays
+
+#: Set inside a job, to the place for temporary blocks. An empty one stands for the default.
+_job_workspace: ContextVar[str | None] = ContextVar("job_workspace", default=None)
+
+
+class _UnfittedError(InputError, NotFittedError):
+    pass
+
+
+@dataclass(frozen=True)
+class HeldEncoder:
+    """The encoder that made a modality's features, kept so that a saved model takes raw input."""
+
+    entry: EncoderEntry
+    state: Any
+
+
+@dataclass(frozen=True)
+class FittedOn:
+    widths: dict[str, int]
+    classes: list[str]
+    samples: int
+    #: A few rows of each modality, to try a user's method on.
+    first_rows: dict[str, np.ndarray] = field(default_factory=dict)
+    encoders: dict[str, HeldEncoder] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def fitted_on(method: "Method") -> FittedOn:
+    if method._fitted_on is None:
+        raise not_fitted(method)
+    return method._fitted_on
+
+
+def not_fitted(method: "Method") -> InputError:
+    return _UnfittedError(f"This {type(method).__name__} is not fitted. Call fit first.")
+
+
+def held_encoders(entries: Mapping[str, EncoderEntry]) -> dict[str, HeldEncoder]:
+    return {modality: HeldEncoder(entry, entry.state.load()) for modality, entry in entries.items()}
+
+
+def recording(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a user's ``fit``, so that the model can be checked against its input and saved."""
+
+    @functools.wraps(fit)
+    def recorded_fit(self: "Method", *arguments: Any, **keywords: Any) -> Any:
+        self._fitted_on = None
+        arguments, keywords, n_incomplete = _with_complete_rows(self, arguments, keywords)
+        result = fit(self, *arguments, **keywords)
+        record_fit(self, *_features_and_labels(arguments, keywords))
+        _note_incomplete(self, n_incomplete)
+        return result
+
+    recorded_fit.is_recording = True  # type: ignore[attr-defined]
+    return recorded_fit
+
+
+def _features_and_labels(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """A user's ``fit`` may have other names for them. They are then its first two arguments."""
+    first, second, *_ = [*arguments, *keywords.values(), None, None]
+    return keywords.get("features", first), keywords.get("labels", second)
+
+
+def _with_complete_rows(
+    method: "Method", arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any], int]:
+    """A call to a user's ``fit`` without the rows that lack a modality, and their number."""
+    features, _ = _features_and_labels(arguments, keywords)
+    lacking = absences.incomplete_rows(features)
+    if lacking is None:
+        return arguments, keywords, 0
+    chosen = np.flatnonzero(~lacking)
+    absences.require_complete_rows(name_of(type(method)), len(chosen), len(lacking))
+
+    def narrowed(value: Any) -> Any:
+        is_list = isinstance(value, list | tuple | Labels)
+        shape = (len(value),) if is_list else getattr(value, "shape", ())
+        is_by_row = value is features or shape[:1] == lacking.shape
+        return absences.some_rows(value, chosen) if is_by_row else value
+
+    named = {name: narrowed(value) for name, value in keywords.items()}
+    return tuple(map(narrowed, arguments)), named, int(lacking.sum())
+
+
+def _note_incomplete(method: "Method", n_rows: int) -> None:
+    if not n_rows:
+        return
+    note = absences.left_out_note(name_of(type(method)), n_rows)
+    warn(note)
+    _keep_notes(method, [note])
+
+
+def _keep_notes(method: "Method", notes: list[str]) -> None:
+    """For the report, before the earlier ones."""
+    if method._fitted_on:
+        joined = dict.fromkeys([*notes, *method._fitted_on.notes])
+        method._fitted_on = replace(method._fitted_on, notes=tuple(joined))
+
+
+def record_fit(method: "Method", features: Any, labels: Any) -> None:
+    """A user's ``fit`` may take more than dxm's does, and what dxm can't read is left out."""
+    if not isinstance(features, Mapping):
+        return
+    shapes = {modality: np.shape(rows) for modality, rows in features.items()}
+    widths = {modality: shape[1] for modality, shape in shapes.items() if len(shape) == 2}
+    if not widths:
+        return
+    classes, first_rows = [], {}
+    with suppress(InputError):
+        classes = [] if labels is None else [str(name) for name in as_labels(labels).classes]
+    if is_outside(type(method)):
+        with suppress(InputError, TypeError, NotImplementedError):
+            first_rows = {m: _first_rows(features[m], m) for m in widths}
+    samples = shapes[next(iter(widths))][0]
+    method._fitted_on = FittedOn(widths, classes, samples, first_rows, _encoders_of(features))
+
+
+def _first_rows(rows: Any, modality: str) -> np.ndarray:
+    return np.array(dense(as_matrix(rows[:FIRST_ROWS], modality)))
+
+
+def _encoders_of(features: Mapping[str, Any]) -> dict[str, HeldEncoder]:
+    if _job_workspace.get() is not None:  # a job copies encoders from store to store
+        return {}
+    entries = {}
+    for modality, rows in features.items():
+        for folder in folders_of(rows):
+            known = store_around(folder).manifest.encoders
+            if modality in known:
+                entries[modality] = known[modality]
+    return held_encoders(entries)
+
+
+def checked_rows(method: "Method", data: TrainingSet) -> TrainingSet:
+    """Make every check that needs no work, and return the rows that the method learns from."""
+    with running(method, "check_params"):
+        method.check_params()
+    if not method._takes_incomplete_rows:
+        data = data.complete_for(name_of(type(method)))
+    _require_labels(method, data)
+    with running(method, "select_rows"):
+        return method.select_rows(data)
+
+
+def rows_for_job(method: "Method", data: TrainingSet) -> TrainingSet:
+    """A user's ``fit`` gets every complete row, since it may change what its parent sees."""
+    if not overrides(type(method), "fit"):
+        return checked_rows(method, data)
+    with running(method, "check_params"):
+        method.check_params()
+    data = data.complete_for(name_of(type(method)))
+    if overrides(type(method), "supervised"):  # a parent's own fit will speak for itself
+        _require_labels(method, data)
+    return data
+
+
+def _require_labels(method: "Method", data: TrainingSet) -> None:
+    if type(method).supervised and not data.labels.matrix.nnz:
+        name = name_of(type(method))
+        raise InputError(f"{name} learns from labels, and no training row has one.")
+
+
+def memory_for(method: "Method", data: TrainingSet) -> int:
+    with running(method, "estimate_memory"):
+        return int(method.estimate_memory(data))
+
+
+def fit_in_blocks(
+    method: "Method", features: Any, labels: Any, groups: Any, workspace: Location | None
+) -> None:
+    """``fit`` for a method that has ``fit_blocks``. The whole model ends up in this process."""
+    data = checked_rows(method, TrainingSet.of(features, labels, groups))
+    require_memory(memory_for(method, data))
+    method._fitted_on = None
+    with using_stores(*folders_of(*data.features.values())):
+        data, notes = sound_rows(method, data)
+    _fit_and_gather(method, data, workspace)
+    is_narrowed = data.absent or notes
+    record_fit(method, _rows_in_use(data) if is_narrowed else data.features, data.all_labels)
+    _note_incomplete(method, data.n_incomplete)
+    _keep_notes(method, notes)
+
+
+def sound_rows(method: "Method", data: TrainingSet) -> tuple[TrainingSet, list[str]]:
+    """The rows without strays, and the notes about those, of which it warns."""
+    sound, notes = without_strays(method, data)
+    for note in notes:
+        warn(note)
+    if len(sound) == len(data):
+        return sound, notes
+    with running(method, "select_rows"):  # what is left may be too little
+        return method.select_rows(sound), notes
+
+
+def _fit_and_gather(method: "Method", data: TrainingSet, workspace: Location | None) -> None:
+    with scratch(_job_workspace.get() if workspace is None else workspace) as folder:
+        needed = [folder] if method._writes_blocks else []
+        with using_stores(*needed, *folders_of(*data.features.values())):
+            method.fit_blocks(replace(data, workspace=folder))
+        for name, value in learned(method).items():
+            setattr(method, name, gathered(value))
+
+
+def fit_for_job(method: "Method", data: TrainingSet, folder: Folder | None = None) -> None:
+    """Fit on the rows of a stored data set. ``folder`` is the job's, which all workers see.
+
+    A built-in method keeps its large parts and its checkpoints there. A user's may fit several
+    models or change the rows, so its blocks are never taken up again.
+    """
+    cls = type(method)
+    data, notes = sound_rows(method, data)
+    with _inside_job(folder), running(method, "fit"):
+        if overrides(cls, "fit"):
+            labels = data.labels.public() if data.labels.matrix.nnz else None
+            _call_users_fit(method, data, labels)
+        else:
+            if folder is None or is_outside(cls):
+                _fit_and_gather(method, data, None)
+            else:
+                method.fit_blocks(replace(data, workspace=folder))
+            record_fit(method, _rows_in_use(data), data.labels)
+    _note_incomplete(method, data.n_incomplete)
+    _keep_notes(method, notes)
+
+
+def _call_users_fit(method: "Method", data: TrainingSet, labels: np.ndarray | None) -> None:
+    """``groups`` goes only to a ``fit`` that takes it."""
+    taken = inspect.signature(method.fit).parameters.values()
+    takes_groups = any(p.name == "groups" or p.kind is p.VAR_KEYWORD for p in taken)
+    if takes_groups and data.all_groups is not None:
+        method.fit(_features_for_user(data), labels, groups=data.groups)
+    else:
+        method.fit(_features_for_user(data), labels)
+
+
+@contextmanager
+def _inside_job(folder: Folder | None) -> Iterator[None]:
+    workspace = f"{folder.files.url}/{folder.path}/scratch" if folder else ""
+    token = _job_workspace.set(workspace)
+    try:
+        yield
+    finally:
+        _job_workspace.reset(token)
+
+
+def _rows_in_use(data: TrainingSet) -> dict[str, Any]:
+    if data.used.all():
+        return dict(data.features)
+    chosen = np.flatnonzero(data.used)
+    return {modality: Selection(rows, chosen) for modality, rows in data.features.items()}
+
+
+def _features_for_user(data: TrainingSet) -> dict[str, Any]:
+    features = _rows_in_use(data)
+    if 8 * len(data) * sum(data.widths.values()) > LOADED_BYTES:
+        return features
+    return {modality: np.asarray(rows) for modality, rows in features.items()}

@@ -1,0 +1,118 @@
+"""Scoring queries against items: the one path for runs, tunings, searches and direct calls."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dxm._data.groups import Distinct
+from dxm._errors import InputError
+from dxm._estimator.encoding import checked_output
+from dxm._estimator.parameters import name_of
+from dxm._estimator.terms import Scorer
+from dxm._estimator.traits import has_own_score, running, scores_raw_rows
+from dxm._metrics.evaluator import Evaluator
+from dxm._metrics.grid import GIVEN, ScoreGrid, best_items, score_batches, with_finite_fillers
+from dxm._user_code.classes import overrides
+
+if TYPE_CHECKING:
+    from dxm.base import Method
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Encoded items of one modality, ready for encoded queries of another."""
+
+    scorer: Scorer
+    size: int
+    grid: ScoreGrid
+
+    @classmethod
+    def of(cls, method: "Method", items: np.ndarray, source: str, target: str) -> "Gallery":
+        """For what ``vectors_for_ranking`` gives."""
+        if not scores_raw_rows(type(method)):
+            return cls.of_transformed(method, items, source, target)
+
+        def similarity(queries: np.ndarray) -> np.ndarray:
+            return method.similarity(queries, items.copy(), source, target)
+
+        return cls(_checked(similarity, method, "similarity", len(items)), len(items), GIVEN)
+
+    @classmethod
+    def of_transformed(
+        cls, method: "Method", items: np.ndarray, source: str, target: str
+    ) -> "Gallery":
+        """For what ``transform`` gives."""
+        grid = grid_of(method)
+        if not overrides(type(method), "make_scorer"):
+            return cls(method.make_scorer(items, source, target), len(items), grid)
+        with running(method, "make_scorer"):
+            scorer = method.make_scorer(items.copy(), source, target)
+        return cls(_checked(scorer, method, "make_scorer", len(items)), len(items), grid)
+
+    def _batches(self, queries: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        for batch in score_batches(len(queries), self.size):
+            yield batch, self.scorer(queries[batch])
+
+    def scores(self, queries: np.ndarray) -> np.ndarray:
+        return np.concatenate([self.grid.rounded(scores) for _, scores in self._batches(queries)])
+
+    def top(
+        self, queries: np.ndarray, count: int, among: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the scores of each query's best items. Ties go by row.
+
+        ``among`` has the rows that may be hits, ascending. They keep their scores and their order.
+        """
+        found = []
+        for _, scores in self._batches(queries):
+            rounded = self.grid.rounded(scores)
+            found.append(best_items(rounded if among is None else rounded[:, among], count))
+        columns, best = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        return columns if among is None else among[columns], best
+
+    def evaluate(self, vectors: np.ndarray, queries: Distinct, evaluator: Evaluator) -> np.ndarray:
+        """A row of figures for each query."""
+        tables = [
+            evaluator(self.scorer(vectors[batch]), self.grid, queries[batch])
+            for batch in score_batches(len(vectors), self.size)
+        ]
+        return np.concatenate(tables)
+
+
+def grid_of(method: "Method") -> ScoreGrid:
+    return GIVEN if has_own_score(type(method)) else method._score_grid
+
+
+def inner_products(gallery: np.ndarray, name: str) -> Scorer:
+    def score(queries: np.ndarray) -> np.ndarray:
+        if queries.shape[1] != gallery.shape[1]:
+            raise InputError(
+                f"{name} gives queries {queries.shape[1]} columns and items {gallery.shape[1]}, "
+                "so they have no inner product. Map both into one space, or define make_scorer."
+            )
+        with np.errstate(over="raise", invalid="raise"):
+            try:
+                return queries @ gallery.T
+            except FloatingPointError:
+                raise InputError(f"The vectors of {name} are too large to multiply.") from None
+
+    return score
+
+
+def _checked(scorer: Scorer, method: "Method", hook: str, n_items: int) -> Scorer:
+    function = f"{name_of(type(method))}.{hook}"
+
+    def score(queries: np.ndarray) -> np.ndarray:
+        with running(method, hook):
+            returned = scorer(queries.copy())
+        scores = checked_output(with_finite_fillers(returned), len(queries), function)
+        if scores.shape[1] != n_items:
+            raise InputError(
+                f"{function} must give a column for each of {n_items} items, but it gave "
+                f"{scores.shape[1]}."
+            )
+        return scores
+
+    return score

@@ -1,0 +1,161 @@
+"""A fitted method as a tree, and back. The tree names the class, but holds none of its code."""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dxm._errors import InputError, warn
+from dxm._estimator import parameters, probe
+from dxm._estimator.fitting import FittedOn, fitted_on
+from dxm._estimator.state import learned, pack_attributes, unpack
+from dxm._estimator.traits import (
+    has_own_score,
+    is_symmetric,
+    nearest_built_in,
+    rests_on_method_alone,
+    running,
+)
+from dxm._store.files import Location
+from dxm._store.manifests import Modality, ModelManifest, Training
+from dxm._store.store import Store
+from dxm._store.transaction import writing
+from dxm._user_code.classes import is_outside
+from dxm._user_code.source import source_of
+
+if TYPE_CHECKING:
+    from dxm.base import Method
+
+M = TypeVar("M", bound="Method")
+
+
+def source_hash(cls: type) -> str | None:
+    return source_of(cls).hash if is_outside(cls) else None
+
+
+def save(method: "Method", location: Location, overwrite: bool) -> None:
+    encoders = fitted_on(method).encoders
+    with writing(location, overwrite) as output:
+        if output.existing and not overwrite:
+            raise InputError(f"{output.files} exists. Pass overwrite=True to replace it.")
+        store = output.new(ModelManifest)
+        put_model(method, store, source_hash(type(method)))
+        for modality, held in encoders.items():
+            tree = store.folder.tree(f"encoder.{modality}").save(held.state)
+            store.manifest.encoders[modality] = held.entry.model_copy(update={"state": tree})
+        store.manifest.complete = True
+        output.publish(store)
+
+
+def put_model(method: "Method", store: Store[Any], source: str | None) -> None:
+    """Write the model into a store, and describe it in the manifest."""
+    cls = type(method)
+    fitted = fitted_on(method)
+    training = training_of(method)
+    tree = store.folder.tree("model")
+    if is_outside(cls) or rests_on_method_alone(cls):
+        content = _outside_tree(method)
+        tree.save(content)
+        _require_same_behaviour(method, from_tree(cls, tree.load()), content["probe"], training)
+    else:
+        params = parameters.as_json(method)
+        tree.save({"method": parameters.name_of(cls), "params": params, "state": learned(method)})
+    manifest: ModelManifest = store.manifest
+    manifest.method = parameters.name_of(cls)
+    manifest.source_hash = source
+    manifest.params = parameters.as_json(method)
+    manifest.classes = fitted.classes
+    manifest.modalities = {m: Modality(features=width) for m, width in fitted.widths.items()}
+    manifest.symmetric = is_symmetric(cls)
+    manifest.training = training
+    manifest.model = tree
+
+
+def training_of(method: "Method") -> Training:
+    with running(method, "describe_fit"):
+        facts = dict(method.describe_fit())
+    known = {"samples": fitted_on(method).samples}
+    known |= {key: facts.pop(key) for key in Training.model_fields if key in facts}
+    others = {str(key): str(value) for key, value in facts.items()}
+    training = Training.checked(known | {"facts": others}, f"{type(method).__name__}.describe_fit")
+    training.notes[:0] = fitted_on(method).notes
+    return training
+
+
+def _outside_tree(method: "Method") -> dict[str, Any]:
+    name = parameters.name_of(type(method))
+    fitted = fitted_on(method)
+    return {
+        "method": name,
+        "params": pack_attributes(parameters.values(method), name),
+        "state": pack_attributes(learned(method), name),
+        "fitted_on": {
+            "widths": fitted.widths,
+            "classes": fitted.classes,
+            "samples": fitted.samples,
+        },
+        "scored_as": _scored_as(method),
+        "probe": {"rows": fitted.first_rows, "outputs": probe.outputs(method, fitted.first_rows)},
+    }
+
+
+def _scored_as(method: "Method") -> dict[str, Any] | None:
+    """The built-in class that ranks this method's vectors just as it does, if there is one."""
+    if has_own_score(type(method)):
+        return None
+    parent = nearest_built_in(type(method))
+    params = {name: getattr(method, name) for name in parameters.defaults(parent)}
+    return {"method": parameters.name_of(parent), "params": parameters.plain(params)}
+
+
+def _require_same_behaviour(
+    fitted: "Method", loaded: "Method", tried: dict[str, Any], training: Training
+) -> None:
+    """Jobs use the stored model, so it must do what the fitted one does."""
+    name = parameters.name_of(type(fitted))
+    rows, expected = tried["rows"], tried["outputs"]
+    if not probe.agree(expected, probe.outputs(fitted, rows)):
+        _add_note(training, f"{name} gives other vectors or scores each time for the same rows.")
+        return
+    if not probe.agree(expected, probe.outputs(fitted, rows, block_rows=3)):
+        _add_note(
+            training,
+            f"What {name} gives for a row depends on the other rows in its block, so its scores "
+            "depend on the size of the blocks.",
+        )
+    lost = lost_attributes(fitted, loaded)
+    try:
+        same = probe.agree(expected, probe.outputs(loaded, rows))
+    except Exception:
+        if not lost:
+            raise
+        same = False
+    if not same:
+        cause = f"fit set {', '.join(lost)}" if lost else "it may keep something outside itself"
+        raise InputError(
+            f"{name} behaves differently once it is stored and loaded: {cause}. Only attributes "
+            "whose names end in _ are stored."
+        )
+
+
+def _add_note(training: Training, note: str) -> None:
+    warn(note)
+    training.notes.append(note)
+
+
+def lost_attributes(fitted: "Method", loaded: "Method") -> list[str]:
+    return [
+        name
+        for name, value in vars(fitted).items()
+        if not name.endswith("_") and name != "_fitted_on"
+        if name not in vars(loaded) or not parameters.same(value, vars(loaded)[name])
+    ]
+
+
+def from_tree(cls: type[M], saved: dict[str, Any]) -> M:
+    model = parameters.build(cls, unpack(saved["params"]))
+    model.__dict__.update(unpack(saved["state"]))
+    if "fitted_on" in saved:
+        model._fitted_on = FittedOn(**saved["fitted_on"], first_rows=saved["probe"]["rows"])
+    else:  # a built-in method keeps these facts among its attributes
+        state = saved["state"]
+        widths = {modality: profile.features for modality, profile in state["_profiles_"].items()}
+        model._fitted_on = FittedOn(widths, list(map(str, state["classes_"])), state["n_samples_"])
+    return model

@@ -1,0 +1,75 @@
+"""A score as a sum of terms, each of a form that a search can bound and explain."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dxm._solvers.ranking.buffer_pool import Room
+from dxm._solvers.ranking.sparse_product import SparseProduct
+
+Scorer = Callable[[np.ndarray], np.ndarray]
+RowMap = Callable[[np.ndarray], np.ndarray]
+
+
+def _unchanged(vectors: np.ndarray) -> np.ndarray:
+    return vectors
+
+
+@dataclass(frozen=True)
+class Term:
+    """``factor * (queries(q) · items(g)) ** power``. Both maps work row by row.
+
+    The factor is not negative and the power is odd, so the term rises with the product.
+    """
+
+    queries: RowMap = _unchanged
+    items: RowMap = _unchanged
+    factor: float = 1.0
+    power: int = 1
+    #: Minus the sum of the absolute differences then stands for the inner product.
+    is_manhattan: bool = False
+    #: Whether the queries' map leaves mostly zeros, which the product may skip.
+    has_sparse_queries: bool = False
+
+    def __call__(self, gallery: np.ndarray) -> Scorer:
+        multiply = self._products_with(np.ascontiguousarray(self.items(gallery)))
+
+        def score(queries: np.ndarray) -> np.ndarray:
+            products = multiply(self.queries(queries))
+            if (self.factor, self.power) == (1, 1):
+                return products
+            return self.factor * products**self.power
+
+        return score
+
+    def _products_with(self, items: np.ndarray) -> Scorer:
+        if self.is_manhattan:
+            from scipy.spatial.distance import cdist  # slow to import
+
+            return lambda queries: -cdist(queries, items, "cityblock")
+        if self.has_sparse_queries and SparseProduct.suits(items):
+            return SparseProduct(items)
+        room = Room()
+        return lambda queries: np.matmul(
+            queries, items.T, out=room.matrix(len(queries), len(items))
+        )
+
+    def after(self, queries: RowMap, items: RowMap) -> "Term":
+        """The same term, for vectors that go through these maps first."""
+        return replace(
+            self,
+            queries=partial(_composed, self.queries, queries),
+            items=partial(_composed, self.items, items),
+        )
+
+    def on_columns(self, columns: slice) -> "Term":
+        def chosen(vectors: np.ndarray) -> np.ndarray:
+            return vectors[:, columns]
+
+        return self.after(chosen, chosen)
+
+
+def _composed(outer: RowMap, inner: RowMap, vectors: np.ndarray) -> np.ndarray:
+    return outer(inner(vectors))

@@ -1,0 +1,70 @@
+"""What a run's report shows of one direction, beyond its scores."""
+
+from typing import Any
+
+import numpy as np
+
+from dxm._data.groups import Distinct
+from dxm._evaluation.ranking import Ranking
+from dxm._index.items import Items
+from dxm._store.manifests import Segment
+
+EXAMPLES, EXAMPLE_HITS = 3, 5
+
+
+def details(
+    ranking: Ranking, table: np.ndarray, queries: Segment, gallery: Segment
+) -> dict[str, Any]:
+    names = [str(metric) for metric in ranking.metrics]
+    found = class_details(
+        names, table, ranking.query_facts.distinct(ranking.source), queries.classes
+    )
+    merit = table[:, names.index("map")] if found else 1 / table[:, names.index("median_rank")]
+    asked = Items([queries], ranking.source)
+    searched = Items([gallery], ranking.target)
+    found["examples"] = _examples(ranking, merit, asked, searched)
+    return found
+
+
+def class_details(
+    metrics: list[str], table: np.ndarray, queries: Distinct, classes: list[Any]
+) -> dict[str, Any]:
+    """The precision-recall curve and the MAP of each class, if any query has them."""
+    if "map" not in metrics or np.isnan(table[:, metrics.index("map")]).all():
+        return {}
+    return {
+        "curve": np.nanmean(table[:, len(metrics) :], axis=0).tolist(),
+        "map_by_class": _means_by_class(table[:, metrics.index("map")], queries, classes),
+    }
+
+
+def _means_by_class(values: np.ndarray, queries: Distinct, classes: list[Any]) -> list[list[Any]]:
+    labels = queries.labels
+    totals = labels.matrix.T @ np.nan_to_num(values[queries.rows])
+    return [
+        [name, float(total / size)]
+        for name, total, size in zip(classes, totals, labels.sizes, strict=True)
+        if size
+    ]
+
+
+def _examples(
+    ranking: Ranking, merit: np.ndarray, asked: Items, searched: Items
+) -> list[dict[str, Any]]:
+    """The best queries and then the worst, with their hits."""
+    n_scored = np.count_nonzero(~np.isnan(merit))
+    order = np.argsort(-merit, kind="stable")[:n_scored]
+    best, others = order[:EXAMPLES], order[EXAMPLES:]
+    chosen = np.concatenate([best, others[::-1][:EXAMPLES]])
+    hits = ranking.top(chosen, EXAMPLE_HITS)
+    query_cards = asked.cards(chosen, with_metadata=False)
+    item_cards = searched.cards(hits, with_metadata=False)
+    return [
+        {
+            "best": place < EXAMPLES,
+            "merit": float(merit[row]),
+            "query": query_cards[row],
+            "hits": [item_cards[hit] for hit in hits[place]],
+        }
+        for place, row in enumerate(chosen)
+    ]

@@ -1,0 +1,184 @@
+"""The methods of a benchmark, each under the name that it has in the table."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from dxm._data.parameters import SEED
+from dxm._data.settings import as_typed, pairs, value_of
+from dxm._errors import InputError, is_from_users_code, users_frames
+from dxm._estimator import parameters
+from dxm._estimator.storing import source_hash
+from dxm._evaluation.comparing import SEED_NAMES, without_seed
+from dxm._evaluation.validation import usual_grid
+from dxm._plugins.methods import BUILT_IN, ENTRY_POINTS, MethodLike, as_method, method_class
+from dxm._user_code.classes import installed
+from dxm.base import Method
+
+ALL = "all"
+
+Methods: TypeAlias = MethodLike | Iterable[MethodLike] | Mapping[str, MethodLike]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    #: What ``--method`` takes to make it again.
+    typed: str
+    estimator: Method
+    #: The values that tuning tries, for the parameters that were not set.
+    grid: dict[str, list[Any]]
+    source_hash: str | None
+    #: Whether it came from ``all``, and so may be passed over.
+    is_optional: bool
+
+    @property
+    def identity(self) -> list[Any]:
+        name = parameters.name_of(type(self.estimator))
+        params = parameters.as_json(self.estimator)
+        return [name, self.source_hash, params, parameters.plain(list(self.grid.items()))]
+
+    @property
+    def origin(self) -> list[Any]:
+        """Its identity without its seed."""
+        name, source, params, grid = self.identity
+        return [name, source, without_seed(params), grid]
+
+    def seeds(self, number: int, split_seeds: list[int]) -> dict[str, int]:
+        """The seed parameters in a repeat: each is the method's own plus the repeat's number.
+
+        One that is None takes the split's seed. On the data set's own split none is changed.
+        """
+        found = {}
+        for name, value in parameters.values(self.estimator).items():
+            if split_seeds and name in SEED_NAMES and SEED.accepts(value):
+                found[name] = split_seeds[number] if value is None else int(value) + number
+        return found
+
+    def in_repeat(self, number: int, split_seeds: list[int]) -> Method:
+        return as_method(self.estimator, self.seeds(number, split_seeds))
+
+
+@dataclass(frozen=True)
+class _Asked:
+    method: MethodLike
+    address: str
+    params: dict[str, Any]
+    label: str | None = None
+    is_optional: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.label or " ".join([self.address, *typed_settings(self.params)])
+
+    @property
+    def typed(self) -> str:
+        first = f"{self.label}={self.address}" if self.label else self.address
+        return shlex.join([first, *typed_settings(self.params)])
+
+
+def typed_settings(params: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={as_typed(parameters.plain(value))}" for key, value in params.items()]
+
+
+def entries_of(
+    methods: Methods, params: Mapping[str, Any], seed: int | None, tune: bool
+) -> tuple[list[Entry], dict[str, str]]:
+    """The entries, and why any of ``all`` can't be loaded."""
+    entries: dict[str, Entry] = {}
+    skipped = {}
+    for asked in _listed(methods):
+        try:
+            entry = _entry(asked, params, seed, tune)
+        except Exception as error:
+            if not asked.is_optional or _loads_with_defaults(asked):
+                raise
+            skipped[asked.name] = failure_text(error)
+            continue
+        earlier = entries.setdefault(entry.name, entry)
+        if earlier.identity != entry.identity:
+            raise InputError(f"Two methods go by the name {entry.name!r}. Write LABEL=METHOD.")
+        if not entry.is_optional:
+            entries[entry.name] = entry
+    if not entries:
+        raise InputError("Name one or more methods, or all.")
+    known = {key for entry in entries.values() for key in entry.estimator.get_params()}
+    for key in params:
+        if key.partition(".")[0] not in known:
+            raise parameters.unknown("None of these methods has a parameter", key, sorted(known))
+    return list(entries.values()), skipped
+
+
+def _loads_with_defaults(asked: _Asked) -> bool:
+    """Then it is a parameter that is wrong, which must not pass for a method that can't apply."""
+    try:
+        as_method(asked.method)
+    except Exception:
+        return False
+    return True
+
+
+def _with_labels(methods: Methods) -> list[tuple[str | None, MethodLike]]:
+    if isinstance(methods, Mapping):
+        return list(methods.items())
+    listed: Any = [methods] if isinstance(methods, str | type | Method) else methods
+    return [(None, method) for method in listed]
+
+
+def _listed(methods: Methods) -> list[_Asked]:
+    listed = []
+    for label, method in _with_labels(methods):
+        asked = _from_text(method, label) if isinstance(method, str) else _from_code(method, label)
+        if asked.address != ALL:
+            listed.append(asked)
+        elif asked.params or asked.label:
+            raise InputError("all takes no label and no parameters. Use --set for those.")
+        else:
+            names = dict.fromkeys([*BUILT_IN, *installed(ENTRY_POINTS)])
+            listed += [_Asked(name, name, {}, is_optional=True) for name in names]
+    return listed
+
+
+def _from_text(text: str, label: str | None) -> _Asked:
+    """``[LABEL=]METHOD [KEY=VALUE ...]``, in words as a shell would cut them."""
+    try:
+        first, *settings = shlex.split(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not of the form [LABEL=]METHOD [KEY=VALUE ...].") from None
+    own_label, _, address = first.rpartition("=")
+    given = pairs(settings, "KEY=VALUE, and a label with spaces needs quotes of its own")
+    params = {key: value_of(value) for key, value in given.items()}
+    return _Asked(address, address, params, label or own_label or None)
+
+
+def _from_code(method: MethodLike, label: str | None) -> _Asked:
+    cls = method_class(method)
+    defaults = parameters.defaults(cls)
+    values = parameters.values(method) if isinstance(method, Method) else {}
+    changed = {k: value for k, value in values.items() if not parameters.same(value, defaults[k])}
+    return _Asked(method, parameters.name_of(cls), changed, label)
+
+
+def _entry(asked: _Asked, shared: Mapping[str, Any], seed: int | None, tune: bool) -> Entry:
+    cls = method_class(asked.method)
+    known = parameters.defaults(cls)
+    params = {name: seed for name in SEED_NAMES if seed is not None and name in known}
+    for key, value in shared.items():
+        parameter = key.partition(".")[0]
+        if parameter in known and parameter not in asked.params:
+            params[key] = value
+    params |= asked.params
+    estimator = as_method(asked.method, params)
+    grid = usual_grid(estimator, params) if tune else {}
+    return Entry(asked.name, asked.typed, estimator, grid, source_hash(cls), asked.is_optional)
+
+
+def failure_text(error: BaseException) -> str:
+    """One line, with the place of an error in a user's code."""
+    if isinstance(error, InputError):
+        return str(error)
+    text = ": ".join(filter(None, [type(error).__name__, " ".join(str(error).split())]))
+    if is_from_users_code(error) and (frames := users_frames(error)):
+        text += f" (from {frames[0].filename}, line {frames[0].lineno})"
+    return text

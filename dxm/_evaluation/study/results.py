@@ -1,0 +1,127 @@
+"""Gathering a benchmark's cells into its result."""
+
+from contextlib import suppress
+from typing import Any
+
+from dxm._errors import InputError, warn
+from dxm._estimator import parameters
+from dxm._evaluation.study import summary
+from dxm._evaluation.study.cell import Cell, Design
+from dxm._evaluation.study.entries import Entry
+from dxm._evaluation.study.filling import Table
+from dxm._evaluation.study.splits import Splits, count_groups
+from dxm._report.report import REPORT
+from dxm._report.study.result import BenchmarkResult
+from dxm._stages.fitting import leak_notes
+from dxm._stages.job import Job
+from dxm._store.manifests import BenchmarkManifest
+
+
+def gather(
+    work: Job[BenchmarkManifest], table: Table, shown: list[str], skipped: dict[str, str]
+) -> tuple[BenchmarkResult, dict[str, dict[str, Any]]]:
+    """The result, and by method and direction what the figures show beyond it."""
+    design, splits = table.design, table.splits
+    rows, failures = _read(table)
+    methods = {name: summary.spreads(cells) for name, cells in rows.items()}
+    computed = [str(metric) for metric in design.metrics]
+    first = splits.draw(0)
+    protocol = _protocol(design, splits)
+
+    tested = [metric for metric in shown if metric != "median_rank"]  # no mean over queries
+    intervals: list[dict[str, Any]] = []
+    tests: list[dict[str, Any]] = []
+    if splits.keep_their_queries:
+        origins = {entry.name: entry.origin for entry in table.entries if entry.name in rows}
+        groups = first["test"]._groups
+        intervals, tests = summary.tests_over_queries(
+            rows, origins, computed, tested, groups, splits.seed
+        )
+    if splits.count > 1:
+        ratio = protocol["test_groups"] / protocol["train_groups"]
+        over_splits = summary.tests_over_splits(methods, tested, ratio)
+        # Repeats with the same queries can't show the luck of the queries.
+        tests = summary.passing_both(over_splits, tests) if tests else over_splits
+        intervals = []
+
+    for note in protocol["notes"]:
+        warn(note)
+    notes = {name: found for name, cells in rows.items() if (found := summary.notes(cells))}
+    for name, found in notes.items():
+        more = f" The report has {len(found) - 1} more of its notes." if len(found) > 1 else ""
+        warn(f"{name}: {found[0]}{more}")
+    result = BenchmarkResult(
+        repeats=splits.count,
+        methods=methods,
+        averages=summary.averages(methods, computed),
+        metrics=shown,
+        intervals=intervals,
+        tests=tests,
+        failures=failures,
+        skipped=skipped,
+        costs={name: summary.costs(cells) for name, cells in rows.items()},
+        settings={e.name: _settings(e, rows.get(e.name, []), splits) for e in table.entries},
+        notes=notes,
+        protocol=protocol,
+        versions=summary.versions(rows),
+        command=work.manifest.command,
+        blocks=work.blocks,
+        synthetic=first.synthetic,
+        report=f"{work.store.files}/{REPORT}",
+    )
+    return result, {name: summary.mean_details(cells) for name, cells in rows.items()}
+
+
+def _read(table: Table) -> tuple[summary.Rows, list[dict[str, Any]]]:
+    """A method that failed on a split has no row: its mean would be over other splits."""
+    rows, failures = {}, []
+    for entry in table.entries:
+        trees = table.row(entry)
+        failed = [
+            {"method": entry.name, "split": number, "error": table.failures[name]}
+            for number, name in enumerate(trees)
+            if name in table.failures
+        ]
+        failures += failed
+        if not failed:
+            rows[entry.name] = [Cell(**tree.load()) for tree in trees.values()]
+    return rows, failures
+
+
+def _protocol(design: Design, splits: Splits) -> dict[str, Any]:
+    """Sizes are the first split's. Others have as many groups, which may hold other rows."""
+    first = splits.draw(0)
+    train = first.get(first._training_split)
+    if train and train._name == "gallery":
+        with suppress(InputError):  # cosine needs no row to learn from
+            train, _ = first._to_learn_from("train")
+    return {
+        "dataset": str(splits.data._store.files),
+        "fingerprint": splits.data._fingerprint,
+        "resplit_in_python": bool(splits.data._selection) and not splits.is_sized,
+        "description": splits.description,
+        "own_protocol": splits.protocol is not None,
+        "notes": [] if splits.seeds else leak_notes(first),
+        "split_seeds": splits.seeds,
+        "test_size": splits.test_size,
+        "train_per_class": splits.train_per_class,
+        "train_rows": len(train) if train else 0,
+        "train_groups": count_groups(train) if train else 0,
+        "test_rows": len(first["test"]),
+        "test_groups": count_groups(first["test"]),
+        "gallery": design.gallery,
+        "folds": design.folds if design.tuned_for else None,
+        "tuned_for": str(design.tuned_for) if design.tuned_for else None,
+        "seed": splits.seed,
+    }
+
+
+def _settings(entry: Entry, cells: list[Cell], splits: Splits) -> dict[str, Any]:
+    return {
+        "method": parameters.name_of(type(entry.estimator)),
+        "source_hash": entry.source_hash,
+        "params": parameters.as_json(entry.estimator),
+        "seeds": [entry.seeds(number, splits.seeds) for number in range(len(splits.seeds))],
+        "grid": parameters.plain(entry.grid),
+        "tuned": [cell.tuned for cell in cells] if entry.grid else [],
+    }

@@ -1,0 +1,140 @@
+"""Cross-validation: the settings to try, and each one's figure on a held-out fold."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations, product
+from typing import Any
+
+import numpy as np
+
+from dxm._data import parameters as rules
+from dxm._data.splitting import assign_folds
+from dxm._errors import DxmWarning, InputError
+from dxm._estimator.encoding import vectors_for_ranking
+from dxm._estimator.fitting import fit_for_job, rows_for_job
+from dxm._estimator.gallery import Gallery
+from dxm._estimator.parameters import unfitted_copy
+from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.traits import is_symmetric
+from dxm._metrics.evaluator import Evaluator, overall
+from dxm._metrics.names import Metric, choose
+from dxm._plugins.methods import as_method
+from dxm._stages.fitting import training_rows, training_set
+from dxm._store.arrays import StoredArray
+from dxm._store.dataset import Dataset
+from dxm._user_code.portable import Portable
+from dxm.base import Method
+
+Grid = Mapping[str, Sequence[Any]]
+FOLDS = rules.Rule("a whole number of 2 or more", lambda x: rules.COUNT.accepts(x) and x >= 2)
+Trial = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Fold:
+    dataset: Dataset
+    number: int
+    count: int
+    seed: int
+
+
+def fold_seed(estimator: Method) -> int:
+    return getattr(estimator, "random_state", None) or 0
+
+
+def listed(grid: Grid) -> dict[str, list[Any]]:
+    for key, values in grid.items():
+        if isinstance(values, str) or not np.iterable(values) or not len(values):
+            raise InputError(f"The values to try for {key} must be a list, not {values!r}.")
+    return {key: list(map(rules.plain, values)) for key, values in grid.items()}
+
+
+def usual_grid(estimator: Method, fixed: Iterable[str]) -> dict[str, list[Any]]:
+    """The method's own grid, without the parameters that are set."""
+    set_names = {key.partition(".")[0] for key in fixed}
+    usual = type(estimator).grid
+    return listed({key: values for key, values in usual.items() if key not in set_names})
+
+
+def combinations_of(grid: Grid) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
+    if len(rows.features) < 2:
+        raise InputError("Tuning ranks one modality for another, and this data set has one.")
+    count = rows.groups.max() + 1
+    if count < 2 * folds:
+        unit = "rows" if count == len(rows) else "groups"
+        raise InputError(f"{count} training {unit} are too few for {folds} folds.")
+    labelled = rows.labels.matrix.nnz > 0
+    # Unlike a recall at one rank, pair_mrr tells weak settings apart as well as strong ones.
+    usual = "map" if labelled else "pair_mrr"
+    [metric] = choose(asked or usual, paired=True, labelled=labelled)
+    return metric
+
+
+def ranked_trials(
+    earlier: list[Trial], settings: list[dict[str, Any]], figures: np.ndarray, metric: Metric
+) -> list[Trial]:
+    """All trials, the best first. ``figures`` is settings × folds."""
+    if np.isnan(figures).all(axis=1).any():
+        raise InputError(f"No fold has a query that counts in {metric}. Try another.")
+    trials = [
+        {
+            "setting": setting,
+            "mean": float(np.nanmean(row)),
+            "std": float(np.nanstd(row)),
+            "folds": row.tolist(),
+        }
+        for setting, row in zip(settings, figures, strict=True)
+    ]
+    sign = 1 if metric.family == "median_rank" else -1
+    return sorted(earlier + trials, key=lambda trial: sign * trial["mean"])
+
+
+def best_setting(
+    estimator: Method, grid: Grid, data: Dataset, n_folds: int, metric: Metric
+) -> dict[str, Any]:
+    """What ``tune`` would choose, found within one task."""
+    settings = combinations_of(grid)
+    folds = [Fold(data, number, n_folds, fold_seed(estimator)) for number in range(n_folds)]
+    figures = [
+        [_validate(as_method(estimator, setting), fold, metric) for fold in folds]
+        for setting in settings
+    ]
+    best, *_ = ranked_trials([], settings, np.array(figures), metric)
+    return dict(best["setting"])
+
+
+def validate_into(
+    scores: StoredArray, place: int, example: Portable[Method], fold: Fold, metric: Metric
+) -> None:
+    with warnings.catch_warnings(action="ignore", category=DxmWarning):
+        # A poor setting shows in its score.
+        figure = _validate(unfitted_copy(example.load()), fold, metric)
+    scores.write(place, np.array([figure]))
+
+
+def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
+    everything = training_set(fold.dataset, "train")
+    folds = assign_folds(everything.labels, fold.count, fold.seed, everything.groups)
+    held_out = np.flatnonzero(folds == fold.number)
+    fit_for_job(estimator, rows_for_job(estimator, everything.where(folds != fold.number)))
+
+    split, _ = training_rows(fold.dataset, "train")
+    facts = split._entry.take(held_out)
+    sides = {m: facts.distinct(m) for m in split.features}
+    features = {m: split.features[m][held_out[side.rows]] for m, side in sides.items() if len(side)}
+    items = {m: vectors_for_ranking(estimator, rows, m) for m, rows in features.items()}
+    figures = []
+    for source, target in permutations(features, 2):
+        queries = items[source]
+        if not is_symmetric(type(estimator)):
+            queries = vectors_for_ranking(estimator, features[source], source, target)
+        gallery = Gallery.of(estimator, items[target], source, target)
+        table = gallery.evaluate(queries, sides[source], Evaluator([metric], sides[target]))
+        figures.append(overall(metric, table[:, 0]))
+    counted = [figure for figure in figures if not np.isnan(figure)]
+    return float(np.mean(counted)) if counted else np.nan

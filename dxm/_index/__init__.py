@@ -1,0 +1,1 @@
+"""An index: searching it, and changing its rows."""

@@ -1,0 +1,136 @@
+"""Conditions such as ``year>=1990``, and the rows that meet them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dxm._data import metadata
+from dxm._data.labels import Labels, join
+from dxm._errors import InputError
+from dxm._estimator.parameters import unknown
+from dxm._index.facts import Facts
+from dxm._index.fields import OWN_KEYS, Condition, Field, LabelField, TextField, field_of
+from dxm._store.manifests import Segment
+
+Where: TypeAlias = Iterable[str] | str | None
+
+PREFIX = "metadata."  # for a column that has the name of one of dxm's own keys
+COMPARISON = re.compile(r"\s*(?P<operator>!=|<=|>=|==|=|<|>)\s*(?P<value>.*?)\s*", re.DOTALL)
+QUOTED = re.compile(r"""(["'])(?P<text>.*)\1""", re.DOTALL)
+FORM = "KEY=VALUE, or the same with !=, <, <=, > or >="
+
+
+def rows_meeting(segments: Sequence[Segment], where: Where) -> np.ndarray:
+    """For the rows of the segments, end to end: whether each meets all of the conditions."""
+    fields = Fields([Facts(segment) for segment in segments])
+    mask = np.ones(len(fields), bool)
+    for text in listed(where):
+        mask &= fields.meeting(fields.parse(text))
+    return mask
+
+
+def listed(where: Where) -> tuple[str, ...]:
+    if where is None:
+        return ()
+    several = isinstance(where, Iterable) and not isinstance(where, str | bytes | dict)
+    texts: tuple[Any, ...] = tuple(where) if several else (where,)
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(f"A condition is a text of the form {FORM}, not {text!r}.")
+    return texts
+
+
+class Fields:
+    """What conditions can ask of some segments' rows. ``classes`` may add labels that none has."""
+
+    def __init__(self, parts: Sequence[Facts], classes: Sequence[Any] = ()) -> None:
+        self._parts = parts
+        self._classes = list(classes)
+        names = dict.fromkeys(name for part in parts for name in part.keys)
+        self._columns = {PREFIX + name if name in OWN_KEYS else name: name for name in names}
+        self._fields: dict[str, Field] = {}
+        self.keys = [*self._columns, *OWN_KEYS]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def parse(self, text: str) -> Condition:
+        key, comparison = self._split(text)
+        operator = comparison["operator"].replace("==", "=")
+        value = comparison["value"]
+        if not value or value[0] in "=<>":
+            raise InputError(
+                f"{text!r} is not of the form {FORM}. For rows without a value, write {key}=null."
+            )
+        if quoted := QUOTED.fullmatch(value):
+            return Condition(text, key, operator, quoted["text"], is_quoted=True)
+        if value == "null" and operator not in ("=", "!="):
+            raise InputError(f"{text!r} can't hold: null goes with = and != only.")
+        return Condition(text, key, operator, None if value == "null" else value)
+
+    def _split(self, text: str) -> tuple[str, re.Match[str]]:
+        """Keys are tried before the signs are looked for, since a column's name may hold one."""
+        spellings = {PREFIX + name: key for key, name in self._columns.items()}
+        spellings |= {key: key for key in self.keys}
+        for spelling in sorted(spellings, key=len, reverse=True):
+            before, found, rest = text.partition(spelling)
+            if found and not before.strip() and (comparison := COMPARISON.fullmatch(rest)):
+                return spellings[spelling], comparison
+        sign = re.search("!=|[=<>]", text)
+        if sign is None:
+            keys = ", ".join(self.keys)
+            raise InputError(f"{text!r} is not of the form {FORM}. The keys are: {keys}.")
+        given = text[: sign.start()].strip()
+        comparison = COMPARISON.fullmatch(text[sign.start() :])
+        for key in self.keys:
+            if comparison and key.casefold() == given.casefold():
+                return key, comparison
+        raise unknown("There is no key", given, self.keys)
+
+    def meeting(self, condition: Condition, among: Sequence[Facts] | None = None) -> np.ndarray:
+        """For the rows of all segments, or of those ``among`` them."""
+        if not self._parts:
+            return np.zeros(0, bool)
+        mask = self[condition.key].meeting(condition)
+        if among is None or len(among) == len(self._parts):
+            return mask
+        wanted = [part in among for part in self._parts]
+        return mask[np.repeat(wanted, [len(part) for part in self._parts])]
+
+    def __getitem__(self, key: str) -> Field:
+        if key not in self._fields:
+            self._fields[key] = self._read(key)
+        return self._fields[key]
+
+    def _read(self, key: str) -> Field:
+        parts = self._parts
+        if key == "label":
+            more = Labels.none(0).under(self._classes)
+            return LabelField(join([*(part.labels for part in parts), more]))
+        if key == "split":
+            return TextField(pa.chunked_array([part.splits for part in parts]), is_closed=True)
+        if key == "id":
+            return TextField(pa.chunked_array([part.ids for part in parts]))
+        name = self._columns[key]
+        alike = [other for other in self._columns.values() if other.casefold() == name.casefold()]
+        columns = self._joined(alike)
+        merged = pc.coalesce(*columns)
+        # Sources may head one column Taken and taken. A row with both shows that they are two.
+        if pc.count(merged).as_py() < sum(pc.count(column).as_py() for column in columns):
+            return field_of(self._joined([name])[0])
+        return field_of(merged)
+
+    def _joined(self, names: list[str]) -> list[pa.ChunkedArray]:
+        """These columns of all rows, as one kind."""
+        tables = [
+            pa.table({"cells": part.column(name)}) if name in part.keys else None
+            for name in names
+            for part in self._parts
+        ]
+        joined = metadata.join(tables, [len(part) for part in self._parts] * len(names))
+        assert joined is not None
+        return [joined["cells"].slice(n * len(self), len(self)) for n in range(len(names))]

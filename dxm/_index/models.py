@@ -1,0 +1,78 @@
+"""An index's model and encoders. Each is loaded when it is first needed, and then kept."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from dxm._data.image_addresses import ImageAddress
+from dxm._data.matrices import Matrix, row_lengths
+from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
+from dxm._errors import warn
+from dxm._estimator.encoding import matching_rows, vectors_for_ranking
+from dxm._forking import ForkSafeLock
+from dxm._index.items import Card, new_card
+from dxm._index.ranker import one_at_a_time
+from dxm._plugins.methods import MethodLike
+from dxm._plugins.stored_model import model_for_encoding, model_for_ranking
+from dxm._store.manifests import IndexManifest
+from dxm._store.store import Store
+from dxm._user_code.classes import is_outside
+from dxm.base import Method
+
+
+class Models:
+    """They last through appends and removals, which leave the edition as it is."""
+
+    def __init__(
+        self,
+        store: Store[IndexManifest],
+        method: MethodLike | None,
+        encoders: NamedEncoders,
+        device: str,
+    ) -> None:
+        self._store = store
+        self._method = method
+        self._encoder_classes = named_classes(store, encoders)
+        self._device = device
+        self._widths = {name: one.features for name, one in store.manifest.modalities.items()}
+        self._models: dict[bool, Method] = {}
+        self._encoders: dict[str, StoredEncoder] = {}
+        self._lock = ForkSafeLock()
+
+    def serve(self, store: Store[IndexManifest]) -> bool:
+        ours, theirs = self._store.manifest, store.manifest
+        return (ours.model, ours.encoders) == (theirs.model, theirs.encoders)
+
+    def model(self, encodes: bool = False) -> Method:
+        """To rank stored vectors, most users' methods need none of their code."""
+        with self._lock:
+            if True in self._models:
+                return self._models[True]
+            encodes = encodes or not self._store.manifest.source_hash
+            if encodes not in self._models:
+                model_for = model_for_encoding if encodes else model_for_ranking
+                self._models[encodes] = model_for(self._store, self._method).load()
+            return self._models[encodes]
+
+    def vectors(self, features: Any, source: str, target: str | None) -> np.ndarray:
+        """As queries for ``target``, or without one as gallery items."""
+        model = self.model(encodes=True)
+        rows = matching_rows(self._widths, features, source, target)
+        with one_at_a_time if is_outside(type(model)) else nullcontext():
+            return vectors_for_ranking(model, rows, source, target)
+
+    def features(self, modality: str, items: list[ImageAddress]) -> tuple[list[Card], Matrix]:
+        """Of texts or images. Only this modality's encoder is loaded."""
+        with one_at_a_time:
+            if modality not in self._encoders:
+                classes = self._encoder_classes
+                self._encoders |= encoders_of(self._store, [modality], classes, self._device)
+            features, previews = self._encoders[modality].encode(items)
+        names = [str(item) for item in items]
+        lacking = "word" if modality == "text" else "feature"
+        for row in np.flatnonzero(row_lengths(features) == 0):
+            name = names[row]
+            warn(f"{name!r} has no {lacking} that the encoder knows, so its hits are arbitrary.")
+        cards = [new_card(name, preview) for name, preview in zip(names, previews, strict=True)]
+        return cards, features

@@ -1,0 +1,1 @@
+"""The steps by which an index takes rows in, corrects them and removes them."""

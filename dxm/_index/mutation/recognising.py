@@ -1,0 +1,178 @@
+"""Which incoming rows an index holds already, and which of its sources they have come from.
+
+A *holder* of an incoming row is a held row with the same name. A *name* is an id, without the
+number of a further caption. A row's *twin* is the held row with the same item and content.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from dxm._data import metadata
+from dxm._data.labels import Labels, align
+from dxm._index.mutation.held import NO_ROW, Held, unnumbered
+from dxm._index.mutation.incoming import Incoming
+
+
+class Recognition:
+    """``contents`` has the held rows' digests, for each column of ``new.contents``."""
+
+    def __init__(self, held: Held, new: Incoming, contents: Mapping[str, np.ndarray]) -> None:
+        self.held = held
+        self.new = new
+        self.contents = contents
+        self._known_ids = {*new.ids, *held.source_ids}
+        #: The incoming rows of each name, and the held ones.
+        self.rows: dict[str, list[int]] = defaultdict(list)
+        self.holders: dict[str, list[int]] = defaultdict(list)
+        for row in np.flatnonzero(~new.repeated).tolist():
+            self.rows[self._name(new.ids[row])].append(row)
+        for holder, ids in enumerate(zip(held.source_ids, held.ids, strict=True)):
+            for name in {self._name(one) for one in ids} & self.rows.keys():
+                self.holders[name].append(holder)
+
+        #: For each incoming row, its twin or NO_ROW.
+        self.twins = np.full(len(new), NO_ROW)
+        self.has_twin = np.zeros(len(held), bool)
+        self._find_twins_by_name()
+        if new.naming == "position" and new.identifying:
+            self._find_twins_by_content()
+
+        # By source: how many of the incoming names it holds, how many of those it holds with
+        # some of the same content, and how many with all of it.
+        self.n_named: Counter[str] = Counter()
+        self.n_alike: Counter[str] = Counter()
+        self.n_equal: Counter[str] = Counter()
+        self._count_by_source()
+        if new.naming == "position":
+            self._forget_coincidences()
+
+    def _name(self, own_id: str) -> str:
+        if not self.new.has_pictures:
+            return own_id
+        first = unnumbered(own_id)
+        return first if first in self._known_ids else own_id
+
+    def has_id(self, row: int, holder: int) -> bool:
+        return self.new.ids[row] in (self.held.source_ids[holder], self.held.ids[holder])
+
+    def is_equal(self, row: int, holder: int) -> bool:
+        """In every modality that the incoming row has."""
+        pairs = ((own[row], self.contents[key][holder]) for key, own in self.new.contents.items())
+        return all(ours == theirs for ours, theirs in pairs if ours)
+
+    def is_alike(self, row: int, holder: int) -> bool:
+        """Whether they share content that shows them to be one item, such as the picture."""
+        for key in self.new.identifying:
+            ours = self.new.contents[key][row]
+            if ours and ours == self.contents[key][holder]:
+                return True
+        return self.is_equal(row, holder)
+
+    def is_from_here(self, source: str) -> bool:
+        """One path may have held several sources in turn, which differ after a #."""
+        return source.partition("#")[0] == self.new.source
+
+    def _pair(self, row: int, holder: int) -> None:
+        self.twins[row] = holder
+        self.has_twin[holder] = True
+
+    def _find_twins_by_name(self) -> None:
+        sources = self.held.sources
+        for name, holders in self.holders.items():
+            equal = [
+                (not self.is_from_here(sources[holder]), not self.has_id(row, holder), row, holder)
+                for row in self.rows[name]
+                for holder in holders
+                if self.is_equal(row, holder)
+            ]
+            for _, _, row, holder in sorted(equal):
+                if self.twins[row] == NO_ROW and not self.has_twin[holder]:
+                    self._pair(row, holder)
+
+    def _find_twins_by_content(self) -> None:
+        """Positions shift when a table gains or loses a row."""
+        for row, holders in self.equal_rows(self.twins == NO_ROW, ~self.has_twin):
+            for holder in holders:
+                if not self.has_twin[holder] and not self._are_listed_apart(row, holder):
+                    self._pair(row, holder)
+                    break
+
+    def equal_rows(self, wanted: np.ndarray, usable: np.ndarray) -> Iterator[tuple[int, list[int]]]:
+        """Each ``wanted`` incoming row, with the ``usable`` held rows that equal it by content."""
+        tables: dict[tuple[str, ...], dict[tuple[str, ...], list[int]]] = {}
+        for row in np.flatnonzero(wanted & ~self.new.repeated).tolist():
+            keys = tuple(key for key, own in self.new.contents.items() if own[row])
+            if keys not in tables:
+                tables[keys] = defaultdict(list)
+                for holder in np.flatnonzero(usable).tolist():
+                    tables[keys][tuple(self.contents[key][holder] for key in keys)].append(holder)
+            yield row, tables[keys].get(tuple(self.new.contents[key][row] for key in keys), [])
+
+    def _are_listed_apart(self, row: int, holder: int) -> bool:
+        """Equal rows of one data set are two items, unless a gallery has a copy of the other."""
+        is_same_dataset = self.held.origins[holder].partition("/")[0] == self.new.dataset
+        in_gallery = [self.new.splits[row] == "gallery", self.held.splits[holder] == "gallery"]
+        return is_same_dataset and sum(in_gallery) != 1
+
+    def _count_by_source(self) -> None:
+        sources = self.held.sources
+        for name, rows in self.rows.items():
+            pairs = [(row, holder) for row in rows for holder in self.holders.get(name, ())]
+            pairs += [(row, self.twins[row]) for row in rows if self.twins[row] != NO_ROW]
+            self.n_named.update({sources[holder] for _, holder in pairs})
+            self.n_alike.update({sources[pair[1]] for pair in pairs if self.is_alike(*pair)})
+            self.n_equal.update({sources[pair[1]] for pair in pairs if self.is_equal(*pair)})
+
+    def _forget_coincidences(self) -> None:
+        """Without ids, two sources may each have an item with the same few tags or short text."""
+        rows = np.flatnonzero(self.twins != NO_ROW)
+        sources = self.held.sources[self.twins[rows]]
+        rows = rows[np.array([not self.is_copy_of(source) for source in sources], bool)]
+        if self.new.identifying:
+            rows = rows[self.differ_in_facts(rows, self.twins[rows])]
+        self.has_twin[self.twins[rows]] = False
+        self.twins[rows] = NO_ROW
+
+    def is_version_of(self, source: str) -> bool:
+        """Whether most of the names that both have stand for the same items."""
+        return 2 * self.n_alike[source] > self.n_named[source]
+
+    def is_copy_of(self, source: str) -> bool:
+        """Whether most of the names that both have stand for the same content."""
+        return 2 * self.n_equal[source] > self.n_named[source]
+
+    @cached_property
+    def home(self) -> str | None:
+        """The held source that has the incoming rows' path, and holds some of their names."""
+        in_order = dict.fromkeys(reversed(self.held.sources))
+        here = [one for one in in_order if self.n_named[one] and self.is_from_here(one)]
+        return max(here, key=self.n_alike.__getitem__, default=None)
+
+    def differ_in_facts(self, rows: np.ndarray, holders: np.ndarray) -> np.ndarray:
+        """Whether each row states other labels or metadata than the held row beside it has."""
+        n_rows = len(rows)
+        differ = np.zeros(n_rows, bool)
+        if not n_rows:
+            return differ
+        if self.new.labels is not None:
+            differ |= labels_differ(
+                self.held.rows.take(holders).read_labels(), self.new.labels[rows]
+            )
+        if self.new.metadata is not None and self.new.metadata.num_columns:
+            # Joined, both sides' cells are of one kind.
+            tables = [self.held.rows.read_metadata(holders), self.new.metadata.take(rows)]
+            both = metadata.join(tables, [n_rows, n_rows])
+            assert both is not None
+            for name in self.new.metadata.column_names:
+                cells = both[name].to_pylist()
+                differ |= [old != new for old, new in zip(cells, cells[n_rows:], strict=False)]
+        return differ
+
+
+def labels_differ(first: Labels, second: Labels) -> np.ndarray:
+    """Row by row."""
+    ours, theirs = align([first, second])
+    return np.diff((ours.matrix != theirs.matrix).indptr) > 0

@@ -1,0 +1,135 @@
+"""The best items for encoded queries, by whichever way is fastest. All ways give the same."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dxm._estimator.gallery import Gallery, grid_of
+from dxm._estimator.terms import Scorer, Term
+from dxm._estimator.traits import has_own_score, is_symmetric
+from dxm._forking import ForkSafeLock
+from dxm._index.filters import Filter
+from dxm._index.items import Items
+from dxm._index.scanner import Exact, Scanner
+from dxm._index.shelves import shelves_of
+from dxm._runtime.rows import ranges
+from dxm._store.arrays import CHUNK_ROWS
+from dxm.base import Method
+
+#: A gallery of up to so many numbers is held in memory, and ranked in full.
+SMALL_GALLERY = 1 << 22
+RANKING_COST = 32  # ranking an item takes about as long as multiplying so many numbers
+#: What a single search must ask for, to repay making the copies that are scanned.
+SCANNED_QUERIES, SCANNED_SCORES = 64, 1 << 27
+ITEMS_FOR_A_HIT = 32  # with fewer, a scan rules out too little
+
+#: Users' code needn't be safe between threads, and tokenisers aren't.
+one_at_a_time = ForkSafeLock()
+
+
+@dataclass(frozen=True)
+class Use:
+    """Whether an index stays open for more searches, and the threads that one may take."""
+
+    is_lasting: bool
+    threads: int
+
+
+class Ranker:
+    """For one direction. ``within`` replaces the method's score, for queries that are items."""
+
+    def __init__(
+        self, model: Method, items: Items, source: str, within: Term | None, use: Use
+    ) -> None:
+        self._use = use
+        self._scanner: Scanner | None = None
+        self._lock = ForkSafeLock()
+        self.model = model
+        self._items = items
+        self._direction = (source, items.modality)
+        self._within = within
+        self._rows = items.distinct_rows
+        self._width = self.vectors(np.zeros(1, int)).shape[1]
+        #: None for a score of a user's own, of which nothing is known.
+        self.terms: dict[str, Term] | None = None
+        if within:
+            self.terms = {"pair": within}
+        elif not has_own_score(type(model)):
+            self.terms = model._terms(*self._direction)
+        self._grid = grid_of(model)
+
+    def vectors(self, places: np.ndarray) -> np.ndarray:
+        return self._items.vectors(self._rows[places])
+
+    def _scorer(self, places: np.ndarray) -> Scorer:
+        vectors = self.vectors(places)
+        if self._within:
+            return self._within(vectors)
+        return self.model.make_scorer(vectors, *self._direction)
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self._rows) * (self._width + RANKING_COST) <= SMALL_GALLERY
+
+    @cached_property
+    def _in_memory(self) -> Gallery:
+        every_item = np.arange(len(self._rows))
+        if self.terms is None:
+            return Gallery.of(self.model, self.vectors(every_item), *self._direction)
+        return Gallery(self._scorer(every_item), len(every_item), self._grid)
+
+    def _in_blocks(self, queries: np.ndarray) -> np.ndarray:
+        """Every score, without a copy of the vectors."""
+        scores = np.empty((len(queries), len(self._rows)))
+        for start, stop in ranges(len(self._rows), CHUNK_ROWS):
+            scores[:, start:stop] = self._scorer(np.arange(start, stop))(queries)
+        return scores
+
+    def top(self, queries: np.ndarray, count: int, among: Filter) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of each query's best items among all items, and their scores."""
+        if not len(among):
+            return np.empty((len(queries), 0), int), np.empty((len(queries), 0))
+        count = min(count, len(among))
+        if not self._is_worth_scanning(len(queries), count):
+            return self._in_full(queries, count, among)
+        places, scores = np.empty((len(queries), count), int), np.empty((len(queries), count))
+        left = []
+        exact = Exact(self._scorer, self._grid)
+        for number, hits in enumerate(self._scanned().top(queries, count, among, exact)):
+            if hits is None:
+                left.append(number)
+            else:
+                places[number], scores[number] = hits
+        if left:
+            places[left], scores[left] = self._in_full(queries[left], count, among)
+        return places, scores
+
+    def _in_full(
+        self, queries: np.ndarray, count: int, among: Filter
+    ) -> tuple[np.ndarray, np.ndarray]:
+        places = None if among.is_all else among.places
+        if self.terms is None:
+            with one_at_a_time:
+                return self._in_memory.top(queries, count, places)
+        if self._is_small:
+            return self._in_memory.top(queries, count, places)
+        return Gallery(self._in_blocks, len(self._rows), self._grid).top(queries, count, places)
+
+    def _is_worth_scanning(self, n_queries: int, count: int) -> bool:
+        if self.terms is None or self._is_small or count * ITEMS_FOR_A_HIT > len(self._rows):
+            return False
+        is_large = n_queries >= SCANNED_QUERIES and n_queries * len(self._rows) >= SCANNED_SCORES
+        return self._use.is_lasting or is_large
+
+    def _scanned(self) -> Scanner:
+        assert self.terms is not None
+        with self._lock:
+            if self._scanner is None:
+                source, target = self._direction
+                is_shared = self._within is None and is_symmetric(type(self.model))
+                key = (None if is_shared else source, target, *self.terms)
+                terms = list(self.terms.values())
+                shelves = list(shelves_of(self._items, terms, key))
+                self._scanner = Scanner(shelves, terms, self._use.threads)
+            return self._scanner

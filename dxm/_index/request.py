@@ -1,0 +1,145 @@
+"""What a search asks for, in one form."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any, TypeAlias
+
+from PIL import Image, ImageOps
+
+from dxm._data.image_addresses import ImageAddress, InMemory
+from dxm._data.parameters import COUNT, COUNT_OR_ZERO
+from dxm._errors import InputError
+from dxm._index.conditions import Where, listed
+from dxm._report.search_inputs import query_files
+from dxm._store.files import Location
+from dxm._types import RowsLike
+
+Queries: TypeAlias = RowsLike | Location | Iterable[Location] | None
+OneImage: TypeAlias = Location | bytes | IO[bytes] | Image.Image
+Images: TypeAlias = Iterable[OneImage] | OneImage | None
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
+NO_QUERY = "Give a query: --row, --id, --queries, --text, --image or --all-rows."
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str | None
+    target: str | None
+    rows: list[int]
+    ids: list[str]
+    all_rows: bool
+    #: A matrix of features, or the addresses of files that hold one.
+    features: Any
+    #: Texts, or the addresses of images.
+    raw: list[ImageAddress]
+    top: int
+    where: tuple[str, ...]
+    explain: bool
+    #: The files that queries are read from.
+    files: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        source: str | None,
+        target: str | None,
+        rows: Any,
+        ids: Any,
+        queries: Any,
+        text: Any,
+        image: Any,
+        all_rows: bool,
+        top: int,
+        where: Where,
+        explain: bool,
+    ) -> "Request":
+        COUNT.check("top", top)
+        positions = _listed(rows)
+        for row in positions:
+            COUNT_OR_ZERO.check("A row", row)
+        texts = _listed(text)
+        for one in texts:
+            if not isinstance(one, str):
+                raise InputError(f"A text query must be a string, not {one!r}.")
+        images = [_image_address(one, number) for number, one in enumerate(_listed(image), 1)]
+        given = {"text": texts, "image": images}
+        raw = []
+        for modality, items in given.items():
+            if not items:
+                continue
+            if source not in (None, modality):
+                raise InputError(
+                    f"--{modality} gives {modality} queries, but the others are {source}."
+                )
+            source, raw = modality, items
+        if isinstance(queries, Iterator):
+            queries = list(queries)  # a search may have to start again
+        if isinstance(queries, list | tuple) and not queries:
+            queries = None
+        names = [str(name) for name in _listed(ids)]
+        return cls(
+            source=source,
+            target=target,
+            rows=positions,
+            ids=names,
+            all_rows=all_rows,
+            features=queries,
+            raw=raw,
+            top=top,
+            where=listed(where),
+            explain=explain,
+            files=query_files(queries, images),
+        )
+
+    def direction(self, modalities: list[str]) -> tuple[str, str]:
+        source, target = self.source, self.target
+        for name in (source, target):
+            if name is not None:
+                known_modality(name, modalities)
+        if len(modalities) == 1:
+            return modalities[0], modalities[0]
+        others = [name for name in modalities if name not in (source, target)]
+        if len(others) == 1:
+            source = source or others[0]
+            target = target or others[0]
+        if source is not None and target is not None:
+            return source, target
+        if not (self.rows or self.ids or self.all_rows or self.raw) and self.features is None:
+            raise InputError(NO_QUERY)
+        raise InputError(f"Choose --from and --to among: {', '.join(modalities)}.")
+
+
+def known_modality(name: str, modalities: list[str]) -> None:
+    if name not in modalities:
+        raise InputError(f"There is no modality {name!r}. There are: {', '.join(modalities)}.")
+
+
+def _listed(values: Any) -> list[Any]:
+    if values is None:
+        return []
+    is_one = isinstance(values, str | bytes | bytearray | memoryview) or hasattr(values, "read")
+    if is_one or not isinstance(values, Iterable):
+        return [values]
+    return list(values)
+
+
+def _image_address(image: Any, number: int) -> ImageAddress:
+    if isinstance(image, str | os.PathLike):
+        return os.fsdecode(image)
+    name = getattr(image, "name", None)
+    if isinstance(image, Image.Image):
+        content = io.BytesIO()
+        upright = ImageOps.exif_transpose(image)
+        upright.save(content, "PNG" if upright.mode in PNG_MODES else "TIFF")
+        image = content.getvalue()
+    elif hasattr(image, "read"):
+        image = image.read()
+    if not isinstance(image, bytes | bytearray | memoryview):
+        raise InputError(
+            "An image query is a path, bytes, a file opened for bytes or a PIL image, not "
+            f"{type(image).__name__}."
+        )
+    return InMemory(name if isinstance(name, str) else f"image {number}", bytes(image))

@@ -1,0 +1,176 @@
+"""A gallery's best items from a scan of fixed-point copies, with exact scores for the few left.
+
+The full ranking rounds a query's scores to a grid, which depends on their range over the whole
+gallery. The scan bounds that range as well, so it gives the same scores and the same ties.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from dxm._data.matrices import row_lengths
+from dxm._estimator.terms import Scorer, Term
+from dxm._index.filters import Filter
+from dxm._metrics.grid import ScoreGrid, round_scores
+from dxm._runtime.rows import ranges
+from dxm._solvers.scan.bounds import Asking
+from dxm._solvers.scan.shortlists import Shelf, batch_size, shortlists
+
+#: In a gallery of so many items, a filter that keeps at most one in so many gets its own codes.
+NARROWED_ITEMS, NARROW_SHARE = 1 << 18, 8
+LOWEST, HIGHEST = slice(0, 2), slice(2, 4)  # of a shortlist's extremes
+LARGEST_BOUND = 1e30  # which float32 still holds
+
+Hits = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Exact:
+    """What gives the true scores: a scorer for the items at some positions, and its grid."""
+
+    scorer: Callable[[np.ndarray], Scorer]
+    grid: ScoreGrid
+
+
+class Scanner:
+    def __init__(self, shelves: list[Shelf], terms: list[Term], threads: int) -> None:
+        self._terms = terms
+        self._threads = threads
+        self._n_items = sum(len(shelf.items) for shelf in shelves)
+        self._shelves = shelves
+        by_term = zip(*(shelf.codes for shelf in self._shelves), strict=True)
+        self._longest = [max(codes.longest for codes in term) for term in by_term]
+        self._marks: WeakKeyDictionary[Filter, list[np.ndarray]] = WeakKeyDictionary()
+        self._narrowed: WeakKeyDictionary[Filter, list[Shelf]] = WeakKeyDictionary()
+
+    def top(
+        self, queries: np.ndarray, count: int, among: Filter, exact: Exact
+    ) -> list[Hits | None]:
+        """Each query's best items and their scores, or None where it needs the full ranking."""
+        found: list[Hits | None] = [None] * len(queries)
+        margins = self._margins(self._asking(queries), exact.grid)
+        if margins is None:
+            return found
+        is_narrow = self._n_items >= max(NARROWED_ITEMS, NARROW_SHARE * len(among))
+        step = batch_size(self._n_items, count, self._threads)
+        for way in (self._of_the_few, self._of_all) if is_narrow else (self._of_all,):
+            left = [number for number, hits in enumerate(found) if hits is None]
+            for start, stop in ranges(len(left), step):
+                batch = left[start:stop]
+                answers = way(queries[batch], margins[batch], count, among, exact)
+                for number, hits in zip(batch, answers, strict=True):
+                    found[number] = hits
+        return found
+
+    def _of_the_few(
+        self, queries: np.ndarray, margins: np.ndarray, count: int, among: Filter, exact: Exact
+    ) -> Iterator[Hits | None]:
+        """Only the items that pass are scanned, so the grid stays unknown.
+
+        Scores that are more than a margin apart have the same order on any grid that it may be.
+        They are rounded to the coarsest of those. Closer ones are left to a scan of all items.
+        """
+        if among not in self._narrowed:
+            narrowed = (shelf.narrowed(among.mask) for shelf in self._shelves)
+            self._narrowed[among] = [shelf for shelf in narrowed if len(shelf.items)]
+        shelves = self._narrowed[among]
+        marks = [shelf.marks(None) for shelf in shelves]
+        found = shortlists(self._asking(queries), shelves, marks, count, margins, self._threads)
+        for query, margin, shortlist in zip(queries, margins, found, strict=True):
+            items = among.places if shortlist.items is None else shortlist.items
+            [scores] = exact.scorer(items)(query[None])
+            ascending = np.sort(scores)
+            gaps = np.diff(ascending[ascending >= ascending[-count] - margin])
+            is_clear = ((gaps == 0) | (gaps > margin)).all()
+            step = min(margin / 2, exact.grid.largest_step)
+            yield _best(items, scores, step, count) if is_clear else None
+
+    def _of_all(
+        self, queries: np.ndarray, margins: np.ndarray, count: int, among: Filter, exact: Exact
+    ) -> Iterator[Hits | None]:
+        if among not in self._marks:
+            mask = None if among.is_all else among.mask
+            self._marks[among] = [shelf.marks(mask) for shelf in self._shelves]
+        asking, marks = self._asking(queries), self._marks[among]
+        found = shortlists(asking, self._shelves, marks, count, margins, self._threads)
+        scores = {}
+        extremes = np.array([shortlist.extremes for shortlist in found])
+        for number, shortlist in enumerate(found):
+            if shortlist.items is not None:
+                [scores[number]] = exact.scorer(shortlist.items)(queries[number : number + 1])
+                if among.is_all:
+                    extremes[number, HIGHEST] = scores[number].max()
+        steps = self._steps(queries, extremes, list(scores), exact)
+        for number, (shortlist, step) in enumerate(zip(found, steps, strict=True)):
+            if shortlist.items is None or np.isnan(step):
+                yield None
+            else:
+                yield _best(shortlist.items, scores[number], step, count)
+
+    def _asking(self, queries: np.ndarray, sign: float = 1.0) -> list[Asking]:
+        return [
+            Asking(
+                np.array(term.queries(queries), np.float64, order="C"),
+                sign * term.factor,
+                term.power,
+                term.is_manhattan,
+            )
+            for term in self._terms
+        ]
+
+    def _margins(self, asking: list[Asking], grid: ScoreGrid) -> np.ndarray | None:
+        """More than a step of each query's grid. None for queries that the codes don't suit."""
+        sizes = np.zeros(len(asking[0].rows))
+        for term, longest, codes in zip(asking, self._longest, self._shelves[0].codes, strict=True):
+            width = len(codes.centre)
+            lengths = row_lengths(term.rows)
+            if term.rows.shape[1] != width or not max(lengths.max(), longest) < LARGEST_BOUND:
+                return None
+            largest = (
+                np.sqrt(width) * (lengths + longest) if term.is_manhattan else lengths * longest
+            )
+            room = (LARGEST_BOUND / max(abs(term.factor), 1)) ** (1 / term.power)
+            if 4 * np.sqrt(width) * largest.max() > room:
+                return None
+            sizes += abs(term.factor) * largest**term.power
+        return 2 * grid.spanning_steps(np.column_stack([-sizes, sizes]))
+
+    def _steps(
+        self, queries: np.ndarray, extremes: np.ndarray, needed: list[int], exact: Exact
+    ) -> np.ndarray:
+        """Each grid's step, or NaN. It is a power of two, so the bounds mostly settle it."""
+        steps = np.full(len(queries), np.nan)
+        unsure = np.array(needed, int)
+        for sign, ends in ((0.0, None), (-1.0, LOWEST), (1.0, HIGHEST)):
+            if sign:
+                extremes[unsure, ends] = self._extremes(queries[unsure], sign, exact)[:, None]
+                unsure = unsure[~np.isnan(extremes[unsure]).any(axis=1)]
+            low_from, low_to, high_from, high_to = extremes[unsure].T
+            widest = exact.grid.steps(np.column_stack([low_from, high_to]))
+            narrowest = exact.grid.steps(np.column_stack([low_to, high_from]))
+            is_sure = (sign > 0) | ((widest == narrowest) & (low_to <= high_from))
+            steps[unsure[is_sure]] = widest[is_sure]
+            unsure = unsure[~is_sure]
+            if not len(unsure):
+                break
+        return steps
+
+    def _extremes(self, queries: np.ndarray, sign: float, exact: Exact) -> np.ndarray:
+        """Each query's highest score or, with a negative sign, its lowest; or NaN."""
+        marks = [shelf.marks(None) for shelf in self._shelves]
+        asking = self._asking(queries, sign)
+        found = shortlists(asking, self._shelves, marks, 1, np.zeros(len(queries)), self._threads)
+        extremes = np.full(len(queries), np.nan)
+        for number, shortlist in enumerate(found):
+            if shortlist.items is not None:
+                scores = exact.scorer(shortlist.items)(queries[number : number + 1])
+                extremes[number] = sign * (sign * scores).max()
+        return extremes
+
+
+def _best(items: np.ndarray, scores: np.ndarray, step: float, count: int) -> Hits:
+    rounded = round_scores(scores, step)
+    best = np.argsort(-rounded, kind="stable")[:count]
+    return items[best], rounded[best]

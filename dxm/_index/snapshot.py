@@ -1,0 +1,108 @@
+"""An index as one manifest describes it, with what has been read of it so far."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from dxm._errors import warn
+from dxm._estimator.terms import Term
+from dxm._estimator.traits import has_own_score, is_symmetric, nearest_built_in
+from dxm._forking import ForkSafeLock
+from dxm._index.conditions import Fields
+from dxm._index.facts import Facts
+from dxm._index.filters import Filter
+from dxm._index.items import Items
+from dxm._index.models import Models
+from dxm._index.ranker import Ranker, Use
+from dxm._index.withdrawn import Withdrawn
+from dxm._methods.distances import DISTANCES
+from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.store import Store
+from dxm.base import Method
+
+T = TypeVar("T")
+KEPT_FILTERS = 16
+
+
+class Snapshot:
+    """It takes over what an ``earlier`` one had read of the segments that are still there."""
+
+    def __init__(
+        self,
+        store: Store[IndexManifest],
+        models: Models,
+        use: Use,
+        earlier: "Snapshot | None" = None,
+    ) -> None:
+        self.store = store
+        self.manifest = store.manifest
+        self.models = models
+        self._use = use
+        self._kept: dict[Hashable, Any] = {}
+        self._filter_of = lru_cache(KEPT_FILTERS)(Filter.of)
+        self._lock = ForkSafeLock()
+        self._facts: dict[str, Facts] = {}
+        for segment in self.manifest.segments:
+            facts = earlier._facts.get(segment.name) if earlier else None
+            if facts is None or facts.segment != segment:
+                facts = Facts(segment)
+            facts.segment = segment  # equal, but its arrays know the newer manifest
+            self._facts[segment.name] = facts
+        searched = [self._facts_of(segment) for segment in self.manifest.searched_segments]
+        self.fields = Fields(searched, self.manifest.shown_classes)
+
+    def _facts_of(self, segment: Segment) -> Facts:
+        return self._facts[segment.name]
+
+    def _keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            with self._lock:
+                if key not in self._kept:
+                    self._kept[key] = make()
+        return self._kept[key]
+
+    def _items(self, segments: list[Segment], modality: str) -> Items:
+        key = (modality, *(segment.name for segment in segments))
+        return self._keep(
+            key, lambda: Items(segments, modality, self._facts_of, self._use.is_lasting)
+        )
+
+    def searched(self, modality: str) -> Items:
+        return self._items(self.manifest.searched_segments, modality)
+
+    def asking(self, modality: str) -> Items:
+        """The rows that can be named as queries. In a run, they are the test split."""
+        return self._items(self.manifest.query_segments, modality)
+
+    def withdrawn(self) -> Withdrawn:
+        return self._keep("withdrawn", lambda: Withdrawn.of(self.manifest))
+
+    def filter(self, modality: str, where: tuple[str, ...]) -> Filter:
+        found = self._filter_of(self.searched(modality), self.fields, where)
+        for note in found.notes:
+            warn(note)
+        return found
+
+    def ranker(self, source: str, target: str) -> Ranker:
+        def make() -> Ranker:
+            model = self.models.model()
+            within = self._term_within(model, source) if source == target else None
+            return Ranker(model, self.searched(target), source, within, self._use)
+
+        return self._keep(("ranker", source, None, target), make)
+
+    def _term_within(self, model: Method, modality: str) -> Term | None:
+        """Within a modality a query is encoded as an item, which not every score can take."""
+        cls = type(model)
+        if not has_own_score(cls):
+            return model._term_within(modality)
+        parent = nearest_built_in(cls)
+        if parent is not Method and not is_symmetric(parent):
+            return DISTANCES["nc"]
+        widths = {
+            encoding.vectors.shape[1]
+            for segment in self.manifest.segments
+            for key, encoding in segment.encodings.items()
+            if key.partition("->")[0] == modality
+        }
+        return DISTANCES["nc"] if len(widths) > 1 else None

@@ -1,1 +1,0 @@
-"""The stages that several commands share."""

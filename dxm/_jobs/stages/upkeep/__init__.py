@@ -1,1 +1,0 @@
-"""The steps by which an index takes rows in and lets them go."""

@@ -1,0 +1,254 @@
+"""Methods that describe a row by a score for each class."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dxm._data import parameters as rules
+from dxm._data.matrices import Matrix, in_layout, stack
+from dxm._errors import InputError
+from dxm._estimator.encoding import Embedding
+from dxm._estimator.matches import Match, Reasons
+from dxm._estimator.parameters import name_of
+from dxm._estimator.terms import Scorer, Term
+from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.traits import nearest_built_in
+from dxm._methods import moments
+from dxm._methods.base import BuiltIn
+from dxm._methods.distances import DISTANCES
+from dxm._methods.pairs.folds import FOLDS, QUERIES, folds_of
+from dxm._methods.pairs.mixing import ClassSide, Mix, fit_mix
+from dxm._methods.pairs.selection import LANDMARKS
+from dxm._methods.reasons import shared_classes
+from dxm._methods.scaling import fit_scalings
+from dxm._runtime.rows import Slice, ranges
+from dxm._runtime.tasks import map_tasks, run_task
+from dxm._solvers.logistic import fit_multiples, probabilities
+from dxm._store.store import Folder
+from dxm._store.trees import forget
+from dxm._types import RowsLike
+
+HELD_OUT_ROWS = 4096
+HELD_OUT_SCORES = 1 << 22  # rows × classes
+FEWEST_HELD_OUT_ROWS = 256
+HELD_OUT_BLOCK = 256  # so that a small fit needs no compiled solver
+CALIBRATION_ROWS = 1024
+TOO_FEW_TO_HOLD_OUT = (
+    "Some training rows can't be held out, since the rest would be too few or of one class. The "
+    "pair score's share was chosen with class scores that had seen those rows."
+)
+
+
+class ByClass(BuiltIn):
+    """Modalities meet in the space of classes. ``pair_weight`` mixes in a score for the pair."""
+
+    _fewest_modalities: ClassVar[int] = 1
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "distance": rules.one_of(*DISTANCES),
+        "pair_weight": rules.FRACTION | rules.one_of("auto"),
+    }
+
+    distance: str
+    pair_weight: float | str
+    _pairing_: Mix | None
+
+    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
+        raise NotImplementedError
+
+    def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
+        """What ranks a row by class."""
+        raise NotImplementedError
+
+    def _evidence(self, rows: Matrix, modality: str) -> Embedding:
+        """Scores that are about linear in the classes' log-probabilities."""
+        return self._class_scores(rows, modality)
+
+    def _probabilities(self, rows: Matrix, modality: str) -> Embedding:
+        evidence, flags = self._evidence(rows, modality)
+        multiple, shift, multilabel = self._calibrations_[modality]
+        return Embedding(probabilities(multiple * evidence + shift, multilabel), flags)
+
+    @property
+    def _class_columns(self) -> int:
+        """How many of a vector's first columns are its class scores."""
+        return len(self.classes_)
+
+    def predict(self, rows: RowsLike, modality: str) -> np.ndarray:
+        """Each row's best class; of equally good ones, the first in ``classes_``."""
+        scores = self.transform(rows, modality)[:, : len(self.classes_)]
+        return self.classes_[scores.argmax(axis=1)]
+
+    def predict_proba(self, rows: RowsLike, modality: str) -> np.ndarray:
+        """Each row's chance of each of ``classes_``, calibrated on held-out training rows.
+
+        A row's chances add up to 1, unless training rows had several labels.
+        """
+        if hasattr(self, "modalities_") and not self._is_calibrated():
+            name = name_of(type(self))
+            raise InputError(f"This {name} was fitted by an earlier dxm. Fit it again.")
+        return self._in_blocks("_probabilities", rows, modality)
+
+    def _is_calibrated(self) -> bool:
+        return hasattr(self, "_calibrations_")
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        scores = 8 * min(len(data), CALIBRATION_ROWS) * len(data.all_labels.classes)
+        return super().estimate_memory(data) + 6 * scores + self._pairing_memory(data)
+
+    def _pairing_memory(self, data: TrainingSet) -> int:
+        """The held-out rows, their points in each fold, and the matrices of their closeness."""
+        if not self.pair_weight:
+            return 0
+        n_classes = len(data.all_labels.classes)
+        n_held = min(len(data), most_held_out(n_classes))
+        n_features = sum(moments.view_widths(data).values())
+        of_row = 2 * sum(data.row_values.values()) + 4 * (n_features + n_classes) + 6 * LANDMARKS
+        closeness = min(QUERIES, 2 * n_held) * n_held // FOLDS
+        return int(8 * (n_held * of_row + 12 * closeness)) + moments.memory(data.with_labels(None))
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        self._fit_classes(data, workspace)
+        scratch = workspace / "scratch"
+        self._calibrate(data, scratch / "calibration")
+        self._set_pairing(None, {})
+        if self._wants_pairing(data):
+            sample = self._held_out(data.complete())
+            held_out = self._cross_fitted(data, sample, scratch)
+            self._fit_pairing(data, sample, held_out)
+
+    def _held_out(self, data: TrainingSet, most: int = HELD_OUT_ROWS) -> TrainingSet:
+        return data.held_out(min(most_held_out(len(self.classes_)), most), self._seed_)
+
+    def _calibrate(self, data: TrainingSet, folder: Folder) -> None:
+        """One factor for each modality, so the likeliest class stays the one that scores best."""
+        held = self._held_out(data, min(CALIBRATION_ROWS, len(data) // FOLDS))
+        rest = data.where(~held.used)
+        multilabel = data.labels.multilabel
+        self._calibrations_ = dict.fromkeys(self.modalities_, (1.0, 0.0, multilabel))
+        try:
+            other = self._refitted(rest, folder)
+        except InputError:  # so few rows that the rest of them can't be fitted on
+            self._note("There are too few training rows to calibrate predict_proba.")
+            return
+        for m in self.modalities_:
+            rows = held.having(m)
+            if len(rows):
+                evidence = run_task(
+                    "calibrate", _held_out_scores, other, "_evidence", folder.path, *rows.slices()
+                )
+                [multiple], shift = fit_multiples([evidence], rows.labels.matrix, multilabel)
+                self._calibrations_[m] = (float(multiple), shift, multilabel)
+
+    def _refitted(self, data: TrainingSet, folder: Folder) -> "ByClass":
+        """The class scores alone, from other rows."""
+        other: ByClass = nearest_built_in(type(self))(**self._own_params())
+        other._begin_fit(other.select_rows(data), folder)
+        other._fit_classes(data, folder)
+        return other
+
+    def _cross_fitted(
+        self, data: TrainingSet, sample: TrainingSet, folder: Folder
+    ) -> dict[str, np.ndarray]:
+        """The sample's class scores, from fits that leave it out: at once if it is a small part."""
+        small = len(sample) * FOLDS <= len(data)
+        folds = [np.arange(len(sample))] if small else folds_of(sample.groups)
+        scores = {m: np.empty((len(sample), len(self.classes_))) for m in self.modalities_}
+        for number, fold in enumerate(folds):
+            held = sample.only(fold)
+            place = folder / f"fold-{number}"
+            other = self._refitted_without(held, data, place)
+            tasks = [(other, "_class_scores", place.path, *held.slices(m)) for m in scores]
+            parts = map_tasks("held-out", _held_out_scores, tasks, quiet=True)
+            for m, part in zip(scores, parts, strict=True):
+                scores[m][fold] = part
+        return scores
+
+    def _refitted_without(self, held: TrainingSet, data: TrainingSet, folder: Folder) -> "ByClass":
+        try:
+            return self._refitted(data.where(~held.used), folder)
+        except InputError:  # as when the fold holds every row of one class in two
+            if TOO_FEW_TO_HOLD_OUT not in self._notes_:
+                self._note(TOO_FEW_TO_HOLD_OUT)
+            return self._refitted(data, folder / "all-rows")
+
+    def _wants_pairing(self, data: TrainingSet) -> bool:
+        if not self.pair_weight or len(self.modalities_) < 2:
+            return False
+        has_pairs = len(np.unique(data.complete().groups)) > 1
+        if not has_pairs and self.pair_weight != "auto":
+            self._note("Too few training rows have every modality, so pair_weight is 0.")
+        return has_pairs
+
+    def _fit_pairing(
+        self, data: TrainingSet, sample: TrainingSet, held_out: dict[str, np.ndarray] | None
+    ) -> None:
+        """``held_out`` has the sample's class scores, if there are classes."""
+        pairs = data.complete().with_labels(None)
+        scalings = fit_scalings(pairs, self._profiles_, self._scaling_for_pairs)
+        known = moments.fit_moments(pairs, scalings, self._seed_)
+        classes = None
+        if held_out is not None:
+            classes = ClassSide(sample.labels, held_out, DISTANCES[self.distance])
+        arguments = (self.pair_weight, known, classes, sample.groups, *sample.slices())
+        self._set_pairing(*run_task("pair-model", fit_mix, *arguments))
+
+    def _scaling_for_pairs(self, modality: str) -> str:
+        profile = self._profiles_[modality]
+        return "rare" if profile.sparse and profile.non_negative else "auto"
+
+    def _set_pairing(self, pairing: Mix | None, facts: dict[str, str]) -> None:
+        self._pairing_ = pairing
+        self._choices_ = facts
+        self.pair_weight_ = pairing.weight if pairing else 0.0
+
+    def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
+        scores, flags = self._class_scores(rows, modality)
+        if self._pairing_:
+            scores = np.hstack([scores, self._pairing_.space(rows, modality)])
+        return Embedding(scores, flags)
+
+    def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
+        n = self._class_columns
+        distance = DISTANCES[self.distance if n else "dot"]
+        if not self._pairing_:
+            return distance(gallery[:, :n])
+        mixed = self._pairing_.scorer(distance, gallery[:, :n], gallery[:, n:], source, target)
+        return lambda queries: mixed(queries[:, :n], queries[:, n:])
+
+    def _terms(self, source: str, target: str) -> dict[str, Term]:
+        n = self._class_columns
+        by_class = DISTANCES[self.distance].on_columns(slice(n))
+        if not self._pairing_:
+            return {"class": by_class}
+        of_class, of_pair = self._pairing_.factors_for(source, target)
+        space = self._pairing_.space
+        by_pair = Term(space.as_queries, space.as_items, of_pair, self._pairing_.power)
+        terms = {"class": replace(by_class, factor=of_class)} if n and of_class else {}
+        return terms | {"pair": by_pair.on_columns(slice(n, None))}
+
+    def _explainer(self) -> Callable[[Match], Reasons]:
+        return self._reasons
+
+    def _reasons(self, match: Match) -> Reasons:
+        has_a_column_each = self._class_columns == len(self.classes_) > 0
+        return {"classes": shared_classes(match, self.classes_)} if has_a_column_each else {}
+
+    def describe_fit(self) -> dict[str, Any]:
+        choices = getattr(self, "_choices_", {})  # which a model of format version 1 lacks
+        return super().describe_fit() | {"pair_weight": self.pair_weight_} | choices
+
+
+def most_held_out(n_classes: int) -> int:
+    affordable = HELD_OUT_SCORES // max(n_classes, 1)
+    return min(max(affordable, FEWEST_HELD_OUT_ROWS), HELD_OUT_ROWS)
+
+
+def _held_out_scores(model: ByClass, function: str, folder: str, *slices: Slice) -> np.ndarray:
+    modality = slices[0].name
+    rows = in_layout(stack([part.read() for part in slices]), model._profiles_[modality].sparse)
+    blocks = (rows[start:stop] for start, stop in ranges(rows.shape[0], HELD_OUT_BLOCK) or [(0, 0)])
+    scores = [getattr(model, function)(block, modality).vectors for block in blocks]
+    forget(folder)
+    return np.concatenate(scores)

@@ -1,1 +1,0 @@
-"""Coupled dictionary learning: SliM2 and SCDL."""

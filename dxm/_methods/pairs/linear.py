@@ -1,0 +1,148 @@
+"""Choosing the linear part of a pair model on held-out rows: a CCA, the given space, or both."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import linalg
+
+from dxm._data.matrices import Matrix, unit_rows
+from dxm._methods.moments import Moments, Projection
+from dxm._methods.pairs.cca import Canonical, RidgeCCA
+from dxm._methods.pairs.folds import Folds
+from dxm._methods.pairs.space import Part, Points, blended
+from dxm._methods.scaling import Scaling
+
+PRINCIPAL_COMPONENTS = 4096  # over all modalities
+RIDGES = 10.0 ** np.arange(-5, -0.4, 0.5)
+COUNTS = (16, 32, 64, 128, 256, 512, 1024)
+POWERS = (2.0, 1.0, 0.5)
+GIVEN_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
+WIDEST_GIVEN = 4096
+#: Of settings whose losses are this close, the simpler one is taken.
+TOLERANCE = 0.005
+SHARED = "The modalities share a space"
+
+
+@dataclass(frozen=True)
+class Linear:
+    parts: list[Part]
+    #: For each fold, the points of all sampled rows from a model that didn't see that fold.
+    points: list[Points]
+    facts: dict[str, str]
+
+
+def choose_linear(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> Linear:
+    """``moments`` are of all training pairs, and ``rows`` are a sample of them."""
+    learned = _choose_cca(moments, rows, folds)
+    widths = {matrix.shape[1] for matrix in rows.values()}
+    if len(widths) > 1 or max(widths) > WIDEST_GIVEN:
+        return learned
+    given = _given_space(rows)
+    blends = [_blend(given, learned, share) for share in GIVEN_SHARES]
+    losses = [folds.loss(folds.closeness(blend.points)) for blend in blends]
+    if losses[0] > folds.chance_loss() - 0.25:  # equal widths are a coincidence
+        return learned
+    return blends[_first_of_the_best(losses)]
+
+
+def _first_of_the_best(losses: list[float]) -> int:
+    return int(np.argmax(np.array(losses) <= min(losses) + TOLERANCE))
+
+
+def _given_space(rows: dict[str, Matrix]) -> Linear:
+    """The features as they are, each modality about its own centre.
+
+    That closes the gap between the modalities, and puts unrelated rows near a cosine of zero.
+    Without it, a power of the cosine would magnify how unrelated they are.
+    """
+    projections = {}
+    for m, matrix in rows.items():
+        zeros = np.zeros(matrix.shape[1])
+        to_unit = Scaling("unit", zeros, np.ones_like(zeros))
+        projections[m] = Projection(to_unit, to_unit(matrix).mean(axis=0))
+    points = {m: unit_rows(projections[m](matrix)) for m, matrix in rows.items()}
+    return Linear([Part(1.0, projections)], [points], {})
+
+
+def _blend(given: Linear, learned: Linear, share: float) -> Linear:
+    [as_given] = given.points
+    if share == 0:
+        return learned
+    words = f"yes, their centred cosine makes up {share:.0%} of the pair score"
+    if share == 1:
+        return Linear(given.parts, [as_given] * len(learned.points), {SHARED: words})
+    parts = [Part(share, given.parts[0].projections), Part(1 - share, learned.parts[0].projections)]
+    points = [
+        {m: blended([(share, as_given[m]), (1 - share, of_fold[m])]) for m in as_given}
+        for of_fold in learned.points
+    ]
+    return Linear(parts, points, learned.facts | {SHARED: words})
+
+
+def _choose_cca(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> Linear:
+    views, covariance = _reduced(moments)
+    widths = {m: view.width for m, view in views.items()}
+    reduced = {m: views[m](matrix) for m, matrix in rows.items()}
+    without_fold = []
+    for held in folds.held:
+        joined = np.hstack([matrix[held] for matrix in reduced.values()])
+        without_fold.append(RidgeCCA(covariance - joined.T @ joined / moments.count, widths))
+
+    @cache
+    def trial(place: int) -> _Trial:
+        return _Trial([cca.solve(RIDGES[place]) for cca in without_fold], reduced, folds)
+
+    # The loss has one valley along the ridges, so a walk from a usual one finds its floor.
+    place = int(np.abs(np.log(RIDGES * max(widths.values()))).argmin())
+    for step in (-1, 1):
+        while 0 <= place + step < len(RIDGES) and trial(place + step).loss < trial(place).loss:
+            place += step
+    best = trial(place)
+    matrices = RidgeCCA(covariance, widths).solve(RIDGES[place]).weighted(best.count, best.power)
+    part = Part(1.0, {m: views[m].then(matrix) for m, matrix in matrices.items()})
+    size = next(iter(matrices.values())).shape[1]
+    words = f"CCA with {size} components, ridge {RIDGES[place]:.2g} and power {best.power:g}"
+    return Linear([part], best.points(reduced), {SHARED: "no", "Pair model": words})
+
+
+class _Trial:
+    """One ridge, with the number of components and their weighting that suit it."""
+
+    def __init__(self, by_fold: list[Canonical], rows: Points, folds: Folds) -> None:
+        self._by_fold = by_fold
+        held = [
+            {m: rows[m][fold] @ canonical.directions[m] for m in rows}
+            for canonical, fold in zip(by_fold, folds.held, strict=True)
+        ]
+
+        def loss(count: int, power: float) -> float:
+            points = []
+            for canonical, variates in zip(by_fold, held, strict=True):
+                weights = canonical.weights(count, power)
+                points.append({m: unit_rows(x[:, :count] * weights) for m, x in variates.items()})
+            return folds.loss(folds.closeness_of_held(points))
+
+        most = max(len(canonical.correlations) for canonical in by_fold)
+        counts = sorted({min(count, most) for count in COUNTS})
+        of_powers = [loss(most, power) for power in POWERS]
+        self.power = POWERS[_first_of_the_best(of_powers)]
+        of_counts = [loss(count, self.power) for count in counts]
+        self.count = counts[_first_of_the_best(of_counts)]
+        self.loss = round(min(of_counts), 9)
+
+    def points(self, rows: Points) -> list[Points]:
+        matrices = [canonical.weighted(self.count, self.power) for canonical in self._by_fold]
+        return [{m: unit_rows(rows[m] @ of_fold[m]) for m in rows} for of_fold in matrices]
+
+
+def _reduced(moments: Moments) -> tuple[dict[str, Projection], np.ndarray]:
+    """Very wide modalities keep only their leading principal components."""
+    most = max(PRINCIPAL_COMPONENTS // len(moments.views), 256)
+    if all(view.width <= most for view in moments.views.values()):
+        return moments.views, moments.covariance
+    bases = {}
+    for m, view in moments.views.items():
+        top = [max(view.width - most, 0), view.width - 1]
+        _, bases[m] = linalg.eigh(moments[m, m], subset_by_index=top)
+    return {m: moments.views[m].then(basis) for m, basis in bases.items()}, moments.among(bases)

@@ -1,0 +1,186 @@
+"""One ranking for the class and the item: a class score plus a power of the pair's closeness."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dxm._data.groups import Distinct
+from dxm._data.labels import Labels
+from dxm._estimator.terms import Scorer, Term
+from dxm._estimator.training_set import read_by_modality
+from dxm._methods.moments import Moments, Projection
+from dxm._methods.pairs.folds import Folds
+from dxm._methods.pairs.selection import choose_pair_model
+from dxm._methods.pairs.space import PairSpace, Part, Points
+from dxm._metrics.evaluator import Evaluator
+from dxm._metrics.grid import COARSE
+from dxm._metrics.names import Metric
+from dxm._runtime.rows import Slice, ranges
+from dxm._solvers.pair_scores import mix_into, raised
+from dxm._solvers.ranking.buffer_pool import Room
+from dxm._solvers.ranking.mixed_product import MixedProduct
+from dxm._solvers.ranking.panels import is_long
+from dxm._store.trees import record, upgrade
+
+WEIGHTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+POWERS = (3, 7)
+AFFORDABLE = 0.005  # the share of the best held-out MAP that finding the item may cost
+TILE_ITEMS = 1024  # their two scores are mixed while still in cache
+
+Factors = dict[str, dict[str, list[float]]]
+
+
+@record("pair_mix")
+@dataclass(frozen=True)
+class Mix:
+    weight: float
+    space: PairSpace
+    #: A high power lifts the few items that match closely, and leaves the rest to their classes.
+    power: int
+    #: By source, then target: what the class score and the pair score are multiplied by.
+    factors: Factors
+
+    def factors_for(self, source: str, target: str) -> list[float]:
+        return self.factors[source].get(target, [1 - self.weight, self.weight])
+
+    def scorer(
+        self, distance: Term, classes: np.ndarray, points: np.ndarray, source: str, target: str
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Items, like queries, are given by their class scores and their points."""
+        of_class, of_pair = self.factors_for(source, target)
+        items = of_pair ** (1 / self.power) * self.space.as_items(points)
+        if not of_class and self.power == 1:
+            return lambda _, points: self.space.as_queries(points) @ items.T
+        if is_long(items) and not distance.is_manhattan:
+            product = MixedProduct(items, distance.items(classes), self.power)
+            return lambda classes, points: product(
+                self.space.as_queries(points), of_class * distance.queries(classes)
+            )
+        tiles = [(a, b, distance(classes[a:b])) for a, b in ranges(len(items), TILE_ITEMS)]
+        room = Room()
+
+        def score(classes: np.ndarray, points: np.ndarray) -> np.ndarray:
+            queries = self.space.as_queries(points)
+            scores = room.matrix(len(queries), len(items))
+            for start, stop, by_class in tiles:
+                by_pair = queries @ items[start:stop].T
+                mix_into(scores, start, of_class, by_class(classes), by_pair, self.power)
+            return scores
+
+        return score
+
+
+@upgrade("pairing")
+def _from_version_1(weight: float, projections: dict[str, Projection], factors: Factors) -> Mix:
+    return Mix(weight, PairSpace([Part(1.0, projections)]), 3, factors)
+
+
+@dataclass(frozen=True)
+class ClassSide:
+    """The sampled rows' class scores, from models that didn't see them."""
+
+    labels: Labels
+    vectors: Points
+    distance: Callable[[np.ndarray], Scorer]
+
+
+def fit_mix(
+    weight: float | str,
+    moments: Moments,
+    classes: ClassSide | None,
+    groups: np.ndarray,
+    *slices: Slice,
+) -> tuple[Mix | None, dict[str, str]]:
+    """The pair model and its share of the score, and what was chosen in words."""
+    rows = read_by_modality(*slices)
+    folds = Folds(groups, rows)
+    model = choose_pair_model(moments, rows, folds)
+    power = 1
+    spreads = np.ones((len(folds.directions), 2))
+    if classes is None:
+        weight = 1.0
+    if classes is not None and weight != 1:
+        candidates = _Candidates(folds, classes, model.closeness)
+        weight, power = candidates.best(weight)
+        if weight < 1:
+            spreads = candidates.spreads[power]
+    if not weight:
+        return None, {}
+    factors: Factors = {m: {} for m in rows}
+    for (source, target), both in zip(
+        folds.directions, _factors(float(weight), spreads), strict=True
+    ):
+        factors[source][target] = both.tolist()
+    facts = model.facts | {"Power of the pair score": str(power)}
+    return Mix(float(weight), model.space, power, factors), facts
+
+
+def _factors(weight: float, spreads: np.ndarray) -> np.ndarray:
+    """A row for each direction: what the class score and the pair score are multiplied by."""
+    return np.array([1 - weight, weight]) / spreads
+
+
+class _Candidates:
+    """Mixes of the two scores, on the held-out rows."""
+
+    def __init__(self, folds: Folds, classes: ClassSide, closeness: list[np.ndarray]) -> None:
+        self._folds = folds
+        self._by_pair = {
+            power: [raised(matrix, power) for matrix in closeness] for power in (1, *POWERS)
+        }
+        self._by_class = [
+            classes.distance(classes.vectors[target][held])(
+                classes.vectors[source][held[: folds.n_queries]]
+            )
+            for held in folds.held
+            for source, target in folds.directions
+        ]
+        self._galleries = [
+            Distinct.of(classes.labels[held], folds.groups[held])
+            for held in folds.rows_of_matrices()
+        ]
+        self.spreads = {power: self._spreads(power) for power in self._by_pair}
+        self._evaluators = [Evaluator([Metric("map")], items) for items in self._galleries]
+
+    def best(self, asked: float | str) -> tuple[float, int]:
+        """Of the mixes that keep nearly the best MAP, the one that finds the item best."""
+        if not isinstance(asked, str):
+            maps = {(asked, power): self._map(asked, power) for power in POWERS}
+        else:
+            maps = {(weight, 1): self._map(weight, 1) for weight in (0.0, 1.0)}
+            for power in POWERS:
+                maps |= self._until_too_costly(power, maps[0.0, 1])
+        bar = (1 - AFFORDABLE) * max(maps.values())
+        affordable = [setting for setting, value in maps.items() if value >= bar]
+        return min(affordable, key=lambda one: round(self._folds.loss(self._mixed(*one)), 9))
+
+    def _until_too_costly(
+        self, power: int, of_class_alone: float
+    ) -> dict[tuple[float, int], float]:
+        """MAP rises and then falls with the weight, so the weights beyond need no trying."""
+        maps = {}
+        for weight in WEIGHTS:
+            maps[weight, power] = self._map(weight, power)
+            if maps[weight, power] < (1 - AFFORDABLE) * max(of_class_alone, *maps.values()):
+                break
+        return maps
+
+    def _spreads(self, power: int) -> np.ndarray:
+        """A row for each direction: how much a query's class scores and pair scores vary."""
+        both = zip(self._by_class, self._by_pair[power], strict=True)
+        each = [[one.std(axis=1).mean(), other.std(axis=1).mean()] for one, other in both]
+        spreads = np.reshape(each, (len(self._folds.held), -1, 2)).mean(axis=0)
+        return np.where(spreads < 1e-9, 1.0, spreads)
+
+    def _mixed(self, weight: float, power: int) -> list[np.ndarray]:
+        factors = np.tile(_factors(weight, self.spreads[power]), (len(self._folds.held), 1))
+        parts = zip(factors, self._by_class, self._by_pair[power], strict=True)
+        return [a * by_class + b * by_pair for (a, b), by_class, by_pair in parts]
+
+    def _map(self, weight: float, power: int) -> float:
+        parts = zip(self._mixed(weight, power), self._galleries, self._evaluators, strict=True)
+        tables = [
+            evaluate(scores, COARSE, items[: len(scores)]) for scores, items, evaluate in parts
+        ]
+        return round(float(np.concatenate(tables)[:, 0].mean()), 9)

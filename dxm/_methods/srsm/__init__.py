@@ -1,1 +1,0 @@
-"""SRSM and kernel SRSM, with their dictionary and calibration."""

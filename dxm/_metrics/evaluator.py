@@ -1,0 +1,151 @@
+"""From a batch of scores to a row of figures for each query."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from dxm._data.groups import Distinct
+from dxm._metrics import measures
+from dxm._metrics.grid import ScoreGrid
+from dxm._metrics.names import Metric
+from dxm._metrics.relevance import Relevance, label_bits
+from dxm._metrics.ties import Ties
+from dxm._solvers.ranking.keys import extremes, pack, telling_ties, ties_of_pairs
+from dxm._solvers.ranking.sorting import Sorter
+
+CURVE_POINTS = measures.RECALL_STEPS + 1
+#: NumPy ranks fewer items than this sooner than the kernels would be compiled.
+LONG_RANKING = 4096
+SHORT_BATCH_SCORES = 1 << 16  # NumPy's many temporaries then stay in cache
+FIRST_HIT_WITHIN = ("percentage", "pair_recall")
+
+
+class Evaluator:
+    """Scores rankings of one gallery."""
+
+    def __init__(self, metrics: Sequence[Metric], gallery: Distinct) -> None:
+        self._metrics = metrics
+        self._relevance = Relevance(gallery)
+        self._wants_pairs = any(metric.by_pair for metric in metrics)
+        self._wants_classes = not all(metric.by_pair for metric in metrics)
+
+    def __call__(self, scores: np.ndarray, grid: ScoreGrid, queries: Distinct) -> np.ndarray:
+        """A column for each metric, then the precision-recall curve.
+
+        Figures by class are NaN for unlabelled queries, and those by pair for queries whose group
+        has no item.
+        """
+        n_queries, n_items = scores.shape
+        is_long = n_items >= LONG_RANKING
+        find_ties = self._by_kernels if is_long else self._by_numpy
+        step = n_queries if is_long else max(SHORT_BATCH_SCORES // n_items, 1)
+        bits = label_bits(queries.labels)
+        is_labelled = np.count_nonzero(bits, axis=1) > 0
+        table = np.empty((n_queries, len(self._metrics) + CURVE_POINTS))
+        for start in range(0, n_queries, max(step, 1)):
+            some = slice(start, start + step)
+            ties = find_ties(scores[some], grid, bits[some], queries.groups[some])
+            table[some] = figures(self._metrics, n_items, is_labelled[some], *ties)
+        return table
+
+    def _by_numpy(
+        self, scores: np.ndarray, grid: ScoreGrid, bits: np.ndarray, groups: np.ndarray
+    ) -> tuple[Ties | None, Ties | None]:
+        levels = grid.levels(scores)
+        by_class = by_pair = None
+        if self._wants_classes:
+            by_class = Ties.of_levels(levels, self._relevance.shares_a_label(bits))
+        if self._wants_pairs:
+            by_pair = Ties.of_levels(levels, self._relevance.is_a_pair(groups))
+        return by_class, by_pair
+
+    def _by_kernels(
+        self, scores: np.ndarray, grid: ScoreGrid, bits: np.ndarray, groups: np.ndarray
+    ) -> tuple[Ties | None, Ties | None]:
+        n_queries, n_items = scores.shape
+        class_depth, pair_depth = (self._depth(by_pair, n_items) for by_pair in (False, True))
+        sorter_for = cache(partial(Sorter, n_items))
+        places = np.empty(n_items + 1, np.int32)
+        pairs = self._relevance.pairs(groups)
+        by_class = [np.empty((0, 4), np.int64)] * n_queries
+        by_pair = by_class.copy()
+        precision_sums = np.zeros(n_queries)
+        for query, row in enumerate(scores):
+            scale = grid.scale(*extremes(row))
+            sorter = sorter_for(scale.key_type)
+            pack(*scale.evenly_spaced(row), bits[query], self._relevance.label_bits, sorter.keys)
+            if self._wants_pairs:
+                by_pair[query] = ties_of_pairs(sorter.keys, pairs[query], pair_depth)
+            if self._wants_classes and bits[query].any():
+                by_class[query], precision_sums[query] = telling_ties(
+                    sorter.in_order(), class_depth, measures.RECALL_STEPS, places
+                )
+        n_relevant = np.array([ties[-1:, 2:].sum() for ties in by_class])
+        n_pairs = np.array([len(items) for items in pairs])
+        return (
+            Ties.of_tables(by_class, n_relevant, precision_sums) if self._wants_classes else None,
+            Ties.of_tables(by_pair, n_pairs) if self._wants_pairs else None,
+        )
+
+    def _depth(self, by_pair: bool, n_items: int) -> int:
+        """The ranks within which the metrics look at every tie, and not only at the first."""
+        tops = [
+            metric.top(n_items)
+            for metric in self._metrics
+            if metric.by_pair == by_pair and metric.cut and metric.family not in FIRST_HIT_WITHIN
+        ]
+        return min(max(tops, default=0), n_items)
+
+
+def figures(
+    metrics: Sequence[Metric],
+    n_items: int,
+    is_labelled: np.ndarray,
+    by_class: Ties | None,
+    by_pair: Ties | None,
+) -> np.ndarray:
+    """An ``Evaluator``'s table, from the ties of the kinds that the metrics need."""
+    table = np.full((len(is_labelled), len(metrics) + CURVE_POINTS), np.nan)
+    curves = table[:, len(metrics) :]
+    if by_class:
+        curves[is_labelled] = measures.interpolated_precision(by_class)[is_labelled]
+    for column, metric in enumerate(metrics):
+        ties = by_pair if metric.by_pair else by_class
+        assert ties is not None
+        counts = ties.totals > 0 if metric.by_pair else is_labelled
+        table[counts, column] = _figure(metric, metric.top(n_items), ties, curves)[counts]
+    return table
+
+
+def _figure(metric: Metric, top: int, ties: Ties, curves: np.ndarray) -> np.ndarray:
+    match metric.family:
+        case "map" if metric.cut is None:
+            return measures.average_precision(ties)
+        case "map":
+            return measures.average_precision_within(ties, top)
+        case "map11":
+            return curves[:, :: measures.RECALL_STEPS // 10].mean(axis=1)
+        case "precision":
+            return measures.hits_within(ties, top) / top
+        case "recall":
+            return measures.hits_within(ties, top) / np.maximum(ties.totals, 1)
+        case "ndcg":
+            return measures.normalised_gain(ties, top)
+        case "mrr" | "pair_mrr":
+            return measures.reciprocal_rank(ties)
+        case "median_rank":
+            return measures.first_rank(ties)
+    assert metric.family in FIRST_HIT_WITHIN
+    return measures.chance_of_a_hit(ties, top)
+
+
+def overall(metric: Metric, values: np.ndarray, grouped: bool = False) -> float:
+    """One figure from the queries' own. NaN stands for a row that doesn't count."""
+    if np.isnan(values).all():
+        return math.nan
+    if metric.family != "median_rank":
+        return float(np.nanmean(values))
+    median = float(np.nanmedian(values))
+    return float(math.floor(median)) if grouped else median  # as the caption benchmarks do

@@ -1,1 +1,0 @@
-"""The index: its segments, its queries and their hits."""

@@ -1,0 +1,238 @@
+"""What SliM2 and SCDL share. They differ in how rows are sharded, and so in the penalty."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dxm._data import parameters as rules
+from dxm._data.groups import Distinct
+from dxm._data.matrices import Matrix, divide_rows, in_blocks, row_lengths, unit_rows
+from dxm._errors import InputError
+from dxm._estimator import supports
+from dxm._estimator.encoding import Embedding
+from dxm._estimator.matches import Match, Reasons
+from dxm._estimator.terms import Term
+from dxm._estimator.training_set import TrainingSet, read_by_modality
+from dxm._estimator.traits import nearest_built_in
+from dxm._methods.base import BuiltIn
+from dxm._methods.scaling import PREPROCESS, Scaling, fit_scalings, in_words
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import release, run_task
+from dxm._slim2 import spaces
+from dxm._slim2.reasons import AtomExplainer
+from dxm._slim2.retrieval import Retrieval
+from dxm._slim2.shards import Shard
+from dxm._slim2.training import State, Training
+from dxm._solvers.dictionary_learning import learn_online
+from dxm._store.store import Folder
+
+START_ROWS = 4096
+START_VALUES = 1 << 24
+START_BATCHES = 16
+START_PENALTY = 0.1
+HELD_OUT_ROWS = 1000
+FEWEST_HELD_OUT_ROWS = 4
+HELD_OUT_PARTS = 5
+FAINTEST_DIRECTION = 1e-4  # of the atoms' span; fainter ones would magnify rounding
+TRIAL_ROWS = 1 << 14  # so that choosing a space adds little to a large fit
+
+
+class CoupledDictionaries(BuiltIn):
+    symmetric = False
+    _writes_blocks = True
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "n_atoms": rules.COUNT,
+        "penalty": rules.per_modality(rules.POSITIVE),
+        "coupling": rules.POSITIVE,
+        "mapping_penalty": rules.POSITIVE,
+        "max_iter": rules.COUNT,
+        "tol": rules.NON_NEGATIVE,
+        "query_penalty": rules.per_modality(rules.POSITIVE),
+        "target_penalty": rules.per_modality(rules.NON_NEGATIVE),
+        "query_iter": rules.COUNT_OR_ZERO,
+        "space": spaces.SPACE,
+        "preprocess": PREPROCESS,
+    }
+
+    n_atoms: int
+    coupling: float
+    mapping_penalty: float
+    max_iter: int
+    tol: float
+    query_iter: int
+    space: str
+
+    def _shards(self, data: TrainingSet, folder: Folder) -> Sequence[Shard]:
+        raise NotImplementedError
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        width = sum(data.widths.values())
+        start = 6 * min(min(len(data), START_ROWS) * width, START_VALUES)
+        codes = min(len(data), START_ROWS) + len(data.all_labels.classes)
+        of_atom = 12 * (width + 4 * self.n_atoms) + 10 * codes
+        return super().estimate_memory(data) + 8 * (start + self.n_atoms * of_atom)
+
+    def _preprocessing(self) -> str:
+        return in_words(self._scalings_)
+
+    def _check_modalities(self, modalities: list[str]) -> None:
+        super()._check_modalities(modalities)
+        known = [spaces.TARGET, spaces.AUTO, *modalities]
+        if self.space not in known:
+            raise InputError(f"space must be one of {', '.join(known)}, not {self.space!r}.")
+
+    def _fit(self, data: TrainingSet, workspace: Folder) -> None:
+        self._train(data, workspace)
+        self._space_scores_: dict[str, float] = {}
+        self.space_ = self.space
+        if self.space == spaces.AUTO:
+            self._choose_space(data, workspace / "scratch" / "trial")
+
+    def _choose_space(self, data: TrainingSet, folder: Folder) -> None:
+        """By a second model's ranking of rows that it never saw. It resumes from ``folder``."""
+        n_held = max(len(data) // HELD_OUT_PARTS, FEWEST_HELD_OUT_ROWS)
+        held = data.held_out(min(n_held, HELD_OUT_ROWS), self._seed_)
+        rest = data.where(~held.used).sample(TRIAL_ROWS, self._seed_)
+        trial: CoupledDictionaries = nearest_built_in(type(self))(**self._own_params())
+        try:
+            trial._begin_fit(trial.select_rows(rest), folder)
+        except InputError:  # the remaining rows are too few, or all alike
+            self._note("There are too few training rows to choose a space, so it is the target's.")
+            self.space_ = spaces.TARGET
+            return
+        trial._train(rest, folder)
+        release(folder)
+        rows = Distinct.of(held.labels, held.groups)
+        scores = run_task("choose-space", _score_spaces, trial, rows, *held.slices())
+        self._space_scores_ = scores
+        self.space_ = max(scores, key=scores.__getitem__)  # a tie goes to the paper's
+
+    def _space_in_use(self) -> str:
+        """Training ignores ``space``, so like the query's penalties it may be set afterwards."""
+        if self.space != spaces.AUTO:
+            return self.space
+        if not hasattr(self, "space_"):  # a model of format version 1
+            return spaces.TARGET
+        return self.space_
+
+    def _train(self, data: TrainingSet, workspace: Folder) -> tuple[Training, State]:
+        self._scalings_ = fit_scalings(
+            data, self._profiles_, lambda m: self._setting("preprocess", m)
+        )
+        folder = workspace / "scratch"
+        penalties = {m: self._setting("penalty", m) for m in self.modalities_}
+        training = Training(
+            self._shards(data, folder), penalties, self.coupling, self.mapping_penalty, folder
+        )
+        state = training.resume()
+        if state is None:
+            state = self._start(data)
+            training.checkpoint(state, self.max_iter)
+        state = training.run(state, self.max_iter, self.tol)
+        self.dictionaries_ = state.dictionaries
+        self.mappings_ = state.mappings
+        self.objective_ = np.array(state.objective)
+        self.n_iter_ = len(state.objective)
+        for m, count in state.atoms_in_use.items():
+            if not count:
+                self._note(f"Every code of {m} is zero, so nothing was learned. Lower penalty.")
+        if state.uncertified:
+            self._note(f"{state.uncertified} updates of the last round were not certified.")
+        return training, state
+
+    def _start(self, data: TrainingSet) -> State:
+        seed = self._seed_
+        width = sum(data.widths.values())
+        n_rows = min(START_ROWS, max(START_VALUES // width, 2))
+        slices = data.sample(n_rows, seed).slices()
+        atoms = run_task(
+            "start-dictionaries", _learn_together, self._scalings_, self.n_atoms, seed, *slices
+        )
+        return State(seed, atoms, {m: np.eye(self.n_atoms) for m in atoms})
+
+    def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
+        """The inner product of a query and an item is their cosine in the space's features."""
+        rows = in_blocks(self._scalings_[modality], rows)
+        space = self._space_in_use()
+        if space != spaces.TARGET:
+            return self._in_space(rows, modality, space)
+        if target is None:
+            return Embedding(unit_rows(rows) @ self.dictionaries_[modality].T)
+        return self._mapped_codes(rows, modality, target)
+
+    def _in_space(self, rows: np.ndarray, modality: str, space: str) -> Embedding:
+        atoms = self.dictionaries_[space]
+        if modality == space:
+            return Embedding(spaces.shortened(unit_rows(rows), atoms))
+        codes, flags = self._mapped_codes(rows, modality, space)
+        supports.announce(codes)
+        return Embedding(codes @ spaces.shortened(atoms, atoms), flags)
+
+    def _mapped_codes(self, rows: np.ndarray, modality: str, target: str) -> Embedding:
+        """Codes over the target's atoms, scaled so that Eq. 12's rows have unit length."""
+        atoms = self.dictionaries_
+        retrieval = Retrieval(
+            atoms[modality],
+            atoms[target],
+            self.mappings_[modality],
+            self.coupling,
+            self._setting("query_penalty", modality),
+            self._setting("target_penalty", target),
+        )
+        codes, flags = retrieval.codes(rows, self.query_iter)
+        return Embedding(divide_rows(codes, row_lengths(codes @ atoms[target])), flags)
+
+    def _term_within(self, modality: str) -> Term | None:
+        """The cosine of two rows, as far as the atoms can express them."""
+        if self._space_in_use() != spaces.TARGET:
+            return None
+        left, lengths, _ = np.linalg.svd(self.dictionaries_[modality], full_matrices=False)
+        kept = lengths > FAINTEST_DIRECTION * lengths[0]
+        to_features = left[:, kept] / lengths[kept]
+
+        def directions(correlations: np.ndarray) -> np.ndarray:
+            return unit_rows(correlations @ to_features)
+
+        return Term(directions, directions)
+
+    def _announces_supports(self) -> bool:
+        return self._space_in_use() != spaces.TARGET
+
+    def _explainer(self) -> Callable[[Match], Reasons]:
+        usage = getattr(self, "atom_usage_", {})  # which only a supervised method has
+        return AtomExplainer(self.dictionaries_, self._space_in_use(), usage, self.classes_)
+
+    def describe_fit(self) -> dict[str, Any]:
+        facts = {"objective": self.objective_.tolist(), "space": self._space_in_use()}
+        scores = getattr(self, "_space_scores_", {})  # which a model of format version 1 lacks
+        if scores:
+            listed = (f"{space} {score:.3f}" for space, score in scores.items())
+            facts["held_out_score_by_space"] = ", ".join(listed)
+        return super().describe_fit() | facts
+
+
+def _score_spaces(model: CoupledDictionaries, held: Distinct, *slices: Slice) -> dict[str, float]:
+    rows = {m: in_blocks(model._scalings_[m], x) for m, x in read_by_modality(*slices).items()}
+    metrics = spaces.BY_CLASS if model.supervised else spaces.BY_PAIR
+
+    @cache
+    def vectors(modality: str, space: str) -> np.ndarray:
+        return model._in_space(rows[modality], modality, space).vectors
+
+    return {
+        space: spaces.quality(vectors, list(rows), space, held, metrics)
+        for space in (spaces.TARGET, *rows)
+    }
+
+
+def _learn_together(
+    scalings: dict[str, Scaling], n_atoms: int, seed: int, *slices: Slice
+) -> dict[str, np.ndarray]:
+    """One dictionary for all modalities side by side, so that W = I is a fair start."""
+    parts = [scalings[m](rows) for m, rows in read_by_modality(*slices).items()]
+    rows = unit_rows(np.hstack([unit_rows(part) for part in parts]))
+    atoms = learn_online(rows, n_atoms, START_PENALTY, START_BATCHES, np.random.default_rng(seed))
+    edges = np.cumsum([part.shape[1] for part in parts])[:-1]
+    return {m: unit_rows(part) for m, part in zip(scalings, np.hsplit(atoms, edges), strict=True)}

@@ -1,0 +1,1 @@
+"""SRSM: Xu et al., Cross-Media Semantic Matching based on Sparse Representation."""

@@ -1,0 +1,178 @@
+"""One modality of kernel SRSM: from a row to its evidence, and on to class probabilities."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logit
+
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix, in_layout, stack
+from dxm._estimator import supports
+from dxm._estimator.encoding import Embedding
+from dxm._estimator.flags import flags_of
+from dxm._methods.kernel_maps import KernelMap
+from dxm._methods.moments import Projection, label_shares
+from dxm._runtime.rows import Slice, ranges
+from dxm._solvers import lasso
+from dxm._solvers.logistic import fit_logistic, fit_multiples, probabilities
+from dxm._srsm.class_ridge import fit_class_ridge
+from dxm._srsm.labelled_atoms import LabelledAtoms
+from dxm._store.arrays import CHUNK_ROWS
+from dxm._store.trees import StoredTree, record, resolve
+
+FREELY_CALIBRATED = 100  # up to so many classes, each one's evidence may speak for every other
+UNCALIBRATED = 0.05
+
+
+@record("kernel_coder")
+@dataclass(frozen=True)
+class KernelCoder:
+    kernel_map: KernelMap
+    atoms: LabelledAtoms | StoredTree
+    penalty: float
+    ridge: float
+    neighbours: int
+    multilabel: bool
+    #: Ridge classifiers on the kernel's features (unless those are sparse) and on the plain ones.
+    kernel_weights: np.ndarray | None = None
+    linear: Projection | None = None
+    #: The calibration, over the evidence side by side. With many classes it has one weight for
+    #: each kind of evidence.
+    weights: np.ndarray | None = None
+    biases: np.ndarray | None = None
+
+    def coefficient_sums(self, mapped: Matrix, barred: np.ndarray | None = None) -> Embedding:
+        atoms: LabelledAtoms = resolve(self.atoms)
+        problem = lasso.penalised(self.penalty, self.ridge)
+        solution = lasso.solve(
+            mapped, atoms.dictionary, problem, barred=barred, neighbours=self.neighbours
+        )
+        supports.announce(solution.codes)
+        return Embedding((solution.codes @ atoms.shares).toarray(), flags_of(solution))
+
+    def __call__(self, rows: Matrix) -> Embedding:
+        assert self.linear is not None
+        mapped = self.kernel_map(rows)
+        sums, flags = self.coefficient_sums(mapped)
+        evidence = [sums, self.linear(rows)]
+        if self.kernel_weights is not None:
+            evidence.append(mapped @ self.kernel_weights)
+        return Embedding(self.weigh(evidence), flags)
+
+    def weigh(self, evidence: list[np.ndarray]) -> np.ndarray:
+        assert self.weights is not None
+        if self.weights.ndim == 1:
+            logits = np.tensordot(self.weights, evidence, axes=1)
+        else:
+            logits = np.hstack(evidence) @ self.weights
+        return probabilities(logits + self.biases, self.multilabel)
+
+
+def calibrate(
+    coder: KernelCoder,
+    view: Projection,
+    plain_moments: tuple[np.ndarray, np.ndarray],
+    places: StoredTree,
+    labels: Labels,
+    positions: np.ndarray,
+    groups: np.ndarray,
+    calibration_ridge: float,
+    as_sparse: bool,
+    *slices: Slice,
+) -> tuple[KernelCoder, np.ndarray]:
+    """The finished coder, and the probabilities of the sample at ``positions``.
+
+    Every piece of evidence for a sampled row is made without the rows of its group.
+    """
+    rows = in_layout(stack([part.read() for part in slices]), as_sparse)
+    mapped = coder.kernel_map(rows)
+    atom_of_row = places.load()
+    own_atoms = _atoms_of_groups(atom_of_row[positions], groups)
+    shares = label_shares(labels)
+    centred_shares = shares[positions].toarray() - shares.mean(axis=0)
+
+    linear_weights, linear_scores = fit_class_ridge(
+        *plain_moments, len(labels), view(rows), centred_shares, groups
+    )
+    coder = replace(coder, linear=view.then(linear_weights))
+
+    if sparse.issparse(mapped):
+        sums = coder.coefficient_sums(mapped, barred=own_atoms).vectors
+        evidence = [sums, linear_scores]
+    else:
+        stretches = coder.kernel_map.stretches(rows)
+        sums = coder.coefficient_sums(mapped * stretches, barred=own_atoms).vectors
+        atoms: LabelledAtoms = resolve(coder.atoms)
+        mean, covariance, with_labels = _atom_moments(atoms.atoms, atom_of_row, shares)
+        kernel_weights, centred_scores = fit_class_ridge(
+            covariance, with_labels, len(labels), mapped - mean, centred_shares, groups
+        )
+        kernel_scores = (centred_scores + mean @ kernel_weights) * stretches
+        evidence = [sums, linear_scores, kernel_scores]
+        coder = replace(coder, kernel_weights=kernel_weights)
+
+    if len(labels.classes) > FREELY_CALIBRATED:
+        coder = _with_multiples(coder, evidence, labels, positions, groups)
+    else:
+        coder = _with_weights(coder, evidence, labels[positions], calibration_ridge)
+    return coder, coder.weigh(evidence)
+
+
+def _atoms_of_groups(atoms: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, the distinct atoms of its group's rows, filled up with -1."""
+    owners, owned = np.unique(np.column_stack([groups, atoms]), axis=0).T
+    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    table = np.full((groups.max() + 1, places.max() + 1), -1)
+    table[owners, places] = owned
+    return table[groups]
+
+
+def _with_multiples(
+    coder: KernelCoder,
+    evidence: list[np.ndarray],
+    labels: Labels,
+    positions: np.ndarray,
+    groups: np.ndarray,
+) -> KernelCoder:
+    """A row whose class has no other group can't be recognised without itself, so it isn't used."""
+    shares = (labels.sizes + 0.5) / (len(labels) + 1)
+    priors = logit(shares) if coder.multilabel else np.log(shares)
+    marks = labels.matrix[positions]
+    rarest = np.minimum.reduceat(labels.sizes[marks.indices], marks.indptr[:-1])
+    usable = np.flatnonzero(coder.multilabel | (rarest > np.bincount(groups)[groups]))
+    if not len(usable):
+        spreads = np.array([max(part.std(), 1e-9) for part in evidence])
+        return replace(coder, weights=UNCALIBRATED / spreads, biases=priors)
+    parts = [part[usable] for part in evidence]
+    multiples, shift = fit_multiples(parts, marks[usable], coder.multilabel, priors)
+    return replace(coder, weights=multiples, biases=priors + shift)
+
+
+def _with_weights(
+    coder: KernelCoder, evidence: list[np.ndarray], labels: Labels, ridge: float
+) -> KernelCoder:
+    # Each kind of evidence gets unit spread, so that one ridge suits them all.
+    spreads = np.repeat([max(part.std(), 1e-9) for part in evidence], len(labels.classes))
+    features = np.hstack(evidence) / spreads
+    marks = labels.matrix.toarray().astype(float)
+    weights, biases = fit_logistic(features, marks, ridge, coder.multilabel, len(evidence))
+    return replace(coder, weights=weights / spreads[:, None], biases=biases)
+
+
+def _atom_moments(
+    atoms: np.ndarray, atom_of_row: np.ndarray, shares: sparse.csr_array
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mapped training rows' mean, their covariance, and their covariance with the labels."""
+    width = atoms.shape[1]
+    count, n_classes = shares.shape
+    mean = np.zeros(width)
+    products = np.zeros((width, width))
+    with_labels = np.zeros((width, n_classes))
+    for start, stop in ranges(count, 4 * CHUNK_ROWS):
+        rows = atoms[atom_of_row[start:stop]].astype(float)
+        mean += rows.sum(axis=0) / count
+        products += rows.T @ rows
+        with_labels += (shares[start:stop].T @ rows).T
+    covariance = products / count - np.outer(mean, mean)
+    return mean, covariance, with_labels / count - np.outer(mean, shares.mean(axis=0))

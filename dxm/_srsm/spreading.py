@@ -1,0 +1,108 @@
+"""Labels for unlabelled training rows, from the labelled rows near them."""
+
+from functools import partial
+
+import numpy as np
+from scipy import linalg, sparse
+
+from dxm._data.groups import first_rows, numbered
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix, divide_rows, in_blocks, unit_rows
+from dxm._estimator.training_set import read_by_modality
+from dxm._methods.pairs.folds import folds_of
+from dxm._methods.scaling import Scaling
+from dxm._runtime.rows import Slice, ranges
+
+NEIGHBOURS = 10
+REACH = 0.9  # the share of a label that passes on along an edge
+STEPS = 40
+RIDGE = 0.5
+BLOCK_ROWS = 1024
+WIDEST = 4096
+
+
+def guess_labels(
+    scalings: dict[str, Scaling], labels: Labels, groups: np.ndarray, *slices: Slice
+) -> tuple[np.ndarray, float]:
+    """Each row's class, given or guessed, and the share of wrong guesses for held-out rows.
+
+    Labels spread over a graph of neighbours (Zhou et al., NIPS 2003), which follows the shape of
+    the data. A ridge classifier has an equal say, since it does better where classes overlap.
+    """
+    points = _side_by_side(scalings, slices)
+    graph = _graph(points, groups)
+    known = np.flatnonzero(labels.counts)
+    marks = labels.matrix[known].toarray().astype(float)
+    similarities = points @ points[known].T
+
+    def guess(chosen: np.ndarray) -> np.ndarray:
+        scores = _spread(graph, known[chosen], marks[chosen])
+        scores += _ridge(similarities[:, chosen], known[chosen], marks[chosen])
+        return scores.argmax(axis=1)
+
+    given = marks.argmax(axis=1)
+    classes = guess(np.arange(len(known)))
+    classes[known] = given
+    errors = 0
+    for fold in _folds_by_class(groups[known], given):
+        guessed = guess(np.setdiff1d(np.arange(len(known)), fold))
+        errors += int((guessed[known[fold]] != given[fold]).sum())
+    return classes, float(errors / len(known))
+
+
+def _folds_by_class(groups: np.ndarray, classes: np.ndarray) -> list[np.ndarray]:
+    """Each class is dealt out over the folds, so that most of it stays in every fit."""
+    order = np.argsort(classes, kind="stable")
+    return [order[fold] for fold in folds_of(numbered(groups[order]))]
+
+
+def _side_by_side(scalings: dict[str, Scaling], slices: tuple[Slice, ...]) -> np.ndarray:
+    parts = [
+        in_blocks(partial(_narrowed, scalings[modality]), rows)
+        for modality, rows in read_by_modality(*slices).items()
+    ]
+    return unit_rows(np.hstack(parts))
+
+
+def _narrowed(scaling: Scaling, raw: Matrix) -> np.ndarray:
+    """Very many features are added up in fewer, with random signs, which keeps their cosines."""
+    rows = scaling(raw)
+    width = rows.shape[1]
+    if width <= WIDEST:
+        return rows
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], width)
+    return rows @ sparse.csr_array((signs, (np.arange(width), np.arange(width) % WIDEST)))
+
+
+def _graph(points: np.ndarray, groups: np.ndarray) -> sparse.csr_array:
+    """Rows of one group are joined once, lest they take all of each other's edges."""
+    n_rows = len(points)
+    count = min(NEIGHBOURS, n_rows - 1)
+    nearest = []
+    for start, stop in ranges(n_rows, BLOCK_ROWS):
+        cosines = np.round(points[start:stop] @ points.T, 9)
+        cosines[groups[start:stop, None] == groups] = -np.inf
+        nearest.append(np.argpartition(-cosines, count - 1, axis=1)[:, :count])
+    ends = np.column_stack([np.vstack(nearest), first_rows(groups)[groups]])
+    starts = np.repeat(np.arange(n_rows), ends.shape[1])
+    weights = (starts != ends.ravel()).astype(float)
+    edges = sparse.csr_array((weights, (starts, ends.ravel())), shape=(n_rows, n_rows))
+    edges = edges + edges.T
+    scales = sparse.diags_array(1 / np.sqrt(edges.sum(axis=1)))
+    return scales @ edges @ scales
+
+
+def _spread(graph: sparse.csr_array, rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    sources = np.zeros((graph.shape[0], marks.shape[1]))
+    sources[rows] = marks
+    amounts = sources
+    for _ in range(STEPS):
+        amounts = REACH * (graph @ amounts) + sources
+    # A class whose few rows lie in a crowd would otherwise take all of it.
+    amounts *= marks.sum(axis=0) / np.maximum(amounts.sum(axis=0), 1e-300)
+    return divide_rows(amounts, amounts.sum(axis=1))
+
+
+def _ridge(similarities: np.ndarray, rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    system = similarities[rows] + RIDGE * np.eye(len(rows))
+    return similarities @ linalg.solve(system, marks - marks.mean(axis=0), assume_a="pos")

@@ -1,0 +1,160 @@
+"""Sparse representation based semantic matching."""
+
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import softmax
+
+from dxm._data import parameters as rules
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix, in_layout, row_lengths
+from dxm._estimator import supports
+from dxm._estimator.encoding import Embedding
+from dxm._estimator.flags import ZERO_CODE, flags_of
+from dxm._estimator.training_set import TrainingSet
+from dxm._methods.by_class import ByClass
+from dxm._runtime.rows import Slice, stored_values
+from dxm._runtime.tasks import map_tasks
+from dxm._solvers import lasso
+from dxm._solvers.lasso import small
+from dxm._srsm.base import OverTrainingRows, solver_memory
+from dxm._srsm.labelled_atoms import LabelledAtoms, as_atoms
+from dxm._store.store import Folder
+from dxm._store.trees import StoredTree, resolve
+
+SMALLEST_RESIDUAL = 1e-9  # below it, a class rebuilds the sample exactly
+SAME_RESIDUAL = 1e-10
+
+
+class SRSM(OverTrainingRows):
+    """Sparse representation based semantic matching (Xu, Zhai, Wang, Zhang and Li).
+
+    A row is coded over all training rows of its modality, both of unit length. Each class's part
+    of the code leaves a residual r, and softmax(1/r) describes the row (Algorithms 1 and 2).
+
+    Parameters
+    ----------
+    penalty
+        λ in ½‖y − xD‖² + λ‖x‖₁. A value, or one for each modality.
+    epsilon
+        Overrides ``penalty``: least ‖x‖₁ with ‖y − xD‖ ≤ ε (Eq. 8; 0 gives Eq. 6).
+    winner
+        Algorithm 2's last step. ``"raise"`` sets the largest entry to 1, ``"only"`` also zeroes
+        the others, and ``"softmax"`` changes nothing.
+    distance
+        ``"cc"`` (centred correlation), ``"nc"`` (cosine), ``"l1"``, ``"l2"``, ``"kl"``, or
+        ``"dot"`` (the inner product).
+    pair_weight
+        As in ``KernelSRSM``.
+    random_state
+        Seeds the rows that are held out for ``pair_weight`` and ``predict_proba``.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> train, test = digits["train"], digits["test"]
+    >>> model = dxm.SRSM().fit(train.features, train.labels)
+    >>> queries = test.features["upper"][:3]
+    >>> model.transform(queries, "upper").shape  # a score for each class
+    (3, 10)
+    >>> model.similarity(queries, test.features["lower"][:5], "upper", "lower").shape
+    (3, 5)
+    """
+
+    _name = "srsm"
+    _writes_blocks = True
+    grid: ClassVar = {"penalty": [0.03, 0.1, 0.3], "winner": ["raise", "only", "softmax"]}
+    _rules: ClassVar = ByClass._rules | {
+        "penalty": rules.per_modality(rules.POSITIVE),
+        "epsilon": rules.per_modality(rules.NON_NEGATIVE | rules.NONE),
+        "winner": rules.one_of("raise", "only", "softmax"),
+    }
+
+    def __init__(
+        self,
+        *,
+        penalty: float | dict[str, float] = 0.1,
+        epsilon: float | dict[str, float | None] | None = None,
+        winner: str = "raise",
+        distance: str = "cc",
+        pair_weight: float | str = 0.0,
+        random_state: int | None = 0,
+    ) -> None:
+        self.penalty = penalty
+        self.epsilon = epsilon
+        self.winner = winner
+        self.distance = distance
+        self.pair_weight = pair_weight
+        self.random_state = random_state
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        sizes = []
+        for rows in data.features.values():
+            values = stored_values(rows)
+            is_dense = values == np.prod(rows.shape)
+            sizes.append(4 * values if is_dense else 32 * values)
+        # Every dictionary is held, and the largest once more for merging and half for screening.
+        for_all_rows = sum(sizes) + 1.5 * max(sizes)
+        dictionaries = int(for_all_rows * len(data) / len(data.used))
+        solver = max(solver_memory(len(data), width) for width in data.widths.values())
+        return super().estimate_memory(data) + dictionaries + solver
+
+    def _scalings_of(self, modality: str) -> set[str]:
+        return {"unit", "auto"} if self.pair_weight else {"unit"}
+
+    def _preprocessing(self) -> str:
+        return "Rows are scaled to unit length, and identical training rows are merged."
+
+    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
+        self._atoms_ = {m: workspace.tree(f"atoms.{m}") for m in self.modalities_}
+        rows = {m: data.having(m) for m in self.modalities_}
+        tasks = [
+            (tree, self._profiles_[m].sparse, rows[m].labels, rows[m].used, *rows[m].slices(m))
+            for m, tree in self._atoms_.items()
+            if not tree.exists()
+        ]
+        list(map_tasks("build-dictionary", _build_dictionary, tasks))
+
+    def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
+        residuals, flags = self._residuals(rows, modality)
+        return Embedding(self._describe(residuals), flags)
+
+    def _evidence(self, rows: Matrix, modality: str) -> Embedding:
+        residuals, flags = self._residuals(rows, modality)
+        return Embedding(1 - residuals, flags)
+
+    def _labelled_atoms(self, modality: str) -> LabelledAtoms:
+        return resolve(self._atoms_[modality])
+
+    def _residuals(self, rows: Matrix, modality: str) -> Embedding:
+        atoms = self._labelled_atoms(modality)
+        samples = as_atoms(rows)
+        epsilon = self._setting("epsilon", modality)
+        if epsilon is None:
+            problem = lasso.penalised(self._setting("penalty", modality))
+        else:
+            problem = lasso.constrained(epsilon)
+        solution = small.solve(samples, atoms.dictionary, problem)
+        supports.announce(solution.codes)
+        residuals = small.class_residuals(samples, atoms.dictionary, solution.codes, atoms.shares)
+        unused = (np.diff(solution.codes.indptr) == 0) & (row_lengths(samples) > 0)
+        flags = flags_of(solution)
+        flags[unused] |= ZERO_CODE
+        return Embedding(residuals, flags)
+
+    def _describe(self, residuals: np.ndarray) -> np.ndarray:
+        residuals = np.maximum(residuals, SMALLEST_RESIDUAL)
+        least = residuals.min(axis=1, keepdims=True)
+        # Classes that tie all win, so that their order can't matter.
+        winners = residuals <= least + SAME_RESIDUAL
+        if self.winner == "only":
+            return winners.astype(float)
+        scores = softmax(1 / np.where(winners, least, residuals), axis=1)
+        return np.where(winners, 1.0, scores) if self.winner == "raise" else scores
+
+
+def _build_dictionary(
+    tree: StoredTree, as_sparse: bool, labels: Labels, used: np.ndarray, *slices: Slice
+) -> None:
+    blocks = (as_atoms(in_layout(rows.read(), as_sparse)) for rows in slices)
+    tree.save(LabelledAtoms.merge(blocks, labels, used))

@@ -1,0 +1,88 @@
+"""A collection that a stored model is applied to: a data set, or raw items for its encoders."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dxm._data import metadata
+from dxm._data.labels import Labels
+from dxm._encoders.loading import StoredEncoder
+from dxm._errors import InputError
+from dxm._io.layouts.raw.collection import RawCollection
+from dxm._stages.checking import Checked
+from dxm._stages.encoding import usable_modalities
+from dxm._stages.extraction import encode_parts
+from dxm._stages.job import begin_job
+from dxm._store.dataset import Dataset, Split
+from dxm._store.files import Location, local_path
+from dxm._store.manifests import DatasetManifest, Identity, ModelManifest
+from dxm._store.store import Folder, Store
+from dxm._store.transaction import passing_output
+
+
+def raw_path(collection: Location | Dataset) -> Path | None:
+    """None for a data set."""
+    if isinstance(collection, Dataset):
+        return None
+    path = local_path(collection)
+    return path if path.exists() and not (path / "zarr.json").exists() else None
+
+
+def part_of(
+    raw: RawCollection, split: str | None, modalities: list[str], classes: list[str]
+) -> RawCollection:
+    if split:
+        if split not in (raw.splits or ()):
+            raise InputError(f"The collection has no split {split!r}.")
+        raw = raw[np.flatnonzero(np.array(raw.splits) == split)]
+    # An archive's folders are mostly years and places.
+    if raw.labelled_by_folder and not set(raw.labels.classes) & set(classes):
+        raw = replace(raw, labels=Labels.none(len(raw)))
+    return raw.with_only(modalities)
+
+
+def by_modalities(checked: Checked) -> list[tuple[np.ndarray, Checked]]:
+    """The rows in parts that each have the same modalities, with their positions in the whole.
+
+    An image without a caption can still be found, but has no text to be found by.
+    """
+    captioned = checked.rows.captioned
+    if captioned.all() or "text" not in checked.digests:
+        return [(np.arange(len(captioned)), checked)]
+    with_text, without = np.flatnonzero(captioned), np.flatnonzero(~captioned)
+    parts = [(with_text, checked[with_text])]
+    if "image" in checked.digests:
+        parts.append((without, checked[without].with_only("image")))
+    return [(rows, part) for rows, part in parts if len(rows)]
+
+
+def usable_splits(model: Store[ModelManifest], data: Dataset, split: str | None) -> list[str]:
+    names = [split] if split else list(data)
+    files = data._store.files
+    for name in names:
+        usable_modalities(model.manifest, data[name], str(files))
+    for modality, theirs in data._store.manifest.encoders.items():
+        ours = model.manifest.encoders.get(modality)
+        if ours and ours.fingerprint != theirs.fingerprint:
+            raise InputError(
+                f"The {modality} features of {files} come from another encoder than the model's. "
+                "Give the command the table or the folder of images itself."
+            )
+    return names
+
+
+def extracted(
+    place: Folder, checked: Checked, rows: np.ndarray, encoders: Mapping[str, StoredEncoder]
+) -> Split:
+    """Some raw rows as a passing data set. What an earlier attempt left there is taken up."""
+    raw = checked.rows
+    # An empty column has no kind, and would turn a column of numbers in the index into text.
+    table = raw.metadata
+    if table is not None:
+        table = table.select(metadata.without_empty_columns(table.take(rows)).column_names)
+    labels = raw.labels.under(raw.labels[rows].in_use().classes)
+    checked = Checked(replace(raw, labels=labels, metadata=table), checked.digests)
+    extraction = begin_job(passing_output(place), DatasetManifest, Identity())
+    return encode_parts(extraction, checked, {"gallery": rows}, encoders)["gallery"]

@@ -1,0 +1,189 @@
+"""Encoding a split, block by block, into a segment of an index or a run."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dxm._data.gaps import spread
+from dxm._errors import InputError
+from dxm._estimator import flags, supports
+from dxm._estimator.encoding import Embedding, encode_block, require_one_width
+from dxm._plugins.stored_model import StoredModel
+from dxm._runtime.rows import Slice, block_rows, cut, ranges
+from dxm._runtime.tasks import Stage, warm_up
+from dxm._stages.job import Job, missing_blocks
+from dxm._store.arrays import StoredArray
+from dxm._store.dataset import Split
+from dxm._store.manifests import IndexManifest, ModelManifest, Segment
+from dxm._store.segments.rewriting import declare_encoding
+from dxm._store.selections import Selection
+from dxm._store.store import Folder
+
+TRIAL_ROWS = 2  # a user's transform may squeeze a single row into a vector
+
+
+class Width(NamedTuple):
+    columns: int
+    has_supports: bool
+
+
+def direction(source: str, target: str) -> str:
+    return f"{source}->{target}"
+
+
+def _ends(key: str) -> tuple[str, str | None]:
+    source, _, target = key.partition("->")
+    return source, target or None
+
+
+def modalities_in(split: Split) -> list[str]:
+    """Those that one row or more has."""
+    return [modality for modality, lacking in split.absent.items() if not lacking.all()]
+
+
+def usable_modalities(model: ModelManifest, split: Split, name: str) -> list[str]:
+    """The split's modalities that the model knows."""
+    known = model.modalities
+    shared = [modality for modality in modalities_in(split) if modality in known]
+    if not shared:
+        raise InputError(
+            f"{name} has the modalities {', '.join(modalities_in(split))}, but the model "
+            f"knows {', '.join(known)}. Import it under those names."
+        )
+    for modality in shared:
+        width = split.features[modality].shape[1]
+        if width != known[modality].features:
+            raise InputError(
+                f"{modality} has {width} features in {name}, but the model was fitted on "
+                f"{known[modality].features}."
+            )
+    return shared
+
+
+def vector_widths(
+    manifest: IndexManifest, model: StoredModel, split: Split, step: int | None, *, queries: bool
+) -> dict[str, Width]:
+    """The encodings that a split gets, and how many columns each has."""
+    modalities = usable_modalities(manifest, split, split._name)
+    keys = list(modalities)
+    if queries and not manifest.symmetric:
+        keys += [direction(m, n) for m in modalities for n in manifest.modalities if n != m]
+    samples = [_trial_rows(split, key) for key in keys]
+    n_blocks = len(ranges(len(split), step or block_rows(len(split))))
+    widths = warm_up("load-model", _widths, model, keys, *samples, most=n_blocks)
+    return dict(zip(keys, widths, strict=True))
+
+
+def plan_segment(
+    folder: Folder, name: str, split: Split, widths: dict[str, Width], step: int | None = None
+) -> Segment:
+    """Copy what describes the rows, and declare the arrays that will hold their encodings."""
+    segment = Segment(
+        **dict(split._entry.write(folder.files, f"{folder.path}/{name}")),
+        name=name,
+        split=split._name,
+    )
+    segment.classes = split._classes
+    for key, width in widths.items():
+        chunk_rows = step or block_rows(*split.features[_ends(key)[0]].shape)
+        shape = (len(split), width.columns)
+        segment.encodings[key] = declare_encoding(
+            folder, name, key, shape, chunk_rows, width.has_supports
+        )
+    return segment
+
+
+def _trial_rows(split: Split, key: str) -> Slice:
+    source, _ = _ends(key)
+    chosen = np.flatnonzero(~split.absent[source])[:TRIAL_ROWS]
+    return cut(Selection(split.features[source], chosen), 0, len(chosen), key)
+
+
+def encode_segments(
+    work: Job[IndexManifest], model: StoredModel, parts: Sequence[tuple[Segment, Split]]
+) -> None:
+    """Compute the blocks that are missing."""
+    work.run(encoding_stages(model, parts))
+
+
+def encoding_stages(model: StoredModel, parts: Sequence[tuple[Segment, Split]]) -> list[Stage]:
+    """A stage for each encoding, which one split's segments share."""
+    first, _ = parts[0]
+    stages = []
+    for key in first.encodings:
+        name = _stage_name(first, *_ends(key))
+        each = [_blocks_to_encode(name, model, segment, split, key) for segment, split in parts]
+        tasks = [task for stage in each for task in stage.tasks]
+        stages.append(each[0]._replace(tasks=tasks, done=sum(stage.done for stage in each)))
+    return stages
+
+
+def _blocks_to_encode(
+    name: str, model: StoredModel, segment: Segment, split: Split, key: str
+) -> Stage:
+    source, target = _ends(key)
+    arrays = segment.encodings[key].arrays
+
+    def task_for(start: int, stop: int) -> tuple[Any, ...]:
+        absent = split.absent[source][start:stop]
+        keep = np.flatnonzero(~absent) if absent.any() else None
+        return model, cut(split.features[source], start, stop, source, keep), target, *arrays
+
+    return missing_blocks(name, arrays, _encode_block, task_for)
+
+
+def _stage_name(segment: Segment, source: str, target: str | None) -> str:
+    words = ["encode"]
+    if segment.is_scored and segment.name != "test":
+        words.append(segment.name)
+    words.append(source)
+    if target:
+        words += ["for", target]
+    return "-".join(words)
+
+
+def _widths(model: StoredModel, keys: Sequence[str], *samples: Slice) -> list[Width]:
+    method = model.cached()
+    has_supports = method._announces_supports()
+    return [
+        Width(encode_block(method, rows, *_ends(key)).vectors.shape[1], has_supports)
+        for key, rows in zip(keys, samples, strict=True)
+    ]
+
+
+def _encode_block(
+    model: StoredModel,
+    rows: Slice,
+    target: str | None,
+    vectors: StoredArray,
+    marks: StoredArray,
+    strongest: StoredArray | None = None,
+) -> None:
+    """A row that lacks the modality never reaches the method, and gets zeros."""
+    n_rows = rows.stop - rows.start
+    places = np.arange(n_rows) if rows.keep is None else rows.keep
+    embedding = Embedding(np.empty((0, vectors.shape[1])), np.empty(0, np.uint8))
+    with supports.collecting(len(places)) as announced:
+        if len(places):
+            method = model.cached()
+            embedding = encode_block(method, rows, rows.name, target)
+            require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
+    if strongest:
+        strongest.write(rows.start, spread(announced, places, n_rows))
+    vectors.write(rows.start, spread(embedding.vectors, places, n_rows))
+    marks.write(rows.start, spread(np.asarray(embedding.flags), places, n_rows))
+
+
+def count_flags(segments: Sequence[Segment]) -> tuple[dict[str, int], list[str]]:
+    """How many codes carry each flag, and the same in words."""
+    parts: dict[str, list[np.ndarray]] = {}
+    for segment in segments:
+        for key, encoding in segment.encodings.items():
+            found = encoding.flags.read()
+            if absent := segment.absent.get(_ends(key)[0]):
+                found = found[~absent.read()]
+            parts.setdefault(key, []).append(found)
+    marks = {key: np.concatenate(arrays) for key, arrays in parts.items()}
+    words = [line for key, found in marks.items() for line in flags.describe(found, f"{key} codes")]
+    return flags.count(np.concatenate(list(marks.values()))), words

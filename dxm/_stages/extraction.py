@@ -1,0 +1,139 @@
+"""Turning raw items into a data set's features, block by block."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dxm._data import texts
+from dxm._data.groups import first_rows
+from dxm._data.image_addresses import ImageAddress
+from dxm._data.matrices import Matrix
+from dxm._encoders.loading import StoredEncoder
+from dxm._runtime.rows import ranges
+from dxm._stages.checking import Checked
+from dxm._stages.job import Job
+from dxm._store.arrays import LazyRows, StoredArray, write_rows
+from dxm._store.dataset import Dataset
+from dxm._store.dataset_writer import SplitSource, fill
+from dxm._store.manifests import DatasetManifest
+from dxm._store.row_table import FILE
+from dxm._store.trees import StoredTree
+
+BLOCK_ROWS = {"image": 32, "text": 256}
+GATHERED_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    """One modality's distinct items, and which of them each row has."""
+
+    features: LazyRows
+    previews: LazyRows
+    item_of_row: np.ndarray
+
+
+def encode_parts(
+    work: Job[DatasetManifest],
+    checked: Checked,
+    splits: dict[str, np.ndarray],
+    encoders: Mapping[str, StoredEncoder],
+    split_was_given: bool = False,
+) -> Dataset:
+    """Encode the blocks that are missing, then join them into the data set's arrays."""
+    if work.store.complete:
+        (work.store.folder / "scratch").delete()  # a kill may have left it
+        return Dataset(work.store)
+    used = np.unique(np.concatenate(list(splits.values())))
+    encoded = {m: _encode_once(work, checked, used, encoders[m]) for m in checked.rows.items}
+    groups = checked.group_names()
+    sources = {name: _split(checked, rows, encoded, groups) for name, rows in splits.items()}
+    fill(work.store, sources, split_was_given=split_was_given)
+    work.manifest.stages = {}
+    work.finish()
+    (work.store.folder / "scratch").delete()
+    return Dataset(work.store)
+
+
+def _encode_once(
+    work: Job[DatasetManifest], checked: Checked, rows: np.ndarray, encoder: StoredEncoder
+) -> _Encoded:
+    """Each content once, in the source's order, so that a shard is read from front to back."""
+    modality = encoder.modality
+    contents = texts.codes([checked.digests[modality][row] for row in rows])
+    items = [checked.rows.items[modality][row] for row in rows[first_rows(contents)]]
+    blocks = _encode_blocks(work, f"extract-{modality}", encoder, items)
+    item_of_row = np.zeros(len(checked.rows), np.int64)
+    item_of_row[rows] = contents
+    folder = work.store.folder / "scratch"
+    features = write_rows(folder.files, f"{folder.path}/{modality}", _features_in(blocks))
+    previews = write_rows(folder.files, f"{folder.path}/{modality}.preview", _previews_in(blocks))
+    return _Encoded(features, previews, item_of_row)
+
+
+def _split(
+    checked: Checked, rows: np.ndarray, encoded: dict[str, _Encoded], groups: list[str] | None
+) -> SplitSource:
+    split = SplitSource(
+        features={},
+        labels=checked.rows.labels[rows],
+        ids=[checked.rows.ids[row] for row in rows],
+        groups=None if groups is None else [groups[row] for row in rows],
+        metadata=checked.rows.metadata,
+        metadata_rows=rows,
+    )
+    for modality, distinct in encoded.items():
+        items = distinct.item_of_row[rows]
+        digests = [checked.digests[modality][row] for row in rows]
+        split.features[modality] = _gathered(distinct.features, items)
+        split.columns[f"{modality}.preview"] = _gathered(distinct.previews, items)
+        split.columns[f"{modality}.digest"] = [np.array(digests, object)]
+    if (files := checked.rows[rows].image_files()) is not None:
+        split.columns[FILE] = [files]
+    return split
+
+
+def _gathered(array: LazyRows, rows: np.ndarray) -> Iterator[Matrix]:
+    for start, stop in ranges(len(rows), GATHERED_ROWS):
+        yield array[rows[start:stop]]
+
+
+def _encode_blocks(
+    work: Job[DatasetManifest], stage: str, encoder: StoredEncoder, items: list[ImageAddress]
+) -> list[StoredTree]:
+    folder = work.store.folder / "scratch"
+    spans = ranges(len(items), BLOCK_ROWS[encoder.modality])
+    blocks = [folder.tree(f"{stage}-{number}") for number in range(len(spans))]
+    marks = folder.array(stage, (len(spans),), np.uint8, 1)  # one for each finished block
+    work.manifest.stages[stage] = [marks]
+    work.publish()
+
+    def task_for(number: int, _: int) -> tuple[Any, ...]:
+        start, stop = spans[number]
+        return encoder, items[start:stop], blocks[number], marks, number
+
+    work.fill(stage, [marks], _encode_block, task_for)
+    return blocks
+
+
+def _encode_block(
+    encoder: StoredEncoder,
+    items: list[ImageAddress],
+    out: StoredTree,
+    marks: StoredArray,
+    number: int,
+) -> None:
+    features, previews = encoder.encode(items)
+    out.save({"features": features, "previews": previews.tolist()})
+    marks.write(number, np.ones(1, np.uint8))
+
+
+def _features_in(blocks: list[StoredTree]) -> Iterator[Matrix]:
+    for block in blocks:
+        yield block.outline()["features"][:]
+
+
+def _previews_in(blocks: list[StoredTree]) -> Iterator[np.ndarray]:
+    for block in blocks:
+        yield np.array(block.outline()["previews"], object)
