@@ -24,6 +24,7 @@ from dxm._store.documents import (
     write_document,
 )
 from dxm._store.files import Files, Location
+from dxm._store.legacy import upgrade_manifest
 from dxm._store.manifests import KINDS, IndexManifest, Manifest, ModelManifest, RunManifest
 from dxm._store.trees import StoredTree, decode, forget
 
@@ -94,6 +95,7 @@ def store_of(
     if kind not in KINDS:
         raise LaterFormatError(f"{files} is a {kind!r}, which this dxm doesn't know. Upgrade dxm.")
     content = decode(document, files, lazy=True)
+    upgrade_manifest(content)
     return Store(files, KINDS[kind].checked(content, f"The manifest of {files}"), version)
 
 

@@ -150,6 +150,7 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
     identity = manifest.identity
     loses_rows = len(change.dropped) or (change.targets != NO_ROW).any()
     labels = _withdraw(work, change) if loses_rows else set()
+    manifest.has_unrecorded_removals &= not loses_rows
     manifest.withdrawn_classes = withdrawn_classes(manifest, labels, segments)
     if loses_rows and identity and identity.collection_fingerprint:
         # Or the command that began the index would pass for a rerun, and bring those rows back.

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydantic import field_validator
 
 from dxm._data.repeats import item_keys, keys_of_texts
 from dxm._data.splitting import SPLITS
 from dxm._store.arrays import LazyRows, StoredArray
-from dxm._store.documents import digest
 from dxm._store.manifests.common import Manifest, Modality
 from dxm._store.records import Array, Record, Rows, Tree
 from dxm._store.row_table import RowTable
@@ -66,9 +64,7 @@ class Segment(RowTable):
 
     def splits_or_own(self) -> LazyRows:
         """Each row's split in its source. A source without splits is all ``gallery``."""
-        # Version 1 tells it by the end of the origin, or by the name of a run's own segment.
-        split = self.split or (self.origin or self.name).rpartition("/")[2]
-        return self.splits or Filled((len(self),), split)
+        return self.splits or Filled((len(self),), self.split)
 
     def origins_or_own(self) -> LazyRows:
         return self.origins or Filled((len(self),), self.origin or "")
@@ -104,23 +100,13 @@ class IndexManifest(ModelManifest):
     segments_begun: int = 0
     #: The positions among ``classes`` of those whose last row was taken out.
     withdrawn_classes: list[int] = []
-
-    @field_validator("pending", mode="before")
-    @classmethod
-    def _as_list(cls, pending: Any) -> Any:
-        """Version 1 has one segment here, or null."""
-        return [pending] if isinstance(pending, dict) else pending or []
+    #: Whether rows were taken out under format 2, which left their ids in the model.
+    has_unrecorded_removals: bool = False
 
     @property
     def shown_classes(self) -> list[str]:
         withdrawn = set(self.withdrawn_classes)
         return [name for place, name in enumerate(self.classes) if place not in withdrawn]
-
-    @property
-    def has_unrecorded_removals(self) -> bool:
-        """Whether rows were taken out under format 2, which left their ids in the model."""
-        collection = self.identity and self.identity.collection_fingerprint
-        return collection == digest("no longer one collection")
 
     @property
     def query_segments(self) -> list[Segment]:

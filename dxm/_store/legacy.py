@@ -1,0 +1,24 @@
+"""What stores of formats 1 and 2 lack. It is filled in as they load, and nothing is written."""
+
+from typing import Any
+
+from dxm._store.documents import digest
+
+#: Format 2 put this in the place of an index's fingerprint once rows had been taken out.
+ROWS_WERE_REMOVED = digest("no longer one collection")
+
+
+def upgrade_manifest(manifest: dict[str, Any]) -> None:
+    """Bring a decoded manifest to today's form.
+
+    An old index gets a new version when its rows change, but keeps its segments and its identity.
+    So each step goes by the fields that it finds, and not by the version.
+    """
+    if "pending" in manifest and not isinstance(manifest["pending"], list):
+        manifest["pending"] = [manifest["pending"]] if manifest["pending"] else []
+    for segment in [*manifest.get("segments", ()), *manifest.get("pending", ())]:
+        if not segment.get("split") and not segment.get("splits"):
+            # Format 1 tells it by the end of the origin, or by the name of a run's own segment.
+            segment["split"] = (segment.get("origin") or segment["name"]).rpartition("/")[2]
+    if (manifest.get("identity") or {}).get("collection fingerprint") == ROWS_WERE_REMOVED:
+        manifest["has_unrecorded_removals"] = True
