@@ -1,9 +1,15 @@
-"""What a layout makes of a source: the role of each variable."""
+"""A plan says how a source is read: what is taken for what, and what is left out.
+
+A *layout* recognises one way of arranging files, and makes the plan. In feature files it gives
+roles to variables (``FeaturePlan``), and in raw collections to the columns of listings
+(``raw.plan.ItemPlan``). What it can't decide is an ``Ambiguity``.
+"""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from dxm._errors import InputError
 from dxm._io.names import Name
+from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable
 
 #: A split (or None), then a role: a modality's name, or one of ``NOT_FEATURES``.
@@ -31,8 +37,33 @@ def target_text(target: Target) -> str:
     return "/".join(filter(None, target))
 
 
+@dataclass(kw_only=True)
+class ReadPlan:
+    """What every plan records, and what ``dxm info`` later tells of a data set."""
+
+    #: By role, the variable or column that has it.
+    taken: dict[str, str] = field(default_factory=dict)
+    #: The files, variables and columns that have no role.
+    left_out: list[str] = field(default_factory=list)
+    #: How many of the source's rows the reader left out, such as failed downloads.
+    dropped: int = 0
+    #: Whether the ids are the source's, and not made from positions or file names.
+    has_own_ids: bool = False
+
+    def manifest_fields(self, dropped_later: int) -> dict[str, Any]:
+        """``dropped_later`` counts the rows that were read, but enter no split."""
+        return {
+            "taken": self.taken,
+            "left_out": self.left_out,
+            "dropped_rows": self.dropped + dropped_later,
+            "has_own_ids": self.has_own_ids,
+        }
+
+
 @dataclass
-class Plan:
+class FeaturePlan(ReadPlan):
+    """The role of each variable in feature files."""
+
     roles: dict[Target, Variable] = field(default_factory=dict)
     #: The variables without a role. Those with a value for each row become metadata.
     spares: dict[Variable, Name] = field(default_factory=dict)
@@ -73,32 +104,14 @@ class Plan:
         self.spares.pop(variable, None)
 
 
-@dataclass(frozen=True)
-class Remedy:
-    """Options to add to the user's command, and when they are the right ones."""
-
-    when: str
-    mapping: dict[str, str] = field(default_factory=dict)
-    ignore: tuple[str, ...] = ()
-    samples: str | None = None
-
-
-class UnsettledError(InputError):
-    """The files leave something open, which only the user can settle."""
-
-    def __init__(self, problem: str, *remedies: Remedy) -> None:
-        super().__init__(problem)
-        self.remedies = remedies
-
-
-def choose_between(rivals: dict[Target, list[Variable]], why: str = "") -> UnsettledError:
-    """The remedies settle every split at once, or each would only lead to the next refusal."""
+def choose_between(rivals: dict[Target, list[Variable]], why: str = "") -> Ambiguity:
+    """The answers settle every split at once, or each would only lead to the next refusal."""
     target, (one, other, *_) = next(iter(rivals.items()))
-    remedies = []
+    answers = []
     for place, when in enumerate(("For the first", "For the second")):
         mapping = {target_text(t): str(found[place]) for t, found in rivals.items()}
         rest = [str(v) for found in rivals.values() for v in found if v is not found[place]]
-        remedies.append(Remedy(when, mapping, tuple(rest)))
-    return UnsettledError(
-        f"Both {one} and {other} could be {target_text(target)}{why}. Choose one.", *remedies
+        answers.append(Answer(when, mapping, tuple(rest)))
+    return Ambiguity(
+        f"Both {one} and {other} could be {target_text(target)}{why}. Choose one.", *answers
     )

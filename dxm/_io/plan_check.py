@@ -23,8 +23,8 @@ from dxm._io.names import (
     medium_of,
     read_name,
 )
-from dxm._io.plan import PAIR_INDEX, Plan, Remedy, Target, UnsettledError, is_modality, target_text
-from dxm._io.request import Request
+from dxm._io.plan import PAIR_INDEX, FeaturePlan, Target, is_modality, target_text
+from dxm._io.request import Ambiguity, Answer, Request
 from dxm._io.split_names import SPLIT_WORDS
 from dxm._io.variable import Variable, unusable
 
@@ -45,7 +45,7 @@ class Suspect:
     target: Target | None = None
 
 
-def check_roles(plan: Plan, inventory: Inventory, request: Request) -> None:
+def check_roles(plan: FeaturePlan, inventory: Inventory, request: Request) -> None:
     """Before the rows are paired."""
     for split in plan.splits or [None]:
         if not any(map(is_modality, plan.part(split))):
@@ -62,7 +62,7 @@ def check_roles(plan: Plan, inventory: Inventory, request: Request) -> None:
 
 
 def _no_features(
-    plan: Plan, split: str | None, inventory: Inventory, request: Request
+    plan: FeaturePlan, split: str | None, inventory: Inventory, request: Request
 ) -> InputError:
     problem = "No features were recognised"
     problem += f" in {request.source}" if request.source else ""
@@ -83,7 +83,9 @@ def _reason(file: str, reason: str | None) -> str:
     return f"{file} {PICKLE_ADVICE}." if file.lower().endswith(PICKLES) else reason or ""
 
 
-def check_leftovers(plan: Plan, inventory: Inventory, lengths: Lengths, request: Request) -> None:
+def check_leftovers(
+    plan: FeaturePlan, inventory: Inventory, lengths: Lengths, request: Request
+) -> None:
     """``lengths`` are the numbers of rows that each split's variables have."""
     offered = set(inventory.offered)
     refused = list(_unread_suspects(plan, inventory, request))
@@ -110,14 +112,14 @@ def _warn_of(suspect: Suspect) -> None:
     warn(message)
 
 
-def _is_headed_column(suspect: Suspect, plan: Plan) -> bool:
+def _is_headed_column(suspect: Suspect, plan: FeaturePlan) -> bool:
     variable = suspect.variable
     is_taken = any(v.file == variable.file and v.is_matrix for v in plan.roles.values())
     is_column = variable.metadata is not None and variable.heading in variable.metadata.column_names
     return suspect.looks_like == "labels" and ((is_column and is_taken) or is_about_rows(variable))
 
 
-def _refusal(suspects: list[Suspect]) -> UnsettledError:
+def _refusal(suspects: list[Suspect]) -> Ambiguity:
     mapping: dict[str, str] = {}
     problems = []
     for suspect in suspects:
@@ -128,14 +130,14 @@ def _refusal(suspects: list[Suspect]) -> UnsettledError:
             mapping.setdefault(target_text(suspect.target), str(variable))
     addresses = tuple(str(suspect.variable) for suspect in suspects)
     them = "it" if len(suspects) == 1 else "them"
-    remedies = [Remedy(f"To leave {them} out", ignore=addresses)]
+    answers = [Answer(f"To leave {them} out", ignore=addresses)]
     if mapping:
         rest = tuple(address for address in addresses if address not in mapping.values())
-        remedies.insert(0, Remedy(f"To take {them}", mapping, rest))
-    return UnsettledError(" ".join(problems), *remedies)
+        answers.insert(0, Answer(f"To take {them}", mapping, rest))
+    return Ambiguity(" ".join(problems), *answers)
 
 
-def _lacks(plan: Plan, role: str, split: str | None) -> bool:
+def _lacks(plan: FeaturePlan, role: str, split: str | None) -> bool:
     """Whether that split has nothing of this kind, or for no split, whether none has."""
     splits = [split] if split in plan.splits else plan.splits
     roles = [found for one in splits for found in plan.part(one)]
@@ -145,12 +147,14 @@ def _lacks(plan: Plan, role: str, split: str | None) -> bool:
     return role not in roles
 
 
-def _has_no_split(plan: Plan, request: Request) -> bool:
+def _has_no_split(plan: FeaturePlan, request: Request) -> bool:
     is_stated = plan.splits != [None] or (None, "split") in plan.roles
     return not is_stated and not request.resplit
 
 
-def _unread_suspects(plan: Plan, inventory: Inventory, request: Request) -> Iterator[Suspect]:
+def _unread_suspects(
+    plan: FeaturePlan, inventory: Inventory, request: Request
+) -> Iterator[Suspect]:
     for file, reason in inventory.skipped.items():
         is_folder = inventory.paths[file].is_dir()
         if not file.lower().endswith(DATA_SUFFIXES) and not (is_folder and reason):
@@ -171,7 +175,7 @@ def _unread_suspects(plan: Plan, inventory: Inventory, request: Request) -> Iter
 
 
 def _suspect(
-    variable: Variable, name: Name, plan: Plan, lengths: Lengths, request: Request
+    variable: Variable, name: Name, plan: FeaturePlan, lengths: Lengths, request: Request
 ) -> Suspect | None:
     if variable.size <= 1 and not variable.unusable:
         return None
@@ -183,7 +187,7 @@ def _suspect(
 
 
 def _like_a_split(
-    variable: Variable, name: Name, plan: Plan, lengths: Lengths, request: Request
+    variable: Variable, name: Name, plan: FeaturePlan, lengths: Lengths, request: Request
 ) -> Suspect | None:
     if None not in plan.splits:
         return _like_another_split(variable, name, plan)
@@ -216,7 +220,7 @@ def _could_list_rows(variable: Variable, n_rows: int) -> bool:
     return in_range and not (values % 1).any() and len(np.unique(values)) == len(values)
 
 
-def _like_another_split(variable: Variable, name: Name, plan: Plan) -> Suspect | None:
+def _like_another_split(variable: Variable, name: Name, plan: FeaturePlan) -> Suspect | None:
     """Features for a split that the plan lacks. Beside test_image alone, image is for training."""
     split = name.split or "train"
     role = role_in(name.stem)
@@ -230,7 +234,9 @@ def _like_another_split(variable: Variable, name: Name, plan: Plan) -> Suspect |
     return Suspect(variable, f"a part of {split}") if name.split and variable.is_matrix else None
 
 
-def _like_labels(variable: Variable, name: Name, plan: Plan, lengths: Lengths) -> Suspect | None:
+def _like_labels(
+    variable: Variable, name: Name, plan: FeaturePlan, lengths: Lengths
+) -> Suspect | None:
     if not _lacks(plan, "labels", name.split):
         return None
     is_named = bool(name.words & (LABEL_WORDS | LOOSE_LABEL_WORDS) - {"l", "y"})
@@ -259,7 +265,7 @@ def _is_whole(values: np.ndarray) -> bool:
 
 
 def _like_a_modality(
-    variable: Variable, name: Name, plan: Plan, lengths: Lengths
+    variable: Variable, name: Name, plan: FeaturePlan, lengths: Lengths
 ) -> Suspect | None:
     if name.split not in plan.splits or is_about_rows(variable):
         return None
@@ -277,28 +283,30 @@ def _like_a_modality(
     return None
 
 
-def _check_unknown_modality(plan: Plan, split: str | None, role: str, counts: set[int]) -> None:
+def _check_unknown_modality(
+    plan: FeaturePlan, split: str | None, role: str, counts: set[int]
+) -> None:
     """A matrix that only its length made a modality may be labels, or a model's weights."""
     part = plan.part(split)
     variable = part[role]
     others = [other for other in part if is_modality(other) and other != role]
     found = {s: str(v) for (s, other), v in plan.roles.items() if other == role}
-    as_modality = Remedy(
+    as_modality = Answer(
         "If it is a modality", {target_text((s, role)): address for s, address in found.items()}
     )
     if others and "labels" not in part and is_one_hot(variable):
         as_labels = {target_text((s, "labels")): address for s, address in found.items()}
-        raise UnsettledError(
+        raise Ambiguity(
             f"{variable} looks like labels, with a single 1 for each sample.",
-            Remedy("If it holds the labels", as_labels),
+            Answer("If it holds the labels", as_labels),
             as_modality,
         )
     named = [part[other] for other in others if medium_of(other)]
     is_apart = bool(named) and all(v.shape[0] != variable.shape[0] for v in named)
     if len(counts) > 1 and is_apart and PAIR_INDEX not in part:
-        raise UnsettledError(
+        raise Ambiguity(
             f"The row counts differ: {variable} has {variable.shape[0]} rows, and {named[0]} "
             f"{named[0].shape[0]}. There may be several of one to each of the other.",
             as_modality,
-            Remedy("To leave it out", ignore=tuple(found.values())),
+            Answer("To leave it out", ignore=tuple(found.values())),
         )

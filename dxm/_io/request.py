@@ -1,39 +1,156 @@
-"""What the user asked `dxm import` for, and that command again with a remedy in it."""
+"""What a user asked to have read, and how to ask again where the source is ambiguous."""
 
+import os
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
+from typing import Any, TypeAlias
 
-from dxm._io.plan import Remedy, UnsettledError
+from dxm._errors import InputError
+from dxm._io.layouts.headings import ROLES
+from dxm._io.variable import ReadOptions
+from dxm._store.files import local_path
+
+SYNONYMS = {"caption": "text", "captions": "text", "labels": "label", "ids": "id"}
+
+Columns: TypeAlias = Mapping[str, str | Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Changes to a ``Request`` that settle an ambiguity, and ``when`` they are the right ones."""
+
+    when: str = "For example"
+    mapping: dict[str, str] = field(default_factory=dict)
+    ignore: tuple[str, ...] = ()
+    samples: str | None = None
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    images: Path | None = None
+    source: Path | None = None
+
+
+class Ambiguity(InputError):  # noqa: N818  (a plan also gathers them, unraised)
+    """Something in a source that only the user can settle. The likeliest answer comes first."""
+
+    def __init__(self, problem: str, *answers: Answer) -> None:
+        super().__init__(problem)
+        self.answers = answers
+
+
+def all_at_once(ambiguities: Sequence[Ambiguity]) -> Ambiguity:
+    """Several ambiguities of raw items as one, so that a single command settles them all."""
+    likeliest = [ambiguity.answers[0] for ambiguity in ambiguities]
+    answer = Answer(
+        columns={role: names for one in reversed(likeliest) for role, names in one.columns.items()},
+        images=next((one.images for one in likeliest if one.images), None),
+        source=next((one.source for one in likeliest if one.source), None),
+    )
+    return Ambiguity(" ".join(dict.fromkeys(map(str, ambiguities))), answer)
 
 
 @dataclass(frozen=True)
 class Request:
+    """A command that reads a source: ``import``, ``extract``, ``index`` or ``predict``."""
+
+    #: The words between "dxm" and the source.
+    command: tuple[str, ...]
+    #: None where ``mapping`` names every file.
     source: Path | None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    #: The options that no reader looks at, as ``changed_options`` gives them.
+    other_options: dict[str, Any] = field(default_factory=dict)
+    #: Whether the source's split will be ignored.
+    resplit: bool = False
+
+    # For feature files: --map, --ignore and --samples.
     mapping: dict[str, str] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()
     samples: str | None = None
-    resplit: bool = False
-    #: The rest of the command line, which the readers only repeat.
-    other_arguments: tuple[str, ...] = ()
 
-    def command(self, remedy: Remedy) -> str:
-        words = ["dxm", "import"]
+    # For raw items: --column, by role, and --images.
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    images: Path | None = None
+    #: An index takes a folder's images whatever else lies there.
+    for_search: bool = False
+
+    def answered(self, answer: Answer) -> "Request":
+        mapping = self.mapping | answer.mapping
+        return replace(
+            self,
+            source=answer.source or self.source,
+            mapping={
+                key: address for key, address in mapping.items() if address not in answer.ignore
+            },
+            ignore=(*self.ignore, *answer.ignore),
+            samples=answer.samples or self.samples,
+            columns=self.columns | answer.columns,
+            images=answer.images or self.images,
+        )
+
+    def command_line(self) -> str:
+        words = ["dxm", *self.command]
         if self.source is not None:
             source = str(self.source)
             words.append(f"./{source}" if source.startswith("-") else source)
-        words += self.other_arguments
-        for target, address in (self.mapping | remedy.mapping).items():
-            if address not in remedy.ignore:
-                words += ["--map", f"{target}={address}"]
-        for address in (*self.ignore, *remedy.ignore):
+        for name, value in self.other_options.items():
+            flag = "-o" if name == "output" else "--" + name.replace("_", "-")
+            words += [flag] if value is True else [flag, str(value)]
+        for target, address in self.mapping.items():
+            words += ["--map", f"{target}={address}"]
+        for address in self.ignore:
             words += ["--ignore", address]
-        if samples := remedy.samples or self.samples:
-            words += ["--samples", samples]
+        if self.samples:
+            words += ["--samples", self.samples]
+        for role, names in self.columns.items():
+            for name in names:
+                words += ["--column", f"{role}={name}"]
+        if self.images:
+            words += ["--images", str(self.images)]
         if self.resplit:
             words.append("--resplit")
         return shlex.join(words)
 
-    def explain(self, error: UnsettledError) -> str:
-        lines = [f"{remedy.when}:\n  {self.command(remedy)}" for remedy in error.remedies]
-        return "\n".join([str(error), *lines])
+    @contextmanager
+    def offering_commands(self) -> Iterator[None]:
+        """Turn an ``Ambiguity`` into an error that has the whole command for each answer."""
+        try:
+            yield
+        except Ambiguity as ambiguity:
+            lines = [str(ambiguity)]
+            for answer in ambiguity.answers:
+                lines.append(f"{answer.when}:\n  {self.answered(answer).command_line()}")
+            raise InputError("\n".join(lines)) from None
+
+
+def changed_options(job: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that differ from the function's defaults, and that a command line can spell."""
+    defaults = job.__kwdefaults__
+    return {
+        name: value
+        for name, value in given.items()
+        if isinstance(value, str | Real | os.PathLike) and value != defaults.get(name)
+    }
+
+
+def named_columns(columns: Columns | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for target, names in (columns or {}).items():
+        role = SYNONYMS.get(target, target)
+        if role not in ROLES:
+            raise InputError(f"--column has no target {target!r}. Use {', '.join(ROLES)}.")
+        found.setdefault(role, []).extend([names] if isinstance(names, str) else names)
+        if not found[role] or (len(found[role]) > 1 and role != "text"):
+            raise InputError(f"Name one column for {role}. Only text may have several.")
+    return found
+
+
+def images_folder(images: str | os.PathLike[str] | None) -> Path | None:
+    if images is None:
+        return None
+    folder = local_path(images)
+    if not folder.is_dir():
+        raise InputError(f"--images names {folder}, which is not a folder.")
+    return folder

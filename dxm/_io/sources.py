@@ -5,7 +5,6 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dxm._data import texts
-from dxm._errors import InputError
 from dxm._io import plan_check
 from dxm._io.collection import Rows
 from dxm._io.formats.archives import is_archive, unpacked
@@ -21,9 +20,8 @@ from dxm._io.pairing.alignment import Alignment
 from dxm._io.pairing.orientation import axis_across_splits
 from dxm._io.pairing.row_lists import split_by_lists
 from dxm._io.pairing.rows import paired_rows
-from dxm._io.plan import Plan, Remedy, UnsettledError
-from dxm._io.request import Request
-from dxm._io.variable import ReadOptions
+from dxm._io.plan import FeaturePlan, ReadPlan, target_text
+from dxm._io.request import Ambiguity, Answer, Request
 
 #: The first that matches makes the plan.
 LAYOUTS = (mulan, conventions)
@@ -31,8 +29,20 @@ LAYOUTS = (mulan, conventions)
 Parts = dict[str | None, Rows]
 
 
-def read_source(request: Request, reading: ReadOptions) -> tuple[Parts, list[str]]:
-    """The rows of each split (None if there are no splits), and what was left out."""
+def read_source(request: Request) -> tuple[Parts, ReadPlan]:
+    """The rows of each split (None if there are no splits), and how they were read."""
+    with request.offering_commands():
+        parts, plan = _read_any(request)
+    for split, rows in parts.items():
+        for role, origin in rows.sources.items():
+            plan.taken[target_text((split, role))] = origin
+        plan.dropped += rows.dropped
+    plan.has_own_ids = all(rows.ids is not None for rows in parts.values())
+    return parts, plan
+
+
+def _read_any(request: Request) -> tuple[Parts, ReadPlan]:
+    reading = request.reading
     inventory = Inventory(reading, request.ignore)
     source = request.source
     if source is not None:
@@ -42,15 +52,12 @@ def read_source(request: Request, reading: ReadOptions) -> tuple[Parts, list[str
             release = read_release(location, source, reading)
             if release:
                 inventory.require_ignored_found()
-                return release, []
+                return release, ReadPlan()
         inventory.add_source(source, location)
-    try:
-        return _read(inventory, request)
-    except UnsettledError as error:
-        raise InputError(request.explain(error)) from None
+    return _read(inventory, request)
 
 
-def _read(inventory: Inventory, request: Request) -> tuple[Parts, list[str]]:
+def _read(inventory: Inventory, request: Request) -> tuple[Parts, ReadPlan]:
     plan = _plan(inventory, request)
     plan_check.check_roles(plan, inventory, request)
     take_view_masks(plan, request)
@@ -77,12 +84,13 @@ def _read(inventory: Inventory, request: Request) -> tuple[Parts, list[str]]:
 
     left_out = [str(variable) for variable in plan.spares if str(variable) not in used]
     left_out += [*inventory.ignored, *inventory.skipped]
-    return _settle_splits(parts, plan), list(dict.fromkeys(left_out))
+    plan.left_out = list(dict.fromkeys(left_out))
+    return _settle_splits(parts, plan), plan
 
 
-def _plan(inventory: Inventory, request: Request) -> Plan:
+def _plan(inventory: Inventory, request: Request) -> FeaturePlan:
     layout = next(layout for layout in LAYOUTS if layout.matches(inventory))
-    plan: Plan = layout.plan(inventory, request)
+    plan: FeaturePlan = layout.plan(inventory, request)
     inventory.require_ignored_found()
     if request.resplit:
         for target, variable in plan.row_lists.items():
@@ -95,7 +103,7 @@ def _plan(inventory: Inventory, request: Request) -> Plan:
     return plan
 
 
-def _settle_splits(parts: Parts, plan: Plan) -> Parts:
+def _settle_splits(parts: Parts, plan: FeaturePlan) -> Parts:
     """A part under None says row by row which split it is in."""
     for split, rows in parts.items():
         if split is None or rows.splits is None:
@@ -105,9 +113,9 @@ def _settle_splits(parts: Parts, plan: Plan) -> Parts:
             return {None: rows}  # the column knows better than a name like train_data.csv
         if stated != {split} and not {*stated, split} <= {"train", "val", "restval"}:
             column = plan.roles[split, "split"]
-            raise UnsettledError(
+            raise Ambiguity(
                 f"{column} puts rows in {' and '.join(sorted(stated))}, but its name says {split}.",
-                Remedy("To go by the name", ignore=(str(column),)),
+                Answer("To go by the name", ignore=(str(column),)),
             )
     if "restval" in parts:
         rows = parts.pop("restval")

@@ -1,7 +1,7 @@
 """Raw images and texts into a data set that remembers its encoders."""
 
 import os
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from dxm._encoders.registry import EncoderLike, as_tower
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.reading import read_raw
-from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
+from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._runtime.tasks import require_memory, run_task
 from dxm._stages.checking import Checked, check
@@ -116,17 +116,19 @@ def extract(
         "precision": precision,
         "device": device,
         "skip_bad": skip_bad,
-        **asdict(splitting),
+        "test_size": test_size,
+        "seed": seed,
+        "validation": validation,
         "encoding": encoding,
         "overwrite": overwrite,
     }
     request = Request(
+        command=("extract",),
         source=local_path(pairs),
         reading=ReadOptions(encoding),
         columns=named_columns(columns),
         images=images_folder(images),
-        before=["extract"],
-        after=as_options(options, extract.__kwdefaults__ or {}),
+        other_options=changed_options(extract, options),
         resplit=resplit,
     )
     with request.reading.resources:
@@ -207,17 +209,18 @@ def _extract(
             entry = _fit(choice, parts, splitting.seed, store.folder)
             store.manifest.encoders[modality] = entry
 
+    taken = {
+        role: origin for role, origin in table.plan.taken.items() if is_given or role != "split"
+    }
+    plan = replace(table.plan, taken=taken)
     work = begin_job(
         out,
         DatasetManifest,
         identity,
         fit_encoders,
         source=table.source,
-        has_own_ids=table.has_own_ids,
-        taken={k: v for k, v in table.taken.items() if is_given or k != "split"},
-        left_out=table.left_out,
         independent_groups=is_independent,
-        dropped_rows=table.dropped + len(table) - sum(map(len, splits.values())),
+        **plan.manifest_fields(len(table) - sum(map(len, splits.values()))),
     )
     if identity.facts_fingerprint is None and (checked.group_names() or table.metadata):
         warn(

@@ -19,7 +19,7 @@ from dxm._errors import InputError, warn
 from dxm._io.addresses import split_address
 from dxm._io.collection import Collection
 from dxm._io.formats.arrow_memory import release_unused
-from dxm._io.request import Request
+from dxm._io.request import Request, changed_options
 from dxm._io.sources import read_source
 from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
@@ -82,29 +82,30 @@ def import_dataset(
     rules.one_of(".", ",", None).check("decimal", decimal)
     (rules.COUNT | rules.NONE).check("top_classes", top_classes)
     splitting = SplitOptions(test_size, seed, validation, resplit)
-    options = ReadOptions(encoding, decimal)
-    ignored = listed_locations(ignore)
-    repeated = _arguments(
-        test_size=test_size,
-        seed=seed,
-        validation=validation,
-        top_classes=top_classes,
-        single_label=single_label,
-        encoding=encoding,
-        decimal=decimal,
-        overwrite=overwrite,
-    )
+    options = {
+        "output": output,
+        "test_size": test_size,
+        "seed": seed,
+        "validation": validation,
+        "top_classes": top_classes,
+        "single_label": single_label,
+        "encoding": encoding,
+        "decimal": decimal,
+        "overwrite": overwrite,
+    }
     request = Request(
+        command=("import",),
         source=None if source is None else local_path(source),
+        reading=ReadOptions(encoding, decimal),
+        other_options=changed_options(import_dataset, options),
         mapping={target: location_text(address) for target, address in (mapping or {}).items()},
-        ignore=tuple(ignored),
+        ignore=tuple(listed_locations(ignore)),
         samples=samples,
         resplit=resplit,
-        other_arguments=("-o", str(output), *repeated),
     )
     mapped_files = [split_address(address)[0] for address in request.mapping.values()]
-    with writing(output, overwrite, [source, *mapped_files]) as out, options.resources:
-        parts, left_out = read_source(request, options)
+    with writing(output, overwrite, [source, *mapped_files]) as out, request.reading.resources:
+        parts, plan = read_source(request)
         release_unused()
         collection = Collection(parts)
         kept, labels = _kept_rows(collection, top_classes, single_label)
@@ -112,35 +113,15 @@ def import_dataset(
         rows = _without_copies(collection, rows, splitting)
         places = assign_splits(rows.labels, rows.splits, rows.units, splitting)
         splits = {name: _split(collection, rows, name, chosen) for name, chosen in places.items()}
-        taken = {
-            f"{split}/{role}" if split else role: origin
-            for split, part in parts.items()
-            for role, origin in part.sources.items()
-        }
-        n_rows = len(collection) + sum(part.dropped for part in parts.values())
         n_copies = len(kept) - len(rows.numbers)
         return write_dataset(
             out,
             splits,
             split_was_given=collection.splits is not None and not resplit,
             source=" ".join(sorted(set(map(url_of, [source] if source else mapped_files)))),
-            has_own_ids=all(rows.ids is not None for rows in parts.values()),
-            taken=taken,
-            left_out=left_out,
-            dropped_rows=n_rows - n_copies - sum(map(len, places.values())),
+            **plan.manifest_fields(len(collection) - n_copies - sum(map(len, places.values()))),
             independent_groups=are_independent(rows.groups, rows.units, places.values()),
         )
-
-
-def _arguments(**options: object) -> list[str]:
-    """Those that differ from their defaults, as on the command line."""
-    defaults = import_dataset.__kwdefaults__ or {}
-    arguments = []
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if value != defaults[name]:
-            arguments += [flag] if value is True else [flag, str(value)]
-    return arguments
 
 
 @dataclass(frozen=True)

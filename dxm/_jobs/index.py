@@ -22,7 +22,7 @@ from dxm._index.mutation.opening import open_for_adding, own_encoders
 from dxm._index.mutation.recognising import Recognition
 from dxm._index.mutation.staging import Staged, identified, mend, stage
 from dxm._io.layouts.raw.reading import read_raw
-from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
+from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._jobs.info import info
 from dxm._plugins.methods import MethodLike
@@ -127,12 +127,12 @@ def index(
         model_bytes = sum(array.nbytes for array in arrays_in(fitted.tree))
         if path := raw_path(collection):
             request = Request(
+                command=("index", str(source.files)),
                 source=path,
                 reading=reading,
                 columns=named_columns(columns),
                 images=images_folder(images),
-                before=["index", str(source.files)],
-                after=as_options(options, index.__kwdefaults__ or {}),
+                other_options=changed_options(index, options),
                 for_search=True,
             )
             raw = read_raw(request)

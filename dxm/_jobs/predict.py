@@ -13,7 +13,7 @@ from dxm._encoders.memory import memory_to_encode
 from dxm._errors import InputError
 from dxm._estimator.parameters import name_of
 from dxm._io.layouts.raw.reading import read_raw
-from dxm._io.layouts.raw.request import Columns, Request, as_options, images_folder, named_columns
+from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._plugins.methods import BUILT_IN, MethodLike
 from dxm._plugins.stored_model import model_for_encoding
@@ -104,12 +104,12 @@ def predict(
                 "device": device,
             }
             request = Request(
+                command=("predict", str(source.files)),
                 source=path,
                 reading=ReadOptions(encoding),
                 columns=named_columns(columns),
                 images=images_folder(images),
-                before=["predict", str(source.files)],
-                after=as_options(options, predict.__kwdefaults__ or {}),
+                other_options=changed_options(predict, options),
                 for_search=True,
             )
             stack.enter_context(request.reading.resources)

@@ -21,7 +21,6 @@ from scipy import sparse
 
 import dxm
 from dxm._io.collection import Collection
-from dxm._io.layouts.raw import request as raw
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.queries import read_queries
 from dxm._io.request import Request
@@ -116,7 +115,7 @@ def read_features(path):
     """What an import does before it writes."""
     reading = ReadOptions()
     with reading.resources:
-        parts, _ = read_source(Request(path, {}, (), "rows", False, ()), reading)
+        parts, _ = read_source(Request(("import",), path, reading, samples="rows"))
         collection = Collection(parts)
         rows = np.arange(len(collection))
         for modality in collection.modalities(rows)[0]:
@@ -130,7 +129,7 @@ def read_as_queries(path):
 
 def read_pairs(path):
     reading = ReadOptions()
-    request = raw.Request(path.parent, reading, {}, None, [], [], False)
+    request = Request(("extract",), path.parent, reading)
     with reading.resources:
         assert read_raw(request).items
 

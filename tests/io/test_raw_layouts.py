@@ -22,8 +22,7 @@ from dxm._data.image_addresses import InTable, read_bytes
 from dxm._encoders.images import open_image
 from dxm._encoders.loading import StoredEncoder
 from dxm._io.layouts.raw.reading import read_raw
-from dxm._io.layouts.raw.request import Request, named_columns
-from dxm._io.variable import ReadOptions
+from dxm._io.request import Request, named_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
 SIX = range(6)
@@ -92,7 +91,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 def read(source, **columns):
     """The collection and each row's picture, after checking that the two agree."""
-    request = Request(Path(source), ReadOptions(), named_columns(columns), None, ["extract"], [])
+    request = Request(("extract",), Path(source), columns=named_columns(columns))
     with request.reading.resources:
         raw = read_raw(request)
         numbers = [open_image(image).getpixel((0, 0))[0] // 10 for image in raw.items["image"]]
@@ -279,7 +278,7 @@ def test_failed_downloads_are_counted(form):
             put(f"set/0000{shard}/{name}", content)
     with pytest.warns(dxm.DxmWarning, match="1 rows whose download had failed"):
         raw, numbers = read("set")
-    assert (numbers, raw.dropped, raw.ids[1]) == ([0, 2, 3, 4, 5], 1, "02")
+    assert (numbers, raw.plan.dropped, raw.ids[1]) == ([0, 2, 3, 4, 5], 1, "02")
 
 
 def test_a_class_may_be_called_train():

@@ -68,10 +68,10 @@ def incoming_raw(checked: Checked) -> Incoming:
     if "text.digest" in contents:
         contents["text.digest"][~rows.captioned] = ""
     naming: Naming = "file" if PICTURE in contents else "position"
-    has_label_column = "labels" in rows.taken and not rows.labelled_by_folder
+    has_label_column = "labels" in rows.plan.taken and not rows.labelled_by_folder
     return Incoming(
         source=rows.source,
-        naming="column" if rows.has_own_ids else naming,
+        naming="column" if rows.plan.has_own_ids else naming,
         ids=np.array(rows.ids, object),
         contents=contents,
         identifying=[PICTURE] if PICTURE in contents else list(contents),

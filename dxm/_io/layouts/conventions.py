@@ -22,7 +22,7 @@ from dxm._io.names import (
     medium_of,
     read_names,
 )
-from dxm._io.plan import ROW_LISTS, Plan, Target, choose_between, is_modality
+from dxm._io.plan import ROW_LISTS, FeaturePlan, Target, choose_between, is_modality
 from dxm._io.request import Request
 from dxm._io.variable import Variable
 from dxm._store.dataset_writer import MODALITY
@@ -43,7 +43,7 @@ def matches(inventory: Inventory) -> bool:
     return True
 
 
-def plan(inventory: Inventory, request: Request) -> Plan:
+def plan(inventory: Inventory, request: Request) -> FeaturePlan:
     return recognise(inventory, mapped_variables(request.mapping, inventory))
 
 
@@ -58,7 +58,7 @@ def role_in(stem: str) -> str | None:
 
 def recognise(
     inventory: Inventory, mapped: dict[Target, Variable], unnamed_role: str | None = None
-) -> Plan:
+) -> FeaturePlan:
     """``unnamed_role`` is for a table's numbers, where the file's name says nothing."""
     chosen = {str(variable) for variable in mapped.values()}
     everything = [*inventory.offered, *inventory.named]
@@ -69,7 +69,7 @@ def recognise(
     has_splits = _has_splits(candidates, roles, mapped)
     in_scope = {v: name for v, name in candidates.items() if bool(name.split) == has_splits}
 
-    result = Plan(spares=dict(names))
+    result = FeaturePlan(spares=dict(names))
     for variable, name in in_scope.items():
         role = roles[variable]
         if role and (name.split, role) not in mapped:
@@ -174,7 +174,7 @@ def _has_splits(
     return any(splits)
 
 
-def _take_columns_beside(result: Plan, mapped: dict[Target, Variable]) -> None:
+def _take_columns_beside(result: FeaturePlan, mapped: dict[Target, Variable]) -> None:
     """A table that was taken brings its label, split and group columns along."""
     for (split, _), table in list(result.roles.items()):
         for column in [v for v in result.spares if v.tabular and v.file == table.file]:
@@ -183,7 +183,7 @@ def _take_columns_beside(result: Plan, mapped: dict[Target, Variable]) -> None:
                 result.take((split, column.name), column)
 
 
-def _lengths(result: Plan, split: str | None) -> set[int]:
+def _lengths(result: FeaturePlan, split: str | None) -> set[int]:
     """The numbers of rows that the split's variables allow."""
     lengths: set[int] = set()
     for variable in result.part(split).values():
@@ -191,7 +191,7 @@ def _lengths(result: Plan, split: str | None) -> set[int]:
     return lengths
 
 
-def _take_loose_labels(result: Plan, others: dict[Variable, Name]) -> None:
+def _take_loose_labels(result: FeaturePlan, others: dict[Variable, Name]) -> None:
     """Such as class_ids or y_true, where no variable has a plainer name."""
     unlabelled = {n.split for n in others.values() if "labels" not in result.part(n.split)}
     shapes = [v.shape for v in [*result.roles.values(), *others] if v.is_matrix]
@@ -209,7 +209,7 @@ def _take_loose_labels(result: Plan, others: dict[Variable, Name]) -> None:
 
 
 def _take_other_matrices(
-    result: Plan, others: dict[Variable, Name], mapped: dict[Target, Variable]
+    result: FeaturePlan, others: dict[Variable, Name], mapped: dict[Target, Variable]
 ) -> None:
     """A matrix of another name is a modality if every split has one, of the right length."""
     found: dict[Target, list[Variable]] = {}
@@ -235,7 +235,7 @@ def _take_other_matrices(
                 result.take((split, stem), variable)
 
 
-def _take_split_marks(result: Plan) -> None:
+def _take_split_marks(result: FeaturePlan) -> None:
     """A table that was taken brings is_train along. Each modality's table may have a copy."""
     files = {variable.file for variable in result.roles.values() if variable.tabular}
     stated = {split for split, _ in result.row_lists}
@@ -248,7 +248,7 @@ def _take_split_marks(result: Plan) -> None:
             result.take((name.split, "row-list"), column)
 
 
-def _take_row_lists(result: Plan, names: dict[Variable, Name]) -> None:
+def _take_row_lists(result: FeaturePlan, names: dict[Variable, Name]) -> None:
     listed = {split for split, role in result.roles if role in ROW_LISTS}
     for variable, name in names.items():
         if variable not in result.spares or not name.split or name.split in listed:

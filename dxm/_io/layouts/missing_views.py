@@ -9,8 +9,8 @@ from dxm._errors import InputError, warn
 from dxm._io.layouts.conventions import MASK_NAMES, role_in
 from dxm._io.layouts.short_views import full_length, sample_axes
 from dxm._io.names import medium_of, read_name
-from dxm._io.plan import VIEW_MASK, Plan, Remedy, UnsettledError, is_modality, target_text
-from dxm._io.request import Request
+from dxm._io.plan import VIEW_MASK, FeaturePlan, is_modality, target_text
+from dxm._io.request import Ambiguity, Answer, Request
 from dxm._io.variable import Variable
 
 MARKS_THE_MISSING = {"missing", "absent"}
@@ -38,7 +38,7 @@ class _Reading:
         return f"columns {', '.join(self.present)}; {self.mark} is present"
 
 
-def take_view_masks(plan: Plan, request: Request) -> None:
+def take_view_masks(plan: FeaturePlan, request: Request) -> None:
     """Give each split's mask its role, with a column for each modality that is True if present."""
     for split in plan.splits:
         is_stated = VIEW_MASK in plan.part(split)
@@ -53,7 +53,7 @@ def take_view_masks(plan: Plan, request: Request) -> None:
             warn(f"{mask} is not taken to mark missing views. Each split needs a mask of its own.")
 
 
-def _candidates(plan: Plan, split: str | None, request: Request) -> list[Variable]:
+def _candidates(plan: FeaturePlan, split: str | None, request: Request) -> list[Variable]:
     """Beside images and texts, a mask of an unknown name has passed for a modality."""
     part = plan.part(split)
     if VIEW_MASK in part:
@@ -77,7 +77,7 @@ def _looks_like_a_mask(mask: Variable) -> bool:
     return _is_named(mask) and np.unique(mask.head()).tolist() == [0, 1]
 
 
-def _views(plan: Plan, split: str | None, mask: Variable) -> Views:
+def _views(plan: FeaturePlan, split: str | None, mask: Variable) -> Views:
     """In the customary order: views by number, and images before texts."""
 
     def place(role: str) -> tuple[int, int]:
@@ -109,13 +109,13 @@ def _reading(mask: Variable, views: Views, split: str | None, is_stated: bool) -
     opposite = _Reading({role: ~has for role, has in usual.present.items()}, 1 - usual.mark)
     is_doubtful = max(shares) > max(shares[0], 0.5) or usual.without_any > opposite.without_any
     if not is_stated and (is_doubtful or not is_meant):
-        raise UnsettledError(
+        raise Ambiguity(
             f"{mask} seems to mark missing views, but the views don't bear it out.",
-            Remedy(
+            Answer(
                 f"If its columns are {', '.join(views)}, and 1 is present",
                 {target_text((split, VIEW_MASK)): str(mask)},
             ),
-            Remedy("To leave it out", ignore=(str(mask),)),
+            Answer("To leave it out", ignore=(str(mask),)),
         )
     if not is_stated:
         warn(f"{mask} is taken to mark missing views ({usual}), though their rows hold values.")
@@ -181,7 +181,7 @@ def _shares_borne_out(readings: list[_Reading], views: Views) -> list[float]:
 
 
 def _take(
-    plan: Plan, split: str | None, mask: Variable, reading: _Reading, samples: str | None
+    plan: FeaturePlan, split: str | None, mask: Variable, reading: _Reading, samples: str | None
 ) -> None:
     plan.spares.pop(mask, None)
     plan.roles = {target: variable for target, variable in plan.roles.items() if variable != mask}

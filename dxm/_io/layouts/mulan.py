@@ -7,8 +7,8 @@ from dxm._io.inventory import Inventory
 from dxm._io.layouts import conventions
 from dxm._io.layouts.mapping import mapped_variables, parse_target
 from dxm._io.names import read_names
-from dxm._io.plan import Plan, Remedy, Target, is_modality
-from dxm._io.request import Request
+from dxm._io.plan import FeaturePlan, Target, is_modality
+from dxm._io.request import Answer, Request
 from dxm._io.variable import Variable
 
 
@@ -21,7 +21,7 @@ def matches(inventory: Inventory) -> bool:
     return not any(conventions.role_in(name.stem) for name in names)
 
 
-def plan(inventory: Inventory, request: Request) -> Plan:
+def plan(inventory: Inventory, request: Request) -> FeaturePlan:
     """The XML file is the address of the keywords in every split."""
     of_keywords = [key for key, address in request.mapping.items() if address.endswith(".xml")]
     others = {key: address for key, address in request.mapping.items() if key not in of_keywords}
@@ -40,7 +40,7 @@ def plan(inventory: Inventory, request: Request) -> Plan:
     return result
 
 
-def _keywords(result: Plan) -> dict[Target, Variable]:
+def _keywords(result: FeaturePlan) -> dict[Target, Variable]:
     return {t: v for t, v in result.roles.items() if t[1] == "labels" and v.columns}
 
 
@@ -48,7 +48,7 @@ def _is_beside(address: str, inventory: Inventory) -> bool:
     return address in inventory.paths or Path(address).expanduser().is_file()
 
 
-def _account_for_xml(inventory: Inventory, request: Request, result: Plan) -> None:
+def _account_for_xml(inventory: Inventory, request: Request, result: FeaturePlan) -> None:
     lists = [file for file in inventory.skipped if file.endswith(".xml")]
     if len(lists) == 1:
         del inventory.skipped[lists[0]]
@@ -56,8 +56,8 @@ def _account_for_xml(inventory: Inventory, request: Request, result: Plan) -> No
         lists = lists or [str(path) for path in request.source.parent.glob("*.xml")]
     modalities = {role for _, role in result.roles if is_modality(role)}
     if len(modalities) == 1 and lists:
-        command = request.command(Remedy("", {"text": lists[0]}))
-        overwrite = "" if "--overwrite" in request.other_arguments else " --overwrite"
+        command = request.answered(Answer(mapping={"text": lists[0]})).command_line()
+        overwrite = "" if "overwrite" in request.other_options else " --overwrite"
         warn(
             "The keywords are the labels, and there is one modality. To retrieve between it and "
             f"the keywords, make them the text too:\n  {command}{overwrite}"

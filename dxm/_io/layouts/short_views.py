@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dxm._data.gaps import spread
-from dxm._io.plan import Remedy, UnsettledError
+from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import LazyArray, Variable
 
 
@@ -45,11 +45,11 @@ def full_length(view: Variable, present: np.ndarray, samples: str | None) -> Var
     if all(view.shape[axis] == len(present) for axis in axes):
         return view
     if len(axes) > 1:
-        raise UnsettledError(
+        raise Ambiguity(
             f"{view} is {view.shape[0]} × {view.shape[1]}, and {present.sum()} of {len(present)} "
             "samples have it, so it is ambiguous whether they are its rows or its columns.",
-            Remedy("If they are rows", samples="rows"),
-            Remedy("If they are columns", samples="columns"),
+            Answer("If they are rows", samples="rows"),
+            Answer("If they are columns", samples="columns"),
         )
     listed = view.transposed() if axes[0] else view
     values: Any = _Spread(listed, present)

@@ -21,7 +21,8 @@ from dxm._io.pairing.joining import (
     require_same_ids,
 )
 from dxm._io.pairing.orientation import upright
-from dxm._io.plan import PAIR_INDEX, Plan, Remedy, UnsettledError, is_modality, kind_of
+from dxm._io.plan import PAIR_INDEX, FeaturePlan, is_modality, kind_of
+from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable, require_rows_held
 
 LARGEST_UNLABELLED_GROUP = 10  # in MATLAB, "group" often means the class
@@ -31,7 +32,11 @@ class Alignment:
     """Spare variables that turn out to link the rows get their role in the plan."""
 
     def __init__(
-        self, plan: Plan, split: str | None, samples: str | None, likely_axis: int | None = None
+        self,
+        plan: FeaturePlan,
+        split: str | None,
+        samples: str | None,
+        likely_axis: int | None = None,
     ) -> None:
         self._plan = plan
         self._split = split
@@ -161,10 +166,10 @@ class Alignment:
         """With as many captions as images, nothing shows which of them the labels follow."""
         cells, in_order = texts_of(index), texts.positions(index.size + 1)
         if not cells.equals(in_order[:-1]) and not cells.equals(in_order[1:]):
-            raise UnsettledError(
+            raise Ambiguity(
                 f"{index} pairs rows out of order, but the modalities have {index.size} rows each. "
                 "Reorder one of them, so that each row is a pair.",
-                Remedy("If the rows are pairs already", ignore=(str(index),)),
+                Answer("If the rows are pairs already", ignore=(str(index),)),
             )
 
     def _link(self, few: dict[str, Variable]) -> None:

@@ -8,15 +8,16 @@ from dxm._data.matrices import dense
 from dxm._errors import InputError, warn
 from dxm._io.names import medium_of
 from dxm._io.pairing.likeness import bears_out, in_runs
-from dxm._io.plan import Remedy, UnsettledError, is_modality, kind_of
+from dxm._io.plan import is_modality, kind_of
+from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable
 
 USUAL_CAPTIONS = 5
 USUAL_WIDTHS = {256, 384, 512, 640, 768, 1024, 1152, 1280, 1536, 2048, 4096}
 WIDEST_COMPARED = 4096
 EITHER_WAY = (
-    Remedy("If they are rows", samples="rows"),
-    Remedy("If they are columns", samples="columns"),
+    Answer("If they are rows", samples="rows"),
+    Answer("If they are columns", samples="columns"),
 )
 
 
@@ -151,8 +152,8 @@ def _is_width(few: Variable, many: Variable, variables: dict[str, Variable]) -> 
         return False
     problem = f"{_shapes([few, many])}, so it is ambiguous whether samples are rows or columns."
     if is_multiple:
-        raise UnsettledError(f"{problem} Pass --samples.", *EITHER_WAY)
-    raise UnsettledError(
+        raise Ambiguity(f"{problem} Pass --samples.", *EITHER_WAY)
+    raise Ambiguity(
         f"{problem} If they are rows, the row counts differ: give each caption's image with "
         "--map pair-index=FILE:VARIABLE.",
         EITHER_WAY[1],
@@ -185,7 +186,7 @@ def _turned(role: str, variable: Variable, counts: set[int], axis: int | None) -
     if variable.size == 1:
         return variable
     if axis is None:
-        raise UnsettledError(
+        raise Ambiguity(
             f"{variable} is square ({variable.shape[0]} × {variable.shape[1]}), so it is ambiguous "
             "whether samples are its rows or its columns. Pass --samples.",
             *EITHER_WAY,

@@ -14,7 +14,8 @@ from dxm._io.names import ID_WORDS, INDEX_WORDS, Name, media_in, medium_of, word
 from dxm._io.pairing.joining import places_in, require_same_ids
 from dxm._io.pairing.likeness import bears_out, in_runs
 from dxm._io.pairing.orientation import counts_differ
-from dxm._io.plan import PAIR_INDEX, Plan, Remedy, UnsettledError, is_modality, target_text
+from dxm._io.plan import PAIR_INDEX, FeaturePlan, is_modality, target_text
+from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable
 
 MOST_AN_OWNER = 100  # without an index; more is a mix-up of files
@@ -114,7 +115,7 @@ def _as_places(cells: pa.Array, n_rows: int) -> np.ndarray | None:
 
 
 def owners_without_index(
-    plan: Plan,
+    plan: FeaturePlan,
     split: str | None,
     few: dict[str, Variable],
     many: dict[str, Variable],
@@ -148,7 +149,7 @@ def owners_without_index(
 
 
 def _refuse_unnamed_index(
-    plan: Plan,
+    plan: FeaturePlan,
     split: str | None,
     n_few: int,
     n_many: int,
@@ -164,9 +165,9 @@ def _refuse_unnamed_index(
             continue
         in_each_split = {n.split: str(v) for v, n in plan.spares.items() if n.stem == name.stem}
         mapping = {target_text((s, PAIR_INDEX)): v for s, v in in_each_split.items()}
-        remedies = [Remedy("If it does", mapping)]
+        answers = [Answer("If it does", mapping)]
         if runs is not None:
-            remedies.append(Remedy("To leave it out", ignore=tuple(in_each_split.values())))
-        raise UnsettledError(
-            f"{variable} seems to say which of {n_few} rows each of {n_many} belongs to.", *remedies
+            answers.append(Answer("To leave it out", ignore=tuple(in_each_split.values())))
+        raise Ambiguity(
+            f"{variable} seems to say which of {n_few} rows each of {n_many} belongs to.", *answers
         )

@@ -17,7 +17,8 @@ from dxm._io.layouts.conventions import is_mask
 from dxm._io.names import INDEX_WORDS, read_name, words_in
 from dxm._io.pairing.alignment import Alignment
 from dxm._io.pairing.joining import places_in
-from dxm._io.plan import ROW_LISTS, Remedy, Target, UnsettledError, target_text
+from dxm._io.plan import ROW_LISTS, Target, target_text
+from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable
 
 
@@ -92,9 +93,9 @@ def _by_mask_or_id(target: Target, variable: Variable, alignment: Alignment) -> 
         if places is not None:
             return _of_pairs(_marked(places, join.length), alignment)
     if not is_whole:
-        raise UnsettledError(
+        raise Ambiguity(
             f"{variable} seems to list the ids of {target[0]}, but some are no row's.",
-            Remedy("To leave it out", ignore=(str(variable),)),
+            Answer("To leave it out", ignore=(str(variable),)),
         )
     return None
 
@@ -111,10 +112,10 @@ def _by_numbers(lists: dict[Target, Variable], alignment: Alignment) -> dict[Tar
         if first is None:
             first = _first_number(every, length, lists)
         if len(listed) and (listed.min() < first or listed.max() >= length + first):
-            raise UnsettledError(
+            raise Ambiguity(
                 f"{lists[target]} runs from {listed.min()} to {listed.max()}, but the rows are "
                 f"numbered {first} to {length + first - 1}.",
-                Remedy("To leave the lists out", ignore=tuple(map(str, lists.values()))),
+                Answer("To leave the lists out", ignore=tuple(map(str, lists.values()))),
             )
         marks[target] = _of_pairs(_marked(listed - first, length), alignment)
     return marks
@@ -136,17 +137,17 @@ def _first_number(numbers: np.ndarray, length: int, lists: dict[Target, Variable
         return 0
     if numbers.max() >= length:
         return 1
-    remedies = [
-        Remedy(
+    answers = [
+        Answer(
             f"If the first row is {first}",
             {f"{split}/rows-from-{first}": str(v) for (split, _), v in lists.items()},
         )
         for first in (0, 1)
     ]
-    raise UnsettledError(
+    raise Ambiguity(
         f"{' and '.join(map(str, lists.values()))} could count rows from 0 or from 1, since "
         f"neither 0 nor {length} is listed.",
-        *remedies,
+        *answers,
     )
 
 

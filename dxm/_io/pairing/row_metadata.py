@@ -8,12 +8,12 @@ from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows
 from dxm._io.names import file_stem
 from dxm._io.pairing.alignment import Alignment
-from dxm._io.plan import Plan
+from dxm._io.plan import FeaturePlan
 from dxm._io.variable import Variable
 
 
 def gather(
-    plan: Plan, split: str | None, alignment: Alignment
+    plan: FeaturePlan, split: str | None, alignment: Alignment
 ) -> tuple[pa.Table | None, list[Variable]]:
     """The metadata, and the spare variables that went into it."""
     with_role = {(v.file, v.heading or v.name) for v in plan.part(split).values()}

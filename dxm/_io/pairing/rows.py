@@ -17,14 +17,14 @@ from dxm._io.collection import Rows
 from dxm._io.label_values import read_labels, texts_of
 from dxm._io.pairing.absences import absent_rows
 from dxm._io.pairing.alignment import Alignment
-from dxm._io.plan import PAIR_INDEX, VIEW_MASK, Plan, choose_between, is_modality, kind_of
+from dxm._io.plan import PAIR_INDEX, VIEW_MASK, FeaturePlan, choose_between, is_modality, kind_of
 from dxm._io.split_names import split_names
 from dxm._io.variable import Variable
 
 COMPARED_ROWS = 1 << 14
 
 
-def paired_rows(plan: Plan, split: str | None, alignment: Alignment) -> Rows:
+def paired_rows(plan: FeaturePlan, split: str | None, alignment: Alignment) -> Rows:
     rows = Rows({}, Labels.none(alignment.many.length), _ids(alignment))
     rows.absent = absent_rows(alignment)
     planned = plan.part(split)
@@ -94,7 +94,7 @@ def _ids(alignment: Alignment) -> pa.Array | None:
     return pc.binary_join_element_wise(names, texts.as_texts(pa.array(numbers)), mark)
 
 
-def _compare_copies(rows: Rows, plan: Plan, split: str | None, alignment: Alignment) -> None:
+def _compare_copies(rows: Rows, plan: FeaturePlan, split: str | None, alignment: Alignment) -> None:
     """Labels often come once for each medium."""
     for role, variable in alignment.variables.items():
         kind = kind_of(role)
@@ -146,5 +146,5 @@ def _require_one_label_an_owner(
 
 def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
     """For a release, whose variables are known."""
-    plan = Plan({(None, role): variable for role, variable in variables.items()})
+    plan = FeaturePlan({(None, role): variable for role, variable in variables.items()})
     return paired_rows(plan, None, Alignment(plan, None, samples))

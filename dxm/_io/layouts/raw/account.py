@@ -5,21 +5,22 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from dxm._errors import InputError, warn
-from dxm._io.layouts.raw.plan import Plan
-from dxm._io.layouts.raw.request import NO_COLUMN, Doubt
+from dxm._io.layouts.headings import NO_COLUMN
+from dxm._io.layouts.raw.plan import ItemPlan
 from dxm._io.layouts.raw.roles import NOUNS, possible_labels
-from dxm._io.layouts.raw.rows import Pair, Part
-from dxm._io.layouts.raw.source import Source, is_image
+from dxm._io.layouts.raw.rows import Pair, PairedListing
+from dxm._io.layouts.raw.source import SourceFiles, is_image
+from dxm._io.request import Ambiguity, Answer, all_at_once
 
 MOST_NAMED = 3
 #: The names that ``import`` gives the same roles.
 TARGETS = {"label": "labels", "id": "ids"}
 
 
-def check_plan(plan: Plan, parts: list[Part], source: Source) -> None:
-    """Refuse with a command that settles every doubt, or warn of what was dropped."""
+def check_plan(plan: ItemPlan, parts: list[PairedListing], source: SourceFiles) -> None:
+    """Refuse with a command that settles every ambiguity, or warn of what was dropped."""
     if not any(part.pairs for part in parts):
-        raise InputError(f"{source.request.source} has no rows.")
+        raise InputError(f"{source.path} has no rows.")
     for part in parts:
         if not part.roles.of("image") and not part.roles.of("text"):
             listing = part.roles.listing
@@ -28,18 +29,18 @@ def check_plan(plan: Plan, parts: list[Part], source: Source) -> None:
                 f"perhaps label, id and split. It has: {', '.join(listing.table.column_names)}. "
                 "--column text=NAME or image=NAME says which is which."
             )
-    doubts = [doubt for part in parts for doubt in part.roles.doubts] + plan.doubts
-    doubts += _rival_tables(parts, source) or _partial_split(parts, source)
-    doubts += _strays(plan, parts, source)
-    if doubts:
-        raise source.request.refusal(doubts)
+    ambiguities = [one for part in parts for one in part.roles.ambiguities] + plan.ambiguities
+    ambiguities += _rival_tables(parts, source) or _partial_split(parts, source)
+    ambiguities += _strays(plan, parts, source)
+    if ambiguities:
+        raise all_at_once(ambiguities)
     if plan.failed_downloads:
         warn(f"Dropped {plan.failed_downloads} rows whose download had failed.")
     for note in plan.notes + _notes(parts, source):
         warn(note)
 
 
-def _rival_tables(parts: list[Part], source: Source) -> list[Doubt]:
+def _rival_tables(parts: list[PairedListing], source: SourceFiles) -> list[Ambiguity]:
     """Tables are one collection if they hold the same kinds of item, and no pair twice."""
     kinds = [(bool(part.roles.of("image")), bool(part.roles.of("text"))) for part in parts]
     first_in: dict[object, tuple[int, str | None]] = {}
@@ -64,10 +65,10 @@ def _rival_tables(parts: list[Part], source: Source) -> list[Doubt]:
     )
     if source.is_unpacked:
         raise InputError(f"{message} Unpack the archive first.")
-    return [Doubt(message, source=best.roles.listing.file)]
+    return [Ambiguity(message, Answer(source=best.roles.listing.file))]
 
 
-def _partial_split(parts: list[Part], source: Source) -> list[Doubt]:
+def _partial_split(parts: list[PairedListing], source: SourceFiles) -> list[Ambiguity]:
     pairs = [pair for part in parts for pair in part.pairs]
     without = [pair for pair in pairs if not pair.split]
     if len(without) in (0, len(pairs)) or source.request.resplit or source.request.for_search:
@@ -76,12 +77,12 @@ def _partial_split(parts: list[Part], source: Source) -> list[Doubt]:
         f"{len(without)} of {len(pairs)} rows are in no split, such as {without[0].name}. Move "
         f"them into one, or have dxm make the split with --column split={NO_COLUMN}."
     )
-    return [Doubt(message, {"split": [NO_COLUMN]})]
+    return [Ambiguity(message, Answer(columns={"split": [NO_COLUMN]}))]
 
 
-def _strays(plan: Plan, parts: list[Part], source: Source) -> list[Doubt]:
+def _strays(plan: ItemPlan, parts: list[PairedListing], source: SourceFiles) -> list[Ambiguity]:
     """A table that names no images can't be paired with them, but may hold what they lack."""
-    doubts = []
+    ambiguities = []
     for origin, role, column in plan.strays:
         is_given = parts[0].roles.of(role) or (role == "split" and parts[0].pairs[0].split)
         if is_given or role in source.request.columns:
@@ -94,11 +95,12 @@ def _strays(plan: Plan, parts: list[Part], source: Source) -> list[Doubt]:
             warn(f"{message} It is left out.")
         else:
             remedy = f"Add one, or go without by --column {role}={NO_COLUMN}."
-            doubts.append(Doubt(f"{message} {remedy}", {role: [NO_COLUMN]}))
-    return doubts
+            answer = Answer(columns={role: [NO_COLUMN]})
+            ambiguities.append(Ambiguity(f"{message} {remedy}", answer))
+    return ambiguities
 
 
-def _notes(parts: list[Part], source: Source) -> list[str]:
+def _notes(parts: list[PairedListing], source: SourceFiles) -> list[str]:
     notes = []
     roles = parts[0].roles
     empty = [pair for part in parts for pair in part.pairs if pair.text == ""]
@@ -114,7 +116,9 @@ def _notes(parts: list[Part], source: Source) -> list[str]:
     return notes
 
 
-def taken(plan: Plan, parts: list[Part], source: Source, folders: set[Path]) -> dict[str, str]:
+def taken(
+    plan: ItemPlan, parts: list[PairedListing], source: SourceFiles, folders: set[Path]
+) -> dict[str, str]:
     origins = defaultdict(list)
     for part in parts:
         origin = part.roles.listing.origin
@@ -133,7 +137,7 @@ def taken(plan: Plan, parts: list[Part], source: Source, folders: set[Path]) -> 
     return {TARGETS.get(role, role): text for role, text in found.items()}
 
 
-def warn_of_far_images(folders: set[Path], source: Source) -> None:
+def warn_of_far_images(folders: set[Path], source: SourceFiles) -> None:
     """Another collection in a neighbouring folder may use the same names."""
     root = os.path.abspath(source.request.images or source.root)
     if far := sorted(str(folder) for folder in folders if not folder.is_relative_to(root)):
@@ -143,12 +147,12 @@ def warn_of_far_images(folders: set[Path], source: Source) -> None:
         )
 
 
-def unread_files(plan: Plan, pairs: list[Pair], source: Source) -> list[Path]:
+def unread_files(plan: ItemPlan, pairs: list[Pair], source: SourceFiles) -> list[Path]:
     read = {os.path.abspath(pair.image) for pair in pairs if isinstance(pair.image, str)}
     return [p for p in source.files if p not in plan.used and os.path.abspath(p) not in read]
 
 
-def left_out(plan: Plan, pairs: list[Pair], source: Source) -> list[str]:
+def left_out(plan: ItemPlan, pairs: list[Pair], source: SourceFiles) -> list[str]:
     """Many files of one kind in one folder are counted, not named."""
     files = unread_files(plan, pairs, source)
     if unlisted := [path for path in files if is_image(path.name)]:

@@ -6,13 +6,13 @@ from typing import Any
 
 from dxm._errors import InputError
 from dxm._io.layouts.raw.documents import has_records, json_files, mentions, read_document
-from dxm._io.layouts.raw.plan import Listing, Plan, table_of
-from dxm._io.layouts.raw.source import Source
+from dxm._io.layouts.raw.plan import ItemPlan, Listing, table_of
+from dxm._io.layouts.raw.source import SourceFiles
 from dxm._io.variable import explained
 
 
-def plan(source: Source) -> Plan | None:
-    found = Plan([], set())
+def plan(source: SourceFiles) -> ItemPlan | None:
+    found = ItemPlan([], set())
     files = json_files(source)
     for path in files:
         if mentions(path, "caption"):
@@ -24,7 +24,7 @@ def plan(source: Source) -> Plan | None:
     return found if found.listings else None
 
 
-def _add(found: Plan, path: Path, source: Source, wanted: str) -> None:
+def _add(found: ItemPlan, path: Path, source: SourceFiles, wanted: str) -> None:
     document = read_document(path, source)
     if not has_records(document, "images", "id", "file_name"):
         return
@@ -77,7 +77,7 @@ def _captions(document: dict[str, Any], origin: str) -> dict[Any, list[str]]:
 
 
 def _labels(
-    document: dict[str, Any], path: Path, source: Source
+    document: dict[str, Any], path: Path, source: SourceFiles
 ) -> tuple[Path, dict[Any, set[str]]]:
     """From the document itself, or from the instances beside it."""
     instances = path.with_name(path.name.replace("captions", "instances"))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.labels import Labels
+from dxm._io.plan import ReadPlan
 from dxm._store.files import url_of
 
 T = TypeVar("T")
@@ -29,14 +30,10 @@ class RawCollection:
     #: The source's names for groups. An empty one joins no rows.
     groups: list[str] | None = None
     metadata: pa.Table | None = None
-    has_own_ids: bool = False
     labelled_by_folder: bool = False
     #: Whether its files were unpacked from an archive, and won't stay where they are.
     is_unpacked: bool = False
-    taken: dict[str, str] = field(default_factory=dict)
-    left_out: list[str] = field(default_factory=list)
-    #: The source's rows that never became rows here, such as failed downloads.
-    dropped: int = 0
+    plan: ReadPlan = field(default_factory=ReadPlan)
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from dxm._io.formats.lines import open_text, whole_text
-from dxm._io.layouts.raw.source import Source
+from dxm._io.layouts.raw.source import SourceFiles
 from dxm._io.variable import explained
 
 FIRST_KEYS = "info|licenses|images|annotations|categories|dataset|type"
 OPENING = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(%b)"' % FIRST_KEYS.encode())
 
 
-def json_files(source: Source) -> list[Path]:
+def json_files(source: SourceFiles) -> list[Path]:
     """Those that aren't about the one image of their own name, of which there may be millions."""
     others = {path.with_suffix("") for path in source.files if path.suffix.lower() != ".json"}
     found = [path for path in source.files if path.suffix.lower() == ".json"]
@@ -30,7 +30,7 @@ def mentions(path: Path, key: str) -> bool:
     return bool(OPENING.match(head)) and (quoted in head or quoted in tail)
 
 
-def read_document(path: Path, source: Source) -> dict[str, Any]:
+def read_document(path: Path, source: SourceFiles) -> dict[str, Any]:
     """The object, or an empty one where the file has an object on each line."""
     with explained(source.shown(path), "JSON"), open_text(path, source.request.reading) as text:
         try:

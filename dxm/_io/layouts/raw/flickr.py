@@ -5,14 +5,14 @@ from pathlib import Path
 
 from dxm._errors import InputError
 from dxm._io.formats.lines import numbered_lines
-from dxm._io.layouts.raw.plan import Listing, Plan, table_of
-from dxm._io.layouts.raw.source import Source, is_image
+from dxm._io.layouts.raw.plan import ItemPlan, Listing, table_of
+from dxm._io.layouts.raw.source import SourceFiles, is_image
 from dxm._io.variable import explained
 
 LINE = re.compile(r"(?P<image>[^\t#]+\.\w+)(?:#\w+)?#(?P<number>\d{1,9})(?:[\t ]+(?P<caption>.*))?")
 
 
-def plan(source: Source) -> Plan | None:
+def plan(source: SourceFiles) -> ItemPlan | None:
     images = {path.with_suffix("") for path in source.files if is_image(path.name)}
     files = [path for path in source.files if path.with_suffix("") not in images]
     files = [path for path in files if _is_token_file(path)]
@@ -20,7 +20,7 @@ def plan(source: Source) -> Plan | None:
     files = [path for path in files if "lemma" not in path.name] or files
     if not files:
         return None
-    return Plan([_listing(path, source) for path in files], set(files))
+    return ItemPlan([_listing(path, source) for path in files], set(files))
 
 
 def _is_token_file(path: Path) -> bool:
@@ -33,7 +33,7 @@ def _is_token_file(path: Path) -> bool:
     return bool(match and is_image(match["image"])) and not has_more_columns
 
 
-def _listing(path: Path, source: Source) -> Listing:
+def _listing(path: Path, source: SourceFiles) -> Listing:
     origin = source.shown(path)
     records = []
     places = []

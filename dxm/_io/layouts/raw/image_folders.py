@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from dxm._io.layouts.raw import sidecars
-from dxm._io.layouts.raw.plan import Plan
-from dxm._io.layouts.raw.source import Source, is_image, split_of_folder
+from dxm._io.layouts.raw.plan import ItemPlan
+from dxm._io.layouts.raw.source import SourceFiles, is_image, split_of_folder
 from dxm._io.variable import explained
 
 #: Folders that hold the captions of the images in a folder beside them.
@@ -13,15 +13,15 @@ CAPTION_FOLDERS = ("captions", "texts", "text", "txt")
 NO_CLASSES = {"images", "image", "imgs", "img", "photos", "pictures", "dcim", "data"}
 
 
-def plan(source: Source, by_class: bool = True) -> Plan | None:
+def plan(source: SourceFiles, by_class: bool = True) -> ItemPlan | None:
     images = [path for path in source.files if is_image(path.name)]
     if not images or not source.is_folder:
         return None
-    found = Plan([], set(images))
+    found = ItemPlan([], set(images))
     names = [path.relative_to(source.root) for path in images]
     splits, folders = _splits_and_folders([name.parts[:-1] for name in names])
     present = set(source.files)
-    top = source.request.source.resolve().name
+    top = source.path.resolve().name
     records = []
     for path, name, folder in zip(images, names, folders, strict=True):
         files = _files_beside(path, source.root, present)
@@ -34,7 +34,7 @@ def plan(source: Source, by_class: bool = True) -> Plan | None:
         if any(folders):
             record[sidecars.FOLDER] = _printable(folder)
         records.append(record)
-    listing = sidecars.listing_of(str(source.request.source), records, [""] * len(records))
+    listing = sidecars.listing_of(str(source.path), records, [""] * len(records))
     listing.addresses[sidecars.IMAGE] = [str(path.resolve()) for path in images]
     listing.splits = splits
     has_labels = {"class", "label", "labels", "category"} & set(listing.table.column_names)

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from dxm._errors import InputError
 from dxm._io.layouts.raw.cells import is_url
-from dxm._io.layouts.raw.request import Doubt
-from dxm._io.layouts.raw.source import Source, files_below, is_image, split_of_folder
+from dxm._io.layouts.raw.source import SourceFiles, files_below, is_image, split_of_folder
+from dxm._io.request import Ambiguity, Answer
 
 DEPTH = 3
 #: A listing's parent folder may be anything, such as a home. Only a small one is searched.
@@ -37,10 +37,10 @@ class _Shelf:
 
 
 class ImageSearch:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFiles) -> None:
         self._source = source
         self._shelves: dict[tuple[Path, int], _Shelf] = {}
-        self.doubts: list[Doubt] = []
+        self.ambiguities: list[Ambiguity] = []
         #: The folders, other than the expected one, in which images were found.
         self.folders: set[Path] = set()
 
@@ -87,7 +87,7 @@ class ImageSearch:
     def _only(self, paths: list[Path], file: Path) -> str | None:
         if not paths:
             return None
-        if len(paths) > 1 and not self.doubts:
+        if len(paths) > 1 and not self.ambiguities:
             first, second = (self._source.shown(path) for path in paths[:2])
             message = f"{self._source.shown(file)} could mean {first} or {second}."
             if paths[0].parent == paths[1].parent:
@@ -95,7 +95,7 @@ class ImageSearch:
             message += " Name the folder of the images with --images."
             if self._source.is_unpacked:
                 raise InputError(f"{message} Unpack the archive first.")
-            self.doubts.append(Doubt(message, images=paths[0].parent))
+            self.ambiguities.append(Ambiguity(message, Answer(images=paths[0].parent)))
         self.folders.add(paths[0].parent)
         return str(paths[0])
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from dxm._io.formats.tables import open_table
 from dxm._io.layouts.raw import image_folders, shards
-from dxm._io.layouts.raw.plan import Plan
-from dxm._io.layouts.raw.source import Source
+from dxm._io.layouts.raw.plan import ItemPlan
+from dxm._io.layouts.raw.source import SourceFiles
 
 LOG_COLUMNS = {"key", "status", "error_message"}
 SUCCESS = "success"
 
 
-def plan(source: Source) -> Plan | None:
+def plan(source: SourceFiles) -> ItemPlan | None:
     logs = [path for path in source.files if _is_log(path, source)]
     if not logs:
         return None
@@ -30,7 +30,7 @@ def plan(source: Source) -> Plan | None:
     return found
 
 
-def _is_log(path: Path, source: Source) -> bool:
+def _is_log(path: Path, source: SourceFiles) -> bool:
     if path.suffix != ".parquet" or not source.is_folder:
         return False
     if not path.with_suffix("").is_dir() and not path.with_suffix(".tar").is_file():

@@ -4,13 +4,13 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from dxm._io.layouts.raw.documents import has_records, json_files, mentions, read_document
-from dxm._io.layouts.raw.plan import Listing, Plan, table_of
-from dxm._io.layouts.raw.source import Source
+from dxm._io.layouts.raw.plan import ItemPlan, Listing, table_of
+from dxm._io.layouts.raw.source import SourceFiles
 from dxm._io.variable import explained
 
 
-def plan(source: Source) -> Plan | None:
-    found = Plan([], set())
+def plan(source: SourceFiles) -> ItemPlan | None:
+    found = ItemPlan([], set())
     for path in json_files(source):
         document = read_document(path, source) if mentions(path, "sentences") else {}
         if not has_records(document, "images", "filename", "sentences"):

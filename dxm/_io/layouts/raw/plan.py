@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from dxm._data.image_addresses import ImageAddress
-from dxm._io.layouts.raw.request import Doubt
+from dxm._io.plan import ReadPlan
+from dxm._io.request import Ambiguity
 
 
 @dataclass
@@ -52,19 +53,18 @@ class Listing:
 
 
 @dataclass
-class Plan:
+class ItemPlan(ReadPlan):
+    """The listings of a raw collection. A layout's ``taken`` overrules the columns' names."""
+
     listings: list[Listing]
     #: The files that were read. Any other is left out, unless a listing names it as an image.
     used: set[Path]
-    #: What says more about a role's origin than its column's name does.
-    taken: dict[str, str] = field(default_factory=dict)
-    #: Parts of the files that were read.
-    left_out: list[str] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
+    #: They are gathered, so that one refusal can name them all.
+    ambiguities: list[Ambiguity] = field(default_factory=list)
+    #: Warnings, which are given only if the source is accepted.
     notes: list[str] = field(default_factory=list)
     #: Columns that look like a role, in tables that weren't taken: the table, role and column.
     strays: list[tuple[str, str, str]] = field(default_factory=list)
-    dropped: int = 0
     failed_downloads: int = 0
     labelled_by_folder: bool = False
 

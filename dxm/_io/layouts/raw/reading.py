@@ -23,11 +23,12 @@ from dxm._io.layouts.raw.account import (
 )
 from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.image_search import ImageSearch
-from dxm._io.layouts.raw.plan import Plan
-from dxm._io.layouts.raw.request import Request
+from dxm._io.layouts.raw.plan import ItemPlan
 from dxm._io.layouts.raw.roles import assign_roles
-from dxm._io.layouts.raw.rows import Pair, Part, part_of
-from dxm._io.layouts.raw.source import Source, files_below
+from dxm._io.layouts.raw.rows import Pair, PairedListing, part_of
+from dxm._io.layouts.raw.source import SourceFiles, files_below
+from dxm._io.plan import ReadPlan
+from dxm._io.request import Request
 from dxm._store.files import url_of
 
 #: The most particular first. Karpathy's file often lies in COCO's folder, and overrules its split.
@@ -44,8 +45,9 @@ def read_raw(request: Request) -> RawCollection:
         for listing in plan.listings
         if len(listing)
     ]
-    plan.doubts += search.doubts
-    check_plan(plan, parts, source)
+    plan.ambiguities += search.ambiguities
+    with request.offering_commands():
+        check_plan(plan, parts, source)
 
     pairs = [pair for part in parts for pair in part.pairs]
     has_own_ids = all(part.roles.of("id") for part in parts)
@@ -64,38 +66,43 @@ def read_raw(request: Request) -> RawCollection:
     has_splits = any(pair.split for pair in pairs)
     has_groups = any(pair.group for pair in pairs)
     return RawCollection(
-        source=url_of(request.source),
+        source=url_of(source.path),
         items=items,
         ids=ids,
-        labels=_labels(pairs, request.source),
+        labels=_labels(pairs, source.path),
         places=[pair.place for pair in pairs],
         captioned=np.array(["text" not in items or pair.text is not None for pair in pairs]),
         splits=[pair.split or "" for pair in pairs] if has_splits else None,
         groups=[pair.group or "" for pair in pairs] if has_groups else None,
         metadata=metadata.join([p.metadata for p in parts], [len(p.pairs) for p in parts]),
-        has_own_ids=has_own_ids,
         labelled_by_folder=plan.labelled_by_folder,
         is_unpacked=source.is_unpacked,
-        taken=taken(plan, parts, source, search.folders),
-        left_out=left_out(plan, pairs, source),
-        dropped=plan.dropped + plan.failed_downloads,
+        plan=ReadPlan(
+            taken=taken(plan, parts, source, search.folders),
+            left_out=left_out(plan, pairs, source),
+            dropped=plan.dropped + plan.failed_downloads,
+            has_own_ids=has_own_ids,
+        ),
     )
 
 
-def _source(request: Request) -> Source:
+def _source(request: Request) -> SourceFiles:
     path = request.source
+    assert path is not None
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_dir():
         root = Path(os.path.abspath(path)) if ".." in path.parts else path
-        return Source(request, root, sorted(files_below(root)), is_folder=True)
+        return SourceFiles(request, path, root, sorted(files_below(root)), is_folder=True)
     if path.name.lower().endswith(ARCHIVES) and not shards.is_shard(path):
         root = unpacked(path, request.reading)
-        return Source(request, root, sorted(files_below(root)), is_folder=True, is_unpacked=True)
-    return Source(request, path.parent, [path], is_folder=False)
+        return SourceFiles(
+            request, path, root, sorted(files_below(root)), is_folder=True, is_unpacked=True
+        )
+    return SourceFiles(request, path, path.parent, [path], is_folder=False)
 
 
-def _plan(source: Source) -> Plan:
+def _plan(source: SourceFiles) -> ItemPlan:
     for layout in LAYOUTS:
         if plan := layout(source):
             return plan
@@ -107,7 +114,7 @@ def _plan(source: Source) -> Plan:
         for note in listed.notes:
             warn(note)
         raise InputError(
-            f"{source.request.source} is neither a data set nor a folder of images, tables or "
+            f"{source.path} is neither a data set nor a folder of images, tables or "
             "shards that dxm knows. If a table in it lists the pairs, name that file."
         )
     plan.strays = listed.strays
@@ -116,8 +123,8 @@ def _plan(source: Source) -> Plan:
 
 
 def _unlisted_images(
-    plan: Plan, pairs: list[Pair], source: Source, search: ImageSearch
-) -> Part | None:
+    plan: ItemPlan, pairs: list[Pair], source: SourceFiles, search: ImageSearch
+) -> PairedListing | None:
     """A folder's new photographs are to be searched, though its table doesn't have them yet."""
     rest = replace(source, files=unread_files(plan, pairs, source))
     others = image_folders.plan(rest, by_class=False)

@@ -1,47 +1,32 @@
 """Which of a listing's columns are the images, texts, labels, ids, split and groups."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from dxm._errors import InputError
-from dxm._io.layouts.headings import plain, role_of
+from dxm._io.layouts.headings import (
+    ABOUT_WORDS,
+    GROUPS,
+    ID_NAMES,
+    IMAGE_NAMES,
+    LABEL_NOUNS,
+    NO_COLUMN,
+    NUMBERED_TEXT,
+    ROLES,
+    SPLIT_FLAGS,
+    TEXT_NAMES,
+    TEXT_WORDS,
+    plain,
+    role_of,
+)
 from dxm._io.layouts.raw import cells
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import Listing
-from dxm._io.layouts.raw.request import NO_COLUMN, ROLES, Doubt
+from dxm._io.request import Ambiguity, Answer
 
-#: The usual headings, the likeliest first.
-IMAGE_NAMES = (
-    *("image_path", "img_path", "image_file", "image", "img", "photo", "picture", "path"),
-    *("filepath", "file_path", "filename", "file_name", "file", "image_name"),
-)
-TEXT_NAMES = (
-    *("text", "caption", "captions", "sentence", "sentences", "description", "txt"),
-    *("title", "tags"),
-)
-ID_NAMES = ("id", "ids", "pair_id", "sample_id", "key")
-GROUP_NAMES = ("group", "groups", "group_id")
-#: Headings that name a split, over cells that say whether the row is in it.
-FLAGS = {
-    **dict.fromkeys(("is_train", "is_training", "is_training_img"), ("train", "test")),
-    "is_test": ("test", "train"),
-    **dict.fromkeys(("is_val", "is_valid"), ("val", "train")),
-}
-NUMBERED_TEXT = re.compile(r"(caption|text|sentence|description|comment)_?\d+")
-TEXT_WORDS = {"caption", "captions", "alt", "prompt"}
-LABEL_WORDS = {"label", "labels", "class", "classes", "category", "categories"}
-#: With one of these, a heading tells something about a caption or a label, and is none.
-ABOUT_WORDS = {"score", "confidence", "count", "number", "source", "length", "language", "lang"}
 NOUNS = {"image": "images", "text": "captions", "label": "labels", "split": "split"}
-
-
-def is_heading(cell: str) -> bool:
-    name = plain(cell)
-    is_known = name in (*IMAGE_NAMES, *TEXT_NAMES, *ID_NAMES, *GROUP_NAMES)
-    return is_known or role_of(name) in ("labels", "split") or bool(NUMBERED_TEXT.fullmatch(name))
 
 
 @dataclass
@@ -50,7 +35,7 @@ class Roles:
 
     listing: Listing
     columns: dict[str, list[str]] = field(default_factory=dict)
-    doubts: list[Doubt] = field(default_factory=list)
+    ambiguities: list[Ambiguity] = field(default_factory=list)
 
     def of(self, role: str) -> str | None:
         return next(iter(self.columns.get(role, [])), None)
@@ -79,7 +64,7 @@ class Roles:
                 f"could be the {NOUNS[role]}. Name one with --column {role}=NAME, or say "
                 f"{role}={NO_COLUMN}."
             )
-            self.doubts.append(Doubt(message, {role: candidates[:1]}))
+            self.ambiguities.append(Ambiguity(message, Answer(columns={role: candidates[:1]})))
         return candidates[:1]
 
 
@@ -147,7 +132,7 @@ def _image(roles: Roles, search: ImageSearch) -> list[str]:
             f"In {roles.listing.origin}, the numbers in {present[0]!r} may name images. Say "
             f"--column image={present[0]} if they do, or image={NO_COLUMN}."
         )
-        roles.doubts.append(Doubt(message, {"image": present[:1]}))
+        roles.ambiguities.append(Ambiguity(message, Answer(columns={"image": present[:1]})))
         return present[:1]
     return usual[:1]
 
@@ -158,7 +143,7 @@ def _id(roles: Roles) -> list[str]:
 
 
 def _group(roles: Roles) -> list[str]:
-    return roles.headed(GROUP_NAMES)[:1]
+    return roles.headed(GROUPS)[:1]
 
 
 def _split(roles: Roles) -> list[str]:
@@ -166,7 +151,7 @@ def _split(roles: Roles) -> list[str]:
     by_cells = roles.holding(cells.names_splits)
     if usual:
         return ([name for name in usual if name in by_cells] or usual)[:1]
-    return roles.only("split", by_cells or roles.headed(tuple(FLAGS)))
+    return roles.only("split", by_cells or roles.headed(tuple(SPLIT_FLAGS)))
 
 
 def _text(roles: Roles) -> list[str]:
@@ -199,7 +184,7 @@ def _label(roles: Roles) -> list[str]:
         return sorted(usual, key=lambda name: plain(name) not in ("label", "labels", "class"))[:1]
     if not roles.listing.has_header:
         return roles.only("label", roles.holding(cells.holds_few_names))
-    return roles.only("label", roles.worded(LABEL_WORDS))
+    return roles.only("label", roles.worded(LABEL_NOUNS))
 
 
 def possible_labels(roles: Roles) -> list[str]:

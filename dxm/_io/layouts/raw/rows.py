@@ -12,13 +12,14 @@ from dxm._data.image_addresses import ImageAddress
 from dxm._errors import InputError
 from dxm._io.formats.numbers import is_string
 from dxm._io.label_values import as_text, warn_of_outer_spaces
+from dxm._io.layouts.headings import NO_COLUMN, SPLIT_FLAGS, plain
 from dxm._io.layouts.raw import cells
 from dxm._io.layouts.raw.image_search import ImageSearch
-from dxm._io.layouts.raw.plan import Listing, Plan
-from dxm._io.layouts.raw.request import NO_COLUMN, Doubt
-from dxm._io.layouts.raw.roles import FLAGS, Roles
-from dxm._io.layouts.raw.source import Source
+from dxm._io.layouts.raw.plan import ItemPlan, Listing
+from dxm._io.layouts.raw.roles import Roles
+from dxm._io.layouts.raw.source import SourceFiles
 from dxm._io.layouts.raw.split_lists import read_split_lists
+from dxm._io.request import Ambiguity, Answer
 from dxm._io.split_names import split_names
 
 TRUTHS = {"true": 0, "1": 0, "yes": 0, "false": 1, "0": 1, "no": 1}
@@ -42,13 +43,15 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Part:
+class PairedListing:
     roles: Roles
     pairs: list[Pair]
     metadata: pa.Table
 
 
-def part_of(roles: Roles, source: Source, plan: Plan, search: ImageSearch) -> Part:
+def part_of(
+    roles: Roles, source: SourceFiles, plan: ItemPlan, search: ImageSearch
+) -> PairedListing:
     listing = roles.listing
     names = _cells(roles, "image")
     labels = _labels(roles)
@@ -82,7 +85,7 @@ def part_of(roles: Roles, source: Source, plan: Plan, search: ImageSearch) -> Pa
             )
             pairs.append(pair)
             origins.append(row)
-    return Part(roles, pairs, _metadata(roles, plan, np.array(origins, int), source))
+    return PairedListing(roles, pairs, _metadata(roles, plan, np.array(origins, int), source))
 
 
 def _cells(roles: Roles, role: str) -> list[str] | None:
@@ -122,7 +125,7 @@ def _labels(roles: Roles) -> list[str | list[str]]:
     return found
 
 
-def _splits(roles: Roles, source: Source, plan: Plan) -> list[str | None]:
+def _splits(roles: Roles, source: SourceFiles, plan: ItemPlan) -> list[str | None]:
     listing = roles.listing
     name = roles.of("split")
     nothing: list[str | None] = [None] * len(listing)
@@ -130,7 +133,7 @@ def _splits(roles: Roles, source: Source, plan: Plan) -> list[str | None]:
         is_declined = "split" in source.request.columns
         return nothing if is_declined else listing.splits or nothing
     given = cells.texts_of(listing.table[name])
-    sides = FLAGS.get(name.lower())
+    sides = SPLIT_FLAGS.get(plain(name))
     if sides and all(cell.lower() in TRUTHS for cell in given):
         return [sides[TRUTHS[cell.lower()]] for cell in given]
     try:
@@ -138,7 +141,7 @@ def _splits(roles: Roles, source: Source, plan: Plan) -> list[str | None]:
     except InputError as error:
         if not source.request.resplit:
             message = f"{error} If {name!r} is no split, say --column split={NO_COLUMN}."
-            plan.doubts.append(Doubt(message, {"split": [NO_COLUMN]}))
+            plan.ambiguities.append(Ambiguity(message, Answer(columns={"split": [NO_COLUMN]})))
         roles.columns["split"] = []
         return nothing
 
@@ -159,7 +162,7 @@ def _images(
 
 
 def _listed_splits(
-    listing: Listing, images: list[ImageAddress], source: Source, plan: Plan
+    listing: Listing, images: list[ImageAddress], source: SourceFiles, plan: ItemPlan
 ) -> tuple[list[str | None], list[int]]:
     """Each row's split by the lists beside it, and the rows that remain."""
     request = source.request
@@ -185,7 +188,7 @@ def _listed_splits(
     return lists.splits, kept
 
 
-def _metadata(roles: Roles, plan: Plan, rows: np.ndarray, source: Source) -> pa.Table:
+def _metadata(roles: Roles, plan: ItemPlan, rows: np.ndarray, source: SourceFiles) -> pa.Table:
     listing = roles.listing
     names = roles.spare
     # Where ids come from elsewhere, nothing else would tell which file a row is.

@@ -8,18 +8,18 @@ from typing import Any
 from dxm._data.image_addresses import ImageAddress, InTar
 from dxm._errors import InputError
 from dxm._io.layouts.raw import sidecars
-from dxm._io.layouts.raw.plan import Plan
-from dxm._io.layouts.raw.source import HIDDEN, Source, is_image
+from dxm._io.layouts.raw.plan import ItemPlan
+from dxm._io.layouts.raw.source import HIDDEN, SourceFiles, is_image
 from dxm._io.variable import explained
 
 LOOKED_AT = 64
 
 
-def plan(source: Source) -> Plan | None:
+def plan(source: SourceFiles) -> ItemPlan | None:
     files = [path for path in source.files if is_shard(path)]
     if not files:
         return None
-    found = Plan([], set(files))
+    found = ItemPlan([], set(files))
     records = []
     addresses: list[ImageAddress] = []
     splits = []
@@ -32,7 +32,7 @@ def plan(source: Source) -> Plan | None:
             records.append({sidecars.IMAGE: prefix + address.name, **record})
             addresses.append(address)
         splits += [source.split_of(path)] * len(samples)
-    listing = sidecars.listing_of(str(source.request.source), records, [""] * len(records))
+    listing = sidecars.listing_of(str(source.path), records, [""] * len(records))
     listing.addresses[sidecars.IMAGE] = addresses
     listing.splits = splits
     found.listings.append(listing)
@@ -68,7 +68,9 @@ def _key(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _samples(path: Path, source: Source, found: Plan) -> list[tuple[InTar, dict[str, Any]]]:
+def _samples(
+    path: Path, source: SourceFiles, found: ItemPlan
+) -> list[tuple[InTar, dict[str, Any]]]:
     """One pass, which skips over the images' bytes."""
     origin = source.shown(path)
     images: dict[str, InTar] = {}

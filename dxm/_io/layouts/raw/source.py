@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dxm._errors import InputError
-from dxm._io.layouts.raw.request import Request
+from dxm._io.request import Request
 from dxm._io.split_names import SPLIT_WORDS, WORD, split_in_name
 from dxm._runtime.faults import raise_if_of_the_machine
 
@@ -20,8 +20,10 @@ FILLER_WORDS = {"split", "set", "images", "imgs", "img", "image", "data", "photo
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFiles:
     request: Request
+    #: What the user named.
+    path: Path
     #: The folder, the unpacked archive, or the one file's folder.
     root: Path
     #: Every file below the folder, or the one file.
@@ -32,7 +34,7 @@ class Source:
     def shown(self, path: Path) -> str:
         """An unpacked file goes by its place in the archive."""
         if self.is_unpacked and path.is_relative_to(self.root):
-            return str(self.request.source / path.relative_to(self.root))
+            return str(self.path / path.relative_to(self.root))
         return str(path)
 
     def split_of(self, file: Path) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from dxm._errors import InputError
 from dxm._io.formats.lines import numbered_lines
-from dxm._io.layouts.raw.source import Source, is_image
+from dxm._io.layouts.raw.source import SourceFiles, is_image
 from dxm._io.split_names import split_in_name
 
 SUFFIXES = (".txt", ".lst", ".list")
@@ -19,7 +19,7 @@ class SplitLists:
     splits: list[str | None]
 
 
-def read_split_lists(files: list[Path], names: list[str], source: Source) -> SplitLists | None:
+def read_split_lists(files: list[Path], names: list[str], source: SourceFiles) -> SplitLists | None:
     """From those of the files whose lines are mostly among the images' names."""
     by_key = defaultdict(set)
     for name in names:

@@ -11,13 +11,13 @@ from dxm._data.image_addresses import ImageAddress, InTable
 from dxm._errors import InputError
 from dxm._io.formats.table import Table
 from dxm._io.formats.tables import FEATHER, PARQUET, TABLE_SUFFIXES, open_table
-from dxm._io.layouts.headings import plain
+from dxm._io.layouts.headings import IMAGE_NAMES, is_listing_heading, plain
 from dxm._io.layouts.raw import img2dataset
 from dxm._io.layouts.raw.cells import names_images
 from dxm._io.layouts.raw.image_search import ImageSearch
-from dxm._io.layouts.raw.plan import Listing, Plan
-from dxm._io.layouts.raw.roles import IMAGE_NAMES, Roles, assign_roles, is_heading
-from dxm._io.layouts.raw.source import Source, is_image, split_of_folder
+from dxm._io.layouts.raw.plan import ItemPlan, Listing
+from dxm._io.layouts.raw.roles import Roles, assign_roles
+from dxm._io.layouts.raw.source import SourceFiles, is_image, split_of_folder
 from dxm._io.variable import explained
 
 PAPERWORK = ("readme", "licen", "dataset_info", "dataset_dict", "state.json", "_")
@@ -25,9 +25,9 @@ PAPERWORK = ("readme", "licen", "dataset_info", "dataset_dict", "state.json", "_
 UNCERTAIN = (".txt", ".json", ".dat")
 
 
-def plan(source: Source) -> Plan:
+def plan(source: SourceFiles) -> ItemPlan:
     """In a folder without tables of pairs, the plan has no listings but may have strays."""
-    found = Plan([], set())
+    found = ItemPlan([], set())
     if not source.is_folder:
         found.listings.append(_listing(source.files[0], source, found))
         found.used.add(source.files[0])
@@ -50,7 +50,7 @@ def plan(source: Source) -> Plan:
     return found
 
 
-def _listings(source: Source, found: Plan, has_images: bool) -> list[Listing]:
+def _listings(source: SourceFiles, found: ItemPlan, has_images: bool) -> list[Listing]:
     images = [path for path in source.files if is_image(path.name)]
     with_an_image = {*images, *(path.with_suffix("") for path in images)}
     stems = {path.stem for path in images}
@@ -76,18 +76,18 @@ def _listings(source: Source, found: Plan, has_images: bool) -> list[Listing]:
     return listings
 
 
-def _names_images(roles: Roles, source: Source) -> bool:
+def _names_images(roles: Roles, source: SourceFiles) -> bool:
     named = source.request.columns.get("image", [])
     return bool(roles.of("image")) or any(
         name in roles.listing.table.column_names for name in named
     )
 
 
-def _has_named(roles: Roles, source: Source) -> bool:
+def _has_named(roles: Roles, source: SourceFiles) -> bool:
     return any(name in roles.spare for name in source.request.columns.get("text", []))
 
 
-def _listing(path: Path, source: Source, found: Plan) -> Listing:
+def _listing(path: Path, source: SourceFiles, found: ItemPlan) -> Listing:
     origin = source.shown(path)
     table = _opened(path, source)
     can_embed = path.name.lower().endswith((*PARQUET, *FEATHER))
@@ -128,11 +128,11 @@ def _listing(path: Path, source: Source, found: Plan) -> Listing:
     return _without_failed_downloads(listing, found)
 
 
-def _opened(path: Path, source: Source) -> Table:
+def _opened(path: Path, source: SourceFiles) -> Table:
     headings = {name for names in source.request.columns.values() for name in names}
 
     def is_known(cell: str) -> bool:
-        return cell in headings or is_heading(cell)
+        return cell in headings or is_listing_heading(cell)
 
     table = open_table(path, source.request.reading, is_known, source.shown(path))
     first = next(table.batches(), None) if table.is_text else None
@@ -206,7 +206,7 @@ def _own_schema(path: Path) -> pa.Schema:
             return pa.ipc.open_stream(content).schema
 
 
-def _without_failed_downloads(listing: Listing, found: Plan) -> Listing:
+def _without_failed_downloads(listing: Listing, found: ItemPlan) -> Listing:
     if not listing.addresses or not set(listing.table.column_names) >= img2dataset.LOG_COLUMNS:
         return listing
     statuses = listing.table["status"].to_pylist()
