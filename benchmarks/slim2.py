@@ -23,8 +23,7 @@ from sklearn.linear_model import MultiTaskLasso
 import dxm
 from dxm._estimator.training_set import TrainingSet
 from dxm._slim2 import compression
-from dxm._slim2.shards import Update, without_zero_tail
-from dxm._slim2.training import Training
+from dxm._slim2.tasks import Training, Update, without_zero_tail
 from dxm._solvers.group_lasso import group_lasso
 from dxm._store.store import scratch
 

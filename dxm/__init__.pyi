@@ -54,10 +54,10 @@ from ._report.search_results import SearchResults as SearchResults
 from ._report.study.result import BenchmarkResult as BenchmarkResult
 from ._runtime.cluster import Cluster as Cluster
 from ._serve.server import Server as Server
+from ._slim2.estimator import SliM2 as SliM2
 from ._slim2.scdl import SCDL as SCDL
-from ._slim2.slim2 import SliM2 as SliM2
-from ._srsm.kernel_srsm import KernelSRSM as KernelSRSM
-from ._srsm.srsm import SRSM as SRSM
+from ._srsm.estimator import SRSM as SRSM
+from ._srsm.kernel_estimator import KernelSRSM as KernelSRSM
 from ._store.dataset import Dataset as Dataset
 from ._store.dataset import open_dataset as open_dataset
 from ._version import __version__ as __version__

@@ -9,7 +9,7 @@ import click
 
 import dxm
 from dxm._cli.main import cli
-from dxm._methods.by_class import ByClass
+from dxm._srsm.by_class import ByClass
 from dxm.base import Method
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"

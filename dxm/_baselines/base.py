@@ -11,10 +11,10 @@ from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods import moments
 from dxm._methods.base import BuiltIn
-from dxm._methods.distances import DISTANCES
 from dxm._methods.moments import Moments, Projection
 from dxm._methods.scaling import PREPROCESS, fit_scalings, in_words
 from dxm._solvers.multiview import leading_directions, range_basis
+from dxm._srsm.algorithm import DISTANCES
 from dxm._store.store import Folder
 
 MOST_COMPONENTS = 64  # unless more are asked for

@@ -11,9 +11,9 @@ from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._estimator.encoding import Embedding
 from dxm._estimator.training_set import TrainingSet
-from dxm._methods.by_class import ByClass
 from dxm._methods.moments import LABELS, Moments
 from dxm._methods.scaling import PREPROCESS
+from dxm._srsm.by_class import ByClass
 from dxm._store.store import Folder
 
 #: What ties one modality's projection to the current ones: terms for its system's two sides.

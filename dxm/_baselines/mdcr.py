@@ -14,9 +14,9 @@ from dxm._errors import InputError
 from dxm._estimator.encoding import Embedding
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import TrainingSet
-from dxm._methods.distances import DISTANCES
 from dxm._methods.moments import LABELS, Moments
 from dxm._methods.scaling import PREPROCESS
+from dxm._srsm.algorithm import DISTANCES
 from dxm._store.store import Folder
 
 

@@ -10,12 +10,12 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._estimator.encoding import Embedding
 from dxm._estimator.training_set import TrainingSet
-from dxm._methods.by_class import ByClass
 from dxm._methods.moments import Projection
 from dxm._methods.scaling import PREPROCESS, fit_scalings
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import map_tasks
 from dxm._solvers.logistic import fit_logistic, probabilities
+from dxm._srsm.by_class import ByClass
 from dxm._store.store import Folder
 
 FIT_VALUES = 1 << 26  # a larger training set is sampled down to this

@@ -15,7 +15,7 @@ from dxm._index.items import Items
 from dxm._index.models import Models
 from dxm._index.ranker import Ranker, Use
 from dxm._index.withdrawn import Withdrawn
-from dxm._methods.distances import DISTANCES
+from dxm._srsm.algorithm import DISTANCES
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.store import Store
 from dxm.base import Method

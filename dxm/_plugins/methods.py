@@ -23,10 +23,10 @@ from dxm._errors import InputError
 from dxm._estimator import parameters
 from dxm._estimator.describing import describe, describe_all
 from dxm._estimator.traits import running
+from dxm._slim2.estimator import SliM2
 from dxm._slim2.scdl import SCDL
-from dxm._slim2.slim2 import SliM2
-from dxm._srsm.kernel_srsm import KernelSRSM
-from dxm._srsm.srsm import SRSM
+from dxm._srsm.estimator import SRSM
+from dxm._srsm.kernel_estimator import KernelSRSM
 from dxm._user_code.classes import import_class, installed, load_entry
 from dxm.base import Method
 

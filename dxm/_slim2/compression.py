@@ -18,7 +18,7 @@ from dxm._estimator.training_set import TrainingSet
 from dxm._methods.scaling import Scaling
 from dxm._runtime.rows import Slice, ranges, stored_values
 from dxm._runtime.tasks import add_up, map_tasks
-from dxm._slim2.shards import ClassShard
+from dxm._slim2.tasks import ClassShard
 from dxm._store.arrays import CHUNK_ROWS, StoredArray, StoredSparse, rows_per_chunk, write_rows
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from dxm._estimator.training_set import TrainingSet
 from dxm._runtime.rows import block_rows
-from dxm._slim2.base import CoupledDictionaries
-from dxm._slim2.shards import RowShard
+from dxm._slim2.estimator import CoupledDictionaries
+from dxm._slim2.tasks import RowShard
 from dxm._store.store import Folder
 
 

@@ -1,12 +1,16 @@
-"""The feature space in which items are ranked, and how good one is on held-out rows."""
+"""The feature space in which items are ranked: how good one is, and which atoms carry a score."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 
 from dxm._data.groups import Distinct
 from dxm._data.parameters import Rule
+from dxm._estimator.matches import Match, Reasons
 from dxm._metrics.evaluator import Evaluator
 from dxm._metrics.grid import COARSE
 from dxm._metrics.names import Metric
@@ -48,3 +52,46 @@ def quality(
         table = evaluator(scores, COARSE, rows)
         figures.append(np.nanmean(table[:, : len(metrics)]))
     return float(np.mean(figures))
+
+
+SHOWN = 5
+
+
+@dataclass(frozen=True)
+class AtomExplainer:
+    """An atom adds its coefficient in one side's code, times its product with the other side."""
+
+    dictionaries: dict[str, np.ndarray]
+    space: str
+    #: By modality, how much each class uses each atom.
+    usage: dict[str, np.ndarray]
+    classes: np.ndarray
+
+    def __call__(self, match: Match) -> Reasons:
+        added = self._contributions(match)
+        strongest = sorted(added, key=added.__getitem__, reverse=True)[:SHOWN]
+        modality = match.hit.modality if self.space == TARGET else self.space
+        return {"atoms": [self._about(a, added[a], modality) for a in strongest if added[a] > 0]}
+
+    @cached_property
+    def _atoms(self) -> np.ndarray:
+        """In the coordinates of the vectors."""
+        atoms = self.dictionaries[self.space]
+        return shortened(atoms, atoms)
+
+    def _contributions(self, match: Match) -> dict[int, float]:
+        """Two rows of the modality that they are ranked in have no code, and so no atoms."""
+        query, hit = match.query, match.hit
+        if self.space != TARGET:
+            coded, other = (query, hit) if query.atoms else (hit, query)
+            products = (self._atoms @ other.vector).tolist()
+            return {atom: weight * products[atom] for atom, weight in coded.atoms.items()}
+        if query.modality == hit.modality:
+            return {}
+        return dict(enumerate((query.vector * hit.vector).tolist()))
+
+    def _about(self, atom: int, contribution: float, modality: str) -> dict[str, Any]:
+        labels = []
+        if modality in self.usage:
+            labels.append(str(self.classes[self.usage[modality][:, atom].argmax()]))
+        return {"atom": atom, "contribution": contribution, "labels": labels}

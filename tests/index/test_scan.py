@@ -10,10 +10,10 @@ from dxm._estimator.gallery import Gallery
 from dxm._estimator.terms import Term
 from dxm._index import ranker, scanner, shelves
 from dxm._index.filters import Filter
-from dxm._methods.distances import DISTANCES
 from dxm._metrics.grid import COARSE, FINE
 from dxm._solvers import pair_scores
 from dxm._solvers.scan import shortlists
+from dxm._srsm.algorithm import DISTANCES
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no t", "ignore:.*looks like labels")
 

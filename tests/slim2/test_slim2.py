@@ -9,11 +9,10 @@ import dxm
 from dxm._estimator import parameters
 from dxm._estimator.flags import FELL_BACK
 from dxm._runtime.tasks import map_tasks
-from dxm._slim2 import compression, training
-from dxm._slim2.base import CoupledDictionaries
-from dxm._slim2.retrieval import Retrieval
-from dxm._slim2.shards import Update
-from dxm._slim2.training import Training
+from dxm._slim2 import compression, tasks
+from dxm._slim2.algorithm import Retrieval
+from dxm._slim2.estimator import CoupledDictionaries
+from dxm._slim2.tasks import Training, Update
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._solvers.group_lasso import group_lasso
 
@@ -116,7 +115,7 @@ def test_classes_in_pieces_give_the_same_model(options, monkeypatch):
         counts[stage] = len(tasks)
         return map_tasks(stage, function, tasks, **more)
 
-    monkeypatch.setattr(training, "map_tasks", counting)
+    monkeypatch.setattr(tasks, "map_tasks", counting)
     cut = dxm.SliM2(**SMALL, **options).fit(features, names)
     assert counts["sum-rows-image"] > counts["update-codes-image"] == len(cut.classes_)
     np.testing.assert_allclose(cut.objective_, whole.objective_, rtol=1e-10)

@@ -8,7 +8,6 @@ from scipy import sparse
 
 from dxm._data.groups import Distinct
 from dxm._data.labels import Labels
-from dxm._methods.distances import DISTANCES
 from dxm._methods.pairs.mixing import Mix
 from dxm._methods.pairs.space import PairSpace
 from dxm._metrics import evaluator
@@ -16,6 +15,7 @@ from dxm._metrics.grid import COARSE, FINE
 from dxm._metrics.names import Metric
 from dxm._solvers.jit import PROCESSOR
 from dxm._solvers.ranking import buffer_pool, panels, sorting
+from dxm._srsm.algorithm import DISTANCES
 
 NAMES = (
     "map map@1 map@50 map11 precision@10 recall@100 mrr ndcg@30 "

@@ -13,7 +13,7 @@ from dxm._methods.pairs import mixing
 from dxm._methods.pairs.space import PairSpace
 from dxm._solvers import pair_scores
 from dxm._solvers.chi_square import chi_square
-from dxm._srsm import class_ridge
+from dxm._srsm import kernel_coder
 
 
 def test_chi_square_agrees_with_scikit_learn():
@@ -28,10 +28,10 @@ def test_chi_square_agrees_with_scikit_learn():
 @pytest.mark.parametrize("groups", [np.arange(20), np.arange(20) ** 2 % 13 % 7])
 @pytest.mark.parametrize("width", [6, 60])
 def test_ridge_scores_leave_each_group_out(monkeypatch, width, groups):
-    monkeypatch.setattr(class_ridge, "RIDGES", [2.0])
+    monkeypatch.setattr(kernel_coder, "RIDGES", [2.0])
     both = np.random.default_rng(0).normal(size=(20, width + 3))
     rows, shares = np.hsplit(both - both.mean(axis=0), [width])
-    _, scores = class_ridge.fit_class_ridge(
+    _, scores = kernel_coder.fit_class_ridge(
         rows.T @ rows / 20, rows.T @ shares / 20, 20, rows, shares, groups
     )
     predicted, means = (

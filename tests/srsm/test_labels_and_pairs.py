@@ -8,7 +8,7 @@ from scipy import linalg
 import dxm
 from dxm._methods.pairs.cca import RidgeCCA
 from dxm._methods.pairs.space import Hubs, PairSpace
-from dxm._srsm import class_codes
+from dxm._srsm import kernel_labels
 
 QUICK = {"rank": 64, "neighbours": 16}
 SHARED = "The modalities share a space"
@@ -112,7 +112,7 @@ def test_very_many_classes(n_classes, tmp_path):
 
 def test_short_codes_keep_the_chance_of_sharing_a_class():
     chances = np.random.default_rng(0).dirichlet(np.full(2000, 0.001), 50)
-    short = class_codes.shortened(chances, seed=0)
+    short = kernel_labels.shortened(chances, seed=0)
     lengths = np.linalg.norm(chances, axis=1)
     errors = (short @ short.T - chances @ chances.T) / np.outer(lengths, lengths)
     assert errors.std() < 0.05

@@ -1,4 +1,4 @@
-"""Methods that describe a row by a score for each class."""
+"""Semantic matching: what SRSM shares with the rivals that describe a row by class scores."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,15 +17,14 @@ from dxm._estimator.training_set import TrainingSet
 from dxm._estimator.traits import nearest_built_in
 from dxm._methods import moments
 from dxm._methods.base import BuiltIn
-from dxm._methods.distances import DISTANCES
 from dxm._methods.pairs.folds import FOLDS, QUERIES, folds_of
 from dxm._methods.pairs.mixing import ClassSide, Mix, fit_mix
 from dxm._methods.pairs.selection import LANDMARKS
-from dxm._methods.reasons import shared_classes
 from dxm._methods.scaling import fit_scalings
 from dxm._runtime.rows import Slice, ranges
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._solvers.logistic import fit_multiples, probabilities
+from dxm._srsm.algorithm import DISTANCES
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 from dxm._types import RowsLike
@@ -252,3 +251,18 @@ def _held_out_scores(model: ByClass, function: str, folder: str, *slices: Slice)
     scores = [getattr(model, function)(block, modality).vectors for block in blocks]
     forget(folder)
     return np.concatenate(scores)
+
+
+SHOWN = 3
+FAINT = 0.05  # beside the leading class, one that adds less than this isn't worth naming
+
+
+def shared_classes(match: Match, classes: np.ndarray) -> list[dict[str, Any]]:
+    """Those for which both score high, for vectors that start with a score for each class."""
+    of_query, of_hit = match.query.vector[: len(classes)], match.hit.vector[: len(classes)]
+    together = np.maximum(of_query, 0) * np.maximum(of_hit, 0)
+    return [
+        {"label": str(classes[c]), "query": float(of_query[c]), "hit": float(of_hit[c])}
+        for c in np.argsort(-together, kind="stable")[:SHOWN]
+        if together[c] > FAINT * together.max()
+    ]

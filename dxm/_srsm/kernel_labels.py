@@ -1,6 +1,7 @@
-"""Labels for unlabelled training rows, from the labelled rows near them."""
+"""Kernel SRSM with awkward labels: guessing those that rows lack, and shortening very many."""
 
-from functools import partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -8,10 +9,65 @@ from scipy import linalg, sparse
 from dxm._data.groups import first_rows, numbered
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, divide_rows, in_blocks, unit_rows
-from dxm._estimator.training_set import read_by_modality
+from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods.pairs.folds import folds_of
 from dxm._methods.scaling import Scaling
 from dxm._runtime.rows import Slice, ranges
+from dxm._runtime.tasks import run_task
+
+#: With fewer labelled rows than this, unlabelled ones are given labels, up to GRAPH_ROWS in all.
+AMPLE_LABELS = 4096
+GRAPH_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Guess:
+    #: The training rows, with the given labels and the guessed ones.
+    data: TrainingSet
+    n_guessed: int = 0
+    #: About what share of all these labels is right.
+    accuracy: float = 1.0
+
+    def damping(self, chances: np.ndarray) -> float:
+        """The calibration takes guessed labels for true. It may be no surer than they are right."""
+        sureness = chances.max(axis=1).mean()
+        blind = 1 / chances.shape[1]
+        return float(np.clip((sureness - self.accuracy) / max(sureness - blind, 1e-9), 0, 0.99))
+
+
+def _guesses(data: TrainingSet) -> bool:
+    """Where a row may have several labels, one without any may truly have none, and is left so."""
+    labels = data.all_labels
+    n_labelled = len(data.labelled())
+    is_ample = n_labelled >= AMPLE_LABELS or n_labelled == len(data)
+    return not (is_ample or labels.multilabel or len(labels.classes) > MOST_COLUMNS)
+
+
+def memory(data: TrainingSet) -> int:
+    """Bytes for the graph's points, and for their similarities to the labelled ones."""
+    n_labelled = len(data.labelled())
+    if not n_labelled or not _guesses(data):
+        return 0
+    n_features = sum(min(width, WIDEST) for width in data.widths.values())
+    as_read = 2 * sum(data.row_values.values())
+    of_row = as_read + 3 * (n_features + n_labelled + BLOCK_ROWS)
+    return int(8 * min(len(data), GRAPH_ROWS) * of_row)
+
+
+def with_guessed_labels(data: TrainingSet, scalings: dict[str, Scaling], seed: int) -> Guess:
+    if not _guesses(data):
+        return Guess(data)
+    labels = data.all_labels
+    labelled = data.labelled()
+    others = data.where(~labelled.used).sample(GRAPH_ROWS - len(labelled), seed)
+    graph = data.where(labelled.used | others.used)
+    arguments = (scalings, graph.labels, graph.groups, *graph.slices())
+    classes, error_rate = run_task("spread-labels", guess_labels, *arguments)
+    cells = (np.ones(len(graph), bool), (np.flatnonzero(graph.used), classes))
+    guessed = Labels(labels.classes, sparse.csr_array(cells, labels.matrix.shape))
+    accuracy = 1 - error_rate * len(others) / len(graph)
+    return Guess(data.with_labels(guessed), len(others), accuracy)
+
 
 NEIGHBOURS = 10
 REACH = 0.9  # the share of a label that passes on along an edge
@@ -106,3 +162,20 @@ def _spread(graph: sparse.csr_array, rows: np.ndarray, marks: np.ndarray) -> np.
 def _ridge(similarities: np.ndarray, rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
     system = similarities[rows] + RIDGE * np.eye(len(rows))
     return similarities @ linalg.solve(system, marks - marks.mean(axis=0), assume_a="pos")
+
+
+MOST_COLUMNS = 512
+
+
+def shortened(chances: np.ndarray, seed: int) -> np.ndarray:
+    """Inner products stay as they were, to within about 4% of the two rows' lengths."""
+    n_classes = chances.shape[1]
+    return chances if n_classes <= MOST_COLUMNS else chances @ _codes(n_classes, seed)
+
+
+@lru_cache(maxsize=2)
+def _codes(n_classes: int, seed: int) -> np.ndarray:
+    """A row of random signs for each class, from a stream that NumPy promises never to change."""
+    words = np.random.PCG64(seed).random_raw(n_classes * MOST_COLUMNS // 64)
+    bits = np.unpackbits(words.astype("<u8").view(np.uint8)).reshape(n_classes, MOST_COLUMNS)
+    return (2.0 * bits - 1) / np.sqrt(MOST_COLUMNS)

@@ -13,14 +13,14 @@ from dxm._estimator.encoding import Embedding
 from dxm._estimator.parameters import name_of
 from dxm._estimator.training_set import Profile, TrainingSet
 from dxm._methods import moments
-from dxm._methods.by_class import ByClass, most_held_out
 from dxm._methods.kernel_maps import KERNELS, choose_kernel
 from dxm._methods.scaling import Scaling, fit_scalings, levelled
 from dxm._runtime.tasks import map_tasks
-from dxm._srsm import class_codes, guessing, kernel_atoms, kernel_coder
-from dxm._srsm.base import OverTrainingRows, solver_memory
+from dxm._srsm import kernel_coder, kernel_labels, tasks
+from dxm._srsm.by_class import ByClass, most_held_out
+from dxm._srsm.estimator import OverTrainingRows, solver_memory
 from dxm._srsm.kernel_coder import KernelCoder
-from dxm._srsm.labelled_atoms import LabelledAtoms
+from dxm._srsm.tasks import LabelledAtoms
 from dxm._store.store import Folder
 from dxm._store.trees import resolve
 from dxm._types import RowsLike
@@ -126,12 +126,12 @@ class KernelSRSM(OverTrainingRows):
         self.random_state = random_state
 
     def estimate_memory(self, data: TrainingSet) -> int:
-        n_atoms = max(len(data.labelled()), min(len(data), guessing.GRAPH_ROWS))
+        n_atoms = max(len(data.labelled()), min(len(data), kernel_labels.GRAPH_ROWS))
         held, steps = zip(*(self._coder_memory(m, data) for m in data.features), strict=True)
         atoms = sum(self._atom_bytes(m, data) for m in data.features)
         dictionaries = 1.5 * n_atoms * atoms  # each has a copy for screening
         # Guessing, calibrating and pairing come one after another, and the last is counted above.
-        largest_step = max(guessing.memory(data), max(steps) + moments.memory(data))
+        largest_step = max(kernel_labels.memory(data), max(steps) + moments.memory(data))
         beyond_pairing = max(largest_step - self._pairing_memory(data), 0)
         return super().estimate_memory(data) + int(dictionaries + sum(held) + beyond_pairing)
 
@@ -183,7 +183,7 @@ class KernelSRSM(OverTrainingRows):
             self._fit_pairing(data, self._held_out(data.complete()), None)
             return
         scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
-        guess = guessing.with_guessed_labels(data, scalings, self._seed_)
+        guess = kernel_labels.with_guessed_labels(data, scalings, self._seed_)
         self._guessed_ = guess.n_guessed
         labelled = guess.data.labelled()
         sample = self._held_out(labelled)
@@ -205,19 +205,19 @@ class KernelSRSM(OverTrainingRows):
         workspace: Folder,
     ) -> dict[str, np.ndarray]:
         """Returns the sample's class scores, each from evidence that leaves its group out."""
-        tasks = []
+        calibrations = []
         for m in self.modalities_:
             rows, held = labelled.having(m), sample.having(m)
             if len(held) < 2:
                 raise InputError(f"Fewer than two labelled training rows have {m}.")
             self.kernels_[m] = self._kernel(m, scalings[m])
             known = moments.fit_moments(rows, {m: scalings[m]}, self._seed_)
-            tasks.append(
+            calibrations.append(
                 (
                     self._uncalibrated(m, rows, scalings[m], workspace),
                     known.views[m],
                     (known[m, m], known[m, moments.LABELS]),
-                    kernel_atoms.places(m, workspace),
+                    tasks.places(m, workspace),
                     rows.labels,
                     held.among(rows),
                     held.groups,
@@ -226,12 +226,12 @@ class KernelSRSM(OverTrainingRows):
                     *held.slices(m),
                 )
             )
-        calibrated = map_tasks("calibrate", kernel_coder.calibrate, tasks)
+        calibrated = map_tasks("calibrate", kernel_coder.calibrate, calibrations)
         held_out = {}
         for m, (coder, chances) in zip(self.modalities_, calibrated, strict=True):
             self._coders_[m] = coder
-            held_out[m] = class_codes.shortened(chances, self._seed_)
-        self._is_shortened_ = len(self.classes_) > class_codes.MOST_COLUMNS
+            held_out[m] = kernel_labels.shortened(chances, self._seed_)
+        self._is_shortened_ = len(self.classes_) > kernel_labels.MOST_COLUMNS
         return held_out
 
     def _survey(self, data: TrainingSet) -> dict[str, Profile]:
@@ -254,11 +254,11 @@ class KernelSRSM(OverTrainingRows):
         kernel = self.kernels_[modality]
         gamma = self._setting("gamma", modality)
         landmarks = data.sample(self._setting("rank", modality), self._seed_)
-        kernel_map = kernel_atoms.fit_map(modality, landmarks, kernel, scaling, gamma)
+        kernel_map = tasks.fit_map(modality, landmarks, kernel, scaling, gamma)
         is_sparse = self._profiles_[modality].sparse
         return KernelCoder(
             kernel_map,
-            atoms=kernel_atoms.dictionary(modality, data, kernel_map, is_sparse, workspace),
+            atoms=tasks.dictionary(modality, data, kernel_map, is_sparse, workspace),
             penalty=self._setting("penalty", modality),
             ridge=self._setting("ridge", modality),
             neighbours=self._setting("neighbours", modality),
@@ -270,14 +270,14 @@ class KernelSRSM(OverTrainingRows):
 
     @property
     def _class_columns(self) -> int:
-        return class_codes.MOST_COLUMNS if self._is_shortened_ else len(self.classes_)
+        return kernel_labels.MOST_COLUMNS if self._is_shortened_ else len(self.classes_)
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         if not self._coders_:
             return Embedding(np.empty((rows.shape[0], 0)))
         chances, flags = self._coders_[modality](rows)
         if self._is_shortened_:
-            chances = class_codes.shortened(chances, self._seed_)
+            chances = kernel_labels.shortened(chances, self._seed_)
         return Embedding(chances, flags)
 
     def _probabilities(self, rows: Matrix, modality: str) -> Embedding:
