@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dxm._data.directions import Direction
 from dxm._data.groups import Distinct
 from dxm._errors import InputError, warn
 from dxm._estimator.gallery import Gallery
@@ -16,7 +17,6 @@ from dxm._metrics.names import Metric
 from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import map_tasks, memory_here, run_task
-from dxm._stages.encoding import direction
 from dxm._store.arrays import CHUNK_ROWS, StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
 from dxm._store.row_table import RowTable
@@ -48,7 +48,7 @@ class Ranking:
 
     @property
     def name(self) -> str:
-        return direction(self.source, self.target)
+        return str(Direction(self.source, self.target))
 
     @property
     def stage(self) -> str:

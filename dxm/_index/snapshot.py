@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from dxm._data.directions import EncodingKey
 from dxm._errors import warn
 from dxm._estimator.terms import Term
 from dxm._estimator.traits import has_own_score, is_symmetric, nearest_built_in
@@ -103,6 +104,6 @@ class Snapshot:
             encoding.vectors.shape[1]
             for segment in self.manifest.segments
             for key, encoding in segment.encodings.items()
-            if key.partition("->")[0] == modality
+            if EncodingKey.parse(key).modality == modality
         }
         return DISTANCES["nc"] if len(widths) > 1 else None

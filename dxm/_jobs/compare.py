@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dxm._data.directions import Direction
 from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._errors import InputError, warn
 from dxm._evaluation.comparing import over_queries, without_seed
@@ -169,7 +170,7 @@ def _shared_directions(stores: Runs) -> list[str]:
 
 def _absent_rows(store: Store[RunManifest], direction: str) -> list[list[int]]:
     """Among the queries, and in the gallery."""
-    ends = zip(sides(store), direction.split("->"), strict=True)
+    ends = zip(sides(store), Direction.parse(direction), strict=True)
     masks = [segment.absent.get(modality) for segment, modality in ends]
     return [[] if mask is None else np.flatnonzero(mask.read()).tolist() for mask in masks]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dxm._data.directions import EncodingKey
 from dxm._data.metadata import as_native, kind_of, without_empty_columns
 from dxm._errors import InputError, warn
 from dxm._estimator.inner_products import Form, as_stored, inner_product_form
@@ -84,12 +85,8 @@ def export(
     return facts
 
 
-def _source(key: str) -> str:
-    return key.partition("->")[0]
-
-
 def _lacks(segment: Segment, key: str) -> bool:
-    return _source(key) in segment.encodings and key not in segment.encodings
+    return EncodingKey.parse(key).modality in segment.encodings and key not in segment.encodings
 
 
 def _form(
@@ -97,7 +94,10 @@ def _form(
 ) -> Form | None:
     manifest = store.manifest
     directions = {
-        (source, target): (widths.get(f"{source}->{target}", widths[target]), widths[target])
+        (source, target): (
+            widths.get(str(EncodingKey(source, target)), widths[target]),
+            widths[target],
+        )
         for source in manifest.modalities
         for target in manifest.modalities
         if source != target and target in widths
@@ -119,7 +119,7 @@ def _headings(names: list[str], taken: list[str]) -> dict[str, str]:
 
 def _vector_type(rows: Concatenation[Segment], key: str, width: int) -> pa.DataType:
     """Many readers of Parquet fail on a null in a column of lists of one length."""
-    has_gaps = rows.absent_or_filled(_source(key)).read().any()
+    has_gaps = rows.absent_or_filled(EncodingKey.parse(key).modality).read().any()
     return pa.list_(pa.float32(), -1 if has_gaps else width)
 
 
@@ -136,7 +136,7 @@ def _blocks(
         block |= {heading: column[start:stop] for heading, column in metadata.items()}
         for key in widths.keys() & segment.encodings.keys():
             vectors = form(segment.encodings[key].vectors.read(start, stop))
-            marks = segment.absent.get(_source(key))
+            marks = segment.absent.get(EncodingKey.parse(key).modality)
             block[key] = _as_lists(vectors, marks and marks.read(start, stop))
         yield block
 

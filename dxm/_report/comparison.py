@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any
 
+from dxm._data.directions import for_display
 from dxm._report.notebook import html_table
 from dxm._report.tables import data_frame, records_csv, text_table
 
@@ -94,7 +95,7 @@ class Comparison:
 
     def to_markdown(self) -> str:
         header, rows = self._cells()
-        header = [re.sub(r"([_*])", r"\\\1", cell).replace("->", " → ") for cell in header]
+        header = [for_display(re.sub(r"([_*])", r"\\\1", cell)) for cell in header]
         rows = [
             [letter, re.sub(r"([^\w\s./-]|_)", r"\\\1", run), *rest] for letter, run, *rest in rows
         ]

@@ -9,6 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
+from dxm._data.directions import for_display
 from dxm._store.manifests import RunManifest
 
 Runs = dict[str, RunManifest]
@@ -41,7 +42,7 @@ def panels(titles: list[str], height: float, columns: int = 2) -> tuple[Figure, 
     figure = Figure(figsize=(9.6, height * rows), layout="constrained")
     axes = [figure.add_subplot(rows, columns, i + 1) for i in range(len(titles))]
     for panel, title in zip(axes, titles, strict=True):
-        panel.set_title(title.replace("->", " → "))
+        panel.set_title(for_display(title))
     return figure, axes
 
 

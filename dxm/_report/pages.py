@@ -4,6 +4,7 @@ from typing import Any
 
 import jinja2
 
+from dxm._data.directions import for_display
 from dxm._report.explanations import reasons
 from dxm._report.tables import figure
 
@@ -17,7 +18,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(figure=figure, reasons=reasons, THUMBNAIL=THUMBNAIL)
-_templates.filters["arrow"] = lambda direction: direction.replace("->", " → ")
+_templates.filters["arrow"] = for_display
 
 
 def render(template: str, **values: Any) -> bytes:

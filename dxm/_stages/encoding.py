@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dxm._data.directions import EncodingKey
 from dxm._data.gaps import spread
 from dxm._errors import InputError
 from dxm._estimator import flags, supports
@@ -26,15 +27,6 @@ TRIAL_ROWS = 2  # a user's transform may squeeze a single row into a vector
 class Width(NamedTuple):
     columns: int
     has_supports: bool
-
-
-def direction(source: str, target: str) -> str:
-    return f"{source}->{target}"
-
-
-def _ends(key: str) -> tuple[str, str | None]:
-    source, _, target = key.partition("->")
-    return source, target or None
 
 
 def modalities_in(split: Split) -> list[str]:
@@ -68,7 +60,7 @@ def vector_widths(
     modalities = usable_modalities(manifest, split, split._name)
     keys = list(modalities)
     if queries and not manifest.symmetric:
-        keys += [direction(m, n) for m in modalities for n in manifest.modalities if n != m]
+        keys += [str(EncodingKey(m, n)) for m in modalities for n in manifest.modalities if n != m]
     samples = [_trial_rows(split, key) for key in keys]
     n_blocks = len(ranges(len(split), step or block_rows(len(split))))
     widths = warm_up("load-model", _widths, model, keys, *samples, most=n_blocks)
@@ -86,7 +78,7 @@ def plan_segment(
     )
     segment.classes = split._classes
     for key, width in widths.items():
-        chunk_rows = step or block_rows(*split.features[_ends(key)[0]].shape)
+        chunk_rows = step or block_rows(*split.features[EncodingKey.parse(key).modality].shape)
         shape = (len(split), width.columns)
         segment.encodings[key] = declare_encoding(
             folder, name, key, shape, chunk_rows, width.has_supports
@@ -95,7 +87,7 @@ def plan_segment(
 
 
 def _trial_rows(split: Split, key: str) -> Slice:
-    source, _ = _ends(key)
+    source = EncodingKey.parse(key).modality
     chosen = np.flatnonzero(~split.absent[source])[:TRIAL_ROWS]
     return cut(Selection(split.features[source], chosen), 0, len(chosen), key)
 
@@ -112,7 +104,7 @@ def encoding_stages(model: StoredModel, parts: Sequence[tuple[Segment, Split]]) 
     first, _ = parts[0]
     stages = []
     for key in first.encodings:
-        name = _stage_name(first, *_ends(key))
+        name = _stage_name(first, *EncodingKey.parse(key))
         each = [_blocks_to_encode(name, model, segment, split, key) for segment, split in parts]
         tasks = [task for stage in each for task in stage.tasks]
         stages.append(each[0]._replace(tasks=tasks, done=sum(stage.done for stage in each)))
@@ -122,7 +114,7 @@ def encoding_stages(model: StoredModel, parts: Sequence[tuple[Segment, Split]]) 
 def _blocks_to_encode(
     name: str, model: StoredModel, segment: Segment, split: Split, key: str
 ) -> Stage:
-    source, target = _ends(key)
+    source, target = EncodingKey.parse(key)
     arrays = segment.encodings[key].arrays
 
     def task_for(start: int, stop: int) -> tuple[Any, ...]:
@@ -147,7 +139,7 @@ def _widths(model: StoredModel, keys: Sequence[str], *samples: Slice) -> list[Wi
     method = model.cached()
     has_supports = method._announces_supports()
     return [
-        Width(encode_block(method, rows, *_ends(key)).vectors.shape[1], has_supports)
+        Width(encode_block(method, rows, *EncodingKey.parse(key)).vectors.shape[1], has_supports)
         for key, rows in zip(keys, samples, strict=True)
     ]
 
@@ -181,7 +173,7 @@ def count_flags(segments: Sequence[Segment]) -> tuple[dict[str, int], list[str]]
     for segment in segments:
         for key, encoding in segment.encodings.items():
             found = encoding.flags.read()
-            if absent := segment.absent.get(_ends(key)[0]):
+            if absent := segment.absent.get(EncodingKey.parse(key).modality):
                 found = found[~absent.read()]
             parts.setdefault(key, []).append(found)
     marks = {key: np.concatenate(arrays) for key, arrays in parts.items()}

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from dxm._data import labels as label_sets
 from dxm._data import texts
+from dxm._data.directions import EncodingKey
 from dxm._data.groups import Distinct
 from dxm._data.labels import Labels
 from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, write_rows
@@ -83,7 +84,8 @@ class RowTable(Record):
 
     @property
     def modalities(self) -> list[str]:
-        return list(self.features) or [key for key in self.encodings if "->" not in key]
+        keys = map(EncodingKey.parse, self.encodings)
+        return list(self.features) or [key.modality for key in keys if not key.target]
 
     def read_labels(self) -> Labels:
         return Labels(self.classes, self.labels.read())

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dxm._data.directions import Direction, EncodingKey
 from dxm._data.groups import Distinct
 from dxm._errors import DxmWarning, InputError, JobError
 from dxm._estimator import flags, parameters
@@ -26,7 +27,7 @@ from dxm._metrics.names import Metric
 from dxm._plugins.methods import as_method
 from dxm._runtime.rows import block_rows, cut, ranges
 from dxm._runtime.usage import Usage, measuring
-from dxm._stages.encoding import direction, modalities_in
+from dxm._stages.encoding import modalities_in
 from dxm._stages.fitting import training_set
 from dxm._stages.job import provenance
 from dxm._store.dataset import Dataset, Split
@@ -147,7 +148,7 @@ class _Side:
             for start, stop in ranges(len(rows), block_rows(*rows.shape))
         ]
         require_one_width(self._method, modality, *(block.vectors.shape[1] for block in blocks))
-        name = direction(modality, target) if target else modality
+        name = EncodingKey(modality, target)
         self.notes += flags.describe(np.concatenate([b.flags for b in blocks]), f"{name} codes")
         return np.concatenate([block.vectors for block in blocks], dtype=np.float64)
 
@@ -162,7 +163,7 @@ def _score(
         for target, items in gallery.distinct.items():
             if source == target:
                 continue
-            name = direction(source, target)
+            name = str(Direction(source, target))
             searched = Gallery.of(method, gallery.as_items(target), source, target)
             vectors = queries.as_queries(source, target)
             table = _table(searched, items, vectors, asking, len(queries.split), metrics)

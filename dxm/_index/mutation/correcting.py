@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dxm._data.directions import EncodingKey
 from dxm._index.mutation.held import NO_ROW, Held
 from dxm._index.mutation.incoming import Incoming
 from dxm._store.manifests import Segment
@@ -51,5 +52,5 @@ def _set_modality(segment: Segment, modality: str, rows: RowTable) -> None:
         if name.startswith(f"{modality}."):
             segment.columns[name] = column
     for key, encoding in rows.encodings.items():
-        if key.partition("->")[0] == modality:
+        if EncodingKey.parse(key).modality == modality:
             segment.encodings[key] = encoding

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dxm._data.directions import EncodingKey
 from dxm._errors import warn
 from dxm._index.mutation.held import NO_ROW, Held
 from dxm._index.mutation.incoming import Incoming
@@ -121,5 +122,9 @@ def mend(
         if n_rows == len(rows) and segment.origins is None:
             encode_segments(work, model, [(segment, split._part(rows))])
         elif n_rows:
-            keys = [key for key in segment.encodings if key.partition("->")[0] in split.features]
+            keys = [
+                key
+                for key in segment.encodings
+                if EncodingKey.parse(key).modality in split.features
+            ]
             work.blocks["reused"] += len(keys) * len(ranges(n_rows, block_rows(n_rows)))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from dxm._data.directions import for_display
 from dxm._report.comparison import AVERAGE, LEVEL, letters_beaten, letters_of
 from dxm._report.markup import Entry, PaperTable
 from dxm._report.notebook import html_table
@@ -99,7 +100,7 @@ class BenchmarkResult:
         for name, letter in letters.items():
             entries = [self._entry(name, d, m, beaten.get((name, d, m), "")) for m, d in columns]
             rows.append([Entry(letter), Entry(name), *entries])
-        header = ["", "method", *(f"{m} {d.replace('->', ' → ')}" for m, d in columns)]
+        header = ["", "method", *(f"{m} {for_display(d)}" for m, d in columns)]
         return PaperTable(header, rows, self._caption, left=len(header))
 
     def _entry(self, name: str, direction: str, metric: str, marks: str) -> Entry:

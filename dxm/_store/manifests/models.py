@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dxm._data.directions import EncodingKey
 from dxm._data.repeats import item_keys, keys_of_texts
 from dxm._data.splitting import SPLITS
 from dxm._store.arrays import LazyRows, StoredArray
@@ -73,7 +74,7 @@ class Segment(RowTable):
         return self.item_keys.get(modality) or _OwnKeys((len(self),), self.name)
 
     def query_vectors(self, source: str, target: str) -> StoredArray:
-        return self.encodings.get(f"{source}->{target}", self.encodings[source]).vectors
+        return self.encodings.get(str(EncodingKey(source, target)), self.encodings[source]).vectors
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dxm._data.directions import EncodingKey, for_path
 from dxm._store.arrays import CHUNK_ROWS, StoredArray, rows_per_chunk
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.row_table import (
@@ -121,7 +122,7 @@ def _write_segment(folder: Folder, name: str, rows: RowTable) -> Segment:
     stored = rows.write(folder.files, f"{folder.path}/{stem}")
     segment = Segment(**dict(stored), name=name, split=None if other_splits else split)
     for key, encoding in rows.encodings.items():
-        if key.partition("->")[0] in present:
+        if EncodingKey.parse(key).modality in present:
             chunk_rows = min(rows_per_chunk(encoding.vectors.shape[1]), len(rows))
             copy = declare_encoding(
                 folder, stem, key, encoding.vectors.shape, chunk_rows, bool(encoding.supports)
@@ -138,7 +139,7 @@ def declare_encoding(
     folder: Folder, stem: str, key: str, shape: tuple[int, ...], chunk_rows: int, has_supports: bool
 ) -> Encoding:
     """The empty arrays for vectors of this ``shape``, in the segment whose names have this stem."""
-    path = f"{stem}.{key.replace('->', '-to-')}"
+    path = f"{stem}.{for_path(key)}"
 
     def declare(name: str, shape: tuple[int, ...], dtype: type) -> StoredArray:
         compressed = name != "vectors"  # so that a search can map those
