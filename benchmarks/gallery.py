@@ -19,9 +19,10 @@ from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import normalize
 
 import dxm
+from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.labels import Labels
 from dxm._runtime.rows import ranges
-from dxm._store.dataset_writer import SplitSource, write_dataset
+from dxm._store.dataset_writer import write_dataset
 from dxm._store.manifests import RunManifest
 from dxm._store.store import open_store
 from dxm._store.transaction import writing
@@ -42,7 +43,8 @@ def split(name, n_rows, modalities, rng):
 
     marks = sparse.csr_array((np.ones(n_rows, bool), (np.arange(n_rows), classes)))
     ids = [f"{name}-{row}" for row in range(n_rows)]
-    return SplitSource({m: blocks() for m in modalities}, Labels(list(range(CLASSES)), marks), ids)
+    features = {m: reader_of(blocks()) for m in modalities}
+    return InputRows(features, Labels(list(range(CLASSES)), marks), ids)
 
 
 def dataset(path, n_items):

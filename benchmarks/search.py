@@ -27,8 +27,9 @@ import pyarrow as pa
 
 import dxm
 from dxm._data import texts
+from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.labels import as_labels
-from dxm._store.dataset_writer import SplitSource, write_dataset
+from dxm._store.dataset_writer import write_dataset
 from dxm._store.store import open_store
 from dxm._store.transaction import writing
 
@@ -64,12 +65,11 @@ def collection(path, n_items):
         starts = range(0, n_items, BLOCK)
         blocks = (photographs(min(BLOCK, n_items - start), [2, start]) for start in starts)
         years = np.random.default_rng(3).integers(1900, 1900 + YEARS, n_items)
-        source = SplitSource(
-            {"image": blocks},
+        source = InputRows(
+            {"image": reader_of(blocks)},
             as_labels(np.arange(n_items) % BLOCK % CLASSES),
             texts.positions(n_items, "photo-"),
             metadata=pa.table({"year": years}),
-            metadata_rows=np.arange(n_items),
         )
         with writing(path) as output:
             write_dataset(output, {"gallery": source}, synthetic=True)

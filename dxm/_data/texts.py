@@ -41,6 +41,12 @@ def as_texts(values: Texts) -> pa.Array:
     return pa.array(values, pa.large_string())
 
 
+def take(texts: Texts, rows: np.ndarray) -> Texts:
+    if isinstance(texts, LazyTexts):
+        return LazyTexts(texts.make, texts.rows[rows])
+    return as_texts(texts).take(rows)
+
+
 def slices(texts: Texts) -> Iterator[pa.Array]:
     for start in range(0, len(texts), SLICE_ROWS):
         yield as_texts(texts[start : start + SLICE_ROWS])

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dxm._data import texts
+from dxm._data.input_rows import Parts
 from dxm._io import plan_check
-from dxm._io.collection import Rows
 from dxm._io.formats.archives import is_archive, unpacked
 from dxm._io.formats.by_suffix import is_readable, require
 from dxm._io.inventory import Inventory
@@ -25,8 +25,6 @@ from dxm._io.request import Ambiguity, Answer, Request
 
 #: The first that matches makes the plan.
 LAYOUTS = (mulan, conventions)
-
-Parts = dict[str | None, Rows]
 
 
 def read_source(request: Request) -> tuple[Parts, ReadPlan]:

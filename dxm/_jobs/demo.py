@@ -3,12 +3,13 @@
 import numpy as np
 from sklearn.datasets import load_digits
 
+from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.labels import as_labels
 from dxm._data.splitting import split_rows
 from dxm._jobs.run import run
 from dxm._report.results import RunResult
 from dxm._store.dataset import Dataset
-from dxm._store.dataset_writer import SplitSource, write_dataset
+from dxm._store.dataset_writer import write_dataset
 from dxm._store.files import Files, Location
 from dxm._store.transaction import writing
 
@@ -30,8 +31,7 @@ def write_digits(output: Location, overwrite: bool = False) -> Dataset:
     splits = {}
     for name, rows in split_rows(labels, 0.25, 0).items():
         ids = [str(row) for row in rows]
-        splits[name] = SplitSource(
-            {"upper": [upper[rows]], "lower": [lower[rows]]}, labels[rows], ids
-        )
+        features = {"upper": reader_of([upper[rows]]), "lower": reader_of([lower[rows]])}
+        splits[name] = InputRows(features, labels[rows], ids)
     with writing(output, overwrite) as out:
         return write_dataset(out, splits, independent_groups=True)

@@ -6,24 +6,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxm._data import parameters as rules
 from dxm._data import texts
 from dxm._data.groups import are_independent, first_rows, merged
-from dxm._data.labels import Labels
+from dxm._data.input_rows import InputRows, concat
 from dxm._data.repeats import Contents, groups_of_repeats, originals, units_of
 from dxm._data.splitting import SPLITS, SplitOptions, assign_splits, subset
+from dxm._data.texts import Texts
 from dxm._errors import InputError, warn
 from dxm._io.addresses import split_address
-from dxm._io.collection import Collection
 from dxm._io.formats.arrow_memory import release_unused
+from dxm._io.label_values import check_class_count
 from dxm._io.request import Request, changed_options
 from dxm._io.sources import read_source
 from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
-from dxm._store.dataset_writer import SplitSource, write_dataset
+from dxm._store.dataset_writer import write_dataset
 from dxm._store.files import Location, listed_locations, local_path, location_text, url_of
 from dxm._store.transaction import writing
 
@@ -107,32 +107,30 @@ def import_dataset(
     with writing(output, overwrite, [source, *mapped_files]) as out, request.reading.resources:
         parts, plan = read_source(request)
         release_unused()
-        collection = Collection(parts)
-        kept, labels = _kept_rows(collection, top_classes, single_label)
-        rows = _linked(collection, kept, labels)
-        rows = _without_copies(collection, rows, splitting)
-        places = assign_splits(rows.labels, rows.splits, rows.units, splitting)
-        splits = {name: _split(collection, rows, name, chosen) for name, chosen in places.items()}
-        n_copies = len(kept) - len(rows.numbers)
+        collection = concat(parts)
+        check_class_count(len(collection.labels.classes), "The source")
+        kept = _kept_rows(collection, top_classes, single_label)
+        linked = _without_copies(_linked(kept), splitting)
+        rows = replace(linked.rows, groups=linked.group_names)
+        places = assign_splits(rows.labels, rows.splits, linked.units, splitting)
+        n_copies = len(kept) - len(rows)
         return write_dataset(
             out,
-            splits,
+            {name: _split(rows.take(chosen), name) for name, chosen in places.items()},
             split_was_given=collection.splits is not None and not resplit,
             source=" ".join(sorted(set(map(url_of, [source] if source else mapped_files)))),
+            independent_groups=are_independent(linked.groups, linked.units, places.values()),
             **plan.manifest_fields(len(collection) - n_copies - sum(map(len, places.values()))),
-            independent_groups=are_independent(rows.groups, rows.units, places.values()),
         )
 
 
 @dataclass(frozen=True)
-class _Kept:
-    """The rows that enter the data set. Every array has an entry for each."""
+class _Linked:
+    """Rows, and what links them. Every array has an entry for each row."""
 
-    #: Their places in the collection.
-    numbers: np.ndarray
-    labels: Labels
-    splits: pa.Array | None
-    group_names: pa.Array | None
+    rows: InputRows
+    #: The source's groups, or else those that repeated rows reveal, named after their first row.
+    group_names: Texts | None
     #: Rows that share a number are never parted.
     units: np.ndarray | None
     #: By modality, if any of them has repeated rows.
@@ -143,87 +141,70 @@ class _Kept:
         return None if self.group_names is None else texts.codes(self.group_names)
 
 
-def _linked(collection: Collection, kept: np.ndarray, labels: Labels) -> _Kept:
-    """With the source's groups, or those that repeated rows reveal, named after their first row."""
-    shared, _ = collection.modalities(kept)
-    contents = {m: Contents.of(partial(collection.blocks, m, kept)) for m in shared}
+def _linked(rows: InputRows) -> _Linked:
+    contents = {m: Contents.of(partial(rows.blocks, m)) for m in rows.modalities}
     repeating = {modality: one for modality, one in contents.items() if one.has_repeats}
-    n_classes, absent = len(labels.classes), collection.absent(kept)
-    names = None if collection.groups is None else collection.groups.take(kept)
-    if names is None and (found := groups_of_repeats(repeating, n_classes, absent)) is not None:
-        names = texts.as_texts(collection.unique_ids(kept)).take(first_rows(found)[found])
-    units = units_of(contents, None if names is None else texts.codes(names), n_classes, absent)
-    given = None if collection.splits is None else collection.splits.take(kept)
-    return _Kept(kept, labels, given, names, units, contents if repeating else {})
+    n_classes = len(rows.labels.classes)
+    names = rows.groups
+    if names is None:
+        found = groups_of_repeats(repeating, n_classes, rows.absent)
+        if found is not None:
+            names = texts.as_texts(rows.unique_ids()).take(first_rows(found)[found])
+    groups = None if names is None else texts.codes(names)
+    units = units_of(contents, groups, n_classes, rows.absent)
+    return _Linked(rows, names, units, contents if repeating else {})
 
 
-def _without_copies(collection: Collection, rows: _Kept, options: SplitOptions) -> _Kept:
+def _without_copies(linked: _Linked, options: SplitOptions) -> _Linked:
     """Where given splits are joined, a row that stands in two of them enters once."""
-    if rows.splits is None or not rows.contents:
-        return rows
+    rows = linked.rows
+    if rows.splits is None or not linked.contents:
+        return linked
     given = {name: np.flatnonzero(pc.equal(rows.splits, name)) for name in SPLITS}
     joins_val = options.validation == "train" and len(given["val"]) > 0
     if not options.resplit and not joins_val:
-        return rows
-    ids = texts.codes(collection.ids_of(rows.numbers))
+        return linked
+    ids = texts.codes(rows.ids_or_positions())
     is_labelled = rows.labels.counts > 0
-    first = originals(rows.contents, ids, given, is_labelled, len(rows.labels.classes))
+    first = originals(linked.contents, ids, given, is_labelled, len(rows.labels.classes))
     stays = first == np.arange(len(first))
     if not options.resplit:
         stays[:] = True
         stays[given["val"]] = ~np.isin(first[given["val"]], first[given["train"]])
     if stays.all():
-        return rows
+        return linked
     # A copy may be all that links two groups.
-    units = first if rows.units is None else merged(rows.units, first)
-    fewer = _linked(collection, rows.numbers[stays], rows.labels[stays])
+    units = first if linked.units is None else merged(linked.units, first)
+    fewer = _linked(rows.take(np.flatnonzero(stays)))
     units = units[stays] if fewer.units is None else merged(units[stays], fewer.units)
     return replace(fewer, units=units if len(np.unique(units)) < len(units) else None)
 
 
-def _split(collection: Collection, kept: _Kept, name: str, places: np.ndarray) -> SplitSource:
-    rows = kept.numbers[places]
-    modalities, incomplete = collection.modalities(rows)
-    if incomplete:
+def _split(rows: InputRows, name: str) -> InputRows:
+    if rows.unreadable:
         raise InputError(
-            f"Only some of the rows that would be {name} have {incomplete[0]}. Keep the source's "
-            "splits apart: drop --resplit, or pass --validation keep."
+            f"Only some of the rows that would be {name} have {next(iter(rows.unreadable))}. Keep "
+            "the source's splits apart: drop --resplit, or pass --validation keep."
         )
-    return SplitSource(
-        features={m: collection.blocks(m, rows) for m in modalities},
-        labels=kept.labels[places],
-        ids=collection.unique_ids(rows),
-        groups=None if kept.group_names is None else kept.group_names.take(places),
-        metadata=collection.metadata,
-        metadata_rows=rows,
-        absent=collection.absent(rows),
-    )
+    return replace(rows, ids=rows.unique_ids())
 
 
-def _kept_rows(
-    collection: Collection, top_classes: int | None, single_label: bool
-) -> tuple[np.ndarray, Labels]:
-    usable = _rows_with_features(collection)
-    [(chosen, labels)] = subset([collection.labels[usable]], top_classes, single_label)
-    kept = usable if len(chosen) == len(usable) else usable[chosen]
-    _require_rows_left(collection, kept, "--top-classes and --single-label leave")
-    return kept, labels
-
-
-def _rows_with_features(collection: Collection) -> np.ndarray:
-    rows = collection.rows_with_features()
-    _require_rows_left(collection, rows, "Without those that lack every modality, there are")
-    if n_bare := len(collection) - len(rows):
+def _kept_rows(collection: InputRows, top_classes: int | None, single_label: bool) -> InputRows:
+    usable = collection.take(collection.rows_with_features())
+    _require_rows_left(collection, usable, "Without those that lack every modality, there are")
+    if n_bare := len(collection) - len(usable):
         warn(f"{n_bare} of the {len(collection)} rows lack every modality. They are left out.")
-    return rows
+    [(chosen, labels)] = subset([usable.labels], top_classes, single_label)
+    kept = replace(usable.take(chosen), labels=labels)
+    _require_rows_left(collection, kept, "--top-classes and --single-label leave")
+    return kept
 
 
-def _require_rows_left(collection: Collection, kept: np.ndarray, cause: str) -> None:
+def _require_rows_left(collection: InputRows, kept: InputRows, cause: str) -> None:
     emptied = [] if len(kept) else [""]
-    if collection.splits is not None:
-        left = collection.splits.take(kept).unique().to_pylist()
-        emptied = [
-            f"{name} " for name in collection.splits.unique().to_pylist() if name not in left
-        ]
+    if collection.splits is not None and kept.splits is not None:
+        before = texts.as_texts(collection.splits).unique().to_pylist()
+        left = texts.as_texts(kept.splits).unique().to_pylist()
+        emptied = [f"{name} " for name in before if name not in left]
     if emptied:
         raise InputError(f"{cause} no {emptied[0]}rows.")

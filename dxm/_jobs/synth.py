@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dxm._data import parameters as rules
+from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.labels import Labels
 from dxm._data.splitting import subset
 from dxm._errors import InputError
@@ -15,7 +16,7 @@ from dxm._io.layouts.releases import finder
 from dxm._io.synthetic.twin import SIZES, Twin, draw_labels
 from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
-from dxm._store.dataset_writer import SplitSource, write_dataset
+from dxm._store.dataset_writer import write_dataset
 from dxm._store.files import Location
 from dxm._store.transaction import writing
 
@@ -63,7 +64,7 @@ def synth(
             part = _scaled(whole, scale, rng)
             features = {"image": twin.images(part, number), "text": twin.tags(part, number)}
             ids = [f"synthetic-{name}-{row}" for row in range(len(part))]
-            splits[name] = SplitSource(dict(features), part, ids)
+            splits[name] = InputRows({m: reader_of(one) for m, one in features.items()}, part, ids)
         return write_dataset(out, splits, synthetic=True, independent_groups=True)
 
 

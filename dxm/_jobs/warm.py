@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.labels import as_labels
 from dxm._errors import DxmWarning
 from dxm._jobs.run import run
@@ -15,7 +16,7 @@ from dxm._jobs.search import open_index
 from dxm._jobs.synth import synth
 from dxm._runtime.cluster import Cluster
 from dxm._runtime.tasks import progress
-from dxm._store.dataset_writer import SplitSource, write_dataset
+from dxm._store.dataset_writer import write_dataset
 from dxm._store.store import temporary_directory
 from dxm._store.transaction import writing
 
@@ -69,7 +70,8 @@ def _rank_and_search(folder: Path) -> None:
         classes = np.arange(n_rows) % CLASSES
         rows = centres[classes] + rng.normal(0, 0.3, (n_rows, FEATURES))
         ids = [f"{name}-{row}" for row in range(n_rows)]
-        splits[name] = SplitSource({"a": [rows], "b": [rows[:, ::-1]]}, as_labels(classes), ids)
+        features = {"a": reader_of([rows]), "b": reader_of([rows[:, ::-1]])}
+        splits[name] = InputRows(features, as_labels(classes), ids)
     with writing(folder / "gallery", overwrite=False) as out:
         data = write_dataset(out, splits, synthetic=True, independent_groups=True)
     run(data, folder / "by-class", "srsm")

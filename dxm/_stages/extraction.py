@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dxm._data import texts
 from dxm._data.groups import first_rows
 from dxm._data.image_addresses import ImageAddress
+from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.matrices import Matrix
 from dxm._encoders.loading import StoredEncoder
 from dxm._runtime.rows import ranges
@@ -16,7 +18,7 @@ from dxm._stages.checking import Checked
 from dxm._stages.job import Job
 from dxm._store.arrays import LazyRows, StoredArray, write_rows
 from dxm._store.dataset import Dataset
-from dxm._store.dataset_writer import SplitSource, fill
+from dxm._store.dataset_writer import fill
 from dxm._store.manifests import DatasetManifest
 from dxm._store.row_table import FILE
 from dxm._store.trees import StoredTree
@@ -47,8 +49,11 @@ def encode_parts(
         return Dataset(work.store)
     used = np.unique(np.concatenate(list(splits.values())))
     encoded = {m: _encode_once(work, checked, used, encoders[m]) for m in checked.rows.items}
-    groups = checked.group_names()
-    sources = {name: _split(checked, rows, encoded, groups) for name, rows in splits.items()}
+    whole = _input_rows(checked, encoded)
+    sources = {name: whole.take(rows) for name, rows in splits.items()}
+    for name, source in sources.items():
+        if (files := checked.rows[splits[name]].image_files()) is not None:
+            source.columns = source.columns | {FILE: reader_of([files])}
     fill(work.store, sources, split_was_given=split_was_given)
     work.manifest.stages = {}
     work.finish()
@@ -72,31 +77,21 @@ def _encode_once(
     return _Encoded(features, previews, item_of_row)
 
 
-def _split(
-    checked: Checked, rows: np.ndarray, encoded: dict[str, _Encoded], groups: list[str] | None
-) -> SplitSource:
-    split = SplitSource(
-        features={},
-        labels=checked.rows.labels[rows],
-        ids=[checked.rows.ids[row] for row in rows],
-        groups=None if groups is None else [groups[row] for row in rows],
-        metadata=checked.rows.metadata,
-        metadata_rows=rows,
-    )
+def _input_rows(checked: Checked, encoded: dict[str, _Encoded]) -> InputRows:
+    raw = checked.rows
+    rows = InputRows({}, raw.labels, raw.ids, groups=checked.group_names(), metadata=raw.metadata)
     for modality, distinct in encoded.items():
-        items = distinct.item_of_row[rows]
-        digests = [checked.digests[modality][row] for row in rows]
-        split.features[modality] = _gathered(distinct.features, items)
-        split.columns[f"{modality}.preview"] = _gathered(distinct.previews, items)
-        split.columns[f"{modality}.digest"] = [np.array(digests, object)]
-    if (files := checked.rows[rows].image_files()) is not None:
-        split.columns[FILE] = [files]
-    return split
+        items = distinct.item_of_row
+        digests = np.array(checked.digests[modality], object)
+        rows.features[modality] = partial(_gathered, distinct.features, items)
+        rows.columns[f"{modality}.preview"] = partial(_gathered, distinct.previews, items)
+        rows.columns[f"{modality}.digest"] = reader_of([digests])
+    return rows
 
 
-def _gathered(array: LazyRows, rows: np.ndarray) -> Iterator[Matrix]:
+def _gathered(array: LazyRows, item_of_row: np.ndarray, rows: np.ndarray) -> Iterator[Matrix]:
     for start, stop in ranges(len(rows), GATHERED_ROWS):
-        yield array[rows[start:stop]]
+        yield array[item_of_row[rows[start:stop]]]
 
 
 def _encode_blocks(

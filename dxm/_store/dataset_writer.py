@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dxm._data import texts
+from dxm._data.input_rows import InputRows
 from dxm._data.labels import Labels, align
 from dxm._data.matrices import Matrix
 from dxm._data.metadata import normalised
@@ -33,24 +33,6 @@ MODALITY = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 MOST_NAMED = 10
 
 
-@dataclass
-class SplitSource:
-    """One split on its way in. Each modality's blocks are read once, in order."""
-
-    features: dict[str, Iterable[Matrix]]
-    labels: Labels
-    ids: Texts
-    #: Strings about each row, such as "image.preview" and "image.digest".
-    columns: dict[str, Iterable[np.ndarray]] = field(default_factory=dict)
-    #: The name of each row's group. Either all splits have them, or none.
-    groups: Texts | None = None
-    #: The whole collection's metadata, and which of its rows are this split's.
-    metadata: pa.Table | None = None
-    metadata_rows: np.ndarray | None = None
-    #: By modality, the rows that lack it. They are empty in its blocks.
-    absent: dict[str, np.ndarray] = field(default_factory=dict)
-
-
 def check_modality(name: Any) -> None:
     if not isinstance(name, str) or not MODALITY.fullmatch(name) or name in ("labels", "ids"):
         raise InputError(
@@ -60,9 +42,12 @@ def check_modality(name: Any) -> None:
 
 
 def write_dataset(
-    output: Output, splits: dict[str, SplitSource], *, split_was_given: bool = False, **fields: Any
+    output: Output, splits: dict[str, InputRows], *, split_was_given: bool = False, **fields: Any
 ) -> Dataset:
-    """Write a data set, or keep the one that is there if it has the same content."""
+    """Write a data set, or keep the one that is there if it has the same content.
+
+    Each modality of a split is read once. Either all splits have groups, or none.
+    """
     store = output.new(DatasetManifest, **fields)
     of_version_1 = fill(store, splits, split_was_given=split_was_given)
     identity = Identity(data_fingerprint=store.manifest.fingerprint)
@@ -89,7 +74,7 @@ def write_dataset(
 
 
 def fill(
-    store: Store[DatasetManifest], splits: dict[str, SplitSource], *, split_was_given: bool = False
+    store: Store[DatasetManifest], splits: dict[str, InputRows], *, split_was_given: bool = False
 ) -> str:
     """Write the splits' arrays, and describe them in the manifest.
 
@@ -122,13 +107,14 @@ def fill(
 
 class _SplitWriter:
     def __init__(
-        self, folder: Folder, name: str, source: SplitSource, labels: Labels, is_compared: bool
+        self, folder: Folder, name: str, source: InputRows, labels: Labels, is_compared: bool
     ) -> None:
         self._folder = folder
         self._name = name
         self._path = f"{folder.path}/{name}"
         self._dimension = row_dimension(self._path)
         self._source = source
+        self._ids = source.ids_or_positions()
         self._labels = labels
         self.groups = None if source.groups is None else texts.as_texts(source.groups)
         # Rows' keys serve only to compare splits, and to tell a group's items apart.
@@ -143,20 +129,22 @@ class _SplitWriter:
     def write(self) -> SplitEntry:
         source = self._source
         self._check_ids()
-        self.hashes["ids"] = _digest_of_texts(source.ids)
+        self.hashes["ids"] = _digest_of_texts(self._ids)
         features = {}
-        for modality, blocks in source.features.items():
+        for modality in source.features:
             check_modality(modality)
+            blocks: Iterable[Matrix] = source.blocks(modality)
             if modality in self.contents:
                 blocks = self.contents[modality].watch(blocks)
             features[modality] = self._array(modality, self._hashing(modality, blocks))
         entry = SplitEntry(
             features=features,
             labels=self._array("labels", self._hashing("labels", self._label_blocks())),
-            ids=self._array("ids", _blocks_of(source.ids)),
+            ids=self._array("ids", _blocks_of(self._ids)),
             unlabelled=int((self._labels.counts == 0).sum()),
-            columns={key: self._array(key, blocks) for key, blocks in source.columns.items()},
         )
+        for key, read in source.columns.items():
+            entry.columns[key] = self._array(key, read(np.arange(len(self))))
         for modality, marks in self.absent.items():
             entry.absent[modality] = self._array(f"{modality}.absent", [marks])
             self.hashes[f"rows without {modality}"] = digest(np.flatnonzero(marks).tolist())
@@ -176,8 +164,8 @@ class _SplitWriter:
     def _check_ids(self) -> None:
         if not len(self):
             raise InputError(f"The {self._name} split has no rows.")
-        if texts.has_repeats(self._source.ids):
-            repeated, times = texts.commonest(texts.as_texts(self._source.ids))
+        if texts.has_repeats(self._ids):
+            repeated, times = texts.commonest(texts.as_texts(self._ids))
             raise InputError(
                 f"The id {repeated!r} occurs {times} times in {self._name}. Ids must be unique."
             )

@@ -9,12 +9,13 @@ from helpers import unit
 
 import dxm
 from dxm._data import metadata
+from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.labels import as_labels
 from dxm._data.repeats import Contents, groups_of_repeats
 from dxm._data.splitting import assign_folds
 from dxm._estimator.training_set import TrainingSet
 from dxm._metrics.significance import by_group
-from dxm._store.dataset_writer import SplitSource, write_dataset
+from dxm._store.dataset_writer import write_dataset
 from dxm._store.transaction import writing
 
 NAMES = ["pair_recall@1", "pair_recall@2", "pair_recall@4", "pair_mrr", "mrr", "ndcg@3"]
@@ -250,9 +251,9 @@ def test_metadata_travels_into_hits(tmp_path):
     )
     splits = {}
     for name, rows in {"train": np.arange(30), "test": np.arange(30, 40)}.items():
-        features = {"image": [image[rows]], "text": [text[rows]]}
+        features = {"image": reader_of([image[rows]]), "text": reader_of([text[rows]])}
         ids = [str(row) for row in rows]
-        splits[name] = SplitSource(
+        splits[name] = InputRows(
             features, as_labels(rows % 2), ids, metadata=table, metadata_rows=rows
         )
     with writing(tmp_path / "data") as out:

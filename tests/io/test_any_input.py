@@ -20,7 +20,7 @@ from PIL import Image
 from scipy import sparse
 
 import dxm
-from dxm._io.collection import Collection
+from dxm._data.input_rows import concat
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.queries import read_queries
 from dxm._io.request import Request
@@ -116,10 +116,9 @@ def read_features(path):
     reading = ReadOptions()
     with reading.resources:
         parts, _ = read_source(Request(("import",), path, reading, samples="rows"))
-        collection = Collection(parts)
-        rows = np.arange(len(collection))
-        for modality in collection.modalities(rows)[0]:
-            assert sum(block.shape[0] for block in collection.blocks(modality, rows)) == len(rows)
+        rows = concat(parts)
+        for modality in rows.modalities:
+            assert sum(block.shape[0] for block in rows.blocks(modality)) == len(rows)
 
 
 def read_as_queries(path):

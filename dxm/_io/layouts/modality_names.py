@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from dxm._io.collection import Rows
+from dxm._data.input_rows import Parts
 from dxm._io.formats.by_suffix import COMMON_SUFFIXES, suffix_of
 from dxm._io.names import file_stem, medium_of, read_name
 from dxm._io.plan import FeaturePlan, is_modality, kind_of
@@ -15,7 +15,7 @@ LETTERS = ({"V": "image", "Y": "text"}, {"X": "image", "Y": "text"})
 RELEASED_SPLITS = (None, "train", "test", "gallery")
 
 
-def rename(parts: dict[str | None, Rows], plan: FeaturePlan, mapped: set[str]) -> None:
+def rename(parts: Parts, plan: FeaturePlan, mapped: set[str]) -> None:
     """What the first release could read keeps the names that it had there."""
     if _was_always_read(plan, parts):
         return
@@ -34,7 +34,7 @@ def rename(parts: dict[str | None, Rows], plan: FeaturePlan, mapped: set[str]) -
         rows.sources = {new.get(role, role): origin for role, origin in rows.sources.items()}
 
 
-def _was_always_read(plan: FeaturePlan, parts: dict[str | None, Rows]) -> bool:
+def _was_always_read(plan: FeaturePlan, parts: Parts) -> bool:
     if plan.row_lists or not set(plan.splits) <= set(RELEASED_SPLITS):
         return False
     if any(" rows for " in origin for rows in parts.values() for origin in rows.sources.values()):

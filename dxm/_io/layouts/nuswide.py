@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from dxm._data.input_rows import InputRows, Parts
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError, warn
-from dxm._io.collection import Rows
 from dxm._io.formats.limits import is_hollow
 from dxm._io.formats.lines import numbered_lines
 from dxm._io.variable import ReadOptions, explained
@@ -24,14 +24,14 @@ MARKER = "BoW_Train_int.dat"
 Finder = Callable[[str], Path]
 
 
-def read_nuswide(find: Finder, reading: ReadOptions) -> dict[str | None, Rows]:
-    splits: dict[str | None, Rows] = {}
+def read_nuswide(find: Finder, reading: ReadOptions) -> Parts:
+    splits: Parts = {}
     for split in ("Train", "Test"):
         labels, listing = _release_labels(find, split, reading), find(f"{split}Imagelist.txt")
         ids = [line.strip().replace("\\", "/") for _, line in numbered_lines(listing, reading)]
         _expect(listing, len(ids), len(labels))
         files = {"image": find(f"BoW_{split}_int.dat"), "text": find(f"{split}_Tags1k.dat")}
-        splits[split.lower()] = Rows(
+        splits[split.lower()] = InputRows(
             {
                 m: partial(_stream, path, m == "text", len(ids), reading)
                 for m, path in files.items()

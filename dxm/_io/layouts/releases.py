@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from dxm._data.input_rows import Parts
 from dxm._errors import InputError
-from dxm._io.collection import Rows
 from dxm._io.layouts import nuswide, wikipedia
 from dxm._io.variable import ReadOptions
 
@@ -12,7 +12,7 @@ from dxm._io.variable import ReadOptions
 RELEASES = {wikipedia.MARKER: wikipedia.read_wikipedia, nuswide.MARKER: nuswide.read_nuswide}
 
 
-def read_release(folder: Path, source: Path, reading: ReadOptions) -> dict[str | None, Rows] | None:
+def read_release(folder: Path, source: Path, reading: ReadOptions) -> Parts | None:
     for marker, read in RELEASES.items():
         if any(folder.rglob(marker)):
             return read(finder(folder, source), reading)

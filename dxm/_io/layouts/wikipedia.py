@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from dxm._data.input_rows import Parts
 from dxm._data.labels import Labels
 from dxm._errors import InputError
 from dxm._io.addresses import pick
-from dxm._io.collection import Rows
 from dxm._io.formats.by_suffix import read_file
 from dxm._io.formats.lines import numbered_lines
 from dxm._io.pairing.rows import pair_up
@@ -18,11 +18,11 @@ from dxm._io.variable import ReadOptions, Variable
 MARKER = "trainset_txt_img_cat.list"
 
 
-def read_wikipedia(find: Callable[[str], Path], reading: ReadOptions) -> dict[str | None, Rows]:
+def read_wikipedia(find: Callable[[str], Path], reading: ReadOptions) -> Parts:
     classes = [line.strip() for _, line in numbered_lines(find("categories.list"), reading)]
     features = find("raw_features.mat")
     variables = read_file(features, reading)
-    splits: dict[str | None, Rows] = {}
+    splits: Parts = {}
     for split, suffix in (("train", "tr"), ("test", "te")):
         listing = find(f"{split}set_txt_img_cat.list")
         ids, labels = _read_list(listing, classes, reading)

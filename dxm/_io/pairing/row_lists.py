@@ -1,17 +1,14 @@
 """Splits that are given as lists of rows, as lists of ids, or as masks."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxm._data import texts
-from dxm._data.matrices import Matrix
+from dxm._data.input_rows import InputRows, Parts
 from dxm._errors import InputError, warn
-from dxm._io.collection import RowReader, Rows
 from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_mask
 from dxm._io.names import INDEX_WORDS, read_name, words_in
@@ -22,9 +19,7 @@ from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable
 
 
-def split_by_lists(
-    rows: Rows, lists: dict[Target, Variable], alignment: Alignment
-) -> dict[str | None, Rows]:
+def split_by_lists(rows: InputRows, lists: dict[Target, Variable], alignment: Alignment) -> Parts:
     marks = {target: _by_mask_or_id(target, v, alignment) for target, v in lists.items()}
     numbered = {target: lists[target] for target, found in marks.items() if found is None}
     marks |= _by_numbers(numbered, alignment)
@@ -50,8 +45,9 @@ def split_by_lists(
         return {None: replace(rows, splits=splits, sources=sources)}
 
     # Hashing papers draw the training rows from the gallery, so a row may be in two splits.
-    parts: dict[str | None, Rows] = {
-        name: _some(rows, np.flatnonzero(found)) for name, found in members.items()
+    parts: Parts = {
+        name: replace(rows.take(np.flatnonzero(found)), sources=dict(rows.sources), dropped=0)
+        for name, found in members.items()
     }
     in_no_split = ~np.any(list(members.values()), axis=0)
     next(iter(parts.values())).dropped = rows.dropped + int(in_no_split.sum())
@@ -149,20 +145,3 @@ def _first_number(numbers: np.ndarray, length: int, lists: dict[Target, Variable
         f"neither 0 nor {length} is listed.",
         *answers,
     )
-
-
-def _some(rows: Rows, chosen: np.ndarray) -> Rows:
-    ids = texts.positions(len(rows)) if rows.ids is None else texts.as_texts(rows.ids)
-    return Rows(
-        features={name: partial(_read, read, chosen) for name, read in rows.features.items()},
-        labels=rows.labels[chosen],
-        ids=ids.take(chosen),
-        groups=None if rows.groups is None else texts.as_texts(rows.groups).take(chosen),
-        metadata=None if rows.metadata is None else rows.metadata.take(chosen),
-        sources=dict(rows.sources),
-        absent={name: marks[chosen] for name, marks in rows.absent.items()},
-    )
-
-
-def _read(read: RowReader, chosen: np.ndarray, rows: np.ndarray) -> Iterable[Matrix]:
-    return read(chosen[rows])

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from dxm._data import labels as label_sets
 from dxm._data import texts
+from dxm._data.input_rows import InputRows
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._data.row_numbers import is_every_row
 from dxm._errors import InputError
-from dxm._io.collection import Rows
 from dxm._io.label_values import read_labels, texts_of
 from dxm._io.pairing.absences import absent_rows
 from dxm._io.pairing.alignment import Alignment
@@ -24,8 +24,8 @@ from dxm._io.variable import Variable
 COMPARED_ROWS = 1 << 14
 
 
-def paired_rows(plan: FeaturePlan, split: str | None, alignment: Alignment) -> Rows:
-    rows = Rows({}, Labels.none(alignment.many.length), _ids(alignment))
+def paired_rows(plan: FeaturePlan, split: str | None, alignment: Alignment) -> InputRows:
+    rows = InputRows({}, Labels.none(alignment.many.length), _ids(alignment))
     rows.absent = absent_rows(alignment)
     planned = plan.part(split)
     rows.sources = {role: str(variable) for role, variable in planned.items()}
@@ -94,7 +94,9 @@ def _ids(alignment: Alignment) -> pa.Array | None:
     return pc.binary_join_element_wise(names, texts.as_texts(pa.array(numbers)), mark)
 
 
-def _compare_copies(rows: Rows, plan: FeaturePlan, split: str | None, alignment: Alignment) -> None:
+def _compare_copies(
+    rows: InputRows, plan: FeaturePlan, split: str | None, alignment: Alignment
+) -> None:
     """Labels often come once for each medium."""
     for role, variable in alignment.variables.items():
         kind = kind_of(role)
@@ -126,7 +128,7 @@ def _differing(one: Labels, other: Labels) -> np.ndarray:
 
 
 def _require_one_label_an_owner(
-    rows: Rows, alignment: Alignment, planned: dict[str, Variable]
+    rows: InputRows, alignment: Alignment, planned: dict[str, Variable]
 ) -> None:
     """Where only the row counts paired the rows, single labels can show that they are wrong."""
     if PAIR_INDEX in planned or rows.labels.multilabel or alignment.owners is None:
@@ -144,7 +146,7 @@ def _require_one_label_an_owner(
         )
 
 
-def pair_up(variables: dict[str, Variable], samples: str | None) -> Rows:
+def pair_up(variables: dict[str, Variable], samples: str | None) -> InputRows:
     """For a release, whose variables are known."""
     plan = FeaturePlan({(None, role): variable for role, variable in variables.items()})
     return paired_rows(plan, None, Alignment(plan, None, samples))
