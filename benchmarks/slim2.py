@@ -22,8 +22,9 @@ from sklearn.linear_model import MultiTaskLasso
 
 import dxm
 from dxm._estimator.training_set import TrainingSet
-from dxm._slim2 import compression
-from dxm._slim2.tasks import Training, Update, without_zero_tail
+from dxm._slim2 import algorithm, compression
+from dxm._slim2.algorithm import CodeProblem
+from dxm._slim2.tasks import without_zero_tail
 from dxm._solvers.group_lasso import group_lasso
 from dxm._store.store import scratch
 
@@ -37,7 +38,7 @@ class Problem:
     def __init__(self, model, rows, text_codes, penalty):
         root, atoms, maps = np.sqrt(model.coupling), model.dictionaries_["image"], model.mappings_
         self.rows, self.text_codes, self.penalty = rows, text_codes, penalty
-        self.update = Update.of("image", atoms, maps, model.coupling, 0)
+        self.update = CodeProblem.of("image", atoms, maps, model.coupling, 0)
         self.design = np.asfortranarray(
             np.hstack([atoms, root * maps["image"], root * np.eye(len(atoms))]).T
         )
@@ -108,7 +109,9 @@ def class_problems(model, train):
         both = np.hstack([model._scalings_[m](rows[inside]) for m, rows in train.features.items()])
         compressed = compression.gram_root(both.T @ both) if len(both) > both.shape[1] else both
         penalty, pair = model.penalty * np.sqrt(len(both)), []
-        text = Update.of("text", model.dictionaries_["text"], model.mappings_, model.coupling, 0)
+        text = CodeProblem.of(
+            "text", model.dictionaries_["text"], model.mappings_, model.coupling, 0
+        )
         for rows in (compressed, both):
             text_codes = group_lasso(text.hessian, text.targets(rows[:, 500:], {}), penalty).codes
             pair.append(Problem(model, np.ascontiguousarray(rows[:, :500]), text_codes, penalty))
@@ -138,7 +141,7 @@ def a_step(data):
 
 def round_cost(data):
     """CPU seconds for the compression, and for the median of five rounds after the first."""
-    rounds, shards, one_round = [], [], Training.round
+    rounds, shards, one_round = [], [], algorithm.train_round
 
     class Timed(dxm.SliM2):
         def _shards(self, *args):
@@ -149,11 +152,11 @@ def round_cost(data):
     def timed_round(*args):
         rounds.append(machine.timed(one_round, *args)[0])
 
-    Training.round = timed_round
+    algorithm.train_round = timed_round
     with scratch() as folder:
         rows = TrainingSet.of(data["train"].features, data["train"].labels)
         Timed(n_atoms=128, max_iter=6, tol=0)._fit_in(rows, folder)
-    Training.round = one_round
+    algorithm.train_round = one_round
     return shards[0], np.median(rounds[1:])
 
 

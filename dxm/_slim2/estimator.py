@@ -17,28 +17,26 @@ from dxm._estimator.terms import Term
 from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._estimator.traits import nearest_built_in
 from dxm._methods.base import BuiltIn
-from dxm._methods.scaling import PREPROCESS, Scaling, fit_scalings, in_words
+from dxm._methods.scaling import PREPROCESS, fit_scalings, in_words
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import release, run_task
-from dxm._slim2 import compression, spaces
-from dxm._slim2.algorithm import Retrieval
+from dxm._slim2 import compression, spaces, tasks
+from dxm._slim2.algorithm import Retrieval, State, Weights, item_vectors
 from dxm._slim2.spaces import AtomExplainer
-from dxm._slim2.tasks import ClassShard, Shard, State, Training
-from dxm._solvers.dictionary_learning import learn_online
+from dxm._slim2.tasks import START_ROWS, START_VALUES, ClassShard, Shard, Training
 from dxm._store.store import Folder
 
-START_ROWS = 4096
-START_VALUES = 1 << 24
-START_BATCHES = 16
-START_PENALTY = 0.1
 HELD_OUT_ROWS = 1000
 FEWEST_HELD_OUT_ROWS = 4
 HELD_OUT_PARTS = 5
 FAINTEST_DIRECTION = 1e-4  # of the atoms' span; fainter ones would magnify rounding
 TRIAL_ROWS = 1 << 14  # so that choosing a space adds little to a large fit
+_AS_PUBLISHED = {"class_weight": None, "preprocess": "unit"}
 
 
 class CoupledDictionaries(BuiltIn):
+    """What SliM2 and SCDL share. They differ in how rows are sharded, and so in the penalty."""
+
     symmetric = False
     _writes_blocks = True
     _rules: ClassVar[dict[str, rules.Rule]] = {
@@ -64,6 +62,7 @@ class CoupledDictionaries(BuiltIn):
     space: str
 
     def _shards(self, data: TrainingSet, folder: Folder) -> Sequence[Shard]:
+        """The training rows in parts, for each of which a task solves Eq. 6."""
         raise NotImplementedError
 
     def estimate_memory(self, data: TrainingSet) -> int:
@@ -116,18 +115,18 @@ class CoupledDictionaries(BuiltIn):
             return spaces.TARGET
         return self.space_
 
-    def _train(self, data: TrainingSet, workspace: Folder) -> tuple[Training, State]:
+    def _train(self, data: TrainingSet, workspace: Folder) -> State:
+        """Algorithm 1, from the last checkpoint in ``workspace`` if there is one."""
         self._scalings_ = fit_scalings(
             data, self._profiles_, lambda m: self._setting("preprocess", m)
         )
         folder = workspace / "scratch"
         penalties = {m: self._setting("penalty", m) for m in self.modalities_}
-        training = Training(
-            self._shards(data, folder), penalties, self.coupling, self.mapping_penalty, folder
-        )
+        weights = Weights(penalties, self.coupling, self.mapping_penalty)
+        training = Training(self._shards(data, folder), weights, folder)
         state = training.resume()
         if state is None:
-            state = self._start(data)
+            state = tasks.start(data, self._scalings_, self.n_atoms, self._seed_)
             training.checkpoint(state, self.max_iter)
         state = training.run(state, self.max_iter, self.tol)
         self.dictionaries_ = state.dictionaries
@@ -139,17 +138,7 @@ class CoupledDictionaries(BuiltIn):
                 self._note(f"Every code of {m} is zero, so nothing was learned. Lower penalty.")
         if state.uncertified:
             self._note(f"{state.uncertified} updates of the last round were not certified.")
-        return training, state
-
-    def _start(self, data: TrainingSet) -> State:
-        seed = self._seed_
-        width = sum(data.widths.values())
-        n_rows = min(START_ROWS, max(START_VALUES // width, 2))
-        slices = data.sample(n_rows, seed).slices()
-        atoms = run_task(
-            "start-dictionaries", _learn_together, self._scalings_, self.n_atoms, seed, *slices
-        )
-        return State(seed, atoms, {m: np.eye(self.n_atoms) for m in atoms})
+        return state
 
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
         """The inner product of a query and an item is their cosine in the space's features."""
@@ -158,10 +147,11 @@ class CoupledDictionaries(BuiltIn):
         if space != spaces.TARGET:
             return self._in_space(rows, modality, space)
         if target is None:
-            return Embedding(unit_rows(rows) @ self.dictionaries_[modality].T)
+            return Embedding(item_vectors(rows, self.dictionaries_[modality]))
         return self._mapped_codes(rows, modality, target)
 
     def _in_space(self, rows: np.ndarray, modality: str, space: str) -> Embedding:
+        """Scaled rows as unit vectors in the features of the modality ``space``."""
         atoms = self.dictionaries_[space]
         if modality == space:
             return Embedding(spaces.shortened(unit_rows(rows), atoms))
@@ -181,7 +171,7 @@ class CoupledDictionaries(BuiltIn):
             self._setting("target_penalty", target),
         )
         codes, flags = retrieval.codes(rows, self.query_iter)
-        return Embedding(divide_rows(codes, row_lengths(codes @ atoms[target])), flags)
+        return Embedding(divide_rows(codes, row_lengths(retrieval.rebuilt(codes))), flags)
 
     def _term_within(self, modality: str) -> Term | None:
         """The cosine of two rows, as far as the atoms can express them."""
@@ -213,6 +203,7 @@ class CoupledDictionaries(BuiltIn):
 
 
 def _score_spaces(model: CoupledDictionaries, held: Distinct, *slices: Slice) -> dict[str, float]:
+    """A task: how well the held-out rows rank in each space."""
     rows = {m: in_blocks(model._scalings_[m], x) for m, x in read_by_modality(*slices).items()}
     metrics = spaces.BY_CLASS if model.supervised else spaces.BY_PAIR
 
@@ -224,20 +215,6 @@ def _score_spaces(model: CoupledDictionaries, held: Distinct, *slices: Slice) ->
         space: spaces.quality(vectors, list(rows), space, held, metrics)
         for space in (spaces.TARGET, *rows)
     }
-
-
-def _learn_together(
-    scalings: dict[str, Scaling], n_atoms: int, seed: int, *slices: Slice
-) -> dict[str, np.ndarray]:
-    """One dictionary for all modalities side by side, so that W = I is a fair start."""
-    parts = [scalings[m](rows) for m, rows in read_by_modality(*slices).items()]
-    rows = unit_rows(np.hstack([unit_rows(part) for part in parts]))
-    atoms = learn_online(rows, n_atoms, START_PENALTY, START_BATCHES, np.random.default_rng(seed))
-    edges = np.cumsum([part.shape[1] for part in parts])[:-1]
-    return {m: unit_rows(part) for m, part in zip(scalings, np.hsplit(atoms, edges), strict=True)}
-
-
-_AS_PUBLISHED = {"class_weight": None, "preprocess": "unit"}
 
 
 class SliM2(CoupledDictionaries):
@@ -368,14 +345,14 @@ class SliM2(CoupledDictionaries):
         weights = np.sqrt(sizes) if self.class_weight else np.ones(len(sizes))
         return compression.class_shards(data, self._scalings_, weights, self.compress, folder)
 
-    def _train(self, data: TrainingSet, workspace: Folder) -> tuple[Training, State]:
-        training, state = super()._train(data, workspace)
+    def _train(self, data: TrainingSet, workspace: Folder) -> State:
+        state = super()._train(data, workspace)
         sizes = data.labels.sizes
         present = sizes > 0
         self.atom_usage_ = {m: np.zeros((len(sizes), self.n_atoms)) for m in self.modalities_}
         for modality, usage in self.atom_usage_.items():
             usage[present] = state.lengths[modality] / np.sqrt(sizes[present, None])
-        return training, state
+        return state
 
     def describe_fit(self) -> dict[str, Any]:
         return super().describe_fit() | {"atom_usage": self.atom_usage_}

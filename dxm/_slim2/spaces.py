@@ -22,6 +22,7 @@ SPACE = Rule(f"{TARGET!r}, {AUTO!r} or a modality's name", lambda x: isinstance(
 BY_CLASS = [Metric("map")]
 # The first alone is noisy where pairs rank low, and the second is always 1 where they rank high.
 BY_PAIR = [Metric("pair_mrr"), Metric("percentage", 0.2)]
+SHOWN = 5
 
 
 def shortened(rows: np.ndarray, atoms: np.ndarray) -> np.ndarray:
@@ -52,9 +53,6 @@ def quality(
         table = evaluator(scores, COARSE, rows)
         figures.append(np.nanmean(table[:, : len(metrics)]))
     return float(np.mean(figures))
-
-
-SHOWN = 5
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,42 @@
-"""The Dask tasks."""
+"""How SliM2's training is spread over Dask's workers.
+
+Only Eq. 6 is sharded. A *shard* is some of the training rows: a class or a few for SliM2, a block
+for SCDL. Its codes stay in the workspace, and only their sums come back. The client does the rest
+of each round from those, and then writes a checkpoint.
+
+==========================  ==================================  ===============
+Stage                       A task for each                     Function
+==========================  ==================================  ===============
+compress-chunks, -classes   span of rows, then shard; once      compression.py
+start-dictionaries          fit, on a sample of the rows        _initial_state
+sum-rows-MODALITY           piece of a large class, each round  sum_piece
+update-codes-MODALITY       shard, each round                   update_codes, or
+                                                                join_pieces
+==========================  ==================================  ===============
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
-from dxm._data.matrices import unit_rows
+from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods.scaling import Scaling
 from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import add_up, map_tasks, progress
-from dxm._solvers import lasso
-from dxm._solvers.dictionary_learning import update_atoms
-from dxm._solvers.group_lasso import group_lasso, group_mixing
-from dxm._solvers.lasso.screening import Dictionary
+from dxm._runtime.tasks import add_up, map_tasks, progress, run_task
+from dxm._slim2 import algorithm
+from dxm._slim2.algorithm import ACCEPTED_VIOLATION, Coded, CodeProblem, CodeSums, State, Weights
+from dxm._solvers.group_lasso import group_mixing
 from dxm._store.arrays import StoredArray
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree, load_once, record
 
-ACCEPTED_VIOLATION = 1e-5
+START_ROWS = 4096
+START_VALUES = 1 << 24
 
-
-class Coded(NamedTuple):
-    codes: np.ndarray
-    cost: float  # the penalty term of Eq. 4
-    uncertified: int
-    lengths: np.ndarray  # of each atom's coefficients, a row for each class
+record("coupled_state")(State)  # a checkpoint holds one
 
 
 class Shard(Protocol):
@@ -36,8 +45,8 @@ class Shard(Protocol):
 
     def rows(self, modality: str) -> np.ndarray: ...
 
-    def code(
-        self, hessian: np.ndarray, targets: np.ndarray, penalty: float, start: np.ndarray | None
+    def solve(
+        self, problem: CodeProblem, targets: np.ndarray, start: np.ndarray | None
     ) -> Coded: ...
 
 
@@ -55,22 +64,8 @@ class ClassShard:
     def rows(self, modality: str) -> np.ndarray:
         return self.trees[modality].cached() if self.cached else self.trees[modality].load()
 
-    def code(
-        self, hessian: np.ndarray, targets: np.ndarray, penalty: float, start: np.ndarray | None
-    ) -> Coded:
-        bounds = self.bounds.cached()
-        solutions = []
-        for i, (first, last) in enumerate(pairwise(bounds)):
-            class_start = None if start is None else start[i]
-            class_penalty = penalty * self.weights[i]
-            solutions.append(group_lasso(hessian, targets[first:last], class_penalty, class_start))
-        lengths = np.array([solution.lengths for solution in solutions])
-        return Coded(
-            codes=np.concatenate([solution.codes for solution in solutions]),
-            cost=penalty * float(self.weights @ lengths.sum(axis=1)),
-            uncertified=sum(solution.violation > ACCEPTED_VIOLATION for solution in solutions),
-            lengths=lengths,
-        )
+    def solve(self, problem: CodeProblem, targets: np.ndarray, start: np.ndarray | None) -> Coded:
+        return problem.solve_by_class(targets, self.bounds.cached(), self.weights, start)
 
 
 @dataclass(frozen=True)
@@ -84,98 +79,154 @@ class RowShard:
     def rows(self, modality: str) -> np.ndarray:
         return self.scalings[modality](self.slices[modality].read())
 
-    def code(
-        self, hessian: np.ndarray, targets: np.ndarray, penalty: float, start: np.ndarray | None
-    ) -> Coded:
-        root = np.linalg.cholesky(hessian)
-        samples = solve_triangular(root, targets.T, lower=True).T
-        solution = lasso.solve(samples, Dictionary(root), lasso.penalised(penalty / 2))
-        codes = solution.codes.toarray()
-        return Coded(
-            codes=codes,
-            cost=penalty * np.abs(codes).sum(),
-            uncertified=int(solution.uncertified.sum()),
-            lengths=np.empty(0),
-        )
+    def solve(self, problem: CodeProblem, targets: np.ndarray, start: np.ndarray | None) -> Coded:
+        return problem.solve_by_row(targets)
+
+
+def start(data: TrainingSet, scalings: dict[str, Scaling], n_atoms: int, seed: int) -> State:
+    """Algorithm 1's first step, in one task."""
+    n_rows = min(START_ROWS, max(START_VALUES // sum(data.widths.values()), 2))
+    slices = data.sample(n_rows, seed).slices()
+    return run_task("start-dictionaries", _initial_state, scalings, n_atoms, seed, *slices)
+
+
+def _initial_state(scalings: dict[str, Scaling], n_atoms: int, seed: int, *slices: Slice) -> State:
+    rows = {m: scalings[m](raw) for m, raw in read_by_modality(*slices).items()}
+    return algorithm.initial_state(rows, n_atoms, seed)
 
 
 @dataclass(frozen=True)
-class Update:
-    """What every shard needs to update one modality's codes A, the others' being fixed.
+class Training:
+    """Algorithm 1's rounds over some shards, with a checkpoint in ``folder`` after each."""
 
-    A appears in Eq. 4's coupling term as source and as target, so up to a constant its objective
-    is tr(A H Aᵀ) − 2·tr(A Bᵀ) plus the penalty, with B = X·Dᵀ + Σₙ Aⁿ·pulls[n].
-    """
+    shards: Sequence[Shard]
+    weights: Weights
+    folder: Folder
 
-    modality: str
-    atoms: np.ndarray
-    hessian: np.ndarray
-    pulls: dict[str, np.ndarray]
-    penalty: float
+    def run(self, state: State, max_iter: int, tol: float) -> State:
+        with progress("fit", max_iter, done=len(state.objective), unit="round") as bar:
+            while not algorithm.is_finished(state, max_iter, tol):
+                algorithm.train_round(state, self.weights, partial(self._solve_codes, state))
+                self.checkpoint(state, max_iter)
+                bar.advance()
+        return state
 
-    @classmethod
-    def of(
-        cls,
-        modality: str,
-        atoms: np.ndarray,
-        mappings: dict[str, np.ndarray],
-        coupling: float,
-        penalty: float,
-    ) -> "Update":
-        own = mappings[modality]
-        pulls = {n: coupling * (own.T + other) for n, other in mappings.items() if n != modality}
-        hessian = atoms @ atoms.T + coupling * len(pulls) * (own @ own.T + np.eye(len(own)))
-        return cls(modality, atoms, hessian, pulls, penalty)
+    def checkpoint(self, state: State, max_iter: int) -> None:
+        number = len(state.objective)
+        self._round_folder(number).tree("state").save(state)
+        self.folder.tree("progress").save({"done": number, "total": max_iter})
+        self._round_folder(number - 1).delete()
 
-    def targets(self, rows: np.ndarray, others: dict[str, np.ndarray]) -> np.ndarray:
-        """B. ``rows`` may leave out zero rows at the end."""
-        if not others:
-            return rows @ self.atoms.T
-        targets = add_up(codes @ self.pulls[n] for n, codes in others.items())
-        targets[: len(rows)] += rows @ self.atoms.T
-        return targets
+    def resume(self) -> State | None:
+        marker = self.folder.tree("progress")
+        if not marker.exists():
+            return None
+        number = marker.load()["done"]
+        return self._round_folder(number).tree("state").load()
+
+    def codes(self, number: int, modality: str, shard: int) -> StoredTree:
+        """A shard's codes as round ``number`` left them, or their factor M if it is in pieces."""
+        return self._round_folder(number).tree(f"codes.{modality}.{shard}")
+
+    def _round_folder(self, number: int) -> Folder:
+        return self.folder / f"round-{number}"
+
+    def _solve_codes(self, state: State, problem: CodeProblem) -> CodeSums:
+        """Solve Eq. 6 with a task for each shard, and add up their sums."""
+        modality = problem.modality
+        starts = self._warm_starts(state, modality)
+        tasks: list[tuple[Any, ...]] = []
+        pieces = []
+        for i, shard in enumerate(self.shards):
+            others = self._latest_codes(state, modality, i)
+            out = self.codes(len(state.objective) + 1, modality, i)
+            if isinstance(shard, ClassShard) and shard.n_pieces > 1:
+                pieces += [(shard, piece, others, out) for piece in range(shard.n_pieces)]
+                tasks.append((join_pieces, shard, starts[i], out))
+            else:
+                tasks.append((update_codes, shard, others, starts[i], out))
+
+        shared = (problem,)
+        list(map_tasks(f"sum-rows-{modality}", sum_piece, pieces, shared=shared, quiet=True))
+        stage = f"update-codes-{modality}"
+        results = map_tasks(stage, _apply, tasks, shared=shared, small_results=False, quiet=True)
+        total = None
+        lengths = []
+        for sums, shard_lengths in results:  # added as they come, since they are large
+            total = sums if total is None else add_up([total, sums])
+            lengths.append(shard_lengths)
+        state.lengths[modality] = np.concatenate(lengths)
+        assert total is not None
+        return total
+
+    def _warm_starts(self, state: State, modality: str) -> Sequence[np.ndarray | None]:
+        """Each shard's part of the last round's ``State.lengths``."""
+        if not state.objective:
+            return [None] * len(self.shards)
+        edges = np.cumsum([len(shard.classes) for shard in self.shards])[:-1]
+        return np.split(state.lengths[modality], edges)
+
+    def _latest_codes(self, state: State, modality: str, shard: int) -> dict[str, StoredTree]:
+        """A shard's newest codes of the other modalities, when it is the turn of ``modality``.
+
+        Those before it have codes from this round, and those after it from the last, if any.
+        """
+        order = list(state.dictionaries)
+        turn = order.index(modality)
+        done = len(state.objective)
+        latest = {m: self.codes(done + 1, m, shard) for m in order[:turn]}
+        if done:
+            latest |= {m: self.codes(done, m, shard) for m in order[turn + 1 :]}
+        return latest
 
 
-def without_zero_tail(rows: np.ndarray) -> np.ndarray:
-    last = np.flatnonzero(rows.any(axis=1)).max(initial=0)
-    return rows[: last + 1]
+def _apply(problem: CodeProblem, task: Callable[..., Any], *args: Any) -> Any:
+    """Lets one stage hold two kinds of task."""
+    return task(problem, *args)
 
 
 def update_codes(
-    update: Update,
+    problem: CodeProblem,
     shard: Shard,
     others: dict[str, StoredTree],
     start: np.ndarray | None,
     out: StoredTree,
-) -> tuple[dict[str, Any], np.ndarray]:
-    """Store a shard's new codes, and return only what the D and W steps and Eq. 4 need."""
-    rows = shard.rows(update.modality)
+) -> tuple[CodeSums, np.ndarray]:
+    """Store a shard's new codes in ``out``. Returns their sums, and ``Coded.lengths``."""
+    rows = shard.rows(problem.modality)
     fixed = {modality: tree.load() for modality, tree in others.items()}
     if fixed:
         rows = without_zero_tail(rows)
-    coded = shard.code(update.hessian, update.targets(rows, fixed), update.penalty, start)
-    codes = coded.codes
-    out.save(codes)
-    all_codes = fixed | {update.modality: codes}
-    sums = {
-        "energy": np.vdot(rows, rows),
-        "cost": coded.cost,
-        "uncertified": coded.uncertified,
-        "with_rows": codes[: len(rows)].T @ rows,
-        "with_codes": {n: codes.T @ other for n, other in all_codes.items()},
-    }
-    return sums, coded.lengths
+    coded = shard.solve(problem, problem.targets(rows, fixed), start)
+    out.save(coded.codes)
+    return problem.sums(rows, coded, fixed), coded.lengths
+
+
+def without_zero_tail(rows: np.ndarray) -> np.ndarray:
+    """A compressed class's first modality ends in zero rows, which needn't be multiplied."""
+    last = np.flatnonzero(rows.any(axis=1)).max(initial=0)
+    return rows[: last + 1]
+
+
+# A large class is shared among workers in *pieces* of its rows. Its codes are A = B·M, where B is
+# ``CodeProblem.targets``, and M, of shape (n_atoms, n_atoms), follows from BᵀB alone. So a task for
+# each piece stores its part of B and of the products that hold B. A task for the class then finds
+# M and turns those products into A's, without reading a row.
 
 
 def sum_piece(
-    update: Update, shard: ClassShard, piece: int, others: dict[str, StoredTree], out: StoredTree
+    problem: CodeProblem,
+    shard: ClassShard,
+    piece: int,
+    others: dict[str, StoredTree],
+    out: StoredTree,
 ) -> None:
     """Store a piece's B, and its products. ``others`` and ``out`` hold their classes' M."""
-    rows = _rows(shard, update.modality, piece)
+    rows = _piece_rows(shard, problem.modality, piece)
     fixed = {name: _targets(tree, piece).load() @ tree.load() for name, tree in others.items()}
     if fixed:
         rows = without_zero_tail(rows)
-    targets = update.targets(rows, fixed)
+    targets = problem.targets(rows, fixed)
     targets_tree, sums_tree = _targets(out, piece), _sums(out, piece)
     targets_tree.save(_uncompressed(targets, targets_tree))
     sums = {
@@ -188,27 +239,27 @@ def sum_piece(
 
 
 def join_pieces(
-    update: Update, shard: ClassShard, start: np.ndarray | None, out: StoredTree
-) -> tuple[dict[str, Any], np.ndarray]:
+    problem: CodeProblem, shard: ClassShard, start: np.ndarray | None, out: StoredTree
+) -> tuple[CodeSums, np.ndarray]:
     """Store the class's M, and return what ``update_codes`` would."""
     total = add_up(_sums(out, piece).load() for piece in range(shard.n_pieces))
     [weight] = shard.weights
-    penalty = update.penalty * weight
+    penalty = problem.penalty * weight
     class_start = None if start is None else start[0]
-    mixing, lengths, violation = group_mixing(update.hessian, total["gram"], penalty, class_start)
+    mixing, lengths, violation = group_mixing(problem.hessian, total["gram"], penalty, class_start)
     out.save(mixing)
-    with_codes = total["with_codes"] | {update.modality: total["gram"] @ mixing}
-    sums = {
-        "energy": total["energy"],
-        "cost": penalty * float(lengths.sum()),
-        "uncertified": int(violation > ACCEPTED_VIOLATION),
-        "with_rows": mixing.T @ total["with_rows"],
-        "with_codes": {name: mixing.T @ product for name, product in with_codes.items()},
-    }
+    with_codes = total["with_codes"] | {problem.modality: total["gram"] @ mixing}
+    sums = CodeSums(
+        energy=total["energy"],
+        cost=penalty * float(lengths.sum()),
+        uncertified=int(violation > ACCEPTED_VIOLATION),
+        with_rows=mixing.T @ total["with_rows"],
+        with_codes={name: mixing.T @ product for name, product in with_codes.items()},
+    )
     return sums, lengths[None]
 
 
-def _rows(shard: ClassShard, modality: str, piece: int) -> np.ndarray:
+def _piece_rows(shard: ClassShard, modality: str, piece: int) -> np.ndarray:
     tree = shard.trees[modality]
 
     def load() -> np.ndarray:
@@ -233,168 +284,3 @@ def _targets(codes: StoredTree, piece: int) -> StoredTree:
 
 def _sums(codes: StoredTree, piece: int) -> StoredTree:
     return StoredTree(codes.files, f"{codes.path}.sums-{piece}")
-
-
-ATOM_SWEEPS = 20
-Sums = dict[str, dict[str, Any]]  # by modality, as update_codes returns them
-
-
-@record("coupled_state")
-@dataclass
-class State:
-    seed: int
-    dictionaries: dict[str, np.ndarray]
-    mappings: dict[str, np.ndarray]
-    objective: list[float] = field(default_factory=list)
-    #: The length of each atom's coefficients in each class, the shards' classes end to end.
-    lengths: dict[str, np.ndarray] = field(default_factory=dict)
-    atoms_in_use: dict[str, int] = field(default_factory=dict)
-    uncertified: int = 0
-
-
-@dataclass(frozen=True)
-class Training:
-    shards: Sequence[Shard]
-    penalties: dict[str, float]
-    coupling: float
-    mapping_penalty: float
-    folder: Folder
-
-    def _round_folder(self, number: int) -> Folder:
-        return self.folder / f"round-{number}"
-
-    def codes(self, number: int, modality: str, shard: int) -> StoredTree:
-        """A shard's codes as round ``number`` left them, or their factor M if it is in pieces."""
-        return self._round_folder(number).tree(f"codes.{modality}.{shard}")
-
-    def checkpoint(self, state: State, max_iter: int) -> None:
-        number = len(state.objective)
-        self._round_folder(number).tree("state").save(state)
-        self.folder.tree("progress").save({"done": number, "total": max_iter})
-        self._round_folder(number - 1).delete()
-
-    def resume(self) -> State | None:
-        marker = self.folder.tree("progress")
-        if not marker.exists():
-            return None
-        number = marker.load()["done"]
-        return self._round_folder(number).tree("state").load()
-
-    def run(self, state: State, max_iter: int, tol: float) -> State:
-        with progress("fit", max_iter, done=len(state.objective), unit="round") as bar:
-            while len(state.objective) < max_iter and not _converged(state.objective, tol):
-                self.round(state)
-                self.checkpoint(state, max_iter)
-                bar.advance()
-        return state
-
-    def round(self, state: State) -> None:
-        number = len(state.objective) + 1
-        sums: Sums = {}
-        # Modalities take turns: updating them at once could raise the objective.
-        for modality in state.dictionaries:
-            sums[modality] = self._a_step(state, modality, number, updated=list(sums))
-            # Those that went earlier have products with this modality's old codes.
-            products = sums[modality]["with_codes"]
-            for other in sums:
-                sums[other]["with_codes"][modality] = products[other].T
-
-        rng = np.random.default_rng([state.seed, number])
-        for modality, own in sums.items():
-            gram = own["with_codes"][modality]
-            unused = gram.diagonal() == 0
-            atoms = update_atoms(state.dictionaries[modality], gram, own["with_rows"], ATOM_SWEEPS)
-            state.dictionaries[modality] = _replace_unused(atoms, unused, rng)
-            state.mappings[modality] = self.w_step(modality, own["with_codes"])
-            state.atoms_in_use[modality] = int(np.count_nonzero(~unused))
-        state.uncertified = int(sum(own["uncertified"] for own in sums.values()))
-        state.objective.append(self._objective(state, sums))
-
-    def _a_step(
-        self, state: State, modality: str, number: int, updated: list[str]
-    ) -> dict[str, Any]:
-        """Code every shard, and add up their sums. ``updated`` have had their turn this round."""
-        atoms = state.dictionaries[modality]
-        update = Update.of(modality, atoms, state.mappings, self.coupling, self.penalties[modality])
-        starts = self._warm_starts(state, modality)
-        tasks: list[tuple[Any, ...]] = []
-        pieces = []
-        for i, shard in enumerate(self.shards):
-            others = self._latest_codes(list(update.pulls), i, number, updated)
-            out = self.codes(number, modality, i)
-            if isinstance(shard, ClassShard) and shard.n_pieces > 1:
-                pieces += [(shard, piece, others, out) for piece in range(shard.n_pieces)]
-                tasks.append((join_pieces, shard, starts[i], out))
-            else:
-                tasks.append((update_codes, shard, others, starts[i], out))
-
-        list(map_tasks(f"sum-rows-{modality}", sum_piece, pieces, shared=(update,), quiet=True))
-        stage = f"update-codes-{modality}"
-        results = map_tasks(stage, _apply, tasks, shared=(update,), small_results=False, quiet=True)
-        total = None
-        lengths = []
-        for sums, shard_lengths in results:  # added as they come, since they are large
-            total = sums if total is None else add_up([total, sums])
-            lengths.append(shard_lengths)
-        state.lengths[modality] = np.concatenate(lengths)
-        assert total is not None
-        return total
-
-    def _warm_starts(self, state: State, modality: str) -> Sequence[np.ndarray | None]:
-        """Each shard's part of the last round's lengths."""
-        if not state.objective:
-            return [None] * len(self.shards)
-        edges = np.cumsum([len(shard.classes) for shard in self.shards])[:-1]
-        return np.split(state.lengths[modality], edges)
-
-    def _latest_codes(
-        self, modalities: list[str], shard: int, number: int, updated: list[str]
-    ) -> dict[str, StoredTree]:
-        """A shard's newest codes in round ``number``. Any that are still zero are omitted."""
-        latest = {}
-        for modality in modalities:
-            if modality in updated:
-                latest[modality] = self.codes(number, modality, shard)
-            elif number > 1:
-                latest[modality] = self.codes(number - 1, modality, shard)
-        return latest
-
-    def w_step(self, modality: str, with_codes: dict[str, np.ndarray]) -> np.ndarray:
-        """Eq. 9, for any number of modalities."""
-        others = [product for name, product in with_codes.items() if name != modality]
-        ridge = self.mapping_penalty / self.coupling * np.eye(len(others[0]))
-        return np.linalg.solve(len(others) * with_codes[modality] + ridge, sum(others))
-
-    def _objective(self, state: State, sums: Sums) -> float:
-        """Eq. 4."""
-        total = 0.0
-        for m, own in sums.items():
-            atoms = state.dictionaries[m]
-            mapping = state.mappings[m]
-            gram = own["with_codes"][m]
-            # ‖X − AD‖² and ‖Aⁿ − AW‖² are expanded, so that the sums are enough.
-            total += own["energy"] + np.vdot(gram @ atoms - 2 * own["with_rows"], atoms)
-            total += own["cost"] + self.mapping_penalty * np.vdot(mapping, mapping)
-            for n in sums:
-                if n != m:
-                    misfit = np.vdot(gram @ mapping - 2 * own["with_codes"][n], mapping)
-                    total += self.coupling * (np.trace(sums[n]["with_codes"][n]) + misfit)
-        return float(total)
-
-
-def _apply(update: Update, step: Callable[..., Any], *args: Any) -> Any:
-    return step(update, *args)
-
-
-def _converged(objective: list[float], tol: float) -> bool:
-    if len(objective) < 2:
-        return False
-    previous, latest = objective[-2:]
-    return previous - latest < tol * previous
-
-
-def _replace_unused(atoms: np.ndarray, unused: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Random mixtures of the atoms, which lie where the data does. Eq. 4 doesn't notice."""
-    mixtures = rng.normal(size=(len(atoms), len(atoms)))
-    atoms[unused] = unit_rows(mixtures[unused] @ atoms)
-    return atoms

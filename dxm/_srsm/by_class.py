@@ -39,6 +39,9 @@ TOO_FEW_TO_HOLD_OUT = (
     "pair score's share was chosen with class scores that had seen those rows."
 )
 
+SHOWN = 3
+FAINT = 0.05  # beside the leading class, one that adds less than this isn't worth naming
+
 
 class ByClass(BuiltIn):
     """Modalities meet in the space of classes. ``pair_weight`` mixes in a score for the pair."""
@@ -251,10 +254,6 @@ def _held_out_scores(model: ByClass, function: str, folder: str, *slices: Slice)
     scores = [getattr(model, function)(block, modality).vectors for block in blocks]
     forget(folder)
     return np.concatenate(scores)
-
-
-SHOWN = 3
-FAINT = 0.05  # beside the leading class, one that adds less than this isn't worth naming
 
 
 def shared_classes(match: Match, classes: np.ndarray) -> list[dict[str, Any]]:

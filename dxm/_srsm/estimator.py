@@ -3,27 +3,23 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
 
 from dxm._data import parameters as rules
-from dxm._data.labels import Labels
-from dxm._data.matrices import Matrix, in_layout, row_lengths
+from dxm._data.matrices import Matrix, row_lengths
 from dxm._estimator import supports
 from dxm._estimator.encoding import Embedding
 from dxm._estimator.flags import ZERO_CODE, flags_of
 from dxm._estimator.matches import Match, Reasons, Side
 from dxm._estimator.training_set import TrainingSet
-from dxm._runtime.rows import Slice, stored_values
-from dxm._runtime.tasks import map_tasks
-from dxm._solvers import lasso
-from dxm._solvers.lasso import small
+from dxm._runtime.rows import stored_values
 from dxm._solvers.lasso.batch import BATCH_ROWS, BATCH_VALUES
 from dxm._solvers.lasso.screening import TILE
 from dxm._solvers.lasso.working_set import LARGE_ROOT
+from dxm._srsm import algorithm, tasks
 from dxm._srsm.by_class import SHOWN, ByClass
-from dxm._srsm.tasks import LabelledAtoms, as_atoms
+from dxm._srsm.tasks import LabelledAtoms
 from dxm._store.store import Folder
-from dxm._store.trees import StoredTree, resolve
+from dxm._store.trees import resolve
 
 
 def solver_memory(n_rows: int, width: int) -> int:
@@ -33,6 +29,8 @@ def solver_memory(n_rows: int, width: int) -> int:
 
 
 class OverTrainingRows(ByClass):
+    """What both forms of SRSM share: their atoms are training rows, so those explain a hit."""
+
     _training_ids_: np.ndarray | None = None
 
     def _labelled_atoms(self, modality: str) -> LabelledAtoms:
@@ -56,10 +54,10 @@ class OverTrainingRows(ByClass):
         shared = {one["label"] for one in reasons.get("classes", ())}
         items = []
         for name, side in (("query", match.query), ("hit", match.hit)):
-            items += [{"side": name} | item for item in self._carrying(side, shared)]
+            items += [{"side": name} | item for item in self._strongest_items(side, shared)]
         return reasons | {"training_items": items}
 
-    def _carrying(self, side: Side, shared: set[str]) -> list[dict[str, Any]]:
+    def _strongest_items(self, side: Side, shared: set[str]) -> list[dict[str, Any]]:
         """The training items with the largest coefficients: of the shared classes, if any is."""
         dictionary = self._labelled_atoms(side.modality)
         items: list[dict[str, Any]] = [
@@ -79,10 +77,6 @@ class OverTrainingRows(ByClass):
             "row": row,
             "labels": [str(name) for name in self.classes_[columns]],
         }
-
-
-SMALLEST_RESIDUAL = 1e-9  # below it, a class rebuilds the sample exactly
-SAME_RESIDUAL = 1e-10
 
 
 class SRSM(OverTrainingRows):
@@ -165,18 +159,11 @@ class SRSM(OverTrainingRows):
         return "Rows are scaled to unit length, and identical training rows are merged."
 
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
-        self._atoms_ = {m: workspace.tree(f"atoms.{m}") for m in self.modalities_}
-        rows = {m: data.having(m) for m in self.modalities_}
-        tasks = [
-            (tree, self._profiles_[m].sparse, rows[m].labels, rows[m].used, *rows[m].slices(m))
-            for m, tree in self._atoms_.items()
-            if not tree.exists()
-        ]
-        list(map_tasks("build-dictionary", _build_dictionary, tasks))
+        self._atoms_ = tasks.build_dictionaries(data, self._profiles_, workspace)
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         residuals, flags = self._residuals(rows, modality)
-        return Embedding(self._describe(residuals), flags)
+        return Embedding(algorithm.semantic_vectors(residuals, self.winner), flags)
 
     def _evidence(self, rows: Matrix, modality: str) -> Embedding:
         residuals, flags = self._residuals(rows, modality)
@@ -187,33 +174,13 @@ class SRSM(OverTrainingRows):
 
     def _residuals(self, rows: Matrix, modality: str) -> Embedding:
         atoms = self._labelled_atoms(modality)
-        samples = as_atoms(rows)
+        penalty = self._setting("penalty", modality)
         epsilon = self._setting("epsilon", modality)
-        if epsilon is None:
-            problem = lasso.penalised(self._setting("penalty", modality))
-        else:
-            problem = lasso.constrained(epsilon)
-        solution = small.solve(samples, atoms.dictionary, problem)
+        residuals, solution = algorithm.classify(
+            rows, atoms.dictionary, atoms.shares, penalty, epsilon
+        )
         supports.announce(solution.codes)
-        residuals = small.class_residuals(samples, atoms.dictionary, solution.codes, atoms.shares)
-        unused = (np.diff(solution.codes.indptr) == 0) & (row_lengths(samples) > 0)
         flags = flags_of(solution)
-        flags[unused] |= ZERO_CODE
+        is_zero_code = np.diff(solution.codes.indptr) == 0
+        flags[is_zero_code & (row_lengths(rows) > 0)] |= ZERO_CODE
         return Embedding(residuals, flags)
-
-    def _describe(self, residuals: np.ndarray) -> np.ndarray:
-        residuals = np.maximum(residuals, SMALLEST_RESIDUAL)
-        least = residuals.min(axis=1, keepdims=True)
-        # Classes that tie all win, so that their order can't matter.
-        winners = residuals <= least + SAME_RESIDUAL
-        if self.winner == "only":
-            return winners.astype(float)
-        scores = softmax(1 / np.where(winners, least, residuals), axis=1)
-        return np.where(winners, 1.0, scores) if self.winner == "raise" else scores
-
-
-def _build_dictionary(
-    tree: StoredTree, as_sparse: bool, labels: Labels, used: np.ndarray, *slices: Slice
-) -> None:
-    blocks = (as_atoms(in_layout(rows.read(), as_sparse)) for rows in slices)
-    tree.save(LabelledAtoms.merge(blocks, labels, used))

@@ -24,11 +24,16 @@ from dxm._store.trees import StoredTree, record, resolve
 
 FREELY_CALIBRATED = 100  # up to so many classes, each one's evidence may speak for every other
 UNCALIBRATED = 0.05
+RIDGES = 10.0 ** np.arange(-2, 2.6, 0.5)  # for rows of about unit length
+TRIED_CLASSES = 128  # enough to choose the ridge by
+STEADYING = 1e-12  # a group that alone spans a direction has a leverage of 1
 
 
 @record("kernel_coder")
 @dataclass(frozen=True)
 class KernelCoder:
+    """Turns rows into class probabilities. *Evidence* is a list of (n_rows, n_classes) scores."""
+
     kernel_map: KernelMap
     atoms: LabelledAtoms | StoredTree
     penalty: float
@@ -44,6 +49,7 @@ class KernelCoder:
     biases: np.ndarray | None = None
 
     def coefficient_sums(self, mapped: Matrix, barred: np.ndarray | None = None) -> Embedding:
+        """Each row's code, summed by class. ``barred`` has the atoms that each row may not use."""
         atoms: LabelledAtoms = resolve(self.atoms)
         problem = lasso.penalised(self.penalty, self.ridge)
         solution = lasso.solve(
@@ -136,7 +142,10 @@ def _with_multiples(
     positions: np.ndarray,
     groups: np.ndarray,
 ) -> KernelCoder:
-    """A row whose class has no other group can't be recognised without itself, so it isn't used."""
+    """Calibrate with one weight for each kind of evidence, which suits many classes.
+
+    A row whose class has no other group can't be recognised without itself, so it isn't used.
+    """
     shares = (labels.sizes + 0.5) / (len(labels) + 1)
     priors = logit(shares) if coder.multilabel else np.log(shares)
     marks = labels.matrix[positions]
@@ -153,6 +162,7 @@ def _with_multiples(
 def _with_weights(
     coder: KernelCoder, evidence: list[np.ndarray], labels: Labels, ridge: float
 ) -> KernelCoder:
+    """Calibrate by a logistic regression from all evidence to all classes."""
     # Each kind of evidence gets unit spread, so that one ridge suits them all.
     spreads = np.repeat([max(part.std(), 1e-9) for part in evidence], len(labels.classes))
     features = np.hstack(evidence) / spreads
@@ -177,11 +187,6 @@ def _atom_moments(
         with_labels += (shares[start:stop].T @ rows).T
     covariance = products / count - np.outer(mean, mean)
     return mean, covariance, with_labels / count - np.outer(mean, shares.mean(axis=0))
-
-
-RIDGES = 10.0 ** np.arange(-2, 2.6, 0.5)  # for rows of about unit length
-TRIED_CLASSES = 128  # enough to choose the ridge by
-STEADYING = 1e-12  # a group that alone spans a direction has a leverage of 1
 
 
 def fit_class_ridge(

@@ -1,4 +1,4 @@
-"""Kernel SRSM."""
+"""Kernel SRSM as an estimator. It is dxm's own extension, and is in neither paper."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -131,7 +131,7 @@ class KernelSRSM(OverTrainingRows):
         atoms = sum(self._atom_bytes(m, data) for m in data.features)
         dictionaries = 1.5 * n_atoms * atoms  # each has a copy for screening
         # Guessing, calibrating and pairing come one after another, and the last is counted above.
-        largest_step = max(kernel_labels.memory(data), max(steps) + moments.memory(data))
+        largest_step = max(kernel_labels.guessing_memory(data), max(steps) + moments.memory(data))
         beyond_pairing = max(largest_step - self._pairing_memory(data), 0)
         return super().estimate_memory(data) + int(dictionaries + sum(held) + beyond_pairing)
 
@@ -217,7 +217,7 @@ class KernelSRSM(OverTrainingRows):
                     self._uncalibrated(m, rows, scalings[m], workspace),
                     known.views[m],
                     (known[m, m], known[m, moments.LABELS]),
-                    tasks.places(m, workspace),
+                    tasks.atom_of_each_row(m, workspace),
                     rows.labels,
                     held.among(rows),
                     held.groups,
@@ -258,7 +258,7 @@ class KernelSRSM(OverTrainingRows):
         is_sparse = self._profiles_[modality].sparse
         return KernelCoder(
             kernel_map,
-            atoms=tasks.dictionary(modality, data, kernel_map, is_sparse, workspace),
+            atoms=tasks.build_kernel_dictionary(modality, data, kernel_map, is_sparse, workspace),
             penalty=self._setting("penalty", modality),
             ridge=self._setting("ridge", modality),
             neighbours=self._setting("neighbours", modality),

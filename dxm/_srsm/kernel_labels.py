@@ -18,6 +18,13 @@ from dxm._runtime.tasks import run_task
 #: With fewer labelled rows than this, unlabelled ones are given labels, up to GRAPH_ROWS in all.
 AMPLE_LABELS = 4096
 GRAPH_ROWS = 8192
+NEIGHBOURS = 10
+REACH = 0.9  # the share of a label that passes on along an edge
+STEPS = 40
+RIDGE = 0.5
+BLOCK_ROWS = 1024
+WIDEST = 4096
+MOST_COLUMNS = 512
 
 
 @dataclass(frozen=True)
@@ -29,21 +36,25 @@ class Guess:
     accuracy: float = 1.0
 
     def damping(self, chances: np.ndarray) -> float:
-        """The calibration takes guessed labels for true. It may be no surer than they are right."""
+        """The share of the uniform distribution to mix into class probabilities.
+
+        The calibration takes guessed labels for true, and so is too sure. This brings the mean
+        of the largest of ``chances``, of shape (n_rows, n_classes), down to ``accuracy``.
+        """
         sureness = chances.max(axis=1).mean()
         blind = 1 / chances.shape[1]
         return float(np.clip((sureness - self.accuracy) / max(sureness - blind, 1e-9), 0, 0.99))
 
 
 def _guesses(data: TrainingSet) -> bool:
-    """Where a row may have several labels, one without any may truly have none, and is left so."""
+    """Whether to guess. Not if a row may have several labels: it may then truly have none."""
     labels = data.all_labels
     n_labelled = len(data.labelled())
     is_ample = n_labelled >= AMPLE_LABELS or n_labelled == len(data)
     return not (is_ample or labels.multilabel or len(labels.classes) > MOST_COLUMNS)
 
 
-def memory(data: TrainingSet) -> int:
+def guessing_memory(data: TrainingSet) -> int:
     """Bytes for the graph's points, and for their similarities to the labelled ones."""
     n_labelled = len(data.labelled())
     if not n_labelled or not _guesses(data):
@@ -67,14 +78,6 @@ def with_guessed_labels(data: TrainingSet, scalings: dict[str, Scaling], seed: i
     guessed = Labels(labels.classes, sparse.csr_array(cells, labels.matrix.shape))
     accuracy = 1 - error_rate * len(others) / len(graph)
     return Guess(data.with_labels(guessed), len(others), accuracy)
-
-
-NEIGHBOURS = 10
-REACH = 0.9  # the share of a label that passes on along an edge
-STEPS = 40
-RIDGE = 0.5
-BLOCK_ROWS = 1024
-WIDEST = 4096
 
 
 def guess_labels(
@@ -113,6 +116,7 @@ def _folds_by_class(groups: np.ndarray, classes: np.ndarray) -> list[np.ndarray]
 
 
 def _side_by_side(scalings: dict[str, Scaling], slices: tuple[Slice, ...]) -> np.ndarray:
+    """The rows as unit vectors, with all modalities' scaled features joined."""
     parts = [
         in_blocks(partial(_narrowed, scalings[modality]), rows)
         for modality, rows in read_by_modality(*slices).items()
@@ -131,7 +135,10 @@ def _narrowed(scaling: Scaling, raw: Matrix) -> np.ndarray:
 
 
 def _graph(points: np.ndarray, groups: np.ndarray) -> sparse.csr_array:
-    """Rows of one group are joined once, lest they take all of each other's edges."""
+    """The normalised graph of nearest neighbours, of shape (n_rows, n_rows).
+
+    A row's neighbours come from other groups. Within its own, it is joined to the first row only.
+    """
     n_rows = len(points)
     count = min(NEIGHBOURS, n_rows - 1)
     nearest = []
@@ -149,6 +156,7 @@ def _graph(points: np.ndarray, groups: np.ndarray) -> sparse.csr_array:
 
 
 def _spread(graph: sparse.csr_array, rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Every row's class scores, spread from ``rows``, whose 0/1 labels are ``marks``."""
     sources = np.zeros((graph.shape[0], marks.shape[1]))
     sources[rows] = marks
     amounts = sources
@@ -160,11 +168,9 @@ def _spread(graph: sparse.csr_array, rows: np.ndarray, marks: np.ndarray) -> np.
 
 
 def _ridge(similarities: np.ndarray, rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Every row's class scores, from its ``similarities`` to the labelled ``rows``."""
     system = similarities[rows] + RIDGE * np.eye(len(rows))
     return similarities @ linalg.solve(system, marks - marks.mean(axis=0), assume_a="pos")
-
-
-MOST_COLUMNS = 512
 
 
 def shortened(chances: np.ndarray, seed: int) -> np.ndarray:

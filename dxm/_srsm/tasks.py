@@ -1,4 +1,20 @@
-"""The Dask tasks."""
+"""How SRSM is spread over Dask's workers.
+
+SRSM learns nothing: its dictionary is the training rows, and every worker holds all of it. What is
+sharded is the rows to be coded. ``_stages/encoding.py`` runs Algorithms 1 and 2 on each block of
+them, as it does for any method. The tasks here build the dictionaries.
+
+================  ================================  =====================
+Stage             A task for each                   Function
+================  ================================  =====================
+build-dictionary  modality of SRSM                  _build_dictionary
+kernel-MODALITY   modality of kernel SRSM           _fit_map
+map-MODALITY      block of its training rows        _map_block
+build-dictionary  modality of kernel SRSM           _merge_blocks
+================  ================================  =====================
+
+Kernel SRSM then has a task for each modality in ``kernel_coder.calibrate``.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,29 +32,25 @@ from dxm._data.matrices import (
     in_layout,
     row_digests,
     stack,
-    unit_rows,
 )
-from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.training_set import Profile, TrainingSet
 from dxm._methods.kernel_maps import KernelMap
 from dxm._methods.scaling import Scaling
 from dxm._runtime.rows import Slice, ranges
 from dxm._runtime.tasks import map_tasks, run_task
 from dxm._solvers.lasso.screening import Dictionary
+from dxm._srsm.algorithm import normalised
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree, record
 
 
-def as_atoms(rows: Matrix) -> Matrix:
-    """Unit rows in float32. Queries are rounded alike, so a training row equals its atom."""
-    return unit_rows(rows).astype(np.float32)
-
-
 @record("labelled_atoms")
 @dataclass(frozen=True)
 class LabelledAtoms:
-    """Distinct atoms, ordered by content so that the order of the training rows can't matter.
+    """The dictionary A of Eq. 1, with the classes that each atom stands for.
 
+    Atoms are distinct, and ordered by content so that the order of the rows can't matter.
     Copies of an atom share its coefficient equally: ``shares[j, c]`` is the fraction of atom j's
     copies that are in class c.
     """
@@ -89,6 +101,31 @@ def _gathered(blocks: Iterator[Matrix], chosen: np.ndarray) -> Matrix:
     return gathered
 
 
+def build_dictionaries(
+    data: TrainingSet, profiles: dict[str, Profile], workspace: Folder
+) -> dict[str, StoredTree]:
+    """Store each modality's ``LabelledAtoms``, unless an earlier attempt did."""
+    trees = {m: workspace.tree(f"atoms.{m}") for m in data.features}
+    rows = {m: data.having(m) for m in data.features}
+    tasks = [
+        (tree, profiles[m].sparse, rows[m].labels, rows[m].used, *rows[m].slices(m))
+        for m, tree in trees.items()
+        if not tree.exists()
+    ]
+    list(map_tasks("build-dictionary", _build_dictionary, tasks))
+    return trees
+
+
+def _build_dictionary(
+    tree: StoredTree, as_sparse: bool, labels: Labels, used: np.ndarray, *slices: Slice
+) -> None:
+    blocks = (normalised(in_layout(rows.read(), as_sparse)) for rows in slices)
+    tree.save(LabelledAtoms.merge(blocks, labels, used))
+
+
+# Kernel SRSM's dictionary is the training rows, mapped into the kernel's space.
+
+
 def fit_map(
     modality: str, landmarks: TrainingSet, kernel: str, scaling: Scaling, gamma: float
 ) -> KernelMap:
@@ -96,7 +133,7 @@ def fit_map(
     return run_task(f"kernel-{modality}", _fit_map, kernel, scaling, gamma, *slices)
 
 
-def dictionary(
+def build_kernel_dictionary(
     modality: str, data: TrainingSet, kernel_map: KernelMap, is_sparse: bool, workspace: Folder
 ) -> StoredTree:
     """Map the training rows block by block and merge them, unless an earlier attempt did."""
@@ -114,13 +151,13 @@ def dictionary(
     done = len(blocks) - len(tasks)
     list(map_tasks(f"map-{modality}", _map_block, tasks, shared=shared, done=done))
 
-    merging = (blocks, data.labels, data.used, atoms, places(modality, workspace))
+    merging = (blocks, data.labels, data.used, atoms, atom_of_each_row(modality, workspace))
     run_task("build-dictionary", _merge_blocks, *merging)
     folder.delete()
     return atoms
 
 
-def places(modality: str, workspace: Folder) -> StoredTree:
+def atom_of_each_row(modality: str, workspace: Folder) -> StoredTree:
     """Which atom each training row became."""
     return (workspace / "scratch").tree(f"places.{modality}")
 

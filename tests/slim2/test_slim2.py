@@ -9,10 +9,10 @@ import dxm
 from dxm._estimator import parameters
 from dxm._estimator.flags import FELL_BACK
 from dxm._runtime.tasks import map_tasks
-from dxm._slim2 import compression, tasks
-from dxm._slim2.algorithm import Retrieval
+from dxm._slim2 import algorithm, compression, tasks
+from dxm._slim2.algorithm import CodeProblem, Retrieval
 from dxm._slim2.estimator import CoupledDictionaries
-from dxm._slim2.tasks import Training, Update
+from dxm._slim2.tasks import Training
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._solvers.group_lasso import group_lasso
 
@@ -94,7 +94,7 @@ def test_the_a_step_matches_a_conic_solver(seed):
             + penalty * cp.sum(cp.norm(a, axis=0))
         )
 
-    update = Update.of("a", atoms, mappings, coupling, penalty)
+    update = CodeProblem.of("a", atoms, mappings, coupling, penalty)
     for start in (None, np.zeros(9), 100 * rng.random(9)):
         solution = group_lasso(update.hessian, update.targets(rows, others), penalty, start)
         assert solution.violation < 1e-9
@@ -155,8 +155,8 @@ def test_the_d_and_w_steps_match_a_conic_solver():
         0.4 * sum(cp.sum_squares(codes[n] - codes["a"] @ mapping) for n in "bc")
         + 0.3 * cp.sum_squares(mapping)
     )
-    found = Training([], {}, 0.4, 0.3, None).w_step(
-        "a", {n: codes["a"].T @ codes[n] for n in codes}
+    found = algorithm.update_mapping(
+        "a", {n: codes["a"].T @ codes[n] for n in codes}, algorithm.Weights({}, 0.4, 0.3)
     )
     np.testing.assert_allclose(found, mapping.value, atol=1e-7)
 
@@ -226,15 +226,15 @@ def test_compression_and_shared_tasks_change_nothing(monkeypatch):
 
 
 def test_an_interrupted_fit_resumes_to_the_same_model(toy_store, tmp_path, monkeypatch):
-    step, calls = Training.w_step, []
+    step, calls = algorithm.update_mapping, []
 
-    def stop_in_the_third_round(self, *args):
+    def stop_in_the_third_round(*args):
         calls.append(None)
         if len(calls) == 5:
             raise KeyboardInterrupt
-        return step(self, *args)
+        return step(*args)
 
-    monkeypatch.setattr(Training, "w_step", stop_in_the_third_round)
+    monkeypatch.setattr(algorithm, "update_mapping", stop_in_the_third_round)
     with pytest.raises(KeyboardInterrupt):
         dxm.fit(toy_store, tmp_path / "resumed", dxm.SliM2(**SMALL))
     assert dxm.info(tmp_path / "resumed")["progress"]["fit"] == {"done": 2, "total": 4}
@@ -305,15 +305,15 @@ def test_too_few_rows_to_choose_leave_the_targets_space():
 
 
 def test_a_fit_interrupted_while_it_chooses_a_space_resumes(toy_store, tmp_path, monkeypatch):
-    step, calls = Training.w_step, []
+    step, calls = algorithm.update_mapping, []
 
-    def stop_in_the_trials_third_round(self, *args):
+    def stop_in_the_trials_third_round(*args):
         calls.append(None)
         if len(calls) == 8 + 5:
             raise KeyboardInterrupt
-        return step(self, *args)
+        return step(*args)
 
-    monkeypatch.setattr(Training, "w_step", stop_in_the_trials_third_round)
+    monkeypatch.setattr(algorithm, "update_mapping", stop_in_the_trials_third_round)
     method = dxm.SliM2(**SMALL, space="auto")
     with pytest.raises(KeyboardInterrupt):
         dxm.fit(toy_store, tmp_path / "resumed", method)
