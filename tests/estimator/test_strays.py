@@ -22,8 +22,8 @@ def synthetic(width, seed):
 
 SIGNED, TEXT = synthetic(24, 0), synthetic(16, 1)
 COUNTS = np.random.default_rng(2).poisson(np.exp(synthetic(120, 3) / 2)).astype(float)
-WORDS = np.where(synthetic(400, 4) > 1.9, 1.0, 0.0)
-FILE_SIZES = np.random.default_rng(5).lognormal(12, 0.5, (N_ROWS, 1))
+SPARSE = np.where(synthetic(400, 4) > 1.9, (-1.0) ** np.arange(400), 0.0)
+FILE_SIZES = np.random.default_rng(5).lognormal(12, 1.5, (N_ROWS, 1))
 
 
 class Centred(dxm.Method):
@@ -88,8 +88,8 @@ def test_a_row_stays_where_its_length_has_no_effect(image, method, tmp_path):
     assert run(tmp_path / "long", with_stray_row(image), method) == (pytest.approx(sound), "")
 
 
-@pytest.mark.parametrize("method", ["ksrsm", "sm"])
-@pytest.mark.parametrize("image", [SIGNED, COUNTS, WORDS], ids=["signed", "counts", "words"])
+@pytest.mark.parametrize("method", ["ksrsm", "pls"])
+@pytest.mark.parametrize("image", [SIGNED, COUNTS, SPARSE], ids=["signed", "counts", "sparse"])
 def test_a_stray_column_is_resisted(image, method, tmp_path):
     sound, _ = run(tmp_path / "sound", image, method)
     figure, said = run(tmp_path / "stray", np.hstack([image, FILE_SIZES]), method)
