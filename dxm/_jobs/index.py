@@ -17,7 +17,7 @@ from dxm._index.mutation.committing import INCOMING, admission, commit
 from dxm._index.mutation.held import NO_ROW, Held
 from dxm._index.mutation.held_contents import held_contents
 from dxm._index.mutation.incoming import Incoming, incoming_dataset, incoming_raw
-from dxm._index.mutation.matching import Match, match_to_add, match_to_replace
+from dxm._index.mutation.matching import Match, captions_of, match_to_add, match_to_replace
 from dxm._index.mutation.opening import open_for_adding, own_encoders
 from dxm._index.mutation.recognising import Recognition
 from dxm._index.mutation.staging import Staged, identified, mend, stage
@@ -165,41 +165,52 @@ def index(
         if raw is None:
             parts = {name: data[name] for name in splits}
             new = incoming_dataset(data, splits, list(work.manifest.modalities))
-            held, match = _matched(work, own_copy, new, parts, replace, by_id)
+            found = _recognised(work, own_copy, new, parts)
+            match = _matched(found, replace, by_id)
             for name, part in parts.items():
-                mend(work, own_copy, held, part, f"{new.dataset}/{name}")
+                mend(work, own_copy, found.held, part, f"{new.dataset}/{name}")
             staged = list(_stage_splits(work, own_copy, parts, new, match))
             work.manifest.synthetic |= data.synthetic
         else:
             own = own_encoders(work.store, source, stored, classes)
-            new = incoming_raw(checked)
-            held, match = _matched(work, own_copy, new, {}, replace, by_id)
+            found = _recognised(work, own_copy, incoming_raw(checked), {})
+            if replace and "text" not in checked.digests and "text" in found.held.rows.modalities:
+                checked = _for_each_caption(checked, found)
+                found = _recognised(work, own_copy, incoming_raw(checked), {})
+            new, match = found.new, _matched(found, replace, by_id)
             staged = list(_stage_raw(work, own_copy, own, checked, new, match))
-        change = admission(held, new, match, staged)
+        change = admission(found.held, new, match, staged)
         commit(work, change)
     replaced = int(np.count_nonzero(change.targets != NO_ROW))
     counts = {"added": len(change.targets) - replaced, "replaced": replaced}
     return info(output) | counts | {"blocks": work.blocks}
 
 
-def _matched(
-    work: Job[IndexManifest],
-    model: StoredModel,
-    new: Incoming,
-    splits: dict[str, Split],
-    replace: bool,
-    by_id: bool,
-) -> tuple[Held, Match]:
-    """The held rows that concern the incoming ones, and what is to become of both."""
-    origins = [f"{new.dataset}/{name}" for name in splits]
-    groups: Iterable[str] = [] if new.groups is None else new.groups
-    contents = [new.contents[key] for key in new.identifying]
-    others = chain(origins, groups, *(split.groups for split in splits.values()), *contents)
-    held = Held.with_groups_of(work.store, new.ids.tolist(), others)
-    found = Recognition(held, new, held_contents(held, new, model, splits))
+def _recognised(
+    work: Job[IndexManifest], model: StoredModel, new: Incoming, splits: dict[str, Split]
+) -> Recognition:
+    """The incoming rows beside the held ones that concern them."""
+    others: list[Iterable[str]] = [[f"{new.dataset}/{name}" for name in splits]]
+    others += [split.groups for split in splits.values()]
+    others += [new.contents[key] for key in new.identifying]
+    others += [column for column in (new.groups, new.files) if column is not None]
+    if new.naming == "position":  # which only the source's other rows give a meaning
+        others.append([new.source])
+    held = Held.with_groups_of(work.store, new.ids.tolist(), chain(*others))
+    return Recognition(held, new, held_contents(held, new, model, splits))
+
+
+def _matched(found: Recognition, replace: bool, by_id: bool) -> Match:
     match = match_to_replace(found, by_id) if replace else match_to_add(found)
-    held.require_changeable(match.leaving)
-    return held, match
+    found.held.require_changeable(match.leaving)
+    return match
+
+
+def _for_each_caption(checked: Checked, found: Recognition) -> Checked:
+    """What a source without texts says of a picture holds for all of its captions."""
+    captions = captions_of(found)
+    repeated = checked[np.repeat(np.arange(len(captions)), list(map(len, captions)))]
+    return Checked(dataclasses.replace(repeated.rows, ids=[*chain(*captions)]), repeated.digests)
 
 
 def _stage_splits(

@@ -13,7 +13,7 @@ from dxm._index.snapshot import Snapshot
 from dxm._serve.replies import Refusal
 from dxm._store.manifests import RunManifest
 from dxm._store.row_table import PICTURE, SOURCE_ID
-from dxm._store.segments.lookup import as_in_source
+from dxm._store.segments.lookup import as_in_source, hashes
 
 LISTED_VALUES = 300
 COMPANIONS = 50
@@ -71,7 +71,8 @@ def original(snapshot: Snapshot, name: str) -> tuple[list[str], str | None]:
     columns = part.segment.columns
     digest = columns[PICTURE][position] if PICTURE in columns else None
     if not digest:  # nothing would tell this item's file from another source's of the same name
-        return [name], None
+        withdrawn = snapshot.manifest.withdrawn_names
+        return [] if withdrawn and hashes([name])[0] in withdrawn.read() else [name], None
     own_id = columns[SOURCE_ID][position] if SOURCE_ID in columns else None
     return [name, own_id or as_in_source(name)], digest
 

@@ -25,6 +25,8 @@ from dxm._store.trees import StoredTree, load_once
 # raw item under "MODALITY.digest", or a hash of the features under "MODALITY.hash".
 SOURCE = "row-source"
 SOURCE_ID = "source-id"
+#: Where the row was read, if that is a later path of its source.
+READ_FROM = "read-from"
 PICTURE = "image.digest"
 FILE = "image.file"
 #: The numbers of a code's eight strongest atoms, and then their coefficients.

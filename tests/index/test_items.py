@@ -100,7 +100,7 @@ def test_a_retouched_picture_replaces_its_own_and_no_other_cards(add, replace):
 def test_two_cards_in_one_reader_are_two_sources(add):
     add(card("reader", 10, 20, 30))
     card("reader", 40, 50, 60)
-    with pytest.raises(dxm.InputError, match="All 3 pictures differ"):
+    with pytest.raises(dxm.InputError, match="3 of 3 items have nothing in common"):
         add("reader", replace=True)
     assert add("reader") == (3, 0)
     picture("reader/IMG_2.png", 90)
@@ -300,3 +300,109 @@ def test_no_explanation_names_a_row_that_was_removed(method, n_rows):
     scores = [{hit["id"]: hit["score"] for hit in found[0]["hits"]} for found in (before, after)]
     del scores[0]["secret-id"]
     assert scores[1] == pytest.approx(scores[0])
+
+
+def texts_in(path, texts, *more):
+    return listing(path, [[text, *more] for text in texts], ("text", "year")[: 1 + len(more)])
+
+
+def test_the_next_card_with_its_own_captions_replaces_nothing(add):
+    add(batch("card", [10, 20, 30, 40], ["n0", "n1", "n2", "n3"]))
+    with pytest.raises(dxm.InputError, match="another card or batch"):
+        add(batch("card", [10, 60, 70, 80], ["n0", "n5", "n6", "n7"]), replace=True)
+
+
+def test_a_row_without_an_id_is_placed_by_its_neighbours(add):
+    texts = [f"a dark patch n{number}" for number in range(7)]
+    add(texts_in("t.csv", texts, 1990))
+    with pytest.raises(dxm.InputError, match="has no ids"):
+        add(texts_in("t.csv", ["a light tile n3"], 1990), replace=True)
+    texts[3:5] = ["a light tile n3", "a light tile n4"]
+    assert add(texts_in("t.csv", texts[1:], 1990), replace=True) == (0, 2)
+    assert list(captions().values()) == texts
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_splits_that_each_count_their_ids_hold_other_items(models, replace):
+    rng = np.random.default_rng(0)
+    arrays = {f"{m}_{s}": rng.normal(size=(2, 3)) for m in "IT" for s in ("tr", "te")}
+    np.savez("splits.npz", **arrays, ids_tr=["x", "y"], ids_te=["x", "y"])
+    data = dxm.import_dataset("splits.npz", "data")
+    for split in ("test", "train"):
+        facts = dxm.index(
+            models / "cosine", data, "index", split=split, append=True, replace=replace
+        )
+    assert facts["samples"] == 4
+
+
+def test_a_moved_table_stays_its_source_after_it_has_grown(add_rows):
+    rows = random_rows("abcde")
+    add_rows("old", rows[:4])
+    assert add_rows("new", rows) == (1, 0)
+    assert add_rows("new", random_rows("c", 1), replace=True) == (0, 1)
+
+
+@pytest.mark.parametrize(("table", "options"), [("table", {}), ("fixes", {"by_id": True})])
+def test_a_forgotten_replace_can_be_made_up_for(add_rows, table, options):
+    add_rows("table", random_rows("abc"))
+    add_rows(table, random_rows("b", 1))
+    add_rows(table, random_rows("b", 1), replace=True, **options)
+    assert sorted(hit["id"] for hit in hits("index")) == list("abc")
+
+
+def test_two_shops_may_share_an_id_and_a_short_text(add):
+    header = ("id", "text", "shop")
+    add(listing("a.csv", [[1, "a tile", "A"], [2, "a patch", "A"]], header))
+    second = listing("b.csv", [[1, "a tile", "B"], [7, "n7", "B"], [8, "n8", "B"]], header)
+    assert add(second) == (3, 0)
+
+
+def test_a_renamed_folder_is_the_same_source(add):
+    add(card("photos", 10, 20, 30))
+    Path("photos").rename("archive")
+    picture("archive/IMG_2.png", 90)
+    assert add("archive", replace=True) == (0, 1)
+    assert shades() == [10, 90, 30]
+
+
+def test_a_bare_picture_takes_its_caption_from_a_later_table(add):
+    add(card("photos", 10, 20))
+    add(batch("photos", [10, 20], ["a patch", "a tile"]))
+    assert captions() == {"photos/IMG_1.png": "a patch", "photos/IMG_2.png": "a tile"}
+    assert dxm.remove("index", ids="photos/IMG_1.png")["samples"] == 1
+
+
+def test_a_pictures_new_label_holds_for_all_of_its_captions(add):
+    card("photos", 10)
+    add(listing("photos/pairs.csv", [["IMG_1.png", text, "dark", 1] for text in ("n1", "n2")]))
+    fix = listing("photos/fix.csv", [["IMG_1.png", "light"]], ("image", "label"))
+    assert add(fix, replace=True) == (0, 2)
+    assert [item["labels"] for item in items("text")] == [["light"]] * 2
+    assert captions() == {"IMG_1.png": "n1", "IMG_1.png#2": "n2"}
+
+
+def test_a_run_knows_its_rows_when_they_have_shifted():
+    rows = [{key: row[key] for key in ("image", "text")} for row in random_rows(range(9))]
+    dxm.run(feature_table("data", [row | {"split": "test"} for row in rows]), "index", "cosine")
+    shifted = feature_table("shifted", [row | {"split": "test"} for row in rows[1:]])
+    assert dxm.index("index", shifted, "index", append=True)["added"] == 0
+
+
+def test_a_row_that_was_trained_on_under_another_id_is_not_named():
+    rows = [row | {"label": "xy"[n % 2]} for n, row in enumerate(random_rows(["secret", *"abcde"]))]
+    dxm.fit(feature_table("data", rows), "model", "srsm")
+    dxm.index("model", feature_table("renamed", [rows[0] | {"id": "z"}, *rows[1:]]), "index")
+    dxm.remove("index", ids="z")
+    found = hits("index", queries=np.array([rows[0]["image"]]), explain=True)
+    assert "secret" not in str(found)
+    assert any(hit["explanation"]["training_items"] for hit in found)
+
+
+def test_a_removed_picture_is_not_shown_for_later_features_of_its_name(add_rows):
+    card("photos", 10, 20)
+    add_rows("first", random_rows(["IMG_1.png", "IMG_2.png"]))
+    dxm.remove("index", ids="IMG_1.png")
+    add_rows("second", random_rows(["IMG_1.png"], 1))
+    with dxm.serve("index", port=0, images="photos") as server, client_of(server) as api:
+        replies = [api.get("/api/picture", params={"id": f"IMG_{n}.png"}) for n in (1, 2)]
+    assert [reply.status_code for reply in replies] == [404, 200]

@@ -15,7 +15,11 @@ from dxm._index.mutation.matching import Match
 from dxm._index.mutation.recognising import labels_differ
 from dxm._index.mutation.regrouping import Arrivals, regroup
 from dxm._index.mutation.staging import Staged
-from dxm._index.mutation.withdrawing import erase_training_ids, withdrawn_classes
+from dxm._index.mutation.withdrawing import (
+    erase_training_ids,
+    withdraw_names,
+    withdrawn_classes,
+)
 from dxm._stages.job import Job
 from dxm._store import drafts
 from dxm._store.documents import digest
@@ -176,7 +180,8 @@ def _withdraw(work: Job[IndexManifest], change: Change) -> set[str]:
         new_labels = concat(change.new).take(replacing).read_labels()
         relabelled = replaced[labels_differ(held.rows.take(replaced).read_labels(), new_labels)]
         gone = np.concatenate([gone, relabelled])
-    erase_training_ids(work.store, {*held.ids[gone], *held.source_ids[gone]})
+    erase_training_ids(work.store, held, gone)
+    withdraw_names(work.store, held, change.dropped)
     return (
         set(map(str, held.rows.take(gone).read_labels().in_use().classes)) if len(gone) else set()
     )

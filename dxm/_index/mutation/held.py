@@ -9,7 +9,7 @@ import numpy as np
 
 from dxm._errors import InputError
 from dxm._store.manifests import IndexManifest
-from dxm._store.row_table import SOURCE, SOURCE_ID, concat
+from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
 from dxm._store.segments.lookup import as_in_source, hashes, may_hold
 from dxm._store.store import Store
 
@@ -104,12 +104,16 @@ class Held:
             self._columns[name] = self.rows.column_or_empty(name).read()
         return self._columns[name]
 
-    def index_has_source(self, source: str) -> bool:
-        """Whether any row of the whole index is from it."""
-        wanted = hashes([source])
-        segments = self._store.manifest.searched_segments
-        likely = (one for one in segments if SOURCE in one.columns and may_hold(one, wanted))
-        return any(source in segment.columns[SOURCE].read() for segment in likely)
+    def sources_at(self, path: str) -> set[str]:
+        """The sources of the latest rows, in the whole index, that were read from this URL."""
+        wanted = hashes([path])
+        for segment in reversed(self._store.manifest.searched_segments):
+            if SOURCE in segment.columns and may_hold(segment, wanted):
+                sources = segment.columns[SOURCE].read()
+                paths = segment.columns[READ_FROM].read() if READ_FROM in segment.columns else ""
+                if found := set(sources[(sources == path) | (paths == path)]):
+                    return found
+        return set()
 
     def require_changeable(self, rows: np.ndarray) -> None:
         for row, place in zip(rows, self.rows.places(rows), strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from dxm._data import labels, metadata
+from dxm._data import labels, metadata, texts
 from dxm._data.groups import first_rows
 from dxm._data.labels import Labels
 from dxm._data.repeats import Contents
@@ -48,6 +48,10 @@ class Incoming:
     dataset: str | None
     #: True for a row that also stands in another of these splits, and is indexed from there.
     repeated: np.ndarray
+    #: Whether each split of the data set has its own ids, which those of another may equal.
+    ids_by_split: bool
+    #: The splits of the data set that the command leaves out.
+    other_splits: set[str]
     # A correction changes only what its source states. These are None or False where it doesn't.
     labels: Labels | None
     metadata: pa.Table | None
@@ -78,6 +82,8 @@ def incoming_raw(checked: Checked) -> Incoming:
         splits=checked.split_names(),
         files=rows.image_files(),
         dataset=None,
+        ids_by_split=False,
+        other_splits=set(),
         repeated=np.zeros(len(rows), bool),
         labels=rows.labels if rows.labels.classes or has_label_column else None,
         metadata=None if rows.metadata is None else metadata.typed(rows.metadata),
@@ -106,6 +112,8 @@ def incoming_dataset(data: Dataset, names: Sequence[str], modalities: Sequence[s
         splits=np.repeat(np.array(names, object), lengths),
         files=_column(splits, FILE),
         dataset=data._fingerprint,
+        ids_by_split=texts.has_repeats([one for split in data.values() for one in split.ids]),
+        other_splits=set(data) - set(names),
         repeated=_repeated(data, names, contents),
         labels=labels.join([split._labels for split in splits]) if has_labels else None,
         metadata=metadata.join(tables, lengths),

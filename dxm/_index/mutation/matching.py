@@ -6,19 +6,21 @@ or else is new.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from dxm._errors import InputError, warn
+from dxm._index.mutation.aligning import align, numbered
 from dxm._index.mutation.held import NO_ROW
 from dxm._index.mutation.recognising import Recognition
 from dxm._store.documents import digest
-from dxm._store.row_table import FILE, PICTURE, SOURCE
+from dxm._store.row_table import FILE, SOURCE
 from dxm._store.segments.lookup import as_in_source
 
-#: So many pictures that all differ from those of the same names are more likely another card's.
+#: So many items that differ from those of the same names may well be another card's or batch's.
 FEWEST_ON_A_CARD = 3
 
 
@@ -41,16 +43,100 @@ class Match:
 
 
 def match_to_add(found: Recognition) -> Match:
-    """Without ``replace``, no held row changes, and an edited row doesn't enter a second time."""
-    new, home = found.new, found.home
-    source = home or new.source
-    if home and 2 * found.n_alike[home] < found.n_named[home]:
-        # The path holds another collection now, as a card reader's does.
-        mark = digest([digests.tolist() for digests in new.contents.values()])[:8]
-        source, home = f"{new.source}#{mark}", None
+    """Without ``replace``, no held row loses anything, and an edited row doesn't enter again."""
+    new, held = found.new, found.held
+    is_reused = _is_path_reused(found)
+    if new.naming == "position":
+        edits = align(found, open_ended=False).edits
+        beside_old = np.empty(0, int)
+    else:
+        edits, beside_old = _edits_by_name(found, None if is_reused else found.home)
+    # A picture that had no caption takes its first one.
+    targets = np.full(len(new), NO_ROW)
+    for name in _with_changes(found) if new.has_pictures else []:
+        bare = [one for one in found.holders[name] if not held.column("text.digest")[one]]
+        for row, holder in _paired(found, name, bare):
+            if found.is_alike(row, holder):
+                targets[row], edits[row] = holder, NO_ROW
 
+    edited = np.union1d(np.flatnonzero(edits != NO_ROW), _with_other_facts(found))
+    if len(edited):
+        warn(
+            f"{len(edited)} rows, such as {new.ids[edited[0]]!r}, have changed since they were "
+            "indexed, and stay as they were. --replace updates them."
+        )
+    counterparts = np.maximum.reduce([found.twins, edits, targets])
+    rows = _new_rows(found, counterparts, staying=np.ones(len(held), bool))
+    if len(changed := np.intersect1d(beside_old, rows)):
+        warn(
+            f"{len(changed)} pictures, such as {new.ids[changed[0]]!r}, differ from those that "
+            "were indexed under their names, so the index now has both. If they are edits, "
+            "--replace puts them in the old ones' places."
+        )
+    source = _source(found, [])
+    if is_reused:
+        mark = digest([digests.tolist() for digests in new.contents.values()])[:8]
+        source = f"{new.source}#{mark}"
+    rows = np.union1d(rows, np.flatnonzero(targets != NO_ROW))
+    return Match(rows, targets, np.empty(0, int), source, _groups(found, counterparts, False))
+
+
+def match_to_replace(found: Recognition, by_id: bool) -> Match:
+    """With ``by_id``, a row that has no holder in its own source takes any of the same id."""
+    new, held = found.new, found.held
+    if not by_id:
+        _refuse_another_collection(found)
+    if new.naming == "position" and not by_id:
+        targets = _targets_by_neighbours(found)
+    else:
+        targets = _targets_by_name(found, by_id)
+    corrected_sources = held.sources[targets[targets != NO_ROW]]
+
+    restated = np.union1d(_with_other_facts(found), _in_other_places(found))
+    targets[restated] = found.twins[restated]
+    copies = _supersede(found, targets, by_id)
+    staying = np.ones(len(held), bool)
+    staying[targets[targets != NO_ROW]] = False
+    rows = np.union1d(_new_rows(found, targets, staying), np.flatnonzero(targets != NO_ROW))
+    counterparts = np.where(targets == NO_ROW, found.twins, targets)
+    _warn_of_further_captions(found, counterparts, copies)
+    groups = _groups(found, counterparts, replace=True)
+    return Match(rows, targets, copies, _source(found, corrected_sources), groups)
+
+
+def captions_of(found: Recognition) -> list[list[str]]:
+    """For each incoming row of a source without texts, the ids of its picture's held captions."""
+    captions = [[name] for name in found.new.ids]
+    for name, rows in found.rows.items():
+        if len(rows) == 1 and name in found.holders:
+            captions[rows[0]] = list(
+                dict.fromkeys([name, *found.held_ids[_own_holders(found, name)]])
+            )
+    return captions
+
+
+def _source(found: Recognition, corrected_sources: Iterable[str]) -> str:
+    """A table that is mostly another source's, or that corrects it, goes on as that source."""
+    continued = [*filter(found.is_mostly, found.n_named)]
+    if found.new.naming == "column":
+        continued.extend(corrected_sources)
+    return found.home or next(chain(sorted(found.sources_here), continued), found.new.source)
+
+
+def _is_path_reused(found: Recognition) -> bool:
+    """Whether the path holds another collection than it did, as a card reader's does."""
+    home = found.home
+    if home is None or 2 * found.n_sharing[home] >= found.n_named[home]:
+        return False
+    is_short = found.n_named[home] < FEWEST_ON_A_CARD
+    return found.new.naming != "column" or not is_short or _count_from_the_start(found)
+
+
+def _edits_by_name(found: Recognition, home: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """The holder that each row is surely an edit of, and the pictures that may be edits."""
+    new = found.new
     edits = np.full(len(new), NO_ROW)
-    beside_old = []
+    doubtful = []
     for name in _with_changes(found):
         holders = _from(found, name, home)
         if not holders and new.naming == "column":
@@ -59,36 +145,31 @@ def match_to_add(found: Recognition) -> Match:
             for row, holder in _paired(found, name, holders):
                 if new.naming == "column" or found.is_alike(row, holder):
                     edits[row] = holder
-                elif new.has_pictures:
-                    beside_old.append(row)
+                else:
+                    doubtful.append(row)
+    return edits, np.array(doubtful, int)
 
-    edited = np.union1d(np.flatnonzero(edits != NO_ROW), _with_other_facts(found))
-    if len(edited):
-        warn(
-            f"{len(edited)} rows, such as {new.ids[edited[0]]!r}, have changed since they were "
-            "indexed, and stay as they were. --replace updates them."
+
+def _targets_by_neighbours(found: Recognition) -> np.ndarray:
+    alignment = align(found, open_ended=True)
+    if alignment.unclear:
+        raise InputError(
+            f"The source has no ids, and nothing shows whether {len(alignment.unclear)} of its "
+            f"rows, such as {found.new.ids[alignment.unclear[0]]!r}, are new or which rows they "
+            "correct. List all rows, and edit them without adding or deleting rows beside them. Or "
+            "drop --replace to add them."
         )
-    rows = _new_rows(found, edits, staying=np.ones(len(found.held), bool))
-    if len(changed := np.intersect1d(np.array(beside_old, int), rows)):
-        warn(
-            f"{len(changed)} pictures, such as {new.ids[changed[0]]!r}, differ from those that "
-            "were indexed under their names, so the index now has both. If they are edits, "
-            "--replace puts them in the old ones' places."
-        )
-    groups = _groups(found, np.maximum(found.twins, edits), replace=False)
-    return Match(rows, np.full(len(new), NO_ROW), np.empty(0, int), source, groups)
+    if not found.home and not any(map(found.is_version_of, found.n_named)):
+        _are_corrections(found, _with_changes(found))  # which refuses where no source is recorded
+    return alignment.edits
 
 
-def match_to_replace(found: Recognition, by_id: bool) -> Match:
-    """With ``by_id``, a row that has no holder in its own source takes any of the same id."""
+def _targets_by_name(found: Recognition, by_id: bool) -> np.ndarray:
     new, held = found.new, found.held
-    if not by_id:
-        _refuse_another_card(found)
     targets = np.full(len(new), NO_ROW)
     strangers = []
     for name in _with_changes(found):
-        holders = _own_holders(found, name)
-        if holders:
+        if holders := _own_holders(found, name):
             _correct(found, name, holders, targets)
         else:
             strangers.append(name)
@@ -97,17 +178,7 @@ def match_to_replace(found: Recognition, by_id: bool) -> Match:
             shown = (held.row_of.get(new.ids[row], NO_ROW) for row in found.rows[name])
             holder = next((one for one in shown if one != NO_ROW), found.holders[name][0])
             _correct(found, name, _from(found, name, held.sources[holder]), targets)
-
-    restated = np.union1d(_with_other_facts(found), _in_other_places(found))
-    targets[restated] = found.twins[restated]
-    copies = _supersede_old_pictures(found, targets)
-    staying = np.ones(len(held), bool)
-    staying[targets[targets != NO_ROW]] = False
-    rows = np.union1d(_new_rows(found, targets, staying), np.flatnonzero(targets != NO_ROW))
-    counterparts = np.where(targets == NO_ROW, found.twins, targets)
-    _warn_of_further_captions(found, counterparts, copies)
-    groups = _groups(found, counterparts, replace=True)
-    return Match(rows, targets, copies, found.home or new.source, groups)
+    return targets
 
 
 def _with_changes(found: Recognition) -> list[str]:
@@ -139,7 +210,9 @@ def _own_holders(found: Recognition, name: str) -> list[int]:
         for holder in reversed(found.holders[name]):
             if found.held.column(FILE)[holder] in files[found.rows[name]]:
                 return _from(found, name, found.held.sources[holder])
-    return _from(found, name, _likeliest(found, name, found.is_version_of))
+    source = _likeliest(found, name, found.is_version_of)
+    # Two tables that each have their own captions of the same pictures are two sources.
+    return [] if source in found.beside_home else _from(found, name, source)
 
 
 def _paired(found: Recognition, name: str, holders: list[int]) -> list[tuple[int, int]]:
@@ -166,7 +239,7 @@ def _correct(found: Recognition, name: str, holders: list[int], targets: np.ndar
     new, held = found.new, found.held
     rows = found.rows[name]
     pairs = _paired(found, name, holders)
-    n_captions = len(set(held.source_ids[holders]))
+    n_captions = len(set(found.held_ids[holders]))
     if pairs and name in new.ids[rows] and len(rows) < n_captions:
         raise InputError(
             f"The index has {n_captions} captions of {name!r}, and the collection lists "
@@ -183,14 +256,16 @@ def _correct(found: Recognition, name: str, holders: list[int], targets: np.ndar
         targets[row] = holder
 
 
-def _refuse_another_card(found: Recognition) -> None:
+def _refuse_another_collection(found: Recognition) -> None:
     home = found.home
-    is_bare = found.new.naming == "file" and list(found.new.contents) == [PICTURE]
-    if home and is_bare and not found.n_alike[home] and found.n_named[home] >= FEWEST_ON_A_CARD:
+    if home is None or found.new.naming == "column":
+        return
+    n_named, n_changed = found.n_named[home], found.n_named[home] - found.n_sharing[home]
+    if n_changed >= FEWEST_ON_A_CARD and 4 * n_changed >= 3 * n_named:
         raise InputError(
-            f"All {found.n_named[home]} pictures differ from those that were indexed from this "
-            "folder under the same names, as if it held another camera's now. If they are other "
-            "pictures, drop --replace. If they are edits, add --by-id."
+            f"{n_changed} of {n_named} items have nothing in common with those that were indexed "
+            "from here under the same names, as if this were another card or batch. If they are "
+            "other items, drop --replace. If they are edits, add --by-id."
         )
 
 
@@ -201,7 +276,7 @@ def _are_corrections(found: Recognition, names: list[str]) -> bool:
     outside their source. That leaves a table that is new to the index and gives its own ids.
     """
     new, held = found.new, found.held
-    if not names or found.home or held.index_has_source(new.source):
+    if not names or found.home or found.sources_here:
         return False
     holders = [holder for name in names for holder in found.holders[name]]
     if new.naming != "column":
@@ -221,20 +296,19 @@ def _are_corrections(found: Recognition, names: list[str]) -> bool:
 
 def _lists_only_some_held_rows(found: Recognition) -> bool:
     """As a table of corrections does. Another batch has new ids too, or counts from the start."""
-    if len(found.holders) < len(found.rows) or _count_from_the_start(list(found.rows)):
+    if len(found.holders) < len(found.rows) or _count_from_the_start(found):
         return False
     sizes = Counter(found.held.sources)
     return all(n_named < sizes[source] for source, n_named in found.n_named.items())
 
 
-def _count_from_the_start(ids: list[str]) -> bool:
-    """As 0, 1, 2 or p001, p002 do."""
-    stem = ids[0].rstrip("0123456789")
-    ends = [name.removeprefix(stem) for name in ids]
-    if len(ids) < 2 or not all(end.isdecimal() for end in ends):
+def _count_from_the_start(found: Recognition) -> bool:
+    """Whether the ids count up, as p001 and p002 do, from where the held ones start."""
+    stems, numbers = zip(*sorted(map(numbered, found.rows)), strict=True)
+    if len(set(stems)) > 1 or len(numbers) < 2 or numbers[-1] - numbers[0] != len(numbers) - 1:
         return False
-    numbers = sorted(map(int, ends))
-    return numbers[0] <= 1 and numbers[-1] - numbers[0] == len(ids) - 1
+    held = (number for stem, number in map(numbered, found.held_ids) if stem == stems[0])
+    return numbers[0] <= min(held, default=numbers[0])
 
 
 def _with_other_facts(found: Recognition) -> np.ndarray:
@@ -256,25 +330,33 @@ def _in_other_places(found: Recognition) -> np.ndarray:
     return rows[differ]
 
 
-def _supersede_old_pictures(found: Recognition, targets: np.ndarray) -> np.ndarray:
-    """Where a plain append added an edited picture, let it take the old one's place after all.
+def _supersede(found: Recognition, targets: np.ndarray, by_id: bool) -> np.ndarray:
+    """Where a plain append added an edited row, let it take the old one's place after all.
 
     This enters the old rows in ``targets``, and returns the rows that the append had added.
     """
-    held = found.held
+    new, held = found.new, found.held
     copies = []
-    for name, holders in found.holders.items() if found.new.has_pictures else ():
+    for name, holders in found.holders.items():
         for row in found.rows[name]:
             twin = found.twins[row]
             if twin == NO_ROW or held.sources[twin] != found.home:
                 continue
             old = [
-                holder
-                for holder in holders
-                if held.sources[holder] == found.home and not found.has_twin[holder]
-                if held.source_ids[holder] == held.source_ids[twin]
-                if not found.is_alike(row, holder)
+                one
+                for one in holders
+                if not found.has_twin[one] and one not in targets[found.rows[name]]
             ]
+            if by_id and new.naming == "column":
+                old = [holder for holder in old if held.ids[holder] == new.ids[row]]
+            else:
+                old = [
+                    holder
+                    for holder in old
+                    if new.has_pictures and held.sources[holder] == found.home
+                    if held.source_ids[holder] == held.source_ids[twin]
+                    if not found.is_alike(row, holder)
+                ]
             if old:
                 targets[row] = old[0]
                 copies += [twin, *old[1:]]

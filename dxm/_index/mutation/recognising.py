@@ -14,6 +14,7 @@ from dxm._data import metadata
 from dxm._data.labels import Labels, align
 from dxm._index.mutation.held import NO_ROW, Held, unnumbered
 from dxm._index.mutation.incoming import Incoming
+from dxm._index.mutation.respelling import respelled_ids
 
 
 class Recognition:
@@ -23,13 +24,17 @@ class Recognition:
         self.held = held
         self.new = new
         self.contents = contents
-        self._known_ids = {*new.ids, *held.source_ids}
+        #: The held rows' ids, as the incoming source would spell them.
+        self.held_ids = respelled_ids(held, new)
+        #: The sources that rows from the incoming path were last recorded under.
+        self.sources_here = held.sources_at(new.source)
+        self._known_ids = {*new.ids, *self.held_ids}
         #: The incoming rows of each name, and the held ones.
         self.rows: dict[str, list[int]] = defaultdict(list)
         self.holders: dict[str, list[int]] = defaultdict(list)
         for row in np.flatnonzero(~new.repeated).tolist():
             self.rows[self._name(new.ids[row])].append(row)
-        for holder, ids in enumerate(zip(held.source_ids, held.ids, strict=True)):
+        for holder, ids in enumerate(zip(self.held_ids, held.ids, strict=True)):
             for name in {self._name(one) for one in ids} & self.rows.keys():
                 self.holders[name].append(holder)
 
@@ -39,14 +44,17 @@ class Recognition:
         self._find_twins_by_name()
         if new.naming == "position" and new.identifying:
             self._find_twins_by_content()
+        if new.ids_by_split:
+            self._forget_other_splits()
 
-        # By source: how many of the incoming names it holds, how many of those it holds with
-        # some of the same content, and how many with all of it.
+        # By source: how many of the incoming names it holds, and how many of those with any of the
+        # same content, with the same item, and with all of the same content.
         self.n_named: Counter[str] = Counter()
+        self.n_sharing: Counter[str] = Counter()
         self.n_alike: Counter[str] = Counter()
         self.n_equal: Counter[str] = Counter()
         self._count_by_source()
-        if new.naming == "position":
+        if not new.has_pictures:
             self._forget_coincidences()
 
     def _name(self, own_id: str) -> str:
@@ -56,7 +64,7 @@ class Recognition:
         return first if first in self._known_ids else own_id
 
     def has_id(self, row: int, holder: int) -> bool:
-        return self.new.ids[row] in (self.held.source_ids[holder], self.held.ids[holder])
+        return self.new.ids[row] in (self.held_ids[holder], self.held.ids[holder])
 
     def is_equal(self, row: int, holder: int) -> bool:
         """In every modality that the incoming row has."""
@@ -73,7 +81,11 @@ class Recognition:
 
     def is_from_here(self, source: str) -> bool:
         """One path may have held several sources in turn, which differ after a #."""
-        return source.partition("#")[0] == self.new.source
+        return source.partition("#")[0] == self.new.source or source in self.sources_here
+
+    def _shares_content(self, row: int, holder: int) -> bool:
+        pairs = ((own[row], self.contents[key][holder]) for key, own in self.new.contents.items())
+        return any(ours == theirs for ours, theirs in pairs if ours)
 
     def _pair(self, row: int, holder: int) -> None:
         self.twins[row] = holder
@@ -117,22 +129,39 @@ class Recognition:
         in_gallery = [self.new.splits[row] == "gallery", self.held.splits[holder] == "gallery"]
         return is_same_dataset and sum(in_gallery) != 1
 
+    def _forget_other_splits(self) -> None:
+        for name, holders in list(self.holders.items()):
+            splits = set(self.new.splits[self.rows[name]])
+            holders[:] = [h for h in holders if self.has_twin[h] or self.held.splits[h] in splits]
+            if not holders:
+                del self.holders[name]
+
     def _count_by_source(self) -> None:
         sources = self.held.sources
         for name, rows in self.rows.items():
             pairs = [(row, holder) for row in rows for holder in self.holders.get(name, ())]
             pairs += [(row, self.twins[row]) for row in rows if self.twins[row] != NO_ROW]
             self.n_named.update({sources[holder] for _, holder in pairs})
+            self.n_sharing.update(
+                {sources[pair[1]] for pair in pairs if self._shares_content(*pair)}
+            )
             self.n_alike.update({sources[pair[1]] for pair in pairs if self.is_alike(*pair)})
             self.n_equal.update({sources[pair[1]] for pair in pairs if self.is_equal(*pair)})
 
     def _forget_coincidences(self) -> None:
-        """Without ids, two sources may each have an item with the same few tags or short text."""
+        """Two sources may each have an item with the same few tags or short text."""
         rows = np.flatnonzero(self.twins != NO_ROW)
         sources = self.held.sources[self.twins[rows]]
-        rows = rows[np.array([not self.is_copy_of(source) for source in sources], bool)]
-        if self.new.identifying:
+        if self.new.naming == "position":
+            is_related = {source: self.is_copy_of(source) for source in set(sources)}
+        else:
+            is_related = {s: self.is_from_here(s) or self.is_mostly(s) for s in set(sources)}
+        rows = rows[np.array([not is_related[source] for source in sources], bool)]
+        if self.new.identifying or self.new.naming == "column":
             rows = rows[self.differ_in_facts(rows, self.twins[rows])]
+        for source in self.held.sources[self.twins[rows]]:
+            for counts in (self.n_sharing, self.n_alike, self.n_equal):
+                counts[source] -= 1
         self.has_twin[self.twins[rows]] = False
         self.twins[rows] = NO_ROW
 
@@ -144,12 +173,22 @@ class Recognition:
         """Whether most of the names that both have stand for the same content."""
         return 2 * self.n_equal[source] > self.n_named[source]
 
+    def is_mostly(self, source: str) -> bool:
+        """Whether most of the incoming names are that source's items."""
+        return self.is_version_of(source) and 2 * self.n_alike[source] > len(self.rows)
+
     @cached_property
     def home(self) -> str | None:
         """The held source that has the incoming rows' path, and holds some of their names."""
         in_order = dict.fromkeys(reversed(self.held.sources))
         here = [one for one in in_order if self.n_named[one] and self.is_from_here(one)]
         return max(here, key=self.n_alike.__getitem__, default=None)
+
+    @cached_property
+    def beside_home(self) -> set[str]:
+        """The sources that hold a name which ``home`` holds too."""
+        by_name = (set(self.held.sources[holders]) for holders in self.holders.values())
+        return {source for sources in by_name if self.home in sources for source in sources}
 
     def differ_in_facts(self, rows: np.ndarray, holders: np.ndarray) -> np.ndarray:
         """Whether each row states other labels or metadata than the held row beside it has."""

@@ -16,7 +16,7 @@ from dxm._stages.job import Job
 from dxm._store.arrays import write_rows
 from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest, Segment
-from dxm._store.row_table import SOURCE, SOURCE_ID, concat
+from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
 from dxm._store.segments import rewriting
 from dxm._store.segments.lookup import known_by, write_lookup
 from dxm._store.selections import Filled, InMemory
@@ -40,6 +40,8 @@ def identified(split: Split, new: Incoming, rows: np.ndarray, source: str) -> Sp
     """A split of these incoming ``rows``, with the columns by which the index will know them."""
     columns = dict(split._entry.columns)
     columns[SOURCE] = Filled((len(rows),), source)
+    if source.partition("#")[0] != new.source:
+        columns[READ_FROM] = Filled((len(rows),), new.source)
     columns[SOURCE_ID] = InMemory(new.ids[rows])
     for name, contents in new.contents.items():
         columns.setdefault(name, InMemory(contents[rows]))

@@ -101,6 +101,8 @@ class IndexManifest(ModelManifest):
     segments_begun: int = 0
     #: The positions among ``classes`` of those whose last row was taken out.
     withdrawn_classes: list[int] = []
+    #: Hashes of the file names of removed rows that were indexed from features.
+    withdrawn_names: Rows | None = None
     #: Whether rows were taken out under format 2, which left their ids in the model.
     has_unrecorded_removals: bool = False
 

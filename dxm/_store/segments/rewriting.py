@@ -158,6 +158,9 @@ def declare_encoding(
 def delete_unlisted(store: Store[IndexManifest]) -> None:
     """Delete the arrays of every segment that the manifest doesn't name."""
     folder, manifest = store.folder, store.manifest
-    listed = {array.path for array in arrays_in([*manifest.segments, *manifest.pending])}
+    listed = {
+        array.path
+        for array in arrays_in([*manifest.segments, *manifest.pending, manifest.withdrawn_names])
+    }
     names = filter(ARRAY_OF_A_SEGMENT.match, folder.files.children(folder.path))
     folder.files.delete(*sorted({(folder / name).path for name in names} - listed))
