@@ -17,12 +17,12 @@ import machine
 import numpy as np
 from PIL import Image
 
+from dxm._encoders.features import preview
 from dxm._encoders.images import inspect_images, open_image
-from dxm._encoders.items import preview
 from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._encoders.pretrained.recipe import PRECISIONS
-from dxm._encoders.registry import SHORT_NAMES
 from dxm._jobs.extract import DEFAULT_ENCODERS
+from dxm._plugins.encoders import SHORT_NAMES
 
 ENCODERS = {
     "default": DEFAULT_ENCODERS,

@@ -18,7 +18,6 @@ from ._baselines.mdcr import MDCR as MDCR
 from ._baselines.pls import PLS as PLS
 from ._baselines.scm import SCM as SCM
 from ._baselines.sm import SM as SM
-from ._encoders.registry import encoders as encoders
 from ._errors import DxmWarning as DxmWarning
 from ._errors import InputError as InputError
 from ._errors import JobError as JobError
@@ -43,6 +42,7 @@ from ._jobs.synth import synth as synth
 from ._jobs.tune import tune as tune
 from ._jobs.warm import warm as warm
 from ._methods.sparse_code import sparse_code as sparse_code
+from ._plugins.encoders import encoders as encoders
 from ._plugins.methods import methods as methods
 from ._plugins.stored_model import load_model as load_model
 from ._report.comparison import Comparison as Comparison

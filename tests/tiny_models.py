@@ -7,7 +7,7 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from dxm._encoders.pretrained.encoder import Pretrained
-from dxm._encoders.registry import as_encoder
+from dxm._plugins.encoders import as_encoder
 from dxm._store.files import Files
 from dxm._store.store import temporary_directory
 from dxm._store.trees import StoredTree

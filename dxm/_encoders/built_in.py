@@ -14,7 +14,7 @@ from dxm._extras import how_to_add
 from dxm.base import Encoder
 
 
-class BuiltIn(Encoder):
+class BuiltInEncoder(Encoder):
     """The names of its learned attributes, less the final ``_``, are part of the format."""
 
     _name: ClassVar[str]

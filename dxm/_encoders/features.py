@@ -1,20 +1,56 @@
-"""From items to features, by any encoder. What a user's encoder returns is checked."""
+"""From raw items to features, by any encoder. What the encoder returns is checked."""
 
 import reprlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from scipy import sparse
 
+from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix, as_matrix, dense, stack
-from dxm._encoders.items import copies
+from dxm._encoders.images import open_image, thumbnail
 from dxm._errors import InputError
 from dxm._estimator.parameters import name_of
 from dxm._estimator.traits import running
 from dxm._runtime.rows import ranges
 from dxm._user_code.classes import is_outside
 from dxm.base import Encoder
+
+MODALITIES = ("image", "text")
+PREVIEW_CHARACTERS = 600
+
+
+class LazyImages(Sequence[Image.Image]):
+    """Images that are opened one at a time, since a thousand of them take gigabytes."""
+
+    def __init__(self, addresses: Sequence[ImageAddress]) -> None:
+        self._addresses = addresses
+
+    def __len__(self) -> int:
+        return len(self._addresses)
+
+    def __getitem__(self, row: Any) -> Any:
+        return open_image(self._addresses[row])
+
+
+def opened(modality: str, raw: Sequence[ImageAddress]) -> Sequence[Any]:
+    return LazyImages(raw) if modality == "image" else raw
+
+
+def copies(items: Sequence[Any]) -> list[Any]:
+    """Items that a user's code may write to."""
+    return [item if isinstance(item, str) else item.copy() for item in items]
+
+
+def preview(item: str | Image.Image) -> str:
+    if not isinstance(item, str):
+        return thumbnail(item)
+    if len(item) > PREVIEW_CHARACTERS:
+        return item[:PREVIEW_CHARACTERS] + "…"
+    return item
+
 
 _brief = reprlib.Repr()
 _brief.maxstring = 120

@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 from PIL import Image
 
-from dxm._encoders.built_in import BuiltIn
+from dxm._encoders.built_in import BuiltInEncoder
 from dxm._encoders.devices import CPU
 from dxm._encoders.features import in_batches, transformed
 from dxm._errors import InputError
@@ -47,7 +47,7 @@ def save_own(
 
 
 def from_tree(cls: type[Encoder], saved: dict[str, Any], device: str = CPU) -> Encoder:
-    if issubclass(cls, BuiltIn) and not is_outside(cls):
+    if issubclass(cls, BuiltInEncoder) and not is_outside(cls):
         cls._require_packages()
         return cls._from_tree(saved, device)
     encoder = parameters.build(cls, unpack(saved["params"]))

@@ -8,13 +8,13 @@ from PIL import Image
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.metrics import pairwise_distances_argmin
 
-from dxm._encoders.built_in import BuiltIn
+from dxm._encoders.built_in import BuiltInEncoder
 from dxm._errors import InputError
 
 FIT_DESCRIPTORS = 200  # taken from each training image
 
 
-class Sift(BuiltIn):
+class Sift(BuiltInEncoder):
     """Counts of an image's SIFT descriptors, each as the nearest of ``size`` visual words.
 
     The words are the k-means centres of the training images' descriptors.

@@ -5,7 +5,6 @@ from typing import Any, Self, TypeVar
 
 from dxm._data.parameters import COUNT, COUNT_OR_ZERO, NONE
 from dxm._encoders.devices import CPU, require_device
-from dxm._encoders.loading import NamedEncoders
 from dxm._errors import InputError, JobError
 from dxm._forking import ForkSafeLock
 from dxm._index.answers import answer
@@ -16,6 +15,7 @@ from dxm._index.ranker import Use
 from dxm._index.request import Images, Queries, Request, known_modality
 from dxm._index.snapshot import Snapshot
 from dxm._plugins.methods import MethodLike
+from dxm._plugins.stored_encoder import NamedEncoders
 from dxm._report.listing import Listing
 from dxm._report.search_results import SearchResults
 from dxm._runtime.in_task import blas_threads

@@ -7,13 +7,13 @@ import numpy as np
 
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix, row_lengths
-from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
 from dxm._errors import warn
 from dxm._estimator.encoding import matching_rows, vectors_for_ranking
 from dxm._forking import ForkSafeLock
 from dxm._index.items import Card, new_card
 from dxm._index.ranker import one_at_a_time
 from dxm._plugins.methods import MethodLike
+from dxm._plugins.stored_encoder import NamedEncoders, StoredEncoder, encoders_of, named_classes
 from dxm._plugins.stored_model import model_for_encoding, model_for_ranking
 from dxm._store.manifests import IndexManifest
 from dxm._store.store import Store

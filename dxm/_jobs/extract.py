@@ -11,16 +11,20 @@ from dxm._data.groups import are_independent, merged
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.splitting import SplitOptions, assign_splits
 from dxm._encoders.devices import CPU, require_device_on_workers
-from dxm._encoders.fitting import PROBE_ITEMS, Choice, fit_encoder
-from dxm._encoders.loading import StoredEncoder
-from dxm._encoders.memory import memory_to_extract
 from dxm._encoders.pretrained.recipe import FLOAT32, INT8, PRECISIONS
-from dxm._encoders.registry import EncoderLike, as_tower
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
+from dxm._plugins.encoders import EncoderLike, as_tower
+from dxm._plugins.stored_encoder import (
+    PROBE_ITEMS,
+    EncoderSpec,
+    StoredEncoder,
+    fit_encoder,
+    memory_to_extract,
+)
 from dxm._runtime.tasks import require_memory, run_task
 from dxm._stages.checking import Checked, check
 from dxm._stages.extraction import encode_parts
@@ -133,7 +137,7 @@ def extract(
     )
     with request.reading.resources:
         table = read_raw(request)
-        choices = {m: Choice.of(wanted[m], m, seed, precision) for m in table.items}
+        choices = {m: EncoderSpec.of(wanted[m], m, seed, precision) for m in table.items}
         if encoder is not None:
             choices |= _other_tower(wanted, table, seed, precision)
         require_memory(memory_to_extract(choices.values()))
@@ -159,9 +163,9 @@ def _wanted(
 
 def _other_tower(
     wanted: dict[str, EncoderLike], table: RawCollection, seed: int, precision: str
-) -> dict[str, Choice]:
+) -> dict[str, EncoderSpec]:
     """Photographs without captions keep the tower for texts too, so that words can search them."""
-    others = [Choice.of(wanted[m], m, seed, precision) for m in wanted if m not in table.items]
+    others = [EncoderSpec.of(wanted[m], m, seed, precision) for m in wanted if m not in table.items]
     return {choice.modality: choice for choice in others if choice.is_pretrained}
 
 
@@ -172,7 +176,7 @@ def _check_precision(precision: str, device: str) -> None:
         raise InputError(f"--precision int8 is for the CPU, so it can't go with --device {device}.")
 
 
-def _warn_if_unused(choices: dict[str, Choice], precision: str, device: str) -> None:
+def _warn_if_unused(choices: dict[str, EncoderSpec], precision: str, device: str) -> None:
     if any(choice.is_pretrained for choice in choices.values()):
         return
     if precision != FLOAT32 or device != CPU:
@@ -187,7 +191,7 @@ def _model_folders(wanted: dict[str, EncoderLike]) -> list[Path]:
 def _extract(
     table: RawCollection,
     out: Output,
-    choices: dict[str, Choice],
+    choices: dict[str, EncoderSpec],
     splitting: SplitOptions,
     skip_bad: bool,
     device: str,
@@ -257,7 +261,7 @@ def _splits(checked: Checked, options: SplitOptions) -> tuple[dict[str, np.ndarr
     return splits, are_independent(groups, units, splits.values())
 
 
-def _fit(choice: Choice, parts: dict[str, Checked], seed: int, folder: Folder) -> EncoderEntry:
+def _fit(choice: EncoderSpec, parts: dict[str, Checked], seed: int, folder: Folder) -> EncoderEntry:
     modality = choice.modality
     if choice.fit_items and not ("train" in parts and len(parts["train"].rows)):
         raise InputError(f"{choice.name} is fitted on the training split, and there is none.")

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from dxm._encoders.devices import CPU, require_device_on_workers
-from dxm._encoders.loading import NamedEncoders, StoredEncoder, encoders_of, named_classes
-from dxm._encoders.memory import memory_to_encode
 from dxm._errors import InputError
 from dxm._index.mutation.committing import INCOMING, admission, commit
 from dxm._index.mutation.held import NO_ROW, Held
@@ -26,6 +24,13 @@ from dxm._io.request import Columns, Request, changed_options, images_folder, na
 from dxm._io.variable import ReadOptions
 from dxm._jobs.info import info
 from dxm._plugins.methods import MethodLike
+from dxm._plugins.stored_encoder import (
+    NamedEncoders,
+    StoredEncoder,
+    encoders_of,
+    memory_to_encode,
+    named_classes,
+)
 from dxm._plugins.stored_model import StoredModel, model_for_encoding
 from dxm._runtime.small_jobs import here_if_small, size_of
 from dxm._runtime.tasks import require_memory

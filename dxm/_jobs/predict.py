@@ -8,14 +8,13 @@ import pyarrow as pa
 
 from dxm._data.parameters import COUNT_OR_ZERO
 from dxm._encoders.devices import CPU, require_device_on_workers
-from dxm._encoders.loading import NamedEncoders, encoders_of, named_classes
-from dxm._encoders.memory import memory_to_encode
 from dxm._errors import InputError
 from dxm._estimator.parameters import name_of
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._plugins.methods import BUILT_IN, MethodLike
+from dxm._plugins.stored_encoder import NamedEncoders, encoders_of, memory_to_encode, named_classes
 from dxm._plugins.stored_model import model_for_encoding
 from dxm._report.predictions import Predictions, check_suffix
 from dxm._runtime.tasks import require_memory, using_stores

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from dxm._encoders.devices import CPU
-from dxm._encoders.loading import NamedEncoders
 from dxm._index.conditions import Where
 from dxm._index.index import Index
 from dxm._index.request import Images, Queries
 from dxm._plugins.methods import MethodLike
+from dxm._plugins.stored_encoder import NamedEncoders
 from dxm._report.search_results import SearchResults
 from dxm._store.files import Location
 

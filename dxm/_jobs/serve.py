@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 
 from dxm._encoders.devices import CPU
-from dxm._encoders.loading import NamedEncoders
 from dxm._errors import InputError
 from dxm._extras import how_to_add
 from dxm._index.index import Index
 from dxm._plugins.methods import MethodLike
+from dxm._plugins.stored_encoder import NamedEncoders
 from dxm._serve.access import Access
 from dxm._serve.originals import Originals
 from dxm._serve.server import Address, Server

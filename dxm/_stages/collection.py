@@ -8,9 +8,9 @@ import numpy as np
 
 from dxm._data import metadata
 from dxm._data.labels import Labels
-from dxm._encoders.loading import StoredEncoder
 from dxm._errors import InputError
 from dxm._io.layouts.raw.collection import RawCollection
+from dxm._plugins.stored_encoder import StoredEncoder
 from dxm._stages.checking import Checked
 from dxm._stages.encoding import usable_modalities
 from dxm._stages.extraction import encode_parts

@@ -12,7 +12,7 @@ from dxm._data.groups import first_rows
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.matrices import Matrix
-from dxm._encoders.loading import StoredEncoder
+from dxm._plugins.stored_encoder import StoredEncoder
 from dxm._runtime.rows import ranges
 from dxm._stages.checking import Checked
 from dxm._stages.job import Job

@@ -16,8 +16,7 @@ import cloudpickle
 from dxm._errors import InputError
 from dxm._forking import ForkSafeLock
 from dxm._user_code.classes import is_outside, qualified_name
-from dxm._user_code.source import source_of
-from dxm._user_code.source_files import is_installed
+from dxm._user_code.source import is_installed, source_of
 
 T = TypeVar("T")
 
@@ -41,20 +40,20 @@ class Portable(Generic[T]):
     def load(self) -> T:
         if self._value is None:
             original = _originals.get(self._token)
-            self._value = original.load() if original else self._parcel.open()
+            self._value = original.load() if original else self._payload.open()
         return self._value
 
     @cached_property
-    def _parcel(self) -> "_Parcel":
-        return _Parcel(self._value)
+    def _payload(self) -> "_Payload":
+        return _Payload(self._value)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._value is not None and not is_outside(_code_of(self._value)):
             return {"_value": self._value, "_token": self._token}
-        return {"_value": None, "_token": self._token, "_parcel": self._parcel}
+        return {"_value": None, "_token": self._token, "_payload": self._payload}
 
 
-class _Parcel:
+class _Payload:
     def __init__(self, value: Any) -> None:
         code = _code_of(value)
         source = source_of(code)

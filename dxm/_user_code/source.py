@@ -4,19 +4,22 @@ It covers the text of the user's files, and also the code and constants as they 
 notebook has no files, and a long-lived process may still run what a file said before an edit.
 """
 
+import ast
 import dis
 import hashlib
+import site
 import sys
-from collections.abc import Iterator
+import sysconfig
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import joblib
-
-from dxm._user_code.source_files import is_users, source_files
 
 CONSTANTS = (type(None), bool, int, float, complex, str, bytes)
 #: Python, scikit-learn and dxm add entries of their own to a class, some only when first needed.
@@ -25,20 +28,20 @@ COMPILED_TYPE = 1 << 8  # CPython's flag for a type that can't be changed
 
 
 @dataclass(frozen=True)
-class Source:
+class HashedCode:
     hash: str
     #: The user's files that the code comes from, by module.
     files: dict[str, Path]
 
 
-def source_of(code: Any) -> Source:
+def source_of(code: Any) -> HashedCode:
     """Of a class or a function, with all of the user's code that it refers to."""
     walk = _Walk(str(code.__module__).partition(".")[0])
     walk.visit(code, with_data=False)
     files = source_files(walk.modules, walk.package)
     for file in files.values():
         walk.add(file.read_bytes().replace(b"\r\n", b"\n"))
-    return Source(walk.digest.hexdigest()[:32], files)
+    return HashedCode(walk.digest.hexdigest()[:32], files)
 
 
 class _Walk:
@@ -174,3 +177,76 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 def _names(instructions: list[dis.Instruction], *operations: str) -> list[str]:
     return sorted({one.argval for one in instructions if one.opname in operations})
+
+
+@cache
+def _library_folders() -> tuple[Path, ...]:
+    python = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders = [*python, *site.getsitepackages(), site.getusersitepackages()]
+    dxm = str(Path(__file__).parents[1])
+    return tuple(Path(folder).resolve() for folder in [*folders, dxm])
+
+
+def is_installed(file: str | Path) -> bool:
+    """Whether a file belongs to Python, to dxm or to an installed package."""
+    path = Path(file).resolve()
+    return any(path.is_relative_to(folder) for folder in _library_folders())
+
+
+def is_users(module: str, file: str | Path, package: str) -> bool:
+    """The code of ``package`` is the user's even where it is installed."""
+    return module.partition(".")[0] == package or not is_installed(file)
+
+
+def source_files(modules: Iterable[str], package: str) -> dict[str, Path]:
+    """The files of these modules and of the user's other modules that they import, by name."""
+    found: dict[str, Path] = {}
+    waiting = list(modules)
+    seen = set(waiting)
+    while waiting:
+        name = waiting.pop()
+        file = _file_of(name)
+        if file is None or not is_users(name, file, package):
+            continue
+        found[name] = file
+        imported = set(_imports(name, file)) - seen
+        seen |= imported
+        waiting += imported
+    return dict(sorted(found.items()))
+
+
+def _file_of(module: str) -> Path | None:
+    """Found without importing, so that the answer is the same before and after a late import."""
+    parts = module.split(".")
+    folders = None
+    file = None
+    for depth in range(1, len(parts) + 1):
+        name = ".".join(parts[:depth])
+        if name in sys.modules:
+            file = getattr(sys.modules[name], "__file__", None)
+            folders = getattr(sys.modules[name], "__path__", [])
+        elif spec := PathFinder.find_spec(name.rpartition(".")[2], folders):
+            file = spec.origin
+            folders = spec.submodule_search_locations or []
+        else:
+            return None
+    return Path(file) if file and Path(file).is_file() else None
+
+
+def _imports(module: str, file: Path) -> Iterator[str]:
+    """Every name that an import in the file could mean as a module."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):  # compiled, or half-way through an edit
+        return
+    parent = module if file.stem == "__init__" else module.rpartition(".")[0]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                origin = resolve_name("." * node.level + (node.module or ""), parent)
+            except ImportError:
+                continue
+            yield origin
+            yield from (f"{origin}.{alias.name}" for alias in node.names)

@@ -9,14 +9,13 @@ from PIL import Image, ImageDraw
 
 from dxm._data.matrices import Matrix
 from dxm._encoders import storing
-from dxm._encoders.built_in import BuiltIn
-from dxm._encoders.features import in_batches, transformed
-from dxm._encoders.fitting import PROBE_ITEMS, sample_size
+from dxm._encoders.built_in import BuiltInEncoder
+from dxm._encoders.features import MODALITIES, copies, in_batches, transformed
 from dxm._encoders.images import open_image
-from dxm._encoders.items import MODALITIES, copies
-from dxm._encoders.registry import EncoderLike, as_encoder, encoder_class
 from dxm._errors import InputError
 from dxm._estimator import parameters, probe
+from dxm._plugins.encoders import EncoderLike, as_encoder, encoder_class
+from dxm._plugins.stored_encoder import PROBE_ITEMS, sample_size
 from dxm._store.files import Files
 from dxm._store.store import temporary_directory
 from dxm._store.trees import StoredTree
@@ -150,7 +149,7 @@ def _check_batches(encoder: Encoder, items: list[Any], expected: Matrix) -> None
 def _stored_and_loaded(encoder: Encoder, modality: str, items: list[Any]) -> Encoder:
     with temporary_directory() as folder:
         tree = StoredTree(Files.at(folder), "encoder")
-        if isinstance(encoder, BuiltIn) and not is_outside(type(encoder)):
+        if isinstance(encoder, BuiltInEncoder) and not is_outside(type(encoder)):
             tree.save(encoder._to_tree())
         else:
             tried = items[: PROBE_ITEMS[modality]]

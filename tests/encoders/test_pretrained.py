@@ -22,7 +22,7 @@ from tiny_models import LAYERS, PATCHES, SQUARE, TEXTS
 
 import dxm
 from dxm._encoders.pretrained.repository import Repository
-from dxm._encoders.registry import as_encoder
+from dxm._plugins.encoders import as_encoder
 
 
 def close(found, expected):

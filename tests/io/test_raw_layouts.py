@@ -20,9 +20,9 @@ from PIL import Image
 import dxm
 from dxm._data.image_addresses import InTable, read_bytes
 from dxm._encoders.images import open_image
-from dxm._encoders.loading import StoredEncoder
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.request import Request, named_columns
+from dxm._plugins.stored_encoder import StoredEncoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
 SIX = range(6)

@@ -10,8 +10,8 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 import dxm
 from dxm._encoders.images import open_image
-from dxm._encoders.loading import StoredEncoder
 from dxm._encoders.visual_words import Sift
+from dxm._plugins.stored_encoder import StoredEncoder
 from dxm._stages import extraction
 
 CLASSIC = ("--image-encoder", "sift:8", "--text-encoder", "tfidf", "--workers", 0)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dxm._encoders.built_in import BuiltIn
+from dxm._encoders.built_in import BuiltInEncoder
 from dxm._encoders.devices import CPU
 from dxm._encoders.pretrained.checkpoints import as_files, unpack_files
 from dxm._encoders.pretrained.preparing import OneTowerError, in_int8, prepare, reopen
@@ -18,7 +18,7 @@ from dxm._errors import InputError
 from dxm._store.store import temporary_directory
 
 
-class Pretrained(BuiltIn):
+class Pretrained(BuiltInEncoder):
     """The model that ``source`` names: a Hugging Face name or a folder."""
 
     fit_items = 0

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from dxm._encoders.loading import StoredEncoder, encoders_of
 from dxm._errors import InputError
+from dxm._plugins.stored_encoder import StoredEncoder, encoders_of
 from dxm._stages.job import Job, begin_job, copied, copied_encoders
 from dxm._store.documents import digest
 from dxm._store.manifests import Identity, IndexManifest, ModelManifest

@@ -1,25 +1,31 @@
-"""A store's encoder, joined with the class that runs it."""
+"""An encoder on its way into a store, and a stored one joined with the class that runs it."""
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix
-from dxm._encoders.features import laid_out_like, transformed
-from dxm._encoders.items import opened, preview
-from dxm._encoders.registry import BUILT_IN, ENTRY_POINTS, EncoderLike, encoder_class
+from dxm._encoders import storing
+from dxm._encoders.built_in import BuiltInEncoder
+from dxm._encoders.features import laid_out_like, opened, preview, transformed
+from dxm._encoders.pretrained.encoder import Pretrained
+from dxm._encoders.pretrained.recipe import INT8
+from dxm._encoders.pretrained.repository import Repository
 from dxm._encoders.storing import from_tree, passes_probe
 from dxm._errors import InputError, warn
-from dxm._estimator import probe
+from dxm._estimator import parameters, probe
 from dxm._estimator.storing import source_hash
+from dxm._estimator.traits import running
+from dxm._plugins.encoders import BUILT_IN, ENTRY_POINTS, EncoderLike, as_encoder, encoder_class
 from dxm._runtime.in_task import without_parents_threads
+from dxm._store.documents import digest
 from dxm._store.manifests import EncoderEntry, Manifest
 from dxm._store.store import Store
-from dxm._store.trees import StoredTree, load_once
+from dxm._store.trees import StoredTree, arrays_in, load_once
 from dxm._user_code.classes import (
     address_to_type,
     installed_class,
@@ -29,6 +35,91 @@ from dxm._user_code.classes import (
 )
 from dxm._user_code.portable import Portable
 from dxm.base import Encoder
+
+FIT_ITEMS = {"image": 256, "text": 50_000}  # an open image takes up to 4 MB
+PROBE_ITEMS = {"image": 4, "text": 16}
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that a task needs to make an encoder. No instance travels: it may hold a network."""
+
+    modality: str
+    name: str
+    code: Portable[type[Encoder]]
+    params: dict[str, Any]
+    source_hash: str | None
+    #: The most training items that its fit is given.
+    fit_items: int
+
+    @classmethod
+    def of(cls, wanted: EncoderLike, modality: str, seed: int, precision: str) -> Self:
+        encoder = as_encoder(wanted, modality, seed)
+        if isinstance(encoder, Pretrained):
+            encoder.precision = precision
+        return cls(
+            modality=modality,
+            name=_name(wanted, encoder),
+            code=Portable(type(encoder)),
+            params=parameters.values(encoder),
+            source_hash=source_hash(type(encoder)),
+            fit_items=sample_size(encoder, modality),
+        )
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.code.load() is Pretrained
+
+    @property
+    def identity(self) -> str:
+        """An extraction resumes only while this stays the same."""
+        if self.source_hash is None:
+            return self.name
+        params = parameters.plain(self.params)
+        arguments = ", ".join(f"{key}={value!r}" for key, value in params.items())
+        return f"{self.name}({arguments}) with the code {self.source_hash}"
+
+    def entry(self, fingerprint: str, tree: StoredTree) -> EncoderEntry:
+        entry = EncoderEntry(name=self.name, fingerprint=fingerprint, state=tree)
+        if self.source_hash:
+            entry.source_hash = self.source_hash
+            entry.params = parameters.plain(self.params)
+        return entry
+
+
+def _name(wanted: EncoderLike, encoder: Encoder) -> str:
+    if isinstance(encoder, Pretrained):
+        return encoder.source + (" in int8" if encoder.precision == INT8 else "")
+    if isinstance(wanted, str | os.PathLike) and not is_outside(type(encoder)):
+        return os.fspath(wanted)
+    return parameters.name_of(type(encoder))
+
+
+def sample_size(encoder: Encoder, modality: str) -> int:
+    if type(encoder).fit is Encoder.fit:
+        return 0
+    return FIT_ITEMS[modality] if encoder.fit_items is None else encoder.fit_items
+
+
+def fit_encoder(
+    choice: EncoderSpec, sample: list[ImageAddress], probe: list[ImageAddress], out: StoredTree
+) -> tuple[str, list[str]]:
+    """Fit and store the encoder. Return its fingerprint, and any warnings about it."""
+    encoder = parameters.build(choice.code.load(), choice.params)
+    items = opened(choice.modality, sample)
+    if isinstance(encoder, BuiltInEncoder) and not choice.source_hash:
+        encoder.fit(cast(list[Any], items))  # it only iterates, so images can stay lazy
+        out.save(encoder._to_tree())
+        return encoder._fingerprint(), encoder._warnings()
+    with running(encoder, "fit"):
+        encoder.fit(list(items))
+    tried = list(opened(choice.modality, probe))
+    names = [str(item) for item in probe]
+    storing.save_own(encoder, choice.params, choice.modality, tried, names, out)
+    saved = out.load()
+    notes = storing.check_stored(encoder, saved)
+    return digest([choice.identity, storing.state_hash(saved)]), notes
+
 
 #: The classes that a caller names for a store's encoders.
 NamedEncoders: TypeAlias = Iterable[EncoderLike] | EncoderLike | None
@@ -154,3 +245,24 @@ def _require_same_features(store: Store[Manifest], entry: EncoderEntry, cls: typ
             f"{edited}, and now gives other features. Extract and fit again, or restore the code."
         )
     warn(f"{edited}. It still gives the same features for a few of the items.")
+
+
+RUNNING_BYTES = 400 << 20  # PyTorch, transformers, and a batch of images with its activations
+#: A model is copied as it is stored, or as it is rounded to int8.
+COPIES = 1.5
+
+
+def memory_to_extract(choices: Iterable[EncoderSpec]) -> int:
+    """From the checkpoints' sizes, before any is downloaded."""
+    sources = [choice.params["source"] for choice in choices if choice.is_pretrained]
+    return _for_models([Repository(source).weight_bytes() for source in sources])
+
+
+def memory_to_encode(encoders: Iterable[StoredEncoder]) -> int:
+    trees = [encoder.tree for encoder in encoders if encoder.code.load() is Pretrained]
+    return _for_models([sum(array.nbytes for array in arrays_in(tree)) for tree in trees])
+
+
+def _for_models(sizes: list[int]) -> int:
+    """A worker keeps every model that it has loaded."""
+    return int(RUNNING_BYTES + sum(sizes) + COPIES * max(sizes)) if sizes else 0

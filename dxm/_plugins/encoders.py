@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from dxm._encoders.built_in import BuiltIn
+from dxm._encoders.built_in import BuiltInEncoder
 from dxm._encoders.pretrained.encoder import Pretrained, not_two_towers
 from dxm._encoders.visual_words import Sift
 from dxm._encoders.words import BagOfWords, TfIdf, Topics
@@ -16,8 +16,10 @@ from dxm.base import Encoder
 
 ENTRY_POINTS = "dxm.encoders"
 #: Those that are chosen by their own names. A pretrained one is chosen by its model's.
-NAMED: dict[str, type[BuiltIn]] = {cls._name: cls for cls in (Sift, BagOfWords, TfIdf, Topics)}
-BUILT_IN: dict[str, type[BuiltIn]] = NAMED | {Pretrained._name: Pretrained}
+NAMED: dict[str, type[BuiltInEncoder]] = {
+    cls._name: cls for cls in (Sift, BagOfWords, TfIdf, Topics)
+}
+BUILT_IN: dict[str, type[BuiltInEncoder]] = NAMED | {Pretrained._name: Pretrained}
 SHORT_NAMES = {"siglip": "google/siglip-base-patch16-224"}
 
 #: A name, a folder, ``"module:Class"``, a class or an instance.
@@ -54,19 +56,21 @@ def as_encoder(encoder: EncoderLike, modality: str, seed: int = 0) -> Encoder:
     fresh: Any
     if isinstance(encoder, Encoder):
         fresh = parameters.unfitted_copy(encoder)
-    elif isinstance(encoder, str | os.PathLike) and issubclass(cls, BuiltIn):
+    elif isinstance(encoder, str | os.PathLike) and issubclass(cls, BuiltInEncoder):
         fresh = cls(**_params_in_name(cls, os.fspath(encoder), modality, seed))
     else:
         fresh = _with_defaults(cls)
     _require_modality(fresh, modality)
     _check_fit_items(fresh)
     parameters.as_json(fresh)  # refuses a parameter that can't be stored
-    if isinstance(fresh, BuiltIn):
+    if isinstance(fresh, BuiltInEncoder):
         fresh._require_packages()
     return fresh
 
 
-def _params_in_name(cls: type[BuiltIn], name: str, modality: str, seed: int) -> dict[str, Any]:
+def _params_in_name(
+    cls: type[BuiltInEncoder], name: str, modality: str, seed: int
+) -> dict[str, Any]:
     if cls is Pretrained:
         return {"source": _source(name), "modality": modality}
     params = {}
