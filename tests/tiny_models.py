@@ -7,6 +7,7 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from dxm._encoders.pretrained.encoder import Pretrained
+from dxm._encoders.storing import from_tree
 from dxm._plugins.encoders import as_encoder
 from dxm._store.files import Files
 from dxm._store.store import temporary_directory
@@ -91,7 +92,7 @@ def fitted(source, modality):
 def stored(tree):
     """The encoder as a job gets it from a store."""
     with temporary_directory() as folder:
-        return Pretrained._from_tree(StoredTree(Files.at(folder), "encoder").save(tree).load())
+        return from_tree(Pretrained, StoredTree(Files.at(folder), "encoder").save(tree).load())
 
 
 def features(source, modality, items):

@@ -15,7 +15,6 @@ from dxm._errors import InputError
 from dxm._estimator.parameters import name_of
 from dxm._estimator.traits import running
 from dxm._runtime.rows import ranges
-from dxm._user_code.classes import is_outside
 from dxm.base import Encoder
 
 MODALITIES = ("image", "text")
@@ -58,8 +57,6 @@ _brief.maxstring = 120
 
 def transformed(encoder: Encoder, items: Sequence[Any], names: Sequence[str] = ()) -> Matrix:
     """``encoder.transform``. A message calls the items by their ``names``, if it has them."""
-    if not is_outside(type(encoder)):
-        return encoder.transform(list(items))
     function = f"{name_of(type(encoder))}.transform"
     with running(encoder, "transform"):
         returned = encoder.transform(copies(items))

@@ -1,7 +1,7 @@
-"""A user's encoder as a tree, and any encoder back from its tree, which holds none of its code.
+"""An encoder as a tree, and back. The tree names the class, but holds none of its code.
 
-The tree keeps a *probe*: a few items with their features, by which a later version of the class
-shows that it still does the same.
+Where the code has a hash, and so may be edited, the tree keeps a *probe*: a few items with their
+features, by which a later version of the class shows that it still does the same.
 """
 
 from collections.abc import Sequence
@@ -14,16 +14,15 @@ from PIL import Image
 from dxm._encoders.built_in import BuiltInEncoder
 from dxm._encoders.devices import CPU
 from dxm._encoders.features import in_batches, transformed
-from dxm._errors import InputError
 from dxm._estimator import parameters, probe
-from dxm._estimator.state import learned, pack_attributes, unpack
-from dxm._estimator.storing import lost_attributes
+from dxm._estimator.serialising import deserialise, require_same_when_loaded, serialise
+from dxm._estimator.state import unpack
+from dxm._store.legacy import upgraded_encoder
 from dxm._store.trees import StoredTree
-from dxm._user_code.classes import is_outside
 from dxm.base import Encoder
 
 
-def save_own(
+def save_with_probe(
     encoder: Encoder,
     params: dict[str, Any],
     modality: str,
@@ -32,27 +31,25 @@ def save_own(
     out: StoredTree,
 ) -> None:
     """Store it with the parameters that it was made from, and a probe of the ``tried`` items."""
-    name = parameters.name_of(type(encoder))
     tree = {
-        "kind": name,
+        "kind": parameters.name_of(type(encoder)),
         "modality": modality,
-        "params": pack_attributes(params, name),
-        "state": pack_attributes(learned(encoder), name),
-    }
-    tree["probe"] = {
-        "items": [item if isinstance(item, str) else np.asarray(item) for item in tried],
-        "features": transformed(encoder, tried, names),
+        **serialise(encoder, params),
+        "probe": {
+            "items": [item if isinstance(item, str) else np.asarray(item) for item in tried],
+            "features": transformed(encoder, tried, names),
+        },
     }
     out.save(tree)
 
 
 def from_tree(cls: type[Encoder], saved: dict[str, Any], device: str = CPU) -> Encoder:
-    if issubclass(cls, BuiltInEncoder) and not is_outside(cls):
-        cls._require_packages()
-        return cls._from_tree(saved, device)
-    encoder = parameters.build(cls, unpack(saved["params"]))
-    encoder.__dict__.update(unpack(saved["state"]))
-    return encoder
+    """The tree's own form says how it is read: with a probe, or as ``BuiltInEncoder`` writes it."""
+    if "probe" in saved:
+        return deserialise(cls, saved)
+    assert issubclass(cls, BuiltInEncoder)
+    cls._require_packages()
+    return cls._from_tree(upgraded_encoder(saved), device)
 
 
 def state_hash(saved: dict[str, Any]) -> str:
@@ -74,27 +71,11 @@ def check_stored(fitted: Encoder, saved: dict[str, Any]) -> list[str]:
     name = parameters.name_of(type(fitted))
     if not passes_probe(fitted, saved, probe.TOLERANCE):
         return [f"{name} gives other features each time for the same items."]
-    _require_same_when_loaded(fitted, from_tree(type(fitted), saved), saved)
+    loaded = from_tree(type(fitted), saved)
+    require_same_when_loaded(fitted, loaded, lambda one: passes_probe(one, saved, probe.TOLERANCE))
     if not passes_probe(fitted, saved, probe.TOLERANCE, batch=1):
         return [
             f"What {name} gives for an item depends on the other items in its batch, so a query "
             "gets other features than the same item has in the data set."
         ]
     return []
-
-
-def _require_same_when_loaded(fitted: Any, loaded: Any, saved: dict[str, Any]) -> None:
-    lost = lost_attributes(fitted, loaded)
-    cause = f"it lacks what was in {', '.join(lost)}" if lost else "it may keep something elsewhere"
-    refusal = InputError(
-        f"{parameters.name_of(type(fitted))} behaves differently once it is stored and loaded: "
-        f"{cause}. Only attributes whose names end in _ are stored."
-    )
-    try:
-        is_same = passes_probe(loaded, saved, probe.TOLERANCE)
-    except Exception as error:
-        if not lost:
-            raise
-        raise refusal from error
-    if not is_same:
-        raise refusal

@@ -96,8 +96,7 @@ class _Words(BuiltInEncoder):
         return sparse.csr_array(counter.transform(texts))
 
     def _counter(self, **options: Any) -> CountVectorizer:
-        # A stored encoder that names no kind learned its words by scikit-learn's pattern.
-        if getattr(self, "tokens_", LETTERS_ONLY) == LETTERS_ONLY:
+        if self.tokens_ == LETTERS_ONLY:
             return CountVectorizer(**options)
         return CountVectorizer(tokenizer=words_in, token_pattern=None, **options)
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from dxm._errors import InputError, warn
 from dxm._estimator import parameters, probe
 from dxm._estimator.fitting import FittedOn, fitted_on
-from dxm._estimator.state import learned, pack_attributes, unpack
+from dxm._estimator.serialising import deserialise, require_same_when_loaded, serialise
+from dxm._estimator.state import learned
 from dxm._estimator.traits import (
     has_own_score,
     is_symmetric,
@@ -84,8 +85,7 @@ def _outside_tree(method: "Method") -> dict[str, Any]:
     fitted = fitted_on(method)
     return {
         "method": name,
-        "params": pack_attributes(parameters.values(method), name),
-        "state": pack_attributes(learned(method), name),
+        **serialise(method, parameters.values(method)),
         "fitted_on": {
             "widths": fitted.widths,
             "classes": fitted.classes,
@@ -120,19 +120,9 @@ def _require_same_behaviour(
             f"What {name} gives for a row depends on the other rows in its block, so its scores "
             "depend on the size of the blocks.",
         )
-    lost = lost_attributes(fitted, loaded)
-    try:
-        same = probe.agree(expected, probe.outputs(loaded, rows))
-    except Exception:
-        if not lost:
-            raise
-        same = False
-    if not same:
-        cause = f"fit set {', '.join(lost)}" if lost else "it may keep something outside itself"
-        raise InputError(
-            f"{name} behaves differently once it is stored and loaded: {cause}. Only attributes "
-            "whose names end in _ are stored."
-        )
+    require_same_when_loaded(
+        fitted, loaded, lambda model: probe.agree(expected, probe.outputs(model, rows))
+    )
 
 
 def _add_note(training: Training, note: str) -> None:
@@ -140,18 +130,8 @@ def _add_note(training: Training, note: str) -> None:
     training.notes.append(note)
 
 
-def lost_attributes(fitted: "Method", loaded: "Method") -> list[str]:
-    return [
-        name
-        for name, value in vars(fitted).items()
-        if not name.endswith("_") and name != "_fitted_on"
-        if name not in vars(loaded) or not parameters.same(value, vars(loaded)[name])
-    ]
-
-
 def from_tree(cls: type[M], saved: dict[str, Any]) -> M:
-    model = parameters.build(cls, unpack(saved["params"]))
-    model.__dict__.update(unpack(saved["state"]))
+    model = deserialise(cls, saved)
     if "fitted_on" in saved:
         model._fitted_on = FittedOn(**saved["fitted_on"], first_rows=saved["probe"]["rows"])
     else:  # a built-in method keeps these facts among its attributes

@@ -137,14 +137,14 @@ def extract(
     )
     with request.reading.resources:
         table = read_raw(request)
-        choices = {m: EncoderSpec.of(wanted[m], m, seed, precision) for m in table.items}
+        specs = {m: EncoderSpec.of(wanted[m], m, seed, precision) for m in table.items}
         if encoder is not None:
-            choices |= _other_tower(wanted, table, seed, precision)
-        require_memory(memory_to_extract(choices.values()))
+            specs |= _other_tower(wanted, table, seed, precision)
+        require_memory(memory_to_extract(specs.values()))
         require_device_on_workers(device)
-        _warn_if_unused(choices, precision, device)
+        _warn_if_unused(specs, precision, device)
         with job_transaction(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:
-            return _extract(table, out, choices, splitting, skip_bad, device)
+            return _extract(table, out, specs, splitting, skip_bad, device)
 
 
 def _wanted(
@@ -166,7 +166,7 @@ def _other_tower(
 ) -> dict[str, EncoderSpec]:
     """Photographs without captions keep the tower for texts too, so that words can search them."""
     others = [EncoderSpec.of(wanted[m], m, seed, precision) for m in wanted if m not in table.items]
-    return {choice.modality: choice for choice in others if choice.is_pretrained}
+    return {spec.modality: spec for spec in others if spec.is_pretrained}
 
 
 def _check_precision(precision: str, device: str) -> None:
@@ -176,8 +176,8 @@ def _check_precision(precision: str, device: str) -> None:
         raise InputError(f"--precision int8 is for the CPU, so it can't go with --device {device}.")
 
 
-def _warn_if_unused(choices: dict[str, EncoderSpec], precision: str, device: str) -> None:
-    if any(choice.is_pretrained for choice in choices.values()):
+def _warn_if_unused(specs: dict[str, EncoderSpec], precision: str, device: str) -> None:
+    if any(spec.is_pretrained for spec in specs.values()):
         return
     if precision != FLOAT32 or device != CPU:
         warn("--precision and --device apply to pretrained encoders, and these are none.")
@@ -191,7 +191,7 @@ def _model_folders(wanted: dict[str, EncoderLike]) -> list[Path]:
 def _extract(
     table: RawCollection,
     out: Output,
-    choices: dict[str, EncoderSpec],
+    specs: dict[str, EncoderSpec],
     splitting: SplitOptions,
     skip_bad: bool,
     device: str,
@@ -204,13 +204,13 @@ def _extract(
     identity = Identity(
         pairs_fingerprint=digest({name: part.fingerprint for name, part in parts.items()}),
         facts_fingerprint=checked.facts_fingerprint(out),
-        encoders={modality: choice.identity for modality, choice in choices.items()},
+        encoders={modality: spec.identity for modality, spec in specs.items()},
         seed=splitting.seed,
     )
 
     def fit_encoders(store: Store[DatasetManifest]) -> None:
-        for modality, choice in choices.items():
-            entry = _fit(choice, parts, splitting.seed, store.folder)
+        for modality, spec in specs.items():
+            entry = _fit(spec, parts, splitting.seed, store.folder)
             store.manifest.encoders[modality] = entry
 
     taken = {
@@ -232,9 +232,9 @@ def _extract(
             "--overwrite would add them."
         )
     encoders = {}
-    for modality, choice in choices.items():
+    for modality, spec in specs.items():
         tree = work.manifest.encoders[modality].state
-        encoders[modality] = StoredEncoder(tree, modality, choice.source_hash, choice.code, device)
+        encoders[modality] = StoredEncoder(tree, modality, spec.source_hash, spec.code, device)
     encode_parts(work, checked, splits, encoders, is_given)
     return open_dataset(out.files.url)
 
@@ -261,20 +261,20 @@ def _splits(checked: Checked, options: SplitOptions) -> tuple[dict[str, np.ndarr
     return splits, are_independent(groups, units, splits.values())
 
 
-def _fit(choice: EncoderSpec, parts: dict[str, Checked], seed: int, folder: Folder) -> EncoderEntry:
-    modality = choice.modality
-    if choice.fit_items and not ("train" in parts and len(parts["train"].rows)):
-        raise InputError(f"{choice.name} is fitted on the training split, and there is none.")
+def _fit(spec: EncoderSpec, parts: dict[str, Checked], seed: int, folder: Folder) -> EncoderEntry:
+    modality = spec.modality
+    if spec.fit_items and not ("train" in parts and len(parts["train"].rows)):
+        raise InputError(f"{spec.name} is fitted on the training split, and there is none.")
     # An encoder that learns nothing can be tried on the items of any split.
     part = parts["train"] if "train" in parts else next(iter(parts.values()))
     items = part.rows.items.get(modality, [])
-    sample = _sample(items, choice.fit_items, seed)
+    sample = _sample(items, spec.fit_items, seed)
     probe = _sample(items, PROBE_ITEMS[modality], seed)
     tree = folder.tree(f"encoder.{modality}")
-    fingerprint, notes = run_task(f"prepare-{modality}", fit_encoder, choice, sample, probe, tree)
+    fingerprint, notes = run_task(f"prepare-{modality}", fit_encoder, spec, sample, probe, tree)
     for note in notes:
         warn(note)
-    return choice.entry(fingerprint, tree)
+    return spec.entry(fingerprint, tree)
 
 
 def _sample(items: list[ImageAddress], size: int, seed: int) -> list[ImageAddress]:

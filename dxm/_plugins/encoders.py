@@ -10,16 +10,31 @@ from dxm._encoders.visual_words import Sift
 from dxm._encoders.words import BagOfWords, TfIdf, Topics
 from dxm._errors import InputError
 from dxm._estimator import parameters
-from dxm._estimator.describing import describe, describe_all
-from dxm._user_code.classes import import_class, installed, load_entry
+from dxm._plugins.registry import Registry, Wording
 from dxm.base import Encoder
 
-ENTRY_POINTS = "dxm.encoders"
 #: Those that are chosen by their own names. A pretrained one is chosen by its model's.
 NAMED: dict[str, type[BuiltInEncoder]] = {
     cls._name: cls for cls in (Sift, BagOfWords, TfIdf, Topics)
 }
-BUILT_IN: dict[str, type[BuiltInEncoder]] = NAMED | {Pretrained._name: Pretrained}
+ENCODERS = Registry(
+    base=Encoder,
+    group="dxm.encoders",
+    built_in=NAMED,
+    unlisted={Pretrained._name: Pretrained},
+    described=("modality",),
+    wording=Wording(
+        a_plug_in="An encoder",
+        needs_code=(
+            "Raw items need the code of {name}, which {store} doesn't hold, and dxm imports "
+            "nothing on a store's word. Name it with --encoder {address}, or in Python with "
+            "encoders=[{cls}]."
+        ),
+        edited="The code of {name} has changed since it made the features for {store}",
+        differs="now gives other features. Extract and fit again",
+        agrees="It still gives the same features for a few of the items.",
+    ),
+)
 SHORT_NAMES = {"siglip": "google/siglip-base-patch16-224"}
 
 #: A name, a folder, ``"module:Class"``, a class or an instance.
@@ -27,27 +42,17 @@ EncoderLike: TypeAlias = str | os.PathLike[str] | Encoder | type[Encoder]
 
 
 def encoder_class(encoder: EncoderLike) -> type[Encoder]:
-    if isinstance(encoder, str | os.PathLike):
-        return _class_named(os.fspath(encoder))
-    cls: Any = encoder if isinstance(encoder, type) else type(encoder)
-    if not issubclass(cls, Encoder):
-        raise InputError(f"An encoder is a name or a subclass of dxm.Encoder, not {encoder!r}.")
-    return cls
-
-
-def _class_named(name: str) -> type[Encoder]:
-    kind, colon, rest = name.partition(":")
+    """A name that is no other encoder's is taken for a pretrained model's."""
+    if not isinstance(encoder, str | os.PathLike):
+        return ENCODERS.class_of(encoder)
+    name = os.fspath(encoder)
+    kind, _, rest = name.partition(":")
     names_a_class = rest[:1].isupper()  # as lda:Mine does, in a user's lda.py
     if kind in NAMED and not names_a_class:
         return NAMED[kind]
     if os.path.isdir(os.path.expanduser(name)):
         return Pretrained
-    if colon:  # which no Hugging Face name holds
-        return import_class(name, Encoder)
-    offered = installed(ENTRY_POINTS)
-    if name in offered:
-        return load_entry(offered[name], Encoder)
-    return Pretrained
+    return ENCODERS.find(name) or Pretrained
 
 
 def as_encoder(encoder: EncoderLike, modality: str, seed: int = 0) -> Encoder:
@@ -149,9 +154,8 @@ def encoders(name: str | None = None) -> dict[str, dict[str, Any]]:
     ('text', 100)
     """
     if not name:
-        return describe_all(NAMED, ENTRY_POINTS, Encoder, "modality")
+        return ENCODERS.describe_all()
     cls = encoder_class(name)
     if cls is Pretrained:
-        known = [*NAMED, *installed(ENTRY_POINTS), "or a module:Class of your own"]
-        raise parameters.unknown("There is no listed encoder", name, known)
-    return {name: describe(cls, "modality")}
+        raise ENCODERS.unknown("There is no listed encoder", name)
+    return {name: ENCODERS.describe(cls)}

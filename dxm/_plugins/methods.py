@@ -19,47 +19,47 @@ from dxm._baselines.mdcr import MDCR
 from dxm._baselines.pls import PLS
 from dxm._baselines.scm import SCM
 from dxm._baselines.sm import SM
-from dxm._errors import InputError
 from dxm._estimator import parameters
-from dxm._estimator.describing import describe, describe_all
 from dxm._estimator.traits import running
+from dxm._plugins.registry import Registry, Wording
 from dxm._slim2.estimator import SliM2
 from dxm._slim2.scdl import SCDL
 from dxm._srsm.estimator import SRSM
 from dxm._srsm.kernel_estimator import KernelSRSM
-from dxm._user_code.classes import import_class, installed, load_entry
 from dxm.base import Method
 
-ENTRY_POINTS = "dxm.methods"
-DESCRIBED = ("supervised", "grid", "presets")
 PAPERS = (SRSM, KernelSRSM, SliM2, SCDL)
 SUBSPACES = (CCA, PLS, BLM, GMLDA, GMMFA)
 BASELINES = (*SUBSPACES, SM, SCM, CCA3V, LCFS, JFSSL, MDCR, CDFE, LSCMR, BiLSCMR, DSCMR, Cosine)
 BUILT_IN: dict[str, type[Method]] = {parameters.name_of(cls): cls for cls in (*PAPERS, *BASELINES)}
+METHODS = Registry(
+    base=Method,
+    group="dxm.methods",
+    built_in=BUILT_IN,
+    described=("supervised", "grid", "presets"),
+    wording=Wording(
+        a_plug_in="A method",
+        needs_code=(
+            "This needs the code of {name}, which {store} doesn't hold, and dxm imports nothing on "
+            "a store's word. Name it with --method {address}, or in Python with method={cls}."
+        ),
+        edited="The code of {name} has changed since {store} was fitted",
+        differs="its results with it. Fit it again",
+        agrees="It still gives the same results for a few of the training rows.",
+    ),
+)
 
 #: A name, ``"module:Class"``, a class or an estimator.
 MethodLike: TypeAlias = str | Method | type[Method]
 
 
 def method_class(method: MethodLike) -> type[Method]:
-    if isinstance(method, str):
-        return _class_named(method)
-    cls: Any = method if isinstance(method, type) else type(method)
-    if not issubclass(cls, Method):
-        raise InputError(f"A method is a name or a subclass of dxm.Method, not {method!r}.")
+    if not isinstance(method, str):
+        return METHODS.class_of(method)
+    cls = METHODS.find(method)
+    if cls is None:
+        raise METHODS.unknown("There is no method", method)
     return cls
-
-
-def _class_named(method: str) -> type[Method]:
-    if method in BUILT_IN:
-        return BUILT_IN[method]
-    if ":" in method:
-        return import_class(method, Method)
-    offered = installed(ENTRY_POINTS)
-    if method not in offered:
-        known = [*BUILT_IN, *offered, "or a module:Class of your own"]
-        raise parameters.unknown("There is no method", method, known)
-    return load_entry(offered[method], Method)
 
 
 def as_method(method: MethodLike, params: Mapping[str, Any] | None = None) -> Method:
@@ -101,5 +101,5 @@ def methods(name: str | None = None) -> dict[str, dict[str, Any]]:
     0.1
     """
     if name:
-        return {name: describe(method_class(name), *DESCRIBED)}
-    return describe_all(BUILT_IN, ENTRY_POINTS, Method, *DESCRIBED)
+        return {name: METHODS.describe(method_class(name))}
+    return METHODS.describe_all()

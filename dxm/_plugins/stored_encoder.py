@@ -16,23 +16,17 @@ from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._encoders.pretrained.recipe import INT8
 from dxm._encoders.pretrained.repository import Repository
 from dxm._encoders.storing import from_tree, passes_probe
-from dxm._errors import InputError, warn
+from dxm._errors import InputError
 from dxm._estimator import parameters, probe
 from dxm._estimator.storing import source_hash
 from dxm._estimator.traits import running
-from dxm._plugins.encoders import BUILT_IN, ENTRY_POINTS, EncoderLike, as_encoder, encoder_class
+from dxm._plugins.encoders import ENCODERS, EncoderLike, as_encoder, encoder_class
+from dxm._plugins.registry import goes_by
 from dxm._runtime.in_task import without_parents_threads
 from dxm._store.documents import digest
 from dxm._store.manifests import EncoderEntry, Manifest
 from dxm._store.store import Store
 from dxm._store.trees import StoredTree, arrays_in, load_once
-from dxm._user_code.classes import (
-    address_to_type,
-    installed_class,
-    is_outside,
-    qualified_name,
-    short_name,
-)
 from dxm._user_code.portable import Portable
 from dxm.base import Encoder
 
@@ -90,7 +84,7 @@ class EncoderSpec:
 def _name(wanted: EncoderLike, encoder: Encoder) -> str:
     if isinstance(encoder, Pretrained):
         return encoder.source + (" in int8" if encoder.precision == INT8 else "")
-    if isinstance(wanted, str | os.PathLike) and not is_outside(type(encoder)):
+    if isinstance(wanted, str | os.PathLike) and type(encoder) in ENCODERS.built_in.values():
         return os.fspath(wanted)
     return parameters.name_of(type(encoder))
 
@@ -102,23 +96,23 @@ def sample_size(encoder: Encoder, modality: str) -> int:
 
 
 def fit_encoder(
-    choice: EncoderSpec, sample: list[ImageAddress], probe: list[ImageAddress], out: StoredTree
+    spec: EncoderSpec, sample: list[ImageAddress], probed: list[ImageAddress], out: StoredTree
 ) -> tuple[str, list[str]]:
     """Fit and store the encoder. Return its fingerprint, and any warnings about it."""
-    encoder = parameters.build(choice.code.load(), choice.params)
-    items = opened(choice.modality, sample)
-    if isinstance(encoder, BuiltInEncoder) and not choice.source_hash:
+    encoder = parameters.build(spec.code.load(), spec.params)
+    items = opened(spec.modality, sample)
+    if isinstance(encoder, BuiltInEncoder) and not spec.source_hash:
         encoder.fit(cast(list[Any], items))  # it only iterates, so images can stay lazy
         out.save(encoder._to_tree())
         return encoder._fingerprint(), encoder._warnings()
     with running(encoder, "fit"):
         encoder.fit(list(items))
-    tried = list(opened(choice.modality, probe))
-    names = [str(item) for item in probe]
-    storing.save_own(encoder, choice.params, choice.modality, tried, names, out)
+    tried = list(opened(spec.modality, probed))
+    names = [str(item) for item in probed]
+    storing.save_with_probe(encoder, spec.params, spec.modality, tried, names, out)
     saved = out.load()
     notes = storing.check_stored(encoder, saved)
-    return digest([choice.identity, storing.state_hash(saved)]), notes
+    return digest([spec.identity, storing.state_hash(saved)]), notes
 
 
 #: The classes that a caller names for a store's encoders.
@@ -165,7 +159,7 @@ def encoders_of(
             f"{store.files} has no encoder for a raw {' or '.join(modalities)}: its data did not "
             "come from `dxm extract`. Give it features instead."
         )
-    return {modality: _joined(store, modality, classes, device) for modality in present}
+    return {modality: _with_its_class(store, modality, classes, device) for modality in present}
 
 
 def named_classes(store: Store[Manifest], named: NamedEncoders) -> list[type[Encoder]]:
@@ -179,7 +173,7 @@ def named_classes(store: Store[Manifest], named: NamedEncoders) -> list[type[Enc
     for one in named:
         cls = encoder_class(one)
         if not any(_is_class_of(entry, cls) for entry in entries):
-            given = qualified_name(cls) if is_outside(cls) else repr(one)
+            given = parameters.name_of(cls) if source_hash(cls) else repr(one)
             held = " and ".join(entry.name for entry in entries)
             raise InputError(
                 f"{given} is no class of yours that {store.files} uses. Its features come from "
@@ -190,61 +184,35 @@ def named_classes(store: Store[Manifest], named: NamedEncoders) -> list[type[Enc
 
 
 def _is_class_of(entry: EncoderEntry, cls: type[Encoder]) -> bool:
-    """A class may have moved, as from a notebook to a module."""
-    if not entry.source_hash or not is_outside(cls):
-        return False
-    return short_name(qualified_name(cls)) == short_name(entry.name)
+    return entry.source_hash is not None and goes_by(cls, entry.name)
 
 
-def _joined(
+def _with_its_class(
     store: Store[Manifest], modality: str, classes: list[type[Encoder]], device: str
 ) -> StoredEncoder:
     entry = store.manifest.encoders[modality]
-    cls = _own_class(store, entry, classes) if entry.source_hash else _built_in_class(store, entry)
-    current_hash = source_hash(cls)
-    if current_hash != entry.source_hash:
-        _require_same_features(store, entry, cls)
+    # A built-in encoder's entry has the name that the user gave, such as "bow:100".
+    name = entry.name if entry.source_hash else entry.state.outline()["kind"]
+    stored = (name, entry.source_hash, store.files)
+    cls = _named_class(store, entry, classes) or ENCODERS.stored_class(*stored)
+    current_hash = ENCODERS.checked_hash(cls, *stored, lambda: _passes_probe(cls, entry.state))
     return StoredEncoder(entry.state, modality, current_hash, Portable(cls), device)
 
 
-def _built_in_class(store: Store[Manifest], entry: EncoderEntry) -> type[Encoder]:
-    kind = entry.state.outline()["kind"]
-    if kind not in BUILT_IN:
-        raise InputError(f"{store.files} holds the encoder {kind}. Upgrade dxm to use it.")
-    return BUILT_IN[kind]
-
-
-def _own_class(
+def _named_class(
     store: Store[Manifest], entry: EncoderEntry, classes: list[type[Encoder]]
-) -> type[Encoder]:
-    name = entry.name
-    for cls in classes:
-        if qualified_name(cls) == name:
-            return cls
+) -> type[Encoder] | None:
+    """The caller's class of just that name, or else one that has moved and is no other entry's."""
+    by_name = {parameters.name_of(cls): cls for cls in classes}
     others = {other.name for other in store.manifest.encoders.values()}
-    for cls in classes:
-        if _is_class_of(entry, cls) and qualified_name(cls) not in others:
-            return cls
-    if offered := installed_class(name, ENTRY_POINTS, Encoder):
-        return offered
-    own_name = short_name(name)
-    address = address_to_type(name)
-    raise InputError(
-        f"Raw items need the code of {name}, which {store.files} doesn't hold, and dxm imports "
-        f"nothing on a store's word. Name it with --encoder {address}, or in Python with "
-        f"encoders=[{own_name}]."
-    )
+    free = [cls for name, cls in by_name.items() if name not in others]
+    moved = (cls for cls in free if _is_class_of(entry, cls))
+    return by_name.get(entry.name) or next(moved, None)
 
 
-def _require_same_features(store: Store[Manifest], entry: EncoderEntry, cls: type[Encoder]) -> None:
-    """An edit to a comment does no harm. Other edits would mix two encoders' features."""
-    saved = entry.state.load()
-    edited = f"The code of {entry.name} has changed since it made the features for {store.files}"
-    if not passes_probe(from_tree(cls, saved), saved, probe.SAME_CALL):
-        raise InputError(
-            f"{edited}, and now gives other features. Extract and fit again, or restore the code."
-        )
-    warn(f"{edited}. It still gives the same features for a few of the items.")
+def _passes_probe(cls: type[Encoder], tree: StoredTree) -> bool:
+    saved = tree.load()
+    return passes_probe(from_tree(cls, saved), saved, probe.SAME_CALL)
 
 
 RUNNING_BYTES = 400 << 20  # PyTorch, transformers, and a batch of images with its activations
@@ -252,9 +220,9 @@ RUNNING_BYTES = 400 << 20  # PyTorch, transformers, and a batch of images with i
 COPIES = 1.5
 
 
-def memory_to_extract(choices: Iterable[EncoderSpec]) -> int:
+def memory_to_extract(specs: Iterable[EncoderSpec]) -> int:
     """From the checkpoints' sizes, before any is downloaded."""
-    sources = [choice.params["source"] for choice in choices if choice.is_pretrained]
+    sources = [spec.params["source"] for spec in specs if spec.is_pretrained]
     return _for_models([Repository(source).weight_bytes() for source in sources])
 
 

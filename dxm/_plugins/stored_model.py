@@ -3,24 +3,18 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dxm._errors import InputError, warn
+from dxm._errors import InputError
 from dxm._estimator import probe
 from dxm._estimator.fitting import fitted_on, held_encoders
 from dxm._estimator.parameters import name_of
 from dxm._estimator.state import unpack
 from dxm._estimator.storing import from_tree, source_hash
-from dxm._plugins.methods import BUILT_IN, ENTRY_POINTS, MethodLike, method_class
+from dxm._plugins.methods import BUILT_IN, METHODS, MethodLike, method_class
+from dxm._plugins.registry import goes_by
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest
 from dxm._store.store import Store, again_if_replaced, open_store
 from dxm._store.trees import StoredTree, load_once
-from dxm._user_code.classes import (
-    address_to_type,
-    installed_class,
-    is_outside,
-    qualified_name,
-    short_name,
-)
 from dxm._user_code.portable import Portable
 from dxm.base import Method
 
@@ -62,11 +56,19 @@ def _stand_in(tree: StoredTree) -> Method:
 def model_for_encoding(store: Store[Any], method: MethodLike | None) -> StoredModel:
     """The model with its own class, which ``method`` must name unless it is installed."""
     manifest: ModelManifest = store.manifest
-    cls = _class_of(store) if method is None else _matching_class(store, method)
-    model = StoredModel.fitted_by(cls, store)
-    if is_outside(cls) and model.source_hash != manifest.source_hash:
-        _require_same_behaviour(store, model)
-    return model
+    tree = manifest.model
+    assert tree is not None
+    stored = (store.manifest.method, manifest.source_hash, store.files)
+    cls = METHODS.stored_class(*stored) if method is None else _matching_class(store, method)
+    current_hash = METHODS.checked_hash(cls, *stored, lambda: _passes_probe(cls, tree.load()))
+    return StoredModel(tree, current_hash or name_of(cls), Portable(cls))
+
+
+def _passes_probe(cls: type[Method], saved: dict[str, Any]) -> bool:
+    rows, expected = saved["probe"]["rows"], saved["probe"]["outputs"]
+    if not expected:
+        return False
+    return probe.agree(expected, probe.outputs(from_tree(cls, saved), rows), probe.SAME_CALL)
 
 
 def model_for_ranking(store: Store[Any], method: MethodLike | None) -> StoredModel:
@@ -79,10 +81,7 @@ def model_for_ranking(store: Store[Any], method: MethodLike | None) -> StoredMod
 
 
 def is_class_of(store: Store[Any], cls: type[Method]) -> bool:
-    stored: str = store.manifest.method
-    if not is_outside(cls):
-        return name_of(cls) == stored
-    return short_name(qualified_name(cls)) == short_name(stored)
+    return goes_by(cls, store.manifest.method)
 
 
 def _matching_class(store: Store[Any], method: MethodLike) -> type[Method]:
@@ -92,33 +91,6 @@ def _matching_class(store: Store[Any], method: MethodLike) -> type[Method]:
             f"{store.files} holds a model of {store.manifest.method}, not of {name_of(cls)}."
         )
     return cls
-
-
-def _class_of(store: Store[Any]) -> type[Method]:
-    name: str = store.manifest.method
-    if name in BUILT_IN:
-        return BUILT_IN[name]
-    if not store.manifest.source_hash:
-        raise InputError(f"{store.files} holds the method {name}. Upgrade dxm to use it.")
-    if cls := installed_class(name, ENTRY_POINTS, Method):
-        return cls
-    own_name = short_name(name)
-    address = address_to_type(name)
-    raise InputError(
-        f"This needs the code of {name}, which {store.files} doesn't hold, and dxm imports nothing "
-        f"on a store's word. Name it with --method {address}, or in Python with method={own_name}."
-    )
-
-
-def _require_same_behaviour(store: Store[Any], model: StoredModel) -> None:
-    """An edit to a comment does no harm. Other edits would mix two methods' vectors."""
-    tried = model.tree.load()["probe"]
-    edited = f"The code of {store.manifest.method} has changed since {store.files} was fitted"
-    if not tried["outputs"] or not probe.agree(
-        tried["outputs"], probe.outputs(model.load(), tried["rows"]), probe.SAME_CALL
-    ):
-        raise InputError(f"{edited}, and its results with it. Fit it again, or restore the code.")
-    warn(f"{edited}. It still gives the same results for a few of the training rows.")
 
 
 @again_if_replaced

@@ -22,3 +22,12 @@ def upgrade_manifest(manifest: dict[str, Any]) -> None:
             segment["split"] = (segment.get("origin") or segment["name"]).rpartition("/")[2]
     if (manifest.get("identity") or {}).get("collection fingerprint") == ROWS_WERE_REMOVED:
         manifest["has_unrecorded_removals"] = True
+
+
+def upgraded_encoder(tree: dict[str, Any]) -> dict[str, Any]:
+    """A built-in encoder's tree. Models were fitted on its features, so those must not change."""
+    if tree["kind"] in ("bow", "tfidf", "lda"):
+        return {"tokens": "letters", **tree}  # scikit-learn's pattern for words
+    if tree["kind"] == "pretrained":
+        return {"recipe": {"format_1": True}, **tree}
+    return tree

@@ -1,1 +1,1 @@
-"""Users' own classes: finding, naming and hashing them, and sending them to workers."""
+"""Users' own classes: naming and hashing them, and sending them to workers."""

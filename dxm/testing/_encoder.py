@@ -14,12 +14,12 @@ from dxm._encoders.features import MODALITIES, copies, in_batches, transformed
 from dxm._encoders.images import open_image
 from dxm._errors import InputError
 from dxm._estimator import parameters, probe
+from dxm._estimator.storing import source_hash
 from dxm._plugins.encoders import EncoderLike, as_encoder, encoder_class
 from dxm._plugins.stored_encoder import PROBE_ITEMS, sample_size
 from dxm._store.files import Files
 from dxm._store.store import temporary_directory
 from dxm._store.trees import StoredTree
-from dxm._user_code.classes import is_outside
 from dxm.base import Encoder
 from dxm.testing import _shared
 from dxm.testing._shared import BLOCK_SIZES, TOLERANCE, TRIED_ROWS, as_assertions, require
@@ -149,10 +149,10 @@ def _check_batches(encoder: Encoder, items: list[Any], expected: Matrix) -> None
 def _stored_and_loaded(encoder: Encoder, modality: str, items: list[Any]) -> Encoder:
     with temporary_directory() as folder:
         tree = StoredTree(Files.at(folder), "encoder")
-        if isinstance(encoder, BuiltInEncoder) and not is_outside(type(encoder)):
+        if isinstance(encoder, BuiltInEncoder) and source_hash(type(encoder)) is None:
             tree.save(encoder._to_tree())
         else:
             tried = items[: PROBE_ITEMS[modality]]
-            storing.save_own(encoder, parameters.values(encoder), modality, tried, (), tree)
+            storing.save_with_probe(encoder, parameters.values(encoder), modality, tried, (), tree)
             storing.check_stored(encoder, tree.load())
         return storing.from_tree(type(encoder), tree.load())

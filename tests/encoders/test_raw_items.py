@@ -12,6 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import dxm
 from dxm._encoders.images import inspect_images, open_image
+from dxm._encoders.storing import from_tree
 from dxm._encoders.words import BagOfWords
 
 
@@ -86,7 +87,7 @@ def test_english_is_cut_as_scikit_learn_cuts_it():
 
 def test_an_encoder_stored_without_a_kind_keeps_its_way_of_cutting():
     saved = {"kind": "bow", "modality": "text", "vocabulary": np.array(["红色巴士"])}
-    assert BagOfWords._from_tree(saved).transform(["红色巴士"]).toarray().tolist() == [[1]]
+    assert from_tree(BagOfWords, saved).transform(["红色巴士"]).toarray().tolist() == [[1]]
 
 
 def test_labels_that_differ_only_in_outer_spaces(tmp_path):

@@ -287,7 +287,7 @@ BAD_OUTPUT = [
     (transforming(lambda x, w: (x @ w)[:, 0]), "must be a matrix"),
     (transforming(lambda x, w: None), "returned None"),
     (transforming(lambda x, w: x), "queries 12 columns and items 8"),
-    (Forgetful, "differently once it is stored and loaded: fit set shift"),
+    (Forgetful, "differently once it is stored and loaded: it lacks what was in shift"),
     (Renaming, "Add self.alpha = alpha"),
 ]
 

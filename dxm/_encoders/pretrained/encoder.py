@@ -55,7 +55,6 @@ class Pretrained(BuiltInEncoder):
             ) from None
         if self.precision == INT8:
             self._network = in_int8(self._network)
-        assert self._network.recipe is not None
         self._unreachable = [] if self._network.recipe.towers else repository.unreachable
         self.recipe_ = self._network.recipe.to_tree()
         self.files_ = as_files(self._network.model, self._network.preparer)
@@ -67,7 +66,7 @@ class Pretrained(BuiltInEncoder):
     @classmethod
     def _from_tree(cls, saved: dict[str, Any], device: str = CPU) -> Self:
         """It keeps the open model alone, since the files would double its memory."""
-        recipe = _stored_recipe(saved["recipe"]) if "recipe" in saved else None
+        recipe = _stored_recipe(saved["recipe"])
         with temporary_directory() as folder:
             unpack_files(saved["files"], folder)
             encoder = cls(source=folder, modality=saved["modality"])

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from dxm._encoders.devices import CPU
-from dxm._encoders.pretrained import sentence_config, sentences, towers, vision, without_recipe
+from dxm._encoders.pretrained import format_1, sentence_config, sentences, towers, vision
 from dxm._encoders.pretrained.batches import inference
 from dxm._encoders.pretrained.checkpoints import open_config, open_model, open_preparer
 from dxm._encoders.pretrained.recipe import INT8, Recipe
@@ -28,13 +28,13 @@ class Network:
     model: Any
     preparer: Any
     modality: str
-    recipe: Recipe | None
+    recipe: Recipe
     is_rounded: bool = False
 
     def on(self, device: str) -> "Network":
         """Where int8 can't run, the model stays in float32, which int8 approximates."""
         self.model.to(device)
-        if self.recipe is None or self.recipe.precision != INT8:
+        if self.recipe.precision != INT8:
             return self
         from dxm._encoders.pretrained import int8
 
@@ -51,8 +51,8 @@ class Network:
 
     def _together(self, items: list[Any]) -> np.ndarray:
         with inference():
-            if self.recipe is None:
-                return without_recipe.features(self.model, self.preparer, self.modality, items)
+            if self.recipe.format_1:
+                return format_1.features(self.model, self.preparer, self.modality, items)
             if self.modality == "image":
                 embed = towers.of_images if self.recipe.towers else vision.of_images
                 return embed(self.model, self.preparer, self.recipe, items)
@@ -60,9 +60,9 @@ class Network:
             return read(self.model, self.preparer, self.recipe, items)
 
 
-def reopen(folder: str, modality: str, recipe: Recipe | None, device: str) -> Network:
+def reopen(folder: str, modality: str, recipe: Recipe, device: str) -> Network:
     """From the files that dxm stored."""
-    model, _ = open_model(folder, towers.class_name(recipe.towers if recipe else None, modality))
+    model, _ = open_model(folder, towers.class_name(recipe.towers, modality))
     return Network(model, open_preparer(folder, modality), modality, recipe).on(device)
 
 
@@ -109,7 +109,6 @@ def in_int8(network: Network) -> Network:
     """The network with the precision int8, if that leaves an example's features alike."""
     from dxm._encoders.pretrained import int8
 
-    assert network.recipe is not None
     if not int8.linear_layers(network.model):
         return network
     example = _example(network.modality)

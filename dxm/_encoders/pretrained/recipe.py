@@ -31,6 +31,8 @@ class Recipe:
     layers: list[dict[str, Any]] = field(default_factory=list)
     #: The arithmetic of the model's linear layers.
     precision: str = FLOAT32
+    #: Set as an encoder of format 1 loads, which has no recipe. ``format_1.py`` then runs it.
+    format_1: bool = False
 
     def to_tree(self) -> dict[str, Any]:
         """Defaults are left out, so that a field added later changes no fingerprint."""

@@ -12,8 +12,7 @@ from dxm._estimator import parameters
 from dxm._estimator.storing import source_hash
 from dxm._evaluation.comparing import SEED_NAMES, without_seed
 from dxm._evaluation.validation import usual_grid
-from dxm._plugins.methods import BUILT_IN, ENTRY_POINTS, MethodLike, as_method, method_class
-from dxm._user_code.classes import installed
+from dxm._plugins.methods import METHODS, MethodLike, as_method, method_class
 from dxm.base import Method
 
 ALL = "all"
@@ -135,7 +134,7 @@ def _listed(methods: Methods) -> list[_Asked]:
         elif asked.params or asked.label:
             raise InputError("all takes no label and no parameters. Use --set for those.")
         else:
-            names = dict.fromkeys([*BUILT_IN, *installed(ENTRY_POINTS)])
+            names = METHODS.names()
             listed += [_Asked(name, name, {}, is_optional=True) for name in names]
     return listed
 

@@ -1,4 +1,4 @@
-"""Encoders that were stored without a recipe.
+"""How the pretrained encoders in stores of format 1 compute their features.
 
 Models were fitted on their features, so this code must stay as it is, faults and all.
 """
