@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from dxm._data.parameters import COUNT
 from dxm._errors import InputError, warn
 from dxm._estimator import encoding, fitting, parameters, storing
-from dxm._estimator.gallery import Gallery, inner_products
+from dxm._estimator.gallery import InMemoryGallery, inner_products
 from dxm._estimator.matches import Match, Reasons
 from dxm._estimator.terms import Term
 from dxm._estimator.training_set import TrainingSet
@@ -195,7 +195,7 @@ class Method(_Estimator):
         queries, gallery = _both_sides(self, queries, gallery, source, target)
         items = encoding.transformed(self, gallery, target, None)
         encoded = encoding.transformed(self, queries, source, target)
-        return Gallery.of_transformed(self, items, source, target).scores(encoded)
+        return InMemoryGallery.of_transformed(self, items, source, target).scores(encoded)
 
     def search(
         self, queries: RowsLike, gallery: RowsLike, source: str, target: str, top: int = 10
@@ -205,7 +205,7 @@ class Method(_Estimator):
         queries, gallery = _both_sides(self, queries, gallery, source, target)
         items = encoding.vectors_for_ranking(self, gallery, target)
         encoded = encoding.vectors_for_ranking(self, queries, source, target)
-        return Gallery.of(self, items, source, target).top(encoded, top)
+        return InMemoryGallery.of(self, items, source, target).top(encoded, top)
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """Write a self-contained model to a path or URL, for ``dxm.load_model``."""

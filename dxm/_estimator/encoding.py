@@ -84,7 +84,7 @@ def require_one_width(method: "Method", modality: str, *widths: int) -> None:
 def vectors_for_ranking(
     method: "Method", rows: Any, modality: str, target: str | None = None
 ) -> np.ndarray:
-    """What a ``Gallery`` takes as its items or, with a ``target``, as its queries."""
+    """What a ``InMemoryGallery`` takes as its items or, with a ``target``, as its queries."""
     if scores_raw_rows(type(method)):
         return np.array(dense(cut(rows, 0, rows.shape[0], modality).read()), np.float64)
     return transformed(method, rows, modality, target)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Gallery:
+class InMemoryGallery:
     """Encoded items of one modality, ready for encoded queries of another."""
 
     scorer: Scorer
@@ -29,7 +29,7 @@ class Gallery:
     grid: ScoreGrid
 
     @classmethod
-    def of(cls, method: "Method", items: np.ndarray, source: str, target: str) -> "Gallery":
+    def of(cls, method: "Method", items: np.ndarray, source: str, target: str) -> "InMemoryGallery":
         """For what ``vectors_for_ranking`` gives."""
         if not scores_raw_rows(type(method)):
             return cls.of_transformed(method, items, source, target)
@@ -42,7 +42,7 @@ class Gallery:
     @classmethod
     def of_transformed(
         cls, method: "Method", items: np.ndarray, source: str, target: str
-    ) -> "Gallery":
+    ) -> "InMemoryGallery":
         """For what ``transform`` gives."""
         grid = grid_of(method)
         if not overrides(type(method), "make_scorer"):

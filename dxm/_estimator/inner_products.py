@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dxm._data.matrices import unit_rows
-from dxm._estimator.gallery import Gallery
+from dxm._estimator.gallery import InMemoryGallery
 
 if TYPE_CHECKING:
     from dxm.base import Method
@@ -39,7 +39,7 @@ def inner_product_form(
         if of_queries != of_items:
             return None
         queries, items = rng.random((2, TRIAL_ROWS, of_items))
-        scores = Gallery.of(method, items, source, target).scorer(queries)
+        scores = InMemoryGallery.of(method, items, source, target).scorer(queries)
         forms = [
             form
             for form in forms

@@ -9,7 +9,7 @@ import numpy as np
 
 from dxm._errors import DxmWarning
 from dxm._estimator.encoding import require_one_width, vectors_for_ranking
-from dxm._estimator.gallery import Gallery
+from dxm._estimator.gallery import InMemoryGallery
 
 if TYPE_CHECKING:
     from dxm.base import Method
@@ -27,7 +27,7 @@ def outputs(method: "Method", rows: Rows, block_rows: int | None = None) -> list
         for source, target in permutations(rows, 2):
             items = _in_blocks(method, rows[target], target, None, block_rows)
             queries = _in_blocks(method, rows[source], source, target, block_rows)
-            gallery = Gallery.of(method, items, source, target)
+            gallery = InMemoryGallery.of(method, items, source, target)
             scores = [gallery.scores(block) for block in _blocks(queries, block_rows)]
             found += [items, queries, np.concatenate(scores)]
     return found

@@ -1,4 +1,4 @@
-"""Intervals and paired tests from the figures of single queries."""
+"""Intervals and paired tests from the metric values of single queries."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -19,14 +19,14 @@ def without_seed(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def over_queries(
-    figures: np.ndarray,
+    per_query: np.ndarray,
     metrics: list[str],
     runs: Mapping[str, Any],
     directions: list[str],
     groups: np.ndarray | None,
     seed: int,
 ) -> Comparison:
-    """``figures`` is metrics × queries × runs × directions.
+    """``per_query`` is metrics × queries × runs × directions.
 
     ``runs`` has, by name, all that made a run but for its seed. Where that is equal, only the seed
     can explain a difference, however many queries show it, and so p is 1.
@@ -41,7 +41,7 @@ def over_queries(
     scores: list[dict[str, Any]] = []
     tests: list[dict[str, Any]] = []
     n_queries = 0
-    for metric, values in zip(metrics, figures, strict=True):
+    for metric, values in zip(metrics, per_query, strict=True):
         shares, spreads = map(_with_averages, significance.by_group(values, groups))
         n_queries = n_queries or len(shares)
         means = shares.mean(axis=0).tolist()

@@ -8,9 +8,9 @@ import numpy as np
 from dxm._data.directions import Direction
 from dxm._data.groups import Distinct
 from dxm._errors import InputError, warn
-from dxm._estimator.gallery import Gallery
+from dxm._estimator.gallery import InMemoryGallery
 from dxm._estimator.traits import has_own_score
-from dxm._evaluation.large_gallery import BATCH_QUERIES, LargeGallery
+from dxm._evaluation.streamed_gallery import BATCH_QUERIES, StreamedGallery
 from dxm._metrics.evaluator import CURVE_POINTS, LONG_RANKING, Evaluator, overall
 from dxm._metrics.grid import BATCH_SCORES
 from dxm._metrics.names import Metric
@@ -55,7 +55,7 @@ class Ranking:
         return f"rank-{self.source}-to-{self.target}"
 
     @property
-    def _large(self) -> LargeGallery | None:
+    def _large(self) -> StreamedGallery | None:
         """None if the gallery is small, or if a score may depend on all of it."""
         n_items, width = self.items.shape
         is_small = n_items < LONG_RANKING or _gallery_bytes(n_items, width) <= SMALL_GALLERY
@@ -63,7 +63,7 @@ class Ranking:
         if is_small or not width or (code and has_own_score(code.load())):
             return None
         about = (self.model, self.source, self.target)
-        return LargeGallery(*about, self.items, self.item_facts, self.stage)
+        return StreamedGallery(*about, self.items, self.item_facts, self.stage)
 
     def _is_worth_holding(self) -> bool:
         """Reading a gallery scores it twice. Either way gives the same figures."""
@@ -71,20 +71,20 @@ class Ranking:
             return False
         return 2 * COPIES * _gallery_bytes(*self.items.shape) <= memory_here()
 
-    def _held(self) -> "_Held":
+    def _held(self) -> "LoadedGallery":
         return load_once((self._held_tag, self), self._load)
 
     @property
     def _held_tag(self) -> str:
         return f"the gallery for {self.model.tree.path}"
 
-    def _load(self) -> "_Held":
+    def _load(self) -> "LoadedGallery":
         forget(self._held_tag)  # that of the direction before
         items = self.item_facts.distinct(self.target)
         vectors = self.items.read() if len(items) == len(self.items) else self.items[items.rows]
-        gallery = Gallery.of(self.model.cached(), vectors, self.source, self.target)
+        gallery = InMemoryGallery.of(self.model.cached(), vectors, self.source, self.target)
         evaluator = Evaluator(self.metrics, items)
-        return _Held(gallery, evaluator, items.rows, bool(items.labels.matrix.nnz))
+        return LoadedGallery(gallery, evaluator, items.rows, bool(items.labels.matrix.nnz))
 
     def _asking(self, start: int, stop: int) -> Distinct:
         return self.query_facts.distinct_within(self.source, start, stop, self.model.tree)
@@ -100,13 +100,13 @@ class Ranking:
         large = self._large
         if large and not self._is_worth_holding():
             table[places] = large.evaluate(vectors, queries, self.metrics)
-            has_labelled_items = bool(large.census().class_sizes.any())
+            has_labelled_items = bool(large.statistics().class_sizes.any())
         else:
             held = self._held()
             table[places] = held.gallery.evaluate(vectors, queries, held.evaluator)
             has_labelled_items = held.has_labelled_items
         if not has_labelled_items:  # all of them may lack the modality
-            drop_figures_by_class(table, self.metrics)
+            drop_values_by_class(table, self.metrics)
         return table
 
     def splits_by_gallery(self) -> bool:
@@ -150,7 +150,7 @@ class Ranking:
         return overall_scores(self.metrics, table, grouped)
 
 
-def drop_figures_by_class(table: np.ndarray, metrics: Sequence[Metric]) -> None:
+def drop_values_by_class(table: np.ndarray, metrics: Sequence[Metric]) -> None:
     table[:, np.flatnonzero([not metric.by_pair for metric in metrics])] = np.nan
 
 
@@ -169,7 +169,7 @@ def queries_to_check(figures: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(scored)[:TIE_QUERIES]
 
 
-def tie_notes(name: str, gallery: Gallery, queries: np.ndarray) -> list[str]:
+def tie_notes(name: str, gallery: InMemoryGallery, queries: np.ndarray) -> list[str]:
     """A note if, for most of these encoded queries, the ranking is hardly one."""
     n_tied = 0
     for vector in queries:
@@ -185,8 +185,8 @@ def tie_notes(name: str, gallery: Gallery, queries: np.ndarray) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Held:
-    gallery: Gallery
+class LoadedGallery:
+    gallery: InMemoryGallery
     evaluator: Evaluator
     item_rows: np.ndarray
     has_labelled_items: bool
@@ -224,7 +224,7 @@ def rankings(
     ]
 
 
-def with_figures(scores: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+def with_values(scores: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
     """Rows that lack a modality may leave a direction nothing to score."""
     found = {name: figures for name, figures in scores.items() if figures}
     if not found:

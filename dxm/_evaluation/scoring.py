@@ -10,7 +10,7 @@ from dxm._estimator.fitting import memory_for
 from dxm._estimator.training_set import TrainingSet
 from dxm._estimator.traits import has_own_score
 from dxm._evaluation.details import details
-from dxm._evaluation.ranking import Ranking, ranking_memory, sides, with_figures
+from dxm._evaluation.ranking import Ranking, ranking_memory, sides, with_values
 from dxm._metrics.evaluator import CURVE_POINTS
 from dxm._metrics.names import Metric, choose
 from dxm._report.report import REPORT, report_files
@@ -77,7 +77,7 @@ def metrics_to_resume(out: Output, chosen: list[Metric], asked: list[str]) -> li
 
 
 def declare_tables(store: Store[RunManifest], directions: list[Ranking]) -> None:
-    """For each direction, the array that will hold a row of figures for each query."""
+    """For each direction, the array that will hold a row of metric values for each query."""
     for ranking in directions:
         shape = (len(ranking.queries), len(ranking.metrics) + CURVE_POINTS)
         table = store.folder.array(ranking.stage, shape, np.float64, ranking.queries.chunk_rows)
@@ -109,7 +109,7 @@ def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
         if scores[ranking.name] and not manifest.complete:
             shown[ranking.name] = details(ranking, table, queries, gallery)
             ties += ranking.tie_notes(table)
-    scores = with_figures(scores)
+    scores = with_values(scores)
     codes, notes = encoding.count_flags([queries] if queries is gallery else [queries, gallery])
     notes = manifest.notes if manifest.complete else manifest.notes + notes + ties
     for note in notes:

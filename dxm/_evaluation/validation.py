@@ -1,4 +1,4 @@
-"""Cross-validation: the settings to try, and each one's figure on a held-out fold."""
+"""Cross-validation: the settings to try, and each one's value on a held-out fold."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from dxm._data.splitting import assign_folds
 from dxm._errors import DxmWarning, InputError
 from dxm._estimator.encoding import vectors_for_ranking
 from dxm._estimator.fitting import fit_for_job, rows_for_job
-from dxm._estimator.gallery import Gallery
+from dxm._estimator.gallery import InMemoryGallery
 from dxm._estimator.parameters import unfitted_copy
 from dxm._estimator.training_set import TrainingSet
 from dxm._estimator.traits import is_symmetric
@@ -76,10 +76,10 @@ def metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
 
 
 def ranked_trials(
-    earlier: list[Trial], settings: list[dict[str, Any]], figures: np.ndarray, metric: Metric
+    earlier: list[Trial], settings: list[dict[str, Any]], fold_values: np.ndarray, metric: Metric
 ) -> list[Trial]:
-    """All trials, the best first. ``figures`` is settings × folds."""
-    if np.isnan(figures).all(axis=1).any():
+    """All trials, the best first. ``fold_values`` is settings × folds."""
+    if np.isnan(fold_values).all(axis=1).any():
         raise InputError(f"No fold has a query that counts in {metric}. Try another.")
     trials = [
         {
@@ -88,7 +88,7 @@ def ranked_trials(
             "std": float(np.nanstd(row)),
             "folds": row.tolist(),
         }
-        for setting, row in zip(settings, figures, strict=True)
+        for setting, row in zip(settings, fold_values, strict=True)
     ]
     sign = 1 if metric.family == "median_rank" else -1
     return sorted(earlier + trials, key=lambda trial: sign * trial["mean"])
@@ -100,11 +100,11 @@ def best_setting(
     """What ``tune`` would choose, found within one task."""
     settings = combinations_of(grid)
     folds = [Fold(data, number, n_folds, fold_seed(estimator)) for number in range(n_folds)]
-    figures = [
+    fold_values = [
         [_validate(as_method(estimator, setting), fold, metric) for fold in folds]
         for setting in settings
     ]
-    best, *_ = ranked_trials([], settings, np.array(figures), metric)
+    best, *_ = ranked_trials([], settings, np.array(fold_values), metric)
     return dict(best["setting"])
 
 
@@ -113,8 +113,8 @@ def validate_into(
 ) -> None:
     with warnings.catch_warnings(action="ignore", category=DxmWarning):
         # A poor setting shows in its score.
-        figure = _validate(unfitted_copy(example.load()), fold, metric)
-    scores.write(place, np.array([figure]))
+        value = _validate(unfitted_copy(example.load()), fold, metric)
+    scores.write(place, np.array([value]))
 
 
 def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
@@ -128,13 +128,13 @@ def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
     sides = {m: facts.distinct(m) for m in split.features}
     features = {m: split.features[m][held_out[side.rows]] for m, side in sides.items() if len(side)}
     items = {m: vectors_for_ranking(estimator, rows, m) for m, rows in features.items()}
-    figures = []
+    fold_values = []
     for source, target in permutations(features, 2):
         queries = items[source]
         if not is_symmetric(type(estimator)):
             queries = vectors_for_ranking(estimator, features[source], source, target)
-        gallery = Gallery.of(estimator, items[target], source, target)
+        gallery = InMemoryGallery.of(estimator, items[target], source, target)
         table = gallery.evaluate(queries, sides[source], Evaluator([metric], sides[target]))
-        figures.append(overall(metric, table[:, 0]))
-    counted = [figure for figure in figures if not np.isnan(figure)]
+        fold_values.append(overall(metric, table[:, 0]))
+    counted = [value for value in fold_values if not np.isnan(value)]
     return float(np.mean(counted)) if counted else np.nan

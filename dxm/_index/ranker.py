@@ -5,14 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from dxm._estimator.gallery import Gallery, grid_of
+from dxm._estimator.gallery import InMemoryGallery, grid_of
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.traits import has_own_score, is_symmetric
 from dxm._forking import ForkSafeLock
 from dxm._index.filters import Filter
 from dxm._index.items import Items
-from dxm._index.scanner import Exact, Scanner
-from dxm._index.shelves import shelves_of
+from dxm._index.quantised_gallery import Exact, Scanner, shelves_of
 from dxm._runtime.rows import ranges
 from dxm._store.arrays import CHUNK_ROWS
 from dxm.base import Method
@@ -73,11 +72,11 @@ class Ranker:
         return len(self._rows) * (self._width + RANKING_COST) <= SMALL_GALLERY
 
     @cached_property
-    def _in_memory(self) -> Gallery:
+    def _in_memory(self) -> InMemoryGallery:
         every_item = np.arange(len(self._rows))
         if self.terms is None:
-            return Gallery.of(self.model, self.vectors(every_item), *self._direction)
-        return Gallery(self._scorer(every_item), len(every_item), self._grid)
+            return InMemoryGallery.of(self.model, self.vectors(every_item), *self._direction)
+        return InMemoryGallery(self._scorer(every_item), len(every_item), self._grid)
 
     def _in_blocks(self, queries: np.ndarray) -> np.ndarray:
         """Every score, without a copy of the vectors."""
@@ -114,7 +113,9 @@ class Ranker:
                 return self._in_memory.top(queries, count, places)
         if self._is_small:
             return self._in_memory.top(queries, count, places)
-        return Gallery(self._in_blocks, len(self._rows), self._grid).top(queries, count, places)
+        return InMemoryGallery(self._in_blocks, len(self._rows), self._grid).top(
+            queries, count, places
+        )
 
     def _is_worth_scanning(self, n_queries: int, count: int) -> bool:
         if self.terms is None or self._is_small or count * ITEMS_FOR_A_HIT > len(self._rows):

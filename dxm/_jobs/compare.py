@@ -72,8 +72,8 @@ def compare(
     directions = _shared_directions(stores)
     classes = [method_class(method) for method in methods]
     chosen = _metrics(metrics, list(stores.values()), classes)
-    figures = [_per_query(store, directions, chosen, classes) for store in stores.values()]
-    scored, directions = _scored_directions(np.stack(figures, axis=2), directions)
+    values = [_per_query(store, directions, chosen, classes) for store in stores.values()]
+    scored, directions = _scored_directions(np.stack(values, axis=2), directions)
     comparison = _compare(stores, scored, directions, chosen, seed)
     if output is not None:
         identity = Identity(
@@ -175,14 +175,14 @@ def _absent_rows(store: Store[RunManifest], direction: str) -> list[list[int]]:
     return [[] if mask is None else np.flatnonzero(mask.read()).tolist() for mask in masks]
 
 
-def _scored_directions(figures: np.ndarray, directions: list[str]) -> tuple[np.ndarray, list[str]]:
+def _scored_directions(values: np.ndarray, directions: list[str]) -> tuple[np.ndarray, list[str]]:
     """Rows that lack a modality may leave a direction without a query that counts in a metric."""
-    is_scored = ~np.isnan(figures).all(axis=1).any(axis=(0, 1))
+    is_scored = ~np.isnan(values).all(axis=1).any(axis=(0, 1))
     if not is_scored.any():
         raise InputError("No direction has figures for all of these metrics. Choose others.")
     for direction in compress(directions, ~is_scored):
         warn(f"{direction} is left out, since it lacks a figure for one of the metrics.")
-    return figures.compress(is_scored, axis=3), list(compress(directions, is_scored))
+    return values.compress(is_scored, axis=3), list(compress(directions, is_scored))
 
 
 def _what_was_ranked(store: Store[RunManifest]) -> dict[str, str]:
@@ -207,7 +207,7 @@ def _per_query(
     metrics: list[Metric],
     classes: list[type[Method]],
 ) -> np.ndarray:
-    """Metrics × queries × directions. Stored figures are not recomputed."""
+    """Metrics × queries × directions. Stored values are not recomputed."""
     stored = store.manifest.metrics
     names = [str(metric) for metric in metrics]
     if set(names) <= set(stored):
@@ -230,10 +230,10 @@ def _origin(store: Store[RunManifest]) -> list[Any]:
 
 
 def _compare(
-    stores: Runs, figures: np.ndarray, directions: list[str], metrics: list[Metric], seed: int
+    stores: Runs, values: np.ndarray, directions: list[str], metrics: list[Metric], seed: int
 ) -> Comparison:
     queries, _ = sides(next(iter(stores.values())))
     groups = queries.group_numbers()
     origins = {name: _origin(store) for name, store in stores.items()}
-    found = over_queries(figures, list(map(str, metrics)), origins, directions, groups, seed)
+    found = over_queries(values, list(map(str, metrics)), origins, directions, groups, seed)
     return replace(found, synthetic=any(store.manifest.synthetic for store in stores.values()))

@@ -9,7 +9,7 @@ from typing import Any
 from dxm._data import parameters as rules
 from dxm._errors import InputError
 from dxm._evaluation import given_scores, scoring
-from dxm._evaluation.ranking import protocol_of, sides, with_figures
+from dxm._evaluation.ranking import protocol_of, sides, with_values
 from dxm._io.addresses import split_address
 from dxm._io.scores import plausibility
 from dxm._io.scores.axes import Axis
@@ -123,7 +123,7 @@ def _score_again(
         for ranking in given_scores.rankings_again(store, chosen, method, gallery):
             scores[ranking.name] = ranking.scores(ranking.evaluate_all(), bool(protocol.groups))
             blocks["reused"] += ranking.queries.n_chunks
-    return scoring.run_result(store, with_figures(scores), blocks, protocol)
+    return scoring.run_result(store, with_values(scores), blocks, protocol)
 
 
 def _axis(split: Split, modality: str) -> Axis:

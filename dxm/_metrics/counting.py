@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._data.groups import Distinct
-from dxm._metrics.evaluator import figures
+from dxm._metrics.evaluator import metric_values
 from dxm._metrics.grid import Scale, ScoreGrid
 from dxm._metrics.names import Metric
 from dxm._metrics.relevance import Relevance, label_bits
@@ -21,14 +21,14 @@ from dxm._solvers.ranking.keys import count_others, pack, sum_precisions
 from dxm._solvers.ranking.sorting import Sorter
 
 
-class Stretch(NamedTuple):
+class ScoreBlock(NamedTuple):
     """Some items, and a row of their scores for each query."""
 
     items: Distinct
     scores: np.ndarray
 
 
-class Relevant(NamedTuple):
+class ByRelevance(NamedTuple):
     """Something about one query's relevant items, and the same about its pairs."""
 
     by_class: np.ndarray
@@ -36,14 +36,14 @@ class Relevant(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Asking:
+class QueryBatch:
     """What makes items relevant to some queries, if a metric needs it."""
 
     bits: np.ndarray
     groups: np.ndarray
 
     @classmethod
-    def of(cls, queries: Distinct, metrics: Sequence[Metric]) -> "Asking":
+    def of(cls, queries: Distinct, metrics: Sequence[Metric]) -> "QueryBatch":
         bits, groups = label_bits(queries.labels), queries.groups
         if all(metric.by_pair for metric in metrics):
             bits = np.zeros_like(bits)
@@ -53,25 +53,25 @@ class Asking:
 
 
 @dataclass(frozen=True)
-class Survey:
+class RelevantScores:
     """The first pass. It has an entry for each query."""
 
     worst: np.ndarray
     best: np.ndarray
-    scores: list[list[Relevant]]
+    scores: list[list[ByRelevance]]
 
     @classmethod
-    def of(cls, stretch: Stretch, asking: Asking) -> "Survey":
-        relevance = Relevance(stretch.items)
-        marks = relevance.shares_a_label(asking.bits)
-        rows = zip(stretch.scores, marks, relevance.pairs(asking.groups), strict=True)
-        scores = [[Relevant(row.compress(marked), row[pairs])] for row, marked, pairs in rows]
-        return cls(stretch.scores.min(axis=1), stretch.scores.max(axis=1), scores)
+    def of(cls, block: ScoreBlock, batch: QueryBatch) -> "RelevantScores":
+        relevance = Relevance(block.items)
+        marks = relevance.shares_a_label(batch.bits)
+        rows = zip(block.scores, marks, relevance.pairs(batch.groups), strict=True)
+        scores = [[ByRelevance(row.compress(marked), row[pairs])] for row, marked, pairs in rows]
+        return cls(block.scores.min(axis=1), block.scores.max(axis=1), scores)
 
     @classmethod
-    def joined(cls, parts: Iterable["Survey"], n_queries: int) -> "Survey":
+    def joined(cls, parts: Iterable["RelevantScores"], n_queries: int) -> "RelevantScores":
         worst, best = np.full(n_queries, np.inf), np.full(n_queries, -np.inf)
-        scores: list[list[Relevant]] = [[] for _ in range(n_queries)]
+        scores: list[list[ByRelevance]] = [[] for _ in range(n_queries)]
         for part in parts:
             worst, best = np.minimum(worst, part.worst), np.maximum(best, part.best)
             for so_far, more in zip(scores, part.scores, strict=True):
@@ -80,52 +80,58 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Bars:
+class Thresholds:
     """What the second pass counts between: the sorted keys of each query's relevant items."""
 
     scales: list[Scale]
-    keys: list[Relevant]
+    keys: list[ByRelevance]
 
     @classmethod
-    def of(cls, survey: Survey, grid: ScoreGrid) -> "Bars":
+    def of(cls, survey: RelevantScores, grid: ScoreGrid) -> "Thresholds":
         """The survey's scores are used up, so that both needn't be held."""
         scales = list(map(grid.scale, survey.worst, survey.best))
         keys = []
         for parts, scale in zip(survey.scores, scales, strict=True):
             by_class, by_pair = (np.concatenate(scores) for scores in zip(*parts, strict=True))
             parts.clear()
-            keys.append(Relevant(_sorted_keys(by_class, scale), _sorted_keys(by_pair, scale)))
+            keys.append(ByRelevance(_sorted_keys(by_class, scale), _sorted_keys(by_pair, scale)))
         return cls(scales, keys)
 
-    def count(self, stretches: Iterable[Stretch], asking: Asking) -> list[Relevant]:
+    def count(self, blocks: Iterable[ScoreBlock], batch: QueryBatch) -> list[ByRelevance]:
         """For each bar, the other items that are better but after the last bar, and that tie."""
-        counts = [Relevant(*(np.zeros(2 * len(k), np.int32) for k in both)) for both in self.keys]
-        for items, scores in stretches:
+        counts = [
+            ByRelevance(*(np.zeros(2 * len(k), np.int32) for k in both)) for both in self.keys
+        ]
+        for items, scores in blocks:
             relevance = Relevance(items)
             sorter_for = cache(partial(Sorter, len(items)))
-            for query, pairs in enumerate(relevance.pairs(asking.groups)):
+            for query, pairs in enumerate(relevance.pairs(batch.groups)):
                 scale = self.scales[query]
                 sorter = sorter_for(scale.key_type)
                 spaced = scale.evenly_spaced(scores[query])
-                pack(*spaced, asking.bits[query], relevance.label_bits, sorter.keys)
+                pack(*spaced, batch.bits[query], relevance.label_bits, sorter.keys)
                 of_pairs = np.sort(sorter.keys[pairs])
                 keys = sorter.in_order()
-                bars, found = self.keys[query], counts[query]
-                count_others(keys, bars.by_class, found.by_class)
-                found.by_pair[:] += _between(keys, bars.by_pair) - _between(of_pairs, bars.by_pair)
+                thresholds, found = self.keys[query], counts[query]
+                count_others(keys, thresholds.by_class, found.by_class)
+                found.by_pair[:] += _between(keys, thresholds.by_pair) - _between(
+                    of_pairs, thresholds.by_pair
+                )
         return counts
 
-    def figures(
-        self, counts: list[Relevant], asking: Asking, metrics: Sequence[Metric], n_items: int
+    def metric_values(
+        self, counts: list[ByRelevance], batch: QueryBatch, metrics: Sequence[Metric], n_items: int
     ) -> Iterator[np.ndarray]:
         """A table of one row for each query, from the counts over the whole gallery."""
-        for bars, others, bits in zip(self.keys, counts, asking.bits, strict=True):
-            by_class, by_pair = map(_ties, bars, others)
-            yield figures(metrics, n_items, bits.any(keepdims=True), by_class, by_pair)
+        for thresholds, others, bits in zip(self.keys, counts, batch.bits, strict=True):
+            by_class, by_pair = map(_ties, thresholds, others)
+            yield metric_values(metrics, n_items, bits.any(keepdims=True), by_class, by_pair)
 
 
-def add_counts(parts: Iterator[list[Relevant]]) -> list[Relevant]:
-    totals = [Relevant(*(np.require(one, requirements="W") for one in two)) for two in next(parts)]
+def add_counts(parts: Iterator[list[ByRelevance]]) -> list[ByRelevance]:
+    totals = [
+        ByRelevance(*(np.require(one, requirements="W") for one in two)) for two in next(parts)
+    ]
     for part in parts:
         for total, more in zip(totals, part, strict=True):
             total.by_class[:] += more.by_class
@@ -140,16 +146,16 @@ def _sorted_keys(scores: np.ndarray, scale: Scale) -> np.ndarray:
     return sorter.in_order().copy()
 
 
-def _between(keys: np.ndarray, bars: np.ndarray) -> np.ndarray:
-    """As ``count_others``, but of all keys. Equal bars find nothing more than the first."""
-    edges = np.maximum.accumulate(np.column_stack([bars, bars + 2]).ravel())
+def _between(keys: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """As ``count_others``, but of all keys. Equal thresholds find nothing more than the first."""
+    edges = np.maximum.accumulate(np.column_stack([thresholds, thresholds + 2]).ravel())
     return np.diff(keys.searchsorted(edges), prepend=0)
 
 
-def _ties(bars: np.ndarray, others: np.ndarray) -> Ties:
-    before = np.flatnonzero(np.diff(bars, prepend=-2))
-    relevant = np.diff(before, append=len(bars))
+def _ties(thresholds: np.ndarray, others: np.ndarray) -> Ties:
+    before = np.flatnonzero(np.diff(thresholds, prepend=-2))
+    relevant = np.diff(before, append=len(thresholds))
     better, tied = others[2 * before], others[2 * before + 1]
     size = tied + relevant
     table = np.column_stack([np.cumsum(better + size) - size, size, before, relevant])
-    return Ties.of_tables([table], np.array([len(bars)]), np.array([sum_precisions(table)]))
+    return Ties.of_tables([table], np.array([len(thresholds)]), np.array([sum_precisions(table)]))

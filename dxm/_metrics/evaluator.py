@@ -1,4 +1,4 @@
-"""From a batch of scores to a row of figures for each query."""
+"""From a batch of scores to a row of metric values for each query."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Evaluator:
     def __call__(self, scores: np.ndarray, grid: ScoreGrid, queries: Distinct) -> np.ndarray:
         """A column for each metric, then the precision-recall curve.
 
-        Figures by class are NaN for unlabelled queries, and those by pair for queries whose group
+        Values by class are NaN for unlabelled queries, and those by pair for queries whose group
         has no item.
         """
         n_queries, n_items = scores.shape
@@ -47,7 +47,7 @@ class Evaluator:
         for start in range(0, n_queries, max(step, 1)):
             some = slice(start, start + step)
             ties = find_ties(scores[some], grid, bits[some], queries.groups[some])
-            table[some] = figures(self._metrics, n_items, is_labelled[some], *ties)
+            table[some] = metric_values(self._metrics, n_items, is_labelled[some], *ties)
         return table
 
     def _by_numpy(
@@ -99,7 +99,7 @@ class Evaluator:
         return min(max(tops, default=0), n_items)
 
 
-def figures(
+def metric_values(
     metrics: Sequence[Metric],
     n_items: int,
     is_labelled: np.ndarray,
@@ -115,11 +115,11 @@ def figures(
         ties = by_pair if metric.by_pair else by_class
         assert ties is not None
         counts = ties.totals > 0 if metric.by_pair else is_labelled
-        table[counts, column] = _figure(metric, metric.top(n_items), ties, curves)[counts]
+        table[counts, column] = _values_of(metric, metric.top(n_items), ties, curves)[counts]
     return table
 
 
-def _figure(metric: Metric, top: int, ties: Ties, curves: np.ndarray) -> np.ndarray:
+def _values_of(metric: Metric, top: int, ties: Ties, curves: np.ndarray) -> np.ndarray:
     match metric.family:
         case "map" if metric.cut is None:
             return measures.average_precision(ties)
@@ -142,7 +142,7 @@ def _figure(metric: Metric, top: int, ties: Ties, curves: np.ndarray) -> np.ndar
 
 
 def overall(metric: Metric, values: np.ndarray, grouped: bool = False) -> float:
-    """One figure from the queries' own. NaN stands for a row that doesn't count."""
+    """One value from the queries' own. NaN stands for a row that doesn't count."""
     if np.isnan(values).all():
         return math.nan
     if metric.family != "median_rank":

@@ -1,6 +1,6 @@
-"""From ties to a figure for each query. Each is the exact mean over all orders of tied items.
+"""From ties to a metric's value for each query.
 
-A query without a relevant item gets 0.
+Each is the exact mean over all orders of tied items. A query without a relevant item gets 0.
 """
 
 import numpy as np
@@ -60,7 +60,7 @@ def average_precision_within(ties: Ties, top: int) -> np.ndarray:
     stops = ties.start + ties.size
     above = ties.where(stops <= top)
     precisions = _all_precisions(above)
-    figures = precisions / np.maximum(above.add_up(above.relevant), 1)
+    values = precisions / np.maximum(above.add_up(above.relevant), 1)
 
     # Where the cut splits a tie, the hits above it are random, and so is the divisor.
     split = ties.where((ties.start < top) & (stops > top))
@@ -75,8 +75,8 @@ def average_precision_within(ties: Ties, top: int) -> np.ndarray:
     chances = np.exp(ways - _log_choose(cases.size, slots))
     sums = precisions[cases.query] + _precision_sums(cases.start, slots, cases.before, inside)
     means = cases.add_up(chances * sums / np.maximum(cases.before + inside, 1))
-    figures[split.query] = means[split.query] / cases.add_up(chances)[split.query]
-    return figures
+    values[split.query] = means[split.query] / cases.add_up(chances)[split.query]
+    return values
 
 
 def hits_within(ties: Ties, top: int) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""How sure a figure is: bootstrap intervals and paired randomisation tests over queries.
+"""How sure a value is: bootstrap intervals and paired randomisation tests over queries.
 
-``values`` always has a row for each query and a column for each figure. All columns share the
+``values`` always has a row for each query and a column for each value. All columns share the
 same random draws, which one matrix product then applies.
 """
 
@@ -19,7 +19,7 @@ def _batches(total: int, n_queries: int) -> list[range]:
 
 
 def by_group(values: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each group that has a figure, since its queries are not independent.
+    """A row for each group that has a value, since its queries are not independent.
 
     NaN in ``values`` is a query that doesn't count. Both results have the queries' mean as their
     own. The first holds each group's share of it, for the tests. The second varies as that mean

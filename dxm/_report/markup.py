@@ -35,7 +35,7 @@ IN_LATEX = {
 
 @dataclass(frozen=True)
 class Entry:
-    """One of a table's cells: a figure, what follows it, and the letters that mark it."""
+    """One of a table's cells: a value, what follows it, and the letters that mark it."""
 
     text: str
     after: str = ""
@@ -72,7 +72,7 @@ class PaperTable:
     header: Sequence[str]
     rows: Sequence[Sequence[Entry]]
     caption: str
-    #: How many columns are set to the left. The others hold figures of one shape.
+    #: How many columns are set to the left. The others hold numbers of one shape.
     left: int = 1
 
     @property

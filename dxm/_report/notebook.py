@@ -12,7 +12,7 @@ MOST_ROWS = 60  # as in pandas
 def html_table(
     caption: str, header: Sequence[str], rows: Iterable[Sequence[str]], n_rows: int, left: int = 1
 ) -> str:
-    """The first of ``n_rows`` rows. The first ``left`` columns are text, and the others figures."""
+    """The first of ``n_rows`` rows. The first ``left`` columns are text, and the others numbers."""
     shown = [[printable(cell) for cell in row] for row in islice(rows, MOST_ROWS)]
     html = render(
         "notebook.html",

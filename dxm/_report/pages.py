@@ -6,7 +6,7 @@ import jinja2
 
 from dxm._data.directions import for_display
 from dxm._report.explanations import reasons
-from dxm._report.tables import figure
+from dxm._report.tables import format_value
 
 THUMBNAIL = "data:image/jpeg;base64,"
 
@@ -17,7 +17,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(figure=figure, reasons=reasons, THUMBNAIL=THUMBNAIL)
+_templates.globals.update(format_value=format_value, reasons=reasons, THUMBNAIL=THUMBNAIL)
 _templates.filters["arrow"] = for_display
 
 

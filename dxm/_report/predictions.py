@@ -84,13 +84,13 @@ class Predictions:
     def _shown(self, most: int) -> tuple[list[str], list[list[str]], int]:
         """The header, the first rows, and how many of the first columns are text."""
         words = ["id", "given", "label", "doubt"] if self.audited else ["id", "label"]
-        figures = ["confidence", "suspicion"] if self.audited else ["confidence"]
+        measures = ["confidence", "suspicion"] if self.audited else ["confidence"]
         rows = []
         for row in self._table.slice(0, most).to_pylist():
             texts = [row[name] or "-" for name in words]
-            numbers = ["-" if row[name] is None else f"{row[name]:.4f}" for name in figures]
+            numbers = ["-" if row[name] is None else f"{row[name]:.4f}" for name in measures]
             rows.append(texts + numbers)
-        return words + figures, rows, len(words)
+        return words + measures, rows, len(words)
 
     def __str__(self) -> str:
         header, rows, left = self._shown(PRINTED_ROWS)

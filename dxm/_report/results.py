@@ -8,7 +8,7 @@ from dxm._report.notebook import html_table
 from dxm._report.tables import (
     data_frame,
     direction_rows,
-    figure,
+    format_value,
     metrics_in,
     score_table,
     text_table,
@@ -93,7 +93,7 @@ class TuneResult:
         return list(dict.fromkeys(name for trial in self.trials for name in trial["setting"]))
 
     def _figures(self, trial: dict[str, Any]) -> list[str]:
-        return [figure(self.metric, trial["mean"]), figure(self.metric, trial["std"])]
+        return [format_value(self.metric, trial["mean"]), format_value(self.metric, trial["std"])]
 
     def __str__(self) -> str:
         rows = [[settings(trial["setting"]), *self._figures(trial)] for trial in self.trials]

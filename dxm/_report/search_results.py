@@ -16,7 +16,7 @@ from dxm._report.pages import render
 from dxm._report.tables import (
     csv_table,
     data_frame,
-    figure,
+    format_value,
     metadata_headings,
     printable,
     text_table,
@@ -164,8 +164,8 @@ class SearchResults:
 
 
 def _cells(rank: int, hit: dict[str, Any]) -> list[str]:
-    figures = [figure("score", value) for value in (hit["score"], *_explained(hit)[:-1])]
-    return [str(rank), hit["id"], ", ".join(hit["labels"]), *figures]
+    numbers = [format_value("score", value) for value in (hit["score"], *_explained(hit)[:-1])]
+    return [str(rank), hit["id"], ", ".join(hit["labels"]), *numbers]
 
 
 def _explained(hit: dict[str, Any]) -> list[Any]:

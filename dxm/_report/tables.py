@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def figure(metric: str, value: float | None) -> str:
+def format_value(metric: str, value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:.1f}" if metric == "median_rank" else f"{value:.4f}"
@@ -28,7 +28,7 @@ def printable(text: str) -> str:
 def text_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1, style: str = "simple"
 ) -> str:
-    """The first ``left`` columns are text, and the others figures."""
+    """The first ``left`` columns are text, and the others numbers."""
     if not rows:
         return tabulate([], header, style)
     alignment = ["left"] * left + ["right"] * (len(header) - left)
@@ -46,7 +46,9 @@ def score_table(scores: dict[str, dict[str, float]]) -> str:
     metrics = metrics_in(scores)
     if len(scores) <= 2:
         header = ["", *scores]
-        rows = [[m, *(figure(m, values.get(m)) for values in scores.values())] for m in metrics]
+        rows = [
+            [m, *(format_value(m, values.get(m)) for values in scores.values())] for m in metrics
+        ]
     else:
         header = ["", *metrics]
         rows = direction_rows(scores)
@@ -54,10 +56,10 @@ def score_table(scores: dict[str, dict[str, float]]) -> str:
 
 
 def direction_rows(scores: dict[str, dict[str, float]]) -> list[list[str]]:
-    """For each direction, its name and its figures."""
+    """For each direction, its name and its values."""
     metrics = metrics_in(scores)
     return [
-        [direction, *(figure(metric, values.get(metric)) for metric in metrics)]
+        [direction, *(format_value(metric, values.get(metric)) for metric in metrics)]
         for direction, values in scores.items()
     ]
 

@@ -6,9 +6,9 @@ from helpers import toy, unit
 from test_open_index import imported
 
 import dxm
-from dxm._estimator.gallery import Gallery
+from dxm._estimator.gallery import InMemoryGallery
 from dxm._estimator.terms import Term
-from dxm._index import ranker, scanner, shelves
+from dxm._index import quantised_gallery, ranker
 from dxm._index.filters import Filter
 from dxm._metrics.grid import COARSE, FINE
 from dxm._solvers import pair_scores
@@ -20,9 +20,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:There is no t", "ignore:.*looks 
 
 @pytest.fixture(autouse=True)
 def small_shelves(monkeypatch):
-    monkeypatch.setattr(shelves, "SHELF_VALUES", 1 << 15)
-    monkeypatch.setattr(shelves, "OWN_SHELF_ITEMS", 100)
-    monkeypatch.setattr(scanner, "NARROWED_ITEMS", 3500)
+    monkeypatch.setattr(quantised_gallery, "SHELF_VALUES", 1 << 15)
+    monkeypatch.setattr(quantised_gallery, "OWN_SHELF_ITEMS", 100)
+    monkeypatch.setattr(quantised_gallery, "NARROWED_ITEMS", 3500)
     monkeypatch.setattr(shortlists, "FEWEST_TOGETHER", 8)
     monkeypatch.setattr(shortlists, "TILES_FOR_A_THREAD", 1)
 
@@ -47,8 +47,8 @@ def scanned_as_in_full(items, queries, terms, scorer, grid, rng):
     queries = queries[rng.choice([0, -7]) :]  # together, or each by its nibbles
     places = np.flatnonzero(rng.random(len(items)) < rng.choice([0.05, 0.5, 1]))
     among = Filter(places, places, len(items))
-    scan = scanner.Scanner(
-        list(shelves.shelves_of(InMemory(items), terms, None)),
+    scan = quantised_gallery.Scanner(
+        list(quantised_gallery.shelves_of(InMemory(items), terms, None)),
         terms,
         threads=int(rng.choice([1, 3])),
     )
@@ -59,10 +59,14 @@ def scanned_as_in_full(items, queries, terms, scorer, grid, rng):
     def looked_up(places):
         return lambda asked: scores[[number_of[one.tobytes()] for one in asked]][:, places]
 
-    full = Gallery(looked_up(np.arange(len(items))), len(items), grid).top(queries, count, places)
-    found = scan.top(queries, count, among, scanner.Exact(looked_up, grid))
+    full = InMemoryGallery(looked_up(np.arange(len(items))), len(items), grid).top(
+        queries, count, places
+    )
+    found = scan.top(queries, count, among, quantised_gallery.Exact(looked_up, grid))
     # A narrow filter on a large gallery rounds its scores to the coarsest grid that there may be.
-    is_narrow = len(items) >= max(scanner.NARROWED_ITEMS, scanner.NARROW_SHARE * len(places))
+    is_narrow = len(items) >= max(
+        quantised_gallery.NARROWED_ITEMS, quantised_gallery.NARROW_SHARE * len(places)
+    )
     allowed = 1e-7 * max(abs(scores).max(), abs(items).max() * abs(queries).max(), 1) * is_narrow
     for hits, rows, best in zip(found, *full, strict=True):
         if hits is not None:

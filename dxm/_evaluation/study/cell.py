@@ -1,4 +1,4 @@
-"""One method on one split. A single task tunes, fits and ranks, and keeps only the figures."""
+"""One method on one split. A single task tunes, fits and ranks, and keeps only the scores."""
 
 import sys
 import warnings
@@ -15,7 +15,7 @@ from dxm._errors import DxmWarning, InputError, JobError
 from dxm._estimator import flags, parameters
 from dxm._estimator.encoding import encode_block, require_one_width
 from dxm._estimator.fitting import fit_for_job, rows_for_job
-from dxm._estimator.gallery import Gallery
+from dxm._estimator.gallery import InMemoryGallery
 from dxm._estimator.storing import training_of
 from dxm._estimator.traits import is_symmetric
 from dxm._evaluation import ranking
@@ -164,7 +164,7 @@ def _score(
             if source == target:
                 continue
             name = str(Direction(source, target))
-            searched = Gallery.of(method, gallery.as_items(target), source, target)
+            searched = InMemoryGallery.of(method, gallery.as_items(target), source, target)
             vectors = queries.as_queries(source, target)
             table = _table(searched, items, vectors, asking, len(queries.split), metrics)
             if scores := ranking.overall_scores(metrics, table, grouped):
@@ -179,7 +179,7 @@ def _score(
 
 
 def _table(
-    gallery: Gallery,
+    gallery: InMemoryGallery,
     items: Distinct,
     vectors: np.ndarray,
     queries: Distinct,
@@ -190,5 +190,5 @@ def _table(
     table = np.full((n_rows, len(metrics) + CURVE_POINTS), np.nan)
     table[queries.rows] = gallery.evaluate(vectors, queries, Evaluator(metrics, items))
     if not items.labels.matrix.nnz:
-        ranking.drop_figures_by_class(table, metrics)
+        ranking.drop_values_by_class(table, metrics)
     return table

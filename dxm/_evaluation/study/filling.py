@@ -49,7 +49,7 @@ def need_of(entry: Entry, data: Dataset, gallery: str) -> Need:
 
 
 def cell_names(entry: Entry, design: Design, splits: Splits) -> list[str]:
-    """A name stands for all that decides a cell's figures, beyond the benchmark's identity."""
+    """A name stands for all that decides a cell's scores, beyond the benchmark's identity."""
     tuning = [design.folds, str(design.tuned_for)] if entry.grid else None
     metrics = [str(metric) for metric in design.metrics]
     key = digest([__version__, entry.identity, tuning, metrics, splits.rule])

@@ -20,7 +20,7 @@ from dxm._store.manifests import BenchmarkManifest
 def gather(
     work: Job[BenchmarkManifest], table: Table, shown: list[str], skipped: dict[str, str]
 ) -> tuple[BenchmarkResult, dict[str, dict[str, Any]]]:
-    """The result, and by method and direction what the figures show beyond it."""
+    """The result, and by method and direction what the plots show beyond it."""
     design, splits = table.design, table.splits
     rows, failures = _read(table)
     methods = {name: summary.spreads(cells) for name, cells in rows.items()}

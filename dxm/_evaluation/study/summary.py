@@ -22,7 +22,7 @@ def _spread(values: Any) -> dict[str, Any]:
 
 
 def spreads(cells: list[Cell]) -> dict[str, Spreads]:
-    """By direction. A figure that some split lacks is left out: its mean would mislead."""
+    """By direction. A value that some split lacks is left out: its mean would mislead."""
     found: dict[str, Spreads] = {}
     for direction, scores in cells[0].scores.items():
         for metric in scores:
@@ -81,8 +81,8 @@ def tests_over_queries(
     for metric in metrics:
         if directions := _directions_with(methods, metric):
             column = computed.index(metric)
-            figures = [_per_query(cell, directions, column) for cell, *_ in rows.values()]
-            stacked = np.stack(figures, axis=1)[None]
+            tables = [_per_query(cell, directions, column) for cell, *_ in rows.values()]
+            stacked = np.stack(tables, axis=1)[None]
             found = over_queries(stacked, [metric], origins, directions, groups, seed)
             intervals += [{"method": score.pop("run")} | score for score in found.scores]
             tests += [test for test in found.tests if test["direction"] in shown]

@@ -7,7 +7,7 @@ from dxm._data.directions import for_display
 from dxm._report.comparison import AVERAGE, LEVEL, letters_beaten, letters_of
 from dxm._report.markup import Entry, PaperTable
 from dxm._report.notebook import html_table
-from dxm._report.tables import data_frame, figure, records_csv
+from dxm._report.tables import data_frame, format_value, records_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,13 +111,13 @@ class BenchmarkResult:
         spread = column[name]
         if spread is None:
             return Entry("-")
-        after = f"± {figure(metric, spread['std'])}" if self.repeats > 1 else ""
+        after = f"± {format_value(metric, spread['std'])}" if self.repeats > 1 else ""
         if bounds := self._bounds(name, direction, metric):
             after = "[{:.3f}, {:.3f}]".format(*bounds)
         means = [other["mean"] for other in column.values() if other]
         best = min(means) if metric == "median_rank" else max(means)
         is_best = len(means) > 1 and spread["mean"] == best
-        return Entry(figure(metric, spread["mean"]), after, marks, is_best)
+        return Entry(format_value(metric, spread["mean"]), after, marks, is_best)
 
     def _records(self) -> list[dict[str, Any]]:
         return [

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from dxm._estimator.encoding import vectors_for_ranking
-from dxm._estimator.gallery import Gallery
+from dxm._estimator.gallery import InMemoryGallery
 from dxm._estimator.traits import is_symmetric
 from dxm._runtime.rows import even_parts
 from dxm._stages.predicting.classes import MOST_ROWS_AT_ONCE, present_rows
@@ -38,7 +38,9 @@ def pair_ranks(
             queries = vectors_for_ranking(model, features[source], source, aim)
             items = vectors_for_ranking(model, features[target], target)
             for some in even_parts(rng.permutation(len(places)), RIVALS):
-                scores = Gallery.of(model, items[some], source, target).scores(queries[some])
+                scores = InMemoryGallery.of(model, items[some], source, target).scores(
+                    queries[some]
+                )
                 shares = _shares_ahead(scores, groups[places[some]])
                 total[places[some]] += np.nan_to_num(shares)
                 counts[places[some]] += ~np.isnan(shares)

@@ -4,7 +4,7 @@ The full ranking rounds a query's scores to a grid, which depends on their range
 gallery. The scan bounds that range as well, so it gives the same scores and the same ties.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -13,9 +13,11 @@ import numpy as np
 from dxm._data.matrices import row_lengths
 from dxm._estimator.terms import Scorer, Term
 from dxm._index.filters import Filter
+from dxm._index.items import Items
 from dxm._metrics.grid import ScoreGrid, round_scores
 from dxm._runtime.rows import ranges
 from dxm._solvers.scan.bounds import Asking
+from dxm._solvers.scan.codes import TILE, Codes, encode
 from dxm._solvers.scan.shortlists import Shelf, batch_size, shortlists
 
 #: In a gallery of so many items, a filter that keeps at most one in so many gets its own codes.
@@ -174,3 +176,40 @@ def _best(items: np.ndarray, scores: np.ndarray, step: float, count: int) -> Hit
     rounded = round_scores(scores, step)
     best = np.argsort(-rounded, kind="stable")[:count]
     return items[best], rounded[best]
+
+
+SHELF_VALUES = 1 << 23  # coded at once
+#: Segments with fewer items share shelves, which are coded again whenever the index changes.
+OWN_SHELF_ITEMS = 4096
+
+
+def shelves_of(items: Items, terms: list[Term], key: Hashable) -> Iterator[Shelf]:
+    """``key`` names what the terms make of items. A segment keeps its codes under it."""
+    rows = items.distinct_rows
+    step = max(SHELF_VALUES // items.vectors(rows[:1]).shape[1] // TILE, 1) * TILE
+
+    def coded(places: np.ndarray) -> list[list[Codes]]:
+        blocks = (items.vectors(rows[places[a:b]]) for a, b in ranges(len(places), step))
+        return [
+            [encode(term.items(block), term.is_manhattan) for term in terms] for block in blocks
+        ]
+
+    def shelved(codes: list[list[Codes]], places: np.ndarray) -> Iterator[Shelf]:
+        return map(Shelf, codes, (places[a:b] for a, b in ranges(len(places), step)))
+
+    shared = [np.empty(0, np.int64)]
+    for part, start, stop in items.spans():
+        places = np.arange(*rows.searchsorted([start, stop]))
+        if len(places) < OWN_SHELF_ITEMS:
+            shared.append(places)
+            continue
+        # Which of its rows are items depends on the segments before it, through groups.
+        kept: dict[str, tuple[np.ndarray, list[list[Codes]]]] = part.keep(("codes", key), dict)
+        positions = rows[places] - start
+        earlier_positions, codes = kept.get("codes", (positions[:0], []))
+        if not np.array_equal(earlier_positions, positions):
+            codes = coded(places)
+            kept["codes"] = (positions, codes)
+        yield from shelved(codes, places)
+    places = np.concatenate(shared)
+    yield from shelved(coded(places), places)

@@ -8,8 +8,15 @@ from functools import partial
 import numpy as np
 
 from dxm._data.groups import Distinct
-from dxm._estimator.gallery import Gallery, grid_of
-from dxm._metrics.counting import Asking, Bars, Relevant, Stretch, Survey, add_counts
+from dxm._estimator.gallery import InMemoryGallery, grid_of
+from dxm._metrics.counting import (
+    ByRelevance,
+    QueryBatch,
+    RelevantScores,
+    ScoreBlock,
+    Thresholds,
+    add_counts,
+)
 from dxm._metrics.grid import ScoreGrid, best_items
 from dxm._metrics.names import Metric
 from dxm._plugins.stored_model import StoredModel
@@ -19,8 +26,8 @@ from dxm._store.arrays import StoredArray
 from dxm._store.row_table import RowTable
 from dxm._store.trees import load_once
 
-STRETCH_SCORES = 1 << 23
-STRETCH_ROWS = 1 << 18
+BLOCK_SCORES = 1 << 23
+BLOCK_ROWS = 1 << 18
 #: A batch of queries is read against the whole gallery together.
 BATCH_QUERIES, BATCH_RELEVANT = 1024, 1 << 24
 #: Each part of the gallery sends back counts for all relevant items, which limits the parts.
@@ -31,7 +38,7 @@ Part = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Census:
+class GalleryStatistics:
     n_items: int
     class_sizes: np.ndarray
     most_pairs: int
@@ -43,7 +50,7 @@ class Census:
 
 
 @dataclass(frozen=True)
-class LargeGallery:
+class StreamedGallery:
     """For a score that depends on the query and the item alone. It holds addresses only.
 
     Called in a task, it does all the work there. Otherwise the workers share out the gallery.
@@ -56,29 +63,29 @@ class LargeGallery:
     facts: RowTable
     stage: str
 
-    def census(self) -> Census:
-        [census] = map_tasks(self.stage, load_once, [(self, self._census)], quiet=True)
-        return census
+    def statistics(self) -> GalleryStatistics:
+        [statistics] = map_tasks(self.stage, load_once, [(self, self._statistics)], quiet=True)
+        return statistics
 
-    def _census(self) -> Census:
+    def _statistics(self) -> GalleryStatistics:
         n_items, most_pairs = 0, 1
         class_sizes = np.zeros(self.facts.labels.shape[1], np.int64)
-        for start, stop in ranges(len(self.vectors), STRETCH_ROWS):
+        for start, stop in ranges(len(self.vectors), BLOCK_ROWS):
             items = self._items(start, stop)
             n_items += len(items)
             class_sizes += items.labels.sizes
             if self.facts.groups is not None:
                 most_pairs = max(most_pairs, np.bincount(items.groups).max(initial=0))
-        return Census(n_items, class_sizes, most_pairs, grid_of(self.model.cached()))
+        return GalleryStatistics(n_items, class_sizes, most_pairs, grid_of(self.model.cached()))
 
     def _most_parts(self, queries: Distinct) -> int:
-        n_relevant = min(self.census().most_relevant(queries).sum(), BATCH_RELEVANT)
+        n_relevant = min(self.statistics().most_relevant(queries).sum(), BATCH_RELEVANT)
         return int(SENT_RELEVANT // max(n_relevant, 1))
 
     def is_worth_sharing_out(self, queries: Distinct, n_blocks: int) -> bool:
         """The other way gives each block of queries a task, which reads the whole gallery."""
         n_workers = count_workers()
-        n_batches = len(list(_batches(self.census().most_relevant(queries))))
+        n_batches = len(list(_batches(self.statistics().most_relevant(queries))))
         leaves_workers_idle = n_blocks < n_workers
         reads_too_often = n_blocks >= 2 * n_batches
         has_enough_parts = self._most_parts(queries) >= min(n_workers, n_blocks)
@@ -88,34 +95,38 @@ class LargeGallery:
         self, vectors: np.ndarray, queries: Distinct, metrics: Sequence[Metric]
     ) -> np.ndarray:
         """A row of figures for each query."""
-        census = self.census()
+        statistics = self.statistics()
         parts = self._parts(self._most_parts(queries))
         rows: list[np.ndarray] = []
-        for batch in _batches(census.most_relevant(queries)):
-            asking = Asking.of(queries[batch], metrics)
-            rows += self._evaluate(vectors[batch], asking, metrics, census, parts)
+        for some in _batches(statistics.most_relevant(queries)):
+            batch = QueryBatch.of(queries[some], metrics)
+            rows += self._evaluate(vectors[some], batch, metrics, statistics, parts)
         return np.concatenate(rows)
 
     def _evaluate(
         self,
         vectors: np.ndarray,
-        asking: Asking,
+        batch: QueryBatch,
         metrics: Sequence[Metric],
-        census: Census,
+        statistics: GalleryStatistics,
         parts: list[Part],
     ) -> Iterator[np.ndarray]:
         in_parts = partial(map_tasks, self.stage, tasks=parts, small_results=False)
-        surveys = in_parts(self._survey, shared=(vectors, asking))
-        bars = Bars.of(Survey.joined(surveys, len(vectors)), census.grid)
-        counts = add_counts(in_parts(self._count, shared=(vectors, asking, bars)))
-        return bars.figures(counts, asking, metrics, census.n_items)
+        surveys = in_parts(self._relevant_scores, shared=(vectors, batch))
+        thresholds = Thresholds.of(RelevantScores.joined(surveys, len(vectors)), statistics.grid)
+        counts = add_counts(in_parts(self._count, shared=(vectors, batch, thresholds)))
+        return thresholds.metric_values(counts, batch, metrics, statistics.n_items)
 
-    def _survey(self, vectors: np.ndarray, asking: Asking, *part: int) -> Survey:
-        surveys = (Survey.of(stretch, asking) for stretch in self._stretches(vectors, *part))
-        return Survey.joined(surveys, len(vectors))
+    def _relevant_scores(
+        self, vectors: np.ndarray, batch: QueryBatch, *part: int
+    ) -> RelevantScores:
+        surveys = (RelevantScores.of(block, batch) for block in self._score_blocks(vectors, *part))
+        return RelevantScores.joined(surveys, len(vectors))
 
-    def _count(self, vectors: np.ndarray, asking: Asking, bars: Bars, *part: int) -> list[Relevant]:
-        return bars.count(self._stretches(vectors, *part), asking)
+    def _count(
+        self, vectors: np.ndarray, batch: QueryBatch, thresholds: Thresholds, *part: int
+    ) -> list[ByRelevance]:
+        return thresholds.count(self._score_blocks(vectors, *part), batch)
 
     def top(self, vectors: np.ndarray, count: int) -> np.ndarray:
         """The rows of each query's best items. To spare a pass, their scores aren't rounded."""
@@ -126,12 +137,12 @@ class LargeGallery:
 
     def _top(self, vectors: np.ndarray, count: int, *part: int) -> tuple[np.ndarray, np.ndarray]:
         found = []
-        for items, scores in self._stretches(vectors, *part):
+        for items, scores in self._score_blocks(vectors, *part):
             places, best = best_items(scores, count)
             found.append((items.rows[places], best))
         return _best_of(found, len(vectors), count)
 
-    def sample(self) -> Gallery:
+    def sample(self) -> InMemoryGallery:
         """Some thousand items from all over."""
         places = ranges(len(self.vectors), math.ceil(len(self.vectors) / SAMPLED_PLACES))
         rows = [self._items(*place).rows[:SAMPLED_ROWS].copy() for place in places]
@@ -140,20 +151,20 @@ class LargeGallery:
     def _items(self, start: int, stop: int) -> Distinct:
         return self.facts.distinct_within(self.target, start, stop, self.model.tree)
 
-    def _gallery_of(self, vectors: np.ndarray) -> Gallery:
-        return Gallery.of(self.model.cached(), vectors, self.source, self.target)
+    def _gallery_of(self, vectors: np.ndarray) -> InMemoryGallery:
+        return InMemoryGallery.of(self.model.cached(), vectors, self.source, self.target)
 
     def _in_tiles(self, n_rows: int) -> int:
-        """Rounded up to whole stored chunks, so that stretches and parts change no score."""
+        """Rounded up to whole stored chunks, so that blocks and parts change no score."""
         return math.ceil(n_rows / self.vectors.chunk_rows) * self.vectors.chunk_rows
 
     def _parts(self, most: int) -> list[Part]:
         n_parts = min(count_workers(), most)
         return ranges(len(self.vectors), self._in_tiles(math.ceil(len(self.vectors) / n_parts)))
 
-    def _stretches(self, queries: np.ndarray, first: int, last: int) -> Iterator[Stretch]:
+    def _score_blocks(self, queries: np.ndarray, first: int, last: int) -> Iterator[ScoreBlock]:
         """Each one's scores overwrite those of the one before."""
-        step = self._in_tiles(min(STRETCH_SCORES // len(queries), STRETCH_ROWS, last - first))
+        step = self._in_tiles(min(BLOCK_SCORES // len(queries), BLOCK_ROWS, last - first))
         room = np.empty((len(queries), step))
         for start in range(first, last, step):
             stop = min(start + step, last)
@@ -166,7 +177,7 @@ class LargeGallery:
                     vectors = vectors if len(rows) == len(vectors) else vectors[rows - tile]
                     room[:, places] = self._gallery_of(vectors).scorer(queries)
             if len(items):
-                yield Stretch(items, room[:, : len(items)])
+                yield ScoreBlock(items, room[:, : len(items)])
 
 
 def _batches(n_relevant: np.ndarray) -> Iterator[slice]:

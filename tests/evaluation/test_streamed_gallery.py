@@ -6,7 +6,7 @@ from helpers import toy
 from test_fair_metrics import Products, by_scikit_learn
 
 import dxm
-from dxm._evaluation import large_gallery, ranking
+from dxm._evaluation import ranking, streamed_gallery
 from dxm._evaluation.given_scores import rankings_again
 from dxm._metrics import evaluator
 from dxm._store.manifests import RunManifest
@@ -70,9 +70,9 @@ def long_rankings(monkeypatch):
 def read_in_small_pieces(monkeypatch, n_parts):
     monkeypatch.setattr(ranking, "SMALL_GALLERY", 0)
     monkeypatch.setattr(ranking.Ranking, "_load", lambda self: pytest.fail("it holds the gallery"))
-    monkeypatch.setattr(large_gallery, "STRETCH_ROWS", 32)
-    monkeypatch.setattr(large_gallery, "BATCH_RELEVANT", 1500)
-    monkeypatch.setattr(large_gallery, "count_workers", lambda: n_parts)
+    monkeypatch.setattr(streamed_gallery, "BLOCK_ROWS", 32)
+    monkeypatch.setattr(streamed_gallery, "BATCH_RELEVANT", 1500)
+    monkeypatch.setattr(streamed_gallery, "count_workers", lambda: n_parts)
 
 
 @pytest.mark.usefixtures("long_rankings")
