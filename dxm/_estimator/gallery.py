@@ -1,5 +1,13 @@
-"""Scoring queries against items: the one path for runs, tunings, searches and direct calls."""
+"""Galleries: the encoded items of one modality, ranked for encoded queries of another.
 
+There are three strategies, which give the same ranking:
+
+- ``InMemoryGallery`` scores all items at once.
+- ``StreamedGallery``, in ``_evaluation``, reads stored vectors block by block.
+- ``QuantisedGallery``, in ``_index``, scans fixed-point copies, and scores only a shortlist.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,14 +27,36 @@ from dxm._user_code.classes import overrides
 if TYPE_CHECKING:
     from dxm.base import Method
 
+#: Vectors of up to so many bytes are held in a worker's memory.
+SMALL_GALLERY = 120 << 20
+ITEM_NUMBERS = 8  # an item's labels and keys take as much room as so many numbers
+
+#: The positions of the best items in their gallery, and their scores. Each is (n_queries, count).
+Hits = tuple[np.ndarray, np.ndarray]
+
+
+def gallery_bytes(n_items: int, width: int) -> int:
+    return 8 * n_items * (width + ITEM_NUMBERS)
+
+
+def fits_in_memory(n_items: int, width: int) -> bool:
+    return gallery_bytes(n_items, width) <= SMALL_GALLERY
+
+
+class Gallery(ABC):
+    @abstractmethod
+    def top(self, queries: np.ndarray, count: int) -> Hits:
+        """The best items for (n_queries, width) vectors, best first. Ties go by position."""
+
 
 @dataclass(frozen=True)
-class InMemoryGallery:
-    """Encoded items of one modality, ready for encoded queries of another."""
-
+class InMemoryGallery(Gallery):
+    #: From (n_queries, width) vectors to (n_queries, size) scores.
     scorer: Scorer
     size: int
     grid: ScoreGrid
+    #: The positions that may be hits, ascending. They keep their scores and their order.
+    among: np.ndarray | None = None
 
     @classmethod
     def of(cls, method: "Method", items: np.ndarray, source: str, target: str) -> "InMemoryGallery":
@@ -58,13 +88,8 @@ class InMemoryGallery:
     def scores(self, queries: np.ndarray) -> np.ndarray:
         return np.concatenate([self.grid.rounded(scores) for _, scores in self._batches(queries)])
 
-    def top(
-        self, queries: np.ndarray, count: int, among: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and the scores of each query's best items. Ties go by row.
-
-        ``among`` has the rows that may be hits, ascending. They keep their scores and their order.
-        """
+    def top(self, queries: np.ndarray, count: int) -> Hits:
+        among = self.among
         found = []
         for _, scores in self._batches(queries):
             rounded = self.grid.rounded(scores)
@@ -73,7 +98,7 @@ class InMemoryGallery:
         return columns if among is None else among[columns], best
 
     def evaluate(self, vectors: np.ndarray, queries: Distinct, evaluator: Evaluator) -> np.ndarray:
-        """A row of figures for each query."""
+        """A row of metric values for each query."""
         tables = [
             evaluator(self.scorer(vectors[batch]), self.grid, queries[batch])
             for batch in score_batches(len(vectors), self.size)

@@ -16,25 +16,23 @@ def details(
     ranking: Ranking, table: np.ndarray, queries: Segment, gallery: Segment
 ) -> dict[str, Any]:
     names = [str(metric) for metric in ranking.metrics]
-    found = class_details(
-        names, table, ranking.query_facts.distinct(ranking.source), queries.classes
-    )
+    found = class_details(ranking, table, queries.classes)
     merit = table[:, names.index("map")] if found else 1 / table[:, names.index("median_rank")]
-    asked = Items([queries], ranking.source)
-    searched = Items([gallery], ranking.target)
+    asked = Items([queries], ranking.direction.source)
+    searched = Items([gallery], ranking.direction.target)
     found["examples"] = _examples(ranking, merit, asked, searched)
     return found
 
 
-def class_details(
-    metrics: list[str], table: np.ndarray, queries: Distinct, classes: list[Any]
-) -> dict[str, Any]:
+def class_details(ranking: Ranking, table: np.ndarray, classes: list[Any]) -> dict[str, Any]:
     """The precision-recall curve and the MAP of each class, if any query has them."""
-    if "map" not in metrics or np.isnan(table[:, metrics.index("map")]).all():
+    names = [str(metric) for metric in ranking.metrics]
+    if "map" not in names or np.isnan(table[:, names.index("map")]).all():
         return {}
+    queries = ranking.distinct_queries()
     return {
-        "curve": np.nanmean(table[:, len(metrics) :], axis=0).tolist(),
-        "map_by_class": _means_by_class(table[:, metrics.index("map")], queries, classes),
+        "curve": np.nanmean(table[:, len(names) :], axis=0).tolist(),
+        "map_by_class": _means_by_class(table[:, names.index("map")], queries, classes),
     }
 
 

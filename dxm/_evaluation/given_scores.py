@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from dxm._data.directions import Direction
 from dxm._data.gaps import spread
 from dxm._errors import InputError
+from dxm._evaluation.model_handles import StoredHandle
 from dxm._evaluation.ranking import Ranking, protocol_of, rankings, sides
 from dxm._evaluation.scoring import declare_tables
 from dxm._io.scores.axes import Axis
@@ -56,9 +58,8 @@ def rankings_again(
     source, target = manifest.params["from"], manifest.params["to"]
     [levels] = manifest.stages[STAGE]
     ranking = Ranking(
-        _NoModel(run.folder.tree(STAGE), None, None),
-        source,
-        target,
+        StoredHandle(_NoModel(run.folder.tree(STAGE), None, None)),
+        Direction(source, target),
         tuple(metrics),
         levels,
         items.encodings[target].vectors,

@@ -1,16 +1,23 @@
-"""Ranking a run's gallery for its queries, a block of queries at a time."""
+"""Ranking a gallery for queries and scoring the ranking, for every job that evaluates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._data.directions import Direction
+from dxm._data.directions import Direction, for_path
 from dxm._data.groups import Distinct
 from dxm._errors import InputError, warn
-from dxm._estimator.gallery import InMemoryGallery
-from dxm._estimator.traits import has_own_score
-from dxm._evaluation.streamed_gallery import BATCH_QUERIES, StreamedGallery
+from dxm._estimator.gallery import (
+    SMALL_GALLERY,
+    Gallery,
+    Hits,
+    InMemoryGallery,
+    fits_in_memory,
+    gallery_bytes,
+)
+from dxm._evaluation.model_handles import ModelHandle, StoredHandle
+from dxm._evaluation.streamed_gallery import BATCH_QUERIES, StreamedGallery, Vectors
 from dxm._metrics.evaluator import CURVE_POINTS, LONG_RANKING, Evaluator, overall
 from dxm._metrics.grid import BATCH_SCORES
 from dxm._metrics.names import Metric
@@ -21,101 +28,108 @@ from dxm._store.arrays import CHUNK_ROWS, StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
 from dxm._store.row_table import RowTable
 from dxm._store.store import Store
-from dxm._store.trees import forget, load_once
 
 TIE_QUERIES = 32
 NEARLY_ALL = 0.9
-#: Workers hold a gallery of up to so many bytes. They hold a larger one only for many queries,
-#: and if it fills at most half of their memory.
-SMALL_GALLERY = 120 << 20
+#: A gallery that doesn't count as small is still held for so many queries, if it fills at most
+#: half of the worker's memory.
 MANY_QUERIES = 8192
 COPIES = 3  # of a gallery, while it is made ready for scoring
-ITEM_NUMBERS = 8  # an item's labels and keys take as much room as so many numbers
+
+
+@dataclass(frozen=True)
+class LoadedGallery(Gallery):
+    """A table's items in memory. As in a ``StreamedGallery``, positions are the table's rows."""
+
+    items: InMemoryGallery
+    #: (n_items,): each item's first row.
+    rows: np.ndarray
+    evaluator: Evaluator
+    has_labelled_items: bool
+
+    def top(self, queries: np.ndarray, count: int) -> Hits:
+        places, scores = self.items.top(queries, count)
+        return self.rows[places], scores
+
+    def evaluate(self, vectors: np.ndarray, queries: Distinct) -> np.ndarray:
+        return self.items.evaluate(vectors, queries, self.evaluator)
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """One direction of a run. It holds addresses only, so it travels in every task."""
+    """One direction. That of a stored run holds addresses only, so it travels in every task.
 
-    model: StoredModel
-    source: str
-    target: str
+    Its *values* are (n_rows, n_metrics + CURVE_POINTS): for each row of the queries' table, the
+    metrics and then the precision-recall curve. They are NaN where the row doesn't count.
+    """
+
+    model: ModelHandle
+    direction: Direction
     metrics: tuple[Metric, ...]
-    queries: StoredArray
-    items: StoredArray
-    query_facts: RowTable
-    item_facts: RowTable
+    queries: Vectors
+    items: Vectors
+    query_table: RowTable
+    item_table: RowTable
 
     @property
     def name(self) -> str:
-        return str(Direction(self.source, self.target))
+        return str(self.direction)
 
     @property
     def stage(self) -> str:
-        return f"rank-{self.source}-to-{self.target}"
+        return f"rank-{for_path(self.name)}"
 
     @property
-    def _large(self) -> StreamedGallery | None:
+    def _streamed(self) -> StreamedGallery | None:
         """None if the gallery is small, or if a score may depend on all of it."""
         n_items, width = self.items.shape
-        is_small = n_items < LONG_RANKING or _gallery_bytes(n_items, width) <= SMALL_GALLERY
-        code = self.model.code
-        if is_small or not width or (code and has_own_score(code.load())):
+        is_small = n_items < LONG_RANKING or fits_in_memory(n_items, width)
+        if is_small or not width or self.model.has_own_score:
             return None
-        about = (self.model, self.source, self.target)
-        return StreamedGallery(*about, self.items, self.item_facts, self.stage)
+        return StreamedGallery(
+            self.model, self.direction, self.metrics, self.items, self.item_table, self.stage
+        )
 
-    def _is_worth_holding(self) -> bool:
-        """Reading a gallery scores it twice. Either way gives the same figures."""
+    def _is_worth_loading(self) -> bool:
+        """Streaming computes each score twice, once in each pass, which tells for many queries."""
         if len(self.queries) < MANY_QUERIES:
             return False
-        return 2 * COPIES * _gallery_bytes(*self.items.shape) <= memory_here()
+        return 2 * COPIES * gallery_bytes(*self.items.shape) <= memory_here()
 
-    def _held(self) -> "LoadedGallery":
-        return load_once((self._held_tag, self), self._load)
+    def _loaded(self) -> LoadedGallery:
+        return self.model.cached_gallery(self, self._load)
 
-    @property
-    def _held_tag(self) -> str:
-        return f"the gallery for {self.model.tree.path}"
-
-    def _load(self) -> "LoadedGallery":
-        forget(self._held_tag)  # that of the direction before
-        items = self.item_facts.distinct(self.target)
+    def _load(self) -> LoadedGallery:
+        items = self.model.distinct(self.item_table, self.direction.target, 0, len(self.items))
         vectors = self.items.read() if len(items) == len(self.items) else self.items[items.rows]
-        gallery = InMemoryGallery.of(self.model.cached(), vectors, self.source, self.target)
+        gallery = InMemoryGallery.of(self.model.method, vectors, *self.direction)
         evaluator = Evaluator(self.metrics, items)
-        return LoadedGallery(gallery, evaluator, items.rows, bool(items.labels.matrix.nnz))
+        return LoadedGallery(gallery, items.rows, evaluator, bool(items.labels.matrix.nnz))
 
-    def _asking(self, start: int, stop: int) -> Distinct:
-        return self.query_facts.distinct_within(self.source, start, stop, self.model.tree)
+    def distinct_queries(self, start: int = 0, stop: int | None = None) -> Distinct:
+        stop = len(self.queries) if stop is None else stop
+        return self.model.distinct(self.query_table, self.direction.source, start, stop)
 
     def evaluate(self, start: int, stop: int) -> np.ndarray:
-        """The figures of these rows. NaN for one that lacks the modality or repeats a query."""
-        queries = self._asking(start, stop)
-        table = np.full((stop - start, len(self.metrics) + CURVE_POINTS), np.nan)
+        """The values of these rows. NaN for one that lacks the modality or repeats a query."""
+        queries = self.distinct_queries(start, stop)
+        values = np.full((stop - start, len(self.metrics) + CURVE_POINTS), np.nan)
         if not len(queries):
-            return table
+            return values
         places = queries.rows - start
-        vectors = self.queries.read(start, stop)[places]
-        large = self._large
-        if large and not self._is_worth_holding():
-            table[places] = large.evaluate(vectors, queries, self.metrics)
-            has_labelled_items = bool(large.statistics().class_sizes.any())
-        else:
-            held = self._held()
-            table[places] = held.gallery.evaluate(vectors, queries, held.evaluator)
-            has_labelled_items = held.has_labelled_items
-        if not has_labelled_items:  # all of them may lack the modality
-            drop_values_by_class(table, self.metrics)
-        return table
+        streamed = self._streamed
+        gallery = streamed if streamed and not self._is_worth_loading() else self._loaded()
+        values[places] = gallery.evaluate(self.queries.read(start, stop)[places], queries)
+        if not gallery.has_labelled_items:  # all of them may lack the modality
+            values[:, np.flatnonzero([not metric.by_pair for metric in self.metrics])] = np.nan
+        return values
 
     def splits_by_gallery(self) -> bool:
         """Whether the queries are so few that parts of the gallery make the better tasks."""
-        large = self._large
-        if not large or len(self.queries) > BATCH_QUERIES:
+        streamed = self._streamed
+        if not streamed or len(self.queries) > BATCH_QUERIES:
             return False
-        queries = self._asking(0, len(self.queries))
-        return large.is_worth_sharing_out(queries, self.queries.n_chunks)
+        return streamed.is_worth_sharing_out(self.distinct_queries(), self.queries.n_chunks)
 
     def evaluate_all(self) -> np.ndarray:
         if self.splits_by_gallery():
@@ -123,73 +137,49 @@ class Ranking:
         blocks = ranges(len(self.queries), self.queries.chunk_rows)
         return np.concatenate(list(map_tasks(self.stage, self.evaluate, blocks)))
 
-    def evaluate_into(self, table: StoredArray, start: int, stop: int) -> None:
-        table.write(start, self.evaluate(start, stop))
+    def evaluate_into(self, values: StoredArray, start: int, stop: int) -> None:
+        values.write(start, self.evaluate(start, stop))
+
+    def scores(self, values: np.ndarray, grouped: bool) -> dict[str, float]:
+        """By name, the overall value of each metric that some query counts in."""
+        return {
+            str(metric): overall(metric, values[:, column], grouped)
+            for column, metric in enumerate(self.metrics)
+            if not np.isnan(values[:, column]).all()
+        }
 
     def top(self, queries: np.ndarray, count: int) -> np.ndarray:
         """The rows of the best items, for the queries in these rows."""
-        if large := self._large:
-            return large.top(self.queries[queries], count)
+        if self._streamed:  # which makes its own tasks
+            return self._top(queries, count)
         return run_task("examples", self._top, queries, count)
 
     def _top(self, queries: np.ndarray, count: int) -> np.ndarray:
-        held = self._held()
-        items, _ = held.gallery.top(self.queries[queries], count)
-        return held.item_rows[items]
+        gallery = self._streamed or self._loaded()
+        rows, _ = gallery.top(self.queries[queries], count)
+        return rows
 
-    def tie_notes(self, table: np.ndarray) -> list[str]:
-        chosen = queries_to_check(table[:, : len(self.metrics)])
-        return run_task("ties", self._tie_notes, chosen) if len(chosen) else []
+    def tie_notes(self, values: np.ndarray) -> list[str]:
+        """A note if, for most of a sample of the queries, nearly all items have one score."""
+        scored = np.flatnonzero(~np.isnan(values[:, : len(self.metrics)]).all(axis=1))
+        chosen = np.random.default_rng(0).permutation(scored)[:TIE_QUERIES]
+        n_tied = run_task("ties", self._count_tied, chosen) if len(chosen) else 0
+        if 2 * n_tied <= len(chosen):
+            return []
+        return [
+            f"In {self.name}, nearly all items tie for {n_tied} of {len(chosen)} queries that were "
+            "checked, so its figures are close to those of a random order. Check that the "
+            "features vary and are on one scale in all splits, and the method's parameters."
+        ]
 
-    def _tie_notes(self, queries: np.ndarray) -> list[str]:
-        large = self._large
-        gallery = large.sample() if large else self._held().gallery
-        return tie_notes(self.name, gallery, self.queries[queries])
-
-    def scores(self, table: np.ndarray, grouped: bool) -> dict[str, float]:
-        return overall_scores(self.metrics, table, grouped)
-
-
-def drop_values_by_class(table: np.ndarray, metrics: Sequence[Metric]) -> None:
-    table[:, np.flatnonzero([not metric.by_pair for metric in metrics])] = np.nan
-
-
-def overall_scores(metrics: Sequence[Metric], table: np.ndarray, grouped: bool) -> dict[str, float]:
-    """Of the metrics that some query counts in."""
-    return {
-        str(metric): overall(metric, table[:, column], grouped)
-        for column, metric in enumerate(metrics)
-        if not np.isnan(table[:, column]).all()
-    }
-
-
-def queries_to_check(figures: np.ndarray) -> np.ndarray:
-    """A few of the rows that have a figure, from all over the table."""
-    scored = np.flatnonzero(~np.isnan(figures).all(axis=1))
-    return np.random.default_rng(0).permutation(scored)[:TIE_QUERIES]
-
-
-def tie_notes(name: str, gallery: InMemoryGallery, queries: np.ndarray) -> list[str]:
-    """A note if, for most of these encoded queries, the ranking is hardly one."""
-    n_tied = 0
-    for vector in queries:
-        _, counts = np.unique(gallery.scores(vector[None]), return_counts=True)
-        n_tied += (counts.max() - 1) / max(gallery.size - 1, 1) >= NEARLY_ALL
-    if 2 * n_tied <= len(queries):
-        return []
-    return [
-        f"In {name}, nearly all items tie for {n_tied} of {len(queries)} queries that were "
-        "checked, so its figures are close to those of a random order. Check that the "
-        "features vary and are on one scale in all splits, and the method's parameters."
-    ]
-
-
-@dataclass(frozen=True)
-class LoadedGallery:
-    gallery: InMemoryGallery
-    evaluator: Evaluator
-    item_rows: np.ndarray
-    has_labelled_items: bool
+    def _count_tied(self, queries: np.ndarray) -> int:
+        streamed = self._streamed
+        gallery = streamed.sample() if streamed else self._loaded().items
+        n_tied = 0
+        for vector in self.queries[queries]:
+            _, counts = np.unique(gallery.scores(vector[None]), return_counts=True)
+            n_tied += (counts.max() - 1) / max(gallery.size - 1, 1) >= NEARLY_ALL
+        return int(n_tied)
 
 
 def sides(run: Store[RunManifest], gallery: str | None = None) -> tuple[Segment, Segment]:
@@ -209,9 +199,8 @@ def rankings(
     """Every direction between two segments of one data set."""
     return [
         Ranking(
-            model,
-            source,
-            target,
+            StoredHandle(model),
+            Direction(source, target),
             tuple(metrics),
             queries.query_vectors(source, target),
             gallery.encodings[target].vectors,
@@ -226,7 +215,7 @@ def rankings(
 
 def with_values(scores: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
     """Rows that lack a modality may leave a direction nothing to score."""
-    found = {name: figures for name, figures in scores.items() if figures}
+    found = {name: values for name, values in scores.items() if values}
     if not found:
         raise InputError(
             "Nothing can be scored: among the rows that have each modality, no query has a pair "
@@ -252,14 +241,10 @@ def protocol_of(queries: Segment, gallery: Segment) -> Protocol:
     )
 
 
-def _gallery_bytes(n_items: int, width: int) -> int:
-    return 8 * n_items * (width + ITEM_NUMBERS)
-
-
 def ranking_memory(n_items: int, width: int, must_hold: bool) -> int:
     """Bytes for a gallery that is being made ready, or for one and a batch of its scores."""
-    gallery = _gallery_bytes(n_items, width)
-    if not must_hold:  # reading a larger one takes about as much
+    gallery = gallery_bytes(n_items, width)
+    if not must_hold:  # streaming a larger one takes about as much
         gallery = min(gallery, SMALL_GALLERY)
     scores = 8 * min(BATCH_SCORES, CHUNK_ROWS * n_items)
     return max(COPIES * gallery, gallery + scores)

@@ -31,16 +31,9 @@ def gallery_name(data: Dataset, asked: str | None) -> str:
     return asked or ("gallery" if "gallery" in data else "test")
 
 
-def memory_to_run(
-    estimator: Method,
-    rows: TrainingSet,
-    queries: Split,
-    gallery: Split,
-    *,
-    in_one_task: bool = False,
-) -> int:
+def memory_to_run(estimator: Method, rows: TrainingSet, queries: Split, gallery: Split) -> int:
     require_a_direction(queries, gallery, rows.features)
-    must_hold = in_one_task or has_own_score(type(estimator))
+    must_hold = has_own_score(type(estimator))
     to_fit = memory_for(estimator, rows)
     width = len(rows.all_labels.classes) + EMBEDDING_ALLOWANCE
     if estimator._learns_nothing:  # its vectors are the features, made dense

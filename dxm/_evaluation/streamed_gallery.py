@@ -1,14 +1,18 @@
 """Ranking a gallery that no worker holds. It is read from the store, a tile at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
+from dxm._data.directions import Direction
+from dxm._data.gaps import spread
 from dxm._data.groups import Distinct
-from dxm._estimator.gallery import InMemoryGallery, grid_of
+from dxm._estimator.gallery import Gallery, Hits, InMemoryGallery, grid_of
+from dxm._evaluation.model_handles import ModelHandle
 from dxm._metrics.counting import (
     ByRelevance,
     QueryBatch,
@@ -19,12 +23,10 @@ from dxm._metrics.counting import (
 )
 from dxm._metrics.grid import ScoreGrid, best_items
 from dxm._metrics.names import Metric
-from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import ranges
-from dxm._runtime.tasks import count_workers, map_tasks
-from dxm._store.arrays import StoredArray
+from dxm._runtime.tasks import count_workers, map_tasks, run_task
+from dxm._store.arrays import LazyRows, StoredArray
 from dxm._store.row_table import RowTable
-from dxm._store.trees import load_once
 
 BLOCK_SCORES = 1 << 23
 BLOCK_ROWS = 1 << 18
@@ -34,49 +36,94 @@ BATCH_QUERIES, BATCH_RELEVANT = 1024, 1 << 24
 SENT_RELEVANT = 1 << 26
 SAMPLED_PLACES, SAMPLED_ROWS = 32, 128
 
+#: The first row and the end of what one task reads.
 Part = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class SpreadVectors(LazyRows):
+    """The vectors of some of a table's rows, read at those rows' positions. Others are zeros."""
+
+    #: (len(rows), width).
+    values: np.ndarray | StoredArray
+    #: Ascending.
+    rows: np.ndarray
+    n_rows: int
+    chunk_rows: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (self.n_rows, self.values.shape[1])
+
+    @property
+    def n_chunks(self) -> int:
+        return math.ceil(self.n_rows / self.chunk_rows)
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        stop = self.n_rows if stop is None else min(stop, self.n_rows)
+        first, last = self.rows.searchsorted([start, stop]).tolist()
+        values = self.values[first:last]
+        if len(values) == stop - start:
+            return values
+        return spread(values, self.rows[first:last] - start, stop - start)
+
+    def _gather(self, chosen: np.ndarray) -> np.ndarray:
+        """All the rows that have vectors are asked for when a gallery is loaded. Spare a copy."""
+        return self.values[:] if np.array_equal(chosen, self.rows) else super()._gather(chosen)
+
+
+#: (n_rows, width): a vector for each row of a table, read in tiles of ``chunk_rows``.
+Vectors: TypeAlias = StoredArray | SpreadVectors
 
 
 @dataclass(frozen=True)
 class GalleryStatistics:
+    """What must be known of a whole gallery before it is read in parts."""
+
     n_items: int
+    #: (n_classes,): the items that have each label.
     class_sizes: np.ndarray
+    #: The most items that one group has in a block.
     most_pairs: int
     grid: ScoreGrid
 
     def most_relevant(self, queries: Distinct) -> np.ndarray:
+        """(n_queries,): an estimate from above of each query's relevant items and pairs."""
         by_class = queries.labels.matrix @ self.class_sizes
         return np.minimum(by_class, self.n_items) + self.most_pairs
 
 
 @dataclass(frozen=True)
-class StreamedGallery:
-    """For a score that depends on the query and the item alone. It holds addresses only.
+class StreamedGallery(Gallery):
+    """For a score that depends on the query and the item alone. Positions are the table's rows.
 
     Called in a task, it does all the work there. Otherwise the workers share out the gallery.
     """
 
-    model: StoredModel
-    source: str
-    target: str
-    vectors: StoredArray
-    facts: RowTable
+    model: ModelHandle
+    direction: Direction
+    metrics: tuple[Metric, ...]
+    vectors: Vectors
+    table: RowTable
     stage: str
 
     def statistics(self) -> GalleryStatistics:
-        [statistics] = map_tasks(self.stage, load_once, [(self, self._statistics)], quiet=True)
-        return statistics
+        return run_task(self.stage, self.model.cached, self, self._statistics)
+
+    @property
+    def has_labelled_items(self) -> bool:
+        return bool(self.statistics().class_sizes.any())
 
     def _statistics(self) -> GalleryStatistics:
         n_items, most_pairs = 0, 1
-        class_sizes = np.zeros(self.facts.labels.shape[1], np.int64)
+        class_sizes = np.zeros(self.table.labels.shape[1], np.int64)
         for start, stop in ranges(len(self.vectors), BLOCK_ROWS):
             items = self._items(start, stop)
             n_items += len(items)
             class_sizes += items.labels.sizes
-            if self.facts.groups is not None:
+            if self.table.groups is not None:
                 most_pairs = max(most_pairs, np.bincount(items.groups).max(initial=0))
-        return GalleryStatistics(n_items, class_sizes, most_pairs, grid_of(self.model.cached()))
+        return GalleryStatistics(n_items, class_sizes, most_pairs, grid_of(self.model.method))
 
     def _most_parts(self, queries: Distinct) -> int:
         n_relevant = min(self.statistics().most_relevant(queries).sum(), BATCH_RELEVANT)
@@ -91,56 +138,50 @@ class StreamedGallery:
         has_enough_parts = self._most_parts(queries) >= min(n_workers, n_blocks)
         return has_enough_parts and (leaves_workers_idle or reads_too_often)
 
-    def evaluate(
-        self, vectors: np.ndarray, queries: Distinct, metrics: Sequence[Metric]
-    ) -> np.ndarray:
-        """A row of figures for each query."""
+    def evaluate(self, vectors: np.ndarray, queries: Distinct) -> np.ndarray:
+        """A row of metric values for each query."""
         statistics = self.statistics()
         parts = self._parts(self._most_parts(queries))
         rows: list[np.ndarray] = []
         for some in _batches(statistics.most_relevant(queries)):
-            batch = QueryBatch.of(queries[some], metrics)
-            rows += self._evaluate(vectors[some], batch, metrics, statistics, parts)
+            batch = QueryBatch.of(queries[some], self.metrics)
+            rows += self._evaluate(vectors[some], batch, statistics, parts)
         return np.concatenate(rows)
 
     def _evaluate(
         self,
         vectors: np.ndarray,
         batch: QueryBatch,
-        metrics: Sequence[Metric],
         statistics: GalleryStatistics,
         parts: list[Part],
     ) -> Iterator[np.ndarray]:
         in_parts = partial(map_tasks, self.stage, tasks=parts, small_results=False)
-        surveys = in_parts(self._relevant_scores, shared=(vectors, batch))
-        thresholds = Thresholds.of(RelevantScores.joined(surveys, len(vectors)), statistics.grid)
-        counts = add_counts(in_parts(self._count, shared=(vectors, batch, thresholds)))
-        return thresholds.metric_values(counts, batch, metrics, statistics.n_items)
+        found = in_parts(self._first_pass, shared=(vectors, batch))
+        thresholds = Thresholds.of(RelevantScores.joined(found, len(vectors)), statistics.grid)
+        counts = add_counts(in_parts(self._second_pass, shared=(vectors, batch, thresholds)))
+        return thresholds.metric_values(counts, batch, self.metrics, statistics.n_items)
 
-    def _relevant_scores(
-        self, vectors: np.ndarray, batch: QueryBatch, *part: int
-    ) -> RelevantScores:
-        surveys = (RelevantScores.of(block, batch) for block in self._score_blocks(vectors, *part))
-        return RelevantScores.joined(surveys, len(vectors))
+    def _first_pass(self, vectors: np.ndarray, batch: QueryBatch, *part: int) -> RelevantScores:
+        found = (RelevantScores.of(block, batch) for block in self._score_blocks(vectors, *part))
+        return RelevantScores.joined(found, len(vectors))
 
-    def _count(
+    def _second_pass(
         self, vectors: np.ndarray, batch: QueryBatch, thresholds: Thresholds, *part: int
     ) -> list[ByRelevance]:
         return thresholds.count(self._score_blocks(vectors, *part), batch)
 
-    def top(self, vectors: np.ndarray, count: int) -> np.ndarray:
-        """The rows of each query's best items. To spare a pass, their scores aren't rounded."""
+    def top(self, queries: np.ndarray, count: int) -> Hits:
+        """To spare a pass, the scores aren't rounded."""
         parts = self._parts(len(self.vectors))
-        found = map_tasks("examples", self._top, parts, shared=(vectors, count), quiet=True)
-        rows, _ = _best_of(list(found), len(vectors), count)
-        return rows
+        found = map_tasks("examples", self._top, parts, shared=(queries, count), quiet=True)
+        return _merged(list(found), len(queries), count)
 
-    def _top(self, vectors: np.ndarray, count: int, *part: int) -> tuple[np.ndarray, np.ndarray]:
+    def _top(self, vectors: np.ndarray, count: int, *part: int) -> Hits:
         found = []
         for items, scores in self._score_blocks(vectors, *part):
             places, best = best_items(scores, count)
             found.append((items.rows[places], best))
-        return _best_of(found, len(vectors), count)
+        return _merged(found, len(vectors), count)
 
     def sample(self) -> InMemoryGallery:
         """Some thousand items from all over."""
@@ -149,10 +190,10 @@ class StreamedGallery:
         return self._gallery_of(self.vectors[np.concatenate(rows)])
 
     def _items(self, start: int, stop: int) -> Distinct:
-        return self.facts.distinct_within(self.target, start, stop, self.model.tree)
+        return self.model.distinct(self.table, self.direction.target, start, stop)
 
     def _gallery_of(self, vectors: np.ndarray) -> InMemoryGallery:
-        return InMemoryGallery.of(self.model.cached(), vectors, self.source, self.target)
+        return InMemoryGallery.of(self.model.method, vectors, *self.direction)
 
     def _in_tiles(self, n_rows: int) -> int:
         """Rounded up to whole stored chunks, so that blocks and parts change no score."""
@@ -163,9 +204,9 @@ class StreamedGallery:
         return ranges(len(self.vectors), self._in_tiles(math.ceil(len(self.vectors) / n_parts)))
 
     def _score_blocks(self, queries: np.ndarray, first: int, last: int) -> Iterator[ScoreBlock]:
-        """Each one's scores overwrite those of the one before."""
+        """The scores of a part of the gallery. Each block's overwrite those of the one before."""
         step = self._in_tiles(min(BLOCK_SCORES // len(queries), BLOCK_ROWS, last - first))
-        room = np.empty((len(queries), step))
+        buffer = np.empty((len(queries), step))
         for start in range(first, last, step):
             stop = min(start + step, last)
             items = self._items(start, stop)
@@ -175,9 +216,9 @@ class StreamedGallery:
                 if len(rows := items.rows[places]):
                     vectors = self.vectors.read(tile, end)
                     vectors = vectors if len(rows) == len(vectors) else vectors[rows - tile]
-                    room[:, places] = self._gallery_of(vectors).scorer(queries)
+                    buffer[:, places] = self._gallery_of(vectors).scorer(queries)
             if len(items):
-                yield ScoreBlock(items, room[:, : len(items)])
+                yield ScoreBlock(items, buffer[:, : len(items)])
 
 
 def _batches(n_relevant: np.ndarray) -> Iterator[slice]:
@@ -190,11 +231,9 @@ def _batches(n_relevant: np.ndarray) -> Iterator[slice]:
         start = stop
 
 
-def _best_of(
-    found: list[tuple[np.ndarray, np.ndarray]], n_queries: int, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """From rows and scores that are in the gallery's order, so that ties go by row."""
+def _merged(found: list[Hits], n_queries: int, count: int) -> Hits:
+    """The best of the hits of parts that are in the gallery's order, so that ties go by row."""
     nothing = (np.empty((n_queries, 0), int), np.empty((n_queries, 0)))
     rows, scores = (np.hstack(parts) for parts in zip(nothing, *found, strict=True))
-    places = np.argsort(-scores, axis=1, kind="stable")[:, :count]
-    return np.take_along_axis(rows, places, 1), np.take_along_axis(scores, places, 1)
+    places, best = best_items(scores, count)
+    return np.take_along_axis(rows, places, axis=1), best

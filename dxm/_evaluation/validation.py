@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,12 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._data.splitting import assign_folds
 from dxm._errors import DxmWarning, InputError
-from dxm._estimator.encoding import vectors_for_ranking
 from dxm._estimator.fitting import fit_for_job, rows_for_job
-from dxm._estimator.gallery import InMemoryGallery
 from dxm._estimator.parameters import unfitted_copy
 from dxm._estimator.training_set import TrainingSet
-from dxm._estimator.traits import is_symmetric
-from dxm._metrics.evaluator import Evaluator, overall
+from dxm._evaluation.local_rankings import LocalRankings
+from dxm._evaluation.ranking import Ranking
+from dxm._metrics.evaluator import overall
 from dxm._metrics.names import Metric, choose
 from dxm._plugins.methods import as_method
 from dxm._stages.fitting import training_rows, training_set
@@ -124,17 +123,17 @@ def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
     fit_for_job(estimator, rows_for_job(estimator, everything.where(folds != fold.number)))
 
     split, _ = training_rows(fold.dataset, "train")
-    facts = split._entry.take(held_out)
-    sides = {m: facts.distinct(m) for m in split.features}
-    features = {m: split.features[m][held_out[side.rows]] for m, side in sides.items() if len(side)}
-    items = {m: vectors_for_ranking(estimator, rows, m) for m, rows in features.items()}
-    fold_values = []
-    for source, target in permutations(features, 2):
-        queries = items[source]
-        if not is_symmetric(type(estimator)):
-            queries = vectors_for_ranking(estimator, features[source], source, target)
-        gallery = InMemoryGallery.of(estimator, items[target], source, target)
-        table = gallery.evaluate(queries, sides[source], Evaluator([metric], sides[target]))
-        fold_values.append(overall(metric, table[:, 0]))
-    counted = [value for value in fold_values if not np.isnan(value)]
+    table = split._entry.take(held_out)
+    with LocalRankings(estimator, table, table) as rankings:
+        values = [_overall(ranking) for ranking in rankings.among(split.features, [metric])]
+    counted = [value for value in values if not np.isnan(value)]
     return float(np.mean(counted)) if counted else np.nan
+
+
+def _overall(ranking: Ranking) -> float:
+    [metric] = ranking.metrics
+    queries = ranking.distinct_queries()
+    values = ranking.evaluate_all()[queries.rows, 0]
+    if not metric.by_pair:  # a labelled query counts even where the fold has no labelled item
+        values[np.isnan(values) & (queries.labels.counts > 0)] = 0
+    return overall(metric, values)

@@ -11,10 +11,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dxm._data.matrices import row_lengths
+from dxm._estimator.gallery import Gallery, Hits
 from dxm._estimator.terms import Scorer, Term
 from dxm._index.filters import Filter
 from dxm._index.items import Items
-from dxm._metrics.grid import ScoreGrid, round_scores
+from dxm._metrics.grid import ScoreGrid, round_scores, top_k
 from dxm._runtime.rows import ranges
 from dxm._solvers.scan.bounds import Asking
 from dxm._solvers.scan.codes import TILE, Codes, encode
@@ -25,7 +26,8 @@ NARROWED_ITEMS, NARROW_SHARE = 1 << 18, 8
 LOWEST, HIGHEST = slice(0, 2), slice(2, 4)  # of a shortlist's extremes
 LARGEST_BOUND = 1e30  # which float32 still holds
 
-Hits = tuple[np.ndarray, np.ndarray]
+#: One query's best items and their scores, each of shape (count,).
+QueryHits = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -36,28 +38,53 @@ class Exact:
     grid: ScoreGrid
 
 
+@dataclass(frozen=True)
+class QuantisedGallery(Gallery):
+    """The items that pass a filter. It is made for one search, and its scanner is kept for all."""
+
+    scanner: "Scanner"
+    among: Filter
+    exact: Exact
+    #: The same items, for the queries that the scan can't decide.
+    unquantised: Gallery
+
+    def top(self, queries: np.ndarray, count: int) -> Hits:
+        places, scores = np.empty((len(queries), count), int), np.empty((len(queries), count))
+        undecided = []
+        for number, hits in enumerate(self.scanner.top(queries, count, self.among, self.exact)):
+            if hits is None:
+                undecided.append(number)
+            else:
+                places[number], scores[number] = hits
+        if undecided:
+            places[undecided], scores[undecided] = self.unquantised.top(queries[undecided], count)
+        return places, scores
+
+
 class Scanner:
-    def __init__(self, shelves: list[Shelf], terms: list[Term], threads: int) -> None:
+    """Holds the quantised blocks of a gallery, and what each filter makes of them."""
+
+    def __init__(self, blocks: list[Shelf], terms: list[Term], threads: int) -> None:
         self._terms = terms
         self._threads = threads
-        self._n_items = sum(len(shelf.items) for shelf in shelves)
-        self._shelves = shelves
-        by_term = zip(*(shelf.codes for shelf in self._shelves), strict=True)
+        self._n_items = sum(len(block.items) for block in blocks)
+        self._blocks = blocks
+        by_term = zip(*(block.codes for block in self._blocks), strict=True)
         self._longest = [max(codes.longest for codes in term) for term in by_term]
         self._marks: WeakKeyDictionary[Filter, list[np.ndarray]] = WeakKeyDictionary()
         self._narrowed: WeakKeyDictionary[Filter, list[Shelf]] = WeakKeyDictionary()
 
     def top(
         self, queries: np.ndarray, count: int, among: Filter, exact: Exact
-    ) -> list[Hits | None]:
+    ) -> list[QueryHits | None]:
         """Each query's best items and their scores, or None where it needs the full ranking."""
-        found: list[Hits | None] = [None] * len(queries)
-        margins = self._margins(self._asking(queries), exact.grid)
+        found: list[QueryHits | None] = [None] * len(queries)
+        margins = self._margins(self._query_terms(queries), exact.grid)
         if margins is None:
             return found
         is_narrow = self._n_items >= max(NARROWED_ITEMS, NARROW_SHARE * len(among))
         step = batch_size(self._n_items, count, self._threads)
-        for way in (self._of_the_few, self._of_all) if is_narrow else (self._of_all,):
+        for way in (self._scan_filtered, self._scan_all) if is_narrow else (self._scan_all,):
             left = [number for number, hits in enumerate(found) if hits is None]
             for start, stop in ranges(len(left), step):
                 batch = left[start:stop]
@@ -66,20 +93,20 @@ class Scanner:
                     found[number] = hits
         return found
 
-    def _of_the_few(
+    def _scan_filtered(
         self, queries: np.ndarray, margins: np.ndarray, count: int, among: Filter, exact: Exact
-    ) -> Iterator[Hits | None]:
+    ) -> Iterator[QueryHits | None]:
         """Only the items that pass are scanned, so the grid stays unknown.
 
         Scores that are more than a margin apart have the same order on any grid that it may be.
         They are rounded to the coarsest of those. Closer ones are left to a scan of all items.
         """
         if among not in self._narrowed:
-            narrowed = (shelf.narrowed(among.mask) for shelf in self._shelves)
-            self._narrowed[among] = [shelf for shelf in narrowed if len(shelf.items)]
-        shelves = self._narrowed[among]
-        marks = [shelf.marks(None) for shelf in shelves]
-        found = shortlists(self._asking(queries), shelves, marks, count, margins, self._threads)
+            narrowed = (block.narrowed(among.mask) for block in self._blocks)
+            self._narrowed[among] = [block for block in narrowed if len(block.items)]
+        blocks = self._narrowed[among]
+        marks = [block.marks(None) for block in blocks]
+        found = shortlists(self._query_terms(queries), blocks, marks, count, margins, self._threads)
         for query, margin, shortlist in zip(queries, margins, found, strict=True):
             items = among.places if shortlist.items is None else shortlist.items
             [scores] = exact.scorer(items)(query[None])
@@ -89,14 +116,14 @@ class Scanner:
             step = min(margin / 2, exact.grid.largest_step)
             yield _best(items, scores, step, count) if is_clear else None
 
-    def _of_all(
+    def _scan_all(
         self, queries: np.ndarray, margins: np.ndarray, count: int, among: Filter, exact: Exact
-    ) -> Iterator[Hits | None]:
+    ) -> Iterator[QueryHits | None]:
         if among not in self._marks:
             mask = None if among.is_all else among.mask
-            self._marks[among] = [shelf.marks(mask) for shelf in self._shelves]
-        asking, marks = self._asking(queries), self._marks[among]
-        found = shortlists(asking, self._shelves, marks, count, margins, self._threads)
+            self._marks[among] = [block.marks(mask) for block in self._blocks]
+        query_terms, marks = self._query_terms(queries), self._marks[among]
+        found = shortlists(query_terms, self._blocks, marks, count, margins, self._threads)
         scores = {}
         extremes = np.array([shortlist.extremes for shortlist in found])
         for number, shortlist in enumerate(found):
@@ -111,7 +138,7 @@ class Scanner:
             else:
                 yield _best(shortlist.items, scores[number], step, count)
 
-    def _asking(self, queries: np.ndarray, sign: float = 1.0) -> list[Asking]:
+    def _query_terms(self, queries: np.ndarray, sign: float = 1.0) -> list[Asking]:
         return [
             Asking(
                 np.array(term.queries(queries), np.float64, order="C"),
@@ -122,10 +149,12 @@ class Scanner:
             for term in self._terms
         ]
 
-    def _margins(self, asking: list[Asking], grid: ScoreGrid) -> np.ndarray | None:
+    def _margins(self, query_terms: list[Asking], grid: ScoreGrid) -> np.ndarray | None:
         """More than a step of each query's grid. None for queries that the codes don't suit."""
-        sizes = np.zeros(len(asking[0].rows))
-        for term, longest, codes in zip(asking, self._longest, self._shelves[0].codes, strict=True):
+        sizes = np.zeros(len(query_terms[0].rows))
+        for term, longest, codes in zip(
+            query_terms, self._longest, self._blocks[0].codes, strict=True
+        ):
             width = len(codes.centre)
             lengths = row_lengths(term.rows)
             if term.rows.shape[1] != width or not max(lengths.max(), longest) < LARGEST_BOUND:
@@ -161,9 +190,11 @@ class Scanner:
 
     def _extremes(self, queries: np.ndarray, sign: float, exact: Exact) -> np.ndarray:
         """Each query's highest score or, with a negative sign, its lowest; or NaN."""
-        marks = [shelf.marks(None) for shelf in self._shelves]
-        asking = self._asking(queries, sign)
-        found = shortlists(asking, self._shelves, marks, 1, np.zeros(len(queries)), self._threads)
+        marks = [block.marks(None) for block in self._blocks]
+        query_terms = self._query_terms(queries, sign)
+        found = shortlists(
+            query_terms, self._blocks, marks, 1, np.zeros(len(queries)), self._threads
+        )
         extremes = np.full(len(queries), np.nan)
         for number, shortlist in enumerate(found):
             if shortlist.items is not None:
@@ -172,35 +203,36 @@ class Scanner:
         return extremes
 
 
-def _best(items: np.ndarray, scores: np.ndarray, step: float, count: int) -> Hits:
+def _best(items: np.ndarray, scores: np.ndarray, step: float, count: int) -> QueryHits:
     rounded = round_scores(scores, step)
-    best = np.argsort(-rounded, kind="stable")[:count]
+    best = top_k(rounded, count)
     return items[best], rounded[best]
 
 
-SHELF_VALUES = 1 << 23  # coded at once
-#: Segments with fewer items share shelves, which are coded again whenever the index changes.
-OWN_SHELF_ITEMS = 4096
+BLOCK_VALUES = 1 << 23  # coded at once
+#: Segments with fewer items share blocks, which are coded again whenever the index changes.
+OWN_BLOCK_ITEMS = 4096
 
 
-def shelves_of(items: Items, terms: list[Term], key: Hashable) -> Iterator[Shelf]:
-    """``key`` names what the terms make of items. A segment keeps its codes under it."""
+def quantised_blocks(items: Items, terms: list[Term], key: Hashable) -> Iterator[Shelf]:
+    """The blocks that a scan reads, with fixed-point codes for each term of the score.
+
+    A large segment caches its own codes under ``key``, so a change of the index recodes little.
+    """
     rows = items.distinct_rows
-    step = max(SHELF_VALUES // items.vectors(rows[:1]).shape[1] // TILE, 1) * TILE
+    step = max(BLOCK_VALUES // items.vectors(rows[:1]).shape[1] // TILE, 1) * TILE
 
     def coded(places: np.ndarray) -> list[list[Codes]]:
-        blocks = (items.vectors(rows[places[a:b]]) for a, b in ranges(len(places), step))
-        return [
-            [encode(term.items(block), term.is_manhattan) for term in terms] for block in blocks
-        ]
+        parts = (items.vectors(rows[places[a:b]]) for a, b in ranges(len(places), step))
+        return [[encode(term.items(part), term.is_manhattan) for term in terms] for part in parts]
 
-    def shelved(codes: list[list[Codes]], places: np.ndarray) -> Iterator[Shelf]:
+    def as_blocks(codes: list[list[Codes]], places: np.ndarray) -> Iterator[Shelf]:
         return map(Shelf, codes, (places[a:b] for a, b in ranges(len(places), step)))
 
     shared = [np.empty(0, np.int64)]
     for part, start, stop in items.spans():
         places = np.arange(*rows.searchsorted([start, stop]))
-        if len(places) < OWN_SHELF_ITEMS:
+        if len(places) < OWN_BLOCK_ITEMS:
             shared.append(places)
             continue
         # Which of its rows are items depends on the segments before it, through groups.
@@ -210,6 +242,6 @@ def shelves_of(items: Items, terms: list[Term], key: Hashable) -> Iterator[Shelf
         if not np.array_equal(earlier_positions, positions):
             codes = coded(places)
             kept["codes"] = (positions, codes)
-        yield from shelved(codes, places)
+        yield from as_blocks(codes, places)
     places = np.concatenate(shared)
-    yield from shelved(coded(places), places)
+    yield from as_blocks(coded(places), places)

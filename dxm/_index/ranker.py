@@ -1,23 +1,24 @@
 """The best items for encoded queries, by whichever way is fastest. All ways give the same."""
 
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from dxm._estimator.gallery import InMemoryGallery, grid_of
+from dxm._estimator.gallery import Gallery, Hits, InMemoryGallery, grid_of
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.traits import has_own_score, is_symmetric
 from dxm._forking import ForkSafeLock
 from dxm._index.filters import Filter
 from dxm._index.items import Items
-from dxm._index.quantised_gallery import Exact, Scanner, shelves_of
+from dxm._index.quantised_gallery import Exact, QuantisedGallery, Scanner, quantised_blocks
 from dxm._runtime.rows import ranges
 from dxm._store.arrays import CHUNK_ROWS
 from dxm.base import Method
 
-#: A gallery of up to so many numbers is held in memory, and ranked in full.
-SMALL_GALLERY = 1 << 22
+#: Up to so many multiplications a query, scoring every item is quicker than a scan.
+SCANNED_WORK = 1 << 22
 RANKING_COST = 32  # ranking an item takes about as long as multiplying so many numbers
 #: What a single search must ask for, to repay making the copies that are scanned.
 SCANNED_QUERIES, SCANNED_SCORES = 64, 1 << 27
@@ -68,8 +69,8 @@ class Ranker:
         return self.model.make_scorer(vectors, *self._direction)
 
     @property
-    def _is_small(self) -> bool:
-        return len(self._rows) * (self._width + RANKING_COST) <= SMALL_GALLERY
+    def _is_quick_in_full(self) -> bool:
+        return len(self._rows) * (self._width + RANKING_COST) <= SCANNED_WORK
 
     @cached_property
     def _in_memory(self) -> InMemoryGallery:
@@ -85,40 +86,31 @@ class Ranker:
             scores[:, start:stop] = self._scorer(np.arange(start, stop))(queries)
         return scores
 
-    def top(self, queries: np.ndarray, count: int, among: Filter) -> tuple[np.ndarray, np.ndarray]:
+    def top(self, queries: np.ndarray, count: int, among: Filter) -> Hits:
         """The positions of each query's best items among all items, and their scores."""
         if not len(among):
             return np.empty((len(queries), 0), int), np.empty((len(queries), 0))
         count = min(count, len(among))
-        if not self._is_worth_scanning(len(queries), count):
-            return self._in_full(queries, count, among)
-        places, scores = np.empty((len(queries), count), int), np.empty((len(queries), count))
-        left = []
-        exact = Exact(self._scorer, self._grid)
-        for number, hits in enumerate(self._scanned().top(queries, count, among, exact)):
-            if hits is None:
-                left.append(number)
-            else:
-                places[number], scores[number] = hits
-        if left:
-            places[left], scores[left] = self._in_full(queries[left], count, among)
-        return places, scores
+        with one_at_a_time if self.terms is None else nullcontext():
+            return self._gallery(len(queries), count, among).top(queries, count)
 
-    def _in_full(
-        self, queries: np.ndarray, count: int, among: Filter
-    ) -> tuple[np.ndarray, np.ndarray]:
-        places = None if among.is_all else among.places
-        if self.terms is None:
-            with one_at_a_time:
-                return self._in_memory.top(queries, count, places)
-        if self._is_small:
-            return self._in_memory.top(queries, count, places)
-        return InMemoryGallery(self._in_blocks, len(self._rows), self._grid).top(
-            queries, count, places
-        )
+    def _gallery(self, n_queries: int, count: int, among: Filter) -> Gallery:
+        if self.terms is None or self._is_quick_in_full:
+            in_full = self._in_memory
+        else:
+            in_full = InMemoryGallery(self._in_blocks, len(self._rows), self._grid)
+        if not among.is_all:
+            in_full = replace(in_full, among=among.places)
+        if not self._is_worth_scanning(n_queries, count):
+            return in_full
+        return QuantisedGallery(self._scanned(), among, Exact(self._scorer, self._grid), in_full)
 
     def _is_worth_scanning(self, n_queries: int, count: int) -> bool:
-        if self.terms is None or self._is_small or count * ITEMS_FOR_A_HIT > len(self._rows):
+        if (
+            self.terms is None
+            or self._is_quick_in_full
+            or count * ITEMS_FOR_A_HIT > len(self._rows)
+        ):
             return False
         is_large = n_queries >= SCANNED_QUERIES and n_queries * len(self._rows) >= SCANNED_SCORES
         return self._use.is_lasting or is_large
@@ -131,6 +123,6 @@ class Ranker:
                 is_shared = self._within is None and is_symmetric(type(self.model))
                 key = (None if is_shared else source, target, *self.terms)
                 terms = list(self.terms.values())
-                shelves = list(shelves_of(self._items, terms, key))
-                self._scanner = Scanner(shelves, terms, self._use.threads)
+                blocks = list(quantised_blocks(self._items, terms, key))
+                self._scanner = Scanner(blocks, terms, self._use.threads)
             return self._scanner

@@ -16,6 +16,7 @@ NOISE_BITS = 12  # the last of a float64's 52, which lie below NOISE
 LARGEST = float(np.finfo(np.float64).max)
 SMALLEST_STEP = 2.0**-1000
 HIGHEST_ORDINAL = 2.0**51
+SORTED_WHOLE = 256  # so few scores don't repay a partition before the sort
 
 
 class Scale(NamedTuple):
@@ -128,11 +129,17 @@ def score_batches(n_queries: int, n_items: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, max(n_queries, 1), step)]
 
 
-def best_items(scores: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
-    """The columns and scores of each row's ``top`` items; of equals, the first."""
-    top = min(top, scores.shape[1])
-    columns = np.empty((len(scores), top), np.int64)
+def top_k(scores: np.ndarray, count: int) -> np.ndarray:
+    """The positions of a vector's ``count`` highest scores, best first. Of equals, the first."""
+    if len(scores) <= max(count, SORTED_WHOLE):
+        return np.argsort(-scores, kind="stable")[:count]
+    contenders = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+    return contenders[np.argsort(-scores[contenders], kind="stable")[:count]]
+
+
+def best_items(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """``top_k`` of each row of (n_queries, n_items): the columns, and their scores."""
+    columns = np.empty((len(scores), min(count, scores.shape[1])), np.int64)
     for row, values in enumerate(scores):
-        contenders = np.flatnonzero(values >= np.partition(values, -top)[-top])
-        columns[row] = contenders[np.argsort(-values[contenders], kind="stable")[:top]]
+        columns[row] = top_k(values, count)
     return columns, np.take_along_axis(scores, columns, axis=1)

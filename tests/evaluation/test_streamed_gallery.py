@@ -1,13 +1,16 @@
 """A gallery that is read in tiles gets the figures of one that is held, however it is cut."""
 
+import dask
 import numpy as np
 import pytest
 from helpers import toy
 from test_fair_metrics import Products, by_scikit_learn
 
 import dxm
-from dxm._evaluation import ranking, streamed_gallery
+from dxm._estimator import gallery
+from dxm._evaluation import local_rankings, ranking, streamed_gallery
 from dxm._evaluation.given_scores import rankings_again
+from dxm._evaluation.local_rankings import LocalRankings
 from dxm._metrics import evaluator
 from dxm._store.manifests import RunManifest
 from dxm._store.store import open_store
@@ -68,7 +71,7 @@ def long_rankings(monkeypatch):
 
 
 def read_in_small_pieces(monkeypatch, n_parts):
-    monkeypatch.setattr(ranking, "SMALL_GALLERY", 0)
+    monkeypatch.setattr(gallery, "SMALL_GALLERY", 0)
     monkeypatch.setattr(ranking.Ranking, "_load", lambda self: pytest.fail("it holds the gallery"))
     monkeypatch.setattr(streamed_gallery, "BLOCK_ROWS", 32)
     monkeypatch.setattr(streamed_gallery, "BATCH_RELEVANT", 1500)
@@ -93,23 +96,84 @@ def test_figures_are_those_of_a_held_gallery(kind, method, n_parts, tmp_path, mo
     assert again.blocks == {"computed": 0, "reused": read.blocks["computed"]}
 
 
+@pytest.fixture
+def temporary(tmp_path):
+    """The folder in which a task keeps the vectors that don't fit in memory."""
+    folder = tmp_path / "temporary"
+    folder.mkdir()
+    with dask.config.set({"temporary-directory": str(folder)}):
+        yield folder
+
+
+@pytest.fixture
+def stored_vectors(monkeypatch):
+    """The shapes of the arrays that cells and folds write."""
+    shapes, allocate = [], LocalRankings._allocate
+
+    def recording(self, shape, step):
+        vectors = allocate(self, shape, step)
+        if not isinstance(vectors, np.ndarray):
+            shapes.append(shape)
+        return vectors
+
+    monkeypatch.setattr(LocalRankings, "_allocate", recording)
+    return shapes
+
+
+def stream_within_tasks(monkeypatch):
+    read_in_small_pieces(monkeypatch, 1)
+    monkeypatch.setattr(local_rankings, "largest_block", lambda width: 16)
+
+
+@pytest.mark.usefixtures("long_rankings")
+@pytest.mark.parametrize(("kind", "method"), [("groups", Rounded()), ("gallery", "cca")])
+def test_a_benchmark_streams_to_the_scores_of_a_run(
+    kind, method, tmp_path, monkeypatch, temporary, stored_vectors
+):
+    data = imported(tmp_path, kind)
+    run = dxm.run(data, tmp_path / "run", method)
+    held = dxm.benchmark(data, tmp_path / "held", {"it": method})
+    assert not stored_vectors
+    stream_within_tasks(monkeypatch)
+    streamed = dxm.benchmark(data, tmp_path / "streamed", {"it": method})
+    assert len(stored_vectors) >= 2
+    assert not list(temporary.iterdir())
+    assert (streamed.methods, streamed.intervals) == (held.methods, held.intervals)
+    assert (streamed.notes, streamed.failures) == (held.notes, [])
+    for direction, scores in run.scores.items():
+        spreads = streamed.methods["it"][direction]
+        assert {metric: spread["mean"] for metric, spread in spreads.items()} == scores
+
+
+@pytest.mark.usefixtures("long_rankings")
+@pytest.mark.parametrize("metric", ["map", "pair_mrr"])
+def test_a_tuning_streams_to_the_same_trials(metric, tmp_path, monkeypatch, stored_vectors):
+    data = imported(tmp_path, "groups").resplit(test_size=0.1)
+    options = {"grid": {"ridge": [0.1, 1.0]}, "folds": 2, "metric": metric}
+    held = dxm.tune(data, tmp_path / "held", "cca", **options)
+    assert not stored_vectors
+    stream_within_tasks(monkeypatch)
+    assert dxm.tune(data, tmp_path / "streamed", "cca", **options).trials == held.trials
+    assert len(stored_vectors) == 8  # settings × folds × modalities
+
+
 @pytest.mark.usefixtures("long_rankings")
 def test_workers_share_out_the_gallery(tmp_path, monkeypatch, two_workers):
     dxm.run(imported(tmp_path, "gallery"), tmp_path / "run", "cca", block_rows=32)
-    monkeypatch.setattr(ranking, "SMALL_GALLERY", 0)
+    monkeypatch.setattr(gallery, "SMALL_GALLERY", 0)
     store = open_store(tmp_path / "run", RunManifest)
     metrics = [evaluator.Metric.parse(name) for name in store.manifest.metrics]
     with dxm.Cluster(scheduler=two_workers):
         directions = rankings_again(store, metrics, None)
         assert directions[0].splits_by_gallery()
-        assert directions[0]._large._parts(most=9) == [(0, 192), (192, 330)]
+        assert directions[0]._streamed._parts(most=9) == [(0, 192), (192, 330)]
         found = [direction.evaluate_all() for direction in directions]
     np.testing.assert_array_equal(found, tables(tmp_path / "run"))
 
 
 @pytest.mark.usefixtures("long_rankings")
 def test_a_score_of_ones_own_sees_the_whole_gallery(tmp_path, monkeypatch):
-    monkeypatch.setattr(ranking, "SMALL_GALLERY", 0)
+    monkeypatch.setattr(gallery, "SMALL_GALLERY", 0)
     monkeypatch.setattr(AboutTheMean, "sizes", set())
     dxm.run(imported(tmp_path, "gallery"), tmp_path / "run", AboutTheMean(), block_rows=64)
     assert {330, 298} <= AboutTheMean.sizes

@@ -19,9 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:There is no t", "ignore:.*looks 
 
 
 @pytest.fixture(autouse=True)
-def small_shelves(monkeypatch):
-    monkeypatch.setattr(quantised_gallery, "SHELF_VALUES", 1 << 15)
-    monkeypatch.setattr(quantised_gallery, "OWN_SHELF_ITEMS", 100)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(quantised_gallery, "BLOCK_VALUES", 1 << 15)
+    monkeypatch.setattr(quantised_gallery, "OWN_BLOCK_ITEMS", 100)
     monkeypatch.setattr(quantised_gallery, "NARROWED_ITEMS", 3500)
     monkeypatch.setattr(shortlists, "FEWEST_TOGETHER", 8)
     monkeypatch.setattr(shortlists, "TILES_FOR_A_THREAD", 1)
@@ -48,7 +48,7 @@ def scanned_as_in_full(items, queries, terms, scorer, grid, rng):
     places = np.flatnonzero(rng.random(len(items)) < rng.choice([0.05, 0.5, 1]))
     among = Filter(places, places, len(items))
     scan = quantised_gallery.Scanner(
-        list(quantised_gallery.shelves_of(InMemory(items), terms, None)),
+        list(quantised_gallery.quantised_blocks(InMemory(items), terms, None)),
         terms,
         threads=int(rng.choice([1, 3])),
     )
@@ -59,9 +59,8 @@ def scanned_as_in_full(items, queries, terms, scorer, grid, rng):
     def looked_up(places):
         return lambda asked: scores[[number_of[one.tobytes()] for one in asked]][:, places]
 
-    full = InMemoryGallery(looked_up(np.arange(len(items))), len(items), grid).top(
-        queries, count, places
-    )
+    in_memory = InMemoryGallery(looked_up(np.arange(len(items))), len(items), grid, places)
+    full = in_memory.top(queries, count)
     found = scan.top(queries, count, among, quantised_gallery.Exact(looked_up, grid))
     # A narrow filter on a large gallery rounds its scores to the coarsest grid that there may be.
     is_narrow = len(items) >= max(
@@ -188,7 +187,7 @@ def test_an_index_that_changes_is_scanned_as_it_is_ranked(tmp_path, monkeypatch)
         lambda: dxm.index(store, batch("b", rng.integers(150, size=40)), store, append=True),
         lambda: dxm.remove(store, where="year=3"),
     ]
-    monkeypatch.setattr(ranker, "SMALL_GALLERY", 0)
+    monkeypatch.setattr(ranker, "SCANNED_WORK", 0)
     monkeypatch.setattr(ranker, "ITEMS_FOR_A_HIT", 1)
     index = None
     for write in writes:

@@ -40,7 +40,7 @@ def need_of(entry: Entry, data: Dataset, gallery: str) -> Need:
             candidate = as_method(entry.estimator, setting)
             rows = rows_for_job(candidate, everything)
             splits = (data["test"], data[gallery])
-            sizes.append(scoring.memory_to_run(candidate, rows, *splits, in_one_task=True))
+            sizes.append(scoring.memory_to_run(candidate, rows, *splits))
     except (JobError, DamagedError):
         raise
     except Exception as error:
