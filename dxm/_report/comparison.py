@@ -1,13 +1,13 @@
 """Several runs in one table."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any
 
 from dxm._data.directions import for_display
+from dxm._report.markup import Entry, PaperTable
 from dxm._report.notebook import html_table
-from dxm._report.tables import data_frame, records_csv, text_table
+from dxm._report.tables import data_frame, records_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,24 +69,28 @@ class Comparison:
             f"p < {LEVEL} after Holm's correction for {len(self.tests)} comparisons."
         )
 
-    def _cells(self) -> tuple[list[str], list[list[str]]]:
+    def _table(self) -> PaperTable:
         letters = letters_of(self.runs)
         beaten = letters_beaten(self.tests, letters)
         columns = dict.fromkeys(f"{score['metric']} {score['direction']}" for score in self.scores)
-        rows = {run: [letter, run] for run, letter in letters.items()}
+        rows = {run: [Entry(letter), Entry(run)] for run, letter in letters.items()}
         for score in self.scores:
+            interval = f"[{score['low']:.3f}, {score['high']:.3f}]"
             marks = beaten.get((score["run"], score["direction"], score["metric"]), "")
-            cell = f"{score['value']:.4f} [{score['low']:.3f}, {score['high']:.3f}] {marks}"
-            rows[score["run"]].append(cell.strip())
-        return ["", "run", *columns], list(rows.values())
+            rows[score["run"]].append(Entry(f"{score['value']:.4f}", interval, marks))
+        header = ["", "run", *columns]
+        return PaperTable(header, list(rows.values()), self._caption, left=len(header))
+
+    def _typeset_table(self) -> PaperTable:
+        table = self._table()
+        return replace(table, header=[for_display(title) for title in table.header])
 
     def __str__(self) -> str:
-        header, rows = self._cells()
-        return f"{text_table(header, rows, left=len(header))}\n\n{self._caption}"
+        return self._table().as_text()
 
     def _repr_html_(self) -> str:
-        header, rows = self._cells()
-        return html_table(self._caption, header, rows, len(rows), left=len(header))
+        table = self._table()
+        return html_table(table.caption, table.header, table.texts, len(table.rows), table.left)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each score: run, direction, metric, value, and the interval's low and high."""
@@ -94,19 +98,11 @@ class Comparison:
         return data_frame(columns, self.scores, self.synthetic)
 
     def to_markdown(self) -> str:
-        header, rows = self._cells()
-        header = [for_display(re.sub(r"([_*])", r"\\\1", cell)) for cell in header]
-        rows = [
-            [letter, re.sub(r"([^\w\s./-]|_)", r"\\\1", run), *rest] for letter, run, *rest in rows
-        ]
-        return f"{text_table(header, rows, len(header), 'github')}\n\n{self._caption}\n"
+        return self._typeset_table().as_markdown()
 
     def to_latex(self) -> str:
         """A tabular for the booktabs package."""
-        header, rows = self._cells()
-        table = text_table(header, rows, len(header), "latex_booktabs").replace("|", r"\textbar{}")
-        table = table.replace(r"-\ensuremath{>}", r"$\rightarrow$")
-        return f"% {self._caption}\n{table}\n"
+        return self._typeset_table().as_latex()
 
     def to_csv(self) -> str:
         return records_csv(self.scores, self.synthetic)

@@ -59,7 +59,7 @@ def test_a_comparison_in_every_form(toy_run, noise_run, tmp_path, page):
     assert command("compare", toy_run, noise_run).stdout.count("] b") == 3
     rows = list(csv.DictReader((tmp_path / "out" / "table.csv").read_text().splitlines()))
     assert {row["run"] for row in rows} == {"run", "'=a_b|&<i>"}
-    assert r"\=a\_b\|\&\<i\>" in (tmp_path / "out" / "table.md").read_text()
+    assert r"| =a\_b\|\&\<i\>" in (tmp_path / "out" / "table.md").read_text()
     assert r"=a\_b\textbar{}\&" in (tmp_path / "out" / "table.tex").read_text()
     assert {path.suffix for path in (tmp_path / "out" / "figures").iterdir()} == {".png", ".svg"}
     page.goto((tmp_path / "out" / "report.html").as_uri())
