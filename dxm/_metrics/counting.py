@@ -1,7 +1,12 @@
-"""The ties of rankings that are never whole in memory, from two passes over their scores.
+"""Exact metrics of rankings that are never whole in memory, from two passes over their scores.
 
-The first pass finds each query's range of scores, and the scores of its relevant items. The
-second counts the other items between these. Any parts of a gallery add up to the same counts.
+A metric needs only the ranks of a query's *relevant* items. There are two kinds: those that share
+a label with it, and its pairs. The first pass collects their scores, which become *thresholds*.
+The second counts the irrelevant items between each threshold and the next. Counts add up over any
+parts of a gallery, so workers can share it out.
+
+Scores are compared as *keys*: twice the number of grid steps by which a score falls short of the
+query's best, plus 1 for an item that shares a label. So a lower key is a better item.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,14 +27,15 @@ from dxm._solvers.ranking.sorting import Sorter
 
 
 class ScoreBlock(NamedTuple):
-    """Some items, and a row of their scores for each query."""
+    """A part of a gallery, scored for a batch of queries."""
 
     items: Distinct
+    #: (n_queries, n_items).
     scores: np.ndarray
 
 
 class ByRelevance(NamedTuple):
-    """Something about one query's relevant items, and the same about its pairs."""
+    """One query's scores, thresholds or counts, for each kind of relevant item."""
 
     by_class: np.ndarray
     by_pair: np.ndarray
@@ -37,9 +43,11 @@ class ByRelevance(NamedTuple):
 
 @dataclass(frozen=True)
 class QueryBatch:
-    """What makes items relevant to some queries, if a metric needs it."""
+    """The queries' labels and groups. Where no metric needs them, they match no item."""
 
+    #: (n_queries, n_words), as ``label_bits`` gives them.
     bits: np.ndarray
+    #: (n_queries,).
     groups: np.ndarray
 
     @classmethod
@@ -54,10 +62,12 @@ class QueryBatch:
 
 @dataclass(frozen=True)
 class RelevantScores:
-    """The first pass. It has an entry for each query."""
+    """What the first pass finds in some blocks."""
 
+    #: (n_queries,) each: the range of all scores, which decides the step of a query's grid.
     worst: np.ndarray
     best: np.ndarray
+    #: By query and then by block, the scores of the relevant items.
     scores: list[list[ByRelevance]]
 
     @classmethod
@@ -81,27 +91,29 @@ class RelevantScores:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """What the second pass counts between: the sorted keys of each query's relevant items."""
+    """For each query, its grid and the ascending keys of its relevant items. These are even."""
 
     scales: list[Scale]
     keys: list[ByRelevance]
 
     @classmethod
-    def of(cls, survey: RelevantScores, grid: ScoreGrid) -> "Thresholds":
-        """The survey's scores are used up, so that both needn't be held."""
-        scales = list(map(grid.scale, survey.worst, survey.best))
+    def of(cls, found: RelevantScores, grid: ScoreGrid) -> "Thresholds":
+        """This empties ``found``, so that scores and keys are never both held whole."""
+        scales = list(map(grid.scale, found.worst, found.best))
         keys = []
-        for parts, scale in zip(survey.scores, scales, strict=True):
+        for parts, scale in zip(found.scores, scales, strict=True):
             by_class, by_pair = (np.concatenate(scores) for scores in zip(*parts, strict=True))
             parts.clear()
             keys.append(ByRelevance(_sorted_keys(by_class, scale), _sorted_keys(by_pair, scale)))
         return cls(scales, keys)
 
     def count(self, blocks: Iterable[ScoreBlock], batch: QueryBatch) -> list[ByRelevance]:
-        """For each bar, the other items that are better but after the last bar, and that tie."""
-        counts = [
-            ByRelevance(*(np.zeros(2 * len(k), np.int32) for k in both)) for both in self.keys
-        ]
+        """The second pass. For each query and kind, an array of (2 * n_thresholds,) counts.
+
+        Entry 2i counts the irrelevant items that rank strictly between thresholds i - 1 and i.
+        Entry 2i + 1 counts those that tie with threshold i. Of equal thresholds, the first has all.
+        """
+        counts = [ByRelevance(*map(_no_counts, thresholds)) for thresholds in self.keys]
         for items, scores in blocks:
             relevance = Relevance(items)
             sorter_for = cache(partial(Sorter, len(items)))
@@ -114,21 +126,27 @@ class Thresholds:
                 keys = sorter.in_order()
                 thresholds, found = self.keys[query], counts[query]
                 count_others(keys, thresholds.by_class, found.by_class)
-                found.by_pair[:] += _between(keys, thresholds.by_pair) - _between(
-                    of_pairs, thresholds.by_pair
-                )
+                # A key doesn't tell a pair, so all items are counted, and the pairs taken off.
+                found.by_pair[:] += _between(keys, thresholds.by_pair)
+                found.by_pair[:] -= _between(of_pairs, thresholds.by_pair)
         return counts
 
     def metric_values(
         self, counts: list[ByRelevance], batch: QueryBatch, metrics: Sequence[Metric], n_items: int
     ) -> Iterator[np.ndarray]:
-        """A table of one row for each query, from the counts over the whole gallery."""
+        """For each query, its row of an ``Evaluator``'s table, from the whole gallery's counts."""
         for thresholds, others, bits in zip(self.keys, counts, batch.bits, strict=True):
             by_class, by_pair = map(_ties, thresholds, others)
             yield metric_values(metrics, n_items, bits.any(keepdims=True), by_class, by_pair)
 
 
+def _no_counts(thresholds: np.ndarray) -> np.ndarray:
+    return np.zeros(2 * len(thresholds), np.int32)
+
+
 def add_counts(parts: Iterator[list[ByRelevance]]) -> list[ByRelevance]:
+    """The sum of what ``Thresholds.count`` gave for each part of a gallery."""
+    # What a worker has sent may be read-only.
     totals = [
         ByRelevance(*(np.require(one, requirements="W") for one in two)) for two in next(parts)
     ]
@@ -147,12 +165,13 @@ def _sorted_keys(scores: np.ndarray, scale: Scale) -> np.ndarray:
 
 
 def _between(keys: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """As ``count_others``, but of all keys. Equal thresholds find nothing more than the first."""
+    """Counts in the layout of ``Thresholds.count``, of all these ascending keys."""
     edges = np.maximum.accumulate(np.column_stack([thresholds, thresholds + 2]).ravel())
     return np.diff(keys.searchsorted(edges), prepend=0)
 
 
 def _ties(thresholds: np.ndarray, others: np.ndarray) -> Ties:
+    """One query's ties: each distinct threshold is one. ``others`` has the irrelevant counts."""
     before = np.flatnonzero(np.diff(thresholds, prepend=-2))
     relevant = np.diff(before, append=len(thresholds))
     better, tied = others[2 * before], others[2 * before + 1]

@@ -32,10 +32,10 @@ class Evaluator:
         self._wants_classes = not all(metric.by_pair for metric in metrics)
 
     def __call__(self, scores: np.ndarray, grid: ScoreGrid, queries: Distinct) -> np.ndarray:
-        """A column for each metric, then the precision-recall curve.
+        """From (n_queries, n_items) scores, a table of (n_queries, n_metrics + CURVE_POINTS).
 
-        Values by class are NaN for unlabelled queries, and those by pair for queries whose group
-        has no item.
+        It has a column for each metric, and then the precision-recall curve. Values by class are
+        NaN for unlabelled queries, and those by pair for queries whose group has no item.
         """
         n_queries, n_items = scores.shape
         is_long = n_items >= LONG_RANKING

@@ -20,7 +20,7 @@ SORTED_WHOLE = 256  # so few scores don't repay a partition before the sort
 
 
 class Scale(NamedTuple):
-    """One query's part of a grid."""
+    """The grid as it applies to one query: its best score, and the step of its rounding."""
 
     best: float
     step: float
@@ -36,7 +36,12 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoreGrid:
-    """Up to 2^bits steps over a query's range, coarser than noise in numbers of size ``unit``."""
+    """The rule for a query's step.
+
+    Its range of scores is cut into at most 2^``bits`` steps. A step is never finer than the
+    rounding noise in numbers of size ``unit``, nor coarser than ``largest_step``. ``key_type`` is
+    the integer type that holds a score's level for sorting.
+    """
 
     bits: int
     unit: float

@@ -9,7 +9,7 @@ from dxm._data.labels import Labels
 
 
 def label_bits(labels: Labels) -> np.ndarray:
-    """A row of 32-bit words for each sample."""
+    """(n_rows, n_words) uint32, in which bit c % 32 of word c // 32 stands for class c."""
     cells = labels.matrix.tocoo()
     n_words = math.ceil(len(labels.classes) / 32)
     words = np.zeros((len(labels), n_words), np.uint32)
@@ -20,27 +20,28 @@ def label_bits(labels: Labels) -> np.ndarray:
 
 
 class Relevance:
-    """Of some items. Queries are given by their ``label_bits``, or by their groups."""
+    """Which of some items are relevant to queries, given by their ``label_bits`` or groups."""
 
     def __init__(self, items: Distinct) -> None:
-        #: A row of items for each word.
+        #: (n_words, n_items).
         self.label_bits = np.ascontiguousarray(label_bits(items.labels).T)
         self._groups = items.groups
         self._by_group = np.argsort(items.groups, kind="stable")
         self._sorted_groups = items.groups[self._by_group]
 
     def shares_a_label(self, bits: np.ndarray) -> np.ndarray:
+        """(n_queries, n_items) marks."""
         shares = np.zeros((len(bits), len(self._groups)), bool)
         for word, of_items in enumerate(self.label_bits):
-            asking = np.flatnonzero(bits[:, word])
-            shares[asking] |= bits[asking, word, None] & of_items != 0
+            queries = np.flatnonzero(bits[:, word])
+            shares[queries] |= bits[queries, word, None] & of_items != 0
         return shares
 
     def is_a_pair(self, groups: np.ndarray) -> np.ndarray:
         return groups[:, None] == self._groups
 
     def pairs(self, groups: np.ndarray) -> list[np.ndarray]:
-        """The places of each query's pairs."""
+        """For each query, the positions of the items in its group."""
         starts = np.searchsorted(self._sorted_groups, groups, "left")
         stops = np.searchsorted(self._sorted_groups, groups, "right")
         return [self._by_group[start:stop] for start, stop in zip(starts, stops, strict=True)]

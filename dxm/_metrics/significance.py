@@ -1,6 +1,6 @@
-"""How sure a value is: bootstrap intervals and paired randomisation tests over queries.
+"""How sure a mean is: bootstrap intervals and paired randomisation tests over queries.
 
-``values`` always has a row for each query and a column for each value. All columns share the
+``values`` always has a row for each query and a column for each mean. All columns share the
 same random draws, which one matrix product then applies.
 """
 
@@ -19,11 +19,12 @@ def _batches(total: int, n_queries: int) -> list[range]:
 
 
 def by_group(values: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each group that has a value, since its queries are not independent.
+    """Two arrays with a row for each group, since a group's queries are not independent.
 
-    NaN in ``values`` is a query that doesn't count. Both results have the queries' mean as their
-    own. The first holds each group's share of it, for the tests. The second varies as that mean
-    does when groups are drawn anew, to first order, for the intervals.
+    NaN in ``values`` is a query that doesn't count, and a group without any other is left out. The
+    column means of both arrays are those of the queries. The first, for the tests, is each group's
+    sum divided by the mean size of a group. The second, for the bootstrap, adds the first-order
+    effect of the group's size on that divisor.
     """
     counted = ~np.isnan(values)
     groups = np.arange(len(values)) if groups is None else groups
@@ -31,8 +32,8 @@ def by_group(values: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray,
     counts = np.zeros_like(sums)
     np.add.at(sums, groups, np.nan_to_num(values))
     np.add.at(counts, groups, counted)
-    has_figure = counts.reshape(len(counts), -1).any(axis=1)
-    sums, counts = sums[has_figure], counts[has_figure]
+    has_value = counts.reshape(len(counts), -1).any(axis=1)
+    sums, counts = sums[has_value], counts[has_value]
     usual_count = counts.mean(axis=0)
     shares = sums / usual_count
     return shares, shares + shares.mean(axis=0) * (1 - counts / usual_count)
@@ -64,7 +65,8 @@ def randomisation_tests(
         flips = 2**n
     first, second = np.array(pairs, int).reshape(-1, 2).T
     totals = values.sum(axis=0)
-    bar = np.abs(totals[first] - totals[second]) - 1e-12 * n  # equal sums count, despite rounding
+    # Equal sums count, despite rounding.
+    observed = np.abs(totals[first] - totals[second]) - 1e-12 * n
     extreme = np.zeros(len(pairs))
     for batch in _batches(flips, max(n, len(pairs))):
         if exact:
@@ -74,7 +76,7 @@ def randomisation_tests(
         signs = 2.0 * bits - 1
         sums = signs @ values
         differences = np.abs(sums[:, first] - sums[:, second])
-        extreme += (differences >= bar).sum(axis=0)
+        extreme += (differences >= observed).sum(axis=0)
     if exact:
         return extreme / flips
     return (extreme + 1) / (flips + 1)

@@ -8,27 +8,28 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Ties:
-    """Those of several queries, one query after the other, and the best first.
+    """The ties of several queries, in order of query and then of rank.
 
-    Of a long ranking, only the ties that some metric looks at need be listed.
+    The first five fields are (n_ties,), and the last two (n_queries,). Of a long ranking, only
+    the ties that some metric looks at need be listed.
     """
 
     #: Each tie's query.
     query: np.ndarray
-    #: The items that rank before it, and the items in it.
+    #: How many items rank before it, and how many are in it.
     start: np.ndarray
     size: np.ndarray
-    #: The same for relevant items.
+    #: The same two counts, of relevant items only.
     before: np.ndarray
     relevant: np.ndarray
-    #: Each query's relevant items.
+    #: How many relevant items each query has.
     totals: np.ndarray
     #: If some ties are left out, each query's sum of the precisions at all its relevant items.
     precision_sums: np.ndarray | None = None
 
     @classmethod
     def of_levels(cls, levels: np.ndarray, is_relevant: np.ndarray) -> "Ties":
-        """From a row of whole numbers for each query, of which the lowest is the best."""
+        """Both are (n_queries, n_items). A level is a rounded score, and the lowest is the best."""
         n_items = levels.shape[1]
         keys = np.sort(2 * levels + is_relevant, axis=1).ravel()
         is_first = np.diff(keys >> 1, prepend=-1) != 0
@@ -63,7 +64,7 @@ class Ties:
         return Ties(query, start, size, before, relevant, self.totals)
 
     def first(self) -> "Ties":
-        """Each query's best, if it has any."""
+        """Each query's best-ranked tie, if it has any."""
         return self.where(self.before == 0)
 
     def add_up(self, values: np.ndarray) -> np.ndarray:
