@@ -10,11 +10,12 @@ from dxm._io import plan_check
 from dxm._io.formats.archives import is_archive, unpacked
 from dxm._io.formats.by_suffix import is_readable, require
 from dxm._io.inventory import Inventory
-from dxm._io.layouts import conventions, modality_names, mulan
+from dxm._io.layouts import conventions, mulan
 from dxm._io.layouts.mapping import parse_target
 from dxm._io.layouts.missing_views import take_view_masks
 from dxm._io.layouts.releases import read_release
 from dxm._io.layouts.widths import same_width
+from dxm._io.names import medium_of
 from dxm._io.pairing import row_metadata
 from dxm._io.pairing.alignment import Alignment
 from dxm._io.pairing.orientation import axis_across_splits
@@ -25,6 +26,8 @@ from dxm._io.request import Ambiguity, Answer, Request
 
 #: The first that matches makes the plan.
 LAYOUTS = (mulan, conventions)
+#: The hashing papers' names, where they come as a pair.
+LETTERS = ({"V": "image", "Y": "text"}, {"X": "image", "Y": "text"})
 
 
 def read_source(request: Request) -> tuple[Parts, ReadPlan]:
@@ -76,7 +79,7 @@ def _read(inventory: Inventory, request: Request) -> tuple[Parts, ReadPlan]:
         if spares:
             rows.sources["metadata"] = ", ".join(map(str, spares))
         used.update(map(str, spares))
-    modality_names.rename(parts, plan, {parse_target(key)[1] for key in request.mapping})
+    _name_by_medium(parts, {parse_target(key)[1] for key in request.mapping})
     if plan.row_lists:
         parts = split_by_lists(parts[None], plan.row_lists, alignments[None])
 
@@ -99,6 +102,23 @@ def _plan(inventory: Inventory, request: Request) -> FeaturePlan:
         widened = same_width([plan.roles[target] for target in targets])
         plan.roles.update(zip(targets, widened, strict=True))
     return plan
+
+
+def _name_by_medium(parts: Parts, mapped: set[str]) -> None:
+    """Call img_emb "image" and text_embeds "text", unless --map gave those names."""
+    names = list(dict.fromkeys(name for rows in parts.values() for name in rows.features))
+    media = {name: medium_of(name) for name in names}
+    for letters in LETTERS:
+        if set(letters) == set(names):
+            media.update(letters)
+    new = {}
+    for name, medium in media.items():
+        if medium and name not in mapped and list(media.values()).count(medium) == 1:
+            new[name] = medium
+    for rows in parts.values():
+        rows.features = {new.get(name, name): read for name, read in rows.features.items()}
+        rows.absent = {new.get(name, name): marks for name, marks in rows.absent.items()}
+        rows.sources = {new.get(role, role): origin for role, origin in rows.sources.items()}
 
 
 def _settle_splits(parts: Parts, plan: FeaturePlan) -> Parts:

@@ -199,11 +199,10 @@ def _extract(
     checked = check(_captioned(table), skip_bad)
     is_given = checked.rows.splits is not None and not splitting.resplit
     splits, is_independent = _splits(checked, splitting)
-    # The order is the one that stores of format 1 have in their fingerprints.
-    parts = {name: checked[splits[name]] for name in (sorted(splits) if is_given else splits)}
+    parts = {name: checked[rows] for name, rows in splits.items()}
     identity = Identity(
         pairs_fingerprint=digest({name: part.fingerprint for name, part in parts.items()}),
-        facts_fingerprint=checked.facts_fingerprint(out),
+        facts_fingerprint=checked.facts_fingerprint,
         encoders={modality: spec.identity for modality, spec in specs.items()},
         seed=splitting.seed,
     )
@@ -226,11 +225,6 @@ def _extract(
         independent_groups=is_independent,
         **plan.manifest_fields(len(table) - sum(map(len, splits.values()))),
     )
-    if identity.facts_fingerprint is None and (checked.group_names() or table.metadata):
-        warn(
-            f"{out.files} was made before dxm kept groups and metadata, and stays as it is. "
-            "--overwrite would add them."
-        )
     encoders = {}
     for modality, spec in specs.items():
         tree = work.manifest.encoders[modality].state

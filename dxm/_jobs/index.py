@@ -163,7 +163,7 @@ def index(
             work = open_for_adding(out, source, fingerprint, append)
         else:
             checked = check(raw, skip_bad)
-            facts = checked.facts_fingerprint(out)
+            facts = checked.facts_fingerprint
             work = open_for_adding(out, source, checked.fingerprint, append, facts)
         assert work.manifest.model is not None
         own_copy = dataclasses.replace(fitted, tree=work.manifest.model)
@@ -247,7 +247,7 @@ def _stage_raw(
         if len(chosen):
             rows = positions[chosen]
             splits = new.splits[rows]
-            about = [part.fingerprint, part.digest_of_facts(), chosen.tolist(), list(splits)]
+            about = [part.fingerprint, part.facts_fingerprint, chosen.tolist(), list(splits)]
             name = digest([new.source, *about])
             split = extracted(work.store.folder / INCOMING / name, part, chosen, encoders)
             split = identified(split, new, rows, match.source)

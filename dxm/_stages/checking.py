@@ -13,8 +13,6 @@ from dxm._io.layouts.raw.collection import RawCollection
 from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import map_tasks
 from dxm._store.documents import digest
-from dxm._store.manifests import Identity
-from dxm._store.transaction import Output
 
 INSPECTED_TOGETHER = 128
 NAMED_FAULTS = 10
@@ -37,19 +35,11 @@ class Checked:
     @property
     def fingerprint(self) -> str:
         names = [self.rows.labels.names(row) for row in range(len(self.rows))]
-        # Stores of format 1 knew no val, and must keep their fingerprints.
-        splits = self.rows.splits and ["train" if s == "val" else s for s in self.rows.splits]
-        return digest([self.digests, self.rows.ids, names, splits])
+        return digest([self.digests, self.rows.ids, names, self.rows.splits])
 
-    def facts_fingerprint(self, out: Output) -> str | None:
-        """Of the groups and the metadata. A store that was made without one is still reused."""
-        if out.existing and not out.overwrite:
-            identity = out.existing.manifest.identity or Identity()
-            if identity.facts_fingerprint is None:
-                return None
-        return self.digest_of_facts()
-
-    def digest_of_facts(self) -> str:
+    @property
+    def facts_fingerprint(self) -> str:
+        """Of the groups and the metadata."""
         table = self.rows.metadata
         columns = [] if table is None else table.columns
         names = [] if table is None else table.column_names

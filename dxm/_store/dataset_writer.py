@@ -49,21 +49,9 @@ def write_dataset(
     Each modality of a split is read once. Either all splits have groups, or none.
     """
     store = output.new(DatasetManifest, **fields)
-    of_version_1 = fill(store, splits, split_was_given=split_was_given)
+    fill(store, splits, split_was_given=split_was_given)
     identity = Identity(data_fingerprint=store.manifest.fingerprint)
     if output.existing and not output.overwrite:
-        before = output.existing.manifest.identity
-        is_old = output.existing.format_version == 1
-        if (
-            is_old
-            and before
-            and before.data_fingerprint == of_version_1 != identity.data_fingerprint
-        ):
-            warn(
-                f"{output.files} was written by an earlier dxm, which didn't keep this "
-                "source's groups and metadata. It is left as it is. --overwrite adds them."
-            )
-            identity = before
         existing = output.expect(DatasetManifest, identity)
         if existing.complete:
             return open_dataset(output.files.url)
@@ -75,11 +63,8 @@ def write_dataset(
 
 def fill(
     store: Store[DatasetManifest], splits: dict[str, InputRows], *, split_was_given: bool = False
-) -> str:
-    """Write the splits' arrays, and describe them in the manifest.
-
-    Returns the fingerprint without groups and metadata, which format version 1 didn't have.
-    """
+) -> None:
+    """Write the splits' arrays, and describe them in the manifest."""
     names = [name for name in SPLITS if name in splits]
     aligned = align([splits[name].labels for name in names])
     written = {
@@ -99,10 +84,6 @@ def fill(
         _warn_of_repeats(written)
         if {"test", "train"} <= set(written):
             manifest.leaked_rows = int(_repeats(written["test"], written["train"]).sum())
-    for split in hashes.values():
-        split.pop("row groups", None)
-        split.pop("row metadata", None)
-    return digest([manifest.classes, hashes])
 
 
 class _SplitWriter:

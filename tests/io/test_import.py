@@ -41,7 +41,7 @@ def cell(*parts):
         ({"X1": IMAGE, "X2": TEXT.T, "Y": np.eye(3)[NUMBERS].T * 2 - 1}, ["view1", "view2"]),
         ({"train": {"img": IMAGE, "txt": TEXT, "label": NUMBERS}}, ["image", "text"]),
         ({"audio": IMAGE, "video": TEXT, "labels": NUMBERS[:, None] * 1.0}, ["audio", "video"]),
-        ({"X": IMAGE, "Y": TEXT, "L": NUMBERS}, ["X", "Y"]),
+        ({"X": IMAGE, "Y": TEXT, "L": NUMBERS}, ["image", "text"]),
     ],
 )
 def test_customary_names(tmp_path, variables, modalities):

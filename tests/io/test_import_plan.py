@@ -26,7 +26,7 @@ IDS = np.array([f"p{row}" for row in range(30)])
         ("X{split} T{split} y{split}", ("X", "text")),
         ("{split}Img {split}Txt {split}_class_ids", ("image", "text")),
         ("{split}_image_features {split}_text_features {split}_labels", ("image", "text")),
-        ("{split}_img_emb {split}_text_embeds {split}_labels", ("img_emb", "text_embeds")),
+        ("{split}_img_emb {split}_text_embeds {split}_labels", ("image", "text")),
     ],
 )
 def test_names_of_splits_and_media(tmp_path, names, modalities):
