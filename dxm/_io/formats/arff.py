@@ -1,10 +1,15 @@
-"""Weka's ARFF, dense or sparse, and the XML in which Mulan names the labels among attributes."""
+"""Weka's ARFF, dense or sparse, and the XML in which Mulan names the labels among attributes.
 
+It is parsed here, since SciPy reads neither sparse rows nor strings, and liac-arff takes
+exponential time on a list of values that isn't closed.
+"""
+
+import codecs
 import re
+import reprlib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
 from xml.etree import ElementTree
 
 import numpy as np
@@ -21,29 +26,94 @@ TRUTH = {"false": 0.0, "true": 1.0}
 LABEL_NAMES = ("class", "label", "category", "target")
 MEKA_LABELS = re.compile(r"\s-C\s+(-?\d+)")  # so many of the first attributes, or of the last
 
+NUMERIC_TYPES = ("numeric", "real", "integer")
+QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+#: One of a list of cells, with its comma. In a sparse row, a column's number comes first.
+CELL = re.compile(rf"""\s*+((?:\d++\s++)?(?:{QUOTED})|[^,'"{{}}]*+)\s*+(,|$)""")
+ATTRIBUTE = re.compile(rf"({QUOTED}|[^\s{{}}%,]++)\s++(.+)")
+ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[0-7]{1,3}|[tnrbf]|(.))")
+
+#: A row's cells by column. None is a missing value.
+Row = dict[int, str | None]
+
 
 def read_arff(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
-    # SciPy can't read sparse ARFF. The last release of liac-arff takes exponential time on a list
-    # of values that isn't closed, which scikit-learn has mended in its copy.
-    from sklearn.externals import _arff
-
     require_memory(4 * path.stat().st_size, file, "Save it as a matrix in HDF5")
     with open_text(path, reading) as text:
-        is_sparse = _has_sparse_rows(text)
-        text.seek(0)
-        form = _arff.LOD_GEN if is_sparse else _arff.DENSE_GEN
-        document = _arff.load(text, encode_nominal=True, return_type=form)
-        table = _Table(document["attributes"])
-        blocks = list(table.blocks(document["data"], is_sparse))
+        stripped = (line.strip() for line in text)
+        lines = (line for line in stripped if line and not line.startswith("%"))
+        relation, attributes = _header(lines)
+        table = _Attributes(attributes)
+        blocks = list(table.blocks(lines))
     if not blocks:
         raise InputError(f"{file} has no rows of data.")
-    keywords = _keywords(path, table.names, document["relation"])
+    keywords = _keywords(path, table.names, relation)
     return table.variables(file, stack(blocks), keywords)
 
 
-def _has_sparse_rows(text: TextIO) -> bool:
-    lines = (line.strip() for line in text)
-    return next((line for line in lines if line and line[0] not in "@%"), "").startswith("{")
+def _header(lines: Iterator[str]) -> tuple[str, dict[str, str | list[str]]]:
+    """The relation's name, and each attribute's type: "numeric", "string" or its list of values."""
+    relation = ""
+    attributes: dict[str, str | list[str]] = {}
+    for line in lines:
+        keyword, *rest = line.split(maxsplit=1)
+        if keyword.lower() == "@data" and attributes:
+            return relation, attributes
+        if keyword.lower() == "@relation":
+            relation = "".join(rest)
+            continue
+        declared = ATTRIBUTE.fullmatch("".join(rest))
+        if keyword.lower() != "@attribute" or declared is None:
+            raise ValueError(f"its header has the line {reprlib.repr(line)}")
+        name = _unquoted(declared[1])
+        if name in attributes:
+            raise ValueError(f"it has two attributes named {name!r}")
+        attributes[name] = _type(declared[2])
+    raise ValueError("it has no @data line")
+
+
+def _type(written: str) -> str | list[str]:
+    if written.startswith("{") and written.endswith("}"):
+        return [_unquoted(cell) for cell in _cells(written[1:-1])]
+    if written.lower() in NUMERIC_TYPES:
+        return "numeric"
+    if written.lower() == "string":
+        return "string"
+    raise ValueError(f"an attribute has the type {reprlib.repr(written)}")
+
+
+def _cells(text: str) -> list[str]:
+    """What stands between the commas, with any quotes still on."""
+    if not any(mark in text for mark in "'\"{}"):
+        return [cell.strip() for cell in text.split(",")]
+    cells = []
+    start = 0
+    while match := CELL.match(text, start):
+        cells.append(match[1].rstrip())
+        if not match[2]:
+            return cells
+        start = match.end()
+    raise ValueError(f"a quote or a brace is out of place in {reprlib.repr(text)}")
+
+
+def _unquoted(cell: str) -> str:
+    if not cell.startswith(("'", '"')):
+        return cell
+    return ESCAPE.sub(lambda m: m[2] or codecs.decode(m[0], "unicode_escape"), cell[1:-1])
+
+
+def _row(line: str, width: int) -> Row:
+    if not line.startswith("{"):
+        cells = dict(enumerate(_cells(line)))
+        is_whole = len(cells) == width
+    else:
+        entries = [entry.split(maxsplit=1) for entry in _cells(line[1:-1]) if entry]
+        is_whole = line.endswith("}") and all(len(entry) == 2 for entry in entries)
+        cells = {int(column): cell for column, cell in entries} if is_whole else {}
+        is_whole = is_whole and all(0 <= column < width for column in cells)
+    if not is_whole:
+        raise ValueError(f"the row {reprlib.repr(line)} doesn't fit its {width} attributes")
+    return {c: None if cell in ("?", "") else _unquoted(cell) for c, cell in cells.items()}
 
 
 def label_lists(path: Path) -> dict[Path, list[str]]:
@@ -82,36 +152,53 @@ def _numbers_of(levels: list[str]) -> np.ndarray | None:
         return None
 
 
-class _Table:
-    """Nominal values arrive as places in their list, and what a sparse row omits is place 0."""
+class _Attributes:
+    """A nominal value is held as its place in the list, and what a sparse row omits is place 0."""
 
-    def __init__(self, attributes: list[tuple[str, Any]]) -> None:
-        self.names = [name for name, _ in attributes]
+    def __init__(self, attributes: dict[str, str | list[str]]) -> None:
+        self.names = list(attributes)
         self._strings: dict[int, list[str]] = {}
+        #: By nominal column, the place of each value.
+        self._places: dict[int, dict[str, int]] = {}
+        #: Those columns' values by place: as words, or as numbers that differ from their places.
         self._levels: dict[int, list[str]] = {}
         self._numbers: dict[int, np.ndarray] = {}
-        for column, (_, kind) in enumerate(attributes):
-            if kind == "STRING":
+        for column, kind in enumerate(attributes.values()):
+            if kind == "string":
                 self._strings[column] = []
             elif isinstance(kind, list):
+                self._places[column] = {level: place for place, level in enumerate(kind)}
                 numbers = _numbers_of(kind)
                 if numbers is None:
                     self._levels[column] = kind
                 elif (numbers != np.arange(len(kind))).any():
                     self._numbers[column] = numbers
 
-    def blocks(self, rows: Iterator[Any], is_sparse: bool) -> Iterator[Matrix]:
-        while batch := list(islice(rows, rows_per_chunk(len(self.names)))):
+    def blocks(self, lines: Iterator[str]) -> Iterator[Matrix]:
+        """They are sparse if the first row is."""
+        is_sparse = None
+        while batch := list(islice(lines, rows_per_chunk(len(self.names)))):
+            if is_sparse is None:
+                is_sparse = batch[0].startswith("{")
             block = np.zeros((len(batch), len(self.names)))
-            for target, row in zip(block, batch, strict=True):
-                cells = row if is_sparse else dict(enumerate(row))
+            for target, line in zip(block, batch, strict=True):
+                cells = _row(line, len(self.names))
                 for column, strings in self._strings.items():
                     strings.append(cells.pop(column, None) or "")
-                target[list(cells)] = np.array(list(cells.values()), float)
+                target[list(cells)] = [self._number(*cell) for cell in cells.items()]
             for column, numbers in self._numbers.items():
                 known = ~np.isnan(block[:, column])
                 block[known, column] = numbers[block[known, column].astype(int)]
             yield sparse.csr_array(block) if is_sparse else block
+
+    def _number(self, column: int, cell: str | None) -> float:
+        if cell is None:
+            return np.nan
+        if column not in self._places:
+            return float(cell)
+        if cell not in self._places[column]:
+            raise ValueError(f"{self.names[column]} has no value {cell!r}")
+        return self._places[column][cell]
 
     def variables(self, file: str, matrix: Matrix, keywords: list[str]) -> list[Variable]:
         place = {name: column for column, name in enumerate(self.names)}
