@@ -32,7 +32,7 @@ from sklearn.linear_model import Lasso, LassoLars
 from sklearn.preprocessing import normalize
 
 import dxm
-from dxm._io.synthetic.twin import N_CLASSES, Twin, draw_labels
+from dxm._io.twin import N_CLASSES, Twin, draw_labels
 
 TURNS = 5
 TURN_SECONDS = 1.0  # what a peer that codes one query at a time gets in a turn

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from dxm._errors import InputError
 from dxm._io.addresses import pick
-from dxm._io.formats.arrow_memory import release_unused
 from dxm._io.formats.by_suffix import COMMON_SUFFIXES, is_readable, read_file, suffix_of
+from dxm._io.formats.limits import release_unused
 from dxm._io.formats.tables import PARQUET
 from dxm._io.layouts.shards import join_shards
 from dxm._io.names import (
@@ -23,9 +23,9 @@ from dxm._io.names import (
     file_stem,
     medium_of,
     read_name,
+    split_in_name,
     words_in,
 )
-from dxm._io.split_names import split_in_name
 from dxm._io.variable import ReadOptions, Variable
 
 DEEPEST = 4  # links can form loops

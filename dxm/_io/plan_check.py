@@ -18,6 +18,7 @@ from dxm._io.names import (
     INDEX_WORDS,
     LABEL_WORDS,
     LOOSE_LABEL_WORDS,
+    SPLIT_WORDS,
     Name,
     file_stem,
     medium_of,
@@ -25,7 +26,6 @@ from dxm._io.names import (
 )
 from dxm._io.plan import PAIR_INDEX, FeaturePlan, Target, is_modality, target_text
 from dxm._io.request import Ambiguity, Answer, Request
-from dxm._io.split_names import SPLIT_WORDS
 from dxm._io.variable import Variable, unusable
 
 FEWEST_A_CLASS = 3  # on average, for a vector to look like labels

@@ -12,8 +12,8 @@ from dxm._data.matrices import Matrix, as_features, stack
 from dxm._errors import InputError
 from dxm._io.addresses import pick
 from dxm._io.formats.by_suffix import read_file
+from dxm._io.formats.libsvm import widened
 from dxm._io.formats.limits import require_memory
-from dxm._io.layouts.widths import widened
 from dxm._io.variable import ReadOptions, require_rows_held
 
 

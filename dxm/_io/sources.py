@@ -9,18 +9,17 @@ from dxm._data.input_rows import Parts
 from dxm._io import plan_check
 from dxm._io.formats.archives import is_archive, unpacked
 from dxm._io.formats.by_suffix import is_readable, require
+from dxm._io.formats.libsvm import same_width
 from dxm._io.inventory import Inventory
 from dxm._io.layouts import conventions, mulan
-from dxm._io.layouts.mapping import parse_target
+from dxm._io.layouts.conventions import parse_target
 from dxm._io.layouts.missing_views import take_view_masks
 from dxm._io.layouts.releases import read_release
-from dxm._io.layouts.widths import same_width
 from dxm._io.names import medium_of
-from dxm._io.pairing import row_metadata
 from dxm._io.pairing.alignment import Alignment
 from dxm._io.pairing.orientation import axis_across_splits
 from dxm._io.pairing.row_lists import split_by_lists
-from dxm._io.pairing.rows import paired_rows
+from dxm._io.pairing.rows import gather_metadata, paired_rows
 from dxm._io.plan import FeaturePlan, ReadPlan, target_text
 from dxm._io.request import Ambiguity, Answer, Request
 
@@ -75,7 +74,7 @@ def _read(inventory: Inventory, request: Request) -> tuple[Parts, ReadPlan]:
     used = {str(variable) for variable in plan.roles.values()}
     for split, alignment in alignments.items():
         rows = parts[split] = paired_rows(plan, split, alignment)
-        rows.metadata, spares = row_metadata.gather(plan, split, alignment)
+        rows.metadata, spares = gather_metadata(plan, split, alignment)
         if spares:
             rows.sources["metadata"] = ", ".join(map(str, spares))
         used.update(map(str, spares))

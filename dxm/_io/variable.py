@@ -134,7 +134,9 @@ class Variable:
         if problem := limits.beyond_limits(self.shape, sparse.issparse(self.values)):
             raise InputError(f"{self} {problem}.")
         # No matrix has so many features, so these are rows. Few of them may have a label.
-        if limits.is_hollow(max(self.shape, default=0), 10 * self.n_held, limits.MOST_FEATURES):
+        if limits.exceeds_expansion_ratio(
+            max(self.shape, default=0), 10 * self.n_held, limits.MOST_FEATURES
+        ):
             raise self.hollow()
 
     def hollow(self) -> InputError:
@@ -144,7 +146,7 @@ class Variable:
         self.check_usable()
         n_bytes = self.size * self.values.dtype.itemsize
         limits.require_memory(n_bytes, self, "Leave it out with --ignore")
-        if limits.is_hollow(self.size, self.n_held):
+        if limits.exceeds_expansion_ratio(self.size, self.n_held):
             raise self.hollow()
         with explained(self, "an array"):
             values = (
@@ -221,7 +223,7 @@ def require_rows_held(variables: Collection[Variable]) -> None:
     """Every row takes memory, so one of these, whose rows are samples, must bear out so many."""
     longest = max(variables, key=lambda variable: variable.shape[0])
     n_held = max(variable.n_held for variable in variables)
-    if limits.is_hollow(longest.shape[0], n_held, limits.HARMLESS_ROWS):
+    if limits.exceeds_expansion_ratio(longest.shape[0], n_held, limits.HARMLESS_ROWS):
         raise longest.hollow()
 
 

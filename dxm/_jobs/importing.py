@@ -17,7 +17,7 @@ from dxm._data.splitting import SPLITS, SplitOptions, assign_splits, subset
 from dxm._data.texts import Texts
 from dxm._errors import InputError, warn
 from dxm._io.addresses import split_address
-from dxm._io.formats.arrow_memory import release_unused
+from dxm._io.formats.limits import release_unused
 from dxm._io.label_values import check_class_count
 from dxm._io.request import Request, changed_options
 from dxm._io.sources import read_source

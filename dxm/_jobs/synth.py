@@ -11,9 +11,8 @@ from dxm._data.labels import Labels
 from dxm._data.splitting import subset
 from dxm._errors import InputError
 from dxm._io.formats.by_suffix import require
-from dxm._io.layouts.nuswide import read_labels_only
-from dxm._io.layouts.releases import finder
-from dxm._io.synthetic.twin import SIZES, Twin, draw_labels
+from dxm._io.layouts.releases import finder, read_labels_only
+from dxm._io.twin import SIZES, Twin, draw_labels
 from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import write_dataset

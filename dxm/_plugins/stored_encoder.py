@@ -12,9 +12,9 @@ from dxm._data.matrices import Matrix
 from dxm._encoders import storing
 from dxm._encoders.built_in import BuiltInEncoder
 from dxm._encoders.features import laid_out_like, opened, preview, transformed
+from dxm._encoders.pretrained.checkpoints import Repository
 from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._encoders.pretrained.recipe import INT8
-from dxm._encoders.pretrained.repository import Repository
 from dxm._encoders.storing import from_tree, passes_probe
 from dxm._errors import InputError
 from dxm._estimator import parameters, probe

@@ -15,7 +15,8 @@ from helpers import command, refusal
 from tiny_models import TEXTS
 
 import dxm
-from dxm._encoders.pretrained import int8, preparing
+from dxm._encoders.pretrained import encoder as preparing
+from dxm._encoders.pretrained import int8
 from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._solvers.rounding import GAIN, ZERO, round_rows, signs_for
 
@@ -158,13 +159,13 @@ def test_a_device_that_is_not_there(folder, device):
 def test_the_device_reaches_the_model(folder, monkeypatch):
     """PyTorch knows the CPU as cpu:0 too, which stands in for a GPU."""
     asked = []
-    move = preparing.Network.on
+    move = preparing.LoadedModel.on
 
     def spy(network, device):
         asked.append((network.modality, device))
         return move(network, device)
 
-    monkeypatch.setattr(preparing.Network, "on", spy)
+    monkeypatch.setattr(preparing.LoadedModel, "on", spy)
     dxm.extract(folder / "pairs.csv", folder / "moved", encoder=folder / "siglip", device="cpu:0")
     dxm.index(folder / "run", folder / "pairs.csv", folder / "index", device="cpu:0")
     with dxm.open_index(folder / "index", device="cpu:0") as index:

@@ -21,7 +21,7 @@ from sentence_transformers.sentence_transformer import modules
 from tiny_models import LAYERS, PATCHES, SQUARE, TEXTS
 
 import dxm
-from dxm._encoders.pretrained.repository import Repository
+from dxm._encoders.pretrained.checkpoints import Repository
 from dxm._plugins.encoders import as_encoder
 
 

@@ -6,8 +6,7 @@ from helpers import command, refusal, shared, unit
 
 import dxm
 from dxm._data.splitting import subset
-from dxm._io.layouts.nuswide import read_labels_only
-from dxm._io.layouts.releases import finder
+from dxm._io.layouts.releases import finder, read_labels_only
 from dxm._io.variable import ReadOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no sample of")

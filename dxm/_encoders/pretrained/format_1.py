@@ -11,10 +11,10 @@ BATCH = 16
 LONGEST_TEXT = 512
 
 
-def features(model: Any, preparer: Any, modality: str, items: list[Any]) -> np.ndarray:
+def features(model: Any, preprocessor: Any, modality: str, items: list[Any]) -> np.ndarray:
     embed = _of_images if modality == "image" else _of_texts
     batches = (items[start : start + BATCH] for start in range(0, len(items), BATCH))
-    return np.vstack([embed(model, preparer, batch).cpu().numpy() for batch in batches])
+    return np.vstack([embed(model, preprocessor, batch).cpu().numpy() for batch in batches])
 
 
 def _of_images(model: Any, processor: Any, images: list[Any]) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dxm._encoders.pretrained.checkpoints import Repository
 from dxm._encoders.pretrained.recipe import LONGEST_TEXT, Recipe
-from dxm._encoders.pretrained.repository import Repository
 from dxm._errors import InputError
 from dxm._store.files import leaves_its_folder
 

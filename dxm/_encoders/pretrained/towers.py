@@ -49,13 +49,13 @@ def _tower_config(config: Any, modality: str) -> Any:
     return tower
 
 
-def recipe_for(config: Any, preparer: Any, modality: str) -> Recipe:
+def recipe_for(config: Any, preprocessor: Any, modality: str) -> Recipe:
     if modality == "image":
         return Recipe(towers=config.model_type)
     positions = getattr(config.text_config, "max_position_embeddings", LONGEST_TEXT)
     if config.model_type in SIGLIPS:
         return Recipe(towers=config.model_type, length=positions, padded=True, lower_case=True)
-    return Recipe(towers=config.model_type, length=min(positions, preparer.model_max_length))
+    return Recipe(towers=config.model_type, length=min(positions, preprocessor.model_max_length))
 
 
 def of_images(model: Any, processor: Any, recipe: Recipe, images: list[Any]) -> np.ndarray:

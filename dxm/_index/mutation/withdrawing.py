@@ -7,7 +7,7 @@ import numpy as np
 from dxm._estimator.training_ids import read_training_ids, write_training_ids
 from dxm._index.mutation.held import Held, unnumbered
 from dxm._index.withdrawn import Withdrawn
-from dxm._io.layouts.raw.source import is_image
+from dxm._io.layouts.raw.plan import is_image
 from dxm._store.arrays import write_rows
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.row_table import PICTURE

@@ -19,7 +19,7 @@ BATCH_LENGTH, BATCH_BUFFERS, BATCH_COMPRESSION = 0, 2, 3
 
 
 @dataclass(frozen=True)
-class Batch:
+class DeclaredBatch:
     #: Of the table. A dictionary's batch has none.
     n_rows: int
     #: What its compressed buffers unpack to.
@@ -27,14 +27,14 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class _Table:
+class _FlatTable:
     """A table of a FlatBuffer, which starts at ``start``."""
 
     content: pa.Buffer
     start: int
 
     @classmethod
-    def root(cls, content: pa.Buffer) -> "_Table":
+    def root(cls, content: pa.Buffer) -> "_FlatTable":
         return cls(content, _number("I", content, 0))
 
     def place(self, field: int) -> int | None:
@@ -46,11 +46,11 @@ class _Table:
         offset = _number("H", self.content, directory + entry)
         return self.start + offset if offset else None
 
-    def child(self, field: int) -> "_Table":
+    def child(self, field: int) -> "_FlatTable":
         place = self.place(field)
         if place is None:
             raise ValueError("a header is incomplete")
-        return _Table(self.content, place + _number("I", self.content, place))
+        return _FlatTable(self.content, place + _number("I", self.content, place))
 
     def structures(self, field: int, layout: str) -> Iterator[tuple[int, ...]]:
         if self.place(field) is None:
@@ -60,7 +60,7 @@ class _Table:
         return struct.iter_unpack(layout, self.content[start + 4 : start + 4 + size])
 
 
-def declared_batches(path: Path) -> list[Batch]:
+def declared_batches(path: Path) -> list[DeclaredBatch]:
     with pa.memory_map(str(path)) as file:
         messages = _messages(file.read_buffer())
         return [_batch(message) for message in messages if message.type != "schema"]
@@ -72,24 +72,24 @@ def _messages(content: pa.Buffer) -> Iterator[pa.Message]:
         yield from pa.MessageReader.open_stream(content)
         return
     end = content.size - len(MAGIC) - 4
-    footer = _Table.root(content[end - _number("i", content, end) : end])
+    footer = _FlatTable.root(content[end - _number("i", content, end) : end])
     for field in (FOOTER_DICTIONARIES, FOOTER_BATCHES):
         for (offset,) in footer.structures(field, "<q16x"):
             yield pa.ipc.read_message(content[offset:])
 
 
-def _batch(message: pa.Message) -> Batch:
-    header = _Table.root(message.metadata).child(MESSAGE_HEADER)
+def _batch(message: pa.Message) -> DeclaredBatch:
+    header = _FlatTable.root(message.metadata).child(MESSAGE_HEADER)
     n_rows = 0
     if message.type == "dictionary":
         header = header.child(DICTIONARY_DATA)
     elif place := header.place(BATCH_LENGTH):
         n_rows = _number("q", header.content, place)
     if header.place(BATCH_COMPRESSION) is None:
-        return Batch(n_rows, 0)
+        return DeclaredBatch(n_rows, 0)
     # A buffer begins with the size that it unpacks to, or with -1 if it isn't packed.
     starts = [start for start, size in header.structures(BATCH_BUFFERS, "<qq") if size]
-    return Batch(n_rows, sum(max(_number("q", message.body, start), 0) for start in starts))
+    return DeclaredBatch(n_rows, sum(max(_number("q", message.body, start), 0) for start in starts))
 
 
 def _number(kind: str, content: pa.Buffer, place: int) -> int:

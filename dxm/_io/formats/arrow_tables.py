@@ -18,7 +18,7 @@ from dxm._io.formats.limits import (
     HARMLESS_BYTES,
     MOST_FEATURES,
     beyond_limits,
-    is_hollow,
+    exceeds_expansion_ratio,
     require_memory,
 )
 from dxm._io.formats.numbers import is_string
@@ -103,7 +103,7 @@ def _parquet_part(path: Path, constants: dict[str, Any]) -> _Part:
 
 def _require_usual_rows(n_bytes: int, n_rows: int, path: Path) -> None:
     row_bytes = n_bytes // max(n_rows, 1)
-    if is_hollow(row_bytes, path.stat().st_size):
+    if exceeds_expansion_ratio(row_bytes, path.stat().st_size):
         raise InputError(f"{path} unpacks to {row_bytes:,} bytes a row. Check how it was saved.")
 
 

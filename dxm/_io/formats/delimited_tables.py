@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from dxm._errors import InputError
 from dxm._io.formats.headers import HEAD_ROWS, Cells, Header, IsHeading, find_header, merit
-from dxm._io.formats.limits import HARMLESS_CELLS, is_hollow
+from dxm._io.formats.limits import HARMLESS_CELLS, exceeds_expansion_ratio
 from dxm._io.formats.lines import lines_of, open_text
 from dxm._io.formats.records import WHITE_SPACE, Record, Records, cells_of
 from dxm._io.formats.table import Table
@@ -100,7 +100,7 @@ class _Text:
                 size += len(rows[-1])
                 n_cells += self._header.width
                 n_written += record.width
-                if is_hollow(n_cells, n_written, HARMLESS_CELLS):
+                if exceeds_expansion_ratio(n_cells, n_written, HARMLESS_CELLS):
                     raise ragged(
                         f"{self._file}, line {record.line}", record.width, self._header.width
                     )

@@ -16,8 +16,8 @@ from dxm._io.formats.limits import (
     HARMLESS_BYTES,
     HARMLESS_ROWS,
     beyond_limits,
+    exceeds_expansion_ratio,
     hollow,
-    is_hollow,
     require_memory,
 )
 from dxm._io.formats.matlab import OBJECT, read_matlab, unpack_cell
@@ -89,7 +89,7 @@ def _unwritten(node: Any) -> str | None:
         n_held = node.id.get_num_chunks() * chunk
     else:
         n_held = node.id.get_storage_size() // itemsize
-    return hollow(node.shape, n_held) if is_hollow(size, n_held, 0) else None
+    return hollow(node.shape, n_held) if exceeds_expansion_ratio(size, n_held, 0) else None
 
 
 def _loaded(node: Any, file: str) -> np.ndarray:

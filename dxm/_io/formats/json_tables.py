@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from dxm._errors import InputError
-from dxm._io.formats.limits import HARMLESS_CELLS, is_hollow
+from dxm._io.formats.limits import HARMLESS_CELLS, exceeds_expansion_ratio
 from dxm._io.formats.lines import numbered_lines, open_text, whole_text
 from dxm._io.formats.table import Table, distinct
 from dxm._io.variable import ReadOptions
@@ -103,7 +103,7 @@ def _with_shared_keys(blocks: Iterator[Block], file: str) -> Iterator[Block]:
         keys.update(written)
         n_records += len(block)
         n_written += len(written)
-        if is_hollow(len(keys) * n_records, n_written, 8 * HARMLESS_CELLS):
+        if exceeds_expansion_ratio(len(keys) * n_records, n_written, 8 * HARMLESS_CELLS):
             raise InputError(
                 f"{file} has {len(keys):,} different keys in {n_records:,} records, so it is no "
                 "table. Give the records the same keys, with lists for what varies."

@@ -1,6 +1,10 @@
-"""LIBSVM's text: on each line the labels, then index:value for what isn't zero."""
+"""LIBSVM's text: on each line the labels, then index:value for what isn't zero.
+
+A file states neither its width nor its first index, so all of a modality's files settle them.
+"""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,3 +55,22 @@ def _labels(label_sets: list[tuple[float, ...]]) -> np.ndarray:
     if all(len(labels) == 1 for labels in label_sets):
         return np.array(label_sets).ravel()
     return np.array([";".join(map(str, labels)) for labels in label_sets], object)
+
+
+def same_width(variables: list[Variable]) -> list[Variable]:
+    firsts = [v.first_index for v in variables if v.first_index is not None]
+    if not firsts:
+        return variables
+    first = min(firsts)
+    ends = [v.first_index + v.shape[1] for v in variables if v.first_index is not None]
+    return [widened(variable, first, max(ends) - first) for variable in variables]
+
+
+def widened(variable: Variable, first: int, width: int) -> Variable:
+    """With its columns counted from ``first``, and empty ones up to ``width``."""
+    if variable.first_index is None:
+        return variable
+    matrix = variable.values
+    columns = matrix.indices + (variable.first_index - first)
+    values = sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], width))
+    return replace(variable, values=values, first_index=first)

@@ -1,4 +1,4 @@
-"""Checks on what a file declares, before any of it is unpacked or loaded."""
+"""Keeping memory in bounds: mainly checks on what a file declares, before any of it is loaded."""
 
 import math
 import shutil
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 
 from dxm._errors import InputError, JobError
 from dxm._runtime.faults import MOVE_IT, on_its_disk
@@ -34,7 +35,7 @@ def beyond_limits(shape: Sequence[int], is_sparse: bool = False) -> str | None:
     )
 
 
-def is_hollow(declared: int, held: int, harmless: int = HARMLESS_BYTES) -> bool:
+def exceeds_expansion_ratio(declared: int, held: int, harmless: int = HARMLESS_BYTES) -> bool:
     """Whether something is large, and far larger than what its file holds."""
     return declared > max(harmless, USUAL_RATIO * held)
 
@@ -52,7 +53,7 @@ def require_disk(size: int, packed: Path, file: object, folder: Path) -> None:
     if size <= free:
         return
     problem = f"{file} unpacks to {size:,} bytes, but {on_its_disk(folder)}, has {free:,} free."
-    if is_hollow(size, packed.stat().st_size):
+    if exceeds_expansion_ratio(size, packed.stat().st_size):
         raise InputError(f"{problem} Check that it is the file you meant.")
     raise JobError(f"{problem} {MOVE_IT}")
 
@@ -60,3 +61,8 @@ def require_disk(size: int, packed: Path, file: object, folder: Path) -> None:
 def require_memory(size: float, file: object, remedy: str) -> None:
     if size > psutil.virtual_memory().total:
         raise InputError(f"{file} is too large to load whole. {remedy}.")
+
+
+def release_unused() -> None:
+    """Call it between two steps, so that their needs don't add up."""
+    pa.default_memory_pool().release_unused()

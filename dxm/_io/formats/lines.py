@@ -11,7 +11,7 @@ from typing import TextIO
 import pyarrow as pa
 
 from dxm._errors import InputError
-from dxm._io.formats.limits import MOST_ROWS, is_hollow, require_memory
+from dxm._io.formats.limits import MOST_ROWS, exceeds_expansion_ratio, require_memory
 from dxm._io.variable import ReadOptions
 
 LONGEST_LINE = 1 << 25
@@ -66,7 +66,7 @@ def whole_text(text: TextIO, path: Path, file: str) -> str:
     size = 0 if is_packed(path) else path.stat().st_size
     for block, n_packed in _unpacked_blocks(path) if is_packed(path) else ():
         size += len(block)
-        if is_hollow(size, n_packed):
+        if exceeds_expansion_ratio(size, n_packed):
             raise InputError(
                 f"{file} unpacks to over {size:,} bytes, which must be loaded whole. If it is the "
                 "file you meant, unpack it first."
@@ -84,7 +84,7 @@ def require_few_lines(path: Path, file: str) -> None:
         size += len(block)
         if n_lines > MOST_ROWS + 1:
             raise InputError(f"{file} has more than the {MOST_ROWS:,} rows that dxm reads.")
-        if size > SHORT_LINE * n_lines or not is_hollow(size, n_packed, 0):
+        if size > SHORT_LINE * n_lines or not exceeds_expansion_ratio(size, n_packed, 0):
             return
 
 

@@ -9,7 +9,13 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
-from dxm._io.formats.limits import beyond_limits, hollow, is_hollow, require_disk, require_memory
+from dxm._io.formats.limits import (
+    beyond_limits,
+    exceeds_expansion_ratio,
+    hollow,
+    require_disk,
+    require_memory,
+)
 from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
 
 PICKLED = "holds pickled objects, which dxm never loads. Save it as numbers, or with astype(str)"
@@ -86,7 +92,7 @@ def _sparse_variable(
     with archive.open("data.npy") as packed:
         n_held = math.prod(declared_array(packed)[0])
     # By rows, it has a pointer for each.
-    if is_hollow(size, 16 * n_held):
+    if exceeds_expansion_ratio(size, 16 * n_held):
         return unusable(file, "", hollow(shape.tolist(), n_held))
     return Variable(file, "", _sparse_matrix(path))
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from dxm._errors import InputError, warn
 from dxm._io.formats.delimited_tables import ragged
 from dxm._io.formats.headers import HEAD_ROWS, Cells, IsHeading, find_header
-from dxm._io.formats.limits import HARMLESS_CELLS, is_hollow, require_memory
+from dxm._io.formats.limits import HARMLESS_CELLS, exceeds_expansion_ratio, require_memory
 from dxm._io.formats.table import Table
 
 LAST_ROW = 1 << 20  # of a sheet
@@ -23,7 +23,7 @@ def open_spreadsheet(path: Path, file: str, is_heading: IsHeading) -> Table:
     header = find_header([cells for _, cells in numbered[:HEAD_ROWS]], is_heading)
     numbers = [number for number, _ in numbered[header.skip :]]
     rows = [cells for _, cells in numbered[header.skip :]]
-    if is_hollow(len(rows) * header.width, sum(map(len, rows)), HARMLESS_CELLS):
+    if exceeds_expansion_ratio(len(rows) * header.width, sum(map(len, rows)), HARMLESS_CELLS):
         raise _mostly_empty(file)
     for number, cells in zip(numbers, rows, strict=True):
         if len(cells) > header.width:
@@ -51,7 +51,7 @@ def _fullest_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
         ) from None
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-    if is_hollow(size, path.stat().st_size):
+    if exceeds_expansion_ratio(size, path.stat().st_size):
         raise InputError(f"{file} unpacks to {size:,} bytes. Save the sheet as CSV, which streams.")
     require_memory(2 * size, file, "Save the sheet as CSV, which streams")
     with path.open("rb") as content:
@@ -78,7 +78,7 @@ def _rows(sheet: Any, file: str) -> Iterator[tuple[int, Cells]]:
             cells.pop()
         n_cells += len(cells)
         n_written += len(cells) - cells.count("")
-        if number > LAST_ROW or is_hollow(n_cells, n_written, HARMLESS_CELLS):
+        if number > LAST_ROW or exceeds_expansion_ratio(n_cells, n_written, HARMLESS_CELLS):
             raise _mostly_empty(file)
         if cells:
             yield number, cells

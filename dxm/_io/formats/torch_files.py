@@ -11,7 +11,13 @@ import numpy as np
 from scipy import sparse
 
 from dxm._errors import InputError
-from dxm._io.formats.limits import HARMLESS_ROWS, beyond_limits, hollow, is_hollow, require_memory
+from dxm._io.formats.limits import (
+    HARMLESS_ROWS,
+    beyond_limits,
+    exceeds_expansion_ratio,
+    hollow,
+    require_memory,
+)
 from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
 
 DEEPEST = 8  # containers can form loops
@@ -102,7 +108,7 @@ def _from_tensor(tensor: Any, file: str, name: str) -> Variable:
     if tensor.layout != torch.strided:
         return Variable(file, name, _sparse_matrix(tensor))
     n_held = _n_stored(tensor)
-    if is_hollow(tensor.numel(), n_held, HARMLESS_ROWS):
+    if exceeds_expansion_ratio(tensor.numel(), n_held, HARMLESS_ROWS):
         return unusable(file, name, beyond_limits(tensor.shape) or hollow(tensor.shape, n_held))
     return Variable(file, name, _Tensor(tensor))
 
@@ -131,7 +137,7 @@ def _from_list(items: Any, file: str, name: str) -> Variable:
         if first.ndim < 2 or (first.ndim == 2 and len(first) == 1):
             require_memory(len(items) * first.nbytes, file, TOO_LARGE)
             n_held = _n_stored(*items)
-            if is_hollow(len(items) * first.nbytes, n_held * first.element_size()):
+            if exceeds_expansion_ratio(len(items) * first.nbytes, n_held * first.element_size()):
                 return unusable(file, name, hollow((len(items), first.numel()), n_held))
             return Variable(file, name, _Tensor(torch.stack(items).reshape(len(items), -1)))
     return unusable(file, name, "is a list. Make one tensor of it, as with torch.cat")

@@ -1,14 +1,19 @@
-"""Variables that go by the field's customary names. This layout takes whatever no other does."""
+"""Roles for variables: those that ``--map TARGET=FILE[:VARIABLE]`` gives, then those of custom.
+
+This is the layout for every source that no other one matches.
+"""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow.compute as pc
 
+from dxm._data.splitting import SPLITS
+from dxm._errors import InputError
 from dxm._io.inventory import Inventory
 from dxm._io.label_values import texts_of
 from dxm._io.layouts.headings import marks_a_split
-from dxm._io.layouts.mapping import mapped_variables
 from dxm._io.names import (
     ID_WORDS,
     INDEX_WORDS,
@@ -22,10 +27,30 @@ from dxm._io.names import (
     medium_of,
     read_names,
 )
-from dxm._io.plan import ROW_LISTS, FeaturePlan, Target, choose_between, is_modality
+from dxm._io.plan import NOT_FEATURES, ROW_LISTS, FeaturePlan, Target, choose_between, is_modality
 from dxm._io.request import Request
 from dxm._io.variable import Variable
-from dxm._store.dataset_writer import MODALITY
+from dxm._store.dataset_writer import MODALITY, check_modality
+
+
+def parse_target(text: str) -> Target:
+    split, slash, role = text.rpartition("/")
+    if slash and split not in (*SPLITS, "restval"):
+        raise InputError(f"{text!r} names no split. There are: {', '.join(SPLITS)}.")
+    if role in ROW_LISTS and not slash:
+        raise InputError(f"{role} lists the rows of a split. Name it, as in test/{role}=….")
+    if role not in NOT_FEATURES:
+        check_modality(role)
+    return split or None, role
+
+
+def mapped_variables(mapping: Mapping[str, str], inventory: Inventory) -> dict[Target, Variable]:
+    mapped = {}
+    for text, address in mapping.items():
+        split, role = parse_target(text)
+        mapped[split, role] = inventory.pick(address, role)
+    return mapped
+
 
 ROLES = {
     **dict.fromkeys(("i", "img", "imgs", "image", "images", "xall", "iall", "fall"), "image"),

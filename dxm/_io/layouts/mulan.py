@@ -5,7 +5,7 @@ from pathlib import Path
 from dxm._errors import InputError, warn
 from dxm._io.inventory import Inventory
 from dxm._io.layouts import conventions
-from dxm._io.layouts.mapping import mapped_variables, parse_target
+from dxm._io.layouts.conventions import mapped_variables, parse_target
 from dxm._io.names import read_names
 from dxm._io.plan import FeaturePlan, Target, is_modality
 from dxm._io.request import Answer, Request

@@ -15,8 +15,8 @@ from dxm._data import metadata
 from dxm._data.matrices import stack
 from dxm._data.texts import as_texts
 from dxm._errors import InputError
+from dxm._io.formats.libsvm import same_width
 from dxm._io.formats.text_column import TextColumn
-from dxm._io.layouts.widths import same_width
 from dxm._io.names import (
     LABEL_WORDS,
     SHARD_WORDS,
@@ -24,9 +24,9 @@ from dxm._io.names import (
     file_stem,
     medium_of,
     read_name,
+    split_in_name,
     words_in,
 )
-from dxm._io.split_names import split_in_name
 from dxm._io.variable import LazyArray, Variable
 
 NUMBERED = re.compile(r"(?P<head>.*?)(?P<number>\d+)(?:[-_]of[-_](?P<total>\d+)(?:-[0-9a-f]+)?)?")

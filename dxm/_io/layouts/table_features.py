@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from dxm._errors import warn
 from dxm._io.formats import numbers
+from dxm._io.formats.cells import member_type, members
 from dxm._io.formats.table import Table
-from dxm._io.formats.vector_cells import member_type, members
 from dxm._io.layouts.headings import is_bookkeeping, marks_a_split, plain, role_of
 from dxm._io.names import VIEW, file_stem, medium_of, words_in
 from dxm._store.dataset_writer import MODALITY

@@ -44,7 +44,7 @@ class Axis:
             return f"the {self.modality} of the {rows}"
         return f"the {len(self.distinct):,} distinct {self.modality} items in the {rows}"
 
-    def listing(self, length: int, names: Sequence[str] | None, where: str) -> "Listing":
+    def listing(self, length: int, names: Sequence[str] | None, where: str) -> "AxisListing":
         """By their names, if those are the split's ids or groups, and else by position."""
         rows = np.arange(length) if length == len(self.split) else self.distinct.rows
         named = self._rows_named(names, where) if names else None
@@ -59,8 +59,8 @@ class Axis:
             name = self.split.ids[self.distinct.rows[unlisted[0]]]
             raise InputError(f"None of {where} is named for the {self.modality} of {name!r}.")
         if named is None:
-            return Listing(items, is_misnamed=bool(names and not _are_serial(names)))
-        return Listing(items, is_named=True, is_reordered=not np.array_equal(named, rows))
+            return AxisListing(items, is_misnamed=bool(names and not _are_serial(names)))
+        return AxisListing(items, is_named=True, is_reordered=not np.array_equal(named, rows))
 
     def _rows_named(self, names: Sequence[str], where: str) -> np.ndarray | None:
         row_of = {name: row for row, name in enumerate(self.split.ids.tolist())}
@@ -101,7 +101,7 @@ def _only_count(names: Sequence[str] | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Listing:
+class AxisListing:
     #: The item at each position of the matrix, or ABSENT for a row that lacks the modality.
     items: np.ndarray
     #: Whether the matrix has names, of which the data set knows none.

@@ -13,8 +13,8 @@ from dxm._data.matrices import dense
 from dxm._errors import InputError, warn
 from dxm._io.addresses import pick
 from dxm._io.formats.by_suffix import read_file
-from dxm._io.layouts.widths import widened
-from dxm._io.scores.axes import Axis, Listing
+from dxm._io.formats.libsvm import widened
+from dxm._io.scores.axes import Axis, AxisListing
 from dxm._io.variable import ReadOptions, Variable
 from dxm._metrics.grid import GIVEN, with_finite_fillers
 
@@ -43,8 +43,8 @@ class ScoreMatrix:
     """Its rows are the distinct queries and its columns the distinct items, however stored."""
 
     variable: Variable
-    rows: Listing
-    columns: Listing
+    rows: AxisListing
+    columns: AxisListing
     are_distances: bool
 
     @classmethod
@@ -98,7 +98,7 @@ class ScoreMatrix:
         return rankdata(rounded, "dense", axis=1).astype(np.int32)
 
 
-def _check_order(listing: Listing, other: Listing, what: str) -> None:
+def _check_order(listing: AxisListing, other: AxisListing, what: str) -> None:
     if other.is_reordered and not listing.is_named:
         raise InputError(
             f"{what} don't have the data set's ids, while the other side of the matrix is in "

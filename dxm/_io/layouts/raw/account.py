@@ -6,10 +6,9 @@ from pathlib import Path
 
 from dxm._errors import InputError, warn
 from dxm._io.layouts.headings import NO_COLUMN
-from dxm._io.layouts.raw.plan import ItemPlan
+from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles, is_image
 from dxm._io.layouts.raw.roles import NOUNS, possible_labels
 from dxm._io.layouts.raw.rows import Pair, PairedListing
-from dxm._io.layouts.raw.source import SourceFiles, is_image
 from dxm._io.request import Ambiguity, Answer, all_at_once
 
 MOST_NAMED = 3

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from dxm._data.list_cells import printed_list
 from dxm._io.label_values import as_text
-from dxm._io.layouts.raw.source import is_image
-from dxm._io.split_names import SPLIT_WORDS
+from dxm._io.layouts.raw.plan import is_image
+from dxm._io.names import SPLIT_WORDS
 
 SAMPLE = 200
 FIELDS_OF_TEXT = ("raw", "text", "caption", "sentence")

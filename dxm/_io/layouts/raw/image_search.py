@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from dxm._errors import InputError
 from dxm._io.layouts.raw.cells import is_url
-from dxm._io.layouts.raw.source import SourceFiles, files_below, is_image, split_of_folder
+from dxm._io.layouts.raw.plan import SourceFiles, files_below, is_image, split_of_folder
 from dxm._io.request import Ambiguity, Answer
 
 DEPTH = 3

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from dxm._io.formats.tables import open_table
 from dxm._io.layouts.raw import image_folders, shards
-from dxm._io.layouts.raw.plan import ItemPlan
-from dxm._io.layouts.raw.source import SourceFiles
+from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles
 
 LOG_COLUMNS = {"key", "status", "error_message"}
 SUCCESS = "success"

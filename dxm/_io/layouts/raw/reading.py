@@ -13,7 +13,7 @@ from dxm._data.labels import Labels, join
 from dxm._errors import InputError, warn
 from dxm._io.formats.archives import ARCHIVES, unpacked
 from dxm._io.label_values import check_class_count, labels_from_text
-from dxm._io.layouts.raw import coco, flickr, image_folders, img2dataset, karpathy, shards, tables
+from dxm._io.layouts.raw import image_folders, img2dataset, shards, tables
 from dxm._io.layouts.raw.account import (
     check_plan,
     left_out,
@@ -21,18 +21,18 @@ from dxm._io.layouts.raw.account import (
     unread_files,
     warn_of_far_images,
 )
+from dxm._io.layouts.raw.captions import coco_plan, flickr_plan, karpathy_plan
 from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.image_search import ImageSearch
-from dxm._io.layouts.raw.plan import ItemPlan
+from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles, files_below
 from dxm._io.layouts.raw.roles import assign_roles
 from dxm._io.layouts.raw.rows import Pair, PairedListing, part_of
-from dxm._io.layouts.raw.source import SourceFiles, files_below
 from dxm._io.plan import ReadPlan
 from dxm._io.request import Request
 from dxm._store.files import url_of
 
 #: The most particular first. Karpathy's file often lies in COCO's folder, and overrules its split.
-LAYOUTS = (karpathy.plan, coco.plan, flickr.plan, img2dataset.plan, shards.plan)
+LAYOUTS = (karpathy_plan, coco_plan, flickr_plan, img2dataset.plan, shards.plan)
 
 
 def read_raw(request: Request) -> RawCollection:

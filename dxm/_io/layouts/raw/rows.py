@@ -1,8 +1,12 @@
-"""A listing's rows as pairs: one for each caption."""
+"""A listing's rows as pairs: one for each caption.
+
+Their splits may come from text files that list images, such as ``Flickr_8k.trainImages.txt``.
+"""
 
 import os
+from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +14,16 @@ import pyarrow as pa
 from dxm._data import metadata
 from dxm._data.image_addresses import ImageAddress
 from dxm._errors import InputError
+from dxm._io.formats.lines import numbered_lines
 from dxm._io.formats.numbers import is_string
 from dxm._io.label_values import as_text, warn_of_outer_spaces
 from dxm._io.layouts.headings import NO_COLUMN, SPLIT_FLAGS, plain
 from dxm._io.layouts.raw import cells
 from dxm._io.layouts.raw.image_search import ImageSearch
-from dxm._io.layouts.raw.plan import ItemPlan, Listing
+from dxm._io.layouts.raw.plan import ItemPlan, Listing, SourceFiles, is_image
 from dxm._io.layouts.raw.roles import Roles
-from dxm._io.layouts.raw.source import SourceFiles
-from dxm._io.layouts.raw.split_lists import read_split_lists
+from dxm._io.names import split_in_name, split_names
 from dxm._io.request import Ambiguity, Answer
-from dxm._io.split_names import split_names
 
 TRUTHS = {"true": 0, "1": 0, "yes": 0, "false": 1, "0": 1, "no": 1}
 
@@ -205,3 +208,49 @@ def _metadata(roles: Roles, plan: ItemPlan, rows: np.ndarray, source: SourceFile
     if listing.is_text:
         table = metadata.from_text(table, source.request.reading.decimal)
     return metadata.typed(table).take(rows) if columns else table
+
+
+SUFFIXES = (".txt", ".lst", ".list")
+
+
+@dataclass(frozen=True)
+class SplitLists:
+    files: list[Path]
+    #: Each row's split, or None where no list has it.
+    splits: list[str | None]
+
+
+def read_split_lists(files: list[Path], names: list[str], source: SourceFiles) -> SplitLists | None:
+    """From those of the files whose lines are mostly among the images' names."""
+    by_key = defaultdict(set)
+    for name in names:
+        parts = _key(name).split("/")
+        for start in range(len(parts)):
+            by_key["/".join(parts[start:])].add(name)
+    lists = []
+    found: dict[str, str] = {}
+    candidates = [p for p in files if p.suffix.lower() in SUFFIXES and split_in_name(p.stem)]
+    # trainval.txt repeats train.txt and val.txt, which say more.
+    for path in sorted(candidates, key=lambda path: ("trainval" in path.stem.lower(), path)):
+        keys = [_key(line.strip()) for _, line in numbered_lines(path, source.request.reading)]
+        if 2 * sum(key in by_key for key in keys) <= len(keys):
+            continue
+        lists.append(path)
+        split = split_in_name(path.stem) or ""
+        for name in (name for key in keys for name in by_key.get(key, ())):
+            earlier = found.setdefault(name, split)
+            is_repeat = earlier == "val" and "trainval" in path.stem.lower()
+            if earlier != split and not is_repeat and not source.request.resplit:
+                raise InputError(
+                    f"{source.shown(path)} puts {name} in {split}, but another list has it in "
+                    f"{earlier}. Mend the lists, or ignore them with --resplit."
+                )
+    if not lists:
+        return None
+    rest = None if "train" in found.values() else "train"
+    return SplitLists(lists, [found.get(name, rest) for name in names])
+
+
+def _key(name: str) -> str:
+    path = PurePosixPath(name.replace("\\", "/"))
+    return str(path.with_suffix("") if is_image(path.name) else path)

@@ -7,9 +7,8 @@ from typing import Any
 
 from dxm._data.image_addresses import ImageAddress, InTar
 from dxm._errors import InputError
-from dxm._io.layouts.raw import sidecars
-from dxm._io.layouts.raw.plan import ItemPlan
-from dxm._io.layouts.raw.source import HIDDEN, SourceFiles, is_image
+from dxm._io.layouts.raw import image_folders as sidecars
+from dxm._io.layouts.raw.plan import HIDDEN, ItemPlan, SourceFiles, is_image
 from dxm._io.variable import explained
 
 LOOKED_AT = 64

@@ -15,9 +15,8 @@ from dxm._io.layouts.headings import IMAGE_NAMES, is_listing_heading, plain
 from dxm._io.layouts.raw import img2dataset
 from dxm._io.layouts.raw.cells import names_images
 from dxm._io.layouts.raw.image_search import ImageSearch
-from dxm._io.layouts.raw.plan import ItemPlan, Listing
+from dxm._io.layouts.raw.plan import ItemPlan, Listing, SourceFiles, is_image, split_of_folder
 from dxm._io.layouts.raw.roles import Roles, assign_roles
-from dxm._io.layouts.raw.source import SourceFiles, is_image, split_of_folder
 from dxm._io.variable import explained
 
 PAPERWORK = ("readme", "licen", "dataset_info", "dataset_dict", "state.json", "_")

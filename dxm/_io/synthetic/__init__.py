@@ -1,1 +1,0 @@
-"""Synthetic features at a real collection's size."""
