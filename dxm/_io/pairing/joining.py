@@ -48,7 +48,7 @@ def _require_all(one: Variable, wanted: pa.Array, other: Variable, known: pa.Arr
     if len(missing):
         raise InputError(
             f"{other} has no row for the id {missing[0].as_py()!r} of {one} ({len(missing)} such "
-            "ids in all). InputRows are joined by id, so each file needs them all."
+            "ids in all). Rows are joined by id, so each file needs them all."
         )
 
 
