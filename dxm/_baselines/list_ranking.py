@@ -60,7 +60,7 @@ class ListRanking(Linear):
         views = self._moments(sample).views
         widths = sorted(view.width for view in views.values())
         self.n_components_ = min(self.n_components, sum(widths[:-1]))  # no score has more rank
-        settings = ranking_margin.Settings(
+        settings = ranking_margin.MarginSettings(
             self.n_components_, self.penalty, self.list_size, self.max_iter, self._seed_
         )
         tasks = [(directions, *sample.slices(*_modalities(directions))) for directions in problems]
@@ -90,7 +90,7 @@ def _modalities(directions: Directions) -> list[str]:
 def _train(
     views: dict[str, Projection],
     labels: Labels,
-    settings: ranking_margin.Settings,
+    settings: ranking_margin.MarginSettings,
     directions: Directions,
     *slices: Slice,
 ) -> tuple[Blocks, list[float], float]:

@@ -17,9 +17,9 @@ from dxm._index.filters import Filter
 from dxm._index.items import Items
 from dxm._metrics.grid import ScoreGrid, round_scores, top_k
 from dxm._runtime.rows import ranges
-from dxm._solvers.scan.bounds import Asking
-from dxm._solvers.scan.codes import TILE, Codes, encode
-from dxm._solvers.scan.shortlists import Shelf, batch_size, shortlists
+from dxm._solvers.scan.bounds import QueryTerm
+from dxm._solvers.scan.codes import TILE, QuantisedRows, encode
+from dxm._solvers.scan.shortlists import QuantisedBlock, batch_size, shortlists
 
 #: In a gallery of so many items, a filter that keeps at most one in so many gets its own codes.
 NARROWED_ITEMS, NARROW_SHARE = 1 << 18, 8
@@ -64,7 +64,7 @@ class QuantisedGallery(Gallery):
 class Scanner:
     """Holds the quantised blocks of a gallery, and what each filter makes of them."""
 
-    def __init__(self, blocks: list[Shelf], terms: list[Term], threads: int) -> None:
+    def __init__(self, blocks: list[QuantisedBlock], terms: list[Term], threads: int) -> None:
         self._terms = terms
         self._threads = threads
         self._n_items = sum(len(block.items) for block in blocks)
@@ -72,7 +72,7 @@ class Scanner:
         by_term = zip(*(block.codes for block in self._blocks), strict=True)
         self._longest = [max(codes.longest for codes in term) for term in by_term]
         self._marks: WeakKeyDictionary[Filter, list[np.ndarray]] = WeakKeyDictionary()
-        self._narrowed: WeakKeyDictionary[Filter, list[Shelf]] = WeakKeyDictionary()
+        self._narrowed: WeakKeyDictionary[Filter, list[QuantisedBlock]] = WeakKeyDictionary()
 
     def top(
         self, queries: np.ndarray, count: int, among: Filter, exact: Exact
@@ -138,9 +138,9 @@ class Scanner:
             else:
                 yield _best(shortlist.items, scores[number], step, count)
 
-    def _query_terms(self, queries: np.ndarray, sign: float = 1.0) -> list[Asking]:
+    def _query_terms(self, queries: np.ndarray, sign: float = 1.0) -> list[QueryTerm]:
         return [
-            Asking(
+            QueryTerm(
                 np.array(term.queries(queries), np.float64, order="C"),
                 sign * term.factor,
                 term.power,
@@ -149,7 +149,7 @@ class Scanner:
             for term in self._terms
         ]
 
-    def _margins(self, query_terms: list[Asking], grid: ScoreGrid) -> np.ndarray | None:
+    def _margins(self, query_terms: list[QueryTerm], grid: ScoreGrid) -> np.ndarray | None:
         """More than a step of each query's grid. None for queries that the codes don't suit."""
         sizes = np.zeros(len(query_terms[0].rows))
         for term, longest, codes in zip(
@@ -214,7 +214,7 @@ BLOCK_VALUES = 1 << 23  # coded at once
 OWN_BLOCK_ITEMS = 4096
 
 
-def quantised_blocks(items: Items, terms: list[Term], key: Hashable) -> Iterator[Shelf]:
+def quantised_blocks(items: Items, terms: list[Term], key: Hashable) -> Iterator[QuantisedBlock]:
     """The blocks that a scan reads, with fixed-point codes for each term of the score.
 
     A large segment caches its own codes under ``key``, so a change of the index recodes little.
@@ -222,12 +222,12 @@ def quantised_blocks(items: Items, terms: list[Term], key: Hashable) -> Iterator
     rows = items.distinct_rows
     step = max(BLOCK_VALUES // items.vectors(rows[:1]).shape[1] // TILE, 1) * TILE
 
-    def coded(places: np.ndarray) -> list[list[Codes]]:
+    def coded(places: np.ndarray) -> list[list[QuantisedRows]]:
         parts = (items.vectors(rows[places[a:b]]) for a, b in ranges(len(places), step))
         return [[encode(term.items(part), term.is_manhattan) for term in terms] for part in parts]
 
-    def as_blocks(codes: list[list[Codes]], places: np.ndarray) -> Iterator[Shelf]:
-        return map(Shelf, codes, (places[a:b] for a, b in ranges(len(places), step)))
+    def as_blocks(codes: list[list[QuantisedRows]], places: np.ndarray) -> Iterator[QuantisedBlock]:
+        return map(QuantisedBlock, codes, (places[a:b] for a, b in ranges(len(places), step)))
 
     shared = [np.empty(0, np.int64)]
     for part, start, stop in items.spans():
@@ -236,7 +236,7 @@ def quantised_blocks(items: Items, terms: list[Term], key: Hashable) -> Iterator
             shared.append(places)
             continue
         # Which of its rows are items depends on the segments before it, through groups.
-        kept: dict[str, tuple[np.ndarray, list[list[Codes]]]] = part.keep(("codes", key), dict)
+        kept: dict[str, tuple[np.ndarray, list[list[QuantisedRows]]]] = part.keep(("codes", key), dict)
         positions = rows[places] - start
         earlier_positions, codes = kept.get("codes", (positions[:0], []))
         if not np.array_equal(earlier_positions, positions):

@@ -31,13 +31,13 @@ class Mixing(NamedTuple):
 class _Point(NamedTuple):
     lengths: np.ndarray
     inverse: np.ndarray  # (diag(η)·H + τI)⁻¹
-    pulled: np.ndarray  # BᵀU
+    weighted: np.ndarray  # BᵀU
     value: float
 
     @property
-    def pulls(self) -> np.ndarray:
+    def correlations(self) -> np.ndarray:
         """‖U[:, k]‖: 1 for a column in use at the optimum, and at most 1 for the others."""
-        return np.sqrt(np.maximum(np.einsum("jk,jk->k", self.inverse, self.pulled), 1e-300))
+        return np.sqrt(np.maximum(np.einsum("jk,jk->k", self.inverse, self.weighted), 1e-300))
 
 
 def _point(lengths: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: float) -> _Point:
@@ -56,19 +56,19 @@ def _point(lengths: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: floa
         part[:, used] = block_inverse / lengths[used]
         part[:, unused] = block_inverse @ rows[:, unused] / -tau
         inverse[used] = part
-    pulled = gram @ inverse
-    value = float(lengths @ (tau - pulled.diagonal()))
-    return _Point(lengths, inverse, pulled, value)
+    weighted = gram @ inverse
+    value = float(lengths @ (tau - weighted.diagonal()))
+    return _Point(lengths, inverse, weighted, value)
 
 
 def _newton_step(
-    point: _Point, pulls: np.ndarray, hessian: np.ndarray, rates: np.ndarray
+    point: _Point, correlations: np.ndarray, hessian: np.ndarray, rates: np.ndarray
 ) -> np.ndarray:
     """The step that changes each free pull² by ``-rates``, holding vanishing columns at zero."""
     inverse, lengths = point.inverse, point.lengths
-    curvature = 2 * (inverse.T @ point.pulled) * (hessian @ inverse)
+    curvature = 2 * (inverse.T @ point.weighted) * (hessian @ inverse)
     curvature += np.diag(1e-12 * curvature.diagonal() + 1e-300)
-    free = (pulls > 1) | (lengths + rates / curvature.diagonal() > 0)
+    free = (correlations > 1) | (lengths + rates / curvature.diagonal() > 0)
     while True:
         step = -lengths
         if free.any():
@@ -76,7 +76,7 @@ def _newton_step(
             right_side = rates[free] - rows[:, ~free] @ step[~free]
             _, solution, _ = lapack.dposv(rows[:, free], right_side)
             step[free] = solution
-        blocked = free & (lengths + step < 0) & ((pulls < 1) | (lengths == 0))
+        blocked = free & (lengths + step < 0) & ((correlations < 1) | (lengths == 0))
         if not blocked.any():
             return step
         free &= ~blocked
@@ -114,24 +114,24 @@ def group_mixing(
         start = np.maximum(np.sqrt(gram.diagonal()) - tau, 0) / np.linalg.norm(hessian, axis=0)
     point = _point(start, hessian, gram, tau)
     for _ in range(MAX_STEPS):
-        pulls = point.pulls
-        violations = np.where(point.lengths > 0, np.abs(pulls - 1), pulls - 1)
+        correlations = point.correlations
+        violations = np.where(point.lengths > 0, np.abs(correlations - 1), correlations - 1)
         violation = float(violations.max(initial=0.0))
         if violation <= tolerance:
             break
-        better = _descend(point, pulls, hessian, gram, tau)
+        better = _descend(point, correlations, hessian, gram, tau)
         if better is None:
             break
         point = better
-    return Mixing(point.inverse * point.lengths, point.lengths * point.pulls, violation)
+    return Mixing(point.inverse * point.lengths, point.lengths * point.correlations, violation)
 
 
 def _descend(
-    point: _Point, pulls: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: float
+    point: _Point, correlations: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: float
 ) -> _Point | None:
     # 1/pull is nearly linear in η, so Newton's method on it takes long strides safely.
-    rates = 2 * np.maximum(pulls, 1) * pulls * (pulls - 1)
-    step = _newton_step(point, pulls, hessian, rates)
+    rates = 2 * np.maximum(correlations, 1) * correlations * (correlations - 1)
+    step = _newton_step(point, correlations, hessian, rates)
     slack = 1e-13 * (abs(point.value) + tau * point.lengths.sum())
     for size in (1.0, 0.5, 0.2):
         trial = _point(np.maximum(point.lengths + size * step, 0), hessian, gram, tau)
@@ -139,8 +139,8 @@ def _descend(
             return trial
     # The exact minimiser along the worst column always descends.
     diagonal = np.einsum("kj,jk->k", hessian, point.inverse)
-    moves = np.maximum((pulls - 1) / diagonal, -point.lengths)
-    gains = moves * (pulls**2 / (1 + moves * diagonal) - 1)
+    moves = np.maximum((correlations - 1) / diagonal, -point.lengths)
+    gains = moves * (correlations**2 / (1 + moves * diagonal) - 1)
     lengths = point.lengths.copy()
     worst = gains.argmax()
     lengths[worst] += moves[worst]

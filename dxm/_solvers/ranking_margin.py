@@ -16,7 +16,7 @@ SQUARES_MOMENTUM = 0.99
 
 
 @dataclass(frozen=True)
-class Settings:
+class MarginSettings:
     rank: int
     penalty: float
     list_size: int
@@ -73,7 +73,7 @@ def fit_maps(
     rows: dict[str, np.ndarray],
     labels: sparse.csr_array,
     directions: Sequence[tuple[str, str]],
-    settings: Settings,
+    settings: MarginSettings,
 ) -> tuple[dict[str, np.ndarray], list[float]]:
     """A map for each modality, and the objective's mean over each round's steps.
 

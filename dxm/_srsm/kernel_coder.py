@@ -48,12 +48,12 @@ class KernelCoder:
     weights: np.ndarray | None = None
     biases: np.ndarray | None = None
 
-    def coefficient_sums(self, mapped: Matrix, barred: np.ndarray | None = None) -> Embedding:
-        """Each row's code, summed by class. ``barred`` has the atoms that each row may not use."""
+    def coefficient_sums(self, mapped: Matrix, excluded: np.ndarray | None = None) -> Embedding:
+        """Each row's code, summed by class. ``excluded`` has the atoms that each row may not use."""
         atoms: LabelledAtoms = resolve(self.atoms)
         problem = lasso.penalised(self.penalty, self.ridge)
         solution = lasso.solve(
-            mapped, atoms.dictionary, problem, barred=barred, neighbours=self.neighbours
+            mapped, atoms.dictionary, problem, excluded=excluded, neighbours=self.neighbours
         )
         supports.announce(solution.codes)
         return Embedding((solution.codes @ atoms.shares).toarray(), flags_of(solution))
@@ -105,11 +105,11 @@ def calibrate(
     coder = replace(coder, linear=view.then(linear_weights))
 
     if sparse.issparse(mapped):
-        sums = coder.coefficient_sums(mapped, barred=own_atoms).vectors
+        sums = coder.coefficient_sums(mapped, excluded=own_atoms).vectors
         evidence = [sums, linear_scores]
     else:
         stretches = coder.kernel_map.stretches(rows)
-        sums = coder.coefficient_sums(mapped * stretches, barred=own_atoms).vectors
+        sums = coder.coefficient_sums(mapped * stretches, excluded=own_atoms).vectors
         atoms: LabelledAtoms = resolve(coder.atoms)
         mean, covariance, with_labels = _atom_moments(atoms.atoms, atom_of_row, shares)
         kernel_weights, centred_scores = fit_class_ridge(

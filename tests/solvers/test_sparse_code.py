@@ -257,15 +257,15 @@ def test_a_barred_atom_and_a_neighbourhood_are_smaller_dictionaries():
     atoms = unit(np.random.default_rng(0).normal(size=(200, 10)))
     form, sample = {"penalty": 0.03, "ridge": 0.5}, atoms[7:8]
     order = np.argsort(-np.abs(atoms @ sample[0]))
-    for neighbours, barred in [(None, [7, -1]), (20, [7]), (20, order[:3])]:
+    for neighbours, excluded in [(None, [7, -1]), (20, [7]), (20, order[:3])]:
         code = working_set.solve(
             sample,
             Dictionary(atoms),
             working_set.penalised(**form),
-            barred=np.array([barred]),
+            excluded=np.array([excluded]),
             neighbours=neighbours,
         )
-        allowed = order[~np.isin(order, barred)][:neighbours]
+        allowed = order[~np.isin(order, excluded)][:neighbours]
         assert set(code.codes.indices) <= set(allowed)
         assert not code.uncertified.any()
         reached = objective(sample[0], atoms, code.codes.toarray()[0], **form)

@@ -43,12 +43,12 @@ class Goal(NamedTuple):
     epsilon: float
     ridge: float
     positive: bool
-    slack: float  # the share of the floor by which a rough solution may miss optimality
+    slack: float  # the share of the floor by which a float32 solution may miss optimality
 
 
 @bare
-def pull(correlation: float, positive: bool) -> float:
-    """How strongly an atom is drawn into the code."""
+def usable_correlation(correlation: float, positive: bool) -> float:
+    """Its magnitude. For non-negative codes it keeps its sign, since a negative one can't enter."""
     return correlation if positive else abs(correlation)
 
 
@@ -71,7 +71,7 @@ def relevel(size: int, level: float, misfit: float, goal: Goal, work: Workspace)
     if not curvature > 0.0:  # rounding has spoilt the slope, which the next pass computes afresh
         return level
     unexplained = after_step - level**2 * curvature
-    if not work.is_rough:  # in float32 a negative value offsets the error of the curvature
+    if not work.is_float32:  # in float32 a negative value offsets the error of the curvature
         unexplained = max(unexplained, 0.0)
     squared = (goal.epsilon**2 - unexplained) / curvature
     new_level = np.sqrt(squared) if squared > goal.floor**2 else goal.floor
@@ -170,10 +170,12 @@ def _enter(place: int, size: int, level: float, goal: Goal, work: Workspace) -> 
 
 @bare
 def _strongest(size: int, end: int, bar: float, positive: bool, work: Workspace) -> int:
-    """The candidate whose pull exceeds ``bar`` the most, beyond rounding error, or -1."""
+    """The candidate whose correlation exceeds ``bar`` the most, beyond rounding error, or -1."""
     best = -1
     for place in range(size, end):
-        strength = pull(work.correlation[place], positive) - work.noise[work.gram_row[place]]
+        strength = (
+            usable_correlation(work.correlation[place], positive) - work.noise[work.gram_row[place]]
+        )
         best = place if strength > bar else best
         bar = max(bar, strength)
     return best
@@ -201,7 +203,7 @@ def admit(
             _drop(vanishing, size, goal, work)
             size -= 1
             # Near a dependency the updates are huge, and cancel. An exact fit is always near one.
-            if not is_regular or (goal.epsilon and not work.is_rough):
+            if not is_regular or (goal.epsilon and not work.is_float32):
                 aim(size, goal, work)
         elif not is_regular:
             is_regular = True

@@ -31,10 +31,10 @@ class Batch(NamedTuple):
     levels: np.ndarray
     states: np.ndarray
     bounds: np.ndarray  # below the l1 norm of any code that meets ε
-    are_rough: np.ndarray  # whether float32 will do to find the support
-    roots: np.ndarray  # a rough support's inverse root, which saves factorising it again
+    are_float32: np.ndarray  # whether float32 will do to find the support
+    roots: np.ndarray  # a float32 support's inverse root, which saves factorising it again
     have_roots: np.ndarray
-    barred: np.ndarray  # for each row, the atoms that it may not use, filled up with -1
+    excluded: np.ndarray  # for each row, the atoms that it may not use, filled up with -1
 
 
 def row_lengths(rows: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ def dense_blocks(samples: np.ndarray | sparse.csr_array) -> Iterator[tuple[slice
 
 
 def new_batch(samples: np.ndarray, problem: Problem) -> Batch:
-    """Zero codes without room to grow, none of them rough."""
+    """Zero codes without space to grow, none of them float32."""
     n, lengths = len(samples), row_lengths(samples)
     return Batch(
         samples=samples,
@@ -65,27 +65,27 @@ def new_batch(samples: np.ndarray, problem: Problem) -> Batch:
         levels=np.full(n, np.inf if problem.constrained else problem.penalty),
         states=np.where(lengths <= problem.epsilon, CERTIFIED, OPEN),
         bounds=np.zeros(n),
-        are_rough=np.zeros(n, bool),
+        are_float32=np.zeros(n, bool),
         roots=np.empty((n, 0), np.float32),
         have_roots=np.zeros(n, bool),
-        barred=np.empty((n, 0), int),
+        excluded=np.empty((n, 0), int),
     )
 
 
-def with_room(batch: Batch, capacity: int) -> Batch:
+def with_capacity(batch: Batch, capacity: int) -> Batch:
     shape, used = (len(batch.sizes), capacity), batch.sizes.max(initial=0)
     ids, values = np.empty(shape, np.uint32), np.empty(shape)
     ids[:, :used], values[:, :used] = batch.ids[:, :used], batch.values[:, :used]
     return batch._replace(ids=ids, values=values)
 
 
-def with_room_for_roots(batch: Batch, size: int) -> Batch:
-    """Roots that were kept in less room are forgotten."""
-    room = size * size + CACHE_LINE
-    if room <= batch.roots.shape[1]:
+def with_root_capacity(batch: Batch, size: int) -> Batch:
+    """Roots that were kept in less space are forgotten."""
+    capacity = size * size + CACHE_LINE
+    if capacity <= batch.roots.shape[1]:
         return batch
     n = len(batch.sizes)
-    return batch._replace(roots=np.empty((n, room), np.float32), have_roots=np.zeros(n, bool))
+    return batch._replace(roots=np.empty((n, capacity), np.float32), have_roots=np.zeros(n, bool))
 
 
 def codes_of(batch: Batch, n_atoms: int) -> sparse.csr_array:
@@ -100,7 +100,7 @@ def codes_of(batch: Batch, n_atoms: int) -> sparse.csr_array:
 def _mark(batch: Batch, row: int, value: bool, marks: np.ndarray) -> None:
     for place in range(batch.sizes[row]):
         marks[batch.ids[row, place]] = value
-    for atom in batch.barred[row]:
+    for atom in batch.excluded[row]:
         if atom >= 0:
             marks[atom] = value
 
@@ -142,7 +142,7 @@ def save(batch: Batch, row: int, size: int, work: Workspace) -> None:
 @bare
 def save_root(batch: Batch, row: int, size: int, work: Workspace) -> None:
     fits = size * size + CACHE_LINE <= batch.roots.shape[1]
-    is_needed = work.is_rough and batch.states[row] < CERTIFIED
+    is_needed = work.is_float32 and batch.states[row] < CERTIFIED
     batch.have_roots[row] = is_needed and fits and size == batch.sizes[row]
     if batch.have_roots[row]:
         inverse_root.save(work.root, size, batch.roots[row])

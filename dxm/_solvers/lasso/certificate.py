@@ -45,7 +45,7 @@ def penalised_gap(
     strongest: float,
     n_atoms: int,
 ) -> float:
-    """The relative gap of the penalised form, given the strongest pull of any atom."""
+    """The relative gap of the penalised form, given the strongest correlation of any atom."""
     n = len(sample)
     squares = dot(residual, residual, n) + ridge * dot(code, code, len(code))
     primal = 0.5 * squares + penalty * l1_norm(code)

@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from dxm._solvers.jit import bare
 from dxm._solvers.lasso.atoms import four_from
-from dxm._solvers.lasso.packing import Packed, round_row
+from dxm._solvers.lasso.packing import PackedRows, round_row
 from dxm._solvers.simd.fixed_point import LANES, add_fours
 from dxm._solvers.simd.operations import CACHE_LINE, aligned, put_totals
 from dxm._solvers.simd.registers import Lanes, operation
@@ -19,7 +19,7 @@ SMALLEST_STEP = 1e-30
 
 
 class ByteRows(NamedTuple):
-    """The bytes of ``Packed`` atoms, a row each. Without rows, nothing is estimated."""
+    """The bytes of ``PackedRows`` atoms, a row each. Without rows, nothing is estimated."""
 
     integers: np.ndarray
     steps: np.ndarray
@@ -27,7 +27,7 @@ class ByteRows(NamedTuple):
     errors: np.ndarray
 
     @classmethod
-    def of(cls, atoms: Packed) -> "ByteRows":
+    def of(cls, atoms: PackedRows) -> "ByteRows":
         n_panels, n_groups, panel = atoms.panels.shape
         padding = -n_groups % (CACHE_LINE // 4)
         groups = aligned((n_panels, panel, n_groups + padding), np.int32)
@@ -67,7 +67,7 @@ def estimate(
     out: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """As ``correlate``, with a bound on each one's error. ``integers`` is padded room."""
+    """As ``correlate``, with a bound on each one's error. ``integers`` is padded space."""
     rounded = round_row(residual, True, SMALLEST_STEP, integers)
     rows, asked = atoms.integers, integers.ctypes.data
     n_registers = rows.shape[1] // (4 * LANES)

@@ -97,7 +97,7 @@ def delete(root: InverseRoot, size: int, slot: int, inverse_column: np.ndarray) 
 
 @bare
 def save(root: InverseRoot, size: int, out: np.ndarray) -> None:
-    """``out`` needs room for a register after ``size``² values."""
+    """``out`` needs space for a register after ``size``² values."""
     for row in range(size):
         values, target = root.matrix[row], out[row * size :]
         for part in parts(values, size):

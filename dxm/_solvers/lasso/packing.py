@@ -4,7 +4,7 @@ A vector v becomes v̂ = low + step·integers. For a residual r of length 1 and 
 
     |r·a − r̂·â| ≤ ‖a − â‖ + ‖r − r̂‖·‖â‖.
 
-The first term is added to each atom's pull, and the second to the shortlist's threshold.
+The first term is added to each atom's correlation, and the second to the shortlist's threshold.
 """
 
 import math
@@ -25,7 +25,7 @@ SMALLEST_STEP = 1e-9  # relative to the longest row
 _FLOAT_SLACK = 2.0**-19  # many times what float32 loses for each √feature, relative to a length
 
 
-class Packed(NamedTuple):
+class PackedRows(NamedTuple):
     """Row i is about ``lows[i] + steps[i] * integers``. Padding has a step of 0."""
 
     #: ``panels[i // n, :, i % n]`` holds row i, in groups of 32 bits.
@@ -54,7 +54,7 @@ def _grid(row: np.ndarray, bits: int, is_signed: bool) -> tuple[float, float, fl
 
 
 class Rounded(NamedTuple):
-    """One row of a ``Packed``, and its length."""
+    """One row of a ``PackedRows``, and its length."""
 
     low: float
     step: float
@@ -89,7 +89,7 @@ def _fill(
     smallest_step: float,
     integers: np.ndarray,
     groups: np.ndarray,
-    out: Packed,
+    out: PackedRows,
 ) -> None:
     _, n_groups, panel = out.panels.shape
     for i in range(len(rows)):
@@ -103,12 +103,12 @@ def _fill(
             target[group, place] = groups[group]
 
 
-def _pack(rows: np.ndarray, bits: int, longest: float, *, are_atoms: bool) -> Packed:
+def _pack(rows: np.ndarray, bits: int, longest: float, *, are_atoms: bool) -> PackedRows:
     n_rows, n_features = rows.shape
     panel, multiple = (PANEL, PANEL) if are_atoms else (1, ROWS)
     n_places = multiple * math.ceil(n_rows / multiple)
     panels = aligned((n_places // panel, math.ceil(n_features * bits / 32), panel), np.int32)
-    packed = Packed(panels, *np.zeros((4, n_places), np.float32))
+    packed = PackedRows(panels, *np.zeros((4, n_places), np.float32))
     integers = padded((n_features,), np.int8 if bits == 8 else np.int16)
     rows = rows.view()
     rows.flags.writeable = False  # as a dictionary's are: one compilation
@@ -116,7 +116,7 @@ def _pack(rows: np.ndarray, bits: int, longest: float, *, are_atoms: bool) -> Pa
     return packed
 
 
-def pack_atoms(atoms: np.ndarray, bits: int, longest: float) -> Packed:
+def pack_atoms(atoms: np.ndarray, bits: int, longest: float) -> PackedRows:
     return _pack(atoms, bits, longest, are_atoms=True)
 
 
@@ -135,10 +135,10 @@ def _choose_block(kind: Any, *addresses: Any) -> Any:
 
 
 @bare
-def _bound_pulls(
-    products: np.ndarray, atoms: Packed, first: int, step: float, row_sum: float, positive: bool
+def _bound_correlations(
+    products: np.ndarray, atoms: PackedRows, first: int, step: float, row_sum: float, positive: bool
 ) -> None:
-    """From one panel's integer products to upper bounds on its atoms' pulls."""
+    """From one panel's integer products to upper bounds on its atoms' correlations."""
     steps, lows, errors = atoms.steps[first:], atoms.lows[first:], atoms.errors[first:]
     mirror = 0.0 if positive else -1.0
     for part in parts(products, PANEL):
@@ -149,8 +149,8 @@ def _bound_pulls(
 @bare_kernel
 def _screen(
     kind: np.ndarray,
-    residuals: Packed,
-    atoms: Packed,
+    residuals: PackedRows,
+    atoms: PackedRows,
     n_together: int,
     stride: int,
     positive: bool,
@@ -171,13 +171,13 @@ def _screen(
                 step, row_sum = residuals.steps[row], residuals.sums[row]
                 for p in range(n):
                     part = products[p * PANEL :]
-                    _bound_pulls(part, atoms, (first + p) * PANEL, step, row_sum, positive)
+                    _bound_correlations(part, atoms, (first + p) * PANEL, step, row_sum, positive)
                 offer(products, first * PANEL, 1, True, lists, row)
 
 
 def screen(
     directions: np.ndarray,
-    atoms: Packed,
+    atoms: PackedRows,
     bits: int,
     longest: float,
     stride: int,

@@ -1,7 +1,7 @@
 """The exact solver for one sample over a pool of atoms: passes, and the pricing between them.
 
-A rough workspace finds the support in float32. Only its last steps start from float64 residuals and
-correlations, which refines the code to float64's accuracy.
+Where it is safe, the support is found in float32. Only the last steps start from float64 residuals
+and correlations, which refines the code to float64's accuracy.
 """
 
 from typing import NamedTuple
@@ -10,24 +10,24 @@ import numpy as np
 
 from dxm._solvers.jit import bare, span
 from dxm._solvers.lasso import active_set, inverse_root, pricing
-from dxm._solvers.lasso.active_set import Goal, pull
+from dxm._solvers.lasso.active_set import Goal, usable_correlation
 from dxm._solvers.lasso.atoms import correlate, dot, gram
-from dxm._solvers.lasso.pricing import Source
+from dxm._solvers.lasso.pricing import AtomSource
 from dxm._solvers.lasso.shortlists import keep_largest
 from dxm._solvers.lasso.workspace import CANDIDATES, Workspace
 from dxm._solvers.simd.operations import parts
 
 SLACK = 1e-9  # an atom violates optimality when it exceeds the level by this fraction
-ROUGH_SLACK = 1e-3  # and by this one, while correlations are float32
+FLOAT32_SLACK = 1e-3  # and by this one, while correlations are float32
 REFINED = 2e-11  # how closely refinement brings the support's correlations to the level
 ROUNDING = 2e-15  # of a float64 correlation, relative to the lengths of atom and sample
 IDLE_PASSES = 8  # passes without a candidate, after which refining is given up
-ROUGH_DOUBT = 0.125  # rounding errors mostly cancel, and refinement finds what this misses
+FLOAT32_DOUBT = 0.125  # rounding errors mostly cancel, and refinement finds what this misses
 
 
 @bare
 def _is_level(
-    source: Source, size: int, level: float, slack: float, noise: float, work: Workspace
+    source: AtomSource, size: int, level: float, slack: float, noise: float, work: Workspace
 ) -> bool:
     """Whether the support's correlations all meet the level."""
     for place in range(size):
@@ -39,11 +39,17 @@ def _is_level(
 
 @bare
 def _is_below(
-    source: Source, size: int, n_places: int, bar: float, noise: float, goal: Goal, work: Workspace
+    source: AtomSource,
+    size: int,
+    n_places: int,
+    bar: float,
+    noise: float,
+    goal: Goal,
+    work: Workspace,
 ) -> bool:
-    """Whether no pull outside the support exceeds ``bar``."""
+    """Whether no correlation outside the support exceeds ``bar``."""
     for place in span(size, n_places):
-        strength = pull(work.correlation[place], goal.positive)
+        strength = usable_correlation(work.correlation[place], goal.positive)
         if strength > bar and strength - noise * source.norms[work.pool[place]] > bar:
             return False
     return True
@@ -51,20 +57,28 @@ def _is_below(
 
 @bare
 def _list_violators(
-    source: Source, size: int, n_places: int, bar: float, noise: float, goal: Goal, work: Workspace
+    source: AtomSource,
+    size: int,
+    n_places: int,
+    bar: float,
+    noise: float,
+    goal: Goal,
+    work: Workspace,
 ) -> int:
-    """Note the places outside the support whose pull exceeds ``bar``, and count them."""
+    """Note the places outside the support whose correlation exceeds ``bar``, and count them."""
     pool, correlation, norms = work.pool, work.correlation, source.norms
     count = np.uint64(0)
     for place in span(size, n_places):
-        strength = pull(correlation[place], goal.positive) - noise * norms[pool[place]]
+        strength = (
+            usable_correlation(correlation[place], goal.positive) - noise * norms[pool[place]]
+        )
         work.places[count], work.values[count] = place, strength
         count += np.uint64(strength > bar)  # no branch to mispredict
     return np.int64(count)  # type: ignore[return-value]
 
 
 @bare
-def factorise(source: Source, size: int, ridge: float, work: Workspace) -> None:
+def factorise(source: AtomSource, size: int, ridge: float, work: Workspace) -> None:
     for first in range(0, size, CANDIDATES):
         stop = min(first + CANDIDATES, size)
         gram(source.working, work.pool[:stop], first, work.zeros, work.products)
@@ -75,7 +89,7 @@ def factorise(source: Source, size: int, ridge: float, work: Workspace) -> None:
 
 @bare
 def make_pass(
-    source: Source,
+    source: AtomSource,
     size: int,
     n_places: int,
     level: float,
@@ -102,13 +116,13 @@ def make_pass(
         work.noise[i] = noise * source.norms[work.pool[size + i]]
     if are_estimates:  # on which an atom could enter beside its own copy
         candidates = work.pool[size : size + count]
-        correlate(source.working, candidates, work.rough_residual, work.correlation[size:])
+        correlate(source.working, candidates, work.float32_residual, work.correlation[size:])
     gram(source.working, work.pool[: size + count], size, work.zeros, work.products)
     size, level = active_set.admit(size, size + count, level, misfit, slack, goal, work)
     return size, level, count
 
 
-class Progress(NamedTuple):
+class RoundState(NamedTuple):
     """How far a round has come."""
 
     size: int
@@ -121,41 +135,41 @@ class Progress(NamedTuple):
 
 @bare
 def minimise(
-    source: Source,
+    source: AtomSource,
     sample: np.ndarray,
     n_places: int,
     saved_root: np.ndarray,
     is_exact: bool,
     goal: Goal,
-    progress: Progress,
+    progress: RoundState,
     work: Workspace,
-) -> Progress:
+) -> RoundState:
     """Solve over the pool, and leave it priced at the new residual.
 
     ``saved_root`` is the support's from the last round, or empty.
     """
     size, level, is_due, is_factorised, has_moved, _ = progress
     noise = ROUNDING * np.sqrt(dot(sample, sample, len(sample)))
-    is_refining = is_exact and work.is_rough
+    is_refining = is_exact and work.is_float32
     are_estimates = not is_exact and len(source.bytes.integers) > 0
     passes_left, idle_passes_left = 20 + 2 * n_places, IDLE_PASSES
     while True:
         is_at_floor = level <= goal.floor or is_due
-        rough_slack = goal.slack if is_at_floor else ROUGH_SLACK
-        slack = SLACK if is_exact else rough_slack
+        float32_slack = goal.slack if is_at_floor else FLOAT32_SLACK
+        slack = SLACK if is_exact else float32_slack
         bar = level * (1 + slack)
         if is_refining:
             pricing.price_support_exactly(source, sample, size, goal.ridge, work)
         else:
             pricing.price_support(source, sample, size, goal.ridge, work)
-            pricing.price_others(source, size, n_places, bar, ROUGH_DOUBT, goal.positive, work)
+            pricing.price_others(source, size, n_places, bar, FLOAT32_DOUBT, goal.positive, work)
         tolerance = REFINED if is_refining else slack
         is_level = not is_due and _is_level(source, size, level, tolerance, noise, work)
         if is_refining and is_level:
             pricing.price_others_exactly(source, size, n_places, level, goal.positive, work)
         is_optimal = is_level and _is_below(source, size, n_places, bar, noise, goal, work)
         if is_optimal or not passes_left or not idle_passes_left:
-            return Progress(size, level, False, is_factorised, has_moved, is_optimal)
+            return RoundState(size, level, False, is_factorised, has_moved, is_optimal)
 
         if not is_factorised and len(saved_root):
             inverse_root.restore(work.root, size, saved_root)

@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import bare, span
-from dxm._solvers.lasso.active_set import pull
+from dxm._solvers.lasso.active_set import usable_correlation
 from dxm._solvers.lasso.atoms import Atoms, add_rows, correlate, dot
 from dxm._solvers.lasso.estimates import ByteRows, estimate
 from dxm._solvers.lasso.workspace import Workspace
 from dxm._solvers.simd.operations import parts
 
 
-class Source(NamedTuple):
+class AtomSource(NamedTuple):
     """A dictionary as the kernels see it."""
 
     atoms: Atoms
-    working: Atoms  # the same, or a float32 copy for a rough workspace
+    working: Atoms  # the same, or a float32 copy for a float32 workspace
     bytes: ByteRows
     norms: np.ndarray
     shortest: float
@@ -25,16 +25,16 @@ class Source(NamedTuple):
 
 @bare
 def price_support(
-    source: Source, sample: np.ndarray, size: int, ridge: float, work: Workspace
+    source: AtomSource, sample: np.ndarray, size: int, ridge: float, work: Workspace
 ) -> None:
     """Compute the residual and the support's correlations, in the workspace's precision."""
-    residual, rough = work.residual, work.rough_residual
-    for part in parts(rough, len(sample)):
-        rough[part] = sample[part]
-    add_rows(source.working, work.pool[:size], work.code, -1.0, rough)
+    residual, in_float32 = work.residual, work.float32_residual
+    for part in parts(in_float32, len(sample)):
+        in_float32[part] = sample[part]
+    add_rows(source.working, work.pool[:size], work.code, -1.0, in_float32)
     for part in parts(residual, len(sample)):
-        residual[part] = rough[part]
-    correlate(source.working, work.pool[:size], rough, work.correlation)
+        residual[part] = in_float32[part]
+    correlate(source.working, work.pool[:size], in_float32, work.correlation)
     _subtract_ridge(size, ridge, work)
 
 
@@ -47,7 +47,7 @@ def _subtract_ridge(size: int, ridge: float, work: Workspace) -> None:
 
 @bare
 def price_support_exactly(
-    source: Source, sample: np.ndarray, size: int, ridge: float, work: Workspace
+    source: AtomSource, sample: np.ndarray, size: int, ridge: float, work: Workspace
 ) -> None:
     """Compute the residual and the support's correlations in float64."""
     residual = work.residual
@@ -60,7 +60,7 @@ def price_support_exactly(
 
 @bare
 def price_others(
-    source: Source,
+    source: AtomSource,
     size: int,
     n_places: int,
     bar: float,
@@ -73,18 +73,20 @@ def price_others(
     An estimate that falls short of it by more than the share ``doubt`` of its bound is believed.
     """
     others, correlation = work.pool[size:n_places], work.correlation[size:]
-    rough = work.rough_residual
+    in_float32 = work.float32_residual
     if not len(source.bytes.integers):
-        correlate(source.working, others, rough, correlation)
+        correlate(source.working, others, in_float32, correlation)
         return
     errors = work.errors
-    estimate(source.bytes, source.longest, others, rough, work.byte_residual, correlation, errors)
+    estimate(
+        source.bytes, source.longest, others, in_float32, work.byte_residual, correlation, errors
+    )
     n_sure = 0
     for i in span(0, len(others)):
-        n_sure += pull(correlation[i], positive) - errors[i] > bar
+        n_sure += usable_correlation(correlation[i], positive) - errors[i] > bar
         errors[i] *= doubt
     if not n_sure:
-        _price_again(source.working, rough, size, n_places, bar, positive, work)
+        _price_again(source.working, in_float32, size, n_places, bar, positive, work)
 
 
 @bare
@@ -97,11 +99,11 @@ def _price_again(
     positive: bool,
     work: Workspace,
 ) -> None:
-    """For the places outside the support whose errors leave room for a pull above ``bar``."""
+    """Correlate again the atoms outside the support whose errors might hide one above ``bar``."""
     others, correlation = work.pool[size:n_places], work.correlation[size:]
     count = 0
     for i in span(0, len(others)):
-        if pull(correlation[i], positive) + work.errors[i] > bar:
+        if usable_correlation(correlation[i], positive) + work.errors[i] > bar:
             work.places[count], work.ids[count] = i, others[i]
             count += 1
     correlate(atoms, work.ids[:count], residual, work.values)
@@ -111,12 +113,12 @@ def _price_again(
 
 @bare
 def price_others_exactly(
-    source: Source, size: int, n_places: int, level: float, positive: bool, work: Workspace
+    source: AtomSource, size: int, n_places: int, level: float, positive: bool, work: Workspace
 ) -> None:
     """Outside the support, correlate in float64 wherever float32 can't rule out ``level``."""
-    residual, rough, n = work.residual, work.rough_residual, len(work.residual)
-    for part in parts(rough, n):
-        rough[part] = residual[part]
+    residual, in_float32, n = work.residual, work.float32_residual, len(work.residual)
+    for part in parts(in_float32, n):
+        in_float32[part] = residual[part]
     error = (n + 4) * 2.0**-24 * source.longest * np.sqrt(dot(residual, residual, n))
     price_others(source, size, n_places, level, 1.0, positive, work)
     for part in parts(work.errors, n_places - size):

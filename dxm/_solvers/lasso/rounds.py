@@ -6,7 +6,7 @@ import numpy as np
 
 from dxm._solvers.jit import bare, bare_kernel
 from dxm._solvers.lasso import certificate, pool
-from dxm._solvers.lasso.active_set import Goal, Problem, pull
+from dxm._solvers.lasso.active_set import Goal, Problem, usable_correlation
 from dxm._solvers.lasso.atoms import dot
 from dxm._solvers.lasso.batch import (
     CERTIFIED,
@@ -19,8 +19,8 @@ from dxm._solvers.lasso.batch import (
     save_root,
 )
 from dxm._solvers.lasso.certificate import TOLERANCE
-from dxm._solvers.lasso.pool import ROUGH_SLACK, ROUNDING, Progress
-from dxm._solvers.lasso.pricing import Source, price_support
+from dxm._solvers.lasso.pool import FLOAT32_SLACK, ROUNDING, RoundState
+from dxm._solvers.lasso.pricing import AtomSource, price_support
 from dxm._solvers.lasso.shortlists import Shortlists
 from dxm._solvers.lasso.workspace import Workspace
 
@@ -49,7 +49,7 @@ class _Limits(NamedTuple):
 
 
 @bare
-def _limits(source: Source, problem: Problem, length: float, misfit: float) -> _Limits:
+def _limits(source: AtomSource, problem: Problem, length: float, misfit: float) -> _Limits:
     if not problem.constrained:
         return _Limits(problem.penalty, 0.0)
     # Below this level correlations are rounding error: the residual can't be lowered.
@@ -68,20 +68,20 @@ def _goal(
     is_direct = scope == ONLY_THESE or lowest == 0 or can_leap
     floor = lowest if is_direct else max(lowest, CONTINUATION * strongest)
     is_interim = floor > lowest * SAME_LEVEL or (scope == ALL_ATOMS and size == 0)
-    slack = INTERIM_SLACK if is_interim else ROUGH_SLACK
+    slack = INTERIM_SLACK if is_interim else FLOAT32_SLACK
     return Goal(floor, limits.epsilon, problem.ridge, problem.positive, slack)
 
 
 @bare
-def _strongest_pull(
-    source: Source, n_places: int, length: float, level: float, positive: bool, work: Workspace
+def _strongest_correlation(
+    source: AtomSource, n_places: int, length: float, level: float, positive: bool, work: Workspace
 ) -> float:
     """The largest correlation in an exactly priced pool, beyond rounding error."""
-    # Correlations that stayed rough are only known to be below the level.
-    strongest = level if work.is_rough else 0.0
+    # Correlations that stayed float32 are only known to be below the level.
+    strongest = level if work.is_float32 else 0.0
     for place in range(n_places):
         error = ROUNDING * length * source.norms[work.pool[place]]
-        strongest = max(strongest, pull(work.correlation[place], positive) - error)
+        strongest = max(strongest, usable_correlation(work.correlation[place], positive) - error)
     return strongest
 
 
@@ -93,10 +93,10 @@ def _judge(
     row: int,
     strongest: float,
     n_atoms: int,
-    progress: Progress,
+    progress: RoundState,
     work: Workspace,
 ) -> int:
-    """The state of an exactly priced code, given the strongest pull of any atom."""
+    """The state of an exactly priced code, given the strongest correlation of any atom."""
     sample, residual, code = batch.samples[row], work.residual, work.code[: progress.size]
     if problem.constrained and _length(residual) <= limits.epsilon * (1 + MISFIT_SLACK):
         batch.bounds[row] = certificate.least_l1_norm(sample, residual, problem.epsilon, strongest)
@@ -113,7 +113,7 @@ def _judge(
 
 @bare
 def _advance_row(
-    source: Source,
+    source: AtomSource,
     problem: Problem,
     batch: Batch,
     row: int,
@@ -129,20 +129,20 @@ def _advance_row(
     limits = _limits(source, problem, length, misfit)
     goal = _goal(problem, limits, size, level, best_listed * misfit, scope)
     meets_epsilon = misfit <= limits.epsilon * (
-        1 + (ROUGH_SLACK if work.is_rough else MISFIT_SLACK)
+        1 + (FLOAT32_SLACK if work.is_float32 else MISFIT_SLACK)
     )
     is_due = level > limits.lowest * SAME_LEVEL and not meets_epsilon
     saved_root = batch.roots[row][: size * size if batch.have_roots[row] else 0]
 
-    # A rough solution is refined only if this round may be the last.
-    progress = Progress(size, level, is_due, False, False, False)
-    is_exact = not work.is_rough
+    # A float32 solution is refined only if this round may be the last.
+    progress = RoundState(size, level, is_due, False, False, False)
+    is_exact = not work.is_float32
     while True:
         progress = pool.minimise(
             source, sample, n_places, saved_root, is_exact, goal, progress, work
         )
-        if work.is_rough and not progress.is_optimal:
-            batch.are_rough[row] = batch.have_roots[row] = False
+        if work.is_float32 and not progress.is_optimal:
+            batch.are_float32[row] = batch.have_roots[row] = False
             return
         if not np.isfinite(_length(work.residual)):  # the last code stands, uncertified
             batch.states[row] = STALLED
@@ -159,7 +159,7 @@ def _advance_row(
 
     state = OPEN
     if is_exact and scope != SOME_ATOMS:
-        inside = _strongest_pull(source, n_places, length, level, problem.positive, work)
+        inside = _strongest_correlation(source, n_places, length, level, problem.positive, work)
         strongest, n_atoms = max(inside, outside), len(source.norms)
         state = _judge(problem, limits, batch, row, strongest, n_atoms, progress, work)
     batch.levels[row], batch.states[row] = level, state
@@ -170,7 +170,7 @@ def _advance_row(
 
 @bare_kernel
 def advance(
-    source: Source,
+    source: AtomSource,
     problem: Problem,
     batch: Batch,
     rows: np.ndarray,
@@ -181,10 +181,10 @@ def advance(
     """Improve the codes of ``rows`` over their shortlists, and set their states.
 
     A workspace takes the rows of its own kind. A row on which float32 fails is left as it was, and
-    is no longer rough.
+    goes on in float64.
     """
     for i, row in enumerate(rows):
-        if batch.are_rough[row] == work.is_rough:
+        if batch.are_float32[row] == work.is_float32:
             ids, threshold = lists.ids[i][: lists.counts[i]], lists.thresholds[i]
             n_places, best = load(batch, row, ids, lists.values[i], work)
             _advance_row(source, problem, batch, row, n_places, best, threshold, scope, work)
@@ -192,7 +192,7 @@ def advance(
 
 @bare_kernel
 def finish_by_least_squares(
-    source: Source, problem: Problem, batch: Batch, rows: np.ndarray, work: Workspace
+    source: AtomSource, problem: Problem, batch: Batch, rows: np.ndarray, work: Workspace
 ) -> None:
     """Let the level fall to zero on the supports of ``rows``, or until ε is met."""
     goal = Goal(0.0, problem.epsilon, 0.0, problem.positive, 0.0)

@@ -10,7 +10,7 @@ from scipy import sparse
 from dxm._solvers.lasso import estimates, packing, shortlists
 from dxm._solvers.lasso.atoms import Atoms
 from dxm._solvers.lasso.batch import row_lengths
-from dxm._solvers.lasso.pricing import Source
+from dxm._solvers.lasso.pricing import AtomSource
 from dxm._solvers.lasso.shortlists import Shortlists
 from dxm._solvers.simd import fixed_point
 from dxm._solvers.simd.operations import aligned
@@ -64,7 +64,7 @@ class Dictionary:
             self.atoms = triple(matrix)
             self._postings = triple(matrix.tocsc())
             self.norms = np.sqrt(matrix.astype(np.float64).power(2).sum(axis=1))
-        self._packed: dict[Precision, packing.Packed] = {}
+        self._packed: dict[Precision, packing.PackedRows] = {}
         self.longest = float(self.norms.max(initial=0.0))
         self.shortest = float(self.norms.min(initial=self.longest, where=self.norms > 0))
 
@@ -85,12 +85,12 @@ class Dictionary:
             return estimates.NO_BYTES
         return estimates.ByteRows.of(self._packed[Precision.BYTE])
 
-    def source(self, rough: bool, screened: Precision = Precision.DOUBLE) -> Source:
+    def source(self, in_float32: bool, screened: Precision = Precision.DOUBLE) -> AtomSource:
         """Bytes that are fine enough to have ``screened`` a round also serve within it."""
-        working = self._single if rough else self.atoms
-        has_bytes = rough and screened == Precision.BYTE
+        working = self._single if in_float32 else self.atoms
+        has_bytes = in_float32 and screened == Precision.BYTE
         rows = self._bytes if has_bytes else estimates.NO_BYTES
-        return Source(self.atoms, working, rows, self.norms, self.shortest, self.longest)
+        return AtomSource(self.atoms, working, rows, self.norms, self.shortest, self.longest)
 
     @property
     def fastest(self) -> Precision:
@@ -125,7 +125,7 @@ class Dictionary:
         stride: int = 1,
         leeway: int = LEEWAY,
     ) -> Shortlists:
-        """The strongest pulls above each threshold, among all atoms or one in ``stride``.
+        """The strongest correlations above each threshold, among all atoms or one in ``stride``.
 
         The thresholds that come back allow for the products' error.
         """

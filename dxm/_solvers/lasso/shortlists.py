@@ -1,4 +1,4 @@
-"""For each residual, the atoms of strongest pull among those that it has been offered."""
+"""For each residual, the atoms of strongest correlation among those that it has been offered."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ RUN = 64  # products tested together against the threshold, a bit each
 
 
 class Shortlists(NamedTuple):
-    """For each residual, some atoms, and a threshold that no other atom's pull exceeds."""
+    """For each residual, some atoms, and a threshold that no other atom's correlation exceeds."""
 
     ids: np.ndarray
     values: np.ndarray

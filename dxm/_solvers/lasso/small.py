@@ -146,10 +146,10 @@ def _is_only_solution(
 ) -> np.ndarray:
     """Whether the duality gap is closed, with no unused atom that ties with the support."""
     residuals = samples - codes @ atoms
-    pulls = np.abs(residuals @ atoms.T)
+    correlations = np.abs(residuals @ atoms.T)
     squares = np.square(residuals).sum(axis=1)
     primal = 0.5 * squares + penalty * np.abs(codes).sum(axis=1)
-    scale = penalty / np.maximum(pulls.max(axis=1), penalty)
+    scale = penalty / np.maximum(correlations.max(axis=1), penalty)
     dual = scale * (samples * residuals).sum(axis=1) - 0.5 * scale**2 * squares
-    is_untied = ((pulls < penalty * (1 - MARGIN)) | (codes != 0)).all(axis=1)
+    is_untied = ((correlations < penalty * (1 - MARGIN)) | (codes != 0)).all(axis=1)
     return np.asarray(is_untied & (primal - dual <= TOLERANCE * primal))

@@ -5,7 +5,7 @@ import numpy as np
 from dxm._solvers.lasso import working_set
 from dxm._solvers.lasso.batch import CERTIFIED, new_batch, row_lengths
 from dxm._solvers.lasso.estimates import NO_BYTES
-from dxm._solvers.lasso.pricing import Source
+from dxm._solvers.lasso.pricing import AtomSource
 from dxm._solvers.lasso.rounds import ONLY_THESE, advance
 from dxm._solvers.lasso.shortlists import Shortlists
 from dxm._solvers.lasso.workspace import new_workspace
@@ -33,7 +33,7 @@ def solve_weighted(
     everything = np.arange(n_atoms, dtype=np.uint32)[None]
     counts = np.array([n_atoms])
     lists = Shortlists(everything, np.zeros((1, n_atoms)), counts, np.zeros(1), counts)
-    work = new_workspace(n_atoms + 1, *atoms.shape, rough=False)
+    work = new_workspace(n_atoms + 1, *atoms.shape, in_float32=False)
     norms = np.linalg.norm(atoms, axis=1)
     buffer = np.empty(atoms.shape)
     scaled = buffer.view()
@@ -41,7 +41,7 @@ def solve_weighted(
     codes = np.zeros(start.shape)
     for row, weights in enumerate(1 / penalties):
         np.multiply(atoms, weights[:, None], out=buffer)
-        source = Source(scaled, scaled, NO_BYTES, norms * weights, 0.0, 0.0)
+        source = AtomSource(scaled, scaled, NO_BYTES, norms * weights, 0.0, 0.0)
         advance(source, problem, batch, np.array([row]), lists, ONLY_THESE, work)
         size = batch.sizes[row]
         codes[row, batch.ids[row, :size]] = batch.values[row, :size]

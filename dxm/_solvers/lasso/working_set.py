@@ -21,8 +21,8 @@ from dxm._solvers.lasso.batch import (
     codes_of,
     dense_blocks,
     new_batch,
-    with_room,
-    with_room_for_roots,
+    with_capacity,
+    with_root_capacity,
 )
 from dxm._solvers.lasso.screening import Dictionary, Precision
 from dxm._solvers.lasso.shortlists import Shortlists
@@ -42,9 +42,10 @@ BLUR = 0.2  # the share of the level that a product's error may reach
 WARM_UP_STRIDES = (32, 8)
 WARM_UP_ATOMS = 2000
 # Float32 can find a support if its products neither overflow nor drown the level.
-ROUGH_RANGE = 1e6
-ROUGH_LEVEL = 3e-4
-# Between rounds a rough row keeps its inverse root, if it has no more atoms than one of these.
+FLOAT32_RANGE = 1e6
+FLOAT32_LEVEL = 3e-4
+# A float32 sample keeps its support's factor between rounds, to spare factorising it again. The
+# buffer for those comes in two sizes, in atoms. A larger support is factorised anew.
 SMALL_ROOT = 48
 LARGE_ROOT = 128
 
@@ -72,17 +73,18 @@ def solve(
     dictionary: Dictionary,
     problem: Problem,
     *,
-    barred: np.ndarray | None = None,
+    excluded: np.ndarray | None = None,
     neighbours: int | None = None,
 ) -> Solution:
     """Code each row of ``samples``, and certify it against every atom that it may use.
 
-    Row i may not use the atoms ``barred[i]``. With ``neighbours``, a penalised problem is solved
-    over that many of each row's most correlated atoms, and one more for each column of ``barred``.
+    ``samples`` is (n_samples, n_features), and row i may not use the atoms ``excluded[i]``. With
+    ``neighbours``, a penalised problem is solved over that many of each row's most correlated
+    atoms, and one more for each column of ``excluded``.
     """
     codes, states = [], []
     solver = _Solver(dictionary, problem)
-    for batch in _batches(samples, dictionary, problem, barred):
+    for batch in _batches(samples, dictionary, problem, excluded):
         if neighbours is None:
             batch = solver.over_all(batch)
         else:
@@ -99,21 +101,21 @@ def _batches(
     samples: np.ndarray | sparse.csr_array,
     dictionary: Dictionary,
     problem: Problem,
-    barred: np.ndarray | None,
+    excluded: np.ndarray | None,
 ) -> Iterator[Batch]:
     # A small dictionary is left to float64 alone, and so needs one solver compiled, not two.
-    may_be_rough = dictionary.fastest < Precision.SINGLE and _fits_float32(dictionary.longest)
+    may_use_float32 = dictionary.fastest < Precision.SINGLE and _fits_float32(dictionary.longest)
     for block, rows in dense_blocks(samples):
         batch = new_batch(rows, problem)
-        if barred is not None:
-            batch = batch._replace(barred=np.array(barred[block], int, order="C"))
-        if may_be_rough:
-            batch = batch._replace(are_rough=_fits_float32(batch.lengths))
+        if excluded is not None:
+            batch = batch._replace(excluded=np.array(excluded[block], int, order="C"))
+        if may_use_float32:
+            batch = batch._replace(are_float32=_fits_float32(batch.lengths))
         yield batch
 
 
 def _fits_float32(lengths: float | np.ndarray) -> np.ndarray:
-    return np.logical_and(lengths > 1 / ROUGH_RANGE, lengths < ROUGH_RANGE)
+    return np.logical_and(lengths > 1 / FLOAT32_RANGE, lengths < FLOAT32_RANGE)
 
 
 class _Solver:
@@ -139,8 +141,8 @@ class _Solver:
             if not is_open.any():
                 break
             precisions = self._sharpened(batch, coarsest) if number else coarsest.copy()
-            batch.are_rough[precisions == Precision.DOUBLE] = False
-            self._forbid_rough(batch)
+            batch.are_float32[precisions == Precision.DOUBLE] = False
+            self._forbid_float32(batch)
             scope = rounds.ALL_ATOMS if stride == 1 else rounds.SOME_ATOMS
             for precision in map(Precision, set(precisions[is_open].tolist())):
                 rows = np.flatnonzero(is_open & (precisions == precision))
@@ -160,9 +162,9 @@ class _Solver:
 
     def over_neighbours(self, batch: Batch, neighbours: int) -> Batch:
         rows = np.flatnonzero(batch.states == OPEN)
-        neighbours += min(batch.barred.shape[1], neighbours)  # barred atoms may take places
+        neighbours += min(batch.excluded.shape[1], neighbours)  # excluded atoms may take places
         keep = min(neighbours, self.dictionary.n_atoms)
-        self._forbid_rough(batch)
+        self._forbid_float32(batch)
         # Bytes seldom tell the last neighbour from the next atom.
         for precision in list(Precision)[max(self.dictionary.fastest, Precision.WORD) :]:
             if not len(rows):
@@ -176,9 +178,9 @@ class _Solver:
             rows = rows[~whole]
         return batch
 
-    def _forbid_rough(self, batch: Batch) -> None:
-        is_drowned = batch.levels < ROUGH_LEVEL * self.dictionary.longest * batch.lengths
-        batch.are_rough[is_drowned] = False
+    def _forbid_float32(self, batch: Batch) -> None:
+        is_drowned = batch.levels < FLOAT32_LEVEL * self.dictionary.longest * batch.lengths
+        batch.are_float32[is_drowned] = False
 
     def _sharpened(self, batch: Batch, coarsest: np.ndarray) -> np.ndarray:
         """For each row, the cheapest precision from ``coarsest`` on that doesn't blur its level."""
@@ -210,13 +212,16 @@ class _Solver:
             self._capacity = needed + needed // 4 + SHORTEST_LIST
             self._workspaces.clear()
         if batch.ids.shape[1] < self._capacity:
-            batch = with_room(batch, self._capacity)
-        if batch.are_rough.any():
+            batch = with_capacity(batch, self._capacity)
+        if batch.are_float32.any():
             are_short = 2 * batch.sizes.sum() <= SMALL_ROOT * len(batch.sizes)
-            batch = with_room_for_roots(batch, SMALL_ROOT if are_short else LARGE_ROOT)
-        for rough in (True, False):
-            if (batch.are_rough[rows] == rough).any():
-                source, work = self.dictionary.source(rough, screened), self._workspace(rough)
+            batch = with_root_capacity(batch, SMALL_ROOT if are_short else LARGE_ROOT)
+        for in_float32 in (True, False):
+            if (batch.are_float32[rows] == in_float32).any():
+                source, work = (
+                    self.dictionary.source(in_float32, screened),
+                    self._workspace(in_float32),
+                )
                 rounds.advance(source, self.problem, batch, rows, lists, scope, work)
         return batch
 
@@ -230,8 +235,10 @@ class _Solver:
                 source, self.problem, batch, np.flatnonzero(is_due), work
             )
 
-    def _workspace(self, rough: bool) -> Workspace:
-        if rough not in self._workspaces:
+    def _workspace(self, in_float32: bool) -> Workspace:
+        if in_float32 not in self._workspaces:
             shape = self.dictionary.n_atoms, self.dictionary.n_features
-            self._workspaces[rough] = new_workspace(self._capacity, *shape, rough=rough)
-        return self._workspaces[rough]
+            self._workspaces[in_float32] = new_workspace(
+                self._capacity, *shape, in_float32=in_float32
+            )
+        return self._workspaces[in_float32]

@@ -14,11 +14,11 @@ NO_ROW = CANDIDATES  # a row of zeros in the Gram block
 class Workspace(NamedTuple):
     """A *place* indexes the pool: first the support, then a pass's candidates, then the others.
 
-    The code, the residual and the correlations are always float64. The rest is float32 in a *rough*
-    workspace.
+    The code, the residual and the correlations are always float64. The rest is float32 or
+    float64 throughout.
     """
 
-    is_rough: bool
+    is_float32: bool
     pool: np.ndarray  # by place: the atom
     correlation: np.ndarray  # by place: with the residual, less ridge·code
     errors: np.ndarray  # by place after the support: how far its correlation may be off
@@ -34,7 +34,7 @@ class Workspace(NamedTuple):
     slope: np.ndarray  # G⁻¹ sign: how the minimiser moves as the level falls
     # By feature:
     residual: np.ndarray
-    rough_residual: np.ndarray
+    float32_residual: np.ndarray
     byte_residual: np.ndarray
     zeros: np.ndarray
     # Scratch:
@@ -45,10 +45,10 @@ class Workspace(NamedTuple):
     is_pooled: np.ndarray  # by atom of the dictionary
 
 
-def new_workspace(capacity: int, n_atoms: int, n_features: int, *, rough: bool) -> Workspace:
-    working = np.float32 if rough else np.float64
+def new_workspace(capacity: int, n_atoms: int, n_features: int, *, in_float32: bool) -> Workspace:
+    working = np.float32 if in_float32 else np.float64
     return Workspace(
-        is_rough=rough,
+        is_float32=in_float32,
         pool=np.zeros(capacity, np.uint32),
         correlation=padded((capacity,), np.float64),
         errors=padded((capacity,), np.float64),
@@ -62,7 +62,7 @@ def new_workspace(capacity: int, n_atoms: int, n_features: int, *, rough: bool) 
         step=padded((capacity,), working),
         slope=padded((capacity,), working),
         residual=padded((n_features,), np.float64)[:n_features],
-        rough_residual=padded((n_features,), working)[:n_features],
+        float32_residual=padded((n_features,), working)[:n_features],
         byte_residual=padded((n_features,), np.int8),
         zeros=np.zeros(n_features),
         column=padded((capacity,), working),

@@ -7,21 +7,21 @@ from dxm._solvers.scan.bounds import add_term, form_of
 from dxm._solvers.scan.codes import TILE
 from dxm._solvers.scan.lists import GIVEN_UP, Lists, offer
 from dxm._solvers.scan.products import interleave, sum_columns, sum_panels
-from dxm._solvers.scan.task import Queries, Scratch, Task, begin
+from dxm._solvers.scan.task import Queries, ScanTask, Scratch, begin
 from dxm._solvers.simd.fixed_point import ROWS
 
 
 @kernel
-def sweep_together(task: Task, lists: Lists) -> None:
+def sweep_together(task: ScanTask, lists: Lists) -> None:
     prepared, scratch = begin(task)
-    pairs = (task.codes[0].octets.view(np.int16), task.codes[1].octets.view(np.int16))
+    pairs = (task.codes[0].int8_codes.view(np.int16), task.codes[1].int8_codes.view(np.int16))
     panels = np.empty((2, TILE * max(pairs[0].shape[1], pairs[1].shape[1])), np.int16)
     _sweep(task, prepared, pairs, panels, scratch, lists)
 
 
 @bare
 def _sweep(
-    task: Task,
+    task: ScanTask,
     prepared: Queries,
     pairs: tuple[np.ndarray, np.ndarray],
     panels: np.ndarray,
@@ -47,10 +47,10 @@ def _sweep(
 
 
 @bare
-def _bound_tile(task: Task, prepared: Queries, query: int, tile: int, scratch: Scratch) -> None:
+def _bound_tile(task: ScanTask, prepared: Queries, query: int, tile: int, scratch: Scratch) -> None:
     """The wide terms' sums must be there."""
     for term in range(task.n_terms):
-        ask, codes, own = task.asking[term], task.codes[term], prepared[term]
+        ask, codes, own = task.query_terms[term], task.codes[term], prepared[term]
         sums, scales = scratch.sums[term, query % ROWS], scratch.ones
         if len(codes.columns):
             sum_columns(own, query, ask.is_manhattan, codes, tile, sums)

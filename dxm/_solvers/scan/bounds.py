@@ -5,9 +5,9 @@ With q′ = q ∘ spread, a wide row x of scale s and code c has
     q · x = q · centre + s (q′ · c) + s (q′ · r),   where ‖r‖ ≤ rounding.
 
 The last part is at most s ‖q′‖ rounding, by Cauchy and Schwarz. The query's own rounding, to 16
-bits for octets and to 8 for nibbles, is bounded in the same way, and its product with c is exact. A
-narrow row is off by at most half a unit in each column. A term rises with its product, so the
-product's interval gives the term's.
+bits for int8 codes and to 8 for int4 codes, is bounded in the same way, and its product with c is
+exact. A narrow row is off by at most half a unit in each column. A term rises with its product, so
+the product's interval gives the term's.
 """
 
 import math
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dxm._solvers.jit import inlined, span
-from dxm._solvers.scan.codes import BYTE_UNIT, NIBBLE_ZERO, Codes
+from dxm._solvers.scan.codes import BYTE_UNIT, INT4_ZERO, QuantisedRows
 from dxm._solvers.simd.fixed_point import ROWS, UNIT
 from dxm._solvers.simd.operations import parts
 
@@ -28,7 +28,7 @@ FLOAT_STEP = 2.0**-23
 STEP, ERROR, OFFSET, CONSTANT_ERROR, SHIFT = range(5)
 
 
-class Asking(NamedTuple):
+class QueryTerm(NamedTuple):
     """The queries' side of one term: ``factor * (rows · items) ** power``."""
 
     rows: np.ndarray
@@ -44,31 +44,33 @@ class Prepared(NamedTuple):
     floats: np.ndarray
     #: The product is ``OFFSET + scale * (STEP * sum ± ERROR) ± CONSTANT_ERROR``.
     constants: np.ndarray
-    #: The same two for nibbles, whose sums need a ``SHIFT``.
+    #: The same two for int4 codes, whose sums need a ``SHIFT``.
     coarse_integers: np.ndarray
     coarse_constants: np.ndarray
 
 
 @inlined
-def prepare(asking: Asking, codes: Codes) -> Prepared:
-    n_queries, width = asking.rows.shape
+def prepare(query_terms: QueryTerm, codes: QuantisedRows) -> Prepared:
+    n_queries, width = query_terms.rows.shape
     prepared = Prepared(
-        np.zeros((n_queries + -n_queries % ROWS, codes.octets.shape[1]), np.int16),
+        np.zeros((n_queries + -n_queries % ROWS, codes.int8_codes.shape[1]), np.int16),
         np.empty((n_queries, width), np.float32),
         np.zeros((n_queries, 5), np.float32),
-        np.zeros((n_queries, codes.octets.shape[1]), np.int8),
+        np.zeros((n_queries, codes.int8_codes.shape[1]), np.int8),
         np.zeros((n_queries, 5), np.float32),
     )
     for query in range(n_queries):
-        if asking.is_manhattan:
-            _prepare_differences(asking.rows[query], codes, prepared, query)
+        if query_terms.is_manhattan:
+            _prepare_differences(query_terms.rows[query], codes, prepared, query)
         else:
-            _prepare_product(asking.rows[query], codes, prepared, query)
+            _prepare_product(query_terms.rows[query], codes, prepared, query)
     return prepared
 
 
 @inlined
-def _prepare_differences(row: np.ndarray, codes: Codes, prepared: Prepared, query: int) -> None:
+def _prepare_differences(
+    row: np.ndarray, codes: QuantisedRows, prepared: Prepared, query: int
+) -> None:
     size = spread = 0.0
     for f in span(0, len(row)):
         prepared.floats[query, f] = row[f] - codes.centre[f]
@@ -80,7 +82,7 @@ def _prepare_differences(row: np.ndarray, codes: Codes, prepared: Prepared, quer
 
 
 @inlined
-def _prepare_product(row: np.ndarray, codes: Codes, prepared: Prepared, query: int) -> None:
+def _prepare_product(row: np.ndarray, codes: QuantisedRows, prepared: Prepared, query: int) -> None:
     width = len(row)
     offset = size = total = squares = largest = 0.0
     for f in span(0, width):
@@ -99,12 +101,12 @@ def _prepare_product(row: np.ndarray, codes: Codes, prepared: Prepared, query: i
         constants[STEP] = 1
         constants[CONSTANT_ERROR] = (0.5 / UNIT + width * FLOAT_STEP) * total + noise
         return
-    room = (2**31 - 1) / BYTE_UNIT - width  # so that no sum overflows 32 bits
-    step = max(largest / UNIT, total / room, 1e-300)
+    capacity = (2**31 - 1) / BYTE_UNIT - width  # so that no sum overflows 32 bits
+    step = max(largest / UNIT, total / capacity, 1e-300)
     for f in span(0, width):
         prepared.integers[query, f] = np.rint(row[f] * codes.spread[f] / step)
     constants[STEP] = step
-    constants[ERROR] = math.sqrt(squares) * codes.octet_rounding + 0.5 * step * BYTE_UNIT * width
+    constants[ERROR] = math.sqrt(squares) * codes.int8_rounding + 0.5 * step * BYTE_UNIT * width
     constants[CONSTANT_ERROR] = noise
 
     step = max(largest / BYTE_UNIT, 1e-300)
@@ -115,9 +117,9 @@ def _prepare_product(row: np.ndarray, codes: Codes, prepared: Prepared, query: i
         prepared.coarse_integers[query, f] = rounded
         lost += (value - step * rounded) ** 2
         rounded_total += rounded
-    error = math.sqrt(squares) * codes.nibble_rounding + math.sqrt(lost) * codes.longest_nibbles
+    error = math.sqrt(squares) * codes.int4_rounding + math.sqrt(lost) * codes.longest_int4
     coarse = prepared.coarse_constants[query]
-    coarse[STEP], coarse[SHIFT] = 16 * step, -NIBBLE_ZERO / 16 * rounded_total
+    coarse[STEP], coarse[SHIFT] = 16 * step, -INT4_ZERO / 16 * rounded_total
     coarse[ERROR], coarse[OFFSET], coarse[CONSTANT_ERROR] = error, offset, 2 * noise
 
 
@@ -133,12 +135,14 @@ class Form(NamedTuple):
 
 
 @inlined
-def form_of(constants: np.ndarray, asking: Asking) -> Form:
+def form_of(constants: np.ndarray, query_terms: QueryTerm) -> Form:
     """For the powers 1, 3 and 7. A negative factor turns the ranking round."""
-    sign = np.float32(1 if asking.factor >= 0 else -1)
+    sign = np.float32(1 if query_terms.factor >= 0 else -1)
     error, constant_error = sign * constants[ERROR], sign * constants[CONSTANT_ERROR]
-    weight = np.float32(asking.factor)
-    return Form(constants[STEP], constants[OFFSET], error, constant_error, weight, asking.power)
+    weight = np.float32(query_terms.factor)
+    return Form(
+        constants[STEP], constants[OFFSET], error, constant_error, weight, query_terms.power
+    )
 
 
 @inlined
@@ -168,7 +172,7 @@ def add_term(
     lower: np.ndarray,
     upper: np.ndarray,
 ) -> None:
-    """The bounds are written in whole registers, for which a tile has room."""
+    """The bounds are written in whole registers, for which a tile has space."""
     for part in parts(lower, len(lower)):
         low, high = interval(form, sums[part], scales[part])
         lower[part] = low if is_first else lower[part] + low

@@ -20,22 +20,22 @@ class Lists(NamedTuple):
     #: A heap of its best lower bounds. No item can be a hit that is below the least by ``margins``.
     heaps: np.ndarray
     margins: np.ndarray
-    #: The others, with their upper bounds. A query has a column, so unused room is never touched.
+    #: The others, with their upper bounds. A query has a column, so unused space is never touched.
     items: np.ndarray
     uppers: np.ndarray
     counts: np.ndarray
     extremes: np.ndarray
 
     @classmethod
-    def empty(cls, margins: np.ndarray, count: int, room: int) -> "Lists":
+    def empty(cls, margins: np.ndarray, count: int, capacity: int) -> "Lists":
         n_queries = len(margins)
         extremes = np.empty((n_queries, 4), np.float32)
         extremes[:] = np.inf, np.inf, -np.inf, -np.inf
         return cls(
             np.full((n_queries, count), -np.inf, np.float32),
             margins,
-            np.empty((room, n_queries), np.int64),
-            np.empty((room, n_queries), np.float32),
+            np.empty((capacity, n_queries), np.int64),
+            np.empty((capacity, n_queries), np.float32),
             np.zeros(n_queries, np.int64),
             extremes,
         )
@@ -61,7 +61,7 @@ def threshold_of(lists: Lists, query: int) -> np.float32:
 
 
 @inlined
-def _make_room(lists: Lists, query: int) -> None:
+def _compact(lists: Lists, query: int) -> None:
     """Drop what has been overtaken. With too many near ties left, the query is given up."""
     threshold = threshold_of(lists, query)
     kept = 0
@@ -121,4 +121,4 @@ def offer(
                     threshold = threshold_of(lists, query)
     lists.counts[query] = count
     if count + TILE > len(lists.items):
-        _make_room(lists, query)
+        _compact(lists, query)

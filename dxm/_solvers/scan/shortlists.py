@@ -10,34 +10,34 @@ from itertools import pairwise
 import numpy as np
 
 from dxm._solvers.scan.batched import sweep_together
-from dxm._solvers.scan.bounds import Asking
-from dxm._solvers.scan.codes import TILE, Codes
+from dxm._solvers.scan.bounds import QueryTerm
+from dxm._solvers.scan.codes import TILE, QuantisedRows
 from dxm._solvers.scan.lists import GIVEN_UP, HIGH_FROM, Lists
 from dxm._solvers.scan.single_query import sweep_each
-from dxm._solvers.scan.task import Task
+from dxm._solvers.scan.task import ScanTask
 
 POWERS = (1, 3, 7)
 #: A query that keeps more than one item in so many is better ranked in full.
 LONGEST_SHARE = 8
 MOST_ENTRIES = 1 << 26  # of all lists together
-FEWEST_TOGETHER = 16  # queries that repay interleaving the octets
+FEWEST_TOGETHER = 16  # queries that repay interleaving the int8 codes
 TILES_FOR_A_THREAD = 64  # fewer don't repay starting one
 
 
 @dataclass(frozen=True, eq=False)
-class Shelf:
+class QuantisedBlock:
     """The codes of some items, for each of one or two terms, and those items' numbers."""
 
-    codes: Sequence[Codes]
+    codes: Sequence[QuantisedRows]
     items: np.ndarray
 
     @cached_property
     def n_tiles(self) -> int:
         return math.ceil(len(self.items) / TILE)
 
-    def narrowed(self, wanted: np.ndarray) -> "Shelf":
+    def narrowed(self, wanted: np.ndarray) -> "QuantisedBlock":
         rows = np.flatnonzero(wanted[self.items])
-        return Shelf([codes.of_rows(rows) for codes in self.codes], self.items[rows])
+        return QuantisedBlock([codes.of_rows(rows) for codes in self.codes], self.items[rows])
 
     def marks(self, wanted: np.ndarray | None) -> np.ndarray:
         """From a mask of all items to one of these. Without one it is empty."""
@@ -53,37 +53,37 @@ class Shortlist:
 
 
 def batch_size(n_items: int, count: int, threads: int) -> int:
-    return max(MOST_ENTRIES // (_room(n_items, count) * threads), 1)
+    return max(MOST_ENTRIES // (_list_capacity(n_items, count) * threads), 1)
 
 
-def _room(n_items: int, count: int) -> int:
+def _list_capacity(n_items: int, count: int) -> int:
     return 2 * (n_items // LONGEST_SHARE + count + TILE)
 
 
 def shortlists(
-    asking: Sequence[Asking],
-    shelves: Sequence[Shelf],
+    query_terms: Sequence[QueryTerm],
+    blocks: Sequence[QuantisedBlock],
     marks: Sequence[np.ndarray],
     count: int,
     margins: np.ndarray,
     threads: int,
 ) -> list[Shortlist]:
     """Every marked item whose score may be within a query's margin of its ``count``-th best."""
-    assert len(asking) <= 2
-    assert all(term.power in POWERS for term in asking)
-    starts = np.cumsum([0, *(shelf.n_tiles for shelf in shelves)]).tolist()
-    room = _room(sum(len(shelf.items) for shelf in shelves), count)
+    assert len(query_terms) <= 2
+    assert all(term.power in POWERS for term in query_terms)
+    starts = np.cumsum([0, *(block.n_tiles for block in blocks)]).tolist()
+    capacity = _list_capacity(sum(len(block.items) for block in blocks), count)
     threads = max(min(threads, starts[-1] * len(margins) // TILES_FOR_A_THREAD), 1)
-    is_wide = any(codes.is_wide for codes in shelves[0].codes)
+    is_wide = any(codes.is_wide for codes in blocks[0].codes)
     sweep = sweep_each if is_wide and len(margins) < FEWEST_TOGETHER else sweep_together
 
     def scan(stretch: tuple[int, int]) -> Lists:
-        lists = Lists.empty(margins, count, room)
-        for shelf, wanted, start in zip(shelves, marks, starts, strict=False):
-            tiles = (max(stretch[0] - start, 0), min(stretch[1] - start, shelf.n_tiles))
+        lists = Lists.empty(margins, count, capacity)
+        for block, wanted, start in zip(blocks, marks, starts, strict=False):
+            tiles = (max(stretch[0] - start, 0), min(stretch[1] - start, block.n_tiles))
             if tiles[0] < tiles[1]:
-                both = (asking[0], asking[-1]), (shelf.codes[0], shelf.codes[-1])
-                sweep(Task(*both, len(asking), shelf.items, wanted, *tiles), lists)
+                both = (query_terms[0], query_terms[-1]), (block.codes[0], block.codes[-1])
+                sweep(ScanTask(*both, len(query_terms), block.items, wanted, *tiles), lists)
         return lists
 
     first, *others = pairwise(starts[-1] * part // threads for part in range(threads + 1))

@@ -1,4 +1,4 @@
-"""One pass over some codes for each of a few queries. Nibbles rule most rows out, octets the rest.
+"""A scan for one query at a time. The int4 codes rule most rows out, and the int8 ones the rest.
 
 The pass is as fast as memory only while it reads without a pause. So each panel is judged as soon
 as it is multiplied, and the processor fetches the next ones meanwhile.
@@ -14,27 +14,27 @@ from dxm._solvers.scan.codes import TILE
 from dxm._solvers.scan.int4 import PANEL
 from dxm._solvers.scan.lists import GIVEN_UP, HIGH_FROM, LOW_TO, Lists, offer, threshold_of
 from dxm._solvers.scan.products import (
-    prefetch_octets,
+    prefetch_int8,
     scale_of,
     sum_columns,
-    sum_nibbles,
-    sum_octets,
+    sum_int4,
+    sum_int8,
 )
-from dxm._solvers.scan.task import Queries, Scratch, Task, begin
+from dxm._solvers.scan.task import Queries, ScanTask, Scratch, begin
 from dxm._solvers.simd.operations import lowest_bit, parts, start_of
 
-#: Where nibbles leave more items of a tile than this, the next few tiles go without them.
+#: Where int4 codes leave more items of a tile than this, the next few tiles go without them.
 MOST_LEFT, TILES_WITHOUT = TILE // 2, 15
 #: Open rows are scattered. They are asked for as they are found, and read when there are so many.
 GATHERED = 64
 
 
 class Left(NamedTuple):
-    """The rows that nibbles have left open so far, and their sums for a narrow term."""
+    """The rows that int4 codes have left open so far, and their sums for a narrow term."""
 
     rows: np.ndarray
     narrow_sums: np.ndarray
-    #: Room for a tile's worth of each.
+    #: Space for a tile's worth of each.
     items: np.ndarray
     wanted: np.ndarray
     sums: np.ndarray
@@ -42,7 +42,7 @@ class Left(NamedTuple):
 
 
 @kernel
-def sweep_each(task: Task, lists: Lists) -> None:
+def sweep_each(task: ScanTask, lists: Lists) -> None:
     """At least one of the task's terms is wide."""
     prepared, scratch = begin(task)
     left = Left(
@@ -59,11 +59,11 @@ def sweep_each(task: Task, lists: Lists) -> None:
 
 @bare
 def _sweep(
-    task: Task, prepared: Queries, query: int, scratch: Scratch, left: Left, lists: Lists
+    task: ScanTask, prepared: Queries, query: int, scratch: Scratch, left: Left, lists: Lists
 ) -> None:
     count: Any = np.int64(0)  # for a literal 0, Numba would compile the helpers twice
     next_coarse = task.first_tile
-    wide = 0 if len(task.codes[0].octets) else 1
+    wide = 0 if len(task.codes[0].int8_codes) else 1
     for tile in range(task.first_tile, task.stop_tile):
         before = count
         if task.n_terms > 1:
@@ -89,23 +89,29 @@ def _sweep(
 
 @bare
 def _bound_term(
-    task: Task, prepared: Queries, query: int, tile: int, term: int, scratch: Scratch, left: Left
+    task: ScanTask,
+    prepared: Queries,
+    query: int,
+    tile: int,
+    term: int,
+    scratch: Scratch,
+    left: Left,
 ) -> None:
     """Put one term's bounds and sums for a tile into the scratch."""
-    ask, codes, own = task.asking[term], task.codes[term], prepared[term]
+    ask, codes, own = task.query_terms[term], task.codes[term], prepared[term]
     sums, scales, constants = scratch.sums[0, 0], scratch.ones, own.constants
     if len(codes.columns):
         sum_columns(own, query, ask.is_manhattan, codes, tile, sums)
     else:
         scales, constants = left.scales, own.coarse_constants
         for start in range(0, TILE, PANEL):
-            sum_nibbles(own, query, codes, tile * TILE + start, sums[start:], scales[start:])
+            sum_int4(own, query, codes, tile * TILE + start, sums[start:], scales[start:])
     add_term(form_of(constants[query], ask), sums, scales, True, scratch.lower, scratch.upper)
 
 
 @bare
 def _add_open(
-    task: Task,
+    task: ScanTask,
     prepared: Queries,
     query: int,
     tile: int,
@@ -120,12 +126,12 @@ def _add_open(
     The scratch has the bounds of the other term, if there is one. Returns the new count.
     """
     codes, own = task.codes[wide], prepared[wide]
-    form = form_of(own.coarse_constants[query], task.asking[wide])
+    form = form_of(own.coarse_constants[query], task.query_terms[wide])
     threshold = threshold_of(lists, query)
     lowest, highest = lists.extremes[query, LOW_TO], lists.extremes[query, HIGH_FROM]
     for start in range(0, TILE, PANEL):
         first = tile * TILE + start
-        sum_nibbles(own, query, codes, first, left.sums, left.scales)
+        sum_int4(own, query, codes, first, left.sums, left.scales)
         others_lower, others_upper = scratch.lower[start:], scratch.upper[start:]
         are_between = are_beaten = 0
         for part in parts(left.sums, PANEL):
@@ -151,20 +157,20 @@ def _add_open(
 
 
 @bare
-def _is_wanted(task: Task, row: int) -> bool:
+def _is_wanted(task: ScanTask, row: int) -> bool:
     return not len(task.wanted) or task.wanted[row]
 
 
 @bare
-def _prefetch_row(task: Task, row: int) -> None:
+def _prefetch_row(task: ScanTask, row: int) -> None:
     for term in range(task.n_terms):
-        if len(task.codes[term].octets):
-            prefetch_octets(task.codes[term], row)
+        if len(task.codes[term].int8_codes):
+            prefetch_int8(task.codes[term], row)
 
 
 @bare
 def _offer_rows(
-    task: Task,
+    task: ScanTask,
     prepared: Queries,
     query: int,
     start: int,
@@ -173,15 +179,15 @@ def _offer_rows(
     left: Left,
     lists: Lists,
 ) -> None:
-    """Up to a tile of the rows that are left, with the bounds that their octets give."""
+    """Up to a tile of the rows that are left, with the bounds that their int8 codes give."""
     rows = left.rows[start:stop]
     lower, upper = scratch.lower[: len(rows)], scratch.upper[: len(rows)]
     for term in range(task.n_terms):
-        ask, codes = task.asking[term], task.codes[term]
+        ask, codes = task.query_terms[term], task.codes[term]
         sums, scales = left.narrow_sums[start:], scratch.ones
-        if len(codes.octets):
+        if len(codes.int8_codes):
             sums, scales = left.sums, left.scales
-            sum_octets(prepared[term], query, codes, rows, sums)
+            sum_int8(prepared[term], query, codes, rows, sums)
             for place, row in enumerate(rows):
                 scales[place] = scale_of(codes, row)
         form = form_of(prepared[term].constants[query], ask)

@@ -37,13 +37,13 @@ class Lanes(_OfFloats):
         return self if isinstance(other, types.Number) else None
 
 
-class Part(_OfFloats):
+class ArrayPart(_OfFloats):
     """Where a register starts in an array, and how many values are left from there."""
 
 
 class Parts(types.SimpleIteratorType):
     def __init__(self, dtype: Any) -> None:
-        super().__init__(f"Parts({dtype})", Part(dtype))
+        super().__init__(f"Parts({dtype})", ArrayPart(dtype))
 
 
 @register_model(Lanes)
@@ -52,7 +52,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, kind, kind.register)
 
 
-@register_model(Part)
+@register_model(ArrayPart)
 class _PartModel(models.StructModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, [("start", types.int64), ("left", types.int64)])
@@ -148,7 +148,7 @@ def _is_plain(kind: Any) -> bool:
 class _Read(AbstractTemplate):
     def generic(self, arguments: Any, keywords: Any) -> Any:
         array, part = arguments
-        if _is_plain(array) and isinstance(part, Part):
+        if _is_plain(array) and isinstance(part, ArrayPart):
             return Lanes(part.dtype)(array, part)
         return None
 
@@ -163,7 +163,7 @@ def _first_lanes(builder: Any, n: Any, count: int) -> Any:
     return builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(n, lane), count))
 
 
-@lower_builtin(operator.getitem, types.Array, Part)
+@lower_builtin(operator.getitem, types.Array, ArrayPart)
 def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array, kind = signature.args
     part = context.make_helper(builder, kind, arguments[1])
@@ -189,12 +189,12 @@ def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 class _Write(AbstractTemplate):
     def generic(self, arguments: Any, keywords: Any) -> Any:
         array, part, _ = arguments
-        if _is_plain(array) and isinstance(part, Part):
+        if _is_plain(array) and isinstance(part, ArrayPart):
             return types.none(array, part, Lanes(part.dtype))
         return None
 
 
-@lower_builtin(operator.setitem, types.Array, Part, Lanes)
+@lower_builtin(operator.setitem, types.Array, ArrayPart, Lanes)
 def _write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array, part, value = arguments
     start = builder.extract_value(part, 0)
