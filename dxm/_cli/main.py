@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from dxm._cli import data, inspect, retrieval, serving, studies, training, upkeep
+from dxm._cli import data, inspect, retrieval, training
 from dxm._cli.help import CommandsByJob
 from dxm._errors import (
     ON_A_WORKER,
@@ -32,10 +32,10 @@ JOBS = {
         retrieval.evaluate,
         training.tune,
         retrieval.compare,
-        studies.benchmark,
+        training.benchmark,
     ),
-    "Search a collection": (training.fit, retrieval.index, retrieval.search, serving.serve),
-    "Keep a collection": (upkeep.remove, upkeep.predict, upkeep.export),
+    "Search a collection": (training.fit, retrieval.index, retrieval.search, retrieval.serve),
+    "Keep a collection": (retrieval.remove, retrieval.predict, retrieval.export),
     "Prepare an install": (inspect.warm,),
 }
 EXAMPLES = (

@@ -1,4 +1,4 @@
-"""Commands that use a fitted model."""
+"""Commands that use a fitted model: to index, search, serve and keep a collection."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -177,3 +177,104 @@ def compare(form: str, as_json: bool, **arguments: Any) -> None:
     options.show(asdict(result), forms[form](result).rstrip(), as_json)
     if arguments["output"]:
         click.echo(f"Report: {arguments['output']}/report.html", err=True)
+
+
+@command("dxm serve archive --port 8080")
+@click.argument("index")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Where to listen. Any but a loopback address needs DXM_TOKEN or --no-token.",
+)
+@click.option("--port", default=8000, show_default=True, help="0 takes a free one.")
+@click.option("--no-token", is_flag=True, help="Show the collection to all who can reach --host.")
+@click.option(
+    "--allow-host",
+    "allowed_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="A further name to answer to, such as a proxy's.",
+)
+@click.option(
+    "--images", metavar="DIR", help="The folder that ids are paths in, for larger pictures."
+)
+@click.option("--threads", type=int, metavar="N", help="For one search of a large index.")
+@options.own_method
+@own_encoders
+@options.device
+@options.as_json
+@click.pass_context
+def serve(context: click.Context, as_json: bool, **arguments: Any) -> None:
+    """Serve a search page and an HTTP API.
+
+    INDEX is an index or a run. With DXM_TOKEN set, everything that shows data needs that token.
+    """
+    try:
+        click.echo("Loading the index and its models…", err=True)
+        with dxm.serve(**arguments) as server:
+            text = f"Serving {arguments['index']} at {server.url} (Ctrl-C stops it)"
+            options.show({"url": server.url}, text, as_json)
+            server.wait()
+    except KeyboardInterrupt:
+        context.exit(130)  # there is nothing to resume
+
+
+@command("dxm remove archive --id beach.jpg", 'dxm remove archive --where "year<1990"')
+@click.argument("index")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="A row to remove. Repeatable.")
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="CONDITION",
+    help="Instead, remove the rows that meet all conditions, such as 'year<1990'.",
+)
+@click.option("--whole-groups", is_flag=True, help="Also remove the rest of those rows' groups.")
+@options.as_json
+def remove(as_json: bool, **arguments: Any) -> None:
+    """Take rows out of an index, and delete what it stored of them."""
+    show_store(dxm.remove(**arguments), as_json)
+
+
+@command(
+    "dxm predict model new-photos -o labels.csv",
+    "dxm predict model data.zarr --audit -o suspects.csv",
+)
+@click.argument("model")
+@click.argument("collection")
+@click.option("-o", "--output", metavar="FILE", help="Write every row as .csv, .parquet or .json.")
+@click.option("--split", help="The one split to take. Default: all.")
+@click.option(
+    "--audit", is_flag=True, help="Put first the given labels and pairs that are likeliest wrong."
+)
+@options.seed
+@options.raw_source
+@options.skip_bad
+@options.encoding
+@options.own_method
+@own_encoders
+@options.device
+@options.on_cluster
+@options.as_json
+def predict(as_json: bool, **arguments: Any) -> None:
+    """Label a collection, or audit the labels and pairs that it has.
+
+    COLLECTION is a data set or, for a model with encoders, any source that `extract` takes.
+    """
+    found = dxm.predict(**arguments)
+    document = {"results": found.results, "synthetic": found.synthetic} if as_json else None
+    options.show(document, found, as_json)
+    if arguments["output"]:
+        click.echo(f"Results: {arguments['output']}", err=True)
+
+
+@command("dxm export archive -o archive.parquet")
+@click.argument("index")
+@click.option("-o", "--output", required=True, metavar="FILE.parquet", help="Where to write.")
+@options.own_method
+@options.as_json
+def export(as_json: bool, **arguments: Any) -> None:
+    """Write an index's ids, labels, metadata and vectors as Parquet."""
+    facts = dxm.export(**arguments)
+    rows = "synthetic rows" if facts["synthetic"] else "rows"
+    options.show(facts, f"Wrote {facts['samples']:,} {rows} to {arguments['output']}", as_json)

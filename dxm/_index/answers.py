@@ -1,13 +1,49 @@
-"""From a request to its hits, all from one snapshot."""
+"""From a request to its hits and their explanations, all from one snapshot."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._index.explanations import explanations
+from dxm._estimator import supports
+from dxm._estimator.matches import Match, Side
+from dxm._index.items import Items
 from dxm._index.queries import Queries
+from dxm._index.ranker import Ranker
 from dxm._index.request import Request
 from dxm._index.snapshot import Snapshot
+from dxm._index.withdrawn import Withdrawn
+from dxm._report.explanations import PARTS
 from dxm._report.search_results import SearchResults
+
+
+def explanations(
+    ranker: Ranker,
+    queries: Queries,
+    items: Items,
+    rows_by_query: list[np.ndarray],
+    withdrawn: Withdrawn,
+) -> list[list[dict[str, Any]]]:
+    terms = ranker.terms
+    if terms is None:  # a user's own score has no known parts
+        return [[dict.fromkeys(PARTS) for _ in rows] for rows in rows_by_query]
+    reasons_for = ranker.model._explainer()
+
+    def of_hits(query: Side, rows: np.ndarray) -> Iterator[dict[str, Any]]:
+        vectors = items.vectors(rows)
+        parts = dict.fromkeys(PARTS, np.zeros(len(rows)))
+        parts |= {name: term(vectors)(query.vector[None])[0] for name, term in terms.items()}
+        for rank, support in enumerate(items.supports(rows)):
+            hit = Side(items.modality, vectors[rank], supports.atoms_in(support))
+            shares = {name: float(values[rank]) for name, values in parts.items()}
+            yield shares | withdrawn.hide(reasons_for(Match(query, hit)))
+
+    found = []
+    for vector, support, rows in zip(queries.vectors, queries.supports, rows_by_query, strict=True):
+        query = Side(queries.source, vector, supports.atoms_in(support))
+        found.append(list(of_hits(query, rows)) if len(rows) else [])
+    return found
 
 
 def answer(snapshot: Snapshot, request: Request) -> SearchResults:

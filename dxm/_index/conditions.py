@@ -12,7 +12,7 @@ from dxm._data import metadata
 from dxm._data.labels import Labels, join
 from dxm._errors import InputError
 from dxm._estimator.parameters import unknown
-from dxm._index.facts import Facts
+from dxm._index.cached_segment import Facts
 from dxm._index.fields import OWN_KEYS, Condition, Field, LabelField, TextField, field_of
 from dxm._store.manifests import Segment
 

@@ -8,9 +8,9 @@ from dxm._encoders.devices import CPU, require_device
 from dxm._errors import InputError, JobError
 from dxm._forking import ForkSafeLock
 from dxm._index.answers import answer
+from dxm._index.cached_segment import forget_previews
 from dxm._index.conditions import Where, listed
 from dxm._index.models import Models
-from dxm._index.previews import forget_previews
 from dxm._index.ranker import Use
 from dxm._index.request import Images, Queries, Request, known_modality
 from dxm._index.snapshot import Snapshot

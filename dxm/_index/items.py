@@ -10,8 +10,7 @@ from dxm._data.groups import first_rows, labels_of_groups, numbered
 from dxm._data.labels import Labels, join
 from dxm._data.metadata import as_python
 from dxm._estimator import supports
-from dxm._index.facts import Facts
-from dxm._index.previews import Preview
+from dxm._index.cached_segment import Facts, Preview
 from dxm._store.arrays import StoredArray
 from dxm._store.manifests import Segment
 from dxm._store.mapping import JoinedChunks

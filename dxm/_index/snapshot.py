@@ -9,8 +9,8 @@ from dxm._errors import warn
 from dxm._estimator.terms import Term
 from dxm._estimator.traits import has_own_score, is_symmetric, nearest_built_in
 from dxm._forking import ForkSafeLock
+from dxm._index.cached_segment import Facts
 from dxm._index.conditions import Fields
-from dxm._index.facts import Facts
 from dxm._index.filters import Filter
 from dxm._index.items import Items
 from dxm._index.models import Models

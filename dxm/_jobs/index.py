@@ -16,9 +16,15 @@ from dxm._index.mutation.held import NO_ROW, Held
 from dxm._index.mutation.held_contents import held_contents
 from dxm._index.mutation.incoming import Incoming, incoming_dataset, incoming_raw
 from dxm._index.mutation.matching import Match, captions_of, match_to_add, match_to_replace
-from dxm._index.mutation.opening import open_for_adding, own_encoders
 from dxm._index.mutation.recognising import Recognition
-from dxm._index.mutation.staging import Staged, identified, mend, stage
+from dxm._index.mutation.staging import (
+    Staged,
+    identified,
+    mend,
+    open_for_adding,
+    own_encoders,
+    stage,
+)
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions

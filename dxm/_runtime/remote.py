@@ -8,16 +8,38 @@ from typing import Any
 
 import dask
 import distributed
+from dask.sizeof import sizeof
 from distributed.comm.core import CommClosedError
 from distributed.protocol import pickle
 
 from dxm._errors import ON_A_WORKER, InputError, JobError, is_from_users_code, users_frames
 from dxm._runtime import in_task
 from dxm._runtime.in_task import Task
-from dxm._runtime.parcels import Parcel
 from dxm._runtime.preflight import Roster, require_sight
 from dxm._runtime.rows import Slice
 from dxm._runtime.watch import RESUME, Watchdog, memory_deaths, staffed, unstaffed
+
+
+class Parcel:
+    """A value that Dask neither searches for keys nor takes apart.
+
+    Dask would leave its arrays inside the message, at any address. NumPy multiplies an unaligned
+    array by another route, so a result's last bit would depend on where its task ran.
+    """
+
+    def __init__(self, contents: Any) -> None:
+        self.contents = contents
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (pickle.dumps(self.contents),)
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.contents))
+
+
+def _unpacked(packed: bytes) -> Parcel:
+    return Parcel(pickle.loads(packed))
+
 
 ATTEMPTS = 3
 #: How the death of a worker shows to the client.

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The routes, and the OpenAPI document that describes them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,14 +12,49 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from dxm._serve import openapi, schemas
+from dxm._serve import limits, schemas
 from dxm._serve.access import Access
 from dxm._serve.collection import Collection
-from dxm._serve.guard import Guard
+from dxm._serve.guard import API, Guard
 from dxm._serve.metrics import Metrics
 from dxm._serve.replies import Refusal, error_reply
 from dxm._serve.uploads import Posted
 from dxm._version import __version__
+
+DESCRIPTION = (
+    "Searches one index, and changes nothing. "
+    f"A request may have {limits.QUERIES} queries, {limits.HITS:,} hits in all, and a body of "
+    f"{limits.BODY_BYTES / 1e6:g} MB. An image may have {limits.JPEG_PIXELS / 1e6:g} megapixels as "
+    f"JPEG, or {limits.PIXELS / 1e6:g} in another format. "
+    f"While {limits.REQUESTS} requests are under way, further ones get the status 503."
+)
+FAILURES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": schemas.Error, "description": "The request is wrong, or lacks the token."},
+    "503": {"model": schemas.Error, "description": "The server is busy, or its index is gone."},
+}
+IMAGE = {"type": "string", "format": "binary"}
+FORM = {"image": IMAGE, **schemas.Search.model_json_schema()["properties"]}
+POSTED = {
+    "requestBody": {
+        "content": {
+            "application/json": {"schema": schemas.PostedSearch.model_json_schema()},
+            "multipart/form-data": {"schema": {"type": "object", "properties": FORM}},
+            "image/*": {"schema": IMAGE},
+        }
+    }
+}
+
+
+def complete(app: FastAPI, needs_token: bool) -> dict[str, Any]:
+    """The guard asks for the token, so FastAPI doesn't know of it. It keeps the document."""
+    document = app.openapi()
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        if needs_token and path.startswith(API):
+            for operation in operations.values():
+                operation["security"] = [{"token": []}]
+    return document
+
 
 #: More threads than this would only take turns at Python's lock.
 THREADS = 4
@@ -39,7 +74,7 @@ def application(collection: Collection, access: Access) -> FastAPI:
     app = FastAPI(
         title="dxm",
         version=__version__,
-        description=openapi.DESCRIPTION,
+        description=DESCRIPTION,
         docs_url=None,  # these two pages load their scripts from the network
         redoc_url=None,
         redirect_slashes=False,
@@ -59,7 +94,7 @@ def application(collection: Collection, access: Access) -> FastAPI:
         """Counts and times of requests, and the process's memory."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    metrics = Metrics(["/", *openapi.complete(app, needs_token=bool(access.token))["paths"]])
+    metrics = Metrics(["/", *complete(app, needs_token=bool(access.token))["paths"]])
     app.add_middleware(Guard, access=access, metrics=metrics)
     return app
 
@@ -72,7 +107,7 @@ def _add_api(app: FastAPI, collection: Collection) -> None:
         lane = encoding if encodes else quick
         return await to_thread.run_sync(collection.answer, partial(make, *given), limiter=lane)
 
-    get = partial(app.get, responses=openapi.FAILURES)
+    get = partial(app.get, responses=FAILURES)
 
     @get("/api/search", response_model=schemas.Results)
     async def search(asked: Annotated[schemas.Search, Query()]) -> Response:
@@ -82,8 +117,8 @@ def _add_api(app: FastAPI, collection: Collection) -> None:
     @app.post(
         "/api/search",
         response_model=schemas.Results,
-        responses=openapi.FAILURES,
-        openapi_extra=openapi.POSTED,
+        responses=FAILURES,
+        openapi_extra=POSTED,
     )
     async def search_with_a_body(request: Request) -> Response:
         """The same, and for features or uploaded images. The address may hold keys as well."""

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from dxm._index.facts import Facts
+from dxm._index.cached_segment import Facts, Preview
 from dxm._index.items import Items
-from dxm._index.previews import Preview
 from dxm._index.request import known_modality
 from dxm._index.snapshot import Snapshot
 from dxm._serve.replies import Refusal
 from dxm._store.manifests import RunManifest
 from dxm._store.row_table import PICTURE, SOURCE_ID
-from dxm._store.segments.lookup import as_in_source, hashes
+from dxm._store.segments import as_in_source, hashes
 
 LISTED_VALUES = 300
 COMPANIONS = 50

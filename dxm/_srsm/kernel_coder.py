@@ -49,7 +49,7 @@ class KernelCoder:
     biases: np.ndarray | None = None
 
     def coefficient_sums(self, mapped: Matrix, excluded: np.ndarray | None = None) -> Embedding:
-        """Each row's code, summed by class. ``excluded`` has the atoms that each row may not use."""
+        """Each row's code, summed by class. Row i may not use the atoms ``excluded[i]``."""
         atoms: LabelledAtoms = resolve(self.atoms)
         problem = lasso.penalised(self.penalty, self.ridge)
         solution = lasso.solve(

@@ -17,7 +17,7 @@ from dxm._stages.job import Job, missing_blocks
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest, ModelManifest, Segment
-from dxm._store.segments.rewriting import declare_encoding
+from dxm._store.segments import declare_encoding
 from dxm._store.selections import Selection
 from dxm._store.store import Folder
 

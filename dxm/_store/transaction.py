@@ -16,7 +16,6 @@ from dxm._store import drafts, lease
 from dxm._store import read_locks as pins
 from dxm._store.documents import digest, read_document, write_document
 from dxm._store.files import DamagedError, Files, Location, TakenOverError
-from dxm._store.identities import changes
 from dxm._store.manifests import Identity, Manifest
 from dxm._store.output_checks import EDITION, claimable, spare
 from dxm._store.store import Folder, Store, read_store
@@ -244,3 +243,28 @@ def _blame_takeover(files: Files) -> None:
         raise error from None
     except JobError:
         return
+
+
+def changes(old: Identity, new: Identity) -> list[str]:
+    before = old.model_dump(by_alias=True, exclude={"params", "source_hash"})
+    after = new.model_dump(by_alias=True, exclude={"params", "source_hash"})
+    found = _differences(before, after)
+    if old.method == new.method:
+        if old.source_hash != new.source_hash:
+            found.append(f"the code of {new.method} has changed")
+        # A parameter that a later version added has its default in the older store.
+        old_params = new._default_params | (old.params or {})
+        found += _differences(old_params, new.params or {})
+    return found
+
+
+def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    found = []
+    for key, value in before.items():
+        if value == after.get(key) or repr(value) == repr(after.get(key)):  # NaN equals nothing
+            continue
+        if key.endswith("fingerprint"):
+            found.append(f"{key} differs")
+        else:
+            found.append(f"{key} was {value!r}, now {after.get(key)!r}")
+    return found

@@ -9,7 +9,7 @@ from helpers import ROOT, command_json, refusal, unit
 
 import dxm
 from dxm._index.mutation import committing
-from dxm._store.segments import rewriting
+from dxm._store import segments as stored_segments
 from dxm._store.store import open_store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no test split|no sample of)")
@@ -71,8 +71,8 @@ def step_at_random(rng, model, step, rows):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_sequence_of_changes_equals_a_list_that_is_changed_alike(model, monkeypatch, seed):
-    monkeypatch.setattr(rewriting, "MOST_ROWS", [3, 8, 99][seed])
-    monkeypatch.setattr(rewriting, "FEWEST_MERGED_IF_UNLIKE", 3)
+    monkeypatch.setattr(stored_segments, "MOST_ROWS", [3, 8, 99][seed])
+    monkeypatch.setattr(stored_segments, "FEWEST_MERGED_IF_UNLIKE", 3)
     rng = np.random.default_rng(seed)
     rows = {}
     for step in range(12):
@@ -135,24 +135,26 @@ def test_merging_keeps_segments_few_and_copies_a_row_seldom(model):
     [example] = segments()
     sizes, copied = [], 0
     for _ in range(400):
-        excerpts = [rewriting.Excerpt([example], np.zeros(size, int)) for size in [*sizes, 500]]
-        merged = rewriting.with_merged_tail(excerpts)
+        excerpts = [
+            stored_segments.Excerpt([example], np.zeros(size, int)) for size in [*sizes, 500]
+        ]
+        merged = stored_segments.with_merged_tail(excerpts)
         copied += len(merged[-1]) if len(merged) < len(excerpts) else 0
         sizes = [len(excerpt) for excerpt in merged]
-        assert max(sizes) <= rewriting.MOST_ROWS
+        assert max(sizes) <= stored_segments.MOST_ROWS
         assert len(sizes) <= 14
     assert copied < 6 * sum(sizes)
 
 
 def test_a_large_collection_is_shared_evenly_among_segments(model, monkeypatch):
-    monkeypatch.setattr(rewriting, "MOST_ROWS", 6)
+    monkeypatch.setattr(stored_segments, "MOST_ROWS", 6)
     dxm.index(model, feature_table("data", random_rows("abcdefg")), "index")
     assert [len(segment.ids) for segment in segments()] == [4, 3]
     assert ids_in("index") == list("abcdefg")
 
 
 def test_a_removal_rewrites_only_the_segment_that_has_the_row(model, monkeypatch):
-    monkeypatch.setattr(rewriting, "MOST_ROWS", 2)
+    monkeypatch.setattr(stored_segments, "MOST_ROWS", 2)
     data = feature_table("data", random_rows("abcde"))
     dxm.index(model, data, "index")
     assert dxm.index(model, data, "index")["blocks"] == {"computed": 0, "reused": 6}

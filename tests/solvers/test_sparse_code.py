@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import dxm
-from dxm._solvers.lasso import estimates, packing, screening, small, working_set
+from dxm._solvers.lasso import packing, pricing, screening, small, working_set
 from dxm._solvers.lasso.screening import Dictionary, Precision
 from dxm._solvers.simd import fixed_point
 from dxm._solvers.simd.operations import padded
@@ -96,7 +96,7 @@ def products(request, monkeypatch):
     """
     monkeypatch.setattr(fixed_point, "IS_FAST", request.param == "fixed point")
     monkeypatch.setattr(screening, "FIXED_POINT_ATOMS", 1)
-    monkeypatch.setattr(estimates, "FEWEST_FEATURES", 1)
+    monkeypatch.setattr(pricing, "FEWEST_FEATURES", 1)
 
 
 @pytest.mark.parametrize(
@@ -140,14 +140,14 @@ def test_a_large_dictionary_meets_the_optimality_conditions(has_bytes, n_atoms, 
 
 @numba.njit
 def estimated(*arguments):
-    estimates.estimate(*arguments)
+    pricing.estimate(*arguments)
 
 
 @pytest.mark.parametrize("width", [1, 64, 257])
 def test_an_estimate_is_within_its_bound(width):
     rng = np.random.default_rng(width)
     atoms = (3 * unit(rng.normal(size=(101, width)) ** 3)).astype(np.float32)
-    rows = estimates.ByteRows.of(packing.pack_atoms(atoms, 8, 3.0))
+    rows = pricing.ByteRows.of(packing.pack_atoms(atoms, 8, 3.0))
     ids = rng.permutation(101)[:99].astype(np.uint32)
     found, errors = padded((2, 99), float)
     for residual in [*atoms[:5], *rng.normal(size=(5, width)).astype(np.float32), 0 * atoms[0]]:

@@ -25,7 +25,7 @@ from dxm._store import drafts
 from dxm._store.documents import digest
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.row_table import PICTURE, Concatenation, concat
-from dxm._store.segments.rewriting import Excerpt, delete_unlisted, with_merged_tail, write_excerpt
+from dxm._store.segments import Excerpt, delete_unlisted, with_merged_tail, write_excerpt
 from dxm._store.selections import InMemory
 
 #: The folder of the passing data sets, into which raw rows are extracted.

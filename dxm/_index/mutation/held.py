@@ -10,7 +10,7 @@ import numpy as np
 from dxm._errors import InputError
 from dxm._store.manifests import IndexManifest
 from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
-from dxm._store.segments.lookup import as_in_source, hashes, may_hold
+from dxm._store.segments import as_in_source, hashes, may_hold
 from dxm._store.store import Store
 
 NO_ROW = -1

@@ -18,7 +18,7 @@ from dxm._index.mutation.held import NO_ROW
 from dxm._index.mutation.recognising import Recognition
 from dxm._store.documents import digest
 from dxm._store.row_table import FILE, SOURCE
-from dxm._store.segments.lookup import as_in_source
+from dxm._store.segments import as_in_source
 
 #: So many items that differ from those of the same names may well be another card's or batch's.
 FEWEST_ON_A_CARD = 3

@@ -1,25 +1,107 @@
-"""Encoding a collection's new rows into pending segments, which searches don't see yet."""
+"""Opening the index, and encoding new rows into pending segments, which searches don't see yet."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dxm._data.directions import EncodingKey
-from dxm._errors import warn
+from dxm._encoders.loading import StoredEncoder, encoders_of
+from dxm._errors import InputError, warn
 from dxm._index.mutation.held import NO_ROW, Held
 from dxm._index.mutation.incoming import Incoming
 from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import block_rows, even_parts, ranges
 from dxm._stages.encoding import count_flags, encode_segments, plan_segment, vector_widths
-from dxm._stages.job import Job
+from dxm._stages.job import Job, begin_job, copied, copied_encoders
+from dxm._store import segments as stored_segments
 from dxm._store.arrays import write_rows
 from dxm._store.dataset import Split
-from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.documents import digest
+from dxm._store.manifests import Identity, IndexManifest, ModelManifest, Segment
 from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
-from dxm._store.segments import rewriting
-from dxm._store.segments.lookup import known_by, write_lookup
+from dxm._store.segments import delete_unlisted, known_by, new_stem, write_lookup
 from dxm._store.selections import Filled, InMemory
+from dxm._store.store import Store
+from dxm._store.transaction import Output
+from dxm.base import Encoder
+
+ABOUT_THE_MODEL = (
+    "method",
+    "source_hash",
+    "params",
+    "classes",
+    "modalities",
+    "symmetric",
+    "synthetic",
+)
+
+
+def _fingerprint(manifest: ModelManifest) -> str:
+    """Two stores that a built-in method fitted alike hold the same model.
+
+    Any other model is known by its edition.
+    """
+    identity = manifest.identity
+    if identity and identity.model_fingerprint:
+        return identity.model_fingerprint
+    if identity is None or manifest.source_hash or manifest.params.get("random_state", 0) is None:
+        return manifest.edition
+    split = identity.split or "train"
+    return digest([identity.data_fingerprint, split, identity.method, identity.params])
+
+
+def open_for_adding(
+    out: Output,
+    source: Store[ModelManifest],
+    collection: str,
+    append: bool,
+    facts: str | None = None,
+) -> Job[IndexManifest]:
+    model = _fingerprint(source.manifest)
+    finished = out.existing.manifest if out.existing and out.existing.complete else None
+    if append and isinstance(finished, IndexManifest):
+        if _fingerprint(finished) != model:
+            raise InputError(
+                f"{out.files} was encoded by another model than {source.files}, so their scores "
+                "can't be mixed. Name the index itself as the model."
+            )
+        return Job(out, Store(out.files, finished))
+    identity = Identity(
+        model_fingerprint=model, collection_fingerprint=collection, facts_fingerprint=facts
+    )
+    indexed = finished.identity.collection_fingerprint if finished and finished.identity else None
+    is_other = indexed not in (None, collection)
+    if is_other and not out.overwrite and not out.resumable(IndexManifest, identity):
+        raise InputError(
+            f"{out.files} indexes another collection. Pass --append to add to it, or "
+            "--overwrite to replace it."
+        )
+
+    def copy_model(store: Store[IndexManifest]) -> None:
+        assert source.manifest.model is not None
+        store.manifest.model = copied(source.manifest.model, store.folder)
+        store.manifest.encoders = copied_encoders(source, store.folder)
+
+    about = {key: getattr(source.manifest, key) for key in ABOUT_THE_MODEL}
+    return begin_job(out, IndexManifest, identity, copy_model, **about)
+
+
+def own_encoders(
+    store: Store[IndexManifest],
+    source: Store[ModelManifest],
+    stored: dict[str, StoredEncoder],
+    classes: list[type[Encoder]],
+) -> dict[str, StoredEncoder]:
+    """The index's copies of the model's encoders. An older index may hold other versions."""
+    found = {}
+    for modality, encoder in stored.items():
+        entry = store.manifest.encoders.get(modality)
+        if entry and entry.fingerprint == source.manifest.encoders[modality].fingerprint:
+            found[modality] = replace(encoder, tree=entry.state)
+        else:
+            found |= encoders_of(store, [modality], classes, encoder.device)
+    return found
 
 
 @dataclass(frozen=True)
@@ -57,7 +139,9 @@ def stage(
 ) -> list[Segment]:
     """Encode a split, or take up the pending segments in which that was begun."""
     # Segments of one length have blocks of one length, which many workers finish together.
-    parts = [split._part(rows) for rows in even_parts(np.arange(len(split)), rewriting.MOST_ROWS)]
+    parts = [
+        split._part(rows) for rows in even_parts(np.arange(len(split)), stored_segments.MOST_ROWS)
+    ]
     segments = [segment for segment in work.manifest.pending if segment.origin == origin]
     if not _are_planned_for(segments, parts):
         segments = _plan(work, model, split, parts, origin, split_names)
@@ -87,13 +171,13 @@ def _plan(
 ) -> list[Segment]:
     manifest, folder = work.manifest, work.store.folder
     widths = vector_widths(manifest, model, split, None, queries=True)
-    rewriting.delete_unlisted(work.store)
+    delete_unlisted(work.store)
     # A number is published with the plan, before any block, so a stop can't change the rows' ids.
     first = manifest.segments_begun + 1
     manifest.segments_begun += len(parts)
     segments = []
     for number, part in enumerate(parts, first):
-        stem = rewriting.new_stem(str(number))
+        stem = new_stem(str(number))
         segment = plan_segment(folder, stem, part, widths)
         segment.name = str(number)
         segment.origin = origin
@@ -101,7 +185,7 @@ def _plan(
         segments.append(segment)
     if split_names is not None:
         for segment, span in concat(segments).spans():
-            path = f"{folder.path}/{rewriting.new_stem(segment.name)}.splits"
+            path = f"{folder.path}/{new_stem(segment.name)}.splits"
             segment.splits = write_rows(folder.files, path, iter([split_names[span]]))
     others = [segment for segment in manifest.pending if segment.origin != origin]
     manifest.pending = others + segments

@@ -11,8 +11,7 @@ from dxm._io.layouts.raw.plan import is_image
 from dxm._store.arrays import write_rows
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.row_table import PICTURE
-from dxm._store.segments.lookup import HASHES_IN_A_CHUNK, hashes, may_be_among
-from dxm._store.segments.rewriting import new_stem
+from dxm._store.segments import HASHES_IN_A_CHUNK, hashes, may_be_among, new_stem
 from dxm._store.store import Store
 
 

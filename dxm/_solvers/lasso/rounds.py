@@ -1,11 +1,14 @@
-"""One round of the working-set method: solve each sample over its shortlist, then judge it."""
+"""One round of the working-set method: solve each sample over its shortlist, and certify it.
+
+The certificate is the duality gap: a proof of how far a code can be from the optimum.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from dxm._solvers.jit import bare, bare_kernel
-from dxm._solvers.lasso import certificate, pool
+from dxm._solvers.lasso import pool
 from dxm._solvers.lasso.active_set import Goal, Problem, usable_correlation
 from dxm._solvers.lasso.atoms import dot
 from dxm._solvers.lasso.batch import (
@@ -18,11 +21,78 @@ from dxm._solvers.lasso.batch import (
     save,
     save_root,
 )
-from dxm._solvers.lasso.certificate import TOLERANCE
 from dxm._solvers.lasso.pool import FLOAT32_SLACK, ROUNDING, RoundState
 from dxm._solvers.lasso.pricing import AtomSource, price_support
 from dxm._solvers.lasso.shortlists import Shortlists
 from dxm._solvers.lasso.workspace import Workspace
+from dxm._solvers.simd.operations import parts, total
+
+TOLERANCE = 1e-5  # the relative gap that certifies a code
+
+
+@bare
+def outside_bound(
+    threshold: float, screened: np.ndarray, residual: np.ndarray, longest: float
+) -> float:
+    """Bound the correlation of ``residual`` with atoms that ``screened`` left under ``threshold``.
+
+    A code that moved little since the last product needs no further one.
+    """
+    n = len(residual)
+    length = dot(screened, screened, n)
+    scale = max(dot(residual, screened, n), 0.0) / length if length else 0.0
+    drift = 0.0
+    for part in parts(residual, n):
+        difference = residual[part] - scale * screened[part]
+        drift += difference * difference
+    return scale * threshold + np.sqrt(total(drift)) * longest
+
+
+@bare
+def l1_norm(code: np.ndarray) -> float:
+    sums = 0.0
+    for part in parts(code, len(code)):
+        sums += abs(code[part])
+    return total(sums)
+
+
+@bare
+def penalised_gap(
+    sample: np.ndarray,
+    residual: np.ndarray,
+    code: np.ndarray,
+    penalty: float,
+    ridge: float,
+    strongest: float,
+    n_atoms: int,
+) -> float:
+    """The relative gap of the penalised form, given the strongest correlation of any atom."""
+    n = len(sample)
+    squares = dot(residual, residual, n) + ridge * dot(code, code, len(code))
+    primal = 0.5 * squares + penalty * l1_norm(code)
+    if primal == 0.0:
+        return 0.0
+    alignment = dot(residual, sample, n)
+    scale = penalty / strongest if strongest > penalty else 1.0
+    dual = scale * alignment - 0.5 * scale**2 * squares
+    if ridge:
+        # The ridge admits the residual unscaled, which is what certifies a penalty near zero.
+        excess = max(strongest - penalty, 0.0)
+        spill = excess * l1_norm(code) + n_atoms * excess**2 / (2 * ridge)
+        dual = max(dual, alignment - 0.5 * squares - spill)
+    return (primal - dual) / primal
+
+
+@bare
+def least_l1_norm(
+    sample: np.ndarray, residual: np.ndarray, epsilon: float, strongest: float
+) -> float:
+    """A lower bound on the l1 norm of any code within ``epsilon`` of the sample."""
+    n = len(sample)
+    if strongest <= 0.0:
+        return 0.0
+    return (dot(residual, sample, n) - epsilon * np.sqrt(dot(residual, residual, n))) / strongest
+
 
 # A round lowers the level by at most this factor: further down, its pool is the wrong one.
 CONTINUATION = 0.3
@@ -99,11 +169,11 @@ def _judge(
     """The state of an exactly priced code, given the strongest correlation of any atom."""
     sample, residual, code = batch.samples[row], work.residual, work.code[: progress.size]
     if problem.constrained and _length(residual) <= limits.epsilon * (1 + MISFIT_SLACK):
-        batch.bounds[row] = certificate.least_l1_norm(sample, residual, problem.epsilon, strongest)
-        if batch.bounds[row] >= (1 - TOLERANCE / 2) * certificate.l1_norm(code):
+        batch.bounds[row] = least_l1_norm(sample, residual, problem.epsilon, strongest)
+        if batch.bounds[row] >= (1 - TOLERANCE / 2) * l1_norm(code):
             return CERTIFIED
     elif progress.level <= limits.lowest * SAME_LEVEL:
-        gap = certificate.penalised_gap(
+        gap = penalised_gap(
             sample, residual, code, progress.level, problem.ridge, strongest, n_atoms
         )
         if gap <= TOLERANCE:
@@ -150,7 +220,7 @@ def _advance_row(
         level = progress.level
         outside = 0.0
         if scope != ONLY_THESE:
-            outside = certificate.outside_bound(threshold, screened, work.residual, source.longest)
+            outside = outside_bound(threshold, screened, work.residual, source.longest)
         is_final = level <= limits.lowest * SAME_LEVEL or level > goal.floor
         may_end = is_final and (outside <= level or not progress.has_moved)
         if is_exact or scope == SOME_ATOMS or not may_end:
@@ -201,7 +271,7 @@ def finish_by_least_squares(
         price_support(source, batch.samples[row], size, 0.0, work)
         pool.factorise(source, size, 0.0, work)
         size, _, _ = pool.make_pass(source, size, size, 0.0, 0.0, 0.0, False, goal, work)
-        has_grown = batch.bounds[row] < (1 - TOLERANCE) * certificate.l1_norm(work.code[:size])
+        has_grown = batch.bounds[row] < (1 - TOLERANCE) * l1_norm(work.code[:size])
         if batch.states[row] == CERTIFIED and has_grown:
             batch.states[row] = STALLED
         save(batch, row, size, work)

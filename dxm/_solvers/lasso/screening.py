@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from dxm._solvers.lasso import estimates, packing, shortlists
+from dxm._solvers.lasso import packing, pricing, shortlists
 from dxm._solvers.lasso.atoms import Atoms
 from dxm._solvers.lasso.batch import row_lengths
 from dxm._solvers.lasso.pricing import AtomSource
@@ -80,16 +80,16 @@ class Dictionary:
         return _read_only(copy)
 
     @cached_property
-    def _bytes(self) -> estimates.ByteRows:
-        if self.n_features < estimates.FEWEST_FEATURES:
-            return estimates.NO_BYTES
-        return estimates.ByteRows.of(self._packed[Precision.BYTE])
+    def _bytes(self) -> pricing.ByteRows:
+        if self.n_features < pricing.FEWEST_FEATURES:
+            return pricing.NO_BYTES
+        return pricing.ByteRows.of(self._packed[Precision.BYTE])
 
     def source(self, in_float32: bool, screened: Precision = Precision.DOUBLE) -> AtomSource:
         """Bytes that are fine enough to have ``screened`` a round also serve within it."""
         working = self._single if in_float32 else self.atoms
         has_bytes = in_float32 and screened == Precision.BYTE
-        rows = self._bytes if has_bytes else estimates.NO_BYTES
+        rows = self._bytes if has_bytes else pricing.NO_BYTES
         return AtomSource(self.atoms, working, rows, self.norms, self.shortest, self.longest)
 
     @property

@@ -13,7 +13,7 @@ from scipy import sparse
 from dxm._solvers.lasso import class_residuals as compiled
 from dxm._solvers.lasso import working_set
 from dxm._solvers.lasso.active_set import Problem
-from dxm._solvers.lasso.certificate import TOLERANCE
+from dxm._solvers.lasso.rounds import TOLERANCE
 from dxm._solvers.lasso.screening import Dictionary
 from dxm._solvers.lasso.working_set import Solution
 

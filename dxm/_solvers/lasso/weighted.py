@@ -4,8 +4,7 @@ import numpy as np
 
 from dxm._solvers.lasso import working_set
 from dxm._solvers.lasso.batch import CERTIFIED, new_batch, row_lengths
-from dxm._solvers.lasso.estimates import NO_BYTES
-from dxm._solvers.lasso.pricing import AtomSource
+from dxm._solvers.lasso.pricing import NO_BYTES, AtomSource
 from dxm._solvers.lasso.rounds import ONLY_THESE, advance
 from dxm._solvers.lasso.shortlists import Shortlists
 from dxm._solvers.lasso.workspace import new_workspace

@@ -7,7 +7,7 @@ plus 1 if it is relevant. A tie is a row as in ``dxm._metrics.ties``.
 import numpy as np
 
 from dxm._solvers.jit import inlined, kernel, span
-from dxm._solvers.ranking.vectors import LANES, ORDERS, note_odd
+from dxm._solvers.ranking.sorting import LANES, ORDERS, note_odd
 from dxm._solvers.simd.instructions import larger, smaller
 
 

@@ -12,7 +12,6 @@ from dxm._solvers.jit import bare, kernel
 from dxm._solvers.scan.bounds import add_term, form_of, interval
 from dxm._solvers.scan.codes import TILE
 from dxm._solvers.scan.int4 import PANEL
-from dxm._solvers.scan.lists import GIVEN_UP, HIGH_FROM, LOW_TO, Lists, offer, threshold_of
 from dxm._solvers.scan.products import (
     prefetch_int8,
     scale_of,
@@ -20,7 +19,18 @@ from dxm._solvers.scan.products import (
     sum_int4,
     sum_int8,
 )
-from dxm._solvers.scan.task import Queries, ScanTask, Scratch, begin
+from dxm._solvers.scan.task import (
+    GIVEN_UP,
+    HIGH_FROM,
+    LOW_TO,
+    Lists,
+    Queries,
+    ScanTask,
+    Scratch,
+    begin,
+    offer,
+    threshold_of,
+)
 from dxm._solvers.simd.operations import lowest_bit, parts, start_of
 
 #: Where int4 codes leave more items of a tile than this, the next few tiles go without them.

@@ -1,18 +1,116 @@
-"""The manifests of the stores that hold a model. An index adds rows, and a run their figures."""
+"""What each kind of store says about itself. Fields' names are part of the format."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from pydantic import ConfigDict, PrivateAttr
 
 from dxm._data.directions import EncodingKey
 from dxm._data.repeats import item_keys, keys_of_texts
 from dxm._data.splitting import SPLITS
 from dxm._store.arrays import LazyRows, StoredArray
-from dxm._store.manifests.common import Manifest, Modality
 from dxm._store.records import Array, Record, Rows, Tree
 from dxm._store.row_table import RowTable
 from dxm._store.selections import Filled
+
+
+class Identity(Record):
+    """The inputs and settings that a store came from. A command resumes only its own store."""
+
+    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", " "))
+
+    data_fingerprint: str | None = None
+    pairs_fingerprint: str | None = None
+    model_fingerprint: str | None = None
+    collection_fingerprint: str | None = None
+    #: Of a raw collection's groups and metadata.
+    facts_fingerprint: str | None = None
+    runs_fingerprint: str | None = None
+    scores_fingerprint: str | None = None
+    method: str | None = None
+    source_hash: str | None = None
+    params: dict[str, Any] | None = None
+    split: str | None = None
+    gallery: str | None = None
+    metrics: list[str] | None = None
+    # A tuning's scores are stored by their position in these lists of [parameter, values].
+    grid: list[list[Any]] | None = None
+    line: list[list[Any]] | None = None
+    folds: int | None = None
+    metric: str | None = None
+    encoders: dict[str, str] | None = None
+    seed: int | None = None
+    #: The constructor's defaults, for comparing with an older store. They are never stored.
+    _default_params: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+
+class Provenance(Record):
+    created: str
+    versions: dict[str, str]
+
+
+class Modality(Record):
+    features: int
+    sparse: bool | None = None
+
+
+class EncoderEntry(Record):
+    name: str
+    fingerprint: str
+    state: Tree
+    #: These two are set for a user's class, whose qualified name is then the ``name``.
+    source_hash: str | None = None
+    params: dict[str, Any] | None = None
+
+
+class Manifest(Record):
+    KIND: ClassVar[str]
+    NOUN: ClassVar[str]
+
+    edition: str
+    complete: bool = False
+    identity: Identity | None = None
+    synthetic: bool = False
+    provenance: Provenance | None = None
+    seconds: dict[str, float] = {}
+    #: The arrays that each stage fills, where no other field lists them.
+    stages: dict[str, list[Array]] = {}
+    #: Pages and tables beside the edition, which go when it is replaced.
+    files: list[str] = []
+    encoders: dict[str, EncoderEntry] = {}
+
+    def filled_arrays(self) -> dict[str, list[StoredArray]]:
+        """By stage, the arrays that it fills block by block."""
+        return dict(self.stages)
+
+
+class SplitEntry(RowTable):
+    unlabelled: int
+    n_groups: int | None = None
+
+
+class DatasetManifest(Manifest):
+    KIND = "dataset"
+    NOUN = "a data set"
+
+    classes: list[Any] = []
+    multilabel: bool = False
+    modalities: dict[str, Modality] = {}
+    splits: dict[str, SplitEntry] = {}
+    fingerprint: str = ""
+    #: The URL of the table or folder that it was made from, by which an index knows its rows.
+    source: str | None = None
+    #: Whether that gave the rows' ids. Before format 3, nothing says.
+    has_own_ids: bool | None = None
+    taken: dict[str, str] | None = None
+    left_out: list[str] | None = None
+    dropped_rows: int | None = None
+    #: Set where the writer has seen that each group lies in one split, and that no row repeats
+    #: one of another group. Otherwise the features are read to find such rows.
+    independent_groups: bool = False
+    #: The test rows that repeat the features or the group of a row in train.
+    leaked_rows: int = 0
 
 
 class Training(Record):
@@ -181,3 +279,49 @@ class RunManifest(IndexManifest):
     def filled_arrays(self) -> dict[str, list[StoredArray]]:
         rankings = {f"rank {direction}": [table] for direction, table in self.per_query.items()}
         return super().filled_arrays() | rankings
+
+
+class TuningManifest(Manifest):
+    KIND = "tuning"
+    NOUN = "a tuning"
+
+    dataset: str | None = None
+    best: dict[str, Any] | None = None
+
+
+class ComparisonManifest(Manifest):
+    KIND = "comparison"
+    NOUN = "a comparison"
+
+
+class BenchmarkManifest(Manifest):
+    """Its edition also keeps the cells of earlier commands, which a later one may use again."""
+
+    KIND = "benchmark"
+    NOUN = "a benchmark"
+
+    dataset: str | None = None
+    #: The call that the cells and the report are for.
+    command: str = ""
+    #: The names of that call's cells. A cell is one method on one split.
+    planned: list[str] = []
+    #: Those of them that were done when the report was written.
+    cells: list[Tree] = []
+    #: By method and metric, over the splits and the directions.
+    means: dict[str, dict[str, float]] = {}
+    #: The first error of each method that had one.
+    failures: dict[str, str] = {}
+
+
+KINDS: dict[str, type[Manifest]] = {
+    manifest.KIND: manifest
+    for manifest in (
+        DatasetManifest,
+        ModelManifest,
+        IndexManifest,
+        RunManifest,
+        TuningManifest,
+        ComparisonManifest,
+        BenchmarkManifest,
+    )
+}

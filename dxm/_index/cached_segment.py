@@ -1,7 +1,11 @@
-"""What has been read of a segment. A segment never changes, so nothing is read twice."""
+"""What has been read of a segment. A segment never changes, so nothing is read twice.
+
+Thumbnails and texts outweigh the vectors, and are read only when a page shows them.
+"""
 
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +14,7 @@ import pyarrow as pa
 from dxm._data import texts
 from dxm._data.labels import Labels
 from dxm._store.arrays import StoredArray
+from dxm._store.documents import ReplacedError
 from dxm._store.manifests import Segment
 from dxm._store.mapping import Chunks
 from dxm._store.metadata_columns import MetadataColumn
@@ -66,3 +71,37 @@ class Facts:
 
     def chunks(self, array: StoredArray) -> Chunks:
         return self.keep(array.path, lambda: Chunks(array))
+
+
+KEPT_CHUNKS = 64
+
+
+@dataclass(frozen=True)
+class Preview:
+    array: StoredArray
+    position: int
+
+    @classmethod
+    def of(cls, segment: Segment, modality: str, position: int) -> "Preview | None":
+        array = segment.columns.get(f"{modality}.preview")
+        return cls(array, position) if isinstance(array, StoredArray) else None
+
+    def read(self) -> str | None:
+        chunk, offset = divmod(self.position, self.array.chunk_rows)
+        return _chunk(self.array, chunk)[offset] or None
+
+    def __call__(self) -> str | None:
+        """None if a writer has deleted its segment since the search."""
+        try:
+            return self.read()
+        except ReplacedError:
+            return None
+
+
+@lru_cache(maxsize=KEPT_CHUNKS)
+def _chunk(array: StoredArray, chunk: int) -> np.ndarray:
+    return array.read(chunk * array.chunk_rows, (chunk + 1) * array.chunk_rows)
+
+
+def forget_previews() -> None:
+    _chunk.cache_clear()
