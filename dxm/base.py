@@ -18,7 +18,7 @@ from dxm._estimator.training_set import TrainingSet
 from dxm._estimator.traits import has_own_fit
 from dxm._metrics.grid import FINE, ScoreGrid
 from dxm._store.files import Location
-from dxm._store.selections import WithGaps
+from dxm._store.selections import WithAbsentRows
 from dxm._types import LabelsLike, RowsLike
 
 __all__ = ["Encoder", "Method"]
@@ -259,7 +259,7 @@ def _both_sides(
     if not searched.shape[0]:
         raise InputError("The gallery has no rows.")
     for modality, rows in ((source, queries), (target, gallery)):
-        if isinstance(rows, WithGaps) and (count := rows.absent.read().sum()):
+        if isinstance(rows, WithAbsentRows) and (count := rows.absent.read().sum()):
             warn(
                 f"{count} of these rows lack {modality}, so their scores mean nothing. Leave them "
                 f"out with the split's absent[{modality!r}]."

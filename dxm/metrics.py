@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from dxm._data.groups import Distinct, as_groups
+from dxm._data.groups import DistinctRows, as_groups
 from dxm._data.labels import Labels, align, as_labels
 from dxm._data.matrices import as_matrix, dense
 from dxm._data.parameters import COUNT, NONE
@@ -160,8 +160,8 @@ def _per_query(
     unpaired = np.flatnonzero(~np.isin(query_groups, item_groups))
     if by_pair and len(unpaired):
         raise InputError(f"No gallery item is in the group of query {unpaired[0]} (from 0).")
-    evaluator = Evaluator(metrics, Distinct.of(gallery, item_groups))
-    return metrics, evaluator(scores, GIVEN, Distinct.of(queries, query_groups))
+    evaluator = Evaluator(metrics, DistinctRows.of(gallery, item_groups))
+    return metrics, evaluator(scores, GIVEN, DistinctRows.of(queries, query_groups))
 
 
 def _matched_groups(

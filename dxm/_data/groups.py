@@ -72,7 +72,7 @@ def labels_of_groups(labels: Labels, groups: np.ndarray) -> Labels:
 
 
 @dataclass(frozen=True)
-class Distinct:
+class DistinctRows:
     """One modality's queries or gallery items. Equal rows of one group count once."""
 
     #: The first row of each.
@@ -87,7 +87,7 @@ class Distinct:
         groups: np.ndarray | None = None,
         keys: np.ndarray | None = None,
         absent: np.ndarray | None = None,
-    ) -> "Distinct":
+    ) -> "DistinctRows":
         """Rows with the same ``keys`` are one item, and ``absent`` ones are none."""
         every_row = np.arange(len(labels))
         groups = every_row if groups is None else groups
@@ -105,9 +105,9 @@ class Distinct:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, part: slice) -> "Distinct":
-        return Distinct(self.rows[part], self.labels[part], self.groups[part])
+    def __getitem__(self, part: slice) -> "DistinctRows":
+        return DistinctRows(self.rows[part], self.labels[part], self.groups[part])
 
-    def within(self, start: int, stop: int) -> "Distinct":
+    def within(self, start: int, stop: int) -> "DistinctRows":
         """Those whose first row lies in a range."""
         return self[slice(*np.searchsorted(self.rows, [start, stop]))]

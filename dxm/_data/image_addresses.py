@@ -40,7 +40,7 @@ class InTable:
 
 
 @dataclass(frozen=True, slots=True)
-class InMemory:
+class ImageBytes:
     """A query that was given as bytes. No task gets one."""
 
     name: str
@@ -51,11 +51,11 @@ class InMemory:
 
 
 #: A plain string is a file's path.
-ImageAddress: TypeAlias = str | InTar | InTable | InMemory
+ImageAddress: TypeAlias = str | InTar | InTable | ImageBytes
 
 
 def read_bytes(address: ImageAddress) -> bytes:
-    if isinstance(address, InMemory):
+    if isinstance(address, ImageBytes):
         return address.content
     if isinstance(address, InTar):
         with open(address.file, "rb") as shard:

@@ -7,17 +7,17 @@ import dask
 import numpy as np
 from scipy import sparse
 
-from dxm._data.gaps import emptied, nan_rows
+from dxm._data.absent_rows import emptied, nan_rows
 from dxm._errors import InputError
 from dxm._store.arrays import LazyRows
-from dxm._store.selections import Selection, WithGaps
+from dxm._store.selections import Selection, WithAbsentRows
 
 FEWEST_COMPLETE_ROWS = 2
 
 
 def separated(rows: Any) -> tuple[Any, np.ndarray | None]:
     """The rows with the missing ones empty, and which those are, if any."""
-    if isinstance(rows, WithGaps):
+    if isinstance(rows, WithAbsentRows):
         absent = rows.absent.read()
         return rows.source, absent if absent.any() else None
     matrix = _floats_in_memory(rows)

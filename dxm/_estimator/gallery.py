@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._errors import InputError
 from dxm._estimator.encoding import checked_output
 from dxm._estimator.parameters import name_of
@@ -97,7 +97,9 @@ class InMemoryGallery(Gallery):
         columns, best = (np.concatenate(parts) for parts in zip(*found, strict=True))
         return columns if among is None else among[columns], best
 
-    def evaluate(self, vectors: np.ndarray, queries: Distinct, evaluator: Evaluator) -> np.ndarray:
+    def evaluate(
+        self, vectors: np.ndarray, queries: DistinctRows, evaluator: Evaluator
+    ) -> np.ndarray:
         """A row of metric values for each query."""
         tables = [
             evaluator(self.scorer(vectors[batch]), self.grid, queries[batch])

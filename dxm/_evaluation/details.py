@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._evaluation.ranking import Ranking
 from dxm._index.items import Items
 from dxm._store.manifests import Segment
@@ -36,7 +36,9 @@ def class_details(ranking: Ranking, table: np.ndarray, classes: list[Any]) -> di
     }
 
 
-def _means_by_class(values: np.ndarray, queries: Distinct, classes: list[Any]) -> list[list[Any]]:
+def _means_by_class(
+    values: np.ndarray, queries: DistinctRows, classes: list[Any]
+) -> list[list[Any]]:
     labels = queries.labels
     totals = labels.matrix.T @ np.nan_to_num(values[queries.rows])
     return [

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from dxm._data.absent_rows import spread
 from dxm._data.directions import Direction
-from dxm._data.gaps import spread
 from dxm._errors import InputError
 from dxm._evaluation.model_handles import StoredHandle
 from dxm._evaluation.ranking import Ranking, protocol_of, rankings, sides

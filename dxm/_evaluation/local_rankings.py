@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from dxm._data.directions import Direction, EncodingKey
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._estimator import flags
 from dxm._estimator.encoding import encode_block, largest_block, require_one_width
 from dxm._estimator.gallery import fits_in_memory
@@ -66,7 +66,7 @@ class LocalRankings:
         modalities = self._tables[side].modalities
         return [m for m in modalities if m in wanted and len(self._distinct(side, m))]
 
-    def _distinct(self, side: str, modality: str) -> Distinct:
+    def _distinct(self, side: str, modality: str) -> DistinctRows:
         table = self._tables[side]
         return self._model.distinct(table, modality, 0, len(table))
 

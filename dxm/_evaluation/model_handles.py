@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._estimator.traits import has_own_score
 from dxm._plugins.stored_model import StoredModel
 from dxm._store.row_table import RowTable
@@ -33,7 +33,7 @@ class StoredHandle:
         code = self.stored.code
         return code is not None and has_own_score(code.load())
 
-    def distinct(self, table: RowTable, modality: str, start: int, stop: int) -> Distinct:
+    def distinct(self, table: RowTable, modality: str, start: int, stop: int) -> DistinctRows:
         """The modality's queries or items whose first row lies in a range."""
         return table.distinct_within(modality, start, stop, self.stored.tree)
 
@@ -63,7 +63,7 @@ class LocalHandle:
     def has_own_score(self) -> bool:
         return has_own_score(type(self.method))
 
-    def distinct(self, table: RowTable, modality: str, start: int, stop: int) -> Distinct:
+    def distinct(self, table: RowTable, modality: str, start: int, stop: int) -> DistinctRows:
         whole = self.cached((table, modality), lambda: table.distinct(modality))
         return whole.within(start, stop)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dxm._data.directions import Direction, for_path
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._errors import InputError, warn
 from dxm._estimator.gallery import (
     SMALL_GALLERY,
@@ -51,7 +51,7 @@ class LoadedGallery(Gallery):
         places, scores = self.items.top(queries, count)
         return self.rows[places], scores
 
-    def evaluate(self, vectors: np.ndarray, queries: Distinct) -> np.ndarray:
+    def evaluate(self, vectors: np.ndarray, queries: DistinctRows) -> np.ndarray:
         return self.items.evaluate(vectors, queries, self.evaluator)
 
 
@@ -106,7 +106,7 @@ class Ranking:
         evaluator = Evaluator(self.metrics, items)
         return LoadedGallery(gallery, items.rows, evaluator, bool(items.labels.matrix.nnz))
 
-    def distinct_queries(self, start: int = 0, stop: int | None = None) -> Distinct:
+    def distinct_queries(self, start: int = 0, stop: int | None = None) -> DistinctRows:
         stop = len(self.queries) if stop is None else stop
         return self.model.distinct(self.query_table, self.direction.source, start, stop)
 

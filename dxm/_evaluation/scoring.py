@@ -21,7 +21,7 @@ from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import Protocol, RunManifest
 from dxm._store.store import Store
-from dxm._store.transaction import Output
+from dxm._store.transaction import Transaction
 from dxm.base import Method
 
 EMBEDDING_ALLOWANCE = 128  # columns beside the classes', for the memory estimate
@@ -59,7 +59,7 @@ def usual_metrics_and(asked: Iterable[str], queries: Split, gallery: Split) -> l
     return list(dict.fromkeys(usual + choose(asked, paired=paired, labelled=labelled)))
 
 
-def metrics_to_resume(out: Output, chosen: list[Metric], asked: list[str]) -> list[Metric]:
+def metrics_to_resume(out: Transaction, chosen: list[Metric], asked: list[str]) -> list[Metric]:
     """A stored run keeps its own metrics, if it lacks only usual ones that weren't asked for."""
     identity = out.existing.manifest.identity if out.existing and not out.overwrite else None
     stored = (identity and identity.metrics) or []

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dxm._data.absent_rows import spread
 from dxm._data.directions import Direction
-from dxm._data.gaps import spread
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._estimator.gallery import Gallery, Hits, InMemoryGallery, grid_of
 from dxm._evaluation.model_handles import ModelHandle
 from dxm._metrics.counting import (
@@ -87,7 +87,7 @@ class GalleryStatistics:
     most_pairs: int
     grid: ScoreGrid
 
-    def most_relevant(self, queries: Distinct) -> np.ndarray:
+    def most_relevant(self, queries: DistinctRows) -> np.ndarray:
         """(n_queries,): an estimate from above of each query's relevant items and pairs."""
         by_class = queries.labels.matrix @ self.class_sizes
         return np.minimum(by_class, self.n_items) + self.most_pairs
@@ -125,11 +125,11 @@ class StreamedGallery(Gallery):
                 most_pairs = max(most_pairs, np.bincount(items.groups).max(initial=0))
         return GalleryStatistics(n_items, class_sizes, most_pairs, grid_of(self.model.method))
 
-    def _most_parts(self, queries: Distinct) -> int:
+    def _most_parts(self, queries: DistinctRows) -> int:
         n_relevant = min(self.statistics().most_relevant(queries).sum(), BATCH_RELEVANT)
         return int(SENT_RELEVANT // max(n_relevant, 1))
 
-    def is_worth_sharing_out(self, queries: Distinct, n_blocks: int) -> bool:
+    def is_worth_sharing_out(self, queries: DistinctRows, n_blocks: int) -> bool:
         """The other way gives each block of queries a task, which reads the whole gallery."""
         n_workers = count_workers()
         n_batches = len(list(_batches(self.statistics().most_relevant(queries))))
@@ -138,7 +138,7 @@ class StreamedGallery(Gallery):
         has_enough_parts = self._most_parts(queries) >= min(n_workers, n_blocks)
         return has_enough_parts and (leaves_workers_idle or reads_too_often)
 
-    def evaluate(self, vectors: np.ndarray, queries: Distinct) -> np.ndarray:
+    def evaluate(self, vectors: np.ndarray, queries: DistinctRows) -> np.ndarray:
         """A row of metric values for each query."""
         statistics = self.statistics()
         parts = self._parts(self._most_parts(queries))
@@ -189,7 +189,7 @@ class StreamedGallery(Gallery):
         rows = [self._items(*place).rows[:SAMPLED_ROWS].copy() for place in places]
         return self._gallery_of(self.vectors[np.concatenate(rows)])
 
-    def _items(self, start: int, stop: int) -> Distinct:
+    def _items(self, start: int, stop: int) -> DistinctRows:
         return self.model.distinct(self.table, self.direction.target, start, stop)
 
     def _gallery_of(self, vectors: np.ndarray) -> InMemoryGallery:

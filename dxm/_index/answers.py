@@ -11,7 +11,7 @@ from dxm._estimator.matches import Match, Side
 from dxm._index.items import Items
 from dxm._index.queries import Queries
 from dxm._index.ranker import Ranker
-from dxm._index.request import Request
+from dxm._index.request import SearchRequest
 from dxm._index.snapshot import Snapshot
 from dxm._index.withdrawn import Withdrawn
 from dxm._report.explanations import PARTS
@@ -46,7 +46,7 @@ def explanations(
     return found
 
 
-def answer(snapshot: Snapshot, request: Request) -> SearchResults:
+def answer(snapshot: Snapshot, request: SearchRequest) -> SearchResults:
     manifest = snapshot.manifest
     source, target = request.direction(list(manifest.modalities))
     items = snapshot.searched(target)

@@ -22,7 +22,7 @@ from dxm._store.metadata_columns import MetadataColumn
 T = TypeVar("T")
 
 
-class Facts:
+class CachedSegment:
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
         self.keys = [column.name for column in segment.metadata]

@@ -12,7 +12,7 @@ from dxm._data import metadata
 from dxm._data.labels import Labels, join
 from dxm._errors import InputError
 from dxm._estimator.parameters import unknown
-from dxm._index.cached_segment import Facts
+from dxm._index.cached_segment import CachedSegment
 from dxm._index.fields import OWN_KEYS, Condition, Field, LabelField, TextField, field_of
 from dxm._store.manifests import Segment
 
@@ -26,7 +26,7 @@ FORM = "KEY=VALUE, or the same with !=, <, <=, > or >="
 
 def rows_meeting(segments: Sequence[Segment], where: Where) -> np.ndarray:
     """For the rows of the segments, end to end: whether each meets all of the conditions."""
-    fields = Fields([Facts(segment) for segment in segments])
+    fields = Fields([CachedSegment(segment) for segment in segments])
     mask = np.ones(len(fields), bool)
     for text in listed(where):
         mask &= fields.meeting(fields.parse(text))
@@ -47,7 +47,7 @@ def listed(where: Where) -> tuple[str, ...]:
 class Fields:
     """What conditions can ask of some segments' rows. ``classes`` may add labels that none has."""
 
-    def __init__(self, parts: Sequence[Facts], classes: Sequence[Any] = ()) -> None:
+    def __init__(self, parts: Sequence[CachedSegment], classes: Sequence[Any] = ()) -> None:
         self._parts = parts
         self._classes = list(classes)
         names = dict.fromkeys(name for part in parts for name in part.keys)
@@ -91,7 +91,9 @@ class Fields:
                 return key, comparison
         raise unknown("There is no key", given, self.keys)
 
-    def meeting(self, condition: Condition, among: Sequence[Facts] | None = None) -> np.ndarray:
+    def meeting(
+        self, condition: Condition, among: Sequence[CachedSegment] | None = None
+    ) -> np.ndarray:
         """For the rows of all segments, or of those ``among`` them."""
         if not self._parts:
             return np.zeros(0, bool)

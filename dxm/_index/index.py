@@ -12,7 +12,7 @@ from dxm._index.cached_segment import forget_previews
 from dxm._index.conditions import Where, listed
 from dxm._index.models import Models
 from dxm._index.ranker import Use
-from dxm._index.request import Images, Queries, Request, known_modality
+from dxm._index.request import Images, Queries, SearchRequest, known_modality
 from dxm._index.snapshot import Snapshot
 from dxm._plugins.methods import MethodLike
 from dxm._plugins.stored_encoder import NamedEncoders
@@ -123,7 +123,7 @@ class Index:
         explain: bool = False,
     ) -> SearchResults:
         """As ``dxm.search``, on what the index holds now."""
-        request = Request.of(
+        request = SearchRequest.of(
             source=source,
             target=target,
             rows=rows,

@@ -10,7 +10,7 @@ from dxm._data.groups import first_rows, labels_of_groups, numbered
 from dxm._data.labels import Labels, join
 from dxm._data.metadata import as_python
 from dxm._estimator import supports
-from dxm._index.cached_segment import Facts, Preview
+from dxm._index.cached_segment import CachedSegment, Preview
 from dxm._store.arrays import StoredArray
 from dxm._store.manifests import Segment
 from dxm._store.mapping import JoinedChunks
@@ -30,10 +30,10 @@ class Items:
         self,
         segments: Sequence[Segment],
         modality: str,
-        facts_of: Callable[[Segment], Facts] = Facts,
+        cached: Callable[[Segment], CachedSegment] = CachedSegment,
         resident: bool = False,
     ) -> None:
-        self.parts = [facts_of(segment) for segment in segments if modality in segment.encodings]
+        self.parts = [cached(segment) for segment in segments if modality in segment.encodings]
         self.modality = modality
         self._resident = resident
         self._starts = np.cumsum([0, *map(len, self.parts)])
@@ -42,16 +42,16 @@ class Items:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def spans(self) -> Iterator[tuple[Facts, int, int]]:
+    def spans(self) -> Iterator[tuple[CachedSegment, int, int]]:
         edges = self._starts.tolist()
         return zip(self.parts, edges, edges[1:], strict=False)
 
-    def locate(self, row: int) -> tuple[Facts, int]:
+    def locate(self, row: int) -> tuple[CachedSegment, int]:
         """The row's segment, and its position there."""
         place = self._starts.searchsorted(row, side="right") - 1
         return self.parts[place], int(row - self._starts[place])
 
-    def row_at(self, part: Facts, position: int) -> int | None:
+    def row_at(self, part: CachedSegment, position: int) -> int | None:
         return int(self._starts[self.parts.index(part)]) + position if part in self.parts else None
 
     def id_of(self, row: int) -> str:
@@ -161,7 +161,7 @@ class Items:
         return cards
 
     def _read_into(
-        self, cards: list[Card], part: Facts, positions: np.ndarray, with_metadata: bool
+        self, cards: list[Card], part: CachedSegment, positions: np.ndarray, with_metadata: bool
     ) -> None:
         if previews := part.segment.columns.get(f"{self.modality}.preview"):
             for card, preview in zip(cards, previews[positions], strict=True):

@@ -236,7 +236,9 @@ def quantised_blocks(items: Items, terms: list[Term], key: Hashable) -> Iterator
             shared.append(places)
             continue
         # Which of its rows are items depends on the segments before it, through groups.
-        kept: dict[str, tuple[np.ndarray, list[list[QuantisedRows]]]] = part.keep(("codes", key), dict)
+        kept: dict[str, tuple[np.ndarray, list[list[QuantisedRows]]]] = part.keep(
+            ("codes", key), dict
+        )
         positions = rows[places] - start
         earlier_positions, codes = kept.get("codes", (positions[:0], []))
         if not np.array_equal(earlier_positions, positions):

@@ -8,7 +8,7 @@ from dxm._data.matrices import Matrix
 from dxm._errors import InputError
 from dxm._estimator import supports
 from dxm._index.items import Card, Items, new_card
-from dxm._index.request import NO_QUERY, Request
+from dxm._index.request import NO_QUERY, SearchRequest
 from dxm._index.snapshot import Snapshot
 from dxm._runtime.rows import SMALLEST_BLOCK, ranges
 
@@ -26,7 +26,7 @@ class Queries:
     _supports: list[np.ndarray] = field(default_factory=list)
 
     @classmethod
-    def of(cls, snapshot: Snapshot, request: Request, source: str, target: str) -> "Queries":
+    def of(cls, snapshot: Snapshot, request: SearchRequest, source: str, target: str) -> "Queries":
         queries = cls(snapshot, source, target, request.explain)
         for items, rows in queries._rows_named(request):
             queries._add_rows(items, rows)
@@ -51,7 +51,7 @@ class Queries:
     def _encoded_for(self) -> str | None:
         return None if self.source == self.target else self.target
 
-    def _rows_named(self, request: Request) -> list[tuple[Items, list[int]]]:
+    def _rows_named(self, request: SearchRequest) -> list[tuple[Items, list[int]]]:
         """In runs of rows of the same items."""
         if not (request.rows or request.ids or request.all_rows):
             return []
@@ -100,7 +100,7 @@ class Queries:
         if self.explains:
             self._supports.append(items.supports(np.array(rows)))
 
-    def _add_features(self, request: Request) -> None:
+    def _add_features(self, request: SearchRequest) -> None:
         from dxm._io.queries import read_queries  # with every file format, so slow to import
 
         width = self.snapshot.manifest.modalities[self.source].features

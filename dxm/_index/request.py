@@ -8,7 +8,7 @@ from typing import IO, Any, TypeAlias
 
 from PIL import Image, ImageOps
 
-from dxm._data.image_addresses import ImageAddress, InMemory
+from dxm._data.image_addresses import ImageAddress, ImageBytes
 from dxm._data.parameters import COUNT, COUNT_OR_ZERO
 from dxm._errors import InputError
 from dxm._index.conditions import Where, listed
@@ -24,7 +24,7 @@ NO_QUERY = "Give a query: --row, --id, --queries, --text, --image or --all-rows.
 
 
 @dataclass(frozen=True)
-class Request:
+class SearchRequest:
     source: str | None
     target: str | None
     rows: list[int]
@@ -55,7 +55,7 @@ class Request:
         top: int,
         where: Where,
         explain: bool,
-    ) -> "Request":
+    ) -> "SearchRequest":
         COUNT.check("top", top)
         positions = _listed(rows)
         for row in positions:
@@ -142,4 +142,4 @@ def _image_address(image: Any, number: int) -> ImageAddress:
             "An image query is a path, bytes, a file opened for bytes or a PIL image, not "
             f"{type(image).__name__}."
         )
-    return InMemory(name if isinstance(name, str) else f"image {number}", bytes(image))
+    return ImageBytes(name if isinstance(name, str) else f"image {number}", bytes(image))

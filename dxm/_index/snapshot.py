@@ -9,7 +9,7 @@ from dxm._errors import warn
 from dxm._estimator.terms import Term
 from dxm._estimator.traits import has_own_score, is_symmetric, nearest_built_in
 from dxm._forking import ForkSafeLock
-from dxm._index.cached_segment import Facts
+from dxm._index.cached_segment import CachedSegment
 from dxm._index.conditions import Fields
 from dxm._index.filters import Filter
 from dxm._index.items import Items
@@ -42,17 +42,17 @@ class Snapshot:
         self._kept: dict[Hashable, Any] = {}
         self._filter_of = lru_cache(KEPT_FILTERS)(Filter.of)
         self._lock = ForkSafeLock()
-        self._facts: dict[str, Facts] = {}
+        self._facts: dict[str, CachedSegment] = {}
         for segment in self.manifest.segments:
             facts = earlier._facts.get(segment.name) if earlier else None
             if facts is None or facts.segment != segment:
-                facts = Facts(segment)
+                facts = CachedSegment(segment)
             facts.segment = segment  # equal, but its arrays know the newer manifest
             self._facts[segment.name] = facts
-        searched = [self._facts_of(segment) for segment in self.manifest.searched_segments]
+        searched = [self._cached(segment) for segment in self.manifest.searched_segments]
         self.fields = Fields(searched, self.manifest.shown_classes)
 
-    def _facts_of(self, segment: Segment) -> Facts:
+    def _cached(self, segment: Segment) -> CachedSegment:
         return self._facts[segment.name]
 
     def _keep(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -65,7 +65,7 @@ class Snapshot:
     def _items(self, segments: list[Segment], modality: str) -> Items:
         key = (modality, *(segment.name for segment in segments))
         return self._keep(
-            key, lambda: Items(segments, modality, self._facts_of, self._use.is_lasting)
+            key, lambda: Items(segments, modality, self._cached, self._use.is_lasting)
         )
 
     def searched(self, modality: str) -> Items:

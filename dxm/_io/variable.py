@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from dxm._data.gaps import emptied, nan_rows
+from dxm._data.absent_rows import emptied, nan_rows
 from dxm._data.matrices import Matrix, as_features, dense
 from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError

@@ -21,7 +21,7 @@ from dxm._stages.job import Job, begin_job, job_transaction
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Files, Location
 from dxm._store.manifests import BenchmarkManifest, Identity
-from dxm._store.transaction import Output
+from dxm._store.transaction import Transaction
 
 USUAL_FOLDS = 5
 
@@ -119,7 +119,7 @@ def benchmark(
     return result
 
 
-def _adopt_repeats_of_format_2(out: Output, splits: Splits) -> None:
+def _adopt_repeats_of_format_2(out: Transaction, splits: Splits) -> None:
     """There ``--repeats`` alone stood for a test size. The same command computes its cells anew."""
     if out.existing and out.existing.format_version < 3 and splits.protocol:
         identity = out.existing.manifest.identity

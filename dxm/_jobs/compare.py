@@ -25,7 +25,7 @@ from dxm._store.files import Files, Location, listed_locations
 from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
 from dxm._store.plain_files import refuse_overlap
 from dxm._store.store import Store, again_if_replaced, open_store
-from dxm._store.transaction import Output, writing
+from dxm._store.transaction import Transaction, writing
 from dxm.base import Method
 
 Runs = dict[str, Store[RunManifest]]
@@ -115,7 +115,7 @@ def _can_give(run: Store[RunManifest], metric: str, classes: list[type[Method]])
     return True
 
 
-def _write(out: Output, identity: Identity, runs: Runs, comparison: Comparison) -> None:
+def _write(out: Transaction, identity: Identity, runs: Runs, comparison: Comparison) -> None:
     store = out.begin(ComparisonManifest, identity, synthetic=comparison.synthetic)
     tables = {
         "table.txt": f"{comparison}\n",

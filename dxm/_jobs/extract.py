@@ -34,7 +34,7 @@ from dxm._store.documents import digest
 from dxm._store.files import Location, local_path
 from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
 from dxm._store.store import Folder, Store
-from dxm._store.transaction import Output
+from dxm._store.transaction import Transaction
 
 DEFAULT_ENCODERS = {
     "image": "facebook/dinov2-small",
@@ -190,7 +190,7 @@ def _model_folders(wanted: dict[str, EncoderLike]) -> list[Path]:
 
 def _extract(
     table: RawCollection,
-    out: Output,
+    out: Transaction,
     specs: dict[str, EncoderSpec],
     splitting: SplitOptions,
     skip_bad: bool,

@@ -11,18 +11,18 @@ import numpy as np
 
 from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._errors import InputError
-from dxm._index.mutation.committing import INCOMING, admission, commit
-from dxm._index.mutation.held import NO_ROW, Held
-from dxm._index.mutation.held_contents import held_contents
-from dxm._index.mutation.incoming import Incoming, incoming_dataset, incoming_raw
-from dxm._index.mutation.matching import Match, captions_of, match_to_add, match_to_replace
+from dxm._index.mutation.committing import INCOMING, change_for, commit
+from dxm._index.mutation.existing_digests import existing_digests
+from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows
+from dxm._index.mutation.matching import UpsertPlan, captions_of, plan_append, plan_replace
+from dxm._index.mutation.new_rows import NewRows, new_rows_of_dataset, new_rows_of_raw
 from dxm._index.mutation.recognising import Recognition
 from dxm._index.mutation.staging import (
     Staged,
     identified,
-    mend,
     open_for_adding,
     own_encoders,
+    repair,
     stage,
 )
 from dxm._io.layouts.raw.reading import read_raw
@@ -175,22 +175,22 @@ def index(
         own_copy = dataclasses.replace(fitted, tree=work.manifest.model)
         if raw is None:
             parts = {name: data[name] for name in splits}
-            new = incoming_dataset(data, splits, list(work.manifest.modalities))
+            new = new_rows_of_dataset(data, splits, list(work.manifest.modalities))
             found = _recognised(work, own_copy, new, parts)
             match = _matched(found, replace, by_id)
             for name, part in parts.items():
-                mend(work, own_copy, found.held, part, f"{new.dataset}/{name}")
+                repair(work, own_copy, found.held, part, f"{new.dataset}/{name}")
             staged = list(_stage_splits(work, own_copy, parts, new, match))
             work.manifest.synthetic |= data.synthetic
         else:
             own = own_encoders(work.store, source, stored, classes)
-            found = _recognised(work, own_copy, incoming_raw(checked), {})
+            found = _recognised(work, own_copy, new_rows_of_raw(checked), {})
             if replace and "text" not in checked.digests and "text" in found.held.rows.modalities:
                 checked = _for_each_caption(checked, found)
-                found = _recognised(work, own_copy, incoming_raw(checked), {})
+                found = _recognised(work, own_copy, new_rows_of_raw(checked), {})
             new, match = found.new, _matched(found, replace, by_id)
             staged = list(_stage_raw(work, own_copy, own, checked, new, match))
-        change = admission(found.held, new, match, staged)
+        change = change_for(found.held, new, match, staged)
         commit(work, change)
     replaced = int(np.count_nonzero(change.targets != NO_ROW))
     counts = {"added": len(change.targets) - replaced, "replaced": replaced}
@@ -198,7 +198,7 @@ def index(
 
 
 def _recognised(
-    work: Job[IndexManifest], model: StoredModel, new: Incoming, splits: dict[str, Split]
+    work: Job[IndexManifest], model: StoredModel, new: NewRows, splits: dict[str, Split]
 ) -> Recognition:
     """The incoming rows beside the held ones that concern them."""
     others: list[Iterable[str]] = [[f"{new.dataset}/{name}" for name in splits]]
@@ -207,12 +207,12 @@ def _recognised(
     others += [column for column in (new.groups, new.files) if column is not None]
     if new.naming == "position":  # which only the source's other rows give a meaning
         others.append([new.source])
-    held = Held.with_groups_of(work.store, new.ids.tolist(), chain(*others))
-    return Recognition(held, new, held_contents(held, new, model, splits))
+    held = ExistingRows.with_groups_of(work.store, new.ids.tolist(), chain(*others))
+    return Recognition(held, new, existing_digests(held, new, model, splits))
 
 
-def _matched(found: Recognition, replace: bool, by_id: bool) -> Match:
-    match = match_to_replace(found, by_id) if replace else match_to_add(found)
+def _matched(found: Recognition, replace: bool, by_id: bool) -> UpsertPlan:
+    match = plan_replace(found, by_id) if replace else plan_append(found)
     found.held.require_changeable(match.leaving)
     return match
 
@@ -228,8 +228,8 @@ def _stage_splits(
     work: Job[IndexManifest],
     model: StoredModel,
     splits: dict[str, Split],
-    new: Incoming,
-    match: Match,
+    new: NewRows,
+    match: UpsertPlan,
 ) -> Iterator[Staged]:
     for name, split in splits.items():
         rows = match.rows[new.splits[match.rows] == name]
@@ -244,8 +244,8 @@ def _stage_raw(
     model: StoredModel,
     encoders: dict[str, StoredEncoder],
     checked: Checked,
-    new: Incoming,
-    match: Match,
+    new: NewRows,
+    match: UpsertPlan,
 ) -> Iterator[Staged]:
     """Only the rows that are to enter the index are extracted."""
     for positions, part in by_modalities(checked):

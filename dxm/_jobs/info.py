@@ -6,7 +6,7 @@ from typing import Any
 from dxm._data.metadata import Kind, common_kind
 from dxm._errors import InputError
 from dxm._stages.job import written
-from dxm._store import drafts
+from dxm._store import staging
 from dxm._store.files import Location
 from dxm._store.manifests import (
     BenchmarkManifest,
@@ -94,12 +94,12 @@ def info(store: Location, *, verify: bool = False, replacement: bool = False) ->
             require_same_edition(opened)  # or blocks that were swept away would count as not done
     if verify:
         listed = manifest.model_copy(update={"pending": None})
-        facts["verified_chunks"] = drafts.verify(listed)
+        facts["verified_chunks"] = staging.verify(listed)
     return facts
 
 
 def _replacement_of(store: Store[Manifest]) -> Store[Manifest]:
-    draft = drafts.read_draft(store.files)
+    draft = staging.read_draft(store.files)
     if draft is None or draft.store.folder == store.folder:
         raise InputError(f"{store.files} has no unfinished replacement.")
     return draft.store

@@ -10,7 +10,7 @@ import numpy as np
 from dxm._errors import InputError, warn
 from dxm._index.conditions import Where, listed, rows_meeting
 from dxm._index.mutation.committing import Change, commit, with_groups
-from dxm._index.mutation.held import Held, same_vectors, unnumbered
+from dxm._index.mutation.existing_rows import ExistingRows, same_vectors, unnumbered
 from dxm._jobs.info import info
 from dxm._stages.job import Job
 from dxm._store.documents import digest
@@ -70,7 +70,7 @@ def remove(
         is_resumed = mark in marks
         if conditions:
             names = _ids_meeting(store, conditions, is_resumed)
-        held = Held.with_groups_of(store, names)
+        held = ExistingRows.with_groups_of(store, names)
         if not is_resumed:
             _require_known(store, held, names)
         rows = _rows_named(held, names, by_id=not conditions, whole_groups=whole_groups)
@@ -101,7 +101,7 @@ def _ids_meeting(
     return list(concat(segments).ids[rows])
 
 
-def _require_known(store: Store[IndexManifest], held: Held, names: list[str]) -> None:
+def _require_known(store: Store[IndexManifest], held: ExistingRows, names: list[str]) -> None:
     unknown = [name for name in names if name not in held.row_of]
     if unknown:
         others = f", nor {len(unknown) - 1} more of these ids" if len(unknown) > 1 else ""
@@ -113,7 +113,9 @@ def _require_known(store: Store[IndexManifest], held: Held, names: list[str]) ->
         )
 
 
-def _rows_named(held: Held, names: list[str], *, by_id: bool, whole_groups: bool) -> np.ndarray:
+def _rows_named(
+    held: ExistingRows, names: list[str], *, by_id: bool, whole_groups: bool
+) -> np.ndarray:
     """A row that is named ``by_id`` takes its further captions and its copies with it."""
     named = np.array([held.row_of[name] for name in names if name in held.row_of], int)
     if by_id:
@@ -131,12 +133,12 @@ def _rows_named(held: Held, names: list[str], *, by_id: bool, whole_groups: bool
     return np.flatnonzero(chosen)
 
 
-def _is_old(held: Held, row: int) -> bool:
+def _is_old(held: ExistingRows, row: int) -> bool:
     """Before format 3, each of a picture's captions might or might not get a prefix."""
     return not held.column(SOURCE)[row]
 
 
-def _copies_of(held: Held, named: np.ndarray) -> np.ndarray:
+def _copies_of(held: ExistingRows, named: np.ndarray) -> np.ndarray:
     """Before format 3, a table that had grown entered again, with a prefix before each id."""
     originals = {held.ids[row]: row for row in named}
     copies = [
@@ -148,14 +150,14 @@ def _copies_of(held: Held, named: np.ndarray) -> np.ndarray:
     return np.array(copies, int)
 
 
-def _have_same_vectors(held: Held, first: int, second: int) -> bool:
+def _have_same_vectors(held: ExistingRows, first: int, second: int) -> bool:
     pairs = (
         held.rows.encodings[m].vectors[np.array([first, second])] for m in held.rows.modalities
     )
     return all(same_vectors(pair[:1], pair[1:]).all() for pair in pairs)
 
 
-def _require_pictures_to_go(held: Held, rows: np.ndarray) -> None:
+def _require_pictures_to_go(held: ExistingRows, rows: np.ndarray) -> None:
     """Searches show a picture under its first row's id, so that id may well mean the picture."""
     pictures = held.column(PICTURE)
     leaving = set(rows.tolist())
@@ -173,7 +175,7 @@ def _require_pictures_to_go(held: Held, rows: np.ndarray) -> None:
             )
 
 
-def _warn_of_shared_items(held: Held, rows: np.ndarray) -> None:
+def _warn_of_shared_items(held: ExistingRows, rows: np.ndarray) -> None:
     for modality in held.rows.modalities:
         keys = held.rows.item_keys[modality].read()
         present = ~held.rows.absent_or_filled(modality).read()
@@ -187,7 +189,7 @@ def _warn_of_shared_items(held: Held, rows: np.ndarray) -> None:
             )
 
 
-def _renamed_groups(held: Held, rows: np.ndarray) -> dict[str, Segment]:
+def _renamed_groups(held: ExistingRows, rows: np.ndarray) -> dict[str, Segment]:
     """A group is mostly named after its first row, whose id must not stay behind in that name."""
     new_names = {}
     for row, place in zip(rows, held.rows.places(rows), strict=True):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._metrics.evaluator import metric_values
 from dxm._metrics.grid import Scale, ScoreGrid
 from dxm._metrics.names import Metric
@@ -29,7 +29,7 @@ from dxm._solvers.ranking.sorting import Sorter
 class ScoreBlock(NamedTuple):
     """A part of a gallery, scored for a batch of queries."""
 
-    items: Distinct
+    items: DistinctRows
     #: (n_queries, n_items).
     scores: np.ndarray
 
@@ -51,7 +51,7 @@ class QueryBatch:
     groups: np.ndarray
 
     @classmethod
-    def of(cls, queries: Distinct, metrics: Sequence[Metric]) -> "QueryBatch":
+    def of(cls, queries: DistinctRows, metrics: Sequence[Metric]) -> "QueryBatch":
         bits, groups = label_bits(queries.labels), queries.groups
         if all(metric.by_pair for metric in metrics):
             bits = np.zeros_like(bits)

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._metrics import measures
 from dxm._metrics.grid import ScoreGrid
 from dxm._metrics.names import Metric
@@ -25,13 +25,13 @@ FIRST_HIT_WITHIN = ("percentage", "pair_recall")
 class Evaluator:
     """Scores rankings of one gallery."""
 
-    def __init__(self, metrics: Sequence[Metric], gallery: Distinct) -> None:
+    def __init__(self, metrics: Sequence[Metric], gallery: DistinctRows) -> None:
         self._metrics = metrics
         self._relevance = Relevance(gallery)
         self._wants_pairs = any(metric.by_pair for metric in metrics)
         self._wants_classes = not all(metric.by_pair for metric in metrics)
 
-    def __call__(self, scores: np.ndarray, grid: ScoreGrid, queries: Distinct) -> np.ndarray:
+    def __call__(self, scores: np.ndarray, grid: ScoreGrid, queries: DistinctRows) -> np.ndarray:
         """From (n_queries, n_items) scores, a table of (n_queries, n_metrics + CURVE_POINTS).
 
         It has a column for each metric, and then the precision-recall curve. Values by class are

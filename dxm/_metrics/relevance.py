@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels
 
 
@@ -22,7 +22,7 @@ def label_bits(labels: Labels) -> np.ndarray:
 class Relevance:
     """Which of some items are relevant to queries, given by their ``label_bits`` or groups."""
 
-    def __init__(self, items: Distinct) -> None:
+    def __init__(self, items: DistinctRows) -> None:
         #: (n_words, n_items).
         self.label_bits = np.ascontiguousarray(label_bits(items.labels).T)
         self._groups = items.groups

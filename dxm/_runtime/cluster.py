@@ -175,9 +175,9 @@ class Cluster:
             if needed <= USABLE_MEMORY * limit:
                 warn_of_crowding(count, needed)
         else:
-            from dxm._runtime.watch import staffed
+            from dxm._runtime.watch import waiting_for_workers
 
-            with staffed(self._client(), self._worker_timeout, self._say) as workers:
+            with waiting_for_workers(self._client(), self._worker_timeout, self._say) as workers:
                 limits = [w["memory_limit"] for w in workers.values() if w["memory_limit"]]
             remedy = "Give the workers more memory"
         if limits and needed > USABLE_MEMORY * min(limits):

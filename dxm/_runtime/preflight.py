@@ -11,7 +11,7 @@ from typing import Any
 from dxm._errors import InputError, JobError, is_from_users_code, warn
 from dxm._runtime import in_task
 from dxm._runtime.cluster import Cluster
-from dxm._runtime.watch import LOST, RESUME, staffed, workers_of
+from dxm._runtime.watch import LOST, RESUME, waiting_for_workers, workers_of
 from dxm._store.files import DamagedError
 from dxm._store.store import Folder
 from dxm._store.trees import forget
@@ -91,7 +91,7 @@ def check_workers(cluster: Cluster, folders: Sequence[Folder]) -> None:
     """Refuse workers that run other code, or that can't see the stores."""
     client = cluster._client()
     try:
-        with staffed(client, cluster._worker_timeout, cluster._say):
+        with waiting_for_workers(client, cluster._worker_timeout, cluster._say):
             client.run(forget, on_error="ignore")  # what a killed job left in memory
             faults = _faults(client, folders)
     except OSError:

@@ -17,10 +17,16 @@ from dxm._runtime import in_task
 from dxm._runtime.in_task import Task
 from dxm._runtime.preflight import Roster, require_sight
 from dxm._runtime.rows import Slice
-from dxm._runtime.watch import RESUME, Watchdog, memory_deaths, staffed, unstaffed
+from dxm._runtime.watch import (
+    RESUME,
+    Watchdog,
+    memory_deaths,
+    no_workers_error,
+    waiting_for_workers,
+)
 
 
-class Parcel:
+class Payload:
     """A value that Dask neither searches for keys nor takes apart.
 
     Dask would leave its arrays inside the message, at any address. NumPy multiplies an unaligned
@@ -37,8 +43,8 @@ class Parcel:
         return int(sizeof(self.contents))
 
 
-def _unpacked(packed: bytes) -> Parcel:
-    return Parcel(pickle.loads(packed))
+def _unpacked(packed: bytes) -> Payload:
+    return Payload(pickle.loads(packed))
 
 
 ATTEMPTS = 3
@@ -48,7 +54,7 @@ BATCH_TASKS = 64
 FAILURE_SECONDS = 0.5  # how soon a failure is noticed behind a task that is still running
 
 
-def _call(pickled: Parcel, chunks: list[Parcel], shared: Parcel | None) -> Parcel | None:
+def _call(pickled: Payload, chunks: list[Payload], shared: Payload | None) -> Payload | None:
     build, job, function, args = pickle.loads(pickled.contents)
     computed = (chunk.contents for chunk in chunks)
     args = [arg.holding(next(computed)) if _awaits_dask(arg) else arg for arg in args]
@@ -58,7 +64,7 @@ def _call(pickled: Parcel, chunks: list[Parcel], shared: Parcel | None) -> Parce
     except Exception as error:
         error.__dict__["worker"] = distributed.get_worker().address
         raise
-    return None if result is None else Parcel(result)
+    return None if result is None else Payload(result)
 
 
 def _awaits_dask(arg: Any) -> bool:
@@ -146,16 +152,16 @@ class _Submissions:
         excluded = self._roster.excluded
         return any(worker in excluded for worker in self.confined[number] or excluded)
 
-    def _packed(self, number: int) -> tuple[Parcel, list[Any]]:
+    def _packed(self, number: int) -> tuple[Payload, list[Any]]:
         """The task as bytes, which the scheduler only passes on, and the Dask chunks it awaits."""
         task = self._tasks[number]
         args, chunks = list(task.args), []
         for i, arg in enumerate(args):
             if isinstance(arg, Slice) and dask.is_dask_collection(arg.source):
-                chunks.append(self._client.compute(dask.delayed(Parcel)(arg.source)))
+                chunks.append(self._client.compute(dask.delayed(Payload)(arg.source)))
                 args[i] = arg.holding(None)
         job = (self._roster.token, self._roster.folders)
-        return Parcel(pickle.dumps((in_task.build(), job, task.function, args))), chunks
+        return Payload(pickle.dumps((in_task.build(), job, task.function, args))), chunks
 
     def _next_key(self, number: int) -> tuple[str, int, int]:
         """Dask runs equal keys once, and its dashboard cuts a name where the words end."""
@@ -167,9 +173,9 @@ class _Submissions:
     def _on_a_worker(self, allowed: list[str] | None) -> Any:
         """The future of what all tasks share."""
         if self._shared and (self._scattered is None or self._scattered.status != "finished"):
-            with staffed(self._client, self._worker_timeout, say=lambda message: None):
+            with waiting_for_workers(self._client, self._worker_timeout, say=lambda message: None):
                 self._scattered = self._client.scatter(
-                    Parcel(self._shared), workers=allowed, hash=False, timeout=self._worker_timeout
+                    Payload(self._shared), workers=allowed, hash=False, timeout=self._worker_timeout
                 )
         return self._scattered
 
@@ -251,13 +257,13 @@ def _result(future: Any) -> Any:
     """Most tasks write their results to a store. Fetching their None would cost a round trip."""
     if future.status == "finished" and future.type is type(None):
         return None
-    parcel = future.result()
-    return None if parcel is None else parcel.contents
+    payload = future.result()
+    return None if payload is None else payload.contents
 
 
 def _explain(error: Exception, client: Any, stage: str, timeout: float) -> Exception:
     if isinstance(error, TimeoutError):
-        return unstaffed({}, timeout)
+        return no_workers_error({}, timeout)
     lost_its_data = isinstance(error, CancelledError) and client.status == "running"
     if isinstance(error, distributed.KilledWorker) or lost_its_data:
         return JobError(

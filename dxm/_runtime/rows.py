@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dxm._data.matrices import Matrix, as_features, check_shape
 from dxm._store.arrays import LazyRows, StoredArray, StoredSparse, rows_per_chunk
-from dxm._store.selections import Joined, Selection, WithGaps, sources_of
+from dxm._store.selections import Joined, Selection, WithAbsentRows, sources_of
 from dxm._store.store import Folder
 
 BLOCKS_WANTED = 16
@@ -55,7 +55,7 @@ def as_rows(features: Any, name: str) -> Any:
 
 
 def cut(rows: Any, start: int, stop: int, name: str, keep: np.ndarray | None = None) -> Slice:
-    if isinstance(rows, WithGaps):
+    if isinstance(rows, WithAbsentRows):
         rows = rows.source
     if isinstance(rows, Selection):
         return Slice(rows.narrowed(start, stop), start, stop, name, keep)

@@ -32,7 +32,7 @@ def _is_working(worker: dict[str, Any]) -> bool:
     return _is_running(worker) or bool(worker["metrics"].get("task_counts", {}).get("executing"))
 
 
-def unstaffed(workers: Workers, timeout: float) -> JobError:
+def no_workers_error(workers: Workers, timeout: float) -> JobError:
     if any(worker["status"] == "paused" for worker in workers.values()):
         return JobError(
             f"Every worker has been paused for {timeout:g} s, as Dask does when their memory is "
@@ -61,7 +61,9 @@ def memory_deaths(client: Any, since: float, stage: str) -> JobError | None:
 
 
 @contextmanager
-def staffed(client: Any, timeout: float, say: Callable[[str], None]) -> Iterator[Workers]:
+def waiting_for_workers(
+    client: Any, timeout: float, say: Callable[[str], None]
+) -> Iterator[Workers]:
     """The workers, once one of them takes tasks.
 
     An adaptive cluster starts a worker only for a task, and keeps it while it holds a result.
@@ -87,7 +89,7 @@ def _await_workers(client: Any, timeout: float, say: Callable[[str], None]) -> W
         if any(map(_is_working, workers.values())):
             deadline = time.monotonic() + timeout
         elif time.monotonic() > deadline:
-            raise unstaffed(workers, timeout)
+            raise no_workers_error(workers, timeout)
         if not said:
             say(f"Waiting up to {timeout:g} s for a worker.")
             said = True
@@ -139,7 +141,7 @@ class Watchdog(threading.Thread):
         if any(map(_is_working, workers.values())):
             self._any_worked = now
         elif now - self._any_worked > self._timeout:
-            reasons = [*self._excluded.values(), str(unstaffed(workers, self._timeout))]
+            reasons = [*self._excluded.values(), str(no_workers_error(workers, self._timeout))]
             self.failure = JobError(" ".join(reasons))
             self._client.cancel(list(self._futures()))
         running = {address for address, worker in workers.items() if _is_running(worker)}

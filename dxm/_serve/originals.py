@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from dxm._data.image_addresses import InMemory
+from dxm._data.image_addresses import ImageBytes
 from dxm._encoders.images import image_digest, open_image
 from dxm._errors import InputError
 
@@ -45,6 +45,6 @@ class Originals:
                 content = path.read_bytes()
                 if digest in (None, image_digest(content)):
                     out = io.BytesIO()
-                    open_image(InMemory(path.name, content)).save(out, "JPEG", quality=88)
+                    open_image(ImageBytes(path.name, content)).save(out, "JPEG", quality=88)
                     return out.getvalue()
         return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dxm._index.cached_segment import Facts, Preview
+from dxm._index.cached_segment import CachedSegment, Preview
 from dxm._index.items import Items
 from dxm._index.request import known_modality
 from dxm._index.snapshot import Snapshot
@@ -40,7 +40,7 @@ def add_previews(snapshot: Snapshot, modality: str, cards: list[dict[str, Any]])
         card["previews"] = {} if row is None else dict(_previews(*items.locate(row)))
 
 
-def _previews(part: Facts, position: int) -> Iterator[tuple[str, str]]:
+def _previews(part: CachedSegment, position: int) -> Iterator[tuple[str, str]]:
     for modality in part.segment.modalities:
         preview = Preview.of(part.segment, modality, position)
         if preview and (content := preview.read()):
@@ -84,8 +84,10 @@ def find(snapshot: Snapshot, modality: str, name: str) -> tuple[Items, int]:
     raise Refusal(404, f"The collection has no item with the id {name!r}.")
 
 
-def _companions(snapshot: Snapshot, part: Facts, position: int) -> list[tuple[Facts, int]]:
-    found: dict[tuple[Facts, int], None] = {}
+def _companions(
+    snapshot: Snapshot, part: CachedSegment, position: int
+) -> list[tuple[CachedSegment, int]]:
+    found: dict[tuple[CachedSegment, int], None] = {}
     for modality in part.segment.modalities:
         items = snapshot.searched(modality)
         row = items.row_at(part, position)
@@ -96,7 +98,7 @@ def _companions(snapshot: Snapshot, part: Facts, position: int) -> list[tuple[Fa
     return list(found)
 
 
-def _searches(snapshot: Snapshot, part: Facts, position: int) -> dict[str, list[str]]:
+def _searches(snapshot: Snapshot, part: CachedSegment, position: int) -> dict[str, list[str]]:
     """By source, the targets. A run's gallery may be encoded as items only, and not as queries."""
     manifest = snapshot.manifest
     can_cross = manifest.symmetric or part.segment in manifest.query_segments

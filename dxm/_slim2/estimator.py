@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dxm._data import parameters as rules
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._data.matrices import Matrix, divide_rows, in_blocks, row_lengths, unit_rows
 from dxm._errors import InputError
 from dxm._estimator import supports
@@ -102,7 +102,7 @@ class CoupledDictionaries(BuiltIn):
             return
         trial._train(rest, folder)
         release(folder)
-        rows = Distinct.of(held.labels, held.groups)
+        rows = DistinctRows.of(held.labels, held.groups)
         scores = run_task("choose-space", _score_spaces, trial, rows, *held.slices())
         self._space_scores_ = scores
         self.space_ = max(scores, key=scores.__getitem__)  # a tie goes to the paper's
@@ -202,7 +202,9 @@ class CoupledDictionaries(BuiltIn):
         return super().describe_fit() | facts
 
 
-def _score_spaces(model: CoupledDictionaries, held: Distinct, *slices: Slice) -> dict[str, float]:
+def _score_spaces(
+    model: CoupledDictionaries, held: DistinctRows, *slices: Slice
+) -> dict[str, float]:
     """A task: how well the held-out rows rank in each space."""
     rows = {m: in_blocks(model._scalings_[m], x) for m, x in read_by_modality(*slices).items()}
     metrics = spaces.BY_CLASS if model.supervised else spaces.BY_PAIR

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._data.parameters import Rule
 from dxm._estimator.matches import Match, Reasons
 from dxm._metrics.evaluator import Evaluator
@@ -41,7 +41,7 @@ def quality(
     vectors: Callable[[str, str], np.ndarray],
     modalities: list[str],
     space: str,
-    rows: Distinct,
+    rows: DistinctRows,
     metrics: list[Metric],
 ) -> float:
     """The mean of ``metrics`` over all directions. ``vectors`` takes a modality and a space."""

@@ -19,7 +19,7 @@ from dxm._store.dataset import Dataset, Split
 from dxm._store.files import Location, local_path
 from dxm._store.manifests import DatasetManifest, Identity, ModelManifest
 from dxm._store.store import Folder, Store
-from dxm._store.transaction import passing_output
+from dxm._store.transaction import inner_transaction
 
 
 def raw_path(collection: Location | Dataset) -> Path | None:
@@ -84,5 +84,5 @@ def extracted(
         table = table.select(metadata.without_empty_columns(table.take(rows)).column_names)
     labels = raw.labels.under(raw.labels[rows].in_use().classes)
     checked = Checked(replace(raw, labels=labels, metadata=table), checked.digests)
-    extraction = begin_job(passing_output(place), DatasetManifest, Identity())
+    extraction = begin_job(inner_transaction(place), DatasetManifest, Identity())
     return encode_parts(extraction, checked, {"gallery": rows}, encoders)["gallery"]

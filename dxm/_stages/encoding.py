@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dxm._data.absent_rows import spread
 from dxm._data.directions import EncodingKey
-from dxm._data.gaps import spread
 from dxm._errors import InputError
 from dxm._estimator import flags, supports
 from dxm._estimator.encoding import Embedding, encode_block, require_one_width

@@ -18,7 +18,7 @@ from dxm._store.arrays import StoredArray
 from dxm._store.files import Location
 from dxm._store.manifests import EncoderEntry, Identity, Manifest, Provenance
 from dxm._store.store import Folder, Store
-from dxm._store.transaction import Output, writing
+from dxm._store.transaction import Transaction, writing
 from dxm._store.trees import StoredTree
 from dxm._version import __version__
 
@@ -45,7 +45,7 @@ def job_transaction(
     overwrite: bool,
     inputs: Iterable[Store[Manifest] | Location | None],
     size: tuple[int, int] | None = None,
-) -> Iterator[Output]:
+) -> Iterator[Transaction]:
     """Hold the output, with workers that see it and the stores among ``inputs``.
 
     A job whose ``size``, in rows and values, is small stays in this process. At the end, workers
@@ -65,7 +65,7 @@ def job_transaction(
 
 
 def begin_job(
-    output: Output,
+    output: Transaction,
     kind: type[Kind],
     identity: Identity,
     prepare: Callable[[Store[Kind]], None] | None = None,
@@ -87,7 +87,7 @@ def begin_job(
 class Job(Generic[M]):
     """A store that is being written, and the count of its blocks."""
 
-    output: Output
+    output: Transaction
     store: Store[M]
     blocks: dict[str, int] = field(default_factory=lambda: {"computed": 0, "reused": 0})
 

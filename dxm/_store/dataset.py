@@ -19,7 +19,7 @@ from dxm._store.files import Location
 from dxm._store.manifests import DatasetManifest
 from dxm._store.resplitting import Links, joined, positions
 from dxm._store.row_table import RowTable
-from dxm._store.selections import WithGaps
+from dxm._store.selections import WithAbsentRows
 from dxm._store.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Split:
         self._name = name
         self.features: dict[str, LazyRows] = dict(entry.features)
         for modality, marks in entry.absent.items():
-            self.features[modality] = WithGaps(entry.features[modality], marks)
+            self.features[modality] = WithAbsentRows(entry.features[modality], marks)
         self._classes = classes
         self._entry = entry
 

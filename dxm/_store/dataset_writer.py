@@ -27,7 +27,7 @@ from dxm._store.manifests import DatasetManifest, Identity, Modality, SplitEntry
 from dxm._store.metadata_columns import digest_of_cells, write_column
 from dxm._store.row_table import row_dimension
 from dxm._store.store import Folder, Store
-from dxm._store.transaction import Output
+from dxm._store.transaction import Transaction
 
 MODALITY = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 MOST_NAMED = 10
@@ -42,7 +42,11 @@ def check_modality(name: Any) -> None:
 
 
 def write_dataset(
-    output: Output, splits: dict[str, InputRows], *, split_was_given: bool = False, **fields: Any
+    output: Transaction,
+    splits: dict[str, InputRows],
+    *,
+    split_was_given: bool = False,
+    **fields: Any,
 ) -> Dataset:
     """Write a data set, or keep the one that is there if it has the same content.
 

@@ -14,7 +14,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from dxm._errors import InputError, JobError
 from dxm._forking import is_forked
 from dxm._store import buckets, disk, relay
-from dxm._store.read_locks import Pin
+from dxm._store.read_locks import ReadLock
 
 Location = str | os.PathLike[str]
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class Files:
     synced: bool = field(default=True, compare=False, repr=False)
     #: For a reader, the digest of the manifest that it opened, and its hold on that edition.
     opened: str | None = field(default=None, compare=False, repr=False)
-    pin: Pin | None = field(default=None, compare=False, repr=False)
+    pin: ReadLock | None = field(default=None, compare=False, repr=False)
     fence: str | None = field(default=None, compare=False, repr=False)
 
     @classmethod

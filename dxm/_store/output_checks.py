@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from dxm._errors import InputError
-from dxm._store import drafts, lease
+from dxm._store import lease, staging
 from dxm._store.documents import LaterFormatError
 from dxm._store.files import Files, Location
 from dxm._store.manifests import Manifest
@@ -13,7 +13,7 @@ from dxm._store.plain_files import path_below, refuse_overlap
 from dxm._store.store import Store, read_store
 
 EDITION = re.compile(r"edition-[0-9a-f]{12}")
-LITTER = {lease.FOLDER, drafts.FOLDER, ".DS_Store", "lost+found"}
+LITTER = {lease.FOLDER, staging.FOLDER, ".DS_Store", "lost+found"}
 ZARR_MARKS = {"zarr.json", ".zgroup", ".zarray"}
 
 

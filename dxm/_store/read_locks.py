@@ -16,7 +16,7 @@ LOCKED = "zarr.json"
 RETIRED = "retired"
 
 
-class Pin:
+class ReadLock:
     """Holds the edition for as long as anything refers to it."""
 
     def __init__(self, edition: Path, descriptor: int) -> None:
@@ -27,15 +27,15 @@ class Pin:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(None), ()  # the process that sends a task keeps the hold for it
 
-    def __deepcopy__(self, memo: object) -> "Pin":
+    def __deepcopy__(self, memo: object) -> "ReadLock":
         return self
 
 
 # One descriptor for each edition, however often it is opened.
-_held: "weakref.WeakValueDictionary[tuple[Path, int], Pin]" = weakref.WeakValueDictionary()
+_held: "weakref.WeakValueDictionary[tuple[Path, int], ReadLock]" = weakref.WeakValueDictionary()
 
 
-def pin(edition: Path) -> Pin | None:
+def pin(edition: Path) -> ReadLock | None:
     """None if the edition is going or gone, or if this disk has no locks."""
     try:
         descriptor = os.open(edition / LOCKED, os.O_RDONLY)
@@ -47,7 +47,7 @@ def pin(edition: Path) -> Pin | None:
         with suppress(OSError):
             _lock(descriptor, shared=True)
             if (edition / LOCKED).exists():
-                held = _held[key] = Pin(edition, descriptor)
+                held = _held[key] = ReadLock(edition, descriptor)
                 return held
     os.close(descriptor)
     return held

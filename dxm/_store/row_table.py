@@ -12,7 +12,7 @@ from scipy import sparse
 from dxm._data import labels as label_sets
 from dxm._data import texts
 from dxm._data.directions import EncodingKey
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels
 from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, write_rows
 from dxm._store.files import Files
@@ -140,13 +140,15 @@ class RowTable(Record):
             absent={m: marks for m, marks in self.absent.items() if m == modality},
         )
 
-    def distinct(self, modality: str) -> Distinct:
+    def distinct(self, modality: str) -> DistinctRows:
         """The modality's queries or gallery items. Their classes are the columns' numbers."""
         keys = self.item_keys[modality].read() if modality in self.item_keys else None
         labels, absent = self._labels_and_gaps(modality, 0, len(self))
-        return Distinct.of(labels, self.group_numbers(), keys, absent)
+        return DistinctRows.of(labels, self.group_numbers(), keys, absent)
 
-    def distinct_within(self, modality: str, start: int, stop: int, cache: StoredTree) -> Distinct:
+    def distinct_within(
+        self, modality: str, start: int, stop: int, cache: StoredTree
+    ) -> DistinctRows:
         """Those whose first row lies in a range.
 
         With groups, all rows are read, and kept for as long as the tree ``cache`` is.
@@ -155,8 +157,8 @@ class RowTable(Record):
             whole = load_once((self, modality, cache), lambda: self.distinct(modality))
             return whole.within(start, stop)
         labels, absent = self._labels_and_gaps(modality, start, stop)
-        found = Distinct.of(labels, absent=absent)
-        return Distinct(found.rows + start, found.labels, found.groups + start)
+        found = DistinctRows.of(labels, absent=absent)
+        return DistinctRows(found.rows + start, found.labels, found.groups + start)
 
     def _labels_and_gaps(
         self, modality: str, start: int, stop: int

@@ -44,7 +44,7 @@ def as_in_source(name: str) -> str:
 
 
 def hashes(texts: Iterable[str]) -> np.ndarray:
-    """Distinct and sorted. A name has the same hash with a prefix as without."""
+    """DistinctRows and sorted. A name has the same hash with a prefix as without."""
     return np.unique(_hash_of_each(texts))
 
 
@@ -93,14 +93,14 @@ ARRAY_OF_A_SEGMENT = re.compile(r"(\d+|part-[0-9a-f]{12})(-[0-9a-f]{12})?\.")
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class RowSelection:
     """The rows that a segment is to have, by their positions among some others end to end."""
 
     sources: Sequence[Segment]
     rows: np.ndarray
 
     @classmethod
-    def of(cls, segment: Segment) -> "Excerpt":
+    def of(cls, segment: Segment) -> "RowSelection":
         return cls([segment], np.arange(len(segment.ids)))
 
     def __len__(self) -> int:
@@ -111,42 +111,42 @@ class Excerpt:
         return self.sources[0] is segment and np.array_equal(self.rows, every_row)
 
 
-def with_merged_tail(excerpts: list[Excerpt]) -> list[Excerpt]:
-    """Join the last excerpts, from the first that is small or no larger than all that follow it.
+def with_merged_tail(selections: list[RowSelection]) -> list[RowSelection]:
+    """Join the last selections, from the first that is small or no larger than all that follow it.
 
     As in a binary counter, segments stay few, and a row is copied only when its segment doubles.
     """
-    first = len(excerpts)
+    first = len(selections)
     following = 0
-    for place in reversed(range(len(excerpts))):
-        size = len(excerpts[place])
-        if excerpts[place].sources[0].is_scored or size + following > MOST_ROWS:
+    for place in reversed(range(len(selections))):
+        size = len(selections[place])
+        if selections[place].sources[0].is_scored or size + following > MOST_ROWS:
             break
         if size < FEW_ROWS or size <= following:
             first = place
         following += size
-    tail = excerpts[first:]
-    kinds = {frozenset(excerpt.sources[0].modalities) for excerpt in tail}
+    tail = selections[first:]
+    kinds = {frozenset(selection.sources[0].modalities) for selection in tail}
     if len(tail) < (FEWEST_MERGED if len(kinds) == 1 else FEWEST_MERGED_IF_UNLIKE):
-        return excerpts
+        return selections
     sources: list[Segment] = []
     rows = []
-    for excerpt in tail:
-        rows.append(sum(map(len, sources)) + excerpt.rows)
-        sources = [*sources, *excerpt.sources]
-    return [*excerpts[:first], Excerpt(sources, np.concatenate(rows))]
+    for selection in tail:
+        rows.append(sum(map(len, sources)) + selection.rows)
+        sources = [*sources, *selection.sources]
+    return [*selections[:first], RowSelection(sources, np.concatenate(rows))]
 
 
-def write_excerpt(folder: Folder, excerpt: Excerpt) -> list[Segment]:
+def write_selection(folder: Folder, selection: RowSelection) -> list[Segment]:
     """Store it under new names. Nothing of a row that it leaves out is copied."""
-    everything = concat(excerpt.sources)
+    everything = concat(selection.sources)
     segments = []
-    for start in range(0, len(excerpt), MOST_ROWS):
-        rows = excerpt.rows[start : start + MOST_ROWS]
+    for start in range(0, len(selection), MOST_ROWS):
+        rows = selection.rows[start : start + MOST_ROWS]
         # Only the sources that hold these rows have a say in the new segment's columns.
         places = everything.places(rows)
         used, new_places = np.unique(places, return_inverse=True)
-        source = concat([excerpt.sources[place] for place in used])
+        source = concat([selection.sources[place] for place in used])
         rows = rows - everything.starts[places] + source.starts[new_places]
         segments.append(_write_segment(folder, _name_of(source.parts, rows), source.take(rows)))
     return segments

@@ -54,7 +54,7 @@ class Joined(LazyRows):
 
 
 @dataclass(frozen=True)
-class WithGaps(LazyRows):
+class WithAbsentRows(LazyRows):
     """Features that some rows lack. They carry their mask, so that ``fit`` can't miss it."""
 
     source: LazyRows
@@ -97,7 +97,7 @@ class InMemory(LazyRows):
 
 def sources_of(rows: object) -> list[object]:
     """The arrays that hold the values of any rows."""
-    if isinstance(rows, Selection | WithGaps):
+    if isinstance(rows, Selection | WithAbsentRows):
         return sources_of(rows.source)
     if isinstance(rows, Joined):
         return [source for part in rows.parts for source in sources_of(part)]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from dxm._errors import InputError, JobError
-from dxm._store import drafts, lease
+from dxm._store import lease, staging
 from dxm._store import read_locks as pins
 from dxm._store.documents import digest, read_document, write_document
 from dxm._store.files import DamagedError, Files, Location, TakenOverError
@@ -26,7 +26,7 @@ M = TypeVar("M", bound=Manifest)
 
 
 @dataclass
-class Output:
+class Transaction:
     """A location that this process alone may write, and what it held."""
 
     files: Files
@@ -63,7 +63,7 @@ class Output:
         """Pages and tables beside the edition. Those of a replacement appear when it does."""
         for name, content in contents.items():
             if self._replaces(store):
-                drafts.hold_file(store.folder, name, content)
+                staging.hold_file(store.folder, name, content)
             else:
                 self.files.write(name, content)
         store.manifest.files = list(contents)
@@ -76,17 +76,17 @@ class Output:
         document = encode(content, self.files, f"{store.folder.path}/")
         if self.existing and self._replaces(store):
             if not store.complete:
-                drafts.write_draft(self.files, document, self._manifest_digest())
+                staging.write_draft(self.files, document, self._manifest_digest())
                 return
             if stale := sorted(set(self.existing.manifest.files) - set(store.manifest.files)):
-                drafts.hold_removals(store.folder, stale)
+                staging.hold_removals(store.folder, stale)
         replaces = self._replaces(store)
         self._in_doubt = None if self.files.is_local else store.folder.path
         write_document(self.files, "", document)
         self._in_doubt = None
         self.existing = store
         if replaces:
-            drafts.hand_over(store.folder)
+            staging.commit_files(store.folder)
 
     def _manifest_digest(self) -> str:
         return digest(read_document(self.files, ""))
@@ -117,7 +117,7 @@ class Output:
         if self.existing is None:
             return None
         candidates = [self.existing] if self.overwrite else []
-        draft = drafts.read_draft(self.files)
+        draft = staging.read_draft(self.files)
         # Rows that were appended since are given up only on a new --overwrite.
         if draft and (self.overwrite or draft.replaces == self._manifest_digest()):
             candidates.insert(0, draft.store)
@@ -127,7 +127,7 @@ class Output:
                 continue
             is_same_job = not changes(manifest.identity or Identity(), identity)
             is_same_dxm = manifest.provenance.versions["dxm"] == __version__
-            if is_same_job and is_same_dxm and drafts.is_sound(store):
+            if is_same_job and is_same_dxm and staging.is_sound(store):
                 return cast(Store[M], store)
         return None
 
@@ -149,17 +149,17 @@ class Output:
         # An interruption may have come between a write and the note of it, so the storage is asked.
         current = (read_document(self.files, "") or {}).get("edition")
         if current:
-            drafts.hand_over(Folder(self.files, current))
+            staging.commit_files(Folder(self.files, current))
         elif self.existing:
             return  # somebody removed the manifest, so nothing says what is in use
         kept = {current, self._in_doubt}
         names = self.files.children()
-        if drafts.FOLDER in names:
-            draft = drafts.read_draft(self.files)
+        if staging.FOLDER in names:
+            draft = staging.read_draft(self.files)
             if current and draft and draft.store.folder.path != current:
                 kept.add(draft.store.folder.path)
             else:
-                self.files.delete(drafts.FOLDER)
+                self.files.delete(staging.FOLDER)
         for name in filter(EDITION.fullmatch, set(names) - kept):
             self._remove(name)
 
@@ -171,9 +171,9 @@ class Output:
     def _note_refusal(self, error: InputError) -> None:
         self.files.confirm()
         if self._is_blank:
-            self.files.delete(drafts.FOLDER)
+            self.files.delete(staging.FOLDER)
         elif isinstance(error, DamagedError) and self._begun and self._begun.path in str(error):
-            drafts.mark_damaged(self._begun)  # so that --overwrite starts afresh
+            staging.mark_damaged(self._begun)  # so that --overwrite starts afresh
 
     def _tidy(self, before: set[str]) -> None:
         if self.existing or self._is_published():
@@ -196,7 +196,7 @@ def writing(
     location: Location,
     overwrite: bool = False,
     inputs: Iterable[Store[Manifest] | Location | None] = (),
-) -> Iterator[Output]:
+) -> Iterator[Transaction]:
     """Hold ``location`` against other writers. What was never published is removed at the end."""
     files = Files.at(location)
     spare(files, [one.files.url if isinstance(one, Store) else one for one in inputs])
@@ -205,7 +205,7 @@ def writing(
     files.make_folder()
     try:
         with lease.Lease(files) as held:
-            output = Output(held.files, claimable(held.files, overwrite), overwrite)
+            output = Transaction(held.files, claimable(held.files, overwrite), overwrite)
             if output.existing:
                 output.sweep()
             before = set(files.children())
@@ -228,11 +228,11 @@ def writing(
                 Path(files.url).rmdir()  # succeeds only if nothing was published
 
 
-def passing_output(place: Folder) -> Output:
+def inner_transaction(place: Folder) -> Transaction:
     """For a passing store inside a folder that this process alone writes already."""
     files = replace(place.files, url=f"{place.files.url}/{place.path}")
     files.make_folder()
-    return Output(files, read_store(files), overwrite=False)
+    return Transaction(files, read_store(files), overwrite=False)
 
 
 def _blame_takeover(files: Files) -> None:

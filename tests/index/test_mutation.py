@@ -135,12 +135,12 @@ def test_merging_keeps_segments_few_and_copies_a_row_seldom(model):
     [example] = segments()
     sizes, copied = [], 0
     for _ in range(400):
-        excerpts = [
-            stored_segments.Excerpt([example], np.zeros(size, int)) for size in [*sizes, 500]
+        selections = [
+            stored_segments.RowSelection([example], np.zeros(size, int)) for size in [*sizes, 500]
         ]
-        merged = stored_segments.with_merged_tail(excerpts)
-        copied += len(merged[-1]) if len(merged) < len(excerpts) else 0
-        sizes = [len(excerpt) for excerpt in merged]
+        merged = stored_segments.with_merged_tail(selections)
+        copied += len(merged[-1]) if len(merged) < len(selections) else 0
+        sizes = [len(selection) for selection in merged]
         assert max(sizes) <= stored_segments.MOST_ROWS
         assert len(sizes) <= 14
     assert copied < 6 * sum(sizes)

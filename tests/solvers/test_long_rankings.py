@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels
 from dxm._methods.pairs.mixing import Mix
 from dxm._methods.pairs.space import PairSpace
@@ -26,7 +26,7 @@ METRICS = [*map(Metric.parse, NAMES.split()), Metric("ndcg", 40, for_want_of_lab
 
 def side(rng, n_rows, n_classes, share):
     marks = sparse.csr_array(rng.random((n_rows, n_classes)) < share)
-    return Distinct.of(Labels(list(range(n_classes)), marks), rng.integers(200, size=n_rows))
+    return DistinctRows.of(Labels(list(range(n_classes)), marks), rng.integers(200, size=n_rows))
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -52,7 +52,7 @@ def test_a_tie_far_down_keeps_its_precision(start, size, long_ranking, monkeypat
     monkeypatch.setattr(evaluator, "LONG_RANKING", long_ranking)
     scores = np.repeat([[1.0, 0.0]], [start, size], axis=1)
     marks = np.arange(start + size)[:, None] >= start + size - 2
-    items = Distinct.of(Labels([0], sparse.csr_array(marks)))
+    items = DistinctRows.of(Labels([0], sparse.csr_array(marks)))
     [figures] = evaluator.Evaluator([Metric("map")], items)(scores, COARSE, items[-1:])
     precisions = [(1 + j / (size - 1)) / (start + j + 1) for j in range(size)]
     assert figures[0] == pytest.approx(math.fsum(precisions) / size, abs=1e-14)

@@ -9,11 +9,11 @@ import numpy as np
 
 from dxm._errors import warn
 from dxm._index.mutation.correcting import completed
-from dxm._index.mutation.held import NO_ROW, Held, unnumbered
-from dxm._index.mutation.incoming import Incoming
-from dxm._index.mutation.matching import Match
+from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows, unnumbered
+from dxm._index.mutation.matching import UpsertPlan
+from dxm._index.mutation.new_rows import NewRows
 from dxm._index.mutation.recognising import labels_differ
-from dxm._index.mutation.regrouping import Arrivals, regroup
+from dxm._index.mutation.regrouping import StagedRows, regroup
 from dxm._index.mutation.staging import Staged
 from dxm._index.mutation.withdrawing import (
     erase_training_ids,
@@ -21,11 +21,11 @@ from dxm._index.mutation.withdrawing import (
     withdrawn_classes,
 )
 from dxm._stages.job import Job
-from dxm._store import drafts
+from dxm._store import staging
 from dxm._store.documents import digest
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.row_table import PICTURE, Concatenation, concat
-from dxm._store.segments import Excerpt, delete_unlisted, with_merged_tail, write_excerpt
+from dxm._store.segments import RowSelection, delete_unlisted, with_merged_tail, write_selection
 from dxm._store.selections import InMemory
 
 #: The folder of the passing data sets, into which raw rows are extracted.
@@ -34,8 +34,8 @@ INCOMING = "incoming"
 
 @dataclass
 class Change:
-    held: Held
-    #: Held rows that leave, and have no successor.
+    held: ExistingRows
+    #: ExistingRows rows that leave, and have no successor.
     dropped: np.ndarray
     #: By name, held segments whose rows get other groups.
     regrouped: dict[str, Segment] = field(default_factory=dict)
@@ -54,7 +54,9 @@ def with_groups(
     return segment.model_copy(update={"groups": InMemory(names), "item_keys": item_keys})
 
 
-def admission(held: Held, new: Incoming, match: Match, staged: Sequence[Staged]) -> Change:
+def change_for(
+    held: ExistingRows, new: NewRows, match: UpsertPlan, staged: Sequence[Staged]
+) -> Change:
     """The change that lets staged rows in, under ids and groups that are their own."""
     if not staged:
         return Change(held, np.empty(0, int))
@@ -74,13 +76,13 @@ def admission(held: Held, new: Incoming, match: Match, staged: Sequence[Staged])
         if not np.array_equal(ids[span], given[span]):
             change.new[place] = segment.model_copy(update={"ids": InMemory(ids[span])})
     if len(held):
-        arrivals = Arrivals(rows, ids, prefixes, targets, staying, new, match.groups)
+        arrivals = StagedRows(rows, ids, prefixes, targets, staying, new, match.groups)
         _settle_groups(change, arrivals)
     return change
 
 
 def _distinct_ids(
-    held: Held,
+    held: ExistingRows,
     new: Concatenation[Segment],
     targets: np.ndarray,
     prefixes: np.ndarray,
@@ -120,7 +122,7 @@ def _distinct_ids(
     return ids
 
 
-def _settle_groups(change: Change, new: Arrivals) -> None:
+def _settle_groups(change: Change, new: StagedRows) -> None:
     held = change.held
     grouping = regroup(held, new)
     for place, (stored, span) in enumerate(new.rows.spans()):
@@ -141,15 +143,15 @@ def _settle_groups(change: Change, new: Arrivals) -> None:
 def commit(work: Job[IndexManifest], change: Change) -> None:
     """Searches see all of the change, or none of it."""
     manifest = work.manifest
-    excerpts = [excerpt for excerpt in _excerpts(manifest, change) if len(excerpt)]
+    selections = [selection for selection in _selections(manifest, change) if len(selection)]
     if manifest.complete and change.new:
-        excerpts = with_merged_tail(excerpts)
+        selections = with_merged_tail(selections)
     stored = {segment.name: segment for segment in [*manifest.segments, *manifest.pending]}
     segments = []
-    for excerpt in excerpts:
-        original = stored[excerpt.sources[0].name]
-        is_kept = excerpt.is_all_of(original)
-        segments += [original] if is_kept else write_excerpt(work.store.folder, excerpt)
+    for selection in selections:
+        original = stored[selection.sources[0].name]
+        is_kept = selection.is_all_of(original)
+        segments += [original] if is_kept else write_selection(work.store.folder, selection)
 
     identity = manifest.identity
     loses_rows = len(change.dropped) or (change.targets != NO_ROW).any()
@@ -166,8 +168,8 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
     delete_unlisted(work.store)
     (work.store.folder / INCOMING).delete()
     # What an interrupted --overwrite left may have the rows that went.
-    if loses_rows and drafts.FOLDER in work.store.files.children():
-        work.store.files.delete(drafts.FOLDER)
+    if loses_rows and staging.FOLDER in work.store.files.children():
+        work.store.files.delete(staging.FOLDER)
         work.output.sweep()
 
 
@@ -187,7 +189,7 @@ def _withdraw(work: Job[IndexManifest], change: Change) -> set[str]:
     )
 
 
-def _excerpts(manifest: IndexManifest, change: Change) -> list[Excerpt]:
+def _selections(manifest: IndexManifest, change: Change) -> list[RowSelection]:
     """A row that replaces another takes its position too."""
     successors = np.full(len(change.held), NO_ROW)
     replacing = np.flatnonzero(change.targets != NO_ROW)
@@ -195,12 +197,14 @@ def _excerpts(manifest: IndexManifest, change: Change) -> list[Excerpt]:
     is_dropped = np.zeros(len(change.held), bool)
     is_dropped[change.dropped] = True
 
-    excerpts = {segment.name: Excerpt.of(segment) for segment in manifest.segments}
+    selections = {segment.name: RowSelection.of(segment) for segment in manifest.segments}
     for segment, span in change.held.rows.spans():
-        own_rows = excerpts[segment.name].rows
+        own_rows = selections[segment.name].rows
         rows = np.where(successors[span] == NO_ROW, own_rows, len(own_rows) + successors[span])
         sources = [change.regrouped.get(segment.name, segment), *change.new]
-        excerpts[segment.name] = Excerpt(sources, rows[~is_dropped[span]])
+        selections[segment.name] = RowSelection(sources, rows[~is_dropped[span]])
     for segment, span in concat(change.new).spans():
-        excerpts[segment.name] = Excerpt([segment], np.flatnonzero(change.targets[span] == NO_ROW))
-    return list(excerpts.values())
+        selections[segment.name] = RowSelection(
+            [segment], np.flatnonzero(change.targets[span] == NO_ROW)
+        )
+    return list(selections.values())

@@ -3,14 +3,14 @@
 import numpy as np
 
 from dxm._data.directions import EncodingKey
-from dxm._index.mutation.held import NO_ROW, Held
-from dxm._index.mutation.incoming import Incoming
+from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows
+from dxm._index.mutation.new_rows import NewRows
 from dxm._store.manifests import Segment
 from dxm._store.row_table import SOURCE, SOURCE_ID, RowTable, concat
 from dxm._store.selections import Selection
 
 
-def completed(segment: Segment, targets: np.ndarray, held: Held, new: Incoming) -> Segment:
+def completed(segment: Segment, targets: np.ndarray, held: ExistingRows, new: NewRows) -> Segment:
     """A staged segment, with what its rows inherit from the held rows that they replace.
 
     ``targets`` has that held row for each of the segment's rows, or NO_ROW. The result is a view.

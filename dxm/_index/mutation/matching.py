@@ -13,8 +13,8 @@ from itertools import chain
 import numpy as np
 
 from dxm._errors import InputError, warn
-from dxm._index.mutation.aligning import align, numbered
-from dxm._index.mutation.held import NO_ROW
+from dxm._index.mutation.existing_rows import NO_ROW
+from dxm._index.mutation.positions import align, numbered
 from dxm._index.mutation.recognising import Recognition
 from dxm._store.documents import digest
 from dxm._store.row_table import FILE, SOURCE
@@ -25,12 +25,12 @@ FEWEST_ON_A_CARD = 3
 
 
 @dataclass(frozen=True)
-class Match:
+class UpsertPlan:
     #: The incoming rows that are to enter the index.
     rows: np.ndarray
     #: For each incoming row, the held row whose place it takes, or NO_ROW.
     targets: np.ndarray
-    #: Held rows that an earlier append, without ``replace``, made of pictures that now replace.
+    #: ExistingRows rows that an earlier append, without ``replace``, made of pictures that now replace.
     copies: np.ndarray
     #: The source under which new rows are recorded.
     source: str
@@ -42,7 +42,7 @@ class Match:
         return np.concatenate([self.targets[self.targets != NO_ROW], self.copies])
 
 
-def match_to_add(found: Recognition) -> Match:
+def plan_append(found: Recognition) -> UpsertPlan:
     """Without ``replace``, no held row loses anything, and an edited row doesn't enter again."""
     new, held = found.new, found.held
     is_reused = _is_path_reused(found)
@@ -78,10 +78,10 @@ def match_to_add(found: Recognition) -> Match:
         mark = digest([digests.tolist() for digests in new.contents.values()])[:8]
         source = f"{new.source}#{mark}"
     rows = np.union1d(rows, np.flatnonzero(targets != NO_ROW))
-    return Match(rows, targets, np.empty(0, int), source, _groups(found, counterparts, False))
+    return UpsertPlan(rows, targets, np.empty(0, int), source, _groups(found, counterparts, False))
 
 
-def match_to_replace(found: Recognition, by_id: bool) -> Match:
+def plan_replace(found: Recognition, by_id: bool) -> UpsertPlan:
     """With ``by_id``, a row that has no holder in its own source takes any of the same id."""
     new, held = found.new, found.held
     if not by_id:
@@ -101,7 +101,7 @@ def match_to_replace(found: Recognition, by_id: bool) -> Match:
     counterparts = np.where(targets == NO_ROW, found.twins, targets)
     _warn_of_further_captions(found, counterparts, copies)
     groups = _groups(found, counterparts, replace=True)
-    return Match(rows, targets, copies, _source(found, corrected_sources), groups)
+    return UpsertPlan(rows, targets, copies, _source(found, corrected_sources), groups)
 
 
 def captions_of(found: Recognition) -> list[list[str]]:

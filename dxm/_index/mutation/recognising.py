@@ -15,12 +15,12 @@ import numpy as np
 
 from dxm._data import metadata
 from dxm._data.labels import Labels, align
-from dxm._index.mutation.held import NO_ROW, Held, unnumbered
-from dxm._index.mutation.incoming import Incoming
+from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows, unnumbered
+from dxm._index.mutation.new_rows import NewRows
 from dxm._store.row_table import FILE, PICTURE
 
 
-def respelled_ids(held: Held, new: Incoming) -> np.ndarray:
+def respelled_ids(held: ExistingRows, new: NewRows) -> np.ndarray:
     """For each held row. Those whose names the incoming rows list keep their ids."""
     ids = held.source_ids.copy()
     if new.naming != "file" or new.files is None:
@@ -71,7 +71,9 @@ def _folders_that_differ(old: str, new: str) -> tuple[str, str]:
 class Recognition:
     """``contents`` has the held rows' digests, for each column of ``new.contents``."""
 
-    def __init__(self, held: Held, new: Incoming, contents: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self, held: ExistingRows, new: NewRows, contents: Mapping[str, np.ndarray]
+    ) -> None:
         self.held = held
         self.new = new
         self.contents = contents

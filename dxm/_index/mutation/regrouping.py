@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from dxm._data.repeats import item_keys, keys_of_texts
-from dxm._index.mutation.held import NO_ROW, Held, same_vectors
-from dxm._index.mutation.incoming import Incoming
+from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows, same_vectors
+from dxm._index.mutation.new_rows import NewRows
 from dxm._store.manifests import Segment
 from dxm._store.row_table import PICTURE, Concatenation
 
 
 @dataclass(frozen=True)
-class Arrivals:
+class StagedRows:
     """New rows, and how they stand to the held ones."""
 
     rows: Concatenation[Segment]
@@ -22,7 +22,7 @@ class Arrivals:
     targets: np.ndarray
     #: Which of the held rows stay as they are.
     staying: np.ndarray
-    incoming: Incoming
+    incoming: NewRows
     #: By the name that the source gives a group, its name in the index.
     known_groups: dict[str, str]
 
@@ -35,7 +35,7 @@ class Grouping:
     links: np.ndarray
 
 
-def regroup(held: Held, new: Arrivals) -> Grouping:
+def regroup(held: ExistingRows, new: StagedRows) -> Grouping:
     """New rows join the held group that has their image, or that their source puts them in."""
     is_grouped = np.zeros(len(new.ids), bool)
     for segment, span in new.rows.spans():
@@ -92,7 +92,11 @@ def _find(wanted: np.ndarray, values: np.ndarray, usable: np.ndarray) -> np.ndar
 
 
 def _keep_unchanged_items(
-    held: Held, new: Arrivals, names: np.ndarray, keys: dict[str, np.ndarray], taken: set[str]
+    held: ExistingRows,
+    new: StagedRows,
+    names: np.ndarray,
+    keys: dict[str, np.ndarray],
+    taken: set[str],
 ) -> None:
     """A row that got a new caption still has one image with the rest of its group."""
     rows = np.flatnonzero(new.targets != NO_ROW)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dxm._data.directions import EncodingKey
-from dxm._encoders.loading import StoredEncoder, encoders_of
 from dxm._errors import InputError, warn
-from dxm._index.mutation.held import NO_ROW, Held
-from dxm._index.mutation.incoming import Incoming
+from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows
+from dxm._index.mutation.new_rows import NewRows
+from dxm._plugins.stored_encoder import StoredEncoder, encoders_of
 from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import block_rows, even_parts, ranges
 from dxm._stages.encoding import count_flags, encode_segments, plan_segment, vector_widths
@@ -23,7 +23,7 @@ from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
 from dxm._store.segments import delete_unlisted, known_by, new_stem, write_lookup
 from dxm._store.selections import Filled, InMemory
 from dxm._store.store import Store
-from dxm._store.transaction import Output
+from dxm._store.transaction import Transaction
 from dxm.base import Encoder
 
 ABOUT_THE_MODEL = (
@@ -52,7 +52,7 @@ def _fingerprint(manifest: ModelManifest) -> str:
 
 
 def open_for_adding(
-    out: Output,
+    out: Transaction,
     source: Store[ModelManifest],
     collection: str,
     append: bool,
@@ -118,7 +118,7 @@ class Staged:
         return f"{self.segments[0].split}{self.segments[0].name}/"
 
 
-def identified(split: Split, new: Incoming, rows: np.ndarray, source: str) -> Split:
+def identified(split: Split, new: NewRows, rows: np.ndarray, source: str) -> Split:
     """A split of these incoming ``rows``, with the columns by which the index will know them."""
     columns = dict(split._entry.columns)
     columns[SOURCE] = Filled((len(rows),), source)
@@ -193,8 +193,8 @@ def _plan(
     return segments
 
 
-def mend(
-    work: Job[IndexManifest], model: StoredModel, held: Held, split: Split, origin: str
+def repair(
+    work: Job[IndexManifest], model: StoredModel, held: ExistingRows, split: Split, origin: str
 ) -> None:
     """For the rows of a split that the index holds, count the blocks, and restore any lost one."""
     row_in_split = np.full(len(held), NO_ROW)

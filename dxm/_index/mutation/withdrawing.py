@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dxm._estimator.training_ids import read_training_ids, write_training_ids
-from dxm._index.mutation.held import Held, unnumbered
+from dxm._index.mutation.existing_rows import ExistingRows, unnumbered
 from dxm._index.withdrawn import Withdrawn
 from dxm._io.layouts.raw.plan import is_image
 from dxm._store.arrays import write_rows
@@ -15,7 +15,7 @@ from dxm._store.segments import HASHES_IN_A_CHUNK, hashes, may_be_among, new_ste
 from dxm._store.store import Store
 
 
-def erase_training_ids(store: Store[IndexManifest], held: Held, rows: np.ndarray) -> None:
+def erase_training_ids(store: Store[IndexManifest], held: ExistingRows, rows: np.ndarray) -> None:
     """Those that may stand for these held rows. That changes no score."""
     manifest = store.manifest
     assert manifest.model is not None
@@ -38,7 +38,7 @@ def erase_training_ids(store: Store[IndexManifest], held: Held, rows: np.ndarray
         write_training_ids(model, erased)
 
 
-def withdraw_names(store: Store[IndexManifest], held: Held, rows: np.ndarray) -> None:
+def withdraw_names(store: Store[IndexManifest], held: ExistingRows, rows: np.ndarray) -> None:
     """Note the removed pictures that have no digest, so that no later item shows their files."""
     manifest = store.manifest
     names = [name for name in held.ids[rows[held.column(PICTURE)[rows] == ""]] if is_image(name)]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dxm._data.gaps import spread
+from dxm._data.absent_rows import spread
 from dxm._errors import InputError, warn
 from dxm._io.layouts.conventions import MASK_NAMES, role_in
 from dxm._io.names import medium_of, read_name

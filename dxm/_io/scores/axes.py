@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dxm._data.groups import Distinct, first_rows, numbered
+from dxm._data.groups import DistinctRows, first_rows, numbered
 from dxm._errors import InputError
 from dxm._store.dataset import Split
 
@@ -23,7 +23,7 @@ class Axis:
     modality: str
 
     @cached_property
-    def distinct(self) -> Distinct:
+    def distinct(self) -> DistinctRows:
         return self.split._entry.distinct(self.modality)
 
     @cached_property

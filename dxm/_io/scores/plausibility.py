@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._errors import InputError
 from dxm._io.scores.axes import Axis
 from dxm._io.scores.matrix import ScoreMatrix
@@ -70,7 +70,7 @@ def notes_on(matrix: ScoreMatrix, queries: Axis, items: Axis) -> list[str]:
 
 
 def _relevant(
-    queries: Distinct, items: Distinct, chosen: np.ndarray, paired: bool
+    queries: DistinctRows, items: DistinctRows, chosen: np.ndarray, paired: bool
 ) -> list[np.ndarray]:
     """By class, and by pair."""
     by_class = (queries.labels.matrix[chosen] @ items.labels.matrix.T).toarray() > 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._data.groups import Distinct
+from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import read_by_modality
@@ -137,7 +137,7 @@ class _Candidates:
             for source, target in folds.directions
         ]
         self._galleries = [
-            Distinct.of(classes.labels[held], folds.groups[held])
+            DistinctRows.of(classes.labels[held], folds.groups[held])
             for held in folds.rows_of_matrices()
         ]
         self.spreads = {power: self._spreads(power) for power in self._by_pair}

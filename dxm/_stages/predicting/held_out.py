@@ -23,7 +23,7 @@ from dxm._runtime.tasks import require_memory
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.manifests import ModelManifest
-from dxm._store.selections import InMemory, Joined, WithGaps
+from dxm._store.selections import InMemory, Joined, WithAbsentRows
 from dxm._store.store import Store
 from dxm.base import Method
 
@@ -121,7 +121,7 @@ def _folds(
     for m in modalities:
         rows = Joined([source._entry.features[m] for source in sources])
         absent = np.concatenate([source.absent[m] for source in sources])
-        features[m] = WithGaps(rows, InMemory(absent)) if absent.any() else rows
+        features[m] = WithAbsentRows(rows, InMemory(absent)) if absent.any() else rows
     given = labels.join([source._labels for source in sources])
     folds = assign_folds(given, FOLDS, seed, their_groups)
     fold_of_group = np.full(max(groups.max(), their_groups.max()) + 1, UNSEEN)

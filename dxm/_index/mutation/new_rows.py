@@ -29,7 +29,7 @@ POSITION = re.compile(r"((train|val|test|gallery)[-/])*(?P<number>\d+)")
 
 
 @dataclass(frozen=True)
-class Incoming:
+class NewRows:
     """The rows that a command offers to an index. Each array has one entry for each row."""
 
     #: The URL of the table or folder that they were read from.
@@ -66,14 +66,14 @@ class Incoming:
         return PICTURE in self.contents
 
 
-def incoming_raw(checked: Checked) -> Incoming:
+def new_rows_of_raw(checked: Checked) -> NewRows:
     rows = checked.rows
     contents = {f"{m}.digest": np.array(digests, object) for m, digests in checked.digests.items()}
     if "text.digest" in contents:
         contents["text.digest"][~rows.captioned] = ""
     naming: Naming = "file" if PICTURE in contents else "position"
     has_label_column = "labels" in rows.plan.taken and not rows.labelled_by_folder
-    return Incoming(
+    return NewRows(
         source=rows.source,
         naming="column" if rows.plan.has_own_ids else naming,
         ids=np.array(rows.ids, object),
@@ -92,7 +92,7 @@ def incoming_raw(checked: Checked) -> Incoming:
     )
 
 
-def incoming_dataset(data: Dataset, names: Sequence[str], modalities: Sequence[str]) -> Incoming:
+def new_rows_of_dataset(data: Dataset, names: Sequence[str], modalities: Sequence[str]) -> NewRows:
     """The rows of these splits, end to end."""
     manifest = data._store.manifest
     splits = [data[name] for name in names]
@@ -103,7 +103,7 @@ def incoming_dataset(data: Dataset, names: Sequence[str], modalities: Sequence[s
     contents, identifying = _contents(splits, modalities)
     tables = [split._entry.read_metadata() for split in splits]
     has_labels = bool(data.classes) or "labels" in roles
-    return Incoming(
+    return NewRows(
         source=manifest.source or data._store.files.url,
         naming=_naming(manifest, ids, contents),
         ids=ids,

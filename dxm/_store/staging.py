@@ -77,7 +77,7 @@ def hold_removals(edition: Folder, names: list[str]) -> None:
     write_document(edition.files, f"{edition.path}/{HANDOVER}", names)
 
 
-def hand_over(edition: Folder) -> None:
+def commit_files(edition: Folder) -> None:
     """Put the held files in place. If this is cut short, the next writer does it again."""
     files, held = edition.files, edition / HANDOVER
     if HANDOVER not in files.children(edition.path):

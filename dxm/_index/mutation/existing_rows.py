@@ -28,7 +28,7 @@ def same_vectors(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.linalg.norm(first - second, axis=1) <= ROUNDING * np.linalg.norm(first, axis=1)
 
 
-class Held:
+class ExistingRows:
     """The searched segments that may have one of some ids, groups, digests or origins.
 
     The others are never read, so a small change costs about the same in any index.
@@ -44,7 +44,7 @@ class Held:
     @classmethod
     def with_groups_of(
         cls, store: Store[IndexManifest], ids: Sequence[str], others: Iterable[str] = ()
-    ) -> "Held":
+    ) -> "ExistingRows":
         """Also the rest of the groups that these ids are in."""
         first = cls(store, ids)
         wanted = set(ids) if len(first) else set()

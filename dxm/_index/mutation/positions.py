@@ -10,7 +10,7 @@ from itertools import groupby
 
 import numpy as np
 
-from dxm._index.mutation.held import NO_ROW
+from dxm._index.mutation.existing_rows import NO_ROW
 from dxm._index.mutation.recognising import Recognition
 
 #: A held row's source, what its id has before the number, and the number.
@@ -18,7 +18,7 @@ Place = tuple[str, str, int]
 
 
 @dataclass(frozen=True)
-class Alignment:
+class EditsByPosition:
     #: For each incoming row, the held row that it is an edit of, or NO_ROW.
     edits: np.ndarray
     #: The rows that are either new or edits of held rows that nothing else accounts for.
@@ -31,7 +31,7 @@ def numbered(name: str) -> tuple[str, int]:
     return stem, int(name[len(stem) :] or -1)
 
 
-def align(found: Recognition, open_ended: bool) -> Alignment:
+def align(found: Recognition, open_ended: bool) -> EditsByPosition:
     """If ``open_ended``, rows at a table's ends are placed too, by the one neighbour they have."""
     new, held = found.new, found.held
     edits = np.full(len(new), NO_ROW)
@@ -64,7 +64,7 @@ def align(found: Recognition, open_ended: bool) -> Alignment:
                 unclear.append(row)
             elif holders:
                 edits[row] = holders[0]
-    return Alignment(edits, unclear if free - set(edits.tolist()) else [])
+    return EditsByPosition(edits, unclear if free - set(edits.tolist()) else [])
 
 
 def _runs(

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dxm._estimator.encoding import encode_block
-from dxm._index.mutation.held import ROUNDING, Held, same_vectors
-from dxm._index.mutation.incoming import Incoming
+from dxm._index.mutation.existing_rows import ROUNDING, ExistingRows, same_vectors
+from dxm._index.mutation.new_rows import NewRows
 from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import map_tasks
@@ -19,8 +19,8 @@ from dxm._store.selections import Selection
 SKETCH_WIDTH = 6
 
 
-def held_contents(
-    held: Held, new: Incoming, model: StoredModel, splits: Mapping[str, Split]
+def existing_digests(
+    held: ExistingRows, new: NewRows, model: StoredModel, splits: Mapping[str, Split]
 ) -> dict[str, np.ndarray]:
     """For each column of ``new.contents``, a digest for each held row, or an empty text.
 
@@ -58,7 +58,7 @@ def held_contents(
 
 
 def _with_same_id(
-    held: Held, new: Incoming, among_held: np.ndarray, among_new: np.ndarray
+    held: ExistingRows, new: NewRows, among_held: np.ndarray, among_new: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every pair of an incoming and a held row that have one id, as two arrays."""
     holders_of = defaultdict(list)
@@ -71,7 +71,7 @@ def _with_same_id(
 
 
 def _sketches_of_features(
-    model: StoredModel, modality: str, new: Incoming, splits: Mapping[str, Split], rows: np.ndarray
+    model: StoredModel, modality: str, new: NewRows, splits: Mapping[str, Split], rows: np.ndarray
 ) -> np.ndarray:
     parts = []
     for name, split in splits.items():
