@@ -6,15 +6,18 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import binding
 
-from dxm._solvers.inlining import HelperCompiler
-from dxm._solvers.kernel_cache import SETTINGS, keep_on_disk
+#: The releases of Numba whose internals ``kernel_cache`` was tested with. Any other compiles and
+#: caches in the ordinary way, which gives the same results and takes longer the first time.
+TESTED = {(0, 68)}
+IS_TESTED = tuple(map(int, numba.__version__.split(".")[:2])) in TESTED
+SETTINGS: Any = numba.config  # they are made as it is imported, so mypy sees none
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _instruction_sets() -> dict[str, bool]:
     """What Numba compiles for: this processor, unless its own variables name another."""
-    named = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    named = SETTINGS.CPU_FEATURES
     if named is None:
         return binding.get_host_cpu_features()
     return {feature[1:]: feature.startswith("+") for feature in named.split(",")}
@@ -32,18 +35,18 @@ _ARITHMETIC: Any = {
 }
 # Inlining makes each kernel self-contained. Without it, which compiled copy of a helper is called,
 # and so the last bit of a result, depends on whether the kernel came from the cache.
-INLINED: Any = _ARITHMETIC | {
-    "forceinline": True,
-    "no_cpython_wrapper": True,
-    "pipeline_class": HelperCompiler,
-}
+INLINED: Any = _ARITHMETIC | {"forceinline": True, "no_cpython_wrapper": True}
+if IS_TESTED:
+    from dxm._solvers.kernel_cache import HelperCompiler, keep_on_disk
+
+    INLINED["pipeline_class"] = HelperCompiler
 BARE: Any = INLINED | {"_nrt": False}
 
 
 def kernel(function: Function, **options: Any) -> Function:
     """An entry from Python: cached on disk, and free of the GIL so that a worker stays alive."""
-    compiled = numba.njit(nogil=True, **_ARITHMETIC, **options)(function)
-    if not SETTINGS.DISABLE_JIT:
+    compiled = numba.njit(nogil=True, cache=not IS_TESTED, **_ARITHMETIC, **options)(function)
+    if IS_TESTED and not SETTINGS.DISABLE_JIT:
         keep_on_disk(compiled)
     return cast(Function, compiled)
 

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk.
+"""Compiling kernels once and quickly. This builds on Numba's internals, so see ``jit.TESTED``.
 
 Numba's own cache misses an edit to an inlined helper, can't be read from a read-only install, and
 lets every worker compile the same kernel at once. Here a file's name is a digest of all that
@@ -21,7 +21,8 @@ import locket
 import numba
 from numba.core import serialize
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
 SETTINGS: Any = numba.config  # they are made as it is imported, so mypy sees none
@@ -134,3 +135,27 @@ def _imported_by(file: Path) -> set[Path]:
             candidates = [place / f"{name}.py", place.with_suffix(".py"), place / "__init__.py"]
             modules.add(next(filter(Path.exists, candidates)))
     return modules
+
+
+class _ForLinking(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """The kernel is optimised once its helpers are inlined."""
+
+    def _finalize_specific(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # keeps a whole copy for the callers
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"  # LLVM makes no machine code of these
+        super()._finalize_specific()
+
+
+class HelperCompiler(Compiler):
+    """Compiles a helper only as far as its callers need.
+
+    Numba would optimise it and make machine code of it, with all that it calls. For helpers that
+    nest five deep, that is the same work six times over, of which only the kernel's is ever run.
+    """
+
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, _ForLinking(target.codegen(), "helper"), *rest)

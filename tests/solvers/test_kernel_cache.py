@@ -64,3 +64,10 @@ def test_an_install_that_cannot_be_written_and_a_damaged_file_do_no_harm(solvers
     compiled.write_bytes(compiled.read_bytes()[:-100])
     assert results_and_compilations(solvers) == [(2, 1)]
     assert results_and_compilations(solvers, XDG_CACHE_HOME=os.devnull) == [(2, 1)]
+
+
+def test_an_untested_numba_caches_in_the_ordinary_way(solvers):
+    (solvers / "kernel_cache.py").write_text("raise ImportError('the internals have changed')")
+    (solvers.parent / "__init__.py").write_text("import numba; numba.__version__ = '0.99.0'")
+    assert results_and_compilations(solvers) == [(2, 1)]
+    assert results_and_compilations(solvers) == [(2, 0)]
