@@ -44,7 +44,7 @@ def as_in_source(name: str) -> str:
 
 
 def hashes(texts: Iterable[str]) -> np.ndarray:
-    """DistinctRows and sorted. A name has the same hash with a prefix as without."""
+    """Distinct and sorted. A name has the same hash with a prefix as without."""
     return np.unique(_hash_of_each(texts))
 
 

@@ -35,7 +35,7 @@ INCOMING = "incoming"
 @dataclass
 class Change:
     held: ExistingRows
-    #: ExistingRows rows that leave, and have no successor.
+    #: Existing rows that leave, and have no successor.
     dropped: np.ndarray
     #: By name, held segments whose rows get other groups.
     regrouped: dict[str, Segment] = field(default_factory=dict)

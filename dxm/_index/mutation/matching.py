@@ -30,7 +30,7 @@ class UpsertPlan:
     rows: np.ndarray
     #: For each incoming row, the held row whose place it takes, or NO_ROW.
     targets: np.ndarray
-    #: ExistingRows rows that an earlier append, without ``replace``, made of pictures that now replace.
+    #: Existing rows that an earlier plain append made of the edits that now replace.
     copies: np.ndarray
     #: The source under which new rows are recorded.
     source: str
