@@ -10,12 +10,13 @@ from typing import Any, TypeAlias, TypeVar
 
 from dxm._data.groups import DistinctRows
 from dxm._estimator.traits import has_own_score
+from dxm._forking import ForkSafeLock
 from dxm._plugins.stored_model import StoredModel
 from dxm._store.row_table import RowTable
-from dxm._store.trees import forget, load_once
 from dxm.base import Method
 
 T = TypeVar("T")
+_loading_a_gallery = ForkSafeLock()  # a worker's threads share one
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,15 @@ class StoredHandle:
         return table.distinct_within(modality, start, stop, self.stored.tree)
 
     def cached(self, key: Hashable, load: Callable[[], T]) -> T:
-        return load_once((self, key), load)
+        return self.stored.tree.keep((self, key), load)
 
     def cached_gallery(self, key: Hashable, load: Callable[[], T]) -> T:
         """Only one gallery is kept: loading it frees that of the direction before."""
-        tag = f"the gallery for {self.stored.tree.path}"
-
-        def in_place_of_the_last() -> T:
-            forget(tag)
-            return load()
-
-        return load_once((tag, key), in_place_of_the_last)
+        gallery: dict[Hashable, T] = self.stored.tree.keep("gallery", dict)
+        with _loading_a_gallery:
+            if key not in gallery:
+                gallery.clear()
+            return _from_cache(gallery, key, load)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ from dxm._runtime.in_task import without_parents_threads
 from dxm._store.documents import digest
 from dxm._store.manifests import EncoderEntry, Manifest
 from dxm._store.store import Store
-from dxm._store.trees import StoredTree, arrays_in, load_once
+from dxm._store.trees import StoredTree, arrays_in
 from dxm._user_code.portable import Portable
 from dxm.base import Encoder
 
@@ -132,7 +132,7 @@ class StoredEncoder:
     def encode(self, raw: Sequence[ImageAddress]) -> tuple[Matrix, np.ndarray]:
         """The features and the previews of texts, or of the images at some addresses."""
         with without_parents_threads():
-            encoder, example = load_once(self, self._load)
+            encoder, example = self.tree.keep(self, self._load)
             items = list(opened(self.modality, raw))
             features = transformed(encoder, items, [str(item) for item in raw])
         if example is not None:

@@ -14,7 +14,7 @@ from dxm._plugins.registry import goes_by
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest
 from dxm._store.store import Store, again_if_replaced, open_store
-from dxm._store.trees import StoredTree, load_once
+from dxm._store.trees import StoredTree
 from dxm._user_code.portable import Portable
 from dxm.base import Method
 
@@ -41,7 +41,7 @@ class StoredModel:
 
     def cached(self) -> Method:
         """A worker loads a model once."""
-        return load_once(self, self.load)
+        return self.tree.keep(self, self.load)
 
 
 def _stand_in(tree: StoredTree) -> Method:

@@ -31,7 +31,7 @@ from dxm._slim2.algorithm import ACCEPTED_VIOLATION, Coded, CodeProblem, CodeSum
 from dxm._solvers.group_lasso import group_mixing
 from dxm._store.arrays import StoredArray
 from dxm._store.store import Folder
-from dxm._store.trees import StoredTree, load_once, record
+from dxm._store.trees import StoredTree, record
 
 START_ROWS = 4096
 START_VALUES = 1 << 24
@@ -267,7 +267,7 @@ def _piece_rows(shard: ClassShard, modality: str, piece: int) -> np.ndarray:
         start, stop = (len(rows) * edge // shard.n_pieces for edge in (piece, piece + 1))
         return rows[start:stop]
 
-    return load_once((tree, piece), load) if shard.cached else load()
+    return tree.keep(piece, load) if shard.cached else load()
 
 
 def _uncompressed(matrix: np.ndarray, tree: StoredTree) -> StoredArray:

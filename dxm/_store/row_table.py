@@ -19,7 +19,7 @@ from dxm._store.files import Files
 from dxm._store.metadata_columns import JoinedColumn, MetadataColumn, write_column
 from dxm._store.records import Array, Record, Rows
 from dxm._store.selections import Filled, Joined, Selection
-from dxm._store.trees import StoredTree, load_once
+from dxm._store.trees import StoredTree
 
 # Among the ``columns``, these say which item a row is. A modality's content has a digest of the
 # raw item under "MODALITY.digest", or a hash of the features under "MODALITY.hash".
@@ -154,7 +154,7 @@ class RowTable(Record):
         With groups, all rows are read, and kept for as long as the tree ``cache`` is.
         """
         if self.groups is not None or modality in self.item_keys:
-            whole = load_once((self, modality, cache), lambda: self.distinct(modality))
+            whole = cache.keep((self, modality), lambda: self.distinct(modality))
             return whole.within(start, stop)
         labels, absent = self._labels_and_gaps(modality, start, stop)
         found = DistinctRows.of(labels, absent=absent)

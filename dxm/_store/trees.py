@@ -5,7 +5,7 @@ Only the types named here are ever built from a store, so opening one runs no fo
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ INLINE_VALUES = 64  # an array this small costs less in the document than in fil
 
 _RECORDS: dict[str, type] = {"labels": Labels}
 _UPGRADES: dict[str, Callable[..., Any]] = {}
-_cache: dict[Any, Any] = {}
+_cache: dict[tuple["StoredTree", Hashable], Any] = {}
 _cache_lock = ForkSafeLock()
 
 
@@ -53,20 +53,12 @@ def is_record(value: Any) -> bool:
     return type(value) in _RECORDS.values()
 
 
-def load_once(key: Any, load: Callable[[], T]) -> T:
-    """Load once in this process. Keys name a store's edition, so none can go stale."""
-    with _cache_lock:
-        if key not in _cache:
-            _cache[key] = load()
-        return _cache[key]
-
-
 def forget(folder: str | None = None) -> None:
-    """Free what was remembered: from the stores below a URL, or all of it."""
+    """Free what was cached from the trees in a folder of a store, or all of it."""
     with _cache_lock:
-        for key in list(_cache):
-            if folder is None or folder in repr(key):
-                del _cache[key]
+        for tree, key in list(_cache):
+            if folder is None or f"/{folder}/" in f"{tree.files.url}/{tree.path}/":
+                del _cache[tree, key]
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,17 @@ class StoredTree:
         return {key: decode(item, self.files, lazy=key == unread) for key, item in entries}
 
     def cached(self) -> Any:
-        return load_once(self, self.load)
+        return self.keep(None, self.load)
+
+    def keep(self, key: Hashable, load: Callable[[], T]) -> T:
+        """Load something once in this process, and keep it until the tree's folder is forgotten.
+
+        A tree's path names its store's edition, so nothing can go stale.
+        """
+        with _cache_lock:
+            if (self, key) not in _cache:
+                _cache[self, key] = load()
+            return _cache[self, key]
 
     @rereadable
     def _document(self) -> Any:
@@ -187,7 +189,7 @@ def decode(value: Any, files: Files, *, lazy: bool) -> Any:
         if lazy:
             return tree
         # A part that is in memory already is shared, not read a second time.
-        return _cache[tree] if tree in _cache else tree.load()
+        return _cache[tree, None] if (tree, None) in _cache else tree.load()
     if tag == "sparse":
         parts = [decode(value[name], files, lazy=True) for name in ("indptr", "indices", "data")]
         matrix = StoredSparse(tuple(value["shape"]), *parts)
