@@ -8,12 +8,14 @@ for a format version that has none yet. Those of earlier releases stay as they w
 
 import inspect
 import json
+import re
 import sys
 import tarfile
 import tempfile
 import warnings
 from contextlib import chdir
 from dataclasses import fields, is_dataclass
+from functools import cache
 from pathlib import Path
 
 import click
@@ -65,7 +67,21 @@ def interface():
             is_argument = isinstance(option, click.Argument)
             words = [f"argument {place}"] if is_argument else option.opts + option.secondary_opts
             lines.update(f"dxm {name} {word}" for word in words)
-    return lines
+    return set(filter(is_in_the_manual, lines))
+
+
+def is_in_the_manual(line):
+    """An attribute counts if the manual writes it as code. Everything else is in the reference."""
+    attribute = re.fullmatch(r"(?:dxm\.[A-Z]\w+|split)\.(\w+)(\(.*\))?", line)
+    return attribute is None or attribute[1] in words_of_the_manual()
+
+
+@cache
+def words_of_the_manual():
+    pages = [HERE.parents[1] / "README.md", *HERE.parents[1].glob("docs/*.md")]
+    text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
+    code = re.findall(r"```.*?```|`+[^`]+`+", text, re.DOTALL)
+    return set(re.findall(r"\w+", " ".join(code)))
 
 
 def record_stores(name):
