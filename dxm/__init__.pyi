@@ -21,6 +21,8 @@ from ._baselines.sm import SM as SM
 from ._errors import DxmWarning as DxmWarning
 from ._errors import InputError as InputError
 from ._errors import JobError as JobError
+from ._estimator.hooks import Embedding as Embedding
+from ._estimator.terms import Term as Term
 from ._index.index import Index as Index
 from ._jobs.benchmark import benchmark as benchmark
 from ._jobs.compare import compare as compare

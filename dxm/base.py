@@ -1,22 +1,17 @@
 """The base classes for a method and for an encoder of one's own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 
 from dxm._data.parameters import COUNT
 from dxm._errors import InputError, warn
 from dxm._estimator import encoding, fitting, parameters, storing
-from dxm._estimator.gallery import InMemoryGallery, inner_products
-from dxm._estimator.matches import Match, Reasons
-from dxm._estimator.terms import Term
-from dxm._estimator.training_set import TrainingSet
-from dxm._estimator.traits import has_own_fit
-from dxm._metrics.grid import FINE, ScoreGrid
+from dxm._estimator.gallery import InMemoryGallery
+from dxm._estimator.hooks import Estimator, MethodHooks
 from dxm._store.files import Location
 from dxm._store.selections import WithAbsentRows
 from dxm._types import LabelsLike, RowsLike
@@ -24,28 +19,36 @@ from dxm._types import LabelsLike, RowsLike
 __all__ = ["Encoder", "Method"]
 
 
-class _Estimator(BaseEstimator):
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's parameters, with those that it passes on to a parent's."""
-        return parameters.values(self)
-
-    def __sklearn_clone__(self) -> Self:
-        return parameters.build(type(self), self.get_params())
-
-
-class Method(_Estimator):
+class Method(MethodHooks):
     """A retrieval method. Write ``fit`` and ``transform``, and every dxm job can run it.
 
     As in scikit-learn, ``__init__`` keeps each parameter under its own name, and the attributes
     whose names end in ``_`` are the model. Items are ranked by their inner product with a query.
     Everything else here is optional.
 
+    The attributes down to ``unit_scale`` are *tags*: False, unless a class sets them. They are
+    inherited, but one about a function lapses in a subclass that replaces that function.
+
     Attributes
     ----------
     supervised
-        Set it on the class to have data without labels refused before any work.
+        Data without labels is refused before any work.
     symmetric
-        Set it on the class if ``transform`` ignores ``target``. Rows are then encoded only once.
+        ``transform`` ignores ``target``. Rows are then encoded only once.
+    takes_incomplete_rows
+        ``fit_blocks`` also gets the rows that lack a modality. ``data.having(modality)`` gives
+        those that have one, and ``data.complete()`` those that have all.
+    learns_nothing
+        The fit reads only the modalities' widths, so a data set needs no training split.
+    uses_workspace
+        ``fit_blocks`` keeps work in ``data.workspace``, a folder that all workers see. A job that
+        was interrupted gives it the same one again.
+    takes_any_rows
+        ``transform`` and ``predict_proba`` take dense, sparse and lazy rows, of any number.
+    thread_safe
+        A server may call ``transform`` from several threads at once.
+    unit_scale
+        Scores are of about size 1, so those within about 1e-7 of each other may count as ties.
     grid
         The values that ``tune`` tries for each parameter, unless it is given others.
     presets
@@ -67,26 +70,14 @@ class Method(_Estimator):
            [-0.5,  0.5]])
     """
 
-    supervised: ClassVar[bool] = False
-    symmetric: ClassVar[bool] = False
     grid: ClassVar[Mapping[str, Sequence[Any]]] = {}
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
-    _fitted_on: fitting.FittedOn | None = None
-    _score_grid: ClassVar[ScoreGrid] = FINE
-    _writes_blocks: ClassVar[bool] = False
-    #: Whether ``select_rows`` and ``fit_blocks`` know that a row may lack a modality.
-    _takes_incomplete_rows: ClassVar[bool] = False
-    #: Whether ``fit_blocks`` reads nothing but the widths.
-    _learns_nothing: ClassVar[bool] = False
-
     def __init_subclass__(cls, **keywords: Any) -> None:
+        """Wrap a ``fit`` of the subclass's own, so that even a direct call can be saved."""
         super().__init_subclass__(**keywords)
         if cls.fit is not Method.fit and not hasattr(cls.fit, "is_recording"):
             cls.fit = fitting.recording(cls.fit)  # type: ignore[method-assign]
-        if has_own_fit(cls):  # what a parent says of its fit doesn't hold for a new one
-            cls._takes_incomplete_rows = False
-            cls._learns_nothing = False
 
     def fit(
         self,
@@ -114,71 +105,6 @@ class Method(_Estimator):
         """
         fitting.fit_in_blocks(self, features, labels, groups, workspace)
         return self
-
-    def transform(self, rows: RowsLike, modality: str, target: str | None = None) -> np.ndarray:
-        """Encode ``rows`` as gallery items or, given a ``target`` modality, as queries for it."""
-        raise InputError(f"{parameters.name_of(type(self))} must define transform.")
-
-    def make_scorer(
-        self, gallery: np.ndarray, source: str, target: str
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        """Optional: a function from encoded queries to their scores against the encoded gallery.
-
-        It returns a row for each query and a column for each item, and higher is closer.
-        """
-        return inner_products(gallery, f"{parameters.name_of(type(self))}.transform")
-
-    def _scalings_of(self, modality: str) -> set[str]:
-        """The kinds of ``preprocess`` that the fit applies to a modality. Empty if unknown."""
-        return set()
-
-    def _terms(self, source: str, target: str) -> dict[str, Term]:
-        """The score of dxm's own ``make_scorer``, as a sum of terms."""
-        return {"pair": Term()}
-
-    def _term_within(self, modality: str) -> Term | None:
-        """How two gallery items of one modality compare, if not as a query and an item do."""
-        return None
-
-    def _announces_supports(self) -> bool:
-        """Whether its vectors hide sparse codes, whose strongest atoms an index should keep."""
-        return False
-
-    def _explainer(self) -> Callable[[Match], Reasons]:
-        """What gives the lists in a hit's explanation, beside the parts of its score."""
-        return lambda match: {}
-
-    def _name_training_rows(self, ids: np.ndarray) -> None:
-        """A job tells the ids of the rows that ``fit`` was given."""
-
-    def fit_blocks(self, data: TrainingSet) -> None:
-        """Optional, in place of ``fit``: learn from rows that stay on the workers.
-
-        ``len(data)`` counts the rows, and ``data.widths`` each modality's features.
-        ``data.groups`` numbers each row's group. ``data.sample(n_rows, seed)`` takes some of the
-        rows, and ``data.labelled()`` those with a label. ``data.map_blocks(function)`` yields
-        ``function(features, labels)`` for each block, in order.
-        """
-        raise InputError(f"{parameters.name_of(type(self))} must define fit or fit_blocks.")
-
-    def select_rows(self, data: TrainingSet) -> TrainingSet:
-        """Optional: the rows for ``fit_blocks``. Raise ``InputError`` for data that won't do."""
-        return data
-
-    def check_params(self) -> None:
-        """Optional: raise ``InputError`` for a bad parameter. Jobs call this before any work."""
-
-    def estimate_memory(self, data: TrainingSet) -> int:
-        """Optional: about how many bytes a worker needs to fit and to hold the model."""
-        return 0
-
-    def describe_fit(self) -> Mapping[str, Any]:
-        """Optional: facts about the fit, for the report.
-
-        ``"notes"`` is a list of warnings, and ``"objective"`` a list with a value for each round,
-        which is drawn. Any other entry is shown as text.
-        """
-        return {}
 
     @classmethod
     def from_preset(cls, name: str) -> Self:
@@ -212,7 +138,7 @@ class Method(_Estimator):
         storing.save(self, location, overwrite)
 
 
-class Encoder(_Estimator):
+class Encoder(Estimator):
     """Turns raw images or texts into features. Write ``transform``, and ``extract`` can run it.
 
     As in scikit-learn, ``__init__`` keeps each parameter under its own name, and the attributes

@@ -9,6 +9,7 @@ import click
 
 import dxm
 from dxm._cli.main import cli
+from dxm._estimator.hooks import MethodHooks
 from dxm._srsm.by_class import ByClass
 from dxm.base import Method
 
@@ -57,7 +58,8 @@ def python() -> Iterator[str]:
     yield "## Checks"
     yield from (entry(f"dxm.testing.{n}", getattr(dxm.testing, n)) for n in dxm.testing.__all__)
     yield "## Estimators\n\nThey follow scikit-learn. Those that score classes also predict them."
-    names = [name for name in vars(Method) if name[0] != "_" and callable(getattr(Method, name))]
+    members = [*vars(Method), *vars(MethodHooks)]
+    names = [name for name in members if name[0] != "_" and callable(getattr(Method, name))]
     for name in [name for name in names if not name.endswith("_request")]:
         yield entry(f"model.{name}", getattr(Method, name))
     yield entry("model.predict", ByClass.predict)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods import moments
@@ -95,5 +95,5 @@ class Subspace(Linear):
     def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
         return DISTANCES["nc"](gallery)
 
-    def _terms(self, source: str, target: str) -> dict[str, Term]:
+    def score_terms(self, source: str, target: str) -> dict[str, Term]:
         return {"pair": DISTANCES["nc"]}

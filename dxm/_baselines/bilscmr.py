@@ -4,7 +4,7 @@ from itertools import permutations
 
 from dxm._baselines.list_ranking import ListRanking
 from dxm._data.matrices import Matrix
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import TrainingSet
 from dxm._store.store import Folder
 

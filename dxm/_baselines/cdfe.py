@@ -10,7 +10,7 @@ from dxm._baselines.base import Blocks, Linear
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, unit_rows
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods.moments import LABELS, Moments, Projection, label_shares, side_by_side
 from dxm._methods.scaling import PREPROCESS

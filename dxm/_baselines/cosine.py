@@ -6,7 +6,7 @@ from dxm._data.matrices import Matrix, dense, unit_rows
 from dxm._data.parameters import Rule
 from dxm._errors import InputError
 from dxm._estimator import parameters
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import Profile, TrainingSet
 from dxm._methods.base import BuiltIn
 from dxm._store.store import Folder
@@ -22,7 +22,7 @@ class Cosine(BuiltIn):
     _name = "cosine"
     _rules: ClassVar[dict[str, Rule]] = {}
     supervised = False
-    _learns_nothing = True
+    learns_nothing = True
     random_state = 0  # nothing is drawn
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from scipy import linalg
 from dxm._baselines.base import Blocks, Linear
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods.moments import LABELS, Moments
 from dxm._methods.scaling import PREPROCESS

@@ -6,7 +6,8 @@ import numpy as np
 
 from dxm._baselines.list_ranking import ListRanking
 from dxm._data.matrices import Matrix
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
+from dxm._estimator.terms import Term
 from dxm._estimator.training_set import TrainingSet
 from dxm._store.store import Folder
 
@@ -83,3 +84,7 @@ class LSCMR(ListRanking):
         point = by_target[self._others(modality).index(target)]
         parts = [point if m == modality else np.zeros_like(point) for m in self._others(target)]
         return Embedding(np.hstack(parts))
+
+    def term_within(self, modality: str) -> Term | None:
+        """Two items compare by the inner product too, though neither is encoded as a query."""
+        return None

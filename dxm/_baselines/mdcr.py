@@ -11,7 +11,7 @@ from dxm._baselines.base import Linear
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods.moments import LABELS, Moments
@@ -105,9 +105,9 @@ class MDCR(Linear):
         return Embedding(as_item if target is None else self._part(as_query, modality, target))
 
     def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
-        return self._terms(source, target)["pair"](gallery)
+        return self.score_terms(source, target)["pair"](gallery)
 
-    def _terms(self, source: str, target: str) -> dict[str, Term]:
+    def score_terms(self, source: str, target: str) -> dict[str, Term]:
         distance = DISTANCES[self.distance]
 
         def items(gallery: np.ndarray) -> np.ndarray:
@@ -115,5 +115,5 @@ class MDCR(Linear):
 
         return {"pair": replace(distance, items=items)}
 
-    def _term_within(self, modality: str) -> Term | None:
+    def term_within(self, modality: str) -> Term | None:
         return DISTANCES[self.distance]

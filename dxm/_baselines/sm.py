@@ -8,7 +8,7 @@ from dxm._baselines.base import Linear
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods.moments import Projection
 from dxm._methods.scaling import PREPROCESS, fit_scalings
@@ -92,7 +92,7 @@ class SM(Linear, ByClass):
         return Embedding(self._projections_[modality](rows) + self._biases_[modality])
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
-        logits, _ = self._evidence(rows, modality)
+        logits = self._evidence(rows, modality).vectors
         return Embedding(probabilities(logits, self._multilabel_))
 
 

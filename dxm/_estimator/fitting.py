@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -15,11 +15,12 @@ from dxm._data.labels import Labels, as_labels
 from dxm._data.matrices import as_matrix, dense
 from dxm._errors import InputError, warn
 from dxm._estimator import absences
+from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
 from dxm._estimator.state import learned
 from dxm._estimator.strays import without_strays
-from dxm._estimator.training_set import TrainingSet
-from dxm._estimator.traits import running
+from dxm._estimator.training_set import FittedOn, HeldEncoder, TrainingSet
+from dxm._estimator.traits import has_tag, is_newer, replaces, running
 from dxm._runtime.rows import folders_of
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.files import Location
@@ -27,10 +28,7 @@ from dxm._store.manifests import EncoderEntry
 from dxm._store.selections import Selection
 from dxm._store.store import Folder, scratch, store_around
 from dxm._store.trees import gathered
-from dxm._user_code.classes import is_outside, overrides
-
-if TYPE_CHECKING:
-    from dxm.base import Method
+from dxm._user_code.classes import is_outside
 
 FIRST_ROWS = 8
 LOADED_BYTES = 2 << 30  # a user's fit gets larger training sets as lazy arrays
@@ -43,32 +41,13 @@ class _UnfittedError(InputError, NotFittedError):
     pass
 
 
-@dataclass(frozen=True)
-class HeldEncoder:
-    """The encoder that made a modality's features, kept so that a saved model takes raw input."""
-
-    entry: EncoderEntry
-    state: Any
-
-
-@dataclass(frozen=True)
-class FittedOn:
-    widths: dict[str, int]
-    classes: list[str]
-    samples: int
-    #: A few rows of each modality, to try a user's method on.
-    first_rows: dict[str, np.ndarray] = field(default_factory=dict)
-    encoders: dict[str, HeldEncoder] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-
-
-def fitted_on(method: "Method") -> FittedOn:
+def fitted_on(method: MethodHooks) -> FittedOn:
     if method._fitted_on is None:
         raise not_fitted(method)
     return method._fitted_on
 
 
-def not_fitted(method: "Method") -> InputError:
+def not_fitted(method: MethodHooks) -> InputError:
     return _UnfittedError(f"This {type(method).__name__} is not fitted. Call fit first.")
 
 
@@ -80,7 +59,7 @@ def recording(fit: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a user's ``fit``, so that the model can be checked against its input and saved."""
 
     @functools.wraps(fit)
-    def recorded_fit(self: "Method", *arguments: Any, **keywords: Any) -> Any:
+    def recorded_fit(self: MethodHooks, *arguments: Any, **keywords: Any) -> Any:
         self._fitted_on = None
         arguments, keywords, n_incomplete = _with_complete_rows(self, arguments, keywords)
         result = fit(self, *arguments, **keywords)
@@ -99,7 +78,7 @@ def _features_and_labels(arguments: tuple[Any, ...], keywords: dict[str, Any]) -
 
 
 def _with_complete_rows(
-    method: "Method", arguments: tuple[Any, ...], keywords: dict[str, Any]
+    method: MethodHooks, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any], int]:
     """A call to a user's ``fit`` without the rows that lack a modality, and their number."""
     features, _ = _features_and_labels(arguments, keywords)
@@ -119,7 +98,7 @@ def _with_complete_rows(
     return tuple(map(narrowed, arguments)), named, int(lacking.sum())
 
 
-def _note_incomplete(method: "Method", n_rows: int) -> None:
+def _note_incomplete(method: MethodHooks, n_rows: int) -> None:
     if not n_rows:
         return
     note = absences.left_out_note(name_of(type(method)), n_rows)
@@ -127,14 +106,14 @@ def _note_incomplete(method: "Method", n_rows: int) -> None:
     _keep_notes(method, [note])
 
 
-def _keep_notes(method: "Method", notes: list[str]) -> None:
+def _keep_notes(method: MethodHooks, notes: list[str]) -> None:
     """For the report, before the earlier ones."""
     if method._fitted_on:
         joined = dict.fromkeys([*notes, *method._fitted_on.notes])
         method._fitted_on = replace(method._fitted_on, notes=tuple(joined))
 
 
-def record_fit(method: "Method", features: Any, labels: Any) -> None:
+def record_fit(method: MethodHooks, features: Any, labels: Any) -> None:
     """A user's ``fit`` may take more than dxm's does, and what dxm can't read is left out."""
     if not isinstance(features, Mapping):
         return
@@ -145,7 +124,7 @@ def record_fit(method: "Method", features: Any, labels: Any) -> None:
     classes, first_rows = [], {}
     with suppress(InputError):
         classes = [] if labels is None else [str(name) for name in as_labels(labels).classes]
-    if is_outside(type(method)):
+    if is_outside(type(method)):  # the rows on which it is tried when its source hash changes
         with suppress(InputError, TypeError, NotImplementedError):
             first_rows = {m: _first_rows(features[m], m) for m in widths}
     samples = shapes[next(iter(widths))][0]
@@ -168,42 +147,45 @@ def _encoders_of(features: Mapping[str, Any]) -> dict[str, HeldEncoder]:
     return held_encoders(entries)
 
 
-def checked_rows(method: "Method", data: TrainingSet) -> TrainingSet:
+def checked_rows(method: MethodHooks, data: TrainingSet) -> TrainingSet:
     """Make every check that needs no work, and return the rows that the method learns from."""
     with running(method, "check_params"):
         method.check_params()
-    if not method._takes_incomplete_rows:
+    if not has_tag(type(method), "takes_incomplete_rows"):
         data = data.complete_for(name_of(type(method)))
     _require_labels(method, data)
     with running(method, "select_rows"):
         return method.select_rows(data)
 
 
-def rows_for_job(method: "Method", data: TrainingSet) -> TrainingSet:
-    """A user's ``fit`` gets every complete row, since it may change what its parent sees."""
-    if not overrides(type(method), "fit"):
+def rows_for_job(method: MethodHooks, data: TrainingSet) -> TrainingSet:
+    """A ``fit`` of its own gets every complete row, since it may change what its parent sees."""
+    cls = type(method)
+    if not replaces(cls, "fit"):
         return checked_rows(method, data)
     with running(method, "check_params"):
         method.check_params()
-    data = data.complete_for(name_of(type(method)))
-    if overrides(type(method), "supervised"):  # a parent's own fit will speak for itself
+    data = data.complete_for(name_of(cls))
+    # It may make up labels for a supervised parent, whose ``fit_blocks`` then checks those.
+    parent_checks = replaces(cls, "fit_blocks") and is_newer(cls, "fit", than="supervised")
+    if not parent_checks:
         _require_labels(method, data)
     return data
 
 
-def _require_labels(method: "Method", data: TrainingSet) -> None:
+def _require_labels(method: MethodHooks, data: TrainingSet) -> None:
     if type(method).supervised and not data.labels.matrix.nnz:
         name = name_of(type(method))
         raise InputError(f"{name} learns from labels, and no training row has one.")
 
 
-def memory_for(method: "Method", data: TrainingSet) -> int:
+def memory_for(method: MethodHooks, data: TrainingSet) -> int:
     with running(method, "estimate_memory"):
         return int(method.estimate_memory(data))
 
 
 def fit_in_blocks(
-    method: "Method", features: Any, labels: Any, groups: Any, workspace: Location | None
+    method: MethodHooks, features: Any, labels: Any, groups: Any, workspace: Location | None
 ) -> None:
     """``fit`` for a method that has ``fit_blocks``. The whole model ends up in this process."""
     data = checked_rows(method, TrainingSet.of(features, labels, groups))
@@ -218,7 +200,7 @@ def fit_in_blocks(
     _keep_notes(method, notes)
 
 
-def sound_rows(method: "Method", data: TrainingSet) -> tuple[TrainingSet, list[str]]:
+def sound_rows(method: MethodHooks, data: TrainingSet) -> tuple[TrainingSet, list[str]]:
     """The rows without strays, and the notes about those, of which it warns."""
     sound, notes = without_strays(method, data)
     for note in notes:
@@ -229,38 +211,38 @@ def sound_rows(method: "Method", data: TrainingSet) -> tuple[TrainingSet, list[s
         return method.select_rows(sound), notes
 
 
-def _fit_and_gather(method: "Method", data: TrainingSet, workspace: Location | None) -> None:
+def _fit_and_gather(method: MethodHooks, data: TrainingSet, workspace: Location | None) -> None:
     with scratch(_job_workspace.get() if workspace is None else workspace) as folder:
-        needed = [folder] if method._writes_blocks else []
+        needed = [folder] if method.uses_workspace else []
         with using_stores(*needed, *folders_of(*data.features.values())):
             method.fit_blocks(replace(data, workspace=folder))
         for name, value in learned(method).items():
             setattr(method, name, gathered(value))
 
 
-def fit_for_job(method: "Method", data: TrainingSet, folder: Folder | None = None) -> None:
+def fit_for_job(method: MethodHooks, data: TrainingSet, folder: Folder | None = None) -> None:
     """Fit on the rows of a stored data set. ``folder`` is the job's, which all workers see.
 
-    A built-in method keeps its large parts and its checkpoints there. A user's may fit several
-    models or change the rows, so its blocks are never taken up again.
+    A method that ``uses_workspace`` keeps its large parts and its checkpoints there. Any other may
+    fit several models or change the rows, so it gets a fresh folder each time.
     """
     cls = type(method)
     data, notes = sound_rows(method, data)
     with _inside_job(folder), running(method, "fit"):
-        if overrides(cls, "fit"):
+        if replaces(cls, "fit"):
             labels = data.labels.public() if data.labels.matrix.nnz else None
             _call_users_fit(method, data, labels)
         else:
-            if folder is None or is_outside(cls):
-                _fit_and_gather(method, data, None)
-            else:
+            if folder is not None and has_tag(cls, "uses_workspace"):
                 method.fit_blocks(replace(data, workspace=folder))
+            else:
+                _fit_and_gather(method, data, None)
             record_fit(method, _rows_in_use(data), data.labels)
     _note_incomplete(method, data.n_incomplete)
     _keep_notes(method, notes)
 
 
-def _call_users_fit(method: "Method", data: TrainingSet, labels: np.ndarray | None) -> None:
+def _call_users_fit(method: MethodHooks, data: TrainingSet, labels: np.ndarray | None) -> None:
     """``groups`` goes only to a ``fit`` that takes it."""
     taken = inspect.signature(method.fit).parameters.values()
     takes_groups = any(p.name == "groups" or p.kind is p.VAR_KEYWORD for p in taken)

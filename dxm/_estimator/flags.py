@@ -1,9 +1,5 @@
 """Reservations about single rows, which are counted and reported."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 import numpy as np
 
 from dxm._errors import warn
@@ -16,7 +12,6 @@ _WORDS = {
     "fell_back": (FELL_BACK, "collapsed to zero, and come from the step before instead"),
     "zero_code": (ZERO_CODE, "are zero for a sample that isn't; a lower penalty would help"),
 }
-_collector: ContextVar[np.ndarray | None] = ContextVar("flags", default=None)
 
 
 def flags_of(solution: Solution) -> np.ndarray:
@@ -34,22 +29,6 @@ def describe(flags: np.ndarray, what: str) -> list[str]:
     ]
 
 
-@contextmanager
-def collecting(n_rows: int) -> Iterator[np.ndarray]:
-    """The flags that are announced while some rows are encoded, for a job to store."""
-    collected = np.zeros(n_rows, np.uint8)
-    token = _collector.set(collected)
-    try:
-        yield collected
-    finally:
-        _collector.reset(token)
-
-
-def announce(flags: np.ndarray, what: str) -> None:
-    """Hand the flags to the job that collects them, or else warn."""
-    collected = _collector.get()
-    if collected is not None and len(collected) == len(flags):
-        collected |= flags
-    else:
-        for message in describe(flags, what):
-            warn(message)
+def warn_of(flags: np.ndarray, what: str) -> None:
+    for message in describe(flags, what):
+        warn(message)

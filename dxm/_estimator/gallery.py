@@ -10,22 +10,26 @@ There are three strategies, which give the same ranking:
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dxm._data.groups import DistinctRows
 from dxm._errors import InputError
 from dxm._estimator.encoding import checked_output
+from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
 from dxm._estimator.terms import Scorer
-from dxm._estimator.traits import has_own_score, running, scores_raw_rows
+from dxm._estimator.traits import has_own_score, has_score_terms, running, scores_raw_rows
 from dxm._metrics.evaluator import Evaluator
-from dxm._metrics.grid import GIVEN, ScoreGrid, best_items, score_batches, with_finite_fillers
-from dxm._user_code.classes import overrides
-
-if TYPE_CHECKING:
-    from dxm.base import Method
+from dxm._metrics.grid import (
+    COARSE,
+    FINE,
+    GIVEN,
+    ScoreGrid,
+    best_items,
+    score_batches,
+    with_finite_fillers,
+)
 
 #: Vectors of up to so many bytes are held in a worker's memory.
 SMALL_GALLERY = 120 << 20
@@ -59,7 +63,9 @@ class InMemoryGallery(Gallery):
     among: np.ndarray | None = None
 
     @classmethod
-    def of(cls, method: "Method", items: np.ndarray, source: str, target: str) -> "InMemoryGallery":
+    def of(
+        cls, method: MethodHooks, items: np.ndarray, source: str, target: str
+    ) -> "InMemoryGallery":
         """For what ``vectors_for_ranking`` gives."""
         if not scores_raw_rows(type(method)):
             return cls.of_transformed(method, items, source, target)
@@ -71,11 +77,11 @@ class InMemoryGallery(Gallery):
 
     @classmethod
     def of_transformed(
-        cls, method: "Method", items: np.ndarray, source: str, target: str
+        cls, method: MethodHooks, items: np.ndarray, source: str, target: str
     ) -> "InMemoryGallery":
         """For what ``transform`` gives."""
         grid = grid_of(method)
-        if not overrides(type(method), "make_scorer"):
+        if has_score_terms(type(method)):
             return cls(method.make_scorer(items, source, target), len(items), grid)
         with running(method, "make_scorer"):
             scorer = method.make_scorer(items.copy(), source, target)
@@ -108,27 +114,13 @@ class InMemoryGallery(Gallery):
         return np.concatenate(tables)
 
 
-def grid_of(method: "Method") -> ScoreGrid:
-    return GIVEN if has_own_score(type(method)) else method._score_grid
+def grid_of(method: MethodHooks) -> ScoreGrid:
+    if has_own_score(type(method)):
+        return GIVEN
+    return COARSE if type(method).unit_scale else FINE
 
 
-def inner_products(gallery: np.ndarray, name: str) -> Scorer:
-    def score(queries: np.ndarray) -> np.ndarray:
-        if queries.shape[1] != gallery.shape[1]:
-            raise InputError(
-                f"{name} gives queries {queries.shape[1]} columns and items {gallery.shape[1]}, "
-                "so they have no inner product. Map both into one space, or define make_scorer."
-            )
-        with np.errstate(over="raise", invalid="raise"):
-            try:
-                return queries @ gallery.T
-            except FloatingPointError:
-                raise InputError(f"The vectors of {name} are too large to multiply.") from None
-
-    return score
-
-
-def _checked(scorer: Scorer, method: "Method", hook: str, n_items: int) -> Scorer:
+def _checked(scorer: Scorer, method: MethodHooks, hook: str, n_items: int) -> Scorer:
     function = f"{name_of(type(method))}.{hook}"
 
     def score(queries: np.ndarray) -> np.ndarray:

@@ -1,15 +1,12 @@
 """Whether a method's score is a plain inner product, once its vectors are scaled or centred."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dxm._data.matrices import unit_rows
 from dxm._estimator.gallery import InMemoryGallery
-
-if TYPE_CHECKING:
-    from dxm.base import Method
+from dxm._estimator.hooks import MethodHooks
 
 Form = Callable[[np.ndarray], np.ndarray]
 
@@ -26,7 +23,7 @@ def _centred(vectors: np.ndarray) -> np.ndarray:
 
 
 def inner_product_form(
-    method: "Method", widths: Mapping[tuple[str, str], tuple[int, int]]
+    method: MethodHooks, widths: Mapping[tuple[str, str], tuple[int, int]]
 ) -> Form | None:
     """What to do to vectors so that their inner product is the score in every direction.
 

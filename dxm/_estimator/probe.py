@@ -3,16 +3,13 @@
 import warnings
 from collections.abc import Mapping
 from itertools import permutations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dxm._errors import DxmWarning
 from dxm._estimator.encoding import require_one_width, vectors_for_ranking
 from dxm._estimator.gallery import InMemoryGallery
-
-if TYPE_CHECKING:
-    from dxm.base import Method
+from dxm._estimator.hooks import MethodHooks
 
 Rows = Mapping[str, np.ndarray]
 
@@ -20,7 +17,7 @@ TOLERANCE = 1e-3  # of the largest value; a network in float32 moves far less wi
 SAME_CALL = 1e-5  # for the same rows in the same block, perhaps on another machine
 
 
-def outputs(method: "Method", rows: Rows, block_rows: int | None = None) -> list[np.ndarray]:
+def outputs(method: MethodHooks, rows: Rows, block_rows: int | None = None) -> list[np.ndarray]:
     """The items' vectors, the queries' vectors and the scores, for every direction."""
     found = []
     with warnings.catch_warnings(action="ignore", category=DxmWarning):
@@ -38,7 +35,7 @@ def _blocks(rows: np.ndarray, step: int | None) -> list[np.ndarray]:
 
 
 def _in_blocks(
-    method: "Method", rows: np.ndarray, modality: str, target: str | None, step: int | None
+    method: MethodHooks, rows: np.ndarray, modality: str, target: str | None, step: int | None
 ) -> np.ndarray:
     parts = [vectors_for_ranking(method, part, modality, target) for part in _blocks(rows, step)]
     require_one_width(method, modality, *(part.shape[1] for part in parts))

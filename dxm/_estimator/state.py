@@ -11,7 +11,7 @@ from scipy import sparse
 
 from dxm._errors import InputError
 from dxm._store.arrays import LazyRows
-from dxm._store.trees import is_record, record
+from dxm._store.trees import StoredTree, is_record, record
 
 FILE_NAME = re.compile(r"[a-z0-9_]{1,60}")  # a key becomes part of its array's path
 COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -51,6 +51,8 @@ def _pack(value: Any, where: str) -> Any:
     if isinstance(value, np.generic):
         return Packed("scalar", [_pack_array(np.asarray(value), where)])
     if value is None or type(value) in (bool, int, float, str) or is_record(value):
+        return value
+    if isinstance(value, StoredTree):  # a part that the fit left in the job's store
         return value
     if type(value) is list:
         return [_pack(item, f"{where}[{i}]") for i, item in enumerate(value)]

@@ -1,17 +1,18 @@
 """A fitted method as a tree, and back. The tree names the class, but holds none of its code."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from dxm._errors import InputError, warn
 from dxm._estimator import parameters, probe
-from dxm._estimator.fitting import FittedOn, fitted_on
+from dxm._estimator.fitting import fitted_on
+from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.serialising import deserialise, require_same_when_loaded, serialise
 from dxm._estimator.state import learned
+from dxm._estimator.training_set import FittedOn
 from dxm._estimator.traits import (
-    has_own_score,
+    SCORING,
+    defining_class,
     is_symmetric,
-    nearest_built_in,
-    rests_on_method_alone,
     running,
 )
 from dxm._store.files import Location
@@ -21,17 +22,16 @@ from dxm._store.transaction import writing
 from dxm._user_code.classes import is_outside
 from dxm._user_code.source import source_of
 
-if TYPE_CHECKING:
-    from dxm.base import Method
+M = TypeVar("M", bound=MethodHooks)
 
-M = TypeVar("M", bound="Method")
+RANKED_BY = (*SCORING, "score_terms", "term_within", "make_explainer", "unit_scale")
 
 
 def source_hash(cls: type) -> str | None:
     return source_of(cls).hash if is_outside(cls) else None
 
 
-def save(method: "Method", location: Location, overwrite: bool) -> None:
+def save(method: MethodHooks, location: Location, overwrite: bool) -> None:
     encoders = fitted_on(method).encoders
     with writing(location, overwrite) as output:
         if output.existing and not overwrite:
@@ -45,14 +45,14 @@ def save(method: "Method", location: Location, overwrite: bool) -> None:
         output.publish(store)
 
 
-def put_model(method: "Method", store: Store[Any], source: str | None) -> None:
+def put_model(method: MethodHooks, store: Store[Any], source: str | None) -> None:
     """Write the model into a store, and describe it in the manifest."""
     cls = type(method)
     fitted = fitted_on(method)
     training = training_of(method)
     tree = store.folder.tree("model")
-    if is_outside(cls) or rests_on_method_alone(cls):
-        content = _outside_tree(method)
+    if source or not _records_its_data(learned(method)):
+        content = _tree_with_probe(method)
         tree.save(content)
         _require_same_behaviour(method, from_tree(cls, tree.load()), content["probe"], training)
     else:
@@ -69,7 +69,7 @@ def put_model(method: "Method", store: Store[Any], source: str | None) -> None:
     manifest.model = tree
 
 
-def training_of(method: "Method") -> Training:
+def training_of(method: MethodHooks) -> Training:
     with running(method, "describe_fit"):
         facts = dict(method.describe_fit())
     known = {"samples": fitted_on(method).samples}
@@ -80,7 +80,7 @@ def training_of(method: "Method") -> Training:
     return training
 
 
-def _outside_tree(method: "Method") -> dict[str, Any]:
+def _tree_with_probe(method: MethodHooks) -> dict[str, Any]:
     name = parameters.name_of(type(method))
     fitted = fitted_on(method)
     return {
@@ -96,17 +96,23 @@ def _outside_tree(method: "Method") -> dict[str, Any]:
     }
 
 
-def _scored_as(method: "Method") -> dict[str, Any] | None:
-    """The built-in class that ranks this method's vectors just as it does, if there is one."""
-    if has_own_score(type(method)):
+def _records_its_data(state: dict[str, Any]) -> bool:
+    """Whether the attributes tell what ``FittedOn`` does, as all of ``BuiltIn``'s models do."""
+    return "_profiles_" in state
+
+
+def _scored_as(method: MethodHooks) -> dict[str, Any] | None:
+    """The class of dxm's that can rank this method's vectors where the user's code is absent."""
+    cls = type(method)
+    if any(is_outside(defining_class(cls, name)) for name in RANKED_BY):
         return None
-    parent = nearest_built_in(type(method))
+    parent = next(base for base in cls.__mro__ if not is_outside(base))
     params = {name: getattr(method, name) for name in parameters.defaults(parent)}
     return {"method": parameters.name_of(parent), "params": parameters.plain(params)}
 
 
 def _require_same_behaviour(
-    fitted: "Method", loaded: "Method", tried: dict[str, Any], training: Training
+    fitted: MethodHooks, loaded: MethodHooks, tried: dict[str, Any], training: Training
 ) -> None:
     """Jobs use the stored model, so it must do what the fitted one does."""
     name = parameters.name_of(type(fitted))

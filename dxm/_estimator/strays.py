@@ -5,19 +5,18 @@ A *stray column* is in far larger units than the rest, as a file's size is among
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dxm._data.labels import Labels
 from dxm._data.matrices import in_layout, row_lengths, unit_rows
+from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
 from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.traits import has_tag
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import add_up, map_tasks
-
-if TYPE_CHECKING:
-    from dxm.base import Method
 
 GAP = 20.0  # a stray is so many times as large as the largest of the rest
 FEW_FEATURES = 8  # so few are mostly measurements, whose units differ anyway
@@ -28,16 +27,16 @@ VOCABULARY = 100  # so many non-negative features are counts or activations, how
 NAMED_ROWS = 10
 
 
-def without_strays(method: "Method", data: TrainingSet) -> tuple[TrainingSet, list[str]]:
+def without_strays(method: MethodHooks, data: TrainingSet) -> tuple[TrainingSet, list[str]]:
     """The rows to fit on, with their stray columns marked, and notes that name what was found."""
-    if method._learns_nothing:
+    if has_tag(type(method), "learns_nothing"):
         return data, []
     name = name_of(type(method))
     notes = []
     columns = {}
     kept = data.used.copy()
     for modality, survey in _surveys(data).items():
-        kinds = method._scalings_of(modality)
+        kinds = method.scalings_of(modality)
         is_counts = not survey["negative"] and data.widths[modality] >= VOCABULARY
         unharmed = {"root", "unit", "auto"} if is_counts else {"root", "unit"}
         rows, ratio = _stray_rows(np.concatenate(survey["lengths"]), data)

@@ -1,11 +1,4 @@
-"""The strongest atoms of rows' sparse codes, which an index keeps so that it can explain a hit.
-
-A method's vectors don't show its codes, so, like flags, they are announced on the side.
-"""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+"""The strongest atoms of rows' sparse codes, which an index keeps so that it can explain a hit."""
 
 import numpy as np
 from scipy import sparse
@@ -17,45 +10,22 @@ KEPT_ATOMS = SUPPORT_WIDTH // 2
 #: A row's support is the numbers of its atoms, and then their coefficients. Unused places are 0.
 WIDTH = 2 * KEPT_ATOMS
 
-_collector: ContextVar[np.ndarray | None] = ContextVar("supports", default=None)
+
+def empty(n_rows: int) -> np.ndarray:
+    return np.zeros((n_rows, WIDTH))
 
 
-@contextmanager
-def collecting(n_rows: int) -> Iterator[np.ndarray]:
-    """The supports that are announced while one block of rows is encoded."""
-    collected = np.zeros((n_rows, WIDTH))
-    token = _collector.set(collected)
-    try:
-        yield collected
-    finally:
-        _collector.reset(token)
-
-
-@contextmanager
-def of_distinct_rows(n_distinct: int, inverse: np.ndarray) -> Iterator[None]:
-    """While only the distinct rows of a block are encoded. ``inverse`` has each row's."""
-    outer = _collector.get()
-    if outer is None:
-        yield
-        return
-    with collecting(n_distinct) as inner:
-        yield
-    if len(outer) == len(inverse):
-        outer[:] = inner[inverse]
-
-
-def announce(codes: Matrix) -> None:
-    collected = _collector.get()
-    if collected is None or len(collected) != codes.shape[0]:
-        return
+def of_codes(codes: Matrix) -> np.ndarray:
+    """From codes of shape (n_rows, n_atoms) to supports of shape (n_rows, WIDTH)."""
     cells = sparse.coo_array(codes)
     order = np.lexsort((cells.col, -np.abs(cells.data), cells.row))
     rows = cells.row[order]
     ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
     kept = ranks < KEPT_ATOMS
-    collected[:] = 0
-    collected[rows[kept], ranks[kept]] = cells.col[order[kept]]
-    collected[rows[kept], KEPT_ATOMS + ranks[kept]] = cells.data[order[kept]]
+    supports = empty(codes.shape[0])
+    supports[rows[kept], ranks[kept]] = cells.col[order[kept]]
+    supports[rows[kept], KEPT_ATOMS + ranks[kept]] = cells.data[order[kept]]
+    return supports
 
 
 def atoms_in(support: np.ndarray) -> dict[int, float]:

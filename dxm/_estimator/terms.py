@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dxm._errors import InputError
 from dxm._solvers.ranking.buffer_pool import Room
 from dxm._solvers.ranking.sparse_product import SparseProduct
 
@@ -21,7 +22,9 @@ def _unchanged(vectors: np.ndarray) -> np.ndarray:
 class Term:
     """``factor * (queries(q) · items(g)) ** power``. Both maps work row by row.
 
+    It is a part of the score of a query q for an item g, as ``Method.score_terms`` gives them.
     The factor is not negative and the power is odd, so the term rises with the product.
+    Called with a gallery, a term returns its scorer, as ``make_scorer`` does.
     """
 
     queries: RowMap = _unchanged
@@ -73,3 +76,21 @@ class Term:
 
 def _composed(outer: RowMap, inner: RowMap, vectors: np.ndarray) -> np.ndarray:
     return outer(inner(vectors))
+
+
+def inner_products(gallery: np.ndarray, name: str) -> Scorer:
+    """The default score. ``name`` is the function that made the vectors, for messages."""
+
+    def score(queries: np.ndarray) -> np.ndarray:
+        if queries.shape[1] != gallery.shape[1]:
+            raise InputError(
+                f"{name} gives queries {queries.shape[1]} columns and items {gallery.shape[1]}, "
+                "so they have no inner product. Map both into one space, or define make_scorer."
+            )
+        with np.errstate(over="raise", invalid="raise"):
+            try:
+                return queries @ gallery.T
+            except FloatingPointError:
+                raise InputError(f"The vectors of {name} are too large to multiply.") from None
+
+    return score

@@ -15,6 +15,7 @@ from dxm._runtime.rows import Slice, as_rows, cut, ranges, stored_values
 from dxm._runtime.tasks import add_up, map_tasks
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset_writer import check_modality
+from dxm._store.manifests import EncoderEntry
 from dxm._store.store import Folder
 from dxm._store.trees import record
 from dxm._user_code.portable import Portable
@@ -201,6 +202,27 @@ class TrainingSet:
             is_sparse = bool(filled < SPARSE_BELOW * width * len(self))
             profiles[name] = Profile(width, is_sparse, not totals[name]["negative"])
         return profiles
+
+
+@dataclass(frozen=True)
+class HeldEncoder:
+    """The encoder that made a modality's features, kept so that a saved model takes raw input."""
+
+    entry: EncoderEntry
+    state: Any
+
+
+@dataclass(frozen=True)
+class FittedOn:
+    """What a fitted method remembers of its training set."""
+
+    widths: dict[str, int]
+    classes: list[str]
+    samples: int
+    #: A few rows of each modality, to try a user's method on.
+    first_rows: dict[str, np.ndarray] = field(default_factory=dict)
+    encoders: dict[str, HeldEncoder] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 def read_by_modality(*slices: Slice) -> dict[str, Matrix]:

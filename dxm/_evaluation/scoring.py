@@ -8,7 +8,7 @@ import numpy as np
 from dxm._errors import InputError, warn
 from dxm._estimator.fitting import memory_for
 from dxm._estimator.training_set import TrainingSet
-from dxm._estimator.traits import has_own_score
+from dxm._estimator.traits import has_own_score, has_tag
 from dxm._evaluation.details import details
 from dxm._evaluation.ranking import Ranking, ranking_memory, sides, with_values
 from dxm._metrics.evaluator import CURVE_POINTS
@@ -36,7 +36,7 @@ def memory_to_run(estimator: Method, rows: TrainingSet, queries: Split, gallery:
     must_hold = has_own_score(type(estimator))
     to_fit = memory_for(estimator, rows)
     width = len(rows.all_labels.classes) + EMBEDDING_ALLOWANCE
-    if estimator._learns_nothing:  # its vectors are the features, made dense
+    if has_tag(type(estimator), "learns_nothing"):  # its vectors are the features, made dense
         width = max(rows.widths.values())
     # Of what a fit needs, about half stays in memory as the model.
     to_rank = to_fit // 2 + ranking_memory(len(gallery), width, must_hold)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dxm._errors import InputError
 from dxm._estimator import supports
-from dxm._estimator.matches import Match, Side
+from dxm._estimator.hooks import Match, Side
 from dxm._index.items import Items
 from dxm._index.queries import Queries
 from dxm._index.ranker import Ranker
@@ -28,7 +28,7 @@ def explanations(
     terms = ranker.terms
     if terms is None:  # a user's own score has no known parts
         return [[dict.fromkeys(PARTS) for _ in rows] for rows in rows_by_query]
-    reasons_for = ranker.model._explainer()
+    reasons_for = ranker.model.make_explainer()
 
     def of_hits(query: Side, rows: np.ndarray) -> Iterator[dict[str, Any]]:
         vectors = items.vectors(rows)

@@ -8,7 +8,13 @@ import numpy as np
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix, row_lengths
 from dxm._errors import warn
-from dxm._estimator.encoding import matching_rows, vectors_for_ranking
+from dxm._estimator.encoding import (
+    embed_for_ranking,
+    matching_rows,
+    with_warning,
+)
+from dxm._estimator.hooks import Embedding
+from dxm._estimator.traits import has_tag
 from dxm._forking import ForkSafeLock
 from dxm._index.items import Card, new_card
 from dxm._index.ranker import one_at_a_time
@@ -17,7 +23,6 @@ from dxm._plugins.stored_encoder import NamedEncoders, StoredEncoder, encoders_o
 from dxm._plugins.stored_model import model_for_encoding, model_for_ranking
 from dxm._store.manifests import IndexManifest
 from dxm._store.store import Store
-from dxm._user_code.classes import is_outside
 from dxm.base import Method
 
 
@@ -55,12 +60,12 @@ class Models:
                 self._models[encodes] = model_for(self._store, self._method).load()
             return self._models[encodes]
 
-    def vectors(self, features: Any, source: str, target: str | None) -> np.ndarray:
+    def embed(self, features: Any, source: str, target: str | None) -> Embedding:
         """As queries for ``target``, or without one as gallery items."""
         model = self.model(encodes=True)
         rows = matching_rows(self._widths, features, source, target)
-        with one_at_a_time if is_outside(type(model)) else nullcontext():
-            return vectors_for_ranking(model, rows, source, target)
+        with nullcontext() if has_tag(type(model), "thread_safe") else one_at_a_time:
+            return with_warning(embed_for_ranking(model, rows, source, target), source)
 
     def features(self, modality: str, items: list[ImageAddress]) -> tuple[list[Card], Matrix]:
         """Of texts or images. Only this modality's encoder is loaded."""

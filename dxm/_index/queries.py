@@ -6,11 +6,10 @@ import numpy as np
 
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError
-from dxm._estimator import supports
+from dxm._estimator.encoding import supports_of
 from dxm._index.items import Card, Items, new_card
 from dxm._index.request import NO_QUERY, SearchRequest
 from dxm._index.snapshot import Snapshot
-from dxm._runtime.rows import SMALLEST_BLOCK, ranges
 
 
 @dataclass
@@ -111,11 +110,7 @@ class Queries:
 
     def _add_new(self, cards: list[Card], features: Matrix) -> None:
         self.cards += cards
-        models, direction = self.snapshot.models, (self.source, self._encoded_for)
-        if not self.explains:
-            self._vectors.append(models.vectors(features, *direction))
-            return
-        for start, stop in ranges(len(cards), SMALLEST_BLOCK):  # which is encoded in this thread
-            with supports.collecting(stop - start) as announced:
-                self._vectors.append(models.vectors(features[start:stop], *direction))
-            self._supports.append(announced)
+        embedding = self.snapshot.models.embed(features, self.source, self._encoded_for)
+        self._vectors.append(embedding.vectors)
+        if self.explains:
+            self._supports.append(supports_of(embedding))

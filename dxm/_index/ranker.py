@@ -56,7 +56,7 @@ class Ranker:
         if within:
             self.terms = {"pair": within}
         elif not has_own_score(type(model)):
-            self.terms = model._terms(*self._direction)
+            self.terms = model.score_terms(*self._direction)
         self._grid = grid_of(model)
 
     def vectors(self, places: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from dxm._data.directions import EncodingKey
 from dxm._errors import warn
 from dxm._estimator.terms import Term
-from dxm._estimator.traits import has_own_score, is_symmetric, nearest_built_in
+from dxm._estimator.traits import SCORING, has_own_score, is_newer, replaces
 from dxm._forking import ForkSafeLock
 from dxm._index.cached_segment import CachedSegment
 from dxm._index.conditions import Fields
@@ -96,9 +96,11 @@ class Snapshot:
         """Within a modality a query is encoded as an item, which not every score can take."""
         cls = type(model)
         if not has_own_score(cls):
-            return model._term_within(modality)
-        parent = nearest_built_in(cls)
-        if parent is not Method and not is_symmetric(parent):
+            return model.term_within(modality)
+        if replaces(cls, "term_within"):
+            if not any(is_newer(cls, hook, than="term_within") for hook in SCORING):
+                return model.term_within(modality)
+            # A parent's queries differ from its items, and its answer was for its own score.
             return DISTANCES["nc"]
         widths = {
             encoding.vectors.shape[1]

@@ -5,6 +5,7 @@ from typing import Any
 
 from dxm._data.parameters import COUNT, NONE
 from dxm._estimator.fitting import rows_for_job
+from dxm._estimator.traits import has_tag
 from dxm._evaluation import scoring
 from dxm._evaluation.ranking import protocol_of, rankings, sides
 from dxm._metrics.names import Metric, as_names
@@ -75,7 +76,7 @@ def run(
     with job_transaction(output, overwrite, [data._store], size_of(data.values())) as out:
         chosen = scoring.metrics_to_resume(out, chosen, asked)
         identity.metrics = [str(metric) for metric in chosen]
-        notes = [] if estimator._learns_nothing else fitting.leak_notes(data)
+        notes = [] if has_tag(type(estimator), "learns_nothing") else fitting.leak_notes(data)
         work = begin_job(out, RunManifest, identity, notes=notes, **fitting.about(data))
         fitting.fit_stage(work, data, estimator, rows)
         model = StoredModel.fitted_by(type(estimator), work.store)

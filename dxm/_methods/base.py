@@ -9,13 +9,13 @@ import numpy as np
 from dxm._data.matrices import DENSE_VALUES, Matrix, distinct_rows, in_layout, row_digests
 from dxm._data.parameters import SEED, Rule
 from dxm._errors import InputError, warn
-from dxm._estimator import flags, parameters, supports
-from dxm._estimator.encoding import Embedding, largest_block, matching_rows
+from dxm._estimator import parameters
+from dxm._estimator.encoding import joined, largest_block, matching_rows
 from dxm._estimator.fitting import not_fitted
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.state import learned
 from dxm._estimator.training_set import PASS_BLOCKS, PASS_VALUES, Profile, TrainingSet
-from dxm._estimator.traits import nearest_built_in
-from dxm._metrics.grid import COARSE
+from dxm._estimator.traits import defining_class
 from dxm._runtime.in_task import inside_task, single_threaded
 from dxm._runtime.rows import Slice, block_rows, cut, folders_of, ranges
 from dxm._runtime.tasks import map_tasks, using_stores
@@ -31,10 +31,18 @@ ROW_BYTES = 256  # a row's labels, group, digest and length
 
 
 class BuiltIn(Method):
-    """A built-in method has a ``_name`` and ``_rules``, and implements ``_fit`` and ``_embed``."""
+    """``Method``'s public hooks, filled in once for the built-in methods.
+
+    Each of those has a ``_name``, and ``_rules`` for its parameters. ``fit_blocks`` calls its
+    ``_fit``, and ``transform_with_flags`` calls its ``_embed`` for each block of distinct rows.
+    """
 
     supervised: ClassVar[bool] = True
     symmetric: ClassVar[bool] = True
+    takes_incomplete_rows = True
+    takes_any_rows = True
+    thread_safe = True
+    unit_scale = True
 
     _name: ClassVar[str]
     _rules: ClassVar[dict[str, Rule]]
@@ -42,8 +50,6 @@ class BuiltIn(Method):
     #: A method that can do with one modality also gets the rows that lack some, unless it sets
     #: this. It then fits each modality on ``data.having(modality)``.
     _needs_complete_rows: ClassVar[bool] = False
-    _score_grid = COARSE
-    _takes_incomplete_rows = True
 
     random_state: int | None
     _profiles_: dict[str, Profile]
@@ -60,7 +66,7 @@ class BuiltIn(Method):
         """What is done to features first, in words for the report."""
         raise NotImplementedError
 
-    def _scalings_of(self, modality: str) -> set[str]:
+    def scalings_of(self, modality: str) -> set[str]:
         return {self._setting("preprocess", modality) if "preprocess" in self._rules else "auto"}
 
     def check_params(self) -> None:
@@ -116,13 +122,14 @@ class BuiltIn(Method):
             "preprocessing": self._preprocessing(),
         }
 
-    def transform(self, rows: RowsLike, modality: str, target: str | None = None) -> np.ndarray:
-        """Encode ``rows`` as gallery items or, given a ``target`` modality, as queries for it."""
+    def transform_with_flags(
+        self, rows: RowsLike, modality: str, target: str | None = None
+    ) -> Embedding:
         return self._in_blocks("_embed", rows, modality, target)
 
     def _in_blocks(
         self, function: str, rows: RowsLike, modality: str, *target: str | None
-    ) -> np.ndarray:
+    ) -> Embedding:
         """Check the rows, and apply one of this object's functions to each block of them."""
         if not hasattr(self, "modalities_"):
             raise not_fitted(self)
@@ -143,16 +150,18 @@ class BuiltIn(Method):
             tasks = [(block,) for block in blocks]
             with using_stores(*folders_of(matrix)):
                 parts = list(map_tasks(f"encode-{modality}", _embed_block, tasks, shared=shared))
-        flags.announce(np.concatenate([part.flags for part in parts]), f"{modality} codes")
-        return np.concatenate([part.vectors for part in parts])
+        return joined(parts)
 
     def _apply(self, function: str, target: tuple[str | None, ...], rows: Slice) -> Embedding:
         """Identical rows are encoded once, and so come out identical."""
         matrix = in_layout(rows.read(), self._profiles_[rows.name].sparse)
         first, inverse = distinct_rows(row_digests(matrix))
-        with supports.of_distinct_rows(len(first), inverse):
-            vectors, marks = getattr(self, function)(matrix[first], rows.name, *target)
-        return Embedding(vectors[inverse], np.full(len(first), marks, np.uint8)[inverse])
+        vectors, flags, supports = getattr(self, function)(matrix[first], rows.name, *target)
+        return Embedding(
+            vectors[inverse],
+            np.full(len(first), flags, np.uint8)[inverse],
+            None if supports is None else supports[inverse],
+        )
 
     def _survey(self, data: TrainingSet) -> dict[str, Profile]:
         """One pass over the values, which refuses those that the method can't take."""
@@ -177,9 +186,14 @@ class BuiltIn(Method):
         self._seed_ = _lasting_seed(self.random_state, workspace)
         self._profiles_ = self._survey(data)
 
+    @classmethod
+    def _named_class(cls) -> Any:
+        """The method that the ``_name`` and the ``_rules`` are about. A subclass may add to it."""
+        return defining_class(cls, "_name")
+
     def _own_params(self) -> dict[str, Any]:
         """The built-in method's parameters, whatever a subclass's constructor takes."""
-        names = parameters.defaults(nearest_built_in(type(self)))
+        names = parameters.defaults(self._named_class())
         return {name: getattr(self, name) for name in names}
 
     def _check_modalities(self, modalities: list[str]) -> None:
@@ -201,7 +215,7 @@ class BuiltIn(Method):
         value = getattr(self, name)
         if not isinstance(value, Mapping):
             return value
-        default = parameters.defaults(nearest_built_in(type(self)))[name]
+        default = parameters.defaults(self._named_class())[name]
         return value.get(modality, value.get("*", default))
 
 

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from dxm._data import parameters as rules
 from dxm._data.matrices import as_matrix, stack
-from dxm._errors import InputError, warn
+from dxm._errors import InputError
 from dxm._estimator import flags
 from dxm._runtime.rows import Slice, as_rows, cut, folders_of, ranges
 from dxm._runtime.tasks import map_tasks, using_stores
@@ -76,8 +76,7 @@ def sparse_code(
     with using_stores(*folders_of(rows)):
         parts = list(map_tasks("sparse-code", _code, tasks, shared=(Dictionary(atoms), problem)))
     marks = np.concatenate([flags.flags_of(part) for part in parts])
-    for message in flags.describe(marks, "codes"):
-        warn(message)
+    flags.warn_of(marks, "codes")
     return stack([part.codes for part in parts])
 
 

@@ -11,11 +11,9 @@ from dxm._data.groups import DistinctRows
 from dxm._data.matrices import Matrix, divide_rows, in_blocks, row_lengths, unit_rows
 from dxm._errors import InputError
 from dxm._estimator import supports
-from dxm._estimator.encoding import Embedding
-from dxm._estimator.matches import Match, Reasons
+from dxm._estimator.hooks import Embedding, Match, Reasons
 from dxm._estimator.terms import Term
 from dxm._estimator.training_set import TrainingSet, read_by_modality
-from dxm._estimator.traits import nearest_built_in
 from dxm._methods.base import BuiltIn
 from dxm._methods.scaling import PREPROCESS, fit_scalings, in_words
 from dxm._runtime.rows import Slice
@@ -38,7 +36,7 @@ class CoupledDictionaries(BuiltIn):
     """What SliM2 and SCDL share. They differ in how rows are sharded, and so in the penalty."""
 
     symmetric = False
-    _writes_blocks = True
+    uses_workspace = True
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "n_atoms": rules.COUNT,
         "penalty": rules.per_modality(rules.POSITIVE),
@@ -93,7 +91,7 @@ class CoupledDictionaries(BuiltIn):
         n_held = max(len(data) // HELD_OUT_PARTS, FEWEST_HELD_OUT_ROWS)
         held = data.held_out(min(n_held, HELD_OUT_ROWS), self._seed_)
         rest = data.where(~held.used).sample(TRIAL_ROWS, self._seed_)
-        trial: CoupledDictionaries = nearest_built_in(type(self))(**self._own_params())
+        trial: CoupledDictionaries = self._named_class()(**self._own_params())
         try:
             trial._begin_fit(trial.select_rows(rest), folder)
         except InputError:  # the remaining rows are too few, or all alike
@@ -154,10 +152,9 @@ class CoupledDictionaries(BuiltIn):
         """Scaled rows as unit vectors in the features of the modality ``space``."""
         atoms = self.dictionaries_[space]
         if modality == space:
-            return Embedding(spaces.shortened(unit_rows(rows), atoms))
-        codes, flags = self._mapped_codes(rows, modality, space)
-        supports.announce(codes)
-        return Embedding(codes @ spaces.shortened(atoms, atoms), flags)
+            return Embedding(spaces.shortened(unit_rows(rows), atoms), 0, supports.empty(len(rows)))
+        codes, flags, _ = self._mapped_codes(rows, modality, space)
+        return Embedding(codes @ spaces.shortened(atoms, atoms), flags, supports.of_codes(codes))
 
     def _mapped_codes(self, rows: np.ndarray, modality: str, target: str) -> Embedding:
         """Codes over the target's atoms, scaled so that Eq. 12's rows have unit length."""
@@ -173,7 +170,7 @@ class CoupledDictionaries(BuiltIn):
         codes, flags = retrieval.codes(rows, self.query_iter)
         return Embedding(divide_rows(codes, row_lengths(retrieval.rebuilt(codes))), flags)
 
-    def _term_within(self, modality: str) -> Term | None:
+    def term_within(self, modality: str) -> Term | None:
         """The cosine of two rows, as far as the atoms can express them."""
         if self._space_in_use() != spaces.TARGET:
             return None
@@ -186,10 +183,7 @@ class CoupledDictionaries(BuiltIn):
 
         return Term(directions, directions)
 
-    def _announces_supports(self) -> bool:
-        return self._space_in_use() != spaces.TARGET
-
-    def _explainer(self) -> Callable[[Match], Reasons]:
+    def make_explainer(self) -> Callable[[Match], Reasons]:
         usage = getattr(self, "atom_usage_", {})  # which only a supervised method has
         return AtomExplainer(self.dictionaries_, self._space_in_use(), usage, self.classes_)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dxm._data.groups import DistinctRows
 from dxm._data.parameters import Rule
-from dxm._estimator.matches import Match, Reasons
+from dxm._estimator.hooks import Match, Reasons
 from dxm._metrics.evaluator import Evaluator
 from dxm._metrics.grid import COARSE
 from dxm._metrics.names import Metric

@@ -9,12 +9,11 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix, in_layout, stack
 from dxm._errors import InputError
-from dxm._estimator.encoding import Embedding
-from dxm._estimator.matches import Match, Reasons
+from dxm._estimator.flags import warn_of
+from dxm._estimator.hooks import Embedding, Match, Reasons
 from dxm._estimator.parameters import name_of
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import TrainingSet
-from dxm._estimator.traits import nearest_built_in
 from dxm._methods import moments
 from dxm._methods.base import BuiltIn
 from dxm._methods.pairs.folds import FOLDS, QUERIES, folds_of
@@ -46,6 +45,7 @@ FAINT = 0.05  # beside the leading class, one that adds less than this isn't wor
 class ByClass(BuiltIn):
     """Modalities meet in the space of classes. ``pair_weight`` mixes in a score for the pair."""
 
+    takes_any_rows = True  # also in predict_proba
     _fewest_modalities: ClassVar[int] = 1
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "distance": rules.one_of(*DISTANCES),
@@ -68,7 +68,7 @@ class ByClass(BuiltIn):
         return self._class_scores(rows, modality)
 
     def _probabilities(self, rows: Matrix, modality: str) -> Embedding:
-        evidence, flags = self._evidence(rows, modality)
+        evidence, flags, _ = self._evidence(rows, modality)
         multiple, shift, multilabel = self._calibrations_[modality]
         return Embedding(probabilities(multiple * evidence + shift, multilabel), flags)
 
@@ -90,7 +90,9 @@ class ByClass(BuiltIn):
         if hasattr(self, "modalities_") and not self._is_calibrated():
             name = name_of(type(self))
             raise InputError(f"This {name} was fitted by an earlier dxm. Fit it again.")
-        return self._in_blocks("_probabilities", rows, modality)
+        chances, flags, _ = self._in_blocks("_probabilities", rows, modality)
+        warn_of(np.asarray(flags), f"{modality} codes")
+        return chances
 
     def _is_calibrated(self) -> bool:
         return hasattr(self, "_calibrations_")
@@ -145,7 +147,7 @@ class ByClass(BuiltIn):
 
     def _refitted(self, data: TrainingSet, folder: Folder) -> "ByClass":
         """The class scores alone, from other rows."""
-        other: ByClass = nearest_built_in(type(self))(**self._own_params())
+        other: ByClass = self._named_class()(**self._own_params())
         other._begin_fit(other.select_rows(data), folder)
         other._fit_classes(data, folder)
         return other
@@ -206,10 +208,10 @@ class ByClass(BuiltIn):
         self.pair_weight_ = pairing.weight if pairing else 0.0
 
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:
-        scores, flags = self._class_scores(rows, modality)
+        scores, flags, supports = self._class_scores(rows, modality)
         if self._pairing_:
             scores = np.hstack([scores, self._pairing_.space(rows, modality)])
-        return Embedding(scores, flags)
+        return Embedding(scores, flags, supports)
 
     def make_scorer(self, gallery: np.ndarray, source: str, target: str) -> Scorer:
         n = self._class_columns
@@ -219,7 +221,7 @@ class ByClass(BuiltIn):
         mixed = self._pairing_.scorer(distance, gallery[:, :n], gallery[:, n:], source, target)
         return lambda queries: mixed(queries[:, :n], queries[:, n:])
 
-    def _terms(self, source: str, target: str) -> dict[str, Term]:
+    def score_terms(self, source: str, target: str) -> dict[str, Term]:
         n = self._class_columns
         by_class = DISTANCES[self.distance].on_columns(slice(n))
         if not self._pairing_:
@@ -230,7 +232,7 @@ class ByClass(BuiltIn):
         terms = {"class": replace(by_class, factor=of_class)} if n and of_class else {}
         return terms | {"pair": by_pair.on_columns(slice(n, None))}
 
-    def _explainer(self) -> Callable[[Match], Reasons]:
+    def make_explainer(self) -> Callable[[Match], Reasons]:
         return self._reasons
 
     def _reasons(self, match: Match) -> Reasons:

@@ -7,9 +7,8 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix, row_lengths
 from dxm._estimator import supports
-from dxm._estimator.encoding import Embedding
 from dxm._estimator.flags import ZERO_CODE, flags_of
-from dxm._estimator.matches import Match, Reasons, Side
+from dxm._estimator.hooks import Embedding, Match, Reasons, Side
 from dxm._estimator.training_set import TrainingSet
 from dxm._runtime.rows import stored_values
 from dxm._solvers.lasso.batch import BATCH_ROWS, BATCH_VALUES
@@ -40,16 +39,13 @@ class OverTrainingRows(ByClass):
         super()._begin_fit(data, workspace)
         self._training_ids_ = None  # those of an earlier fit are outdated
 
-    def _announces_supports(self) -> bool:
-        return bool(len(self.classes_))
-
-    def _name_training_rows(self, ids: np.ndarray) -> None:
-        if self._announces_supports():
+    def name_training_rows(self, ids: np.ndarray) -> None:
+        if len(self.classes_):
             self._training_ids_ = ids
 
     def _reasons(self, match: Match) -> Reasons:
         reasons = super()._reasons(match)
-        if not self._announces_supports():
+        if not len(self.classes_):
             return reasons
         shared = {one["label"] for one in reasons.get("classes", ())}
         items = []
@@ -115,7 +111,7 @@ class SRSM(OverTrainingRows):
     """
 
     _name = "srsm"
-    _writes_blocks = True
+    uses_workspace = True
     grid: ClassVar = {"penalty": [0.03, 0.1, 0.3], "winner": ["raise", "only", "softmax"]}
     _rules: ClassVar = ByClass._rules | {
         "penalty": rules.per_modality(rules.POSITIVE),
@@ -152,7 +148,7 @@ class SRSM(OverTrainingRows):
         solver = max(solver_memory(len(data), width) for width in data.widths.values())
         return super().estimate_memory(data) + dictionaries + solver
 
-    def _scalings_of(self, modality: str) -> set[str]:
+    def scalings_of(self, modality: str) -> set[str]:
         return {"unit", "auto"} if self.pair_weight else {"unit"}
 
     def _preprocessing(self) -> str:
@@ -162,12 +158,12 @@ class SRSM(OverTrainingRows):
         self._atoms_ = tasks.build_dictionaries(data, self._profiles_, workspace)
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
-        residuals, flags = self._residuals(rows, modality)
-        return Embedding(algorithm.semantic_vectors(residuals, self.winner), flags)
+        coded = self._residuals(rows, modality)
+        return coded._replace(vectors=algorithm.semantic_vectors(coded.vectors, self.winner))
 
     def _evidence(self, rows: Matrix, modality: str) -> Embedding:
-        residuals, flags = self._residuals(rows, modality)
-        return Embedding(1 - residuals, flags)
+        coded = self._residuals(rows, modality)
+        return coded._replace(vectors=1 - coded.vectors)
 
     def _labelled_atoms(self, modality: str) -> LabelledAtoms:
         return resolve(self._atoms_[modality])
@@ -179,8 +175,7 @@ class SRSM(OverTrainingRows):
         residuals, solution = algorithm.classify(
             rows, atoms.dictionary, atoms.shares, penalty, epsilon
         )
-        supports.announce(solution.codes)
         flags = flags_of(solution)
         is_zero_code = np.diff(solution.codes.indptr) == 0
         flags[is_zero_code & (row_lengths(rows) > 0)] |= ZERO_CODE
-        return Embedding(residuals, flags)
+        return Embedding(residuals, flags, supports.of_codes(solution.codes))

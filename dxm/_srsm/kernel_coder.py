@@ -11,8 +11,8 @@ from dxm._data.groups import members_by_size
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, in_layout, stack
 from dxm._estimator import supports
-from dxm._estimator.encoding import Embedding
 from dxm._estimator.flags import flags_of
+from dxm._estimator.hooks import Embedding
 from dxm._methods.kernel_maps import KernelMap
 from dxm._methods.moments import Projection, label_shares
 from dxm._runtime.rows import Slice, ranges
@@ -55,17 +55,17 @@ class KernelCoder:
         solution = lasso.solve(
             mapped, atoms.dictionary, problem, excluded=excluded, neighbours=self.neighbours
         )
-        supports.announce(solution.codes)
-        return Embedding((solution.codes @ atoms.shares).toarray(), flags_of(solution))
+        sums = (solution.codes @ atoms.shares).toarray()
+        return Embedding(sums, flags_of(solution), supports.of_codes(solution.codes))
 
     def __call__(self, rows: Matrix) -> Embedding:
         assert self.linear is not None
         mapped = self.kernel_map(rows)
-        sums, flags = self.coefficient_sums(mapped)
-        evidence = [sums, self.linear(rows)]
+        sums = self.coefficient_sums(mapped)
+        evidence = [sums.vectors, self.linear(rows)]
         if self.kernel_weights is not None:
             evidence.append(mapped @ self.kernel_weights)
-        return Embedding(self.weigh(evidence), flags)
+        return sums._replace(vectors=self.weigh(evidence))
 
     def weigh(self, evidence: list[np.ndarray]) -> np.ndarray:
         assert self.weights is not None

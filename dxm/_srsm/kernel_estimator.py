@@ -9,7 +9,7 @@ import numpy as np
 from dxm._data import parameters as rules
 from dxm._data.matrices import SPARSE_BELOW, Matrix
 from dxm._errors import InputError
-from dxm._estimator.encoding import Embedding
+from dxm._estimator.hooks import Embedding
 from dxm._estimator.parameters import name_of
 from dxm._estimator.training_set import Profile, TrainingSet
 from dxm._methods import moments
@@ -83,7 +83,7 @@ class KernelSRSM(OverTrainingRows):
 
     _name = "ksrsm"
     supervised = False
-    _writes_blocks = True
+    uses_workspace = True
     grid: ClassVar = {"gamma": [0.5, 1.0, 1.5], "calibration_ridge": [30.0, 300.0, 3000.0]}
     _rules: ClassVar = ByClass._rules | {
         "kernel": rules.per_modality(rules.one_of("auto", *KERNELS)),
@@ -275,15 +275,15 @@ class KernelSRSM(OverTrainingRows):
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         if not self._coders_:
             return Embedding(np.empty((rows.shape[0], 0)))
-        chances, flags = self._coders_[modality](rows)
+        chances, flags, supports = self._coders_[modality](rows)
         if self._is_shortened_:
             chances = kernel_labels.shortened(chances, self._seed_)
-        return Embedding(chances, flags)
+        return Embedding(chances, flags, supports)
 
     def _probabilities(self, rows: Matrix, modality: str) -> Embedding:
         if not self._coders_:
             raise InputError("This model was fitted without labels, so it knows no classes.")
-        chances, flags = self._coders_[modality](rows)
+        chances, flags, _ = self._coders_[modality](rows)
         damping = self._dampings_.get(modality, 0.0)
         return Embedding((1 - damping) * chances + damping / len(self.classes_), flags)
 

@@ -8,8 +8,9 @@ import numpy as np
 from dxm._data.absent_rows import spread
 from dxm._data.directions import EncodingKey
 from dxm._errors import InputError
-from dxm._estimator import flags, supports
-from dxm._estimator.encoding import Embedding, encode_block, require_one_width
+from dxm._estimator import flags
+from dxm._estimator.encoding import encode_block, require_one_width, supports_of
+from dxm._estimator.hooks import Embedding
 from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import Stage, warm_up
@@ -137,11 +138,11 @@ def _stage_name(segment: Segment, source: str, target: str | None) -> str:
 
 def _widths(model: StoredModel, keys: Sequence[str], *samples: Slice) -> list[Width]:
     method = model.cached()
-    has_supports = method._announces_supports()
-    return [
-        Width(encode_block(method, rows, *EncodingKey.parse(key)).vectors.shape[1], has_supports)
+    trials = [
+        encode_block(method, rows, *EncodingKey.parse(key))
         for key, rows in zip(keys, samples, strict=True)
     ]
+    return [Width(trial.vectors.shape[1], trial.supports is not None) for trial in trials]
 
 
 def _encode_block(
@@ -156,13 +157,12 @@ def _encode_block(
     n_rows = rows.stop - rows.start
     places = np.arange(n_rows) if rows.keep is None else rows.keep
     embedding = Embedding(np.empty((0, vectors.shape[1])), np.empty(0, np.uint8))
-    with supports.collecting(len(places)) as announced:
-        if len(places):
-            method = model.cached()
-            embedding = encode_block(method, rows, rows.name, target)
-            require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
+    if len(places):
+        method = model.cached()
+        embedding = encode_block(method, rows, rows.name, target)
+        require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
     if strongest:
-        strongest.write(rows.start, spread(announced, places, n_rows))
+        strongest.write(rows.start, spread(supports_of(embedding), places, n_rows))
     vectors.write(rows.start, spread(embedding.vectors, places, n_rows))
     marks.write(rows.start, spread(np.asarray(embedding.flags), places, n_rows))
 

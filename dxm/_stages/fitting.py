@@ -10,11 +10,11 @@ from dxm._estimator import parameters
 from dxm._estimator.fitting import fit_for_job
 from dxm._estimator.storing import put_model, source_hash
 from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.traits import has_tag, replaces, running
 from dxm._runtime.tasks import release
 from dxm._stages.job import Job, copied_encoders
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import Identity, ModelManifest
-from dxm._user_code.classes import overrides
 from dxm.base import Method
 
 NOTED_LEAK = 0.01  # of the test rows
@@ -31,7 +31,7 @@ def with_other_tower(rows: TrainingSet, data: Dataset, estimator: Method) -> Tra
 
     It reads only widths, and a model's two towers have the same, so the rows of one stand in.
     """
-    if not estimator._learns_nothing or len(rows.features) > 1:
+    if not _learns_nothing(estimator) or len(rows.features) > 1:
         return rows
     [features] = rows.features.values()
     towers = dict.fromkeys(data._store.manifest.encoders, features)
@@ -43,9 +43,13 @@ def training_rows(
 ) -> tuple[Split, np.ndarray | None]:
     """The rows, and a number for each that those share which no fold may part."""
     name = _stored_name(data, split, estimator)
-    if estimator is not None and estimator._learns_nothing and name != "all":  # no row is read
+    if _learns_nothing(estimator) and name != "all":  # no row is read
         return data[name], data[name]._groups
     return data._to_learn_from(split)
+
+
+def _learns_nothing(estimator: Method | None) -> bool:
+    return estimator is not None and has_tag(type(estimator), "learns_nothing")
 
 
 def _stored_name(data: Dataset, split: str, estimator: Method | None) -> str:
@@ -53,7 +57,7 @@ def _stored_name(data: Dataset, split: str, estimator: Method | None) -> str:
         return split
     if data._training_split in data:
         return data._training_split
-    if estimator is not None and estimator._learns_nothing:  # no other may see the test rows
+    if _learns_nothing(estimator):  # no other may see the test rows
         return next(iter(data))
     raise InputError(
         f"{data._store.files} has no split 'train' to learn from. Rank its features as they are "
@@ -109,9 +113,10 @@ def _fit(work: Job[ModelManifest], data: Dataset, estimator: Method, rows: Train
     with work.timing("fit"):
         fit_for_job(estimator, rows, folder)
         split = manifest.identity.split or "train"
-        if not overrides(type(estimator), "fit"):  # which might pass other rows on
+        if not replaces(type(estimator), "fit"):  # which might pass other rows on
             trained, _ = training_rows(data, split, estimator)
-            estimator._name_training_rows(trained.ids)
+            with running(estimator, "name_training_rows"):
+                estimator.name_training_rows(trained.ids)
         put_model(estimator, work.store, manifest.identity.source_hash)
     assert manifest.training is not None
     manifest.training.split = _stored_name(data, split, estimator)

@@ -5,11 +5,6 @@ def is_outside(cls: type) -> bool:
     return cls.__module__.partition(".")[0] != "dxm"
 
 
-def overrides(cls: type, name: str) -> bool:
-    """Whether the attribute that ``cls`` has under this name is a user's."""
-    return is_outside(next(base for base in cls.__mro__ if name in vars(base)))
-
-
 def qualified_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 

@@ -22,8 +22,6 @@ from typing import Any
 import joblib
 
 CONSTANTS = (type(None), bool, int, float, complex, str, bytes)
-#: Python, scikit-learn and dxm add entries of their own to a class, some only when first needed.
-GENERATED = ("_abc_impl", "_takes_incomplete_rows", "_learns_nothing")
 COMPILED_TYPE = 1 << 8  # CPython's flag for a type that can't be changed
 
 
@@ -125,7 +123,8 @@ class _Walk:
             return
         with_data = not _has_file(namespace) or "<locals>" in cls.__qualname__
         for name, member in sorted(vars(cls).items()):
-            is_generated = name.startswith("__") or name.endswith("_request") or name in GENERATED
+            # Python and scikit-learn add entries to a class, some only when first needed.
+            is_generated = name.startswith("__") or name.endswith("_request") or name == "_abc_impl"
             if isinstance(member, FunctionType) or not is_generated:
                 self.visit((name, member), with_data)
         self.visit(cls.__bases__, with_data)

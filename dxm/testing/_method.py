@@ -10,7 +10,7 @@ import numpy as np
 from dxm._data.matrices import as_matrix, dense
 from dxm._estimator import parameters, probe
 from dxm._estimator.encoding import vectors_for_ranking
-from dxm._estimator.traits import is_symmetric
+from dxm._estimator.traits import has_own_score, is_symmetric
 from dxm._plugins.methods import MethodLike, as_method
 from dxm._plugins.stored_model import load_model
 from dxm._runtime.cluster import Cluster
@@ -61,6 +61,7 @@ def check_method(
         _shared.check_repeatable(model, "rows", expected, second_call, second_fit)
         _check_blocks(model, tried, expected)
         _check_symmetry(model, tried)
+        _check_terms(model, tried)
         _check_storing(model, tried, expected)
 
 
@@ -128,6 +129,24 @@ def _check_symmetry(model: Method, rows: Features) -> None:
             probe.agree([as_items], [as_queries], probe.SAME_CALL),
             model,
             "says that it is symmetric, but transform depends on its target.",
+        )
+
+
+def _check_terms(model: Method, rows: Features) -> None:
+    if has_own_score(type(model)):
+        return
+    for source, target in permutations(rows, 2):
+        items = vectors_for_ranking(model, rows[target], target)
+        queries = vectors_for_ranking(model, rows[source], source, target)
+        terms = model.score_terms(source, target)
+        is_named = bool(terms) and set(terms) <= {"class", "pair"}
+        require(is_named, model, 'must name its score_terms "class" and "pair".')
+        scores = np.asarray(model.make_scorer(items, source, target)(queries))
+        total = np.sum([term(items)(queries) for term in terms.values()], axis=0)
+        require(
+            probe.agree([scores], [total], probe.SAME_CALL),
+            model,
+            "has score_terms that don't add up to the score of its make_scorer.",
         )
 
 

@@ -1,4 +1,4 @@
-"""A subclass that changes nothing gives its parent's results."""
+"""A subclass inherits its parent's tags and results, and has the same hooks as its parent."""
 
 import numpy as np
 import pytest
@@ -53,3 +53,82 @@ def test_a_bare_subclass_of_cosine_needs_no_training_split(tmp_path):
     data = dxm.import_dataset(tmp_path / "test.npz", tmp_path / "data")
     parents = dxm.run(data, tmp_path / "parent", "cosine")
     assert dxm.run(data, tmp_path / "child", SameCosine).scores == parents.scores
+
+
+def test_a_tag_lapses_with_its_hook_unless_it_is_set_again():
+    class OwnFit(dxm.SRSM):
+        def fit_blocks(self, data):
+            super().fit_blocks(data)
+
+    class Promising(OwnFit):
+        takes_incomplete_rows = True
+
+    assert OwnFit().fit(with_gaps(), LABELS).n_samples_ == 110
+    assert Promising().fit(with_gaps(), LABELS).n_samples_ == 160
+    assert not {"takes_incomplete_rows", "learns_nothing"} & set(vars(OwnFit))
+
+
+class Doubled(dxm.SRSM):
+    def transform_with_flags(self, rows, modality, target=None):
+        parents = super().transform_with_flags(rows, modality, target)
+        return parents._replace(vectors=2 * parents.vectors, flags=1)
+
+
+def test_a_subclass_passes_on_flags_and_supports(toy_store, tmp_path):
+    hits = []
+    for method in (dxm.SRSM, Same, Doubled):
+        run = tmp_path / method.__name__
+        dxm.run(toy_store, run, method)
+        [answer] = dxm.search(run, source="image", rows=0, explain=True).results
+        hits.append(answer["hits"][0]["explanation"])
+    assert hits[0]["training_items"]
+    assert hits[0]["training_items"] == hits[1]["training_items"] == hits[2]["training_items"]
+    assert "150 of 150 image codes could not be certified" in str(dxm.info(tmp_path / "Doubled"))
+
+
+class Resuming(dxm.Method):
+    uses_workspace = True
+
+    def fit_blocks(self, data):
+        checkpoint = (data.workspace / "scratch").tree("halfway")
+        if not checkpoint.exists():
+            checkpoint.save({"value": np.arange(3)})
+            raise KeyboardInterrupt
+        self.value_ = checkpoint.load()["value"]
+
+    def transform(self, rows, modality, target=None):
+        return rows[:, :3] * self.value_
+
+
+def test_a_method_resumes_from_its_workspace(toy_store, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        dxm.fit(toy_store, tmp_path / "model", Resuming)
+    dxm.fit(toy_store, tmp_path / "model", Resuming)
+    assert dxm.load_model(tmp_path / "model", Resuming).value_.tolist() == [0, 1, 2]
+    assert not list((tmp_path / "model").rglob("scratch"))
+
+
+class Cubed(dxm.CCA):
+    def make_scorer(self, gallery, source, target):
+        return lambda queries: (queries @ gallery.T) ** 3
+
+    def score_terms(self, source, target):
+        return {"pair": dxm.Term(power=3)}
+
+
+def test_a_score_with_terms_is_explained_and_checked(toy_store, tmp_path):
+    class Wrong(Cubed):
+        make_scorer = Cubed.make_scorer
+
+        def score_terms(self, source, target):
+            return {"pair": dxm.Term()}
+
+    dxm.testing.check_method(Cubed)
+    with pytest.raises(AssertionError, match="don't add up"):
+        dxm.testing.check_method(Wrong)
+    dxm.run(toy_store, tmp_path / "run", Cubed)
+    with pytest.raises(dxm.InputError, match="needs the code"):
+        dxm.search(tmp_path / "run", source="image", rows=0)
+    found = dxm.search(tmp_path / "run", source="image", rows=0, explain=True, method=Cubed)
+    best = found.results[0]["hits"][0]
+    assert best["explanation"]["pair"] == pytest.approx(best["score"], abs=1e-6)

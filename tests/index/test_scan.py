@@ -166,7 +166,7 @@ def test_a_methods_terms_add_up_to_its_score(method, source, target):
     model = method if hasattr(method, "modalities_") else method.fit(features, labels)
     queries = model.transform(features[source], source, target)
     items = model.transform(features[target], target)
-    total = sum(term(items)(queries) for term in model._terms(source, target).values())
+    total = sum(term(items)(queries) for term in model.score_terms(source, target).values())
     expected = model.similarity(features[source], features[target], source, target)
     np.testing.assert_allclose(total, expected, atol=1e-7)
 

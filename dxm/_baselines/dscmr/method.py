@@ -62,6 +62,7 @@ class DSCMR(Method):
     _name = "dscmr"
     supervised = True
     symmetric = True
+    thread_safe = True
     grid: ClassVar = {"discrimination": [0.001, 1.0, 10.0], "invariance": [0.01, 0.1, 1.0]}
     presets: ClassVar = {
         "paper": {
@@ -119,7 +120,7 @@ class DSCMR(Method):
             raise InputError("dscmr needs two or more training rows with labels.")
         return data.labelled()
 
-    def _scalings_of(self, modality: str) -> set[str]:
+    def scalings_of(self, modality: str) -> set[str]:
         return {"standard"}
 
     def estimate_memory(self, data: Any) -> int:

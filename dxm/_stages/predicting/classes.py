@@ -11,11 +11,10 @@ from dxm._errors import InputError
 from dxm._estimator.encoding import checked_output
 from dxm._estimator.fitting import fitted_on
 from dxm._estimator.parameters import name_of
-from dxm._estimator.traits import running
+from dxm._estimator.traits import has_tag, running
 from dxm._runtime.rows import ranges
 from dxm._store.dataset import Split
 from dxm._store.selections import Selection
-from dxm._user_code.classes import overrides
 from dxm.base import Method
 
 SMALLEST_CHANCE = 1e-12
@@ -85,9 +84,9 @@ def _chances(
 
 def _predict_proba(model: Any, features: Selection, modality: str, n_classes: int) -> np.ndarray:
     function = f"{name_of(type(model))}.predict_proba"
-    is_users = overrides(type(model), "predict_proba")
+    rows = features if has_tag(type(model), "takes_any_rows") else np.asarray(features)
     with running(model, "predict_proba"):
-        returned = model.predict_proba(np.asarray(features) if is_users else features, modality)
+        returned = model.predict_proba(rows, modality)
     chances = checked_output(returned, len(features), function)
     if chances.shape[1] != n_classes or chances.min() < -1e-6 or chances.max() > 1 + 1e-6:
         raise InputError(
