@@ -16,6 +16,7 @@ from dxm._estimator.traits import (
     running,
 )
 from dxm._store.files import Location
+from dxm._store.legacy import upgrade_model
 from dxm._store.manifests import Modality, ModelManifest, Training
 from dxm._store.store import Store
 from dxm._store.transaction import writing
@@ -138,6 +139,7 @@ def _add_note(training: Training, note: str) -> None:
 
 def from_tree(cls: type[M], saved: dict[str, Any]) -> M:
     model = deserialise(cls, saved)
+    upgrade_model(model.__dict__)
     if "fitted_on" in saved:
         model._fitted_on = FittedOn(**saved["fitted_on"], first_rows=saved["probe"]["rows"])
     else:  # a built-in method keeps these facts among its attributes

@@ -12,6 +12,7 @@ from dxm._estimator.storing import from_tree, source_hash
 from dxm._plugins.methods import BUILT_IN, METHODS, MethodLike, method_class
 from dxm._plugins.registry import goes_by
 from dxm._store.files import Location
+from dxm._store.legacy import upgrade_model
 from dxm._store.manifests import ModelManifest
 from dxm._store.store import Store, again_if_replaced, open_store
 from dxm._store.trees import StoredTree
@@ -50,6 +51,7 @@ def _stand_in(tree: StoredTree) -> Method:
         return Method()
     model = BUILT_IN[scored_as["method"]](**scored_as["params"])
     model.__dict__.update(unpack(tree.load()["state"]))
+    upgrade_model(model.__dict__)
     return model
 
 

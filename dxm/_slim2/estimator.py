@@ -107,11 +107,7 @@ class CoupledDictionaries(BuiltIn):
 
     def _space_in_use(self) -> str:
         """Training ignores ``space``, so like the query's penalties it may be set afterwards."""
-        if self.space != spaces.AUTO:
-            return self.space
-        if not hasattr(self, "space_"):  # a model of format version 1
-            return spaces.TARGET
-        return self.space_
+        return self.space_ if self.space == spaces.AUTO else self.space
 
     def _train(self, data: TrainingSet, workspace: Folder) -> State:
         """Algorithm 1, from the last checkpoint in ``workspace`` if there is one."""
@@ -189,9 +185,8 @@ class CoupledDictionaries(BuiltIn):
 
     def describe_fit(self) -> dict[str, Any]:
         facts = {"objective": self.objective_.tolist(), "space": self._space_in_use()}
-        scores = getattr(self, "_space_scores_", {})  # which a model of format version 1 lacks
-        if scores:
-            listed = (f"{space} {score:.3f}" for space, score in scores.items())
+        if self._space_scores_:
+            listed = (f"{space} {score:.3f}" for space, score in self._space_scores_.items())
             facts["held_out_score_by_space"] = ", ".join(listed)
         return super().describe_fit() | facts
 

@@ -55,6 +55,8 @@ class ByClass(BuiltIn):
     distance: str
     pair_weight: float | str
     _pairing_: Mix | None
+    #: By modality: the evidence's factor and shift, and whether a row may have several labels.
+    _calibrations_: dict[str, tuple[float, float, bool]] | None
 
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
         raise NotImplementedError
@@ -68,6 +70,7 @@ class ByClass(BuiltIn):
         return self._class_scores(rows, modality)
 
     def _probabilities(self, rows: Matrix, modality: str) -> Embedding:
+        assert self._calibrations_ is not None
         evidence, flags, _ = self._evidence(rows, modality)
         multiple, shift, multilabel = self._calibrations_[modality]
         return Embedding(probabilities(multiple * evidence + shift, multilabel), flags)
@@ -95,7 +98,7 @@ class ByClass(BuiltIn):
         return chances
 
     def _is_calibrated(self) -> bool:
-        return hasattr(self, "_calibrations_")
+        return self._calibrations_ is not None
 
     def estimate_memory(self, data: TrainingSet) -> int:
         scores = 8 * min(len(data), CALIBRATION_ROWS) * len(data.all_labels.classes)
@@ -240,8 +243,7 @@ class ByClass(BuiltIn):
         return {"classes": shared_classes(match, self.classes_)} if has_a_column_each else {}
 
     def describe_fit(self) -> dict[str, Any]:
-        choices = getattr(self, "_choices_", {})  # which a model of format version 1 lacks
-        return super().describe_fit() | {"pair_weight": self.pair_weight_} | choices
+        return super().describe_fit() | {"pair_weight": self.pair_weight_} | self._choices_
 
 
 def most_held_out(n_classes: int) -> int:

@@ -30,7 +30,7 @@ def solver_memory(n_rows: int, width: int) -> int:
 class OverTrainingRows(ByClass):
     """What both forms of SRSM share: their atoms are training rows, so those explain a hit."""
 
-    _training_ids_: np.ndarray | None = None
+    _training_ids_: np.ndarray | None
 
     def _labelled_atoms(self, modality: str) -> LabelledAtoms:
         raise NotImplementedError

@@ -1,7 +1,5 @@
 """Kernel SRSM as an estimator. It is dxm's own extension, and is in neither paper."""
 
-from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -95,11 +93,6 @@ class KernelSRSM(OverTrainingRows):
         "calibration_ridge": rules.POSITIVE,
     }
 
-    # As a model of format version 1 has them.
-    _is_shortened_ = False
-    _dampings_: Mapping[str, float] = MappingProxyType({})
-    _guessed_ = 0
-
     def __init__(
         self,
         *,
@@ -174,7 +167,7 @@ class KernelSRSM(OverTrainingRows):
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         self.kernels_: dict[str, str] = {}
         self._coders_: dict[str, KernelCoder] = {}
-        self._dampings_ = {}
+        self._dampings_: dict[str, float] = {}
         self._guessed_ = 0
         self._is_shortened_ = False
         self._set_pairing(None, {})
@@ -288,6 +281,7 @@ class KernelSRSM(OverTrainingRows):
         return Embedding((1 - damping) * chances + damping / len(self.classes_), flags)
 
     def _is_calibrated(self) -> bool:
+        """Each coder holds its own calibration."""
         return True
 
     def predict(self, rows: RowsLike, modality: str) -> np.ndarray:

@@ -31,3 +31,38 @@ def upgraded_encoder(tree: dict[str, Any]) -> dict[str, Any]:
     if tree["kind"] == "pretrained":
         return {"recipe": {"format_1": True}, **tree}
     return tree
+
+
+def upgrade_record(node: dict[str, Any]) -> dict[str, Any]:
+    """Today's form of a record in a stored tree, before it is decoded. ``"@"`` is its tag."""
+    if node.get("@") != "pairing":
+        return node
+    # Format 1's pair model was a single linear space, whose cosine was cubed.
+    part = {"@": "pair_part", "share": 1.0, "projections": node["projections"]}
+    return {
+        "@": "pair_mix",
+        "weight": node["weight"],
+        "space": {"@": "pair_space", "parts": [part]},
+        "power": 3,
+        "factors": node["factors"],
+    }
+
+
+def upgrade_model(state: dict[str, Any]) -> None:
+    """Add the learned attributes that a model of format 1 lacks.
+
+    A user's subclass of a built-in method has its own name, so each step goes by the attributes.
+    """
+    if "_profiles_" not in state:  # it owes nothing to a built-in method
+        return
+    added: dict[str, Any] = {}
+    if "_pairing_" in state:  # a method that scores classes
+        added |= {"_choices_": {}, "_calibrations_": None}
+    if "_atoms_" in state or "_coders_" in state:  # either SRSM
+        added |= {"_training_ids_": None}
+    if "_coders_" in state:  # kernel SRSM
+        added |= {"_is_shortened_": False, "_dampings_": {}, "_guessed_": 0}
+    if "dictionaries_" in state and "mappings_" in state:  # SliM2 or SCDL
+        added |= {"space_": "target", "_space_scores_": {}}
+    for name, value in added.items():
+        state.setdefault(name, value)

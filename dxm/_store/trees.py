@@ -19,12 +19,12 @@ from dxm._forking import ForkSafeLock
 from dxm._store.arrays import CHUNK_VALUES, StoredArray, StoredSparse, write_rows
 from dxm._store.documents import missing, read_document, write_document
 from dxm._store.files import Files
+from dxm._store.legacy import upgrade_record
 
 T = TypeVar("T")
 INLINE_VALUES = 64  # an array this small costs less in the document than in files of its own
 
 _RECORDS: dict[str, type] = {"labels": Labels}
-_UPGRADES: dict[str, Callable[..., Any]] = {}
 _cache: dict[tuple["StoredTree", Hashable], Any] = {}
 _cache_lock = ForkSafeLock()
 
@@ -35,16 +35,6 @@ def record(tag: str) -> Callable[[type[T]], type[T]]:
     def register(cls: type[T]) -> type[T]:
         _RECORDS[tag] = cls
         return cls
-
-    return register
-
-
-def upgrade(tag: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Let a function build today's record from the fields of one that a release stored."""
-
-    def register(function: Callable[..., T]) -> Callable[..., T]:
-        _UPGRADES[tag] = function
-        return function
 
     return register
 
@@ -176,6 +166,7 @@ def decode(value: Any, files: Files, *, lazy: bool) -> Any:
         return [decode(item, files, lazy=lazy) for item in value]
     if not isinstance(value, dict):
         return value
+    value = upgrade_record(value)
     tag = value.get("@")
     if tag == "inline":
         dtype = str if value["dtype"] == "object" else value["dtype"]
@@ -197,8 +188,6 @@ def decode(value: Any, files: Files, *, lazy: bool) -> Any:
     fields = {key: decode(item, files, lazy=lazy) for key, item in value.items() if key != "@"}
     if tag is None or lazy:
         return fields
-    if tag in _UPGRADES:
-        return _UPGRADES[tag](**fields)
     if tag not in _RECORDS:
         raise InputError(f"{files} holds a {tag!r}, which this dxm doesn't know. Upgrade dxm.")
     return _RECORDS[tag](**fields)

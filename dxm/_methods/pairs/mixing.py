@@ -9,10 +9,10 @@ from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import read_by_modality
-from dxm._methods.moments import Moments, Projection
+from dxm._methods.moments import Moments
 from dxm._methods.pairs.folds import Folds
 from dxm._methods.pairs.selection import choose_pair_model
-from dxm._methods.pairs.space import PairSpace, Part, Points
+from dxm._methods.pairs.space import PairSpace, Points
 from dxm._metrics.evaluator import Evaluator
 from dxm._metrics.grid import COARSE
 from dxm._metrics.names import Metric
@@ -21,7 +21,7 @@ from dxm._solvers.pair_scores import mix_into, raised
 from dxm._solvers.ranking.buffer_pool import Room
 from dxm._solvers.ranking.mixed_product import MixedProduct
 from dxm._solvers.ranking.panels import is_long
-from dxm._store.trees import record, upgrade
+from dxm._store.trees import record
 
 WEIGHTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 POWERS = (3, 7)
@@ -69,11 +69,6 @@ class Mix:
             return scores
 
         return score
-
-
-@upgrade("pairing")
-def _from_version_1(weight: float, projections: dict[str, Projection], factors: Factors) -> Mix:
-    return Mix(weight, PairSpace([Part(1.0, projections)]), 3, factors)
 
 
 @dataclass(frozen=True)
