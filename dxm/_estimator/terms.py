@@ -25,15 +25,22 @@ class Term:
     It is a part of the score of a query q for an item g, as ``Method.score_terms`` gives them.
     The factor is not negative and the power is odd, so the term rises with the product.
     Called with a gallery, a term returns its scorer, as ``make_scorer`` does.
+
+    Attributes
+    ----------
+    queries, items
+        Functions from vectors to vectors. By default they change nothing.
+    is_manhattan
+        Minus the sum of the absolute differences stands for the inner product.
+    has_sparse_queries
+        The queries' map leaves mostly zeros, which the product may skip.
     """
 
     queries: RowMap = _unchanged
     items: RowMap = _unchanged
     factor: float = 1.0
     power: int = 1
-    #: Minus the sum of the absolute differences then stands for the inner product.
     is_manhattan: bool = False
-    #: Whether the queries' map leaves mostly zeros, which the product may skip.
     has_sparse_queries: bool = False
 
     def __call__(self, gallery: np.ndarray) -> Scorer:
@@ -68,6 +75,8 @@ class Term:
         )
 
     def on_columns(self, columns: slice) -> "Term":
+        """The same term, on some of the vectors' columns."""
+
         def chosen(vectors: np.ndarray) -> np.ndarray:
             return vectors[:, columns]
 

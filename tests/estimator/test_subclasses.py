@@ -78,12 +78,12 @@ def test_a_subclass_passes_on_flags_and_supports(toy_store, tmp_path):
     hits = []
     for method in (dxm.SRSM, Same, Doubled):
         run = tmp_path / method.__name__
-        dxm.run(toy_store, run, method)
+        result = dxm.run(toy_store, run, method)
         [answer] = dxm.search(run, source="image", rows=0, explain=True).results
         hits.append(answer["hits"][0]["explanation"])
     assert hits[0]["training_items"]
     assert hits[0]["training_items"] == hits[1]["training_items"] == hits[2]["training_items"]
-    assert "150 of 150 image codes could not be certified" in str(dxm.info(tmp_path / "Doubled"))
+    assert result.codes["uncertified"] == 4 * 150  # both modalities, as items and as queries
 
 
 class Resuming(dxm.Method):
