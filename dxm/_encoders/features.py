@@ -13,7 +13,7 @@ from dxm._data.matrices import Matrix, as_matrix, dense, stack
 from dxm._encoders.images import open_image, thumbnail
 from dxm._errors import InputError
 from dxm._estimator.parameters import name_of
-from dxm._estimator.traits import running
+from dxm._estimator.tags import running
 from dxm._runtime.rows import ranges
 from dxm.base import Encoder
 

@@ -10,7 +10,7 @@ from dxm._errors import InputError
 from dxm._estimator import flags, supports
 from dxm._estimator.hooks import Embedding, MethodHooks
 from dxm._estimator.parameters import name_of
-from dxm._estimator.traits import has_tag, is_newer, running, scores_raw_rows
+from dxm._estimator.tags import has_tag, is_newer, running, scores_raw_rows
 from dxm._runtime.rows import SMALLEST_BLOCK, Slice, as_rows, cut, ranges
 from dxm._store.arrays import rows_per_chunk
 

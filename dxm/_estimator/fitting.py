@@ -19,8 +19,8 @@ from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
 from dxm._estimator.state import learned
 from dxm._estimator.strays import without_strays
+from dxm._estimator.tags import has_tag, is_newer, replaces, running
 from dxm._estimator.training_set import FittedOn, HeldEncoder, TrainingSet
-from dxm._estimator.traits import has_tag, is_newer, replaces, running
 from dxm._runtime.rows import folders_of
 from dxm._runtime.tasks import require_memory, using_stores
 from dxm._store.files import Location

@@ -18,8 +18,8 @@ from dxm._errors import InputError
 from dxm._estimator.encoding import checked_output
 from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
+from dxm._estimator.tags import has_own_score, has_score_terms, running, scores_raw_rows
 from dxm._estimator.terms import Scorer
-from dxm._estimator.traits import has_own_score, has_score_terms, running, scores_raw_rows
 from dxm._metrics.evaluator import Evaluator
 from dxm._metrics.grid import (
     COARSE,

@@ -8,13 +8,13 @@ from dxm._estimator.fitting import fitted_on
 from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.serialising import deserialise, require_same_when_loaded, serialise
 from dxm._estimator.state import learned
-from dxm._estimator.training_set import FittedOn
-from dxm._estimator.traits import (
+from dxm._estimator.tags import (
     SCORING,
     defining_class,
     is_symmetric,
     running,
 )
+from dxm._estimator.training_set import FittedOn
 from dxm._store.files import Location
 from dxm._store.legacy import upgrade_model
 from dxm._store.manifests import Modality, ModelManifest, Training

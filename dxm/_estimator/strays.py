@@ -13,8 +13,8 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import in_layout, row_lengths, unit_rows
 from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
+from dxm._estimator.tags import has_tag
 from dxm._estimator.training_set import TrainingSet
-from dxm._estimator.traits import has_tag
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import add_up, map_tasks
 

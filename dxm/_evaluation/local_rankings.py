@@ -12,7 +12,7 @@ from dxm._data.groups import DistinctRows
 from dxm._estimator import flags
 from dxm._estimator.encoding import encode_block, largest_block, require_one_width
 from dxm._estimator.gallery import fits_in_memory
-from dxm._estimator.traits import is_symmetric
+from dxm._estimator.tags import is_symmetric
 from dxm._evaluation.model_handles import LocalHandle
 from dxm._evaluation.ranking import Ranking
 from dxm._evaluation.streamed_gallery import SpreadVectors

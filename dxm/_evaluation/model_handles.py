@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from dxm._data.groups import DistinctRows
-from dxm._estimator.traits import has_own_score
+from dxm._estimator.tags import has_own_score
 from dxm._forking import ForkSafeLock
 from dxm._plugins.stored_model import StoredModel
 from dxm._store.row_table import RowTable

@@ -7,8 +7,8 @@ import numpy as np
 
 from dxm._errors import InputError, warn
 from dxm._estimator.fitting import memory_for
+from dxm._estimator.tags import has_own_score, has_tag
 from dxm._estimator.training_set import TrainingSet
-from dxm._estimator.traits import has_own_score, has_tag
 from dxm._evaluation.details import details
 from dxm._evaluation.ranking import Ranking, ranking_memory, sides, with_values
 from dxm._metrics.evaluator import CURVE_POINTS

@@ -14,7 +14,7 @@ from dxm._estimator.encoding import (
     with_warning,
 )
 from dxm._estimator.hooks import Embedding
-from dxm._estimator.traits import has_tag
+from dxm._estimator.tags import has_tag
 from dxm._forking import ForkSafeLock
 from dxm._index.items import Card, new_card
 from dxm._index.ranker import one_at_a_time

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from dxm._estimator.gallery import Gallery, Hits, InMemoryGallery, grid_of
+from dxm._estimator.tags import has_own_score, is_symmetric
 from dxm._estimator.terms import Scorer, Term
-from dxm._estimator.traits import has_own_score, is_symmetric
 from dxm._forking import ForkSafeLock
 from dxm._index.filters import Filter
 from dxm._index.items import Items

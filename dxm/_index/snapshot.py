@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from dxm._data.directions import EncodingKey
 from dxm._errors import warn
+from dxm._estimator.tags import SCORING, has_own_score, is_newer, replaces
 from dxm._estimator.terms import Term
-from dxm._estimator.traits import SCORING, has_own_score, is_newer, replaces
 from dxm._forking import ForkSafeLock
 from dxm._index.cached_segment import CachedSegment
 from dxm._index.conditions import Fields

@@ -5,7 +5,7 @@ from typing import Any
 
 from dxm._data.parameters import COUNT, NONE
 from dxm._estimator.fitting import rows_for_job
-from dxm._estimator.traits import has_tag
+from dxm._estimator.tags import has_tag
 from dxm._evaluation import scoring
 from dxm._evaluation.ranking import protocol_of, rankings, sides
 from dxm._metrics.names import Metric, as_names

@@ -14,8 +14,8 @@ from dxm._estimator.encoding import joined, largest_block, matching_rows
 from dxm._estimator.fitting import not_fitted
 from dxm._estimator.hooks import Embedding
 from dxm._estimator.state import learned
+from dxm._estimator.tags import defining_class
 from dxm._estimator.training_set import PASS_BLOCKS, PASS_VALUES, Profile, TrainingSet
-from dxm._estimator.traits import defining_class
 from dxm._runtime.in_task import inside_task, single_threaded
 from dxm._runtime.rows import Slice, block_rows, cut, folders_of, ranges
 from dxm._runtime.tasks import map_tasks, using_stores

@@ -20,7 +20,7 @@ from dxm._baselines.pls import PLS
 from dxm._baselines.scm import SCM
 from dxm._baselines.sm import SM
 from dxm._estimator import parameters
-from dxm._estimator.traits import running
+from dxm._estimator.tags import running
 from dxm._plugins.registry import Registry, Wording
 from dxm._slim2.estimator import SliM2
 from dxm._slim2.scdl import SCDL

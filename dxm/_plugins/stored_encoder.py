@@ -19,7 +19,7 @@ from dxm._encoders.storing import from_tree, passes_probe
 from dxm._errors import InputError
 from dxm._estimator import parameters, probe
 from dxm._estimator.storing import source_hash
-from dxm._estimator.traits import running
+from dxm._estimator.tags import running
 from dxm._plugins.encoders import ENCODERS, EncoderLike, as_encoder, encoder_class
 from dxm._plugins.registry import goes_by
 from dxm._runtime.in_task import without_parents_threads

@@ -9,8 +9,8 @@ from dxm._errors import InputError
 from dxm._estimator import parameters
 from dxm._estimator.fitting import fit_for_job
 from dxm._estimator.storing import put_model, source_hash
+from dxm._estimator.tags import has_tag, replaces, running
 from dxm._estimator.training_set import TrainingSet
-from dxm._estimator.traits import has_tag, replaces, running
 from dxm._runtime.tasks import release
 from dxm._stages.job import Job, copied_encoders
 from dxm._store.dataset import Dataset, Split

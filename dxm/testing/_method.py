@@ -10,7 +10,7 @@ import numpy as np
 from dxm._data.matrices import as_matrix, dense
 from dxm._estimator import parameters, probe
 from dxm._estimator.encoding import vectors_for_ranking
-from dxm._estimator.traits import has_own_score, is_symmetric
+from dxm._estimator.tags import has_own_score, is_symmetric
 from dxm._plugins.methods import MethodLike, as_method
 from dxm._plugins.stored_model import load_model
 from dxm._runtime.cluster import Cluster

@@ -11,7 +11,7 @@ from dxm._errors import InputError
 from dxm._estimator.encoding import checked_output
 from dxm._estimator.fitting import fitted_on
 from dxm._estimator.parameters import name_of
-from dxm._estimator.traits import has_tag, running
+from dxm._estimator.tags import has_tag, running
 from dxm._runtime.rows import ranges
 from dxm._store.dataset import Split
 from dxm._store.selections import Selection

@@ -7,7 +7,7 @@ from scipy.optimize import isotonic_regression
 
 from dxm._estimator.encoding import vectors_for_ranking
 from dxm._estimator.gallery import InMemoryGallery
-from dxm._estimator.traits import is_symmetric
+from dxm._estimator.tags import is_symmetric
 from dxm._runtime.rows import even_parts
 from dxm._stages.predicting.classes import MOST_ROWS_AT_ONCE, present_rows
 from dxm._store.dataset import Split
