@@ -39,7 +39,11 @@ NOT_DATA = ("readme", "licen", "config", "dataset_info", "dataset_dict", "state.
 
 
 class Inventory:
-    """Files go by the names that the user knows, which for an archive's are below the archive."""
+    """Opens a source's files, and records their variables and what was passed over.
+
+    A file goes by the name that the user knows. For one in an archive, that is a path below the
+    archive's.
+    """
 
     def __init__(self, reading: ReadOptions, ignore: Sequence[str] = ()) -> None:
         #: The source's variables, and those of files that only --map names.
@@ -228,7 +232,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """Below any folders that only wrap the files."""
+    """The first folder at or below this one that holds more than a single subfolder."""
     entries = _entries(folder)
     if len(entries) == 1 and entries[0].is_dir() and not _is_one_file(entries[0]):
         return _unwrapped(entries[0])
@@ -256,6 +260,6 @@ def _is_parquet(path: Path) -> bool:
 
 
 def _holds_photographs(folder: Path) -> bool:
-    """The text files among them are captions, not tables."""
+    """Whether a folder holds only images and their captions, which are then no tables."""
     suffixes = {suffix_of(path) for path in folder.iterdir()}
     return bool(suffixes & set(PHOTOGRAPHS)) and suffixes <= {*PHOTOGRAPHS, ".txt", ".json", ""}

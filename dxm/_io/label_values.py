@@ -145,7 +145,7 @@ def _from_matrix(variable: Variable) -> Labels:
 
 
 def _sparse_marks(variable: Variable) -> sparse.csr_array:
-    """A block at a time, since the zeros would take most of the memory."""
+    """A multi-hot matrix as a sparse one, made a block at a time to keep memory low."""
     values = variable.values
     step = BLOCK_VALUES // max(values.shape[1], 1) + 1
 

@@ -39,6 +39,8 @@ Lengths = Mapping[str | None, set[int]]
 
 @dataclass(frozen=True)
 class Suspect:
+    """A variable without a role that looks like labels, a modality or a split."""
+
     variable: Variable
     looks_like: str
     #: Where --map could put it, if anywhere.
@@ -46,7 +48,7 @@ class Suspect:
 
 
 def check_roles(plan: FeaturePlan, inventory: Inventory, request: Request) -> None:
-    """Before the rows are paired."""
+    """Refuse a plan that lacks features or contradicts itself, before the rows are paired."""
     for split in plan.splits or [None]:
         if not any(map(is_modality, plan.part(split))):
             raise _no_features(plan, split, inventory, request)
@@ -86,7 +88,10 @@ def _reason(file: str, reason: str | None) -> str:
 def check_leftovers(
     plan: FeaturePlan, inventory: Inventory, lengths: Lengths, request: Request
 ) -> None:
-    """``lengths`` are the numbers of rows that each split's variables have."""
+    """Refuse, or warn of, what looks like labels, a modality or a split but has no role.
+
+    ``lengths`` are the numbers of rows that each split's variables have.
+    """
     offered = set(inventory.offered)
     refused = list(_unread_suspects(plan, inventory, request))
     for variable, name in plan.spares.items():

@@ -220,7 +220,10 @@ def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:
 
 
 def require_rows_held(variables: Collection[Variable]) -> None:
-    """Every row takes memory, so one of these, whose rows are samples, must bear out so many."""
+    """Refuse variables that declare far more rows than any of their files holds values for.
+
+    Every row takes memory later, even an empty one. The variables' rows must be samples.
+    """
     longest = max(variables, key=lambda variable: variable.shape[0])
     n_held = max(variable.n_held for variable in variables)
     if limits.exceeds_expansion_ratio(longest.shape[0], n_held, limits.HARMLESS_ROWS):

@@ -23,7 +23,7 @@ from dxm._store.transaction import inner_transaction
 
 
 def raw_path(collection: Location | Dataset) -> Path | None:
-    """None for a data set."""
+    """The path of a raw collection, or None for a data set."""
     if isinstance(collection, Dataset):
         return None
     path = local_path(collection)

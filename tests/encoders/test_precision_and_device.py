@@ -15,7 +15,7 @@ from helpers import command, refusal
 from tiny_models import TEXTS
 
 import dxm
-from dxm._encoders.pretrained import encoder as preparing
+from dxm._encoders.pretrained import encoder as pretrained
 from dxm._encoders.pretrained import int8
 from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._solvers.rounding import GAIN, ZERO, round_rows, signs_for
@@ -129,7 +129,7 @@ def test_precisions_are_never_mixed(folder):
 
 @needs_x86
 def test_a_model_that_int8_spoils_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(preparing, "FAITHFUL", 1.0)
+    monkeypatch.setattr(pretrained, "FAITHFUL", 1.0)
     with pytest.raises(dxm.InputError, match="int8 changes the text encoder's features too much"):
         in_int8(folder / "siglip", "text")
 
@@ -159,13 +159,13 @@ def test_a_device_that_is_not_there(folder, device):
 def test_the_device_reaches_the_model(folder, monkeypatch):
     """PyTorch knows the CPU as cpu:0 too, which stands in for a GPU."""
     asked = []
-    move = preparing.LoadedModel.on
+    move = pretrained.LoadedModel.on
 
     def spy(network, device):
         asked.append((network.modality, device))
         return move(network, device)
 
-    monkeypatch.setattr(preparing.LoadedModel, "on", spy)
+    monkeypatch.setattr(pretrained.LoadedModel, "on", spy)
     dxm.extract(folder / "pairs.csv", folder / "moved", encoder=folder / "siglip", device="cpu:0")
     dxm.index(folder / "run", folder / "pairs.csv", folder / "index", device="cpu:0")
     with dxm.open_index(folder / "index", device="cpu:0") as index:

@@ -84,7 +84,10 @@ def role_in(stem: str) -> str | None:
 def recognise(
     inventory: Inventory, mapped: dict[Target, Variable], unnamed_role: str | None = None
 ) -> FeaturePlan:
-    """``unnamed_role`` is for a table's numbers, where the file's name says nothing."""
+    """A plan with the mapped roles, and those that the other variables' names give.
+
+    ``unnamed_role`` is for a table's numbers, where the file's name says nothing.
+    """
     chosen = {str(variable) for variable in mapped.values()}
     everything = [*inventory.offered, *inventory.named]
     names = _distinct(read_names([v for v in everything if str(v) not in chosen]))
@@ -122,7 +125,7 @@ def is_mask(variable: Variable) -> bool:
 
 
 def is_one_hot(variable: Variable) -> bool:
-    """Judged by its first samples."""
+    """Whether each of its first samples has a single 1."""
     tall = variable if variable.shape[0] >= variable.shape[-1] else variable.transposed()
     head = tall.head()
     return bool(np.isin(head, (0, 1)).all() and (head.sum(axis=1) == 1).all())
@@ -284,7 +287,10 @@ def _take_row_lists(result: FeaturePlan, names: dict[Variable, Name]) -> None:
 
 
 def _could_be_list(variable: Variable, name: Name, part: dict[str, Variable]) -> bool:
-    """A vector called query or ts that has a value for every row is about the rows."""
+    """Whether a vector named after a split could list that split's rows.
+
+    One called query or ts that has a value for every row is only about the rows.
+    """
     if variable.unusable or not variable.is_vector or not variable.shape:
         return False
     if is_mask(variable) and variable.size > 2:

@@ -165,7 +165,10 @@ def _complain_of_misfit(mask: Variable, views: Views, is_stated: bool) -> None:
 
 
 def _shares_borne_out(readings: list[_Reading], views: Views) -> list[float]:
-    """For each reading, the share of its missing views that are empty or not listed."""
+    """For each way to read the mask, the share of the views it calls missing that are so.
+
+    A view's row counts as missing if it is empty or not listed.
+    """
     is_empty: dict[str, np.ndarray] = {}
 
     def confirmed(role: str, has: np.ndarray) -> int:

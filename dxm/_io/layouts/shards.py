@@ -152,7 +152,10 @@ def _require_all_shards(family: _Family) -> None:
 
 
 def _require_same_shards(families: list[_Family]) -> None:
-    """Or a lost shard could pass for several captions an image, or shift every pair."""
+    """Refuse modalities whose shards differ.
+
+    A lost shard could otherwise pass for several captions an image, or shift every pair.
+    """
     for one, other in combinations(families, 2):
         splits = {read_name(family.files[0][1][0]).split for family in (one, other)}
         if len(splits) > 1 or one.numbers == other.numbers:

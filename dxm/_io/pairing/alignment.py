@@ -11,7 +11,7 @@ from dxm._errors import InputError, warn
 from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows
 from dxm._io.names import ID_WORDS, Name, medium_of
-from dxm._io.pairing import owners
+from dxm._io.pairing import parents
 from dxm._io.pairing.headerless import with_numeric_ids, without_numbered_headers
 from dxm._io.pairing.joining import (
     Join,
@@ -29,7 +29,12 @@ LARGEST_UNLABELLED_GROUP = 10  # in MATLAB, "group" often means the class
 
 
 class Alignment:
-    """Spare variables that turn out to link the rows get their role in the plan."""
+    """For each pair of a split, its row in each of the split's variables.
+
+    ``many`` joins the variables that have a row for each pair, and ``few`` any that have fewer,
+    such as the images beside several captions each. A variable without a role that turns out to
+    link the rows gets one in the plan.
+    """
 
     def __init__(
         self,
@@ -41,7 +46,7 @@ class Alignment:
         self._plan = plan
         self._split = split
         #: Where a modality has fewer rows than there are pairs: which of them each pair has.
-        self.owners: np.ndarray | None = None
+        self.parents: np.ndarray | None = None
         self.few: Join | None = None
         self.variables = self._upright(samples, likely_axis)
         require_rows_held(self.variables.values())
@@ -67,7 +72,7 @@ class Alignment:
         order = None if is_few else self.many.order_of(variable)
         if order is None and self.few is not None:
             order = self.few.order_of(variable)
-            return None if order is None else order[self.owners]
+            return None if order is None else order[self.parents]
         return order
 
     def _spares(self) -> dict[Variable, Name]:
@@ -137,7 +142,7 @@ class Alignment:
                     self.many.ids = ids
             if not variable.is_vector or self.many.order_of(variable) is None:
                 continue
-            if owners.links_media(name.stem) and name.words & {"to", "2"}:
+            if parents.links_media(name.stem) and name.words & {"to", "2"}:
                 self._require_in_order(variable)
             elif "group" not in self.variables and self._marks_groups(variable, name):
                 self._take("group", variable)
@@ -151,7 +156,7 @@ class Alignment:
 
     def _marks_groups(self, variable: Variable, name: Name) -> bool:
         is_named = bool(name.words) and name.words - ID_WORDS in ({"group"}, {"groups"})
-        if not is_named and not owners.points_at(name.stem, "image"):
+        if not is_named and not parents.points_at(name.stem, "image"):
             return False
         n_groups = len(texts_of(variable).unique())
         labels = self.variables.get("labels")
@@ -163,7 +168,10 @@ class Alignment:
         return 1 < n_groups < variable.size and not could_be_classes
 
     def _require_in_order(self, index: Variable) -> None:
-        """With as many captions as images, nothing shows which of them the labels follow."""
+        """Refuse a pair index that reorders modalities of equal length.
+
+        Nothing would show which of the two orders the labels follow.
+        """
         cells, in_order = texts_of(index), texts.positions(index.size + 1)
         if not cells.equals(in_order[:-1]) and not cells.equals(in_order[1:]):
             raise Ambiguity(
@@ -174,11 +182,11 @@ class Alignment:
 
     def _link(self, few: dict[str, Variable]) -> None:
         many = {role: v for role, v in self.variables.items() if role not in few}
-        role, owner = next((role, v) for role, v in few.items() if is_modality(role))
-        index = owners.find_index(few, many, self._spares())
+        role, parent = next((role, v) for role, v in few.items() if is_modality(role))
+        index = parents.find_index(few, many, self._spares())
         for name, variable in many.items():
             if variable.ids is not None and has_repeats(variable.ids):
-                self.variables[name] = many[name] = replace(variable, ids=None)  # they name owners
+                self.variables[name] = many[name] = replace(variable, ids=None)  # they name parents
         self.few = Join(list(few.values()))
         self.many = Join(list(many.values()))
         if self.few.ids is None:
@@ -188,25 +196,25 @@ class Alignment:
 
         if index is None:
             ids = (self.few.ids, self.many.ids)
-            self.owners = owners.owners_without_index(self._plan, self._split, few, many, ids)
+            self.parents = parents.parents_without_index(self._plan, self._split, few, many, ids)
             return
-        self.owners = self._owners_by(index, owner, self.few)
+        self.parents = self._parents_by(index, parent, self.few)
         if PAIR_INDEX not in many:
             self._plan.take((self._split, PAIR_INDEX), index)
-        unpaired = self.few.length - len(np.unique(self.owners))
+        unpaired = self.few.length - len(np.unique(self.parents))
         if unpaired:
-            warn(f"{index} never names {unpaired} rows of {owner}. They are left out.")
+            warn(f"{index} never names {unpaired} rows of {parent}. They are left out.")
 
-    def _owners_by(self, index: Variable, owner: Variable, few: Join) -> np.ndarray:
+    def _parents_by(self, index: Variable, parent: Variable, few: Join) -> np.ndarray:
         ids = ids_of(index)
         order = self.many.order_of(replace(index, ids=None) if ids and has_repeats(ids) else index)
         if order is None:
             raise InputError(f"The rows of {index} can't be matched with the others. Add ids.")
-        return owners.owners_by_index(index, owner, few.ids)[order]
+        return parents.parents_by_index(index, parent, few.ids)[order]
 
     def _spare_ids(self, role: str, length: int) -> pa.Array | None:
         for variable, name in self._spares().items():
-            is_named = owners.points_at(name.stem, role) and name.words & owners.NAMING_WORDS
+            is_named = parents.points_at(name.stem, role) and name.words & parents.NAMING_WORDS
             if is_named and variable.is_vector and variable.size == length:
                 ids = texts_of(variable)
                 if not has_repeats(ids):

@@ -66,7 +66,10 @@ def refuse_repeated_ids(group: Variable, names: pa.Array, others: list[Variable]
 
 
 class Join:
-    """The rows come in the order of a table's labels, or else of the first variable with ids."""
+    """Variables of one length, matched row by row.
+
+    The order is that of a table's labels, or else of the first variable with ids.
+    """
 
     def __init__(self, variables: list[Variable]) -> None:
         require_same_ids(variables)

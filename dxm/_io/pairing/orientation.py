@@ -7,7 +7,7 @@ import numpy as np
 from dxm._data.matrices import dense
 from dxm._errors import InputError, warn
 from dxm._io.names import medium_of
-from dxm._io.pairing.likeness import bears_out, in_runs
+from dxm._io.pairing.pairing_check import confirms_pairing, in_runs
 from dxm._io.plan import is_modality, kind_of
 from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable
@@ -42,9 +42,9 @@ def upright(
     likely_axis: int | None = None,
     other_lengths: Collection[int] = (),
 ) -> dict[str, Variable]:
-    """With a sample in each row. They then have one length, or two: of the images and the texts.
+    """The variables, transposed where needed so that each row is a sample.
 
-    ``likely_axis`` and the ``other_lengths`` of spare vectors count where shapes leave a doubt.
+    They then have one length, or two: that of the images and that of the texts.
     """
     stated = None if samples is None else int(samples == "columns")
     options = {role: _lengths(role, variable, stated) for role, variable in variables.items()}
@@ -124,11 +124,15 @@ def _axis_of_unequal(
 def _lie_in_runs(few: Variable, many: Variable) -> bool:
     if many.shape[0] % few.shape[0]:
         return False
-    return bears_out(few, many, in_runs(few.shape[0], many.shape[0]))
+    return confirms_pairing(few, many, in_runs(few.shape[0], many.shape[0]))
 
 
 def _is_width(few: Variable, many: Variable, variables: dict[str, Variable]) -> bool:
-    """41 × 29 and 205 × 29 are rows. 128 × 693 and 10 × 693 are columns. Between, dxm asks."""
+    """Whether the length that two matrices share is their number of features.
+
+    In 41 × 29 and 205 × 29 it is. In 128 × 693 and 10 × 693 it counts the samples. Between such
+    cases, dxm asks.
+    """
     (n_few, shared), n_many = few.shape, many.shape[0]
     is_multiple = n_many % n_few == 0
     has_usual_widths = n_few % 64 == 0 and n_many % 64 == 0
@@ -161,7 +165,7 @@ def _is_width(few: Variable, many: Variable, variables: dict[str, Variable]) -> 
 
 
 def _has_unit_rows(variable: Variable) -> bool:
-    """Embeddings and histograms are normalised sample by sample."""
+    """Whether the rows are normalised, as the samples of embeddings and histograms are."""
     if variable.shape[1] > 100 * WIDEST_COMPARED:
         return False
     rows = dense(variable.head(10)).astype(float)

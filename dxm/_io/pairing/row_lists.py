@@ -58,8 +58,8 @@ def split_by_lists(rows: InputRows, lists: dict[Target, Variable], alignment: Al
 
 
 def _of_pairs(marks: np.ndarray, alignment: Alignment) -> np.ndarray:
-    """Marks on the images hold for all of their captions."""
-    return marks if len(marks) == alignment.many.length else marks[alignment.owners]
+    """(n_pairs,) marks, from marks on the pairs or on their parents, such as the images."""
+    return marks if len(marks) == alignment.many.length else marks[alignment.parents]
 
 
 def _marked(places: np.ndarray, length: int) -> np.ndarray:

@@ -48,12 +48,12 @@ def paired_rows(plan: FeaturePlan, split: str | None, alignment: Alignment) -> I
         elif role == "group":
             rows.groups = _groups(variable).take(order)
     _compare_copies(rows, plan, split, alignment)
-    if alignment.owners is not None:
+    if alignment.parents is not None:
         assert alignment.few is not None
-        rows.dropped = alignment.few.length - len(np.unique(alignment.owners))
-        _require_one_label_an_owner(rows, alignment, planned)
+        rows.dropped = alignment.few.length - len(np.unique(alignment.parents))
+        _require_one_label_a_parent(rows, alignment, planned)
         if rows.groups is None:
-            rows.groups = _owner_names(alignment, f"{split}-" if split else "")
+            rows.groups = _parent_names(alignment, f"{split}-" if split else "")
     return rows
 
 
@@ -71,25 +71,25 @@ def _groups(variable: Variable) -> pa.Array:
     return pc.if_else(is_missing, texts.positions(len(names), f"{variable}#"), names)
 
 
-def _owner_names(alignment: Alignment, prefix: str) -> pa.Array:
+def _parent_names(alignment: Alignment, prefix: str) -> pa.Array:
     assert alignment.few is not None
     names = alignment.few.ids
     if names is None:
         names = texts.positions(alignment.few.length, prefix)
-    return names.take(alignment.owners)
+    return names.take(alignment.parents)
 
 
 def _ids(alignment: Alignment) -> pa.Array | None:
     """Where only the images have ids, their captions are a.jpg#1, a.jpg#2, …."""
-    owners = alignment.owners
-    if alignment.many.ids is not None or owners is None:
+    parents = alignment.parents
+    if alignment.many.ids is not None or parents is None:
         return alignment.many.ids
     if alignment.few is None or alignment.few.ids is None:
         return None
-    order = np.argsort(owners, kind="stable")
-    numbers = np.empty(len(owners), np.int64)
-    numbers[order] = np.arange(len(owners)) - np.searchsorted(owners[order], owners[order]) + 1
-    names = _owner_names(alignment, "")
+    order = np.argsort(parents, kind="stable")
+    numbers = np.empty(len(parents), np.int64)
+    numbers[order] = np.arange(len(parents)) - np.searchsorted(parents[order], parents[order]) + 1
+    names = _parent_names(alignment, "")
     mark = pa.scalar("#", names.type)
     return pc.binary_join_element_wise(names, texts.as_texts(pa.array(numbers)), mark)
 
@@ -97,7 +97,7 @@ def _ids(alignment: Alignment) -> pa.Array | None:
 def _compare_copies(
     rows: InputRows, plan: FeaturePlan, split: str | None, alignment: Alignment
 ) -> None:
-    """Labels often come once for each medium."""
+    """Require that variables of one role agree. Labels often come once for each medium."""
     for role, variable in alignment.variables.items():
         kind = kind_of(role)
         if kind == role or kind == "ids":
@@ -127,13 +127,13 @@ def _differing(one: Labels, other: Labels) -> np.ndarray:
     return np.concatenate([(one.matrix[s] != other.matrix[s]).sum(axis=1) > 0 for s in spans])
 
 
-def _require_one_label_an_owner(
+def _require_one_label_a_parent(
     rows: InputRows, alignment: Alignment, planned: dict[str, Variable]
 ) -> None:
-    """Where only the row counts paired the rows, single labels can show that they are wrong."""
-    if PAIR_INDEX in planned or rows.labels.multilabel or alignment.owners is None:
+    """Where only the row counts paired the rows, a parent's children must share their label."""
+    if PAIR_INDEX in planned or rows.labels.multilabel or alignment.parents is None:
         return
-    _, firsts, inverse = np.unique(alignment.owners, return_index=True, return_inverse=True)
+    _, firsts, inverse = np.unique(alignment.parents, return_index=True, return_inverse=True)
     matrix = rows.labels.matrix
     differing = np.flatnonzero((matrix != matrix[firsts[inverse]]).sum(axis=1))
     if len(differing):
@@ -147,7 +147,7 @@ def _require_one_label_an_owner(
 
 
 def pair_up(variables: dict[str, Variable], samples: str | None) -> InputRows:
-    """For a release, whose variables are known."""
+    """The rows of a release, whose variables' roles are known beforehand."""
     plan = FeaturePlan({(None, role): variable for role, variable in variables.items()})
     return paired_rows(plan, None, Alignment(plan, None, samples))
 

@@ -78,7 +78,7 @@ def _relevant(
 
 
 def _chance_of_luck(places: np.ndarray, relevant: np.ndarray) -> float:
-    """That random orders put the relevant items at least as far above the middle, roughly."""
+    """Roughly, the probability that random orders rank the relevant items at least as well."""
     n_items = places.shape[1]
     counts = relevant.sum(axis=1)
     # The variance of a sum that is drawn without replacement.

@@ -80,7 +80,10 @@ def _partial_split(parts: list[PairedListing], source: SourceFiles) -> list[Ambi
 
 
 def _strays(plan: ItemPlan, parts: list[PairedListing], source: SourceFiles) -> list[Ambiguity]:
-    """A table that names no images can't be paired with them, but may hold what they lack."""
+    """Ambiguities about captions, labels or splits in a table that names no images.
+
+    Such a table can't be paired with the images, but may hold what they lack.
+    """
     ambiguities = []
     for origin, role, column in plan.strays:
         is_given = parts[0].roles.of(role) or (role == "split" and parts[0].pairs[0].split)

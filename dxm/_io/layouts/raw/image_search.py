@@ -16,7 +16,7 @@ DEPTH = 3
 MOST_SIBLINGS = 50
 
 
-class _Shelf:
+class _ImageFolder:
     """The images below a folder, by their names with and without the suffix."""
 
     def __init__(self, folder: Path, depth: int) -> None:
@@ -39,7 +39,7 @@ class _Shelf:
 class ImageSearch:
     def __init__(self, source: SourceFiles) -> None:
         self._source = source
-        self._shelves: dict[tuple[Path, int], _Shelf] = {}
+        self._searched: dict[tuple[Path, int], _ImageFolder] = {}
         self.ambiguities: list[Ambiguity] = []
         #: The folders, other than the expected one, in which images were found.
         self.folders: set[Path] = set()
@@ -48,8 +48,8 @@ class ImageSearch:
         names = [name.replace("\\", "/") for name in names if name and not is_url(name)]
         if 2 * sum(os.path.isfile(self._base(file) / name) for name in names) > len(names):
             return True
-        shelves = self._shelves_for(file)[: 1 if near_only else None]
-        return any(2 * sum(bool(s.find(name)) for name in names) > len(names) for s in shelves)
+        searched = self._folders_for(file)[: 1 if near_only else None]
+        return any(2 * sum(bool(s.find(name)) for name in names) > len(names) for s in searched)
 
     def locate(
         self, names: list[str], file: Path, hints: list[tuple[str | None, str]]
@@ -61,8 +61,8 @@ class ImageSearch:
         # Where some are in place the others are missing, and a namesake is another picture.
         if any(map(os.path.isfile, expected)):
             return expected
-        for shelf in self._shelves_for(file):
-            matches = [[] if is_url(name) else shelf.find(name) for name in names]
+        for candidate in self._folders_for(file):
+            matches = [[] if is_url(name) else candidate.find(name) for name in names]
             if any(matches):
                 rows = zip(_narrowed(matches, names, file, hints), expected, strict=True)
                 return [self._only(paths, file) or path for paths, path in rows]
@@ -71,7 +71,7 @@ class ImageSearch:
     def _base(self, file: Path) -> Path:
         return (self._source.request.images or file.parent).absolute()
 
-    def _shelves_for(self, file: Path) -> list[_Shelf]:
+    def _folders_for(self, file: Path) -> list[_ImageFolder]:
         """The nearest first."""
         source = self._source
         folder = Path(os.path.abspath(self._base(file)))
@@ -82,7 +82,7 @@ class ImageSearch:
             is_top = source.is_unpacked or folder == folder.parent
             if not is_top and _is_small(folder.parent):
                 places.append((folder.parent, 2))
-        return [self._shelves.setdefault(place, _Shelf(*place)) for place in places]
+        return [self._searched.setdefault(place, _ImageFolder(*place)) for place in places]
 
     def _only(self, paths: list[Path], file: Path) -> str | None:
         if not paths:

@@ -1,4 +1,4 @@
-"""Whether two modalities that share a space bear out a pairing."""
+"""Checking a pairing by the features, where two modalities share a space."""
 
 import numpy as np
 
@@ -10,20 +10,23 @@ FEWEST_FOUND = 8
 WIDEST = 1 << 14  # wider rows are sparse counts, which the sample would make dense
 
 
-def bears_out(few: Variable, many: Variable, owners: np.ndarray) -> bool:
-    """Whether most of a sample of ``many`` lie nearest to their owner among the rows of ``few``."""
+def confirms_pairing(few: Variable, many: Variable, parents: np.ndarray) -> bool:
+    """Whether most of a sample of the children in ``many`` lie nearest to their parent in ``few``.
+
+    ``parents`` is the parent index, of shape (n_children,).
+    """
     if few.shape[1:] != many.shape[1:] or not few.is_matrix or few.shape[1] > WIDEST:
         return False
     n_items = min(few.shape[0], SAMPLE)
-    rows = np.flatnonzero(owners < n_items)[: 5 * SAMPLE]
+    rows = np.flatnonzero(parents < n_items)[: 5 * SAMPLE]
     similarities = _centred(many, rows) @ _centred(few, np.arange(n_items)).T
-    found = np.count_nonzero(similarities.argmax(axis=1) == owners[rows])
+    found = np.count_nonzero(similarities.argmax(axis=1) == parents[rows])
     chance = len(rows) / n_items
     return bool(found >= max(len(rows) / 2, 2 * chance, FEWEST_FOUND))
 
 
 def in_runs(n_few: int, n_many: int) -> np.ndarray:
-    """The owners where each one's rows come together."""
+    """The parent index where each parent's children are consecutive: 0, 0, 1, 1, …."""
     return np.arange(n_many) // (n_many // n_few)
 
 

@@ -1,4 +1,8 @@
-"""Several captions an image, or the reverse: which of the few rows owns each of the many."""
+"""Pairing modalities of unequal length, such as five captions for each image.
+
+The variables with fewer rows (``few``) hold the *parents*, and the others (``many``) their
+*children*. The *parent index* has the row of each child's parent.
+"""
 
 from dataclasses import replace
 
@@ -12,23 +16,23 @@ from dxm._io.formats.text_column import TextColumn
 from dxm._io.label_values import texts_of
 from dxm._io.names import ID_WORDS, INDEX_WORDS, Name, media_in, medium_of, words_in
 from dxm._io.pairing.joining import places_in, require_same_ids
-from dxm._io.pairing.likeness import bears_out, in_runs
 from dxm._io.pairing.orientation import counts_differ
+from dxm._io.pairing.pairing_check import confirms_pairing, in_runs
 from dxm._io.plan import PAIR_INDEX, FeaturePlan, is_modality, target_text
 from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable
 
-MOST_AN_OWNER = 100  # without an index; more is a mix-up of files
+MOST_CHILDREN = 100  # without an index; more is a mix-up of files
 NAMING_WORDS = {*ID_WORDS, "name", "names", "path", "paths", "file", "files", "filenames"}
 
 
 def links_media(stem: str) -> bool:
-    """As text_to_image and txt2img do."""
+    """Whether a name speaks of both media, as text_to_image and txt2img do."""
     return len(media_in(stem)) > 1
 
 
 def points_at(stem: str, role: str) -> bool:
-    """As image_id and img_idx do at the images."""
+    """Whether a name refers to a modality's rows, as image_id and img_idx do to the images."""
     words = set(words_in(stem))
     names_it = medium_of(stem) == (medium_of(role) or "") or role.lower() in words
     return names_it and bool(words & (NAMING_WORDS | INDEX_WORDS))
@@ -37,23 +41,23 @@ def points_at(stem: str, role: str) -> bool:
 def find_index(
     few: dict[str, Variable], many: dict[str, Variable], spares: dict[Variable, Name]
 ) -> Variable | None:
-    """The variable or column that gives each of the many its owner."""
+    """The variable or column that gives each child row its parent, if there is one."""
     if PAIR_INDEX in many:
         return many[PAIR_INDEX]
-    owner = next(role for role in few if is_modality(role))
-    n_few, n_many = few[owner].shape[0], next(iter(many.values())).shape[0]
+    parent = next(role for role in few if is_modality(role))
+    n_few, n_many = few[parent].shape[0], next(iter(many.values())).shape[0]
     for variable, name in spares.items():
-        is_named = links_media(name.stem) or points_at(variable.heading or name.stem, owner)
+        is_named = links_media(name.stem) or points_at(variable.heading or name.stem, parent)
         if is_named and variable.is_vector and variable.size == n_many:
             return variable
-    if "group" in many and points_at(many["group"].heading or "", owner):
+    if "group" in many and points_at(many["group"].heading or "", parent):
         return many["group"]
     for variable in many.values():
         if variable.ids is not None and texts.has_repeats(variable.ids):
             return _column(variable, "id", texts.as_texts(variable.ids))
         table = pa.table({}) if variable.metadata is None else variable.metadata
         for heading in table.column_names:
-            if points_at(heading, owner):
+            if points_at(heading, parent):
                 return _column(variable, heading, texts.as_texts(table[heading]))
     for variable, name in spares.items():
         if links_media(name.stem) and variable.shape[:1] == (n_few,) and variable.size == n_many:
@@ -70,7 +74,7 @@ def _column(table: Variable, heading: str, cells: pa.Array) -> Variable:
 
 
 def _inverted(lists: Variable) -> Variable:
-    """From a matrix with each image's captions in a row."""
+    """From (n_parents, k) numbers of each parent's children to (n_children,) parent rows."""
     members = lists.whole().ravel()
     order = np.argsort(members)
     if members.min() not in (0, 1) or (np.diff(members[order]) != 1).any():
@@ -78,28 +82,29 @@ def _inverted(lists: Variable) -> Variable:
     return replace(lists, values=order // lists.shape[1], flipped=False)
 
 
-def owners_by_index(index: Variable, owner: Variable, owner_ids: pa.Array | None) -> np.ndarray:
-    n_owners = owner.shape[0]
+def parents_by_index(index: Variable, parent: Variable, parent_ids: pa.Array | None) -> np.ndarray:
+    """(n_children,) parent rows, from an index that holds parents' ids or row numbers."""
+    n_parents = parent.shape[0]
     cells = texts_of(index)
-    by_id = None if owner_ids is None else places_in(cells, owner_ids)
-    by_place = _as_places(cells, n_owners)
+    by_id = None if parent_ids is None else places_in(cells, parent_ids)
+    by_place = _as_places(cells, n_parents)
     counts_rows = bool(set(words_in(index.heading or index.name)) & INDEX_WORDS) or links_media(
         index.name
     )
     if by_id is not None and not (counts_rows and by_place is not None):
         return by_id
-    if by_place is not None and (owner_ids is None or counts_rows):
+    if by_place is not None and (parent_ids is None or counts_rows):
         return by_place
-    if owner_ids is not None:
-        stray = cells.filter(pc.invert(pc.is_in(cells, owner_ids)))[0].as_py()
-        raise InputError(f"{index} names {stray!r}, but {owner} has no row with that id.")
+    if parent_ids is not None:
+        stray = cells.filter(pc.invert(pc.is_in(cells, parent_ids)))[0].as_py()
+        raise InputError(f"{index} names {stray!r}, but {parent} has no row with that id.")
 
     # Ids that nothing else lists can only mean the rows in turn.
     codes = texts.codes(cells)
-    if codes.max() + 1 == n_owners and (np.diff(codes) >= 0).all():
+    if codes.max() + 1 == n_parents and (np.diff(codes) >= 0).all():
         return codes
     raise InputError(
-        f"{index} doesn't show which of the {n_owners} rows of {owner} each value means. Number "
+        f"{index} doesn't show which of the {n_parents} rows of {parent} each value means. Number "
         "those rows from 0, or give their ids with --map ids=FILE:VARIABLE."
     )
 
@@ -114,36 +119,39 @@ def _as_places(cells: pa.Array, n_rows: int) -> np.ndarray | None:
     return numbers - 1 if numbers.min() > 0 and numbers.max() == n_rows else None
 
 
-def owners_without_index(
+def parents_without_index(
     plan: FeaturePlan,
     split: str | None,
     few: dict[str, Variable],
     many: dict[str, Variable],
     ids: tuple[pa.Array | None, pa.Array | None],
 ) -> np.ndarray:
-    """Each owner's rows come in a run, unless something says otherwise."""
-    owner = next(variable for role, variable in few.items() if is_modality(role))
-    owned = next(variable for role, variable in many.items() if is_modality(role))
-    n_few, n_many = owner.shape[0], owned.shape[0]
+    """(n_children,) parent rows, from ids such as a.jpg#0, or else in equal consecutive runs."""
+    parent = next(variable for role, variable in few.items() if is_modality(role))
+    child = next(variable for role, variable in many.items() if is_modality(role))
+    n_few, n_many = parent.shape[0], child.shape[0]
     few_ids, many_ids = ids
     if few_ids is not None and many_ids is not None:
         stems = pc.replace_substring_regex(many_ids, r"[#_\-]\d+$", "")  # as in a.jpg#0
-        if (owners := places_in(stems, few_ids)) is not None:
-            return owners
+        if (parents := places_in(stems, few_ids)) is not None:
+            return parents
         are_positions = few_ids.equals(texts.positions(n_few))
         if pc.any(pc.is_in(few_ids, many_ids)).as_py() and (n_many % n_few or not are_positions):
             require_same_ids([*many.values(), *few.values()])
 
     runs = None
-    if n_many % n_few == 0 and n_many <= MOST_AN_OWNER * n_few:
+    if n_many % n_few == 0 and n_many <= MOST_CHILDREN * n_few:
         runs = in_runs(n_few, n_many)
     _refuse_unnamed_index(plan, split, n_few, n_many, runs)
     if runs is None:
         raise counts_differ([*few.values(), *many.values()])
-    if not bears_out(owner, owned, runs) and bears_out(owner, owned, np.arange(n_many) % n_few):
+    if not confirms_pairing(parent, child, runs) and confirms_pairing(
+        parent, child, np.arange(n_many) % n_few
+    ):
         raise InputError(
-            f"The rows of {owned} seem to go through those of {owner} again and again, not to come "
-            f"{n_many // n_few} at a time. Give each one's row with --map pair-index=FILE:VARIABLE."
+            f"The rows of {child} seem to go through those of {parent} again and again, not to "
+            f"come {n_many // n_few} at a time. Give each one's row with "
+            "--map pair-index=FILE:VARIABLE."
         )
     return runs
 
@@ -155,6 +163,7 @@ def _refuse_unnamed_index(
     n_many: int,
     runs: np.ndarray | None,
 ) -> None:
+    """Ask about a spare vector whose values could be parent rows, though its name doesn't say."""
     for variable, name in plan.spares_of(split).items():
         if variable.unusable or not variable.is_vector or variable.size != n_many:
             continue
