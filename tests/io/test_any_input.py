@@ -87,7 +87,7 @@ FEATURES = {
     "semicolons/image.csv": b"My title\n;x;y;class\n" + lines("N;1.234,N;N,5;C"),
     "spaces/image.txt": b"# x y z\n" + lines("N.0  2 3e-N"),
     "vectors/data.tsv": b"image\ttext\tlabels\n" + lines("[N, 2.5]\tarray([N. 1. 3.])\t['C', 'c']"),
-    "packed/image.csv.gz": lines("N,2.5,3"),
+    "packed/image.csv.gz": lines("N.5,2.5,3"),
     "records/data.jsonl": lines('{"id": N, "image": [N, 2], "text": [0.N, 1], "label": ["C"]}'),
     "listed/data.json": json.dumps([{"image": [n, 1], "label": n % 2} for n in range(6)]).encode(),
     "libsvm/image.svm": lines("N,1 1:N 3:0.5 # note"),
