@@ -78,18 +78,12 @@ def leak_notes(data: Dataset) -> list[str]:
 
 
 def identity_of(data: Dataset, estimator: Method) -> Identity:
-    identity = Identity(
+    return Identity(
         data_fingerprint=data._fingerprint,
         method=parameters.name_of(type(estimator)),
         source_hash=source_hash(type(estimator)),
         params=parameters.as_json(estimator),
     )
-    identity._default_params = {
-        name: parameters.plain(default)
-        for name, default in parameters.defaults(type(estimator)).items()
-        if default is not parameters.REQUIRED
-    }
-    return identity
 
 
 def about(data: Dataset) -> dict[str, Any]:

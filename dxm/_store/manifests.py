@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import ConfigDict, PrivateAttr
+from pydantic import ConfigDict
 
 from dxm._data.directions import EncodingKey
 from dxm._data.repeats import item_keys, keys_of_texts
@@ -41,8 +41,6 @@ class Identity(Record):
     metric: str | None = None
     encoders: dict[str, str] | None = None
     seed: int | None = None
-    #: The constructor's defaults, for comparing with an older store. They are never stored.
-    _default_params: dict[str, Any] = PrivateAttr(default_factory=dict)
 
 
 class Provenance(Record):

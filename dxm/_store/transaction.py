@@ -252,9 +252,9 @@ def changes(old: Identity, new: Identity) -> list[str]:
     if old.method == new.method:
         if old.source_hash != new.source_hash:
             found.append(f"the code of {new.method} has changed")
-        # A parameter that a later version added has its default in the older store.
-        old_params = new._default_params | (old.params or {})
-        found += _differences(old_params, new.params or {})
+        old_params, new_params = old.params or {}, new.params or {}
+        found += _differences(old_params, new_params)
+        found += [f"{key} is a new parameter" for key in new_params if key not in old_params]
     return found
 
 
