@@ -7,9 +7,8 @@ from typing import Any
 from dxm._data import parameters as rules
 from dxm._errors import InputError, warn
 from dxm._evaluation import scoring
-from dxm._evaluation.study.cell import Design
+from dxm._evaluation.study.cell import Design, Need, Table, need_of
 from dxm._evaluation.study.entries import Entry, Methods, entries_of, typed_settings
-from dxm._evaluation.study.filling import Need, Table, need_of
 from dxm._evaluation.study.results import gather
 from dxm._evaluation.study.splits import USUAL_TEST_SIZE, Splits
 from dxm._evaluation.validation import FOLDS, metric_for

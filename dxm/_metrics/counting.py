@@ -17,11 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._data.groups import DistinctRows
-from dxm._metrics.evaluator import metric_values
+from dxm._metrics.evaluator import Relevance, label_bits, metric_values
 from dxm._metrics.grid import Scale, ScoreGrid
+from dxm._metrics.measures import Ties
 from dxm._metrics.names import Metric
-from dxm._metrics.relevance import Relevance, label_bits
-from dxm._metrics.ties import Ties
 from dxm._solvers.ranking.keys import count_others, pack, sum_precisions
 from dxm._solvers.ranking.sorting import Sorter
 

@@ -6,9 +6,8 @@ from typing import Any
 from dxm._errors import InputError, warn
 from dxm._estimator import parameters
 from dxm._evaluation.study import summary
-from dxm._evaluation.study.cell import Cell, Design
+from dxm._evaluation.study.cell import Cell, Design, Table
 from dxm._evaluation.study.entries import Entry
-from dxm._evaluation.study.filling import Table
 from dxm._evaluation.study.splits import Splits, count_groups
 from dxm._report.report import REPORT
 from dxm._report.study.result import BenchmarkResult

@@ -1,7 +1,7 @@
 """Kernels that find the ties of one long ranking.
 
 An item's *key* is twice the number of the grid's steps by which its score lies below the best,
-plus 1 if it is relevant. A tie is a row as in ``dxm._metrics.ties``.
+plus 1 if it is relevant. A tie is a row as in ``dxm._metrics.measures``.
 """
 
 import numpy as np
