@@ -1,8 +1,9 @@
 """What a user asked to have read, and how to ask again where the source is ambiguous."""
 
+import inspect
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -125,13 +126,13 @@ class Request:
             raise InputError("\n".join(lines)) from None
 
 
-def changed_options(job: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+def changed_options(job: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that differ from the function's defaults, and that a command line can spell."""
-    defaults = job.__kwdefaults__
+    parameters = inspect.signature(job).parameters
     return {
         name: value
         for name, value in given.items()
-        if isinstance(value, str | Real | os.PathLike) and value != defaults.get(name)
+        if isinstance(value, str | Real | os.PathLike) and value != parameters[name].default
     }
 
 
