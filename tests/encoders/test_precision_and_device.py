@@ -28,14 +28,15 @@ def folder(tmp_path_factory):
     """A tiny SigLIP, three pairs, and their data sets in both precisions."""
     folder = tmp_path_factory.mktemp("precision")
     tiny.save(folder / "siglip", *tiny.two_towers("Siglip"), tiny.tokenizer())
-    lines = ["image,text,split"]
+    lines = ["image,text,split,label"]
     for number, image in enumerate(tiny.images()):
         image.save(folder / f"{number}.png")
-        lines.append(f"{number}.png,{TEXTS[number]},{'test' if number else 'train'}")
+        lines.append(f"{number}.png,{TEXTS[number]},{'test' if number else 'train'},{number % 2}")
     (folder / "pairs.csv").write_text("\n".join(lines))
     for precision in ("float32", "int8"):
         command(*extraction(folder, precision), "--precision", precision)
     dxm.run(folder / "int8", folder / "run", "cosine")
+    dxm.fit(folder / "int8", folder / "sm", "sm", split="all")  # predict needs probabilities
     return folder
 
 
@@ -148,7 +149,7 @@ def test_a_device_that_is_not_there(folder, device):
     for call in [
         extraction(folder, "new"),
         ("index", *raw, "-o", folder / "new"),
-        ("predict", *raw),
+        ("predict", folder / "sm", *raw[1:]),
         ("search", folder / "run", "--text", "owl"),
         ("serve", folder / "run", "--port", 0),
     ]:
