@@ -1,6 +1,7 @@
 """Write docs/commands.md and docs/python.md from the code itself."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ def entry(name: str, thing: Any) -> str:
         parameters = inspect.signature(thing).parameters.values()
         bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
         shown += str(inspect.Signature([p for p in bare if not p.name.startswith("_")]))
+        # A function's address differs with each run.
+        shown = re.sub(r"<function _?(\w+) at \w+>", r"\1", shown)
     return f"### {name}\n\n`{shown}`\n\n```text\n{inspect.getdoc(thing)}\n```"
 
 
