@@ -34,11 +34,11 @@ Features = Annotated[list[Feature], Field(fail_fast=True)]
 Several = Field(max_length=limits.QUERIES)
 
 
-class Asking(BaseModel):
+class Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
-class AskingForMany(Asking):
+class ParametersWithConditions(Parameters):
     where: Annotated[list[Text], Field(max_length=limits.CONDITIONS), OneOrMany] = Field(
         [], description="Conditions that all must hold, such as `year>=1990` or `label=bus`."
     )
@@ -49,7 +49,7 @@ class AskingForMany(Asking):
     format: Literal["json", "csv"] = "json"
 
 
-class Search(AskingForMany):
+class Search(ParametersWithConditions):
     text: Annotated[list[Words], Several, OneOrMany] = Field([], description="Texts as queries.")
     id: Annotated[list[Text], Several, OneOrMany] = Field([], description="Items as queries.")
     row: Annotated[list[Whole], Several, OneOrMany] = Field([], description="The same, by place.")
@@ -67,12 +67,12 @@ class PostedSearch(Search):
     )
 
 
-class Browsing(AskingForMany):
+class Browsing(ParametersWithConditions):
     modality: Text
     count: Annotated[int, Field(ge=1, le=limits.HITS)] = 50
 
 
-class ItemName(Asking):
+class ItemName(Parameters):
     id: Text
 
 
