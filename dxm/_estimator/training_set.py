@@ -18,7 +18,7 @@ from dxm._store.dataset_writer import check_modality
 from dxm._store.manifests import EncoderEntry
 from dxm._store.store import Folder
 from dxm._store.trees import record
-from dxm._user_code.portable import Portable
+from dxm._user_code.portable import PickledByValue
 
 T = TypeVar("T")
 BlockFunction = Callable[[dict[str, np.ndarray], np.ndarray | None], T]
@@ -186,7 +186,7 @@ class TrainingSet:
         ``features`` maps each modality to dense rows. ``labels`` is a 0/1 matrix with a column for
         each class, or None if there are no classes. Results come in the order of the rows.
         """
-        shared = (Portable(function),)
+        shared = (PickledByValue(function),)
         return map_tasks("fit", _apply, self.blocks(), shared=shared, small_results=False)
 
     def profiles(self) -> dict[str, Profile]:
@@ -230,7 +230,7 @@ def read_by_modality(*slices: Slice) -> dict[str, Matrix]:
     return {name: stack([rows.read() for rows in slices if rows.name == name]) for name in names}
 
 
-def _apply(function: Portable[BlockFunction[T]], labels: Labels, *slices: Slice) -> T:
+def _apply(function: PickledByValue[BlockFunction[T]], labels: Labels, *slices: Slice) -> T:
     features = {part.name: np.array(dense(part.read())) for part in slices}
     marks = labels.matrix.toarray().astype(np.uint8) if labels.classes else None
     with users_code("a function for each block"):

@@ -22,7 +22,7 @@ from dxm._plugins.methods import as_method
 from dxm._stages.fitting import training_rows, training_set
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset
-from dxm._user_code.portable import Portable
+from dxm._user_code.portable import PickledByValue
 from dxm.base import Method
 
 Grid = Mapping[str, Sequence[Any]]
@@ -108,7 +108,7 @@ def best_setting(
 
 
 def validate_into(
-    scores: StoredArray, place: int, example: Portable[Method], fold: Fold, metric: Metric
+    scores: StoredArray, place: int, example: PickledByValue[Method], fold: Fold, metric: Metric
 ) -> None:
     with warnings.catch_warnings(action="ignore", category=DxmWarning):
         # A poor setting shows in its score.

@@ -32,7 +32,7 @@ from dxm._stages.job import Job, begin_job, job_transaction
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import TuningManifest
-from dxm._user_code.portable import Portable
+from dxm._user_code.portable import PickledByValue
 from dxm.base import Method
 
 
@@ -159,7 +159,7 @@ class _Search:
 
         def task_for(number: int, _: int) -> tuple[Any, ...]:
             setting, fold = divmod(number, self.folds)
-            candidate = Portable(as_method(self.estimator, fresh[setting]))
+            candidate = PickledByValue(as_method(self.estimator, fresh[setting]))
             held_out = Fold(self.data, fold, self.folds, seed)
             return scores, number, candidate, held_out, self.metric
 

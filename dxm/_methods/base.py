@@ -23,7 +23,7 @@ from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.documents import digest
 from dxm._store.store import Folder
 from dxm._types import RowsLike
-from dxm._user_code.portable import Portable
+from dxm._user_code.portable import PickledByValue
 from dxm.base import Method
 
 FIXED_BYTES = 16 << 20  # the solvers' and the stores' buffers
@@ -146,7 +146,7 @@ class BuiltIn(Method):
         else:
             light = copy(self)
             light._fitted_on = None  # tasks get features, and have no use for encoders' weights
-            shared = (Portable(light), function, target)
+            shared = (PickledByValue(light), function, target)
             tasks = [(block,) for block in blocks]
             with using_stores(*folders_of(matrix)):
                 parts = list(map_tasks(f"encode-{modality}", _embed_block, tasks, shared=shared))
@@ -220,7 +220,7 @@ class BuiltIn(Method):
 
 
 def _embed_block(
-    model: Portable[BuiltIn], function: str, target: tuple[str | None, ...], rows: Slice
+    model: PickledByValue[BuiltIn], function: str, target: tuple[str | None, ...], rows: Slice
 ) -> Embedding:
     return model.load()._apply(function, target, rows)
 

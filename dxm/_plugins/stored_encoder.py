@@ -27,7 +27,7 @@ from dxm._store.documents import digest
 from dxm._store.manifests import EncoderEntry, Manifest
 from dxm._store.store import Store
 from dxm._store.trees import StoredTree, arrays_in
-from dxm._user_code.portable import Portable
+from dxm._user_code.portable import PickledByValue
 from dxm.base import Encoder
 
 FIT_ITEMS = {"image": 256, "text": 50_000}  # an open image takes up to 4 MB
@@ -40,7 +40,7 @@ class EncoderSpec:
 
     modality: str
     name: str
-    code: Portable[type[Encoder]]
+    code: PickledByValue[type[Encoder]]
     params: dict[str, Any]
     source_hash: str | None
     #: The most training items that its fit is given.
@@ -54,7 +54,7 @@ class EncoderSpec:
         return cls(
             modality=modality,
             name=_name(wanted, encoder),
-            code=Portable(type(encoder)),
+            code=PickledByValue(type(encoder)),
             params=parameters.values(encoder),
             source_hash=source_hash(type(encoder)),
             fit_items=sample_size(encoder, modality),
@@ -126,7 +126,7 @@ class StoredEncoder:
     tree: StoredTree
     modality: str
     source_hash: str | None
-    code: Portable[type[Encoder]] = field(compare=False, repr=False)
+    code: PickledByValue[type[Encoder]] = field(compare=False, repr=False)
     device: str
 
     def encode(self, raw: Sequence[ImageAddress]) -> tuple[Matrix, np.ndarray]:
@@ -196,7 +196,7 @@ def _with_its_class(
     stored = (name, entry.source_hash, store.files)
     cls = _named_class(store, entry, classes) or ENCODERS.stored_class(*stored)
     current_hash = ENCODERS.checked_hash(cls, *stored, lambda: _passes_probe(cls, entry.state))
-    return StoredEncoder(entry.state, modality, current_hash, Portable(cls), device)
+    return StoredEncoder(entry.state, modality, current_hash, PickledByValue(cls), device)
 
 
 def _named_class(

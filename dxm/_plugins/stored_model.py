@@ -16,7 +16,7 @@ from dxm._store.legacy import upgrade_model
 from dxm._store.manifests import ModelManifest
 from dxm._store.store import Store, again_if_replaced, open_store
 from dxm._store.trees import StoredTree
-from dxm._user_code.portable import Portable
+from dxm._user_code.portable import PickledByValue
 from dxm.base import Method
 
 
@@ -29,11 +29,13 @@ class StoredModel:
 
     tree: StoredTree
     source_hash: str | None
-    code: Portable[type[Method]] | None = field(compare=False, repr=False)
+    code: PickledByValue[type[Method]] | None = field(compare=False, repr=False)
 
     @classmethod
     def fitted_by(cls, method: type[Method], store: Store[Any]) -> "StoredModel":
-        return cls(store.manifest.model, source_hash(method) or name_of(method), Portable(method))
+        return cls(
+            store.manifest.model, source_hash(method) or name_of(method), PickledByValue(method)
+        )
 
     def load(self) -> Method:
         if self.code is None:
@@ -63,7 +65,7 @@ def model_for_encoding(store: Store[Any], method: MethodLike | None) -> StoredMo
     stored = (store.manifest.method, manifest.source_hash, store.files)
     cls = METHODS.stored_class(*stored) if method is None else _matching_class(store, method)
     current_hash = METHODS.checked_hash(cls, *stored, lambda: _passes_probe(cls, tree.load()))
-    return StoredModel(tree, current_hash or name_of(cls), Portable(cls))
+    return StoredModel(tree, current_hash or name_of(cls), PickledByValue(cls))
 
 
 def _passes_probe(cls: type[Method], saved: dict[str, Any]) -> bool:

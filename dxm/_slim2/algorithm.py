@@ -45,7 +45,7 @@ SMALLEST_FRACTION = 1e-9  # stands for no penalty
 
 @dataclass
 class State:
-    """What one round of Algorithm 1 hands to the next. Its dictionaries go by modality."""
+    """What one round of Algorithm 1 hands to the next. Each dict is keyed by modality."""
 
     seed: int
     dictionaries: dict[str, np.ndarray]
@@ -73,8 +73,8 @@ class CodeSums(TypedDict):
     energy: float  # ‖X‖²
     cost: float  # the penalty on A
     uncertified: int  # solutions of Eq. 6 that weren't shown to be optimal
-    with_rows: np.ndarray  # AᵀX
-    with_codes: dict[str, np.ndarray]  # AᵀAⁿ for each modality n, its own included
+    with_rows: np.ndarray  # AᵀX, (n_atoms, n_features)
+    with_codes: dict[str, np.ndarray]  # AᵀAⁿ, (n_atoms, n_atoms), for every modality n
 
 
 # Eq. 4: the objective
@@ -83,16 +83,16 @@ class CodeSums(TypedDict):
 def objective(state: State, sums: dict[str, CodeSums], weights: Weights) -> float:
     """Eq. 4: Σₘ ‖X − AD‖² + λ·Σ_class ‖A‖₁,₂ + β·Σₙ ‖Aⁿ − AW‖² + γ·‖W‖², with n ≠ m."""
     total = 0.0
-    for m, own in sums.items():
+    for m, its_sums in sums.items():
         atoms = state.dictionaries[m]
         mapping = state.mappings[m]
-        gram = own["with_codes"][m]
+        gram = its_sums["with_codes"][m]
         # ‖X − AD‖² and ‖Aⁿ − AW‖² are expanded, so that the sums are enough.
-        total += own["energy"] + np.vdot(gram @ atoms - 2 * own["with_rows"], atoms)
-        total += own["cost"] + weights.mapping_penalty * np.vdot(mapping, mapping)
+        total += its_sums["energy"] + np.vdot(gram @ atoms - 2 * its_sums["with_rows"], atoms)
+        total += its_sums["cost"] + weights.mapping_penalty * np.vdot(mapping, mapping)
         for n in sums:
             if n != m:
-                misfit = np.vdot(gram @ mapping - 2 * own["with_codes"][n], mapping)
+                misfit = np.vdot(gram @ mapping - 2 * its_sums["with_codes"][n], mapping)
                 total += weights.coupling * (np.trace(sums[n]["with_codes"][n]) + misfit)
     return float(total)
 
@@ -173,13 +173,20 @@ class CodeProblem:
         coupling: float,
         penalty: float,
     ) -> "CodeProblem":
-        own = mappings[modality]
-        links = {n: coupling * (own.T + other) for n, other in mappings.items() if n != modality}
-        hessian = atoms @ atoms.T + coupling * len(links) * (own @ own.T + np.eye(len(own)))
+        mapping = mappings[modality]
+        links = {
+            n: coupling * (mapping.T + other) for n, other in mappings.items() if n != modality
+        }
+        hessian = atoms @ atoms.T + coupling * len(links) * (
+            mapping @ mapping.T + np.eye(len(mapping))
+        )
         return cls(modality, atoms, hessian, links, penalty)
 
     def targets(self, rows: np.ndarray, others: dict[str, np.ndarray]) -> np.ndarray:
-        """B. ``others`` has the Aⁿ that aren't zero. With any, ``rows`` may omit a zero tail."""
+        """B, of shape (n_rows, n_atoms). ``others`` has the Aⁿ that aren't zero.
+
+        If it has any, ``rows`` may lack the trailing rows of zeros that compression leaves.
+        """
         if not others:
             return rows @ self.atoms.T
         first, *rest = (codes @ self.links[n] for n, codes in others.items())
@@ -282,7 +289,8 @@ def is_finished(state: State, max_iter: int, tol: float) -> bool:
 class Retrieval:
     """From queries of the source modality m to codes over the atoms of the target modality n.
 
-    ``own`` is the paper's α_q, and ``mapped`` its α_r. Both are (n_queries, n_atoms).
+    ``own`` is the paper's α_q, and ``mapped`` its α_r. Both are (n_queries, n_atoms). The paper's
+    Eq. 11 reuses the symbols λ of Eq. 4, but here the two penalties are parameters of their own.
     """
 
     source_atoms: np.ndarray
@@ -293,7 +301,10 @@ class Retrieval:
     target_penalty: float
 
     def codes(self, queries: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
-        """Steps 1 to 4: each query's α_r after so many rounds, and its flags."""
+        """Steps 1 to 4: each query's α_r, and its flags.
+
+        A fixed number of ``rounds`` takes the place of the paper's "until convergence".
+        """
         queries = self._amplified(queries)
         own, first, flags = self.initialise(queries)
         live = first.any(axis=1)
@@ -371,7 +382,8 @@ class Retrieval:
 def item_vectors(rows: np.ndarray, atoms: np.ndarray) -> np.ndarray:
     """Step 5 ranks items g by their cosine with x_r, which is α_r · (g·Dᵀ) if both have length 1.
 
-    So an item is kept as g·Dᵀ, of shape (n_atoms,), however many features it has.
+    So an item is kept as g·Dᵀ, of shape (n_atoms,), however many features it has. The paper asks
+    for the least distance, and doesn't say which.
     """
     return unit_rows(rows) @ atoms.T
 

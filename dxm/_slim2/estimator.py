@@ -232,8 +232,8 @@ class SliM2(CoupledDictionaries):
     query_penalty
         The l1 penalty on a query's code (Eq. 10 and 11). May differ by modality.
     target_penalty
-        The l1 penalty on the target's code in Eq. 11, as a fraction of the value that would zero
-        it. May differ by modality.
+        The l1 penalty on the target's code in Eq. 11, as a fraction of 2β·max|α_q·W|, which
+        would zero the code if the coupling alone decided it. May differ by modality.
     query_iter
         Rounds of Eq. 11 and 12; 0 is Eq. 10 alone.
     space

@@ -125,7 +125,7 @@ class Training:
         return self._round_folder(number).tree("state").load()
 
     def codes(self, number: int, modality: str, shard: int) -> StoredTree:
-        """A shard's codes as round ``number`` left them, or their factor M if it is in pieces."""
+        """A shard's codes as round ``number`` left them, or for one in pieces its mixing matrix."""
         return self._round_folder(number).tree(f"codes.{modality}.{shard}")
 
     def _round_folder(self, number: int) -> Folder:
@@ -209,9 +209,9 @@ def without_zero_tail(rows: np.ndarray) -> np.ndarray:
 
 
 # A large class is shared among workers in *pieces* of its rows. Its codes are A = B·M, where B is
-# ``CodeProblem.targets``, and M, of shape (n_atoms, n_atoms), follows from BᵀB alone. So a task for
-# each piece stores its part of B and of the products that hold B. A task for the class then finds
-# M and turns those products into A's, without reading a row.
+# ``CodeProblem.targets``, and the mixing matrix M, (n_atoms, n_atoms), follows from BᵀB alone. So a
+# task for each piece stores its part of B and of the products that hold B. A task for the class
+# then finds M and turns those products into A's, without reading a row.
 
 
 def sum_piece(
@@ -223,11 +223,11 @@ def sum_piece(
 ) -> None:
     """Store a piece's B, and its products. ``others`` and ``out`` hold their classes' M."""
     rows = _piece_rows(shard, problem.modality, piece)
-    fixed = {name: _targets(tree, piece).load() @ tree.load() for name, tree in others.items()}
+    fixed = {name: _targets_tree(tree, piece).load() @ tree.load() for name, tree in others.items()}
     if fixed:
         rows = without_zero_tail(rows)
     targets = problem.targets(rows, fixed)
-    targets_tree, sums_tree = _targets(out, piece), _sums(out, piece)
+    targets_tree, sums_tree = _targets_tree(out, piece), _sums_tree(out, piece)
     targets_tree.save(_uncompressed(targets, targets_tree))
     sums = {
         "energy": np.vdot(rows, rows),
@@ -242,7 +242,7 @@ def join_pieces(
     problem: CodeProblem, shard: ClassShard, start: np.ndarray | None, out: StoredTree
 ) -> tuple[CodeSums, np.ndarray]:
     """Store the class's M, and return what ``update_codes`` would."""
-    total = add_up(_sums(out, piece).load() for piece in range(shard.n_pieces))
+    total = add_up(_sums_tree(out, piece).load() for piece in range(shard.n_pieces))
     [weight] = shard.weights
     penalty = problem.penalty * weight
     class_start = None if start is None else start[0]
@@ -278,9 +278,9 @@ def _uncompressed(matrix: np.ndarray, tree: StoredTree) -> StoredArray:
     return stored
 
 
-def _targets(codes: StoredTree, piece: int) -> StoredTree:
+def _targets_tree(codes: StoredTree, piece: int) -> StoredTree:
     return StoredTree(codes.files, f"{codes.path}.targets-{piece}")
 
 
-def _sums(codes: StoredTree, piece: int) -> StoredTree:
+def _sums_tree(codes: StoredTree, piece: int) -> StoredTree:
     return StoredTree(codes.files, f"{codes.path}.sums-{piece}")

@@ -64,7 +64,7 @@ def _point(lengths: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: floa
 def _newton_step(
     point: _Point, correlations: np.ndarray, hessian: np.ndarray, rates: np.ndarray
 ) -> np.ndarray:
-    """The step that changes each free pull² by ``-rates``, holding vanishing columns at zero."""
+    """The step that changes each free column's squared correlation by ``-rates``."""
     inverse, lengths = point.inverse, point.lengths
     curvature = 2 * (inverse.T @ point.weighted) * (hessian @ inverse)
     curvature += np.diag(1e-12 * curvature.diagonal() + 1e-300)
@@ -129,7 +129,7 @@ def group_mixing(
 def _descend(
     point: _Point, correlations: np.ndarray, hessian: np.ndarray, gram: np.ndarray, tau: float
 ) -> _Point | None:
-    # 1/pull is nearly linear in η, so Newton's method on it takes long strides safely.
+    # 1/correlation is nearly linear in η, so Newton's method on it takes long strides safely.
     rates = 2 * np.maximum(correlations, 1) * correlations * (correlations - 1)
     step = _newton_step(point, correlations, hessian, rates)
     slack = 1e-13 * (abs(point.value) + tau * point.lengths.sum())

@@ -35,7 +35,10 @@ KL_FLOOR = 1e-12  # stands for a zero under the logarithm
 
 
 def normalised(rows: Matrix) -> Matrix:
-    """Step 2: unit rows in float32. Samples are rounded as atoms are, so a copy equals its atom."""
+    """Step 2: unit rows in float32. The paper scales only A, and dxm scales each sample y too.
+
+    Samples are rounded as atoms are, so a copy equals its atom.
+    """
     return unit_rows(rows).astype(np.float32)
 
 
@@ -44,7 +47,8 @@ def sparse_codes(
 ) -> lasso.Solution:
     """Step 3: the least ‖x‖₁ with ‖Ax − y‖ ≤ epsilon (Eq. 8, or Eq. 6 if that is 0).
 
-    Without ``epsilon`` it is the same problem's penalised form, ½‖Ax − y‖² + penalty·‖x‖₁.
+    Without ``epsilon`` it is the same problem's penalised form, ½‖Ax − y‖² + penalty·‖x‖₁. That
+    is dxm's default, and is not in the paper.
     """
     problem = lasso.penalised(penalty) if epsilon is None else lasso.constrained(epsilon)
     return small.solve(samples, dictionary, problem)

@@ -84,9 +84,9 @@ class SRSM(OverTrainingRows):
     Parameters
     ----------
     penalty
-        λ in ½‖y − xD‖² + λ‖x‖₁. A value, or one for each modality.
+        λ in ½‖Ax − y‖² + λ‖x‖₁. A value, or one for each modality.
     epsilon
-        Overrides ``penalty``: least ‖x‖₁ with ‖y − xD‖ ≤ ε (Eq. 8; 0 gives Eq. 6).
+        Overrides ``penalty``: least ‖x‖₁ with ‖Ax − y‖ ≤ ε (Eq. 8; 0 gives Eq. 6).
     winner
         Algorithm 2's last step. ``"raise"`` sets the largest entry to 1, ``"only"`` also zeroes
         the others, and ``"softmax"`` changes nothing.

@@ -13,7 +13,8 @@ map-MODALITY      block of its training rows        _map_block
 build-dictionary  modality of kernel SRSM           _merge_blocks
 ================  ================================  =====================
 
-Kernel SRSM then has a task for each modality in ``kernel_coder.calibrate``.
+Kernel SRSM then has a task for each modality in ``kernel_coder.calibrate``. SRSM has a stage
+``calibrate`` too, in ``by_class.py``, which serves only ``predict_proba``.
 """
 
 from collections.abc import Iterable, Iterator

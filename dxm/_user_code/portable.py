@@ -21,11 +21,11 @@ from dxm._user_code.source import is_installed, source_of
 T = TypeVar("T")
 
 # Unpickling a class in the process that it came from would overwrite its methods with copies.
-_originals: "WeakValueDictionary[str, Portable[Any]]" = WeakValueDictionary()
+_originals: "WeakValueDictionary[str, PickledByValue[Any]]" = WeakValueDictionary()
 _registry_lock = ForkSafeLock()
 
 
-class Portable(Generic[T]):
+class PickledByValue(Generic[T]):
     """A class, a function or an instance for a task, which ``load`` gives back there.
 
     The user's own modules travel with it. Installed packages are imported by the worker, and

@@ -35,7 +35,7 @@ from dxm._store.documents import digest
 from dxm._store.files import DamagedError
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree
-from dxm._user_code.portable import Portable
+from dxm._user_code.portable import PickledByValue
 from dxm._version import __version__
 from dxm.base import Method
 
@@ -72,7 +72,7 @@ def compute_into(
     tree: StoredTree,
     design: Design,
     data: Dataset,
-    example: Portable[Method],
+    example: PickledByValue[Method],
     grid: dict[str, Any],
     number: int,
 ) -> str | None:
@@ -220,7 +220,7 @@ class Table:
         tasks = {}
         for entry in entries:
             for name, number in self._missing(entry).items():
-                example = Portable(entry.in_repeat(number, self.splits.seeds))
+                example = PickledByValue(entry.in_repeat(number, self.splits.seeds))
                 tree, data = self.folder.tree(name), self.splits.draw(number)
                 tasks[name] = (tree, self.design, data, example, entry.grid, number)
         # Split by split, so that the time left is a fair guess.

@@ -98,7 +98,7 @@ def least_l1_norm(
 CONTINUATION = 0.3
 FIRST_LEAP = 0.1  # but from a zero code, a penalty within this factor is cheap to reach at once
 INTERIM_SLACK = 0.15  # a round that can't be the last leaves atoms out that violate by less
-# Eq. 6 is solved to this residual, relative to the sample, and finished by least squares.
+# An exact fit (ε = 0) is solved to this relative residual, and finished by least squares.
 EXACT_FIT = 1e-8
 MISFIT_SLACK = 1e-6  # the share by which a residual may exceed ε
 SAME_LEVEL = 1.001

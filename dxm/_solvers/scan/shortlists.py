@@ -64,7 +64,10 @@ def _sweep(
 
 @bare
 def _bound_tile(task: ScanTask, prepared: Queries, query: int, tile: int, scratch: Scratch) -> None:
-    """The wide terms' sums must be there."""
+    """Write one query's bounds on a tile's scores to ``scratch.lower`` and ``scratch.upper``.
+
+    For the terms that have int8 codes, ``sum_panels`` must have filled ``scratch.sums`` first.
+    """
     for term in range(task.n_terms):
         ask, codes, own = task.query_terms[term], task.codes[term], prepared[term]
         sums, scales = scratch.sums[term, query % ROWS], scratch.ones
