@@ -336,9 +336,9 @@ def test_a_store_that_lacks_a_parameter_has_its_default(toy_store, tmp_path, mon
         older.setattr(parameters, "as_json", without_space)
         dxm.run(toy_store, tmp_path / "run", dxm.SliM2(**SMALL))
     assert "space" not in dxm.info(tmp_path / "run")["params"]
-    with pytest.raises(dxm.InputError, match="space was 'target', now 'auto'"):
-        dxm.run(toy_store, tmp_path / "run", dxm.SliM2(**SMALL, space="auto"))
-    assert dxm.run(toy_store, tmp_path / "run", dxm.SliM2(**SMALL)).blocks["computed"] == 0
+    assert dxm.load_model(tmp_path / "run").space == "target"
+    with pytest.raises(dxm.InputError, match="space is a new parameter"):
+        dxm.run(toy_store, tmp_path / "run", dxm.SliM2(**SMALL))
 
 
 def test_more_atoms_than_samples_and_a_penalty_that_zeroes_everything():
