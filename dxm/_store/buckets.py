@@ -50,7 +50,7 @@ Settings = tuple[tuple[str, str], ...]
 
 
 def request(url: str, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
-    """Call ``send`` with the obstore store at ``url``, and again if the request stalls."""
+    """Call ``send`` with the obstore store at ``url``, and again if it stalls or is cut off."""
     prefix = PREFIXES.get(_scheme(url), "AWS_")
     settings = tuple((name, value) for name, value in os.environ.items() if name.startswith(prefix))
     patience = SILENCE_SECONDS + SECONDS_PER_MEGABYTE * (upload_bytes >> 20)
@@ -59,11 +59,19 @@ def request(url: str, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
         started = time.monotonic()
         try:
             return send(store)
-        except GenericError:
-            if time.monotonic() - started < patience:  # no stall, so obstore has retried it
+        except GenericError as error:
+            seconds = time.monotonic() - started
+            if seconds >= patience:
+                patience *= 2
+            elif not _was_cut_off(error, seconds):
                 raise
-        patience *= 2
     return send(_connection(url, settings, patience))
+
+
+def _was_cut_off(error: GenericError, seconds: float) -> bool:
+    """obstore gives up at once on a conditional put whose connection broke. dxm's may be resent."""
+    is_untried = seconds < RETRIES["retry_timeout"].total_seconds() / 2
+    return is_untried and "HTTP error" in str(error)
 
 
 def _scheme(url: str) -> str:
