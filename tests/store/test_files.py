@@ -36,7 +36,8 @@ def test_nothing_is_named_before_it_is_on_the_disk(toy_store, tmp_path, monkeypa
         synced_names.update(one for one in names() if one[0].parent.stat().st_ino == inode)
 
     def watched_rename(source, target):
-        if ".lease" not in Path(target).parts:
+        # Nothing resumes from a fit's scratch folder, and the last lines show that it is gone.
+        if ".lease" not in Path(target).parts and "dxm-scratch-" not in str(target):
             assert (os.stat(source).st_ino, os.stat(source).st_mtime_ns) in synced_files, target
         if target == run / "zarr.json":
             manifests.append({path for path, _ in names() - synced_names} - {source})
@@ -48,6 +49,7 @@ def test_nothing_is_named_before_it_is_on_the_disk(toy_store, tmp_path, monkeypa
     assert manifests
     assert not any(manifests)
     assert names() <= synced_names
+    assert not list(run.rglob("dxm-scratch-*"))
 
 
 @pytest.mark.synced
