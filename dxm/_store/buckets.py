@@ -58,20 +58,24 @@ def request(url: str, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
         store = _connection(url, settings, patience)
         started = time.monotonic()
         try:
+            return _send_until_answered(send, store)
+        except GenericError:
+            if time.monotonic() - started < patience:  # no stall, so it has been retried
+                raise
+        patience *= 2
+    return _send_until_answered(send, _connection(url, settings, patience))
+
+
+def _send_until_answered(send: Callable[[Any], T], store: Any) -> T:
+    """obstore gives up at once on a conditional put whose connection broke. dxm's may be resent."""
+    deadline = time.monotonic() + RETRIES["retry_timeout"].total_seconds() / 2
+    while True:
+        try:
             return send(store)
         except GenericError as error:
-            seconds = time.monotonic() - started
-            if seconds >= patience:
-                patience *= 2
-            elif not _was_cut_off(error, seconds):
+            if "HTTP error" not in str(error) or time.monotonic() >= deadline:
                 raise
-    return send(_connection(url, settings, patience))
-
-
-def _was_cut_off(error: GenericError, seconds: float) -> bool:
-    """obstore gives up at once on a conditional put whose connection broke. dxm's may be resent."""
-    is_untried = seconds < RETRIES["retry_timeout"].total_seconds() / 2
-    return is_untried and "HTTP error" in str(error)
+        time.sleep(RETRIES["backoff"]["init_backoff"].total_seconds())
 
 
 def _scheme(url: str) -> str:

@@ -238,3 +238,11 @@ def test_a_containers_role_needs_no_token_file(bucket, profiles, monkeypatch):
     refusal("info", "s3://bucket/store")
     assert bucket.signatures[0] == "pod-token"
     assert "Credential=pod-key/" in bucket.signatures[-1]
+
+
+def test_a_conditional_put_outlasts_many_broken_connections(bucket, monkeypatch):
+    breaks = list(range(5))
+    put = Bucket.do_PUT
+    monkeypatch.setattr(Bucket, "do_PUT", lambda self: breaks.pop() if breaks else put(self))
+    assert Files("s3://bucket/store").create("key", b"value")
+    assert (breaks, list(bucket.objects.values())) == ([], [b"value"])
