@@ -1,7 +1,8 @@
-"""Rules for parameter values, each with the words that explain a refusal."""
+"""Parameters: the rules for their values, and settings as users type them, ``KEY=VALUE``."""
 
+import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -65,3 +66,32 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     return value.item() if isinstance(value, np.generic) else value
+
+
+def pairs(entries: Iterable[str], form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for entry in entries:
+        key, equals, value = entry.partition("=")
+        if not (key and equals and value):
+            raise InputError(f"{entry!r} is not of the form {form}.")
+        if found.setdefault(key.strip(), value) != value:
+            raise InputError(f"{key} is given twice, with different values.")
+    return found
+
+
+def value_of(text: str) -> Any:
+    """A number, true, false, none or JSON; anything else is a string."""
+    words = {"true": True, "false": False, "none": None}
+    if text.strip().lower() in words:
+        return words[text.strip().lower()]
+    for parse in (int, float, json.loads):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return text.strip()
+
+
+def as_typed(value: Any) -> str:
+    """The text that ``value_of`` reads as this value."""
+    return value if isinstance(value, str) and value_of(value) == value else json.dumps(value)

@@ -13,7 +13,7 @@ import numpy as np
 from dxm._data.matrices import row_lengths
 from dxm._estimator.gallery import Gallery, Hits
 from dxm._estimator.terms import Scorer, Term
-from dxm._index.filters import Filter
+from dxm._index.conditions import Filter
 from dxm._index.items import Items
 from dxm._metrics.grid import ScoreGrid, round_scores, top_k
 from dxm._runtime.rows import ranges

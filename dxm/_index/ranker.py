@@ -10,7 +10,7 @@ from dxm._estimator.gallery import Gallery, Hits, InMemoryGallery, grid_of
 from dxm._estimator.tags import has_own_score, is_symmetric
 from dxm._estimator.terms import Scorer, Term
 from dxm._forking import ForkSafeLock
-from dxm._index.filters import Filter
+from dxm._index.conditions import Filter
 from dxm._index.items import Items
 from dxm._index.quantised_gallery import Exact, QuantisedGallery, Scanner, quantised_blocks
 from dxm._runtime.rows import ranges

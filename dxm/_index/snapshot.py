@@ -10,8 +10,7 @@ from dxm._estimator.tags import SCORING, has_own_score, is_newer, replaces
 from dxm._estimator.terms import Term
 from dxm._forking import ForkSafeLock
 from dxm._index.cached_segment import CachedSegment
-from dxm._index.conditions import Fields
-from dxm._index.filters import Filter
+from dxm._index.conditions import Fields, Filter
 from dxm._index.items import Items
 from dxm._index.models import Models
 from dxm._index.ranker import Ranker, Use

@@ -12,8 +12,7 @@ import numpy as np
 from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._errors import InputError
 from dxm._index.mutation.committing import INCOMING, change_for, commit
-from dxm._index.mutation.existing_digests import existing_digests
-from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows
+from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows, existing_digests
 from dxm._index.mutation.matching import UpsertPlan, captions_of, plan_append, plan_replace
 from dxm._index.mutation.new_rows import NewRows, new_rows_of_dataset, new_rows_of_raw
 from dxm._index.mutation.recognising import Recognition

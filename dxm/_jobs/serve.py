@@ -11,7 +11,7 @@ from dxm._extras import how_to_add
 from dxm._index.index import Index
 from dxm._plugins.methods import MethodLike
 from dxm._plugins.stored_encoder import NamedEncoders
-from dxm._serve.access import Access
+from dxm._serve.guard import Access
 from dxm._serve.originals import Originals
 from dxm._serve.server import Address, Server
 from dxm._store.files import Location, local_path

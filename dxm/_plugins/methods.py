@@ -3,22 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from dxm._baselines.bilscmr import BiLSCMR
-from dxm._baselines.blm import BLM
-from dxm._baselines.cca import CCA
-from dxm._baselines.cca3v import CCA3V
+from dxm._baselines.cca import CCA, CCA3V
 from dxm._baselines.cdfe import CDFE
 from dxm._baselines.cosine import Cosine
 from dxm._baselines.dscmr.method import DSCMR
-from dxm._baselines.gmlda import GMLDA
-from dxm._baselines.gmmfa import GMMFA
-from dxm._baselines.jfssl import JFSSL
-from dxm._baselines.lcfs import LCFS
-from dxm._baselines.lscmr import LSCMR
+from dxm._baselines.feature_selection import JFSSL, LCFS
+from dxm._baselines.gma import BLM, GMLDA, GMMFA
+from dxm._baselines.list_ranking import LSCMR, BiLSCMR
 from dxm._baselines.mdcr import MDCR
 from dxm._baselines.pls import PLS
-from dxm._baselines.scm import SCM
-from dxm._baselines.sm import SM
+from dxm._baselines.semantic_matching import SCM, SM
 from dxm._estimator import parameters
 from dxm._estimator.tags import running
 from dxm._plugins.registry import Registry, Wording

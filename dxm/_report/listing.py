@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dxm._report.notebook import html_table
+from dxm._report.pages import html_table
 from dxm._report.tables import data_frame, metadata_headings, text_table
 
 if TYPE_CHECKING:

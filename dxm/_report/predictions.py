@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dxm._errors import InputError
-from dxm._report.notebook import MOST_ROWS, html_table
+from dxm._report.pages import MOST_ROWS, html_table
 from dxm._report.tables import csv_table, text_table
 from dxm._store.files import Location, local_path
 from dxm._store.plain_files import refuse_overlap, whole_file

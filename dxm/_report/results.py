@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from dxm._report.describe import parameter_text, settings
-from dxm._report.notebook import html_table
+from dxm._report.pages import html_table
 from dxm._report.tables import (
     data_frame,
     direction_rows,

@@ -11,8 +11,7 @@ from dxm._errors import InputError
 from dxm._metrics.trec import strictly_falling
 from dxm._report import explanations
 from dxm._report.explanations import PARTS
-from dxm._report.notebook import html_table
-from dxm._report.pages import render
+from dxm._report.pages import html_table, render
 from dxm._report.tables import (
     csv_table,
     data_frame,

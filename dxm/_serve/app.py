@@ -13,10 +13,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from dxm._serve import limits, schemas
-from dxm._serve.access import Access
 from dxm._serve.collection import Collection
-from dxm._serve.guard import API, Guard
-from dxm._serve.metrics import Metrics
+from dxm._serve.guard import API, Access, Guard, Metrics
 from dxm._serve.replies import Refusal, error_reply
 from dxm._serve.uploads import Posted
 from dxm._version import __version__

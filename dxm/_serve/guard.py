@@ -1,19 +1,119 @@
-"""What every request passes first: its host name, its token, its size, and the room to wait."""
+"""What every request passes first: its host name, its token, its size, and the room to wait.
+
+What Prometheus is told needs no token, so none of it comes from a request or the data.
+"""
 
 import asyncio
+import hmac
+import ipaddress
 import logging
+import re
+import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from dxm._errors import InputError
 from dxm._serve import limits
-from dxm._serve.access import Access
-from dxm._serve.metrics import Metrics
 from dxm._serve.replies import Refusal, error_reply
+
+HOST_HEADER = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d*)?", re.ASCII)
+TOKEN = re.compile(r"[!-~]+")
+
+
+@dataclass(frozen=True)
+class Access:
+    is_loopback: bool
+    names: frozenset[str]
+    token: str | None = field(repr=False)
+
+    @classmethod
+    def of(
+        cls, host: str, address: str, token: str | None, no_token: bool, allowed: Iterable[str]
+    ) -> "Access":
+        """For a server that was told to listen on ``host``, which is at ``address``."""
+        token = (token or "").strip() or None  # a Secret made from a file ends with a newline
+        if token and not TOKEN.fullmatch(token):
+            raise InputError("The token may hold only ASCII letters, digits and punctuation.")
+        if token and no_token:
+            raise InputError("A token is set, and so is --no-token. Choose one of them.")
+        is_loopback = ipaddress.ip_address(address).is_loopback
+        if not (is_loopback or token or no_token):
+            raise InputError(
+                f"Other machines can reach {host}. Set DXM_TOKEN to a secret that visitors must "
+                "give, or pass --no-token to show the collection to all of them."
+            )
+        names = {"localhost", host.lower(), *map(_allowed_name, allowed)}
+        if not is_loopback:
+            names.add(socket.gethostname().lower())
+        return cls(is_loopback, frozenset(names), token)
+
+    def knows(self, host_header: str) -> bool:
+        """A foreign site can point its own name at this server, and then read its answers."""
+        if self.token and not self.is_loopback:
+            return True  # it has names that it can't know of, and such a site lacks the token
+        name = _name_in(host_header)
+        if name in self.names:
+            return True
+        try:
+            address = ipaddress.ip_address(name or "")
+        except ValueError:
+            return False
+        return address.is_loopback or not self.is_loopback
+
+    def admits(self, authorization: str) -> bool:
+        if self.token is None:
+            return True
+        scheme, _, given = authorization.partition(" ")
+        is_right = hmac.compare_digest(given.strip().encode(), self.token.encode())
+        return is_right and scheme.lower() == "bearer"
+
+
+def _name_in(host_header: str) -> str | None:
+    parts = HOST_HEADER.fullmatch(host_header.lower())
+    return (parts["address"] or parts["name"]) if parts else None
+
+
+def _allowed_name(text: str) -> str:
+    name = _name_in(text)
+    if name is None:
+        raise InputError(f"--allow-host takes a name such as photos.example.org, not {text!r}.")
+    return name
+
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+
+class Metrics:
+    def __init__(self, routes: Iterable[str]) -> None:
+        self._routes = frozenset(routes)
+        self.registry = registry = CollectorRegistry()
+        self._requests = Counter(
+            "dxm_requests", "Requests that were answered.", ["route", "status"], registry=registry
+        )
+        self._seconds = Histogram(
+            "dxm_request_seconds",
+            "The time from a request to its answer.",
+            ["route"],
+            buckets=SECONDS,
+            registry=registry,
+        )
+        self.under_way = Gauge(
+            "dxm_requests_under_way", "Requests that are at work or waiting.", registry=registry
+        )
+        ProcessCollector(registry=registry)
+
+    def record(self, path: str, status: int | None, seconds: float) -> None:
+        route = path if path in self._routes else "other"
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
 
 #: Only the routes below this show data.
 API = "/api/"

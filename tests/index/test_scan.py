@@ -9,7 +9,7 @@ import dxm
 from dxm._estimator.gallery import InMemoryGallery
 from dxm._estimator.terms import Term
 from dxm._index import quantised_gallery, ranker
-from dxm._index.filters import Filter
+from dxm._index.conditions import Filter
 from dxm._metrics.grid import COARSE, FINE
 from dxm._solvers import pair_scores
 from dxm._solvers.scan import shortlists

@@ -13,7 +13,7 @@ from helpers import command
 from PIL import Image
 
 from dxm._encoders import images
-from dxm._io.formats.numpy_files import NpyArray
+from dxm._io.formats.array_files import NpyArray
 
 ROWS = np.random.default_rng(0).random((2000, 6))
 ENCODERS = ("--image-encoder", "sift", "--text-encoder", "tfidf", "--workers", 0)

@@ -13,8 +13,8 @@ from served import api, client_of, complaint, folder  # noqa: F401 (fixtures)
 
 import dxm
 from dxm._serve import limits
-from dxm._serve.access import Access
 from dxm._serve.collection import Collection
+from dxm._serve.guard import Access
 from dxm._serve.originals import Originals
 
 SEARCH = "/api/search"

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from dxm._errors import InputError
+from dxm._io.formats.array_files import declared_array
 from dxm._io.formats.limits import HARMLESS_BYTES, beyond_limits, require_disk
-from dxm._io.formats.numpy_files import declared_array
 from dxm._io.variable import ReadOptions, explained
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")

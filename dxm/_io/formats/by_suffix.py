@@ -7,10 +7,9 @@ import h5py
 
 from dxm._errors import InputError
 from dxm._io.formats.arff import read_arff
+from dxm._io.formats.array_files import read_npy, read_npz, read_safetensors
 from dxm._io.formats.hierarchies import read_hdf5, read_mat, read_zarr
 from dxm._io.formats.libsvm import is_libsvm, read_libsvm
-from dxm._io.formats.numpy_files import read_npy, read_npz
-from dxm._io.formats.safetensors_files import read_safetensors
 from dxm._io.formats.tables import TABLE_SUFFIXES
 from dxm._io.formats.torch_files import read_torch
 from dxm._io.layouts.table_variables import read_table

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dxm._data.directions import for_display
 from dxm._report.comparison import AVERAGE, LEVEL, letters_beaten, letters_of
 from dxm._report.markup import Entry, PaperTable
-from dxm._report.notebook import html_table
+from dxm._report.pages import html_table
 from dxm._report.tables import data_frame, format_value, records_csv
 
 if TYPE_CHECKING:

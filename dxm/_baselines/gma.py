@@ -1,4 +1,4 @@
-"""Generalised multiview marginal Fisher analysis."""
+"""Generalised multiview analysis: the bilinear model, GMLDA and GMMFA."""
 
 from typing import ClassVar
 
@@ -9,9 +9,111 @@ from dxm._baselines.base import Subspace
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._estimator.training_set import TrainingSet
-from dxm._methods.moments import Moments, Projection
+from dxm._methods.moments import LABELS, Moments, Projection
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
+from dxm._solvers.multiview import with_ridge
+
+
+class BLM(Subspace):
+    """The bilinear model: variance within modalities plus covariance between them.
+
+    With ``coupling=1`` it is the principal components of all modalities side by side.
+
+    Parameters
+    ----------
+    n_components
+        Dimensions of the shared space. By default up to 16.
+    coupling
+        α, the weight of the covariance between modalities.
+    power
+        Each component is weighted by its eigenvalue to this power; 0 is unweighted.
+    preprocess
+        As in ``SliM2``. Features are always centred.
+    random_state
+        Seeds any sample of the training rows.
+    """
+
+    _name = "blm"
+    supervised = False
+    grid: ClassVar = {"n_components": [8, None, 64], "coupling": [1.0, 10.0, 100.0]}
+
+    def __init__(
+        self,
+        *,
+        n_components: int | None = None,
+        coupling: float = 100.0,
+        power: float = 0.0,
+        preprocess: str | dict[str, str] = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.coupling = coupling
+        self.power = power
+        self.preprocess = preprocess
+        self.random_state = random_state
+
+    def _default_components(self) -> int:
+        return 16
+
+    def _blocks(
+        self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        return known.among({name: basis}), np.eye(basis.shape[1])
+
+
+class GMLDA(Subspace):
+    """Generalised multiview LDA: far-apart classes and correlated modalities.
+
+    A is the scatter between classes, and B the scatter within them.
+
+    Parameters
+    ----------
+    n_components
+        Dimensions of the shared space. By default one for each class.
+    coupling
+        α, the weight of the covariance between modalities.
+    ridge
+        Added to each constraint, as a multiple of the mean variance. May differ by modality.
+    power
+        Each component is weighted by its eigenvalue to this power; 0 is unweighted.
+    preprocess
+        As in ``SliM2``. Features are always centred.
+    random_state
+        Seeds any sample of the training rows.
+    """
+
+    _name = "gmlda"
+    _rules: ClassVar = Subspace._rules | {"ridge": rules.per_modality(rules.POSITIVE)}
+    grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "coupling": [1.0, 10.0, 100.0]}
+
+    def __init__(
+        self,
+        *,
+        n_components: int | None = None,
+        coupling: float = 10.0,
+        ridge: float | dict[str, float] = 1.0,
+        power: float = 0.0,
+        preprocess: str | dict[str, str] = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.coupling = coupling
+        self.ridge = ridge
+        self.power = power
+        self.preprocess = preprocess
+        self.random_state = random_state
+
+    def _blocks(
+        self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        total = known.among({name: basis})
+        means = basis.T @ known[name, LABELS]
+        between = means / np.maximum(known.label_means, 1e-300) @ means.T
+        return between, with_ridge(total, self._setting("ridge", name)) - between
+
+    def _default_components(self) -> int:
+        return len(self.classes_)
 
 
 class GMMFA(Subspace):
