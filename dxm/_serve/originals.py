@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +9,7 @@ from pathlib import Path
 from dxm._data.image_addresses import ImageBytes
 from dxm._encoders.images import image_digest, open_image
 from dxm._errors import InputError
-
-FURTHER_CAPTION = re.compile(r"#\d+$")
+from dxm._index.mutation.existing_rows import unnumbered
 
 
 class Originals:
@@ -23,7 +21,7 @@ class Originals:
     def _files(self, names: Iterable[str]) -> Iterator[Path]:
         """Neither an id nor a link may lead out of the folder."""
         for name in names:
-            for relative in dict.fromkeys([name, FURTHER_CAPTION.sub("", name)]):
+            for relative in dict.fromkeys([name, unnumbered(name)]):
                 try:
                     path = (self._folder / relative).resolve()
                     if path.is_relative_to(self._folder) and path.is_file():
