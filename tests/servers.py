@@ -8,6 +8,7 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 
+from distributed import LocalCluster
 from helpers import program
 
 # Without its dashboard a process doesn't import Bokeh, and starts sooner.
@@ -47,6 +48,13 @@ def scheduler():
 def worker(address, **options):
     flags = ("--no-nanny", "--nthreads", 1, *ON_LOOPBACK)
     return python("dask", "worker", address, *flags, **options)
+
+
+def threads(n_workers, **options):
+    """Workers in this process."""
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    options = {"threads_per_worker": 1, **loopback, **options}
+    return LocalCluster(n_workers=n_workers, processes=False, **options)
 
 
 @contextmanager

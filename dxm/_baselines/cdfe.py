@@ -15,7 +15,7 @@ from dxm._estimator.training_set import TrainingSet
 from dxm._methods.moments import LABELS, Moments, Projection, label_shares, side_by_side
 from dxm._methods.scaling import PREPROCESS
 from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import add_up, map_tasks, run_task
+from dxm._runtime.tasks import reduce_tasks, run_task
 from dxm._solvers.multiview import range_basis, with_ridge
 from dxm._store.store import Folder
 
@@ -127,8 +127,7 @@ class CDFE(Linear):
         push = self.separation / (1 - classmates)
         pull = 1 / classmates + push
         shared = (known.views, known.label_means)
-        parts = map_tasks("cdfe", _by_class_size, data.blocks(), shared=shared, small_results=False)
-        by_class_size = add_up(parts)
+        by_class_size = reduce_tasks("cdfe", _by_class_size, data.blocks(), shared=shared)
 
         with_labels = np.vstack([basis.T @ known[m, LABELS] for m, basis in bases.items()])
         matrix = -pull * with_labels @ with_labels.T

@@ -16,7 +16,7 @@ from dxm._estimator.parameters import name_of
 from dxm._estimator.tags import has_tag
 from dxm._estimator.training_set import TrainingSet
 from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import add_up, map_tasks
+from dxm._runtime.tasks import reduce_tasks
 
 GAP = 20.0  # a stray is so many times as large as the largest of the rest
 FEW_FEATURES = 8  # so few are mostly measurements, whose units differ anyway
@@ -63,8 +63,7 @@ def without_strays(method: MethodHooks, data: TrainingSet) -> tuple[TrainingSet,
 
 
 def _surveys(data: TrainingSet) -> dict[str, dict[str, Any]]:
-    parts = map_tasks("find-strays", _survey, data.blocks(), small_results=False, quiet=True)
-    return add_up(parts) or {}
+    return reduce_tasks("find-strays", _survey, data.blocks(), small_results=True, quiet=True) or {}
 
 
 def _survey(labels: Labels, *slices: Slice) -> dict[str, dict[str, Any]]:

@@ -12,7 +12,7 @@ from dxm._data.matrices import SPARSE_BELOW, Matrix, dense, entries, row_digests
 from dxm._errors import InputError, users_code
 from dxm._estimator.absences import require_complete_rows, separated
 from dxm._runtime.rows import Slice, as_rows, cut, ranges, stored_values
-from dxm._runtime.tasks import add_up, map_tasks
+from dxm._runtime.tasks import map_tasks, reduce_tasks
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset_writer import check_modality
 from dxm._store.manifests import EncoderEntry
@@ -192,7 +192,7 @@ class TrainingSet:
     def profiles(self) -> dict[str, Profile]:
         if len(self.complete()) < len(self):
             return {name: self.having(name).profiles()[name] for name in self.features}
-        totals = add_up(map_tasks("survey", _survey, self.blocks(), quiet=True))
+        totals = reduce_tasks("survey", _survey, self.blocks(), small_results=True, quiet=True)
         profiles = {}
         for name, width in self.widths.items():
             filled = totals[name]["filled"]

@@ -22,6 +22,7 @@ from dxm._runtime.local import (
     remedy_for,
     warn_of_crowding,
 )
+from dxm._runtime.watch import Watchdog, waiting_for_workers
 from dxm._store.files import location_text
 
 CONNECT_SECONDS = 20
@@ -54,7 +55,8 @@ class Cluster:
     tls_ca_file, tls_cert, tls_key
         PEM files for a ``tls://`` scheduler.
     worker_timeout
-        Seconds to go on waiting while the scheduler has no worker, or only paused ones.
+        Seconds to go on waiting while the scheduler has no worker, or only paused ones. A frozen
+        worker's tasks go to the others within this time.
     performance_report
         An HTML file to which Dask's performance report is written at the end.
     progress
@@ -132,7 +134,8 @@ class Cluster:
             self._connection = self._connect() if self._scheduler else self._start()
             self._say(f"Dashboard: {self._connection.dashboard_link}")
             if self._report:
-                self._stack.enter_context(_reporting(self._connection, os.fspath(self._report)))
+                file = os.fspath(self._report)
+                self._stack.enter_context(_reporting(self._connection, file, self._worker_timeout))
         return self._connection
 
     def _start(self) -> Any:
@@ -175,8 +178,6 @@ class Cluster:
             if needed <= USABLE_MEMORY * limit:
                 warn_of_crowding(count, needed)
         else:
-            from dxm._runtime.watch import waiting_for_workers
-
             with waiting_for_workers(self._client(), self._worker_timeout, self._say) as workers:
                 limits = [w["memory_limit"] for w in workers.values() if w["memory_limit"]]
             remedy = "Give the workers more memory"
@@ -207,7 +208,7 @@ def _without_logs_of_lost_connections() -> Iterator[None]:
 
 
 @contextmanager
-def _reporting(client: Any, file: str) -> Iterator[None]:
+def _reporting(client: Any, file: str, worker_timeout: float) -> Iterator[None]:
     """After a failure nothing is written, since the scheduler may be gone."""
     import distributed
 
@@ -217,7 +218,7 @@ def _reporting(client: Any, file: str) -> Iterator[None]:
     with client.as_current():
         report.__enter__()
     yield
-    with whole_file(file) as partial, client.as_current():
+    with whole_file(file) as partial, client.as_current(), Watchdog(client, worker_timeout):
         report.filename = str(partial)
         report.__exit__(None, None, None)
 

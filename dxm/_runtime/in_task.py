@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from dxm._errors import JobError
 from dxm._forking import ForkSafeLock, is_forked
+from dxm._timing import loading_kernels
 from dxm._version import __version__
 
 inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
@@ -24,9 +25,17 @@ _holders_lock = ForkSafeLock()
 
 
 class Task(NamedTuple):
+    """``function`` gets the results of ``inputs``, or else what a stage shares, before ``args``."""
+
     stage: str
     function: Callable[..., Any]
     args: tuple[Any, ...]
+    inputs: tuple["Task", ...] = ()
+
+    @property
+    def level(self) -> int:
+        """Its height in its tree, whose first branch is the longest."""
+        return self.inputs[0].level + 1 if self.inputs else 0
 
 
 @cache
@@ -81,9 +90,10 @@ def call(client_build: str, function: Callable[..., Any], *args: Any) -> Any:
             f"A worker runs dxm {build()}, but this command runs {client_build}. "
             "Install the same version on both."
         )
+    kernels = nullcontext() if inside_task.get() else loading_kernels()
     token = inside_task.set(True)
     try:
-        with single_threaded():
+        with single_threaded(), kernels:
             return function(*args)
     finally:
         inside_task.reset(token)

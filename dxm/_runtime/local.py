@@ -11,9 +11,9 @@ import dask.config
 from dask.utils import format_bytes, parse_bytes
 
 from dxm._errors import InputError, JobError, warn
+from dxm._runtime.losses import LOOPBACK
 from dxm._store.store import temporary_directory
 
-LOOPBACK = "127.0.0.1"
 # A terminal sends Ctrl-C to the workers too, but it is the client that closes them.
 IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 MAIN_GUARD = (
@@ -27,6 +27,10 @@ SETTINGS = {
     "distributed.worker.memory.pause": False,
     # Dask's eager trimming makes every large temporary array fault its pages in afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # A job asks a silent worker's nanny. Dask would restart one whose kernel holds the GIL.
+    "distributed.scheduler.worker-ttl": None,
+    # A task that waits behind a long one would leave another worker idle for a second.
+    "distributed.scheduler.work-stealing-interval": "100ms",
     # At their usual rates, the health checks take a tenth of a core from the workers.
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "1s",

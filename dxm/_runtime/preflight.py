@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import secrets
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -11,7 +10,8 @@ from typing import Any
 from dxm._errors import InputError, JobError, is_from_users_code, warn
 from dxm._runtime import in_task
 from dxm._runtime.cluster import Cluster
-from dxm._runtime.watch import LOST, RESUME, waiting_for_workers, workers_of
+from dxm._runtime.losses import Losses, host_of, kernel_kills, workers_of
+from dxm._runtime.watch import LOST, RESUME, Watchdog, waiting_for_workers
 from dxm._store.files import DamagedError
 from dxm._store.store import Folder
 from dxm._store.trees import forget
@@ -30,7 +30,7 @@ class Roster:
     #: Why each one was excluded, by its address.
     excluded: dict[str, str] = field(default_factory=dict)
     token: str = field(default_factory=lambda: secrets.token_hex(6))
-    started: float = field(default_factory=time.time)
+    losses: Losses = field(default_factory=Losses)
 
     def within(self, folders: Sequence[Folder]) -> "Roster":
         """For a part of the job that uses further folders. It shares the exclusions."""
@@ -78,26 +78,38 @@ class Roster:
         for worker, fault in _faults(client, self.folders).items():
             self.excluded.setdefault(worker, str(fault))
 
-    def announce(self) -> None:
+    def announce(self, client: Any) -> None:
         for reason in self.excluded.values():
             warn(f"{reason} The job went on without it.")
+        for note in self.losses.notes(client):
+            warn(note)
 
     def _drop_vanished_folders(self) -> None:
         """A folder that is gone for the client too says nothing about a worker."""
         self.folders = tuple(one for one in self.folders if one.files.children(one.path))
 
 
-def check_workers(cluster: Cluster, folders: Sequence[Folder]) -> None:
+def check_workers(cluster: Cluster, roster: Roster) -> None:
     """Refuse workers that run other code, or that can't see the stores."""
-    client = cluster._client()
+    client, timeout = cluster._client(), cluster._worker_timeout
     try:
-        with waiting_for_workers(client, cluster._worker_timeout, cluster._say):
-            client.run(forget, on_error="ignore")  # what a killed job left in memory
-            faults = _faults(client, folders)
+        with (
+            waiting_for_workers(client, timeout, cluster._say) as workers,
+            Watchdog(client, timeout, roster.losses),
+        ):
+            roster.losses.seen.update(workers)
+            for worker, kills in client.run(_begin_job, on_error="ignore").items():
+                roster.losses.earlier_kills[host_of(worker)] = kills
+            faults = _faults(client, roster.folders)
     except OSError:
         raise JobError(LOST) from None
     for fault in faults.values():
         raise fault
+
+
+def _begin_job() -> int:
+    forget()  # what a killed job left in memory
+    return kernel_kills()
 
 
 def _faults(client: Any, folders: Sequence[Folder]) -> dict[str, Exception]:

@@ -1,14 +1,20 @@
 """Running tasks through a Dask client."""
 
 import secrets
-from collections.abc import Generator, Sequence
+import threading
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
 from typing import Any
+from weakref import WeakSet
 
 import dask
 import distributed
 from dask.sizeof import sizeof
+from dask.task_spec import Task as DaskTask
+from dask.task_spec import TaskRef
 from distributed.comm.core import CommClosedError
 from distributed.protocol import pickle
 
@@ -17,53 +23,73 @@ from dxm._runtime import in_task
 from dxm._runtime.in_task import Task
 from dxm._runtime.preflight import Roster, require_sight
 from dxm._runtime.rows import Slice
-from dxm._runtime.watch import (
-    RESUME,
-    Watchdog,
-    memory_deaths,
-    no_workers_error,
-    waiting_for_workers,
-)
+from dxm._runtime.trace import Note, Timing, timed
+from dxm._runtime.watch import RESUME, Key, Watchdog
+from dxm._timing import CODE, loading
+
+ATTEMPTS = 8  # for a task that is withdrawn from paused workers
+#: How the death of a worker shows to the client.
+LOSSES = (distributed.KilledWorker, CancelledError)
+BATCH_TASKS = 64
+FAILURE_SECONDS = 0.5  # how soon a failure is noticed behind a task that is still running
+SMALL_SHARED = 32 << 10  # up to here, a copy in every task costs less than fetching it
+
+#: By the token of each stage under way, what hears of its tasks' ends.
+_listeners: dict[str, Note] = {}
+_subscribed: WeakSet[Any] = WeakSet()  # clients
 
 
 class Payload:
-    """A value that Dask neither searches for keys nor takes apart.
+    """A value that Dask neither searches for keys nor takes apart. Only its user unpickles it.
 
     Dask would leave its arrays inside the message, at any address. NumPy multiplies an unaligned
     array by another route, so a result's last bit would depend on where its task ran.
     """
 
-    def __init__(self, contents: Any) -> None:
-        self.contents = contents
+    def __init__(self, contents: Any, pickled: bytes | None = None) -> None:
+        self._contents = contents
+        self._pickled = pickled
+        self._lock = threading.Lock()
+
+    @classmethod
+    def to_send(cls, contents: Any) -> "Payload":
+        return cls(None, pickle.dumps(contents))
+
+    @property
+    def contents(self) -> Any:
+        with self._lock:
+            if self._pickled is not None:
+                self._contents = pickle.loads(self._pickled)
+                self._pickled = None
+        return self._contents
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, (pickle.dumps(self.contents),)
+        return Payload, (None, self._pickled or pickle.dumps(self._contents))
 
     def __sizeof__(self) -> int:
-        return int(sizeof(self.contents))
+        return int(sizeof(self._pickled or self._contents))
 
 
-def _unpacked(packed: bytes) -> Payload:
-    return Payload(pickle.loads(packed))
-
-
-ATTEMPTS = 3
-#: How the death of a worker shows to the client.
-LOSSES = (distributed.KilledWorker, CancelledError, TimeoutError)
-BATCH_TASKS = 64
-FAILURE_SECONDS = 0.5  # how soon a failure is noticed behind a task that is still running
-
-
-def _call(pickled: Payload, chunks: list[Payload], shared: Payload | None) -> Payload | None:
-    build, job, function, args = pickle.loads(pickled.contents)
-    computed = (chunk.contents for chunk in chunks)
-    args = [arg.holding(next(computed)) if _awaits_dask(arg) else arg for arg in args]
-    try:
-        require_sight(*job)
-        result = in_task.call(build, function, *(shared.contents if shared else ()), *args)
-    except Exception as error:
-        error.__dict__["worker"] = distributed.get_worker().address
-        raise
+def _call(
+    origin: tuple[str, str, str, int], task: Payload, *given: Payload | None
+) -> Payload | None:
+    """``given`` has what the stage shares, the results of the inputs, and the Dask chunks."""
+    topic, token, stage, level = origin
+    worker = distributed.get_worker()
+    # An event travels with the news that the task has ended, where a result must be fetched.
+    tell = partial(_tell, worker, topic, token)
+    with timed(stage, level, worker.address, tell):
+        with loading(CODE):
+            build, job, function, n_inputs, args = task.contents
+        shared, *others = (one and one.contents for one in given)
+        inputs, chunks = others[:n_inputs] or shared or (), iter(others[n_inputs:])
+        args = [arg.holding(next(chunks)) if _awaits_dask(arg) else arg for arg in args]
+        try:
+            require_sight(*job)
+            result = in_task.call(build, function, *inputs, *args)
+        except Exception as error:
+            error.__dict__["worker"] = worker.address
+            raise
     return None if result is None else Payload(result)
 
 
@@ -71,23 +97,31 @@ def _awaits_dask(arg: Any) -> bool:
     return isinstance(arg, Slice) and arg.source is None
 
 
+def _tell(worker: Any, topic: str, token: str, timing: Timing) -> None:
+    worker.log_event(topic, {"dxm": token, "timing": list(timing)})
+
+
+def _hear(event: tuple[float, Any]) -> None:
+    _, message = event
+    if isinstance(message, dict) and (note := _listeners.get(message.get("dxm", ""))):
+        note(Timing(*message["timing"]))
+
+
+def _identity(value: Payload) -> Payload:
+    return value
+
+
 class _Submissions:
     """The tasks that the scheduler has been given, by their numbers."""
 
     def __init__(
-        self,
-        client: Any,
-        roster: Roster,
-        tasks: Sequence[Task],
-        shared: tuple[Any, ...],
-        worker_timeout: float,
+        self, client: Any, roster: Roster, tasks: Sequence[Task], shared: tuple[Any, ...]
     ) -> None:
         self._client = client
         self._roster = roster
         self._tasks = tasks
-        self._shared = shared
-        self._scattered: Any = None
-        self._worker_timeout = worker_timeout
+        self._shared = Payload.to_send(shared) if shared else None
+        self._shared_future: Any = None
         self._token = secrets.token_hex(6)
         self.attempts = [0] * len(tasks)
         self.pending: dict[Any, int] = {}
@@ -95,28 +129,49 @@ class _Submissions:
         #: The workers that each task was confined to, if some had been excluded by then.
         self.confined: dict[int, list[str] | None] = {}
 
+    @contextmanager
+    def heard_by(self, note: Note) -> Iterator[None]:
+        """The topic is the client's own, which the scheduler clears once the client has left."""
+        _listeners[self._token] = note
+        try:
+            if self._client not in _subscribed:
+                self._client.subscribe_topic(self._client.id, _hear)
+                _subscribed.add(self._client)
+            yield
+        finally:
+            del _listeners[self._token]
+
     def submit(self, numbers: Sequence[int]) -> None:
         """In batches, since a message costs the scheduler several times what a task does."""
         for start in range(0, len(numbers), BATCH_TASKS):
             batch = numbers[start : start + BATCH_TASKS]
-            pickled, chunks = zip(*map(self._packed, batch), strict=True)
-            keys = [self._next_key(number) for number in batch]
             allowed = self._roster.allowed(self._client)
-            shared = self._on_a_worker(allowed)
             # A few tasks carry a wide modality's moments. Dask's advice is of no use to users.
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
-                futures = self._client.map(
-                    _call,
-                    pickled,
-                    chunks,
-                    [shared] * len(batch),
-                    key=keys,
-                    priority=-batch[0],
-                    workers=allowed,
-                )
+                graph = _Graph(self._client, self._roster, self._token, self._to_share(allowed))
+                keys = [graph.add(self._tasks[n], n, self.attempts[n]) for n in batch]
+                futures = graph.submit(keys, allowed)
+            for number in batch:
+                self.attempts[number] += 1
             self.confined.update(dict.fromkeys(batch, allowed))
             self.pending.update(zip(futures, batch, strict=True))
             self._latest.update(zip(batch, futures, strict=True))
+
+    def repeat(self, numbers: Sequence[int]) -> None:
+        if numbers:
+            self._shared_future = None  # which may have failed with them
+            self.submit(numbers)
+
+    def _to_share(self, allowed: list[str] | None) -> Any:
+        """A large value is a task's result, which Dask can make again. Scattered, it could die."""
+        if self._shared is None or sizeof(self._shared) <= SMALL_SHARED:
+            return self._shared
+        if self._shared_future is None:
+            key = f"share-0{secrets.token_hex(6)}"
+            self._shared_future = self._client.submit(
+                _identity, self._shared, key=key, workers=allowed, allow_other_workers=bool(allowed)
+            )
+        return TaskRef(self._shared_future.key)
 
     def waiting(self) -> dict[Any, list[str] | None]:
         """Each pending future, and the workers that it is confined to, if any."""
@@ -129,13 +184,36 @@ class _Submissions:
         """
         future = self._latest[wanted]
         while True:
-            with suppress(TimeoutError, CancelledError):
-                future.exception(timeout=FAILURE_SECONDS)  # waits, and fetches nothing
+            if future.status != "finished":
+                with suppress(TimeoutError, CancelledError):
+                    future.exception(timeout=FAILURE_SECONDS)  # waits, and fetches nothing
             ended = [future]
             if future.status != "finished":
                 ended = [one for one in self.pending if one.status in ("error", "cancelled")]
             if ended:
-                return [self._latest.pop(self.pending[one]) for one in ended]
+                return ended
+
+    def drop(self, number: int) -> Any:
+        """The future of a task that is no longer awaited."""
+        future = self._latest.pop(number)
+        del self.pending[future]
+        return future
+
+    def results_from(self, future: Any, most: int) -> dict[int, Any]:
+        """The result of this future, and those of the next that have one, in one round trip.
+
+        Most tasks write their results to a store. Their None isn't fetched at all.
+        """
+        number = self.pending[future]
+        if future.status == "finished" and future.type is type(None):
+            return {number: None}
+        futures = {number: future}
+        for later in range(number + 1, number + most if future.status == "finished" else 0):
+            if later not in self._latest or self._latest[later].status != "finished":
+                break
+            futures[later] = self._latest[later]
+        payloads = self._client.gather(futures)
+        return {number: payload and payload.contents for number, payload in payloads.items()}
 
     def failed_by_worker(self, number: int, error: Exception) -> bool:
         """Whether a task's worker is to blame for its error, so that another should try it."""
@@ -152,32 +230,53 @@ class _Submissions:
         excluded = self._roster.excluded
         return any(worker in excluded for worker in self.confined[number] or excluded)
 
-    def _packed(self, number: int) -> tuple[Payload, list[Any]]:
-        """The task as bytes, which the scheduler only passes on, and the Dask chunks it awaits."""
-        task = self._tasks[number]
-        args, chunks = list(task.args), []
+
+class _Graph:
+    """Tasks in Dask's terms. Each is bytes, which the scheduler only passes on."""
+
+    def __init__(self, client: Any, roster: Roster, token: str, shared: Any) -> None:
+        self._client = client
+        self._job = (roster.token, roster.folders)
+        self._token = token
+        self._shared = shared
+        self._nodes: dict[Any, Any] = {}
+        self._chunks: list[Any] = []  # futures, held until their tasks have been submitted
+
+    def add(self, task: Task, number: int, attempt: int) -> Any:
+        """The key of a task, which brings its inputs with it. Dask runs equal keys once."""
+        return self._add(task, f"{self._token}-{number}-{attempt}", count(-number, -1))
+
+    def _add(self, task: Task, tree: str, priorities: Iterator[int]) -> Any:
+        """A task ranks with its last input, and so ahead of later ones: a tree goes depth first."""
+        inputs = [self._add(one, tree, priorities) for one in task.inputs]
+        priority = Key(*inputs[-1]).priority if inputs else next(priorities)
+        key = tuple(Key(self._name(task), priority, task.level, tree))
+        awaited = list(inputs)
+        args = list(task.args)
         for i, arg in enumerate(args):
             if isinstance(arg, Slice) and dask.is_dask_collection(arg.source):
-                chunks.append(self._client.compute(dask.delayed(Payload)(arg.source)))
+                chunk = self._client.compute(dask.delayed(Payload)(arg.source), priority=priority)
+                self._chunks.append(chunk)
+                awaited.append(chunk.key)
                 args[i] = arg.holding(None)
-        job = (self._roster.token, self._roster.folders)
-        return Payload(pickle.dumps((in_task.build(), job, task.function, args))), chunks
+        packed = Payload.to_send((in_task.build(), self._job, task.function, len(inputs), args))
+        origin = (self._client.id, self._token, task.stage, task.level)
+        given = [None if inputs else self._shared, *map(TaskRef, awaited)]
+        # Dask queues a producer for the next free worker. Other tasks would all go to the one
+        # that has what they share, or be computed far ahead of their sum.
+        self._nodes[key] = DaskTask(key, _call, origin, packed, *given, _data_producer=not awaited)
+        return key
 
-    def _next_key(self, number: int) -> tuple[str, int, int]:
-        """Dask runs equal keys once, and its dashboard cuts a name where the words end."""
-        stage = self._tasks[number].stage
-        shown = stage if stage.replace("-", "").isalpha() else stage.replace("-", "_")
-        self.attempts[number] += 1
-        return f"{shown}-0{self._token}", number, self.attempts[number]
+    def _name(self, task: Task) -> str:
+        """The dashboard cuts a name where the words end."""
+        name = f"sum-{task.stage}" if task.inputs else task.stage
+        shown = name if name.replace("-", "").isalpha() else name.replace("-", "_")
+        return f"{shown}-0{self._token}"
 
-    def _on_a_worker(self, allowed: list[str] | None) -> Any:
-        """The future of what all tasks share."""
-        if self._shared and (self._scattered is None or self._scattered.status != "finished"):
-            with waiting_for_workers(self._client, self._worker_timeout, say=lambda message: None):
-                self._scattered = self._client.scatter(
-                    Payload(self._shared), workers=allowed, hash=False, timeout=self._worker_timeout
-                )
-        return self._scattered
+    def submit(self, keys: list[Any], allowed: list[str] | None) -> list[Any]:
+        """Only these get futures, so Dask frees each input once it is used."""
+        options = {"priority": Key.priority_of, "workers": allowed, "sync": False}
+        return list(self._client.get(self._nodes, keys, **options))
 
 
 def run_on(
@@ -188,53 +287,53 @@ def run_on(
     ahead: bool,
     worker_timeout: float,
     kept: list[Any] | None,
+    note: Note,
 ) -> Generator[Any, None, None]:
     """Yield the tasks' results in order. Unless ``ahead``, few results wait at any time.
 
     Finished futures go to ``kept``, if given: the dashboard counts only those that are held.
     """
-    submissions = _Submissions(client, roster, tasks, shared, worker_timeout)
+    submissions = _Submissions(client, roster, tasks, shared)
     pending = submissions.pending
     results: dict[int, Any] = {}
-    watchdog = Watchdog(client, submissions.waiting, worker_timeout, roster.excluded)
+    watchdog = Watchdog(client, worker_timeout, roster.losses, submissions.waiting, roster.excluded)
 
     def may_repeat(future: Any, error: Exception) -> bool:
         if not isinstance(error, CancelledError):
             return submissions.failed_by_worker(pending[future], error)
         if watchdog.failure or client.status != "running":
             return False
-        # Scattered data dies with its worker, and takes the tasks that need it.
-        lost_its_data = bool(shared) and submissions.attempts[pending[future]] < ATTEMPTS
-        return lost_its_data or future.key in watchdog.withdrawn
+        return future.key in watchdog.withdrawn and submissions.attempts[pending[future]] < ATTEMPTS
 
-    watchdog.start()
     number = 0
     try:
-        n_threads = 0 if ahead else sum(client.nthreads().values())
-        submitted = 0
-        for wanted in range(len(tasks)):
-            # Workers may have joined, as on an adaptive cluster.
-            window = len(tasks) if ahead else 2 * max(n_threads, watchdog.n_threads) + 2
-            due = range(submitted, min(len(tasks), wanted + window))
-            submissions.submit(due)
-            submitted += len(due)
-            while wanted not in results:
-                repeated = []
-                for future in submissions.next_ended(wanted):
-                    number = pending[future]
-                    try:
-                        results[number] = _result(future)
-                    except Exception as error:
-                        if not may_repeat(future, error):
-                            raise
-                        repeated.append(number)
-                    del pending[future]
-                    if kept is None or number not in results:
-                        future.release()
-                    else:
-                        kept.append(future)
-                submissions.submit(sorted(repeated))
-            yield results.pop(wanted)
+        with watchdog, submissions.heard_by(note):
+            n_threads = 0 if ahead else sum(client.nthreads().values())
+            submitted = 0
+            for wanted in range(len(tasks)):
+                # Workers may have joined, as on an adaptive cluster.
+                window = len(tasks) if ahead else 2 * max(n_threads, watchdog.n_threads) + 2
+                due = range(submitted, min(len(tasks), wanted + window))
+                submissions.submit(due)
+                submitted += len(due)
+                while wanted not in results:
+                    repeated = []
+                    for future in submissions.next_ended(wanted):
+                        number = pending[future]
+                        try:
+                            results |= submissions.results_from(future, BATCH_TASKS if ahead else 1)
+                        except Exception as error:
+                            if not may_repeat(future, error):
+                                raise
+                            repeated.append(number)
+                            submissions.drop(number).release()
+                    submissions.repeat(sorted(repeated))
+                future = submissions.drop(wanted)
+                if kept is None:
+                    future.release()
+                else:
+                    kept.append(future)
+                yield results.pop(wanted)
     except (InputError, JobError):
         raise
     except Exception as error:
@@ -242,34 +341,23 @@ def run_on(
             error.add_note(ON_A_WORKER + "".join(users_frames(error).format()).rstrip())
             raise
         stage = tasks[number].stage
-        failure = watchdog.failure or _explain(error, client, stage, worker_timeout)
-        if watchdog.failure or isinstance(error, LOSSES):
-            failure = memory_deaths(client, roster.started, stage) or failure
+        failure = watchdog.failure or _explain(error, client, stage)
+        is_loss = watchdog.failure or isinstance(error, LOSSES)
+        if is_loss and (deaths := roster.losses.memory_deaths(client)):
+            failure = JobError(f"{deaths[-1].described(f' during {stage}')} {RESUME}")
         raise failure from error
     finally:
-        watchdog.finished.set()
         with suppress(Exception):  # the scheduler may be gone
             for future in list(pending):
                 future.release()
 
 
-def _result(future: Any) -> Any:
-    """Most tasks write their results to a store. Fetching their None would cost a round trip."""
-    if future.status == "finished" and future.type is type(None):
-        return None
-    payload = future.result()
-    return None if payload is None else payload.contents
-
-
-def _explain(error: Exception, client: Any, stage: str, timeout: float) -> Exception:
-    if isinstance(error, TimeoutError):
-        return no_workers_error({}, timeout)
-    lost_its_data = isinstance(error, CancelledError) and client.status == "running"
-    if isinstance(error, distributed.KilledWorker) or lost_its_data:
-        return JobError(
-            f"A task of {stage} was running on several workers when they died, most likely for "
-            f"want of memory. Give them more. {RESUME}"
-        )
+def _explain(error: Exception, client: Any, stage: str) -> Exception:
     if isinstance(error, CommClosedError) or client.status != "running":
         return JobError(f"The connection to the scheduler was lost during {stage}. {RESUME}")
+    if isinstance(error, LOSSES):
+        return JobError(
+            f"A task of {stage} was running on several workers when they died or paused, most "
+            f"likely for want of memory. Give them more. {RESUME}"
+        )
     return JobError(f"A task of {stage} failed with {type(error).__name__}: {error}")

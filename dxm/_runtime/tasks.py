@@ -1,20 +1,24 @@
-"""Mapping a function over tasks."""
+"""Mapping a function over tasks, and summing their results."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from dxm._runtime import in_task
 from dxm._runtime.cluster import current
 from dxm._runtime.in_task import Task
+from dxm._runtime.losses import ASK_SECONDS
 from dxm._runtime.preflight import Roster, check_workers
 from dxm._runtime.progress import Progress
+from dxm._runtime.trace import Note, Timing, current_trace, new_wave, timed
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 
 T = TypeVar("T")
+SMALL_PARTS = 8  # that one task combines; as a power of two, it leaves the sum's tree as it is
 
 _roster: ContextVar[Roster | None] = ContextVar("roster", default=None)
 
@@ -46,6 +50,56 @@ def map_tasks(
         for result in results:
             bar.advance()
             yield result
+
+
+def add(left: Any, right: Any) -> Any:
+    """The sum of arrays or numbers, the concatenation of lists, or a dictionary of those."""
+    if isinstance(left, dict):
+        return {key: add(value, right[key]) for key, value in left.items()}
+    return left + right
+
+
+def reduce_tasks(
+    stage: str,
+    function: Callable[..., Any],
+    tasks: Sequence[tuple[Any, ...]],
+    *,
+    shared: tuple[Any, ...] = (),
+    combine: Callable[[Any, Any], Any] = add,
+    finish: Callable[[Any], Any] | None = None,
+    small_results: bool = False,
+    quiet: bool = False,
+) -> Any:
+    """``finish(total)``, or the total, of ``function(*shared, *task)``. None without tasks.
+
+    The workers ``combine`` neighbours, then neighbouring pairs and so on, so the total depends on
+    the tasks alone. It keeps their order, and must change neither argument, since it may run twice.
+    Only what ``finish`` returns reaches the client. About log2(len(tasks)) parts are alive at a
+    time, and two more for each worker. ``small_results`` spends memory on having fewer tasks.
+    """
+    if not tasks:
+        return None
+    most = SMALL_PARTS if small_results else 2
+    nodes = [Task(stage, function, args) for args in tasks]
+    while len(nodes) > most:
+        groups = [tuple(nodes[i : i + most]) for i in range(0, len(nodes), most)]
+        nodes = [
+            Task(stage, partial(_total, combine, None), (), group) if group[1:] else group[0]
+            for group in groups
+        ]
+    root = Task(stage, partial(_total, combine, finish), (), tuple(nodes))
+    with Progress(stage, len(tasks), shown=current()._progress and not quiet) as bar:
+        [result] = _results([root], shared, advance=bar.advance)
+    return result
+
+
+def _total(
+    combine: Callable[[Any, Any], Any], finish: Callable[[Any], Any] | None, *parts: Any
+) -> Any:
+    while len(parts) > 1:
+        unpaired = parts[-1:] if len(parts) % 2 else ()
+        parts = (*map(combine, parts[::2], parts[1::2]), *unpaired)
+    return finish(parts[0]) if finish else parts[0]
 
 
 class Stage(NamedTuple):
@@ -80,15 +134,30 @@ def _results(
     shared: tuple[Any, ...] = (),
     ahead: bool = True,
     kept: list[Any] | None = None,
+    advance: Callable[[], None] | None = None,
 ) -> Generator[Any, None, None]:
+    """``advance`` is called as each task without inputs ends."""
+    in_trace = new_wave()
+
+    def note(timing: Timing) -> None:
+        in_trace(timing)
+        if advance and not timing.level:
+            advance()
+
     cluster = current()
     client = cluster._client()
     if client is None:
-        return (in_task.call(in_task.build(), task.function, *shared, *task.args) for task in tasks)
+        return (_run_here(task, shared, note) for task in tasks)
     from dxm._runtime.remote import run_on
 
     roster = _roster.get() or Roster()
-    return run_on(client, roster, tasks, shared, ahead, cluster._worker_timeout, kept)
+    return run_on(client, roster, tasks, shared, ahead, cluster._worker_timeout, kept, note)
+
+
+def _run_here(task: Task, shared: tuple[Any, ...], note: Note) -> Any:
+    inputs = [_run_here(one, shared, note) for one in task.inputs] or shared
+    with timed(task.stage, task.level, "this process", note):
+        return in_task.call(in_task.build(), task.function, *inputs, *task.args)
 
 
 def run_task(stage: str, function: Callable[..., T], *args: Any) -> T:
@@ -116,6 +185,8 @@ def memory_here() -> int:
 
 def warm_up(stage: str, function: Callable[..., T], *args: Any, most: int) -> T:
     """Run one task on up to ``most`` workers, so that they fill their caches at the same time."""
+    if (trace := current_trace()) and most > 1:
+        trace.warm_ups.append(stage)
     copies = min(count_workers(), max(most, 1))
     result, *_ = map_tasks(stage, function, [args] * copies, quiet=True)
     return result
@@ -125,14 +196,8 @@ def add_up(parts: Iterable[Any]) -> Any:
     """The sum of arrays, or of dictionaries of them, in their order."""
     total = None
     for part in parts:
-        total = part if total is None else _add(total, part)
+        total = part if total is None else add(total, part)
     return total
-
-
-def _add(left: Any, right: Any) -> Any:
-    if isinstance(left, dict):
-        return {key: _add(value, right[key]) for key, value in left.items()}
-    return left + right
 
 
 def require_memory(needed: int) -> None:
@@ -148,26 +213,31 @@ def using_stores(*folders: Folder) -> Iterator[list[Folder]]:
     """
     cluster = current()
     outer = _roster.get()
-    if outer is None and (cluster._scheduler or cluster._connection is not None):
-        check_workers(cluster, folders)
     roster = (outer or Roster()).within(folders)
+    if outer is None and (cluster._scheduler or cluster._connection is not None):
+        check_workers(cluster, roster)
     token = _roster.set(roster)
     used = list(folders)
     try:
         yield used
         if outer is None:
-            roster.announce()
+            roster.announce(cluster._connection)
     finally:
         _roster.reset(token)
         cluster._finished.clear()
-        for folder in used:
-            release(folder)
+        release(*used)
 
 
-def release(folder: Folder) -> None:
-    """Free what this process and the workers have cached from a folder."""
-    forget(folder.path)
+def release(*folders: Folder) -> None:
+    """Free what this process and the workers have cached from these folders."""
+    paths = [folder.path for folder in folders]
+    _forget_all(paths)
     client = current()._connection
-    if client is not None and client.status == "running":
+    if paths and client is not None and client.status == "running":
         with suppress(Exception):  # only memory is at stake
-            client.run(forget, folder.path, callback_timeout=5)
+            client.run(_forget_all, paths, callback_timeout=ASK_SECONDS)
+
+
+def _forget_all(paths: list[str]) -> None:
+    for path in paths:
+        forget(path)

@@ -1,26 +1,39 @@
-"""Noticing that a cluster can't finish a job, where Dask would wait for ever."""
+"""Noticing that a cluster or a worker can't finish a job, where Dask would wait on."""
 
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any
-
-from dask.utils import format_bytes
+from typing import Any, NamedTuple, Self
 
 from dxm._errors import JobError
+from dxm._runtime.losses import ASK_SECONDS, Losses, Workers, restart_if_stopped, workers_of
 
 RESUME = "Finished blocks are kept: the same command, without --overwrite, resumes."
 LOST = f"The connection to the scheduler was lost. {RESUME}"
 LOOK_SECONDS = 1.0
 PAUSE_SECONDS = 5.0  # a short pause, as for collecting garbage, is waited out
+SHORTEST_SILENCE = 3.0  # six heartbeats, in a small cluster
 
-Workers = dict[str, dict[str, Any]]  # what the scheduler says of each address
 
+class Key(NamedTuple):
+    """The parts of a task's key in Dask. The tasks of one sum's tree share their ``tree``."""
 
-def workers_of(client: Any) -> Workers:
-    return dict(client.scheduler_info(n_workers=-1).get("workers", {}))
+    name: str
+    priority: int
+    level: int
+    tree: str
+
+    @staticmethod
+    def tree_of(key: Any) -> Any:
+        return key[-1] if isinstance(key, tuple) else key
+
+    @staticmethod
+    def priority_of(key: Any) -> int:
+        return Key(*key).priority if isinstance(key, tuple) else 0
 
 
 def _is_running(worker: dict[str, Any]) -> bool:
@@ -42,22 +55,6 @@ def no_workers_error(workers: Workers, timeout: float) -> JobError:
         f"The scheduler has had no worker for {timeout:g} s. Start some, or wait longer with "
         f"--worker-timeout. If they died, they may need more memory. {RESUME}"
     )
-
-
-def memory_deaths(client: Any, since: float, stage: str) -> JobError | None:
-    """The error for a stage that failed after a nanny had killed its worker, if one has."""
-    if client.status != "running":
-        return None
-    with suppress(OSError):
-        events = client.get_events("worker-restart-memory")
-        if deaths := [event for moment, event in events if moment >= since]:
-            last = deaths[-1]
-            return JobError(
-                f"Worker {last['worker']} ran out of memory during {stage}, and was killed at "
-                f"{format_bytes(last['rss'])}. Raise --memory-limit, or use fewer or larger "
-                f"workers. {RESUME}"
-            )
-    return None
 
 
 @contextmanager
@@ -97,28 +94,31 @@ def _await_workers(client: Any, timeout: float, say: Callable[[str], None]) -> W
 
 
 class Watchdog(threading.Thread):
-    """Cancels a stage's futures: all once no worker has worked for too long, or those that wait
-    for a worker that is paused or gone.
+    """Within it, no call waits long for a frozen worker, since that is dismissed.
 
-    ``futures`` gives each with the workers that it is confined to. ``excluded`` workers, each
-    with the reason, don't count.
+    It cancels a stage's futures: all once no worker has worked for too long, or those that wait
+    for a worker that is paused or gone. ``futures`` gives each with the workers that it is
+    confined to. ``excluded`` workers, each with the reason, don't count.
     """
 
     def __init__(
         self,
         client: Any,
-        futures: Callable[[], dict[Any, list[str] | None]],
         timeout: float,
-        excluded: Mapping[str, str],
+        losses: Losses | None = None,
+        futures: Callable[[], dict[Any, list[str] | None]] = dict,
+        excluded: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(daemon=True)
         self._client = client
-        self._futures = futures
         self._timeout = timeout
-        self._excluded = excluded
+        self._losses = losses or Losses()
+        self._silences = _Silences(client, timeout, self._losses)
+        self._futures = futures
+        self._excluded = {} if excluded is None else excluded
         self._any_worked = time.monotonic()
         self._each_worked: dict[str, float] = {}
-        self.finished = threading.Event()
+        self._finished = threading.Event()
         #: Why it gave up, if it did.
         self.failure: JobError | None = None
         #: The keys of the tasks that it took from paused or departed workers, to submit again.
@@ -126,11 +126,21 @@ class Watchdog(threading.Thread):
         #: Of the workers at the last look.
         self.n_threads = 0
 
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._finished.set()
+
     def run(self) -> None:
-        while not self.finished.wait(LOOK_SECONDS):
+        while not self._finished.wait(LOOK_SECONDS):
             with suppress(Exception):  # a lost scheduler cancels the futures by itself
                 workers = workers_of(self._client)
-                self._look({a: one for a, one in workers.items() if a not in self._excluded})
+                self._losses.seen.update(workers)
+                usable = {a: one for a, one in workers.items() if a not in self._excluded}
+                self._look(usable)
+                self._silences.look(workers, usable)
 
     def _look(self, workers: Workers) -> None:
         now = time.monotonic()
@@ -150,13 +160,85 @@ class Watchdog(threading.Thread):
         stalled = [a for a in workers if now - self._each_worked[a] > PAUSE_SECONDS]
         # Dask leaves a paused worker's last tasks with it, though others are idle.
         held = self._client.processing(stalled).values() if stalled else ()
-        keys = {key for of_worker in held for key in of_worker}
+        trees = {Key.tree_of(key) for of_worker in held for key in of_worker}
         active = set(workers) - set(stalled)
         stuck = [
             future
             for future, confined in self._futures().items()
-            if future.key in keys or (confined and active.isdisjoint(confined))
+            if Key.tree_of(future.key) in trees or (confined and active.isdisjoint(confined))
         ]
         if stuck:
             self.withdrawn.update(future.key for future in stuck)
             self._client.cancel(stuck)
+
+
+class _Silences:
+    """Dismisses workers whose heartbeats have stopped. Dask then repeats their tasks and results.
+
+    A kernel that holds the GIL stops them too. A nanny can tell the two apart. Without one, the
+    last worker stays, and a task that has silenced one worker gets longer on the next.
+    """
+
+    def __init__(self, client: Any, timeout: float, losses: Losses) -> None:
+        self._client = client
+        self._timeout = timeout
+        self._losses = losses
+        self._looked = time.monotonic()
+        self._heartbeats: dict[str, float] = {}
+        self._seconds: dict[str, float] = {}
+        self._silenced_by: Counter[Any] = Counter()
+
+    def look(self, workers: Workers, usable: Workers) -> None:
+        # While this process was suspended, the workers on its machine may have been too.
+        elapsed = min(time.monotonic() - self._looked, 2 * LOOK_SECONDS)
+        self._looked = time.monotonic()
+        for address, worker in workers.items():
+            is_silent = self._heartbeats.get(address) == worker["last_seen"]
+            self._seconds[address] = self._seconds[address] + elapsed if is_silent else 0.0
+            self._heartbeats[address] = worker["last_seen"]
+
+        # The rest of the timeout is for asking the nanny. In a large cluster, hearts beat slower.
+        limit = max(0.7 * self._timeout, SHORTEST_SILENCE * (1 + len(workers) // 50))
+        silent = [address for address in workers if self._seconds[address] >= limit]
+        if not silent:
+            return
+        with ThreadPoolExecutor(len(silent)) as pool:
+            verdicts = list(pool.map(self._is_frozen, silent, map(workers.get, silent)))
+        others_answer = any(self._seconds[address] < limit / 2 for address in usable)
+        for address, is_frozen in zip(silent, verdicts, strict=True):
+            if is_frozen is None:
+                is_frozen = others_answer and self._has_had_its_time(address, limit)
+            if is_frozen:
+                self._dismiss(address)
+
+    def _is_frozen(self, address: str, worker: Any) -> bool | None:
+        """None if there is no nanny to ask. One that doesn't answer is frozen or cut off too."""
+        if not worker["nanny"]:
+            return None
+        seconds = max(self._timeout / 6, ASK_SECONDS)
+        try:
+            self._client.run(
+                restart_if_stopped, workers=[address], nanny=True, callback_timeout=seconds
+            )
+        except OSError:
+            return True
+        except Exception:  # it can't run this dxm
+            return None
+        return False
+
+    def _has_had_its_time(self, address: str, limit: float) -> bool:
+        keys = self._client.processing([address])[address]
+        before = max((self._silenced_by[key] for key in keys), default=0)
+        if self._seconds[address] < limit * 4**before:
+            return False
+        self._silenced_by.update(keys)
+        return True
+
+    def _dismiss(self, address: str) -> None:
+        """As a nanny does for a dead worker. Retiring it would wait for it to hand over results.
+
+        If it wakes, it finds that the scheduler doesn't know it, and closes.
+        """
+        self._losses.silent[address] = self._seconds[address]
+        unregister = self._client.scheduler.unregister
+        self._client.sync(unregister, address=address, expected=True, stimulus_id="dxm-silence")

@@ -14,10 +14,10 @@ from subprocess import PIPE, Popen
 import dask.config
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, get_worker
+from distributed import Client, get_worker
 from helpers import ROOT, chunks, save_toy
 from PIL import Image
-from servers import Minio, scheduler, wait_for, worker
+from servers import Minio, scheduler, threads, wait_for, worker
 
 import dxm
 
@@ -41,11 +41,6 @@ class Gated(dxm.CCA):
 class Sizes(dxm.Encoder):
     def transform(self, items):
         return [image.size for image in items]
-
-
-def threads(n_workers):
-    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
-    return LocalCluster(n_workers=n_workers, threads_per_worker=1, processes=False, **options)
 
 
 @pytest.fixture(scope="module")

@@ -3,9 +3,11 @@
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
-from distributed import Client, LocalCluster
+import servers
+from distributed import Client
 from distributed.core import Status
 from helpers import command, command_json
 from servers import wait_for
@@ -18,12 +20,8 @@ BEGUN = threading.Event()
 RELEASED = threading.Event()
 
 
-def threads(n_workers):
-    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
-    # Without a limit Dask neither pauses nor resumes a worker, so the tests can.
-    return LocalCluster(
-        n_workers=n_workers, threads_per_worker=1, processes=False, memory_limit=0, **options
-    )
+# Without a limit Dask neither pauses nor resumes a worker, so the tests can.
+threads = partial(servers.threads, memory_limit=0)
 
 
 def set_status(cluster, worker, status):

@@ -7,12 +7,13 @@ import shutil
 import signal
 import threading
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE
 
 import psutil
 import pytest
-from distributed import LocalCluster
+import servers
 from helpers import ROOT, chunks, command, command_json, refusal, save_toy
 from servers import Minio, free_port, python, scheduler, wait_for, worker
 
@@ -69,15 +70,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-def threads(n_workers):
-    return LocalCluster(
-        n_workers=n_workers,
-        threads_per_worker=2,
-        processes=False,
-        host="127.0.0.1",
-        protocol="tcp://",
-        dashboard_address="127.0.0.1:0",
-    )
+threads = partial(servers.threads, threads_per_worker=2)
 
 
 def test_a_worker_killed_in_a_block(case, client, two_workers, tmp_path):
