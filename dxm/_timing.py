@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
@@ -16,16 +16,24 @@ loads: ContextVar[dict[str, float] | None] = ContextVar("loads", default=None)
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
+def loading(*what: Hashable) -> Iterator[None]:
     """Around the use of something that a worker keeps. A load within it counts only once."""
     noted = loads.get()
     if noted is None:
         yield
         return
+    name = _name(what)
     started, before = time.perf_counter(), sum(noted.values())
     yield
     inner = sum(noted.values()) - before
     noted[name] = noted.get(name, 0.0) + time.perf_counter() - started - inner
+
+
+def _name(what: Hashable) -> str:
+    """The same in every process, unlike a hash, and quicker than a ``repr``."""
+    if isinstance(what, tuple):
+        return " ".join(map(_name, what))
+    return str(what) if isinstance(what, str | int) else type(what).__name__
 
 
 def loading_kernels() -> AbstractContextManager[Any]:

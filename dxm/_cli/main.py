@@ -6,12 +6,14 @@ import logging
 import os
 import signal
 import sys
+import time
 import traceback
 import warnings
 from typing import Any
 
 import click
 
+from dxm import _timing
 from dxm._cli import data, inspect, retrieval, training
 from dxm._cli.help import CommandsByJob
 from dxm._errors import (
@@ -106,6 +108,7 @@ def _skip_last_collection() -> None:
 
 
 def main() -> None:
+    _timing.command_began = time.perf_counter() - time.process_time()
     for number in (signal.SIGINT, signal.SIGTERM):  # a pod is stopped with the latter
         signal.signal(number, _stop)
     # Libraries bring a million objects that never become garbage. Looking through them again and

@@ -143,7 +143,7 @@ CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
         "show_default": True,
         "metavar": "SECONDS",
         "envvar": "DXM_WORKER_TIMEOUT",
-        "help": "How long to wait while there is no worker.",
+        "help": "How long to wait for a frozen worker, or while there is none.",
     },
     "--performance-report": {"metavar": "FILE", "help": "Write Dask's performance report as HTML."},
 }

@@ -28,6 +28,7 @@ from dxm._store.arrays import CHUNK_ROWS, StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
 from dxm._store.row_table import RowTable
 from dxm._store.store import Store
+from dxm._timing import loading
 
 TIE_QUERIES = 32
 NEARLY_ALL = 0.9
@@ -97,7 +98,8 @@ class Ranking:
         return 2 * COPIES * gallery_bytes(*self.items.shape) <= memory_here()
 
     def _loaded(self) -> LoadedGallery:
-        return self.model.cached_gallery(self, self._load)
+        with loading("gallery", self.name):
+            return self.model.cached_gallery(self, self._load)
 
     def _load(self) -> LoadedGallery:
         items = self.model.distinct(self.item_table, self.direction.target, 0, len(self.items))

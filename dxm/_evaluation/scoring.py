@@ -15,6 +15,7 @@ from dxm._metrics.evaluator import CURVE_POINTS
 from dxm._metrics.names import Metric, choose
 from dxm._report.report import REPORT, report_files
 from dxm._report.results import RunResult
+from dxm._runtime.trace import Trace, current_trace
 from dxm._stages import encoding
 from dxm._stages.job import Job
 from dxm._store.arrays import StoredArray
@@ -117,8 +118,21 @@ def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
 def report_stage(work: Job[RunManifest]) -> None:
     manifest = work.manifest
     if not manifest.complete or REPORT not in work.store.files.children():
-        work.output.write_files(work.store, report_files({manifest.method: manifest}))
+        files = report_files({manifest.method: manifest}, once_drawn=partial(_trace_of, work))
+        work.output.write_files(work.store, files)
         work.finish()
+
+
+def _trace_of(work: Job[RunManifest]) -> Trace | None:
+    """That of the command which finishes the run, which stores it."""
+    manifest, trace = work.manifest, current_trace()
+    if manifest.complete or trace is None:
+        return Trace.of_tree(manifest.trace.load()) if manifest.trace else None
+    trace.stop()
+    trace.resumed = work.is_resumed
+    manifest.trace = work.store.folder.tree("trace").save(trace.as_tree())
+    manifest.timing = trace.summary()
+    return trace
 
 
 def run_result(
@@ -139,4 +153,5 @@ def run_result(
         report=f"{store.files}/{REPORT}",
         seconds=manifest.seconds,
         notes=manifest.notes,
+        timing=manifest.timing,
     )

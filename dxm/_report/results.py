@@ -33,6 +33,8 @@ class RunResult:
     seconds: dict[str, float] = field(repr=False)
     #: Reservations about the scores, as in the report.
     notes: list[str] = field(default_factory=list)
+    #: The work of each stage, and the run's time projected to other numbers of workers.
+    timing: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
     def _title(self) -> str:

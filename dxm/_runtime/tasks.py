@@ -13,7 +13,7 @@ from dxm._runtime.in_task import Task
 from dxm._runtime.losses import ASK_SECONDS
 from dxm._runtime.preflight import Roster, check_workers
 from dxm._runtime.progress import Progress
-from dxm._runtime.trace import Note, Timing, current_trace, new_wave, timed
+from dxm._runtime.trace import Note, Timing, current_trace, new_call, timed
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 
@@ -137,7 +137,7 @@ def _results(
     advance: Callable[[], None] | None = None,
 ) -> Generator[Any, None, None]:
     """``advance`` is called as each task without inputs ends."""
-    in_trace = new_wave()
+    in_trace = new_call()
 
     def note(timing: Timing) -> None:
         in_trace(timing)

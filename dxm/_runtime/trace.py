@@ -1,17 +1,18 @@
 """When and where a job's tasks ran, and what that says about other numbers of workers.
 
-A *wave* is the tasks that were handed out together. The projection schedules each wave's tasks
+A *wave* is the tasks that were under way together. The projection schedules each wave's tasks
 afresh, with their traced times, and adds the time in which no task ran, which is the client's.
 """
 
 import heapq
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from dxm import _timing
@@ -24,6 +25,8 @@ MANY = 64  # the workers for which each stage is projected
 DISPATCH_SECONDS = 0.001
 SHORTEST_LOAD = 0.01  # a shorter one found its thing loaded, and is part of the task's work
 
+Loads = dict[str, float]  # seconds, by the name of a model, a gallery or other thing to load
+
 
 class Span(NamedTuple):
     """One run of a task. Its times are seconds since the job began, by the client's clock."""
@@ -35,8 +38,9 @@ class Span(NamedTuple):
     #: Of the worker's whole process.
     cpu_seconds: float
     #: The seconds that each thing which it used took to load: 0 if the worker had it already.
-    loads: dict[str, float]
-    wave: int
+    loads: Loads
+    #: The number of the call that handed it out.
+    call: int
     #: Its height in a sum's tree. It awaits the tasks of the levels below.
     level: int
 
@@ -48,6 +52,23 @@ class Span(NamedTuple):
     def own_seconds(self) -> float:
         """On a worker that has loaded everything."""
         return max(self.seconds - sum(self.loads.values()), 0.0)
+
+    def seconds_on(self, loaded: Loads, loads: Loads) -> float:
+        """On a worker that has ``loaded`` some things, to which it adds those that it lacks."""
+        seconds = self.own_seconds
+        for name in {CODE, *self.loads}:
+            seconds += loads[name] - loaded.get(name, 0.0)
+            loaded[name] = loads[name]
+        return seconds
+
+
+class Wave(NamedTuple):
+    #: By level, and then by start.
+    spans: list[Span]
+    #: What loading each thing takes a worker that lacks it.
+    loads: Loads
+    #: Whether every worker runs its one task.
+    is_warm_up: bool
 
 
 @dataclass
@@ -62,7 +83,7 @@ class Trace:
 
     def __post_init__(self) -> None:
         self._began = _timing.command_began or time.perf_counter()
-        self._waves = count()
+        self._calls = count()
 
     def stop(self) -> None:
         self.seconds = self._now()
@@ -78,13 +99,14 @@ class Trace:
     @classmethod
     def of_tree(cls, tree: dict[str, Any]) -> "Trace":
         rows = zip(*(tree["spans"][name] for name in Span._fields), strict=True)
-        return cls(**tree | {"spans": [Span(*row) for row in rows]})
+        spans = [Span(*row) for row in rows]
+        return cls(spans, tree["warm_ups"], tree["seconds"], tree["resumed"])
 
-    @property
-    def client_seconds(self) -> float:
-        """Those in which no task ran."""
+    def idle(self) -> list[tuple[float, float]]:
+        """The intervals in which no task ran."""
         busy = joined((span.start, span.end) for span in self.spans)
-        return max(self.seconds - sum(end - start for start, end in busy), 0.0)
+        edges = [0.0, *chain.from_iterable(busy), self.seconds]
+        return [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
 
     def by_stage(self) -> dict[str, list[Span]]:
         stages = defaultdict(list)
@@ -92,31 +114,47 @@ class Trace:
             stages[span.stage].append(span)
         return dict(stages)
 
-    def waves(self) -> list[list[Span]]:
-        """Each with its tasks by level and start. Waves that were under way together are one."""
-        handed_out = defaultdict(list)
-        for span in sorted(self.spans, key=lambda span: span.start):
-            handed_out[span.wave].append(span)
-        waves: list[list[Span]] = []
-        end = -1.0
-        for spans in handed_out.values():
-            if spans[0].start >= end:
-                waves.append([])
-            waves[-1] += spans
-            end = max(end, *(span.end for span in spans))
-        return [sorted(wave, key=lambda span: (span.level, span.start)) for wave in waves]
+    def waves(self) -> Iterator[Wave]:
+        loads: Loads = {}
+        for span in self.spans:
+            loads |= {name: max(s, loads.get(name, 0.0)) for name, s in span.loads.items()}
+        code: dict[str, float] = defaultdict(float)
+        for spans in self._under_way_together():
+            for span in spans:
+                code[span.worker] += span.loads.get(CODE, 0.0)
+            # Nothing says which code a task uses, so it needs all that any worker has loaded.
+            loads = loads | {CODE: max(code.values())}
+            if all(span.stage in self.warm_ups for span in spans):
+                yield Wave([max(spans, key=lambda span: span.own_seconds)], loads, True)
+            else:
+                yield Wave(sorted(spans, key=lambda span: (span.level, span.start)), loads, False)
 
-    def projected(self, n_workers: int) -> dict[str, float]:
-        """By stage, the seconds that it would add to the job on so many workers."""
-        schedule = _Schedule(self, n_workers)
+    def _under_way_together(self) -> list[list[Span]]:
+        by_call = defaultdict(list)
+        for span in sorted(self.spans, key=lambda span: span.start):
+            by_call[span.call].append(span)
+        together: list[list[Span]] = []
+        end = -math.inf
+        for spans in by_call.values():
+            if spans[0].start >= end:
+                together.append([])
+            together[-1] += spans
+            end = max(end, *(span.end for span in spans))
+        return together
+
+    def projected(self, counts: Iterable[int]) -> dict[int, dict[str, float]]:
+        """By number of workers and by stage, the seconds that it would add to the job."""
+        workers: dict[int, list[Loads]] = {n: [{} for _ in range(n)] for n in counts}
+        seconds: dict[int, dict[str, float]] = {n: defaultdict(float) for n in workers}
         for wave in self.waves():
-            schedule.run(wave)
-        return schedule.seconds
+            for n in workers:
+                _schedule(wave, workers[n], seconds[n])
+        return seconds
 
     def summary(self) -> dict[str, Any]:
         """What a run's result and report say of its time."""
-        client = self.client_seconds
-        projected = {n: self.projected(n) for n in WORKER_COUNTS}
+        client = sum(end - start for start, end in self.idle())
+        projected = self.projected(WORKER_COUNTS)
         totals = {n: client + sum(stages.values()) for n, stages in projected.items()}
         return {
             "resumed": self.resumed,
@@ -160,47 +198,23 @@ def joined(intervals: Iterable[tuple[float, float]], gap: float = 0.0) -> list[t
     return union
 
 
-class _Schedule:
-    """Simulated workers. The one that is free first takes a task, and loads what it lacks."""
+def _schedule(wave: Wave, workers: list[Loads], seconds: dict[str, float]) -> None:
+    """Give each task to the worker that is free first, and add the time to the stages' ``seconds``.
 
-    def __init__(self, trace: Trace, n_workers: int) -> None:
-        self.seconds = dict.fromkeys((span.stage for span in trace.spans), 0.0)
-        self._warm_ups = trace.warm_ups
-        self._load_seconds: dict[str, float] = {}
-        for span in trace.spans:
-            for name, seconds in span.loads.items():
-                self._load_seconds[name] = max(self._load_seconds.get(name, 0.0), seconds)
-        #: What each traced worker had spent on code so far. A task may need any of that code.
-        self._code_seconds: dict[str, float] = defaultdict(float)
-        #: For each simulated worker, the seconds that it has spent on loading each thing.
-        self._loaded: list[dict[str, float]] = [{} for _ in range(n_workers)]
-
-    def run(self, wave: list[Span]) -> None:
-        for span in wave:
-            self._code_seconds[span.worker] += span.loads.get(CODE, 0.0)
-        self._load_seconds[CODE] = max(self._code_seconds.values())
-        if all(span.stage in self._warm_ups for span in wave):
-            wave = [max(wave, key=lambda span: span.own_seconds)] * len(self._loaded)
-
-        free = [(0.0, worker) for worker in range(len(self._loaded))]
-        finished = ready = 0.0
-        level = 0
-        for place, span in enumerate(wave):
-            if span.level > level:
-                level, ready = span.level, finished
-            start, worker = heapq.heappop(free)
-            end = max(start, ready, place * DISPATCH_SECONDS) + self._seconds_on(worker, span)
-            heapq.heappush(free, (end, worker))
-            self.seconds[span.stage] += max(end - finished, 0.0)
-            finished = max(finished, end)
-
-    def _seconds_on(self, worker: int, span: Span) -> float:
-        seconds = span.own_seconds
-        loaded = self._loaded[worker]
-        for name in {CODE, *span.loads}:
-            seconds += self._load_seconds[name] - loaded.get(name, 0.0)
-            loaded[name] = self._load_seconds[name]
-        return seconds
+    ``workers`` has what each has loaded so far.
+    """
+    free = [(0.0, worker) for worker in range(len(workers))]
+    finished = ready = 0.0
+    level = 0
+    for place, span in enumerate(wave.spans * len(workers) if wave.is_warm_up else wave.spans):
+        if span.level > level:
+            level, ready = span.level, finished
+        start, worker = heapq.heappop(free)
+        start = max(start, ready, place * DISPATCH_SECONDS)
+        end = start + span.seconds_on(workers[worker], wave.loads)
+        heapq.heappush(free, (end, worker))
+        seconds[span.stage] += max(end - finished, 0.0)
+        finished = max(finished, end)
 
 
 class Timing(NamedTuple):
@@ -210,7 +224,7 @@ class Timing(NamedTuple):
     worker: str
     seconds: float
     cpu_seconds: float
-    loads: dict[str, float]
+    loads: Loads
     level: int
 
 
@@ -220,8 +234,8 @@ _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 @contextmanager
 def tracing() -> Iterator[Trace]:
-    """Trace the tasks of any job that runs within."""
-    trace = Trace()
+    """Trace the tasks that run within. A job within another adds to that one's trace."""
+    trace = current_trace() or Trace()
     token = _trace.set(trace)
     try:
         yield trace
@@ -234,18 +248,18 @@ def current_trace() -> Trace | None:
     return None if inside_task.get() else _trace.get()
 
 
-def new_wave() -> Note:
-    """What to call as each of its tasks ends. That moment is its end, since clocks differ."""
+def new_call() -> Note:
+    """What hears of the tasks that are handed out next. A task ends then, since clocks differ."""
     trace = current_trace()
     if trace is None:
         return lambda timing: None
-    wave = next(trace._waves)
+    call = next(trace._calls)
 
     def note(timing: Timing) -> None:
         stage, worker, seconds, cpu_seconds, loads, level = timing
         end = trace._now()
         start = round(end - seconds, 4)
-        trace.spans.append(Span(stage, worker, start, end, cpu_seconds, loads, wave, level))
+        trace.spans.append(Span(stage, worker, start, end, cpu_seconds, loads, call, level))
 
     return note
 
@@ -256,7 +270,7 @@ def timed(stage: str, level: int, worker: str, note: Note) -> Iterator[None]:
     if inside_task.get():
         yield
         return
-    loads: dict[str, float] = {}
+    loads: Loads = {}
     started, cpu_started = time.perf_counter(), time.process_time()
     token = _timing.loads.set(loads)
     try:

@@ -14,6 +14,7 @@ from dxm._errors import InputError
 from dxm._runtime.rows import ranges
 from dxm._runtime.small_jobs import here_if_small
 from dxm._runtime.tasks import Stage, overlap, run_task, using_stores
+from dxm._runtime.trace import tracing
 from dxm._store.arrays import StoredArray
 from dxm._store.files import Location
 from dxm._store.manifests import EncoderEntry, Identity, Manifest, Provenance
@@ -48,12 +49,13 @@ def job_transaction(
 ) -> Iterator[Transaction]:
     """Hold the output, with workers that see it and the stores among ``inputs``.
 
-    A job whose ``size``, in rows and values, is small stays in this process. At the end, workers
-    free what they have cached.
+    A job whose ``size``, in rows and values, is small stays in this process. Its tasks are traced.
+    At the end, workers free what they have cached.
     """
     inputs = list(inputs)
     folders = [one.folder for one in inputs if isinstance(one, Store)]
     with (
+        tracing(),
         here_if_small(*size) if size else nullcontext(),
         writing(output, overwrite, inputs) as out,
         using_stores(*folders, out.visible_part) as used,
@@ -72,7 +74,14 @@ def begin_job(
     **fields: Any,
 ) -> "Job[Kind]":
     """Resume the store that has this identity, or start one."""
-    store = output.begin(kind, identity, prepare, provenance=provenance(), seconds={}, **fields)
+    begun = []
+
+    def begin(store: Store[Kind]) -> None:
+        begun.append(store)
+        if prepare:
+            prepare(store)
+
+    store = output.begin(kind, identity, begin, provenance=provenance(), seconds={}, **fields)
     if not store.complete and store.manifest.provenance:
         begun_by = store.manifest.provenance.versions["dxm"]
         if begun_by != __version__:
@@ -80,7 +89,7 @@ def begin_job(
                 f"{store.files} was begun by dxm {begun_by}, and this is {__version__}. Finish it "
                 "with that version, or start again with --overwrite."
             )
-    return Job(output, store)
+    return Job(output, store, is_resumed=not begun)
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,8 @@ class Job(Generic[M]):
     output: Transaction
     store: Store[M]
     blocks: dict[str, int] = field(default_factory=lambda: {"computed": 0, "reused": 0})
+    #: Whether an earlier command began the store.
+    is_resumed: bool = False
 
     @property
     def manifest(self) -> M:

@@ -253,6 +253,9 @@ class RunManifest(IndexManifest):
     per_query: dict[str, Array] = {}
     scores: dict[str, dict[str, float]] = {}
     details: Tree | None = None
+    #: When and where each task of the command that finished the run ran, and a summary of that.
+    trace: Tree | None = None
+    timing: dict[str, Any] | None = None
     codes: dict[str, int] = {}
     notes: list[str] = []
 

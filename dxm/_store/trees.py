@@ -20,6 +20,7 @@ from dxm._store.arrays import CHUNK_VALUES, StoredArray, StoredSparse, write_row
 from dxm._store.documents import missing, read_document, write_document
 from dxm._store.files import Files
 from dxm._store.legacy import upgrade_record
+from dxm._timing import loading
 
 T = TypeVar("T")
 INLINE_VALUES = 64  # an array this small costs less in the document than in files of its own
@@ -86,7 +87,7 @@ class StoredTree:
 
         A tree's path names its store's edition, so nothing can go stale.
         """
-        with _cache_lock:
+        with _cache_lock, loading(self.path.partition("/")[2], key):
             if (self, key) not in _cache:
                 _cache[self, key] = load()
             return _cache[self, key]
