@@ -4,7 +4,9 @@ import re
 import subprocess
 import sys
 import tomllib
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 import yaml
@@ -27,6 +29,10 @@ VALUES = {
         "envFrom": [{"secretRef": {"name": "s3"}}],
         "env": [{"name": "DXM_WORKER_TIMEOUT", "value": "5"}],
         "image": {"tag": 20260101},
+        "podLabels": {"azure.workload.identity/use": True},
+        "podAnnotations": {"budget": 1000000},
+        "extraVolumes": [{"name": "key", "secret": {"secretName": "gcs"}}],
+        "extraVolumeMounts": [{"name": "key", "mountPath": "/etc/gcs"}],
         "server": {"index": "s3://b/r", "tokenSecret": "1234", "imageTag": "encoders"},
     },
     "spot": {
@@ -55,9 +61,9 @@ def render(values, release="trial"):
     return [document for document in yaml.safe_load_all(result.stdout) if document]
 
 
-def pods(documents):
+def pods(documents, part="spec"):
     templates = [d["spec"]["template"] for d in documents if d["kind"] in ("Deployment", "Job")]
-    return {t["metadata"]["labels"]["app.kubernetes.io/component"]: t["spec"] for t in templates}
+    return {t["metadata"]["labels"]["app.kubernetes.io/component"]: t[part] for t in templates}
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -90,6 +96,97 @@ def test_pods_run_under_the_service_account_that_is_named():
     assert all("serviceAccountName" not in pod for pod in pods(render({})).values())
 
 
+def test_labels_and_annotations_reach_every_pod_and_a_roles_own_win():
+    scratch = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+    own = {
+        "podLabels": {"azure.workload.identity/use": False},
+        "podAnnotations": {"budget": "", "prometheus.io/scrape": False},
+    }
+    everyone = {"scheduler", "worker", "job", "release", "server"}
+    for role in everyone - {"release"}:
+        documents = render(VALUES["batch"] | {role: VALUES["batch"].get(role, {}) | own})
+        metadata = pods(documents, "metadata")
+        assert set(metadata) == everyone
+        for name, pod in metadata.items():
+            labels, annotations = pod["labels"], pod["annotations"]
+            is_own = name == role or (name, role) == ("release", "job")
+            lasts = name not in ("job", "release")
+            assert labels["azure.workload.identity/use"] == ("false" if is_own else "true")
+            assert annotations["budget"] == ("" if is_own else "1000000")
+            assert annotations.get(scratch) == ("tmp" if lasts else None)
+            if lasts:
+                assert annotations["prometheus.io/scrape"] == ("false" if is_own else "true")
+                assert annotations["prometheus.io/port"] == ("8000" if name == "server" else "8787")
+        # A selector can't be changed by an upgrade.
+        selectors = [d["spec"]["selector"] for d in documents if d["kind"] == "Deployment"]
+        assert [len(selector["matchLabels"]) for selector in selectors] == [3, 3, 3]
+
+
+def test_files_of_credentials_reach_the_pods_that_use_stores():
+    for name, pod in pods(render(VALUES["batch"])).items():
+        [container] = pod["containers"]
+        is_given = VALUES["batch"]["extraVolumes"][0] in pod.get("volumes", [])
+        is_mounted = VALUES["batch"]["extraVolumeMounts"][0] in container.get("volumeMounts", [])
+        assert is_given == is_mounted == (name != "release")
+
+
+@pytest.fixture
+def in_the_jobs_pod(monkeypatch):
+    """Starts a script in dxm's place. The scheduler's pod is named by this process's POD_NAME."""
+    [container] = pods(render(VALUES["batch"]))["job"]["containers"]
+    _, *wrapper, replaced = container["command"]
+    assert replaced == "dxm"
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, processes=False, **options) as head, ExitStack() as stack:
+        monkeypatch.setenv("POD_NAME", "first")
+        monkeypatch.setenv("DXM_SCHEDULER", head.scheduler_address)
+        monkeypatch.setenv("DXM_WORKER_TIMEOUT", "60")
+
+        def start(script):
+            line = [sys.executable, *wrapper, "sh", "-c", script]
+            return stack.enter_context(subprocess.Popen(line, stdin=PIPE, stdout=PIPE, text=True))
+
+        yield start
+
+
+@pytest.mark.parametrize(
+    ("attempts", "status"),
+    [
+        ([("second", "exit 1"), ("third", "exit 1"), ("fourth", "exit 0")], 0),
+        ([("second", "exit 1"), ("second", "exit 1")], 1),
+        ([("second", "exit 2")], 2),
+        ([("first", "kill -9 $$")], 137),
+    ],
+)
+def test_only_a_failure_while_the_scheduler_moved_is_free(
+    attempts, status, in_the_jobs_pod, monkeypatch
+):
+    job = in_the_jobs_pod('echo started; read ending; eval "$ending"')
+    for pod, ending in attempts:
+        assert job.stdout.readline() == "started\n"
+        monkeypatch.setenv("POD_NAME", pod)
+        print(ending, file=job.stdin, flush=True)
+    assert job.communicate(timeout=60)[0] == ""
+    assert job.returncode == status
+
+
+def test_a_scheduler_that_never_answers_is_a_failure(in_the_jobs_pod, monkeypatch):
+    monkeypatch.setenv("DXM_SCHEDULER", "unknown://127.0.0.1")
+    monkeypatch.setenv("DXM_WORKER_TIMEOUT", "0")
+    job = in_the_jobs_pod("echo started; exit 1")
+    assert job.communicate(timeout=60)[0] == "started\n"
+    assert job.returncode == 1
+
+
+def test_a_stopped_pod_lets_its_command_end_in_order(in_the_jobs_pod):
+    script = "trap 'sleep 0.2; echo freed; exit 1' TERM; sleep 0.2; echo started; read never"
+    job = in_the_jobs_pod(script)
+    assert job.stdout.readline() == "started\n"
+    job.terminate()
+    assert job.wait(timeout=60) == 143
+    assert job.stdout.read() == "freed\n"
+
+
 def test_the_server_has_a_token_or_is_told_to_have_none_and_cannot_reach_dask():
     def opened_ports(documents):
         [policy] = [d["spec"] for d in documents if d["kind"] == "NetworkPolicy"]
@@ -105,7 +202,7 @@ def test_the_server_has_a_token_or_is_told_to_have_none_and_cannot_reach_dask():
     assert {"name": "DXM_TOKEN", "valueFrom": secret} in container["env"]
     assert container["image"].endswith(":encoders")
     assert container["readinessProbe"]["httpGet"]["path"] == "/healthz"
-    assert [volume["name"] for volume in pod["volumes"]] == ["tmp"]
+    assert [volume["name"] for volume in pod["volumes"]] == ["tmp", "key"]
     assert 8000 in opened_ports(documents)
 
     documents = render(VALUES["spot"])
@@ -133,7 +230,14 @@ def test_threads_and_memory_follow_the_resources(cpu, threads):
 
 
 @pytest.mark.parametrize(
-    "values", [{"workers": {}}, {"worker": {"replicas": -1}}, {"job": {"args": "run"}}]
+    "values",
+    [
+        {"workers": {}},
+        {"worker": {"replicas": -1}},
+        {"job": {"args": "run"}},
+        {"podAnnotations": {"nested": {"by": "a dot"}}},
+        {"server": {"podLabels": {"app.kubernetes.io/component": "worker"}}},
+    ],
 )
 def test_wrong_values_are_refused(values):
     assert "schema" in helm("template", values).stderr

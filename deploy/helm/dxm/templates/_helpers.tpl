@@ -26,6 +26,17 @@ tls://{{ include "dxm.name" . }}-scheduler:8786
 {{- if and (kindIs "float64" .) (eq (floor .) (float64 .)) }}{{ int64 . }}{{ else }}{{ . }}{{ end -}}
 {{- end }}
 
+{{/* One map of strings from a list of maps, of which the later ones win. */}}
+{{- define "dxm.mergedTexts" -}}
+{{- $merged := dict -}}
+{{- range . -}}
+{{- range $key, $value := . -}}
+{{- $_ := set $merged $key (include "dxm.text" $value) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $merged -}}
+{{- end }}
+
 {{- define "dxm.releaseLabels" -}}
 app.kubernetes.io/name: dxm
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -35,6 +46,21 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "dxm.labels" -}}
 {{ include "dxm.releaseLabels" (first .) }}
 app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "dxm.podMetadata" -}}
+{{- $values := (first .).Values -}}
+{{- $own := get $values (eq (last .) "release" | ternary "job" (last .)) -}}
+{{- $annotations := dict -}}
+{{- with get (dict "scheduler" 8787 "worker" 8787 "server" 8000) (last .) -}}
+{{- /* Cluster Autoscaler never frees the node of a pod with an emptyDir that isn't named here. */ -}}
+{{- $_ := set $annotations "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "tmp" -}}
+{{- if $values.metrics.annotations -}}
+{{- $_ := merge $annotations (dict "prometheus.io/scrape" true "prometheus.io/port" . "prometheus.io/path" "/metrics") -}}
+{{- end -}}
+{{- end -}}
+labels: {{- include "dxm.mergedTexts" (list $values.podLabels $own.podLabels (include "dxm.labels" . | fromYaml)) | nindent 2 }}
+annotations: {{- include "dxm.mergedTexts" (list $annotations $values.podAnnotations $own.podAnnotations) | nindent 2 }}
 {{- end }}
 
 {{- define "dxm.placement" -}}
@@ -73,6 +99,9 @@ volumes:
     persistentVolumeClaim:
       claimName: {{ quote . }}
   {{- end }}
+  {{- with $root.Values.extraVolumes }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end }}
 
 {{- define "dxm.image" -}}
@@ -100,6 +129,9 @@ volumeMounts:
   - {name: tls, mountPath: /etc/dxm/tls, readOnly: true}
   {{- if $root.Values.sharedVolume.claimName }}
   - {name: shared, mountPath: {{ quote $root.Values.sharedVolume.mountPath }}}
+  {{- end }}
+  {{- with $root.Values.extraVolumeMounts }}
+  {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- $settings := dict
   "DXM_SCHEDULER" (include "dxm.address" $root)
@@ -148,14 +180,4 @@ livenessProbe:
   periodSeconds: 30
   timeoutSeconds: 20
   failureThreshold: 6
-{{- end }}
-
-{{- define "dxm.serverMetadata" -}}
-labels: {{- include "dxm.labels" . | nindent 2 }}
-{{- if (first .).Values.metrics.annotations }}
-annotations:
-  prometheus.io/scrape: "true"
-  prometheus.io/port: "8787"
-  prometheus.io/path: /metrics
-{{- end }}
 {{- end }}

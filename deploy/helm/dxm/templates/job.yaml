@@ -13,13 +13,12 @@ spec:
         onPodConditions:
           - {type: DisruptionTarget, status: "True"}
   template:
-    metadata:
-      labels: {{- include "dxm.labels" $self | nindent 8 }}
+    metadata: {{- include "dxm.podMetadata" $self | nindent 6 }}
     spec:
       {{- include "dxm.pod" $self | nindent 6 }}
       restartPolicy: Never
       containers:
-        - command: [dxm]
+        - command: [python, -c, {{ .Files.Get "files/outlast_scheduler.py" | quote }}, dxm]
           args:
             {{- range .Values.job.args }}
             - {{ include "dxm.text" . | quote }}

@@ -35,8 +35,7 @@ metadata:
 spec:
   backoffLimit: 100
   template:
-    metadata:
-      labels: {{- include "dxm.labels" $self | nindent 8 }}
+    metadata: {{- include "dxm.podMetadata" $self | nindent 6 }}
     spec:
       {{- include "dxm.placement" (list $ "job") | nindent 6 }}
       serviceAccountName: {{ $name }}

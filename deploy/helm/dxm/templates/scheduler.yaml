@@ -11,7 +11,7 @@ spec:
   selector:
     matchLabels: {{- include "dxm.labels" $self | nindent 6 }}
   template:
-    metadata: {{- include "dxm.serverMetadata" $self | nindent 6 }}
+    metadata: {{- include "dxm.podMetadata" $self | nindent 6 }}
     spec:
       {{- include "dxm.pod" $self | nindent 6 }}
       containers:

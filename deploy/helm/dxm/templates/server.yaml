@@ -14,14 +14,7 @@ spec:
   selector:
     matchLabels: {{- include "dxm.labels" $self | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "dxm.labels" $self | nindent 8 }}
-      {{- if $.Values.metrics.annotations }}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8000"
-        prometheus.io/path: /metrics
-      {{- end }}
+    metadata: {{- include "dxm.podMetadata" $self | nindent 6 }}
     spec:
       {{- include "dxm.pod" $self | nindent 6 }}
       containers:
@@ -46,6 +39,9 @@ spec:
             - {name: tmp, mountPath: /tmp}
             {{- if $.Values.sharedVolume.claimName }}
             - {name: shared, mountPath: {{ quote $.Values.sharedVolume.mountPath }}, readOnly: true}
+            {{- end }}
+            {{- with $.Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
           {{- if or .tokenSecret $.Values.env }}
           env:

@@ -15,7 +15,7 @@ spec:
   selector:
     matchLabels: {{- include "dxm.labels" $self | nindent 6 }}
   template:
-    metadata: {{- include "dxm.serverMetadata" $self | nindent 6 }}
+    metadata: {{- include "dxm.podMetadata" $self | nindent 6 }}
     spec:
       {{- include "dxm.pod" $self | nindent 6 }}
       terminationGracePeriodSeconds: {{ int .Values.worker.terminationGracePeriodSeconds }}
