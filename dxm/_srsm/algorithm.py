@@ -7,7 +7,7 @@ The paper's samples are columns, and here they are rows, so its ``Ax`` is ``code
 ======  ===============================  =======================
 Paper   Here                             Shape
 ======  ===============================  =======================
-A       ``dictionary.atoms`` (Eq. 1, 2)  (n_atoms, n_features)
+A       ``dictionary`` (Eq. 1, 2)        (n_atoms, n_features)
 y       ``samples``                      (n_samples, n_features)
 x̂       ``solution.codes``, sparse       (n_samples, n_atoms)
 δᵢ      column i of ``shares``, sparse   (n_atoms, n_classes)
@@ -24,7 +24,7 @@ from dxm._data.matrices import Matrix, unit_rows
 from dxm._estimator.terms import Term
 from dxm._solvers import lasso
 from dxm._solvers.lasso import small
-from dxm._solvers.lasso.screening import Dictionary
+from dxm._solvers.lasso.screening import BaseDictionary
 
 SMALLEST_RESIDUAL = 1e-9  # below it, a class rebuilds the sample exactly
 SAME_RESIDUAL = 1e-10
@@ -43,7 +43,7 @@ def normalised(rows: Matrix) -> Matrix:
 
 
 def sparse_codes(
-    samples: Matrix, dictionary: Dictionary, penalty: float, epsilon: float | None
+    samples: Matrix, dictionary: BaseDictionary, penalty: float, epsilon: float | None
 ) -> lasso.Solution:
     """Step 3: the least ‖x‖₁ with ‖Ax − y‖ ≤ epsilon (Eq. 8, or Eq. 6 if that is 0).
 
@@ -56,7 +56,7 @@ def sparse_codes(
 
 def classify(
     rows: Matrix,
-    dictionary: Dictionary,
+    dictionary: BaseDictionary,
     shares: sparse.csr_array,
     penalty: float,
     epsilon: float | None,

@@ -12,7 +12,7 @@ from dxm._estimator.hooks import Embedding, Match, Reasons, Side
 from dxm._estimator.training_set import TrainingSet
 from dxm._runtime.rows import stored_values
 from dxm._solvers.lasso.batch import BATCH_ROWS, BATCH_VALUES
-from dxm._solvers.lasso.screening import TILE
+from dxm._solvers.lasso.packing import TILE_ATOMS
 from dxm._solvers.lasso.working_set import LARGE_ROOT
 from dxm._srsm import algorithm, tasks
 from dxm._srsm.by_class import SHOWN, ByClass
@@ -24,7 +24,7 @@ from dxm._store.trees import resolve
 def solver_memory(n_rows: int, width: int) -> int:
     """Bytes for coding a batch, which is made dense, and for its products with the atoms."""
     n_rows = min(n_rows, BATCH_ROWS, max(BATCH_VALUES // width, 1))
-    return 8 * (5 * n_rows * width + 3 * TILE) + 4 * n_rows * LARGE_ROOT**2
+    return 8 * (5 * n_rows * width + 3 * BATCH_ROWS * TILE_ATOMS) + 4 * n_rows * LARGE_ROOT**2
 
 
 class OverTrainingRows(ByClass):

@@ -31,7 +31,7 @@ def test_digits_get_the_kernels_codes_and_residuals():
     rows = unit(pixels[:, :32]).astype(np.float32)
     samples, dictionary = rows[:100], Dictionary(rows[100:])
     shares = sparse.csr_array(np.eye(10)[digits[100:]])
-    assert small.is_small(samples, dictionary)
+    assert small._is_small(dictionary, samples)
     codes = small.solve(samples, dictionary, lasso.penalised(0.1)).codes
     compiled = lasso.solve(samples, dictionary, lasso.penalised(0.1)).codes
     np.testing.assert_allclose(codes.toarray(), compiled.toarray(), atol=1e-9)

@@ -9,6 +9,7 @@ The terms that its files share:
   it ends at the penalty. A *violator* is an atom outside the support that exceeds the level.
 - *Screening* is one pass over all atoms, which gives each sample a *shortlist* of the most
   correlated. A sample's *pool* is its support and its shortlist.
+- A *shard* is a run of atoms that is screened at once. A dictionary in memory is a single one.
 - A *round* screens a batch of samples, and solves each exactly over its pool. *Pricing* computes
   the correlations of a pool's atoms. Supports are found in float32 where that is safe, and the
   coefficients are refined in float64.

@@ -6,7 +6,8 @@ from scipy import sparse
 from dxm._solvers.jit import bare_kernel
 from dxm._solvers.lasso.atoms import Atoms, add_rows, dot
 from dxm._solvers.lasso.batch import dense_blocks
-from dxm._solvers.lasso.screening import Dictionary, triple
+from dxm._solvers.lasso.screening import BaseDictionary, Dictionary, triple
+from dxm._solvers.lasso.streaming import StreamedDictionary
 from dxm._solvers.simd.operations import padded, parts
 
 
@@ -43,12 +44,20 @@ def _terms(codes: sparse.csr_array, shares: sparse.csr_array) -> Atoms:
 
 def class_residuals(
     samples: np.ndarray | sparse.csr_array,
-    dictionary: Dictionary,
+    dictionary: BaseDictionary,
     codes: sparse.csr_array,
     shares: sparse.csr_array,
 ) -> np.ndarray:
     """‖y − Σⱼ xⱼ·shares[j, c]·dⱼ‖ for each sample y and class c."""
     lengths = np.empty((samples.shape[0], shares.shape[1]))
+    if isinstance(dictionary, StreamedDictionary):
+        for run in dictionary.runs_that_fit(np.diff(codes.indptr)):
+            used = np.union1d([0], codes[run].indices)
+            lengths[run] = class_residuals(
+                samples[run], dictionary.take(used), codes[run][:, used], shares[used]
+            )
+        return lengths
+    assert isinstance(dictionary, Dictionary)
     residual = padded((dictionary.n_features,), float)[: dictionary.n_features]
     for block, rows in dense_blocks(samples):
         _measure(rows, dictionary.atoms, _terms(codes[block], shares), residual, lengths[block])

@@ -20,7 +20,9 @@ from dxm._solvers.simd.operations import aligned, larger, largest, padded, parts
 
 WIDEST_BYTES = 1 << 16  # with more features, a sum of bytes' products could overflow
 CACHED_BYTES = 1 << 18  # of panels that serve all residuals before the next ones are read
-MOST_CACHED_ATOMS = 1024  # their products with a block of residuals stay in the first cache
+#: The most atoms whose products are offered together. Those stay in the first cache. Every tile
+#: divides this number, so a dictionary that is cut at its multiples is screened in the same tiles.
+TILE_ATOMS = 1024
 SMALLEST_STEP = 1e-9  # relative to the longest row
 _FLOAT_SLACK = 2.0**-19  # many times what float32 loses for each √feature, relative to a length
 
@@ -151,6 +153,7 @@ def _screen(
     kind: np.ndarray,
     residuals: PackedRows,
     atoms: PackedRows,
+    offset: int,
     n_together: int,
     stride: int,
     positive: bool,
@@ -159,7 +162,8 @@ def _screen(
 ) -> None:
     n_panels, n_groups, _ = atoms.panels.shape
     n_rows, width, one = len(lists.counts), tile.shape[1], np.float32(1)
-    for first in range(0, n_panels, n_together * stride):
+    skipped = -(offset // PANEL) % stride
+    for first in range(skipped, n_panels, n_together * stride):
         n = min(n_together, n_panels - first)
         for top in range(0, n_rows, ROWS):
             block = residuals.panels[top].ctypes.data
@@ -172,24 +176,29 @@ def _screen(
                 for p in range(n):
                     part = products[p * PANEL :]
                     _bound_correlations(part, atoms, (first + p) * PANEL, step, row_sum, positive)
-                offer(products, first * PANEL, 1, True, lists, row)
+                offer(products, offset + first * PANEL, 1, True, lists, row)
 
 
 def screen(
     directions: np.ndarray,
     atoms: PackedRows,
+    offset: int,
     bits: int,
     longest: float,
     stride: int,
     positive: bool,
     lists: Shortlists,
 ) -> np.ndarray:
-    """Offer all atoms, or every ``stride``-th panel. Returns what each threshold must gain."""
+    """Offer all atoms, or every ``stride``-th panel. Returns what each threshold must gain.
+
+    The atoms are numbered from ``offset``.
+    """
     residuals = _pack(directions, bits, 1.0, are_atoms=False)
-    n_together = min(max(CACHED_BYTES // atoms.panels[0].nbytes, 1), MOST_CACHED_ATOMS // PANEL)
+    fitting = max(CACHED_BYTES // atoms.panels[0].nbytes, 1)
+    n_together = min(1 << (fitting.bit_length() - 1), TILE_ATOMS // PANEL)
     if stride > 1:
         n_together = 1  # panels that are offered together must be neighbours
     tile = padded((ROWS, n_together * PANEL), np.float32)
     kind = np.empty(0, f"int{bits}")
-    _screen(kind, residuals, atoms, n_together, stride, positive, tile, lists)
+    _screen(kind, residuals, atoms, offset, n_together, stride, positive, tile, lists)
     return residuals.errors[: len(directions)].astype(float) * (longest + float(atoms.errors.max()))

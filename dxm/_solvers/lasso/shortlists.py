@@ -20,6 +20,9 @@ class Shortlists(NamedTuple):
     thresholds: np.ndarray
     limits: np.ndarray  # how many atoms are wanted
 
+    def of_rows(self, rows: slice | np.ndarray) -> "Shortlists":
+        return Shortlists(*(part[rows] for part in self))
+
 
 def new_shortlists(thresholds: np.ndarray, limits: np.ndarray) -> Shortlists:
     shape = (len(limits), 2 * limits.max() + RUN)
@@ -108,7 +111,12 @@ def offer_tile(
 
 @bare_kernel
 def offer_postings(
-    postings: Atoms, residuals: np.ndarray, products: np.ndarray, positive: bool, lists: Shortlists
+    postings: Atoms,
+    first: int,
+    residuals: np.ndarray,
+    products: np.ndarray,
+    positive: bool,
+    lists: Shortlists,
 ) -> None:
     """Correlate through the inverted index, which visits only atoms that share a feature."""
     indptr, indices, data = postings
@@ -118,7 +126,7 @@ def offer_postings(
             if weight:
                 for entry in span(indptr[feature], indptr[feature + 1]):
                     products[np.uint64(indices[entry])] += weight * data[entry]
-        offer(products, 0, 1, positive, lists, row)
+        offer(products, first, 1, positive, lists, row)
 
 
 @bare_kernel

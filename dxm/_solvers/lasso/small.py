@@ -5,7 +5,7 @@ kept only if it is certified and is the problem's only solution, so it is the ke
 The choice of solver follows from the problem alone, never from what has been compiled.
 """
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,7 @@ from dxm._solvers.lasso import class_residuals as compiled
 from dxm._solvers.lasso import working_set
 from dxm._solvers.lasso.active_set import Problem
 from dxm._solvers.lasso.rounds import TOLERANCE
-from dxm._solvers.lasso.screening import Dictionary
+from dxm._solvers.lasso.screening import BaseDictionary, Dictionary
 from dxm._solvers.lasso.working_set import Solution
 
 MOST_ROWS = 256  # the blocks of a large job are longer
@@ -26,9 +26,10 @@ MARGIN = 1e-9  # a relative difference below it counts as a tie
 Samples: TypeAlias = np.ndarray | sparse.csr_array
 
 
-def is_small(samples: Samples, dictionary: Dictionary) -> bool:
+def _is_small(dictionary: BaseDictionary, samples: Samples) -> TypeGuard[Dictionary]:
     return (
         isinstance(samples, np.ndarray)
+        and isinstance(dictionary, Dictionary)
         and not dictionary.is_sparse
         and len(samples) <= MOST_ROWS
         and dictionary.n_features <= MOST_FEATURES
@@ -36,10 +37,10 @@ def is_small(samples: Samples, dictionary: Dictionary) -> bool:
     )
 
 
-def solve(samples: Samples, dictionary: Dictionary, problem: Problem) -> Solution:
+def solve(samples: Samples, dictionary: BaseDictionary, problem: Problem) -> Solution:
     """``working_set.solve``, which is called only for what is large, or not a plain lasso."""
     is_plain = problem.penalty > 0 and not (problem.ridge or problem.positive)
-    if not (is_plain and is_small(samples, dictionary)):
+    if not (is_plain and _is_small(dictionary, samples)):
         return working_set.solve(samples, dictionary, problem)
     rows = np.asarray(samples, float)
     atoms = np.asarray(dictionary.atoms, float)
@@ -55,10 +56,10 @@ def solve(samples: Samples, dictionary: Dictionary, problem: Problem) -> Solutio
 
 
 def class_residuals(
-    samples: Samples, dictionary: Dictionary, codes: sparse.csr_array, shares: sparse.csr_array
+    samples: Samples, dictionary: BaseDictionary, codes: sparse.csr_array, shares: sparse.csr_array
 ) -> np.ndarray:
     """‖y − Σⱼ xⱼ·shares[j, c]·dⱼ‖ for each sample y and class c."""
-    if not is_small(samples, dictionary):
+    if not _is_small(dictionary, samples):
         return compiled.class_residuals(samples, dictionary, codes, shares)
     used = np.unique(codes.indices)
     coefficients = codes[:, used].toarray()

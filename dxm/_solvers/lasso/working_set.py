@@ -5,12 +5,13 @@ exactly over its shortlist. This repeats for the samples whose duality gap is st
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from dxm._solvers.lasso import rounds
+from dxm._solvers.lasso import rounds, shortlists
 from dxm._solvers.lasso.active_set import Problem
 from dxm._solvers.lasso.batch import (
     CERTIFIED,
@@ -24,8 +25,9 @@ from dxm._solvers.lasso.batch import (
     with_capacity,
     with_root_capacity,
 )
-from dxm._solvers.lasso.screening import Dictionary, Precision
+from dxm._solvers.lasso.screening import BaseDictionary, Dictionary, Precision
 from dxm._solvers.lasso.shortlists import Shortlists
+from dxm._solvers.lasso.streaming import over_pools
 from dxm._solvers.lasso.workspace import Workspace, new_workspace
 
 MAX_ROUNDS = 200
@@ -70,7 +72,7 @@ def constrained(epsilon: float, positive: bool = False) -> Problem:
 
 def solve(
     samples: np.ndarray | sparse.csr_array,
-    dictionary: Dictionary,
+    dictionary: BaseDictionary,
     problem: Problem,
     *,
     excluded: np.ndarray | None = None,
@@ -99,7 +101,7 @@ def solve(
 
 def _batches(
     samples: np.ndarray | sparse.csr_array,
-    dictionary: Dictionary,
+    dictionary: BaseDictionary,
     problem: Problem,
     excluded: np.ndarray | None,
 ) -> Iterator[Batch]:
@@ -121,7 +123,7 @@ def _fits_float32(lengths: float | np.ndarray) -> np.ndarray:
 class _Solver:
     """The rounds of one batch after another, and the workspaces that they share."""
 
-    def __init__(self, dictionary: Dictionary, problem: Problem) -> None:
+    def __init__(self, dictionary: BaseDictionary, problem: Problem) -> None:
         self.dictionary = dictionary
         self.problem = problem
         self._capacity = 0
@@ -148,7 +150,9 @@ class _Solver:
                 rows = np.flatnonzero(is_open & (precisions == precision))
                 new_places = stretches[rows] * (places if number else first_places)
                 lists = self._shortlist(batch, rows, new_places, precision, stride)
-                batch = self._advance(batch, rows, lists, scope, precision)
+                batch = self._with_room(batch, rows, lists)
+                advance = partial(self._advance, batch, scope, precision)
+                over_pools(dictionary, batch, rows, lists, advance)
             # Near ties hide within the products' error. Such a row gets longer lists, and if it
             # stalls again, floats: a few rows don't repay another packed copy of the dictionary.
             is_stalled = (batch.states == STALLED) & (precisions < Precision.DOUBLE)
@@ -161,22 +165,48 @@ class _Solver:
         return batch
 
     def over_neighbours(self, batch: Batch, neighbours: int) -> Batch:
-        rows = np.flatnonzero(batch.states == OPEN)
+        is_due = batch.states == OPEN
         neighbours += min(batch.excluded.shape[1], neighbours)  # excluded atoms may take places
         keep = min(neighbours, self.dictionary.n_atoms)
         self._forbid_float32(batch)
         # Bytes seldom tell the last neighbour from the next atom.
         for precision in list(Precision)[max(self.dictionary.fastest, Precision.WORD) :]:
+            rows = np.flatnonzero(is_due)
             if not len(rows):
                 break
-            lists = self.dictionary.nearest(
-                batch.samples[rows], keep, positive=self.problem.positive, precision=precision
+            spare = 0 if precision == Precision.DOUBLE else keep // 4 + 32
+            lists = self.dictionary.shortlist(
+                batch.samples[rows],
+                np.zeros(len(rows)),
+                np.full(len(rows), keep + spare),
+                positive=self.problem.positive,
+                precision=precision,
+                leeway=0,
             )
-            whole = (lists.counts == keep) | (precision == Precision.DOUBLE)
-            lists = Shortlists(*(part[whole] for part in lists))
-            batch = self._advance(batch, rows[whole], lists, rounds.ONLY_THESE, precision)
-            rows = rows[~whole]
+            batch = self._with_room(batch, rows, lists)
+            advance = partial(self._advance_on_nearest, batch, is_due, keep, precision)
+            over_pools(self.dictionary, batch, rows, lists, advance)
         return batch
+
+    def _advance_on_nearest(
+        self,
+        batch: Batch,
+        is_due: np.ndarray,
+        keep: int,
+        screened: Precision,
+        atoms: Dictionary,
+        rows: np.ndarray,
+        lists: Shortlists,
+    ) -> None:
+        """Solve the rows whose ``keep`` nearest atoms are certain. The others stay due."""
+        if screened != Precision.DOUBLE:
+            shortlists.keep_sure(atoms.atoms, batch.samples[rows], self.problem.positive, lists)
+            lists.limits[:] = keep
+            shortlists.trim(lists, 0)
+            is_sure = lists.counts == keep
+            rows, lists = rows[is_sure], lists.of_rows(is_sure)
+        self._advance(batch, rounds.ONLY_THESE, screened, atoms, rows, lists)
+        is_due[rows] = False
 
     def _forbid_float32(self, batch: Batch) -> None:
         is_drowned = batch.levels < FLOAT32_LEVEL * self.dictionary.longest * batch.lengths
@@ -203,10 +233,8 @@ class _Solver:
             stride=stride,
         )
 
-    def _advance(
-        self, batch: Batch, rows: np.ndarray, lists: Shortlists, scope: int, screened: Precision
-    ) -> Batch:
-        """One round, in float32 for the rows that allow it, and else or then in float64."""
+    def _with_room(self, batch: Batch, rows: np.ndarray, lists: Shortlists) -> Batch:
+        """The batch, with space for whatever supports these shortlists may lead to."""
         needed = (batch.sizes[rows] + lists.counts).max(initial=0) + 1
         if needed > self._capacity:
             self._capacity = needed + needed // 4 + SHORTEST_LIST
@@ -216,24 +244,37 @@ class _Solver:
         if batch.are_float32.any():
             are_short = 2 * batch.sizes.sum() <= SMALL_ROOT * len(batch.sizes)
             batch = with_root_capacity(batch, SMALL_ROOT if are_short else LARGE_ROOT)
+        return batch
+
+    def _advance(
+        self,
+        batch: Batch,
+        scope: int,
+        screened: Precision,
+        atoms: Dictionary,
+        rows: np.ndarray,
+        lists: Shortlists,
+    ) -> None:
+        """One round, in float32 for the rows that allow it, and else or then in float64."""
         for in_float32 in (True, False):
             if (batch.are_float32[rows] == in_float32).any():
-                source, work = (
-                    self.dictionary.source(in_float32, screened),
-                    self._workspace(in_float32),
-                )
+                source, work = atoms.source(in_float32, screened), self._workspace(in_float32)
                 rounds.advance(source, self.problem, batch, rows, lists, scope, work)
-        return batch
 
     def _finish(self, batch: Batch) -> None:
         """Exact fits and samples out of reach end at the least-squares limit of their support."""
         is_exact_fit = self.problem.epsilon < rounds.EXACT_FIT * batch.lengths
         is_due = (batch.states == OUT_OF_REACH) | ((batch.states == CERTIFIED) & is_exact_fit)
-        if is_due.any():
-            source, work = self.dictionary.source(False), self._workspace(False)
-            rounds.finish_by_least_squares(
-                source, self.problem, batch, np.flatnonzero(is_due), work
-            )
+        if not is_due.any():
+            return
+
+        def finish(atoms: Dictionary, rows: np.ndarray, _: Shortlists) -> None:
+            source, work = atoms.source(False), self._workspace(False)
+            rounds.finish_by_least_squares(source, self.problem, batch, rows, work)
+
+        rows = np.flatnonzero(is_due)
+        empty = shortlists.new_shortlists(np.zeros(len(rows)), np.zeros(len(rows), int))
+        over_pools(self.dictionary, batch, rows, empty, finish)
 
     def _workspace(self, in_float32: bool) -> Workspace:
         if in_float32 not in self._workspaces:
