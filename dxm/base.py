@@ -1,7 +1,6 @@
 """The base classes for a method and for an encoder of one's own."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -109,10 +108,7 @@ class Method(MethodHooks):
     @classmethod
     def from_preset(cls, name: str) -> Self:
         """The estimator with one of its paper's settings, which ``dxm.methods`` lists."""
-        if name not in cls.presets:
-            known = ", ".join(cls.presets) or "none"
-            raise InputError(f"{parameters.name_of(cls)} has no preset {name!r}. It has: {known}.")
-        return cls(**deepcopy(cls.presets[name]))
+        return cls(**parameters.preset(cls, name))
 
     def similarity(
         self, queries: RowsLike, gallery: RowsLike, source: str, target: str

@@ -241,12 +241,10 @@ def with_method(command: Command) -> Command:
 
 
 def _preset(method: str, name: str) -> dict[str, Any]:
-    presets = dxm.methods(method)[method]["presets"]
-    if name not in presets:
-        raise InputError(
-            f"{method} has no preset {name!r}. It has: {', '.join(presets) or 'none'}."
-        )
-    return dict(presets[name])
+    from dxm._estimator.parameters import preset
+    from dxm._plugins.methods import method_class
+
+    return preset(method_class(method), name)
 
 
 def _read_params(path: Path) -> dict[str, Any]:

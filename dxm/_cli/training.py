@@ -108,7 +108,7 @@ def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
     show_default=True,
     metavar="NAME",
     help="Repeatable: a name, MODULE:CLASS or all. Parameters may follow in the same quotes, as in "
-    "'slim2 space=auto', and LABEL=NAME names its row.",
+    "'slim2 space=auto' or 'slim2 preset=wikipedia', and LABEL=NAME names its row.",
 )
 @click.option(
     "--set",

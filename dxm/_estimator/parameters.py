@@ -48,6 +48,14 @@ def defaults(cls: type) -> dict[str, Any]:
     return dict(sorted(found.items()))
 
 
+def preset(cls: Any, name: str) -> dict[str, Any]:
+    """A copy of the parameters that one of a method's presets sets."""
+    if name not in cls.presets:
+        known = ", ".join(cls.presets) or "none"
+        raise InputError(f"{name_of(cls)} has no preset {name!r}. It has: {known}.")
+    return deepcopy(dict(cls.presets[name]))
+
+
 def values(estimator: object) -> dict[str, Any]:
     names = defaults(type(estimator))
     for name in names:

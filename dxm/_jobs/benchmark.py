@@ -51,8 +51,9 @@ def benchmark(
     ----------
     methods
         One, a list, or a mapping from the table's names to them. Each is an estimator, a class,
-        or text such as ``"cca"``, ``"module:Class"`` or ``"slim2 space=auto"``. ``"all"`` stands
-        for every built-in or installed method that applies to the data.
+        or text such as ``"cca"``, ``"module:Class"``, ``"slim2 space=auto"`` or
+        ``"slim2 preset=wikipedia"``. ``"all"`` stands for every built-in or installed method that
+        applies to the data.
     repeats
         Alone, so many draws of the data set's own protocol. Its splits keep their sizes, their
         classes and the rows that they share, so a gallery or unseen test classes stay as they are.

@@ -164,6 +164,26 @@ def test_a_parameter_that_is_set_is_not_tuned(data, tmp_path):
     assert result.settings["spy"]["params"] == {"width": 1}
 
 
+class WithPreset(Spy):
+    presets: ClassVar = {"wide": {"width": 5, "scale": 2}}
+
+    def __init__(self, *, width=3, scale=1):
+        self.width = width
+        self.scale = scale
+
+
+def test_a_preset_gives_way_to_parameters_that_are_set(data, tmp_path):
+    plain = f"{__name__}:WithPreset preset=wide"
+    methods = {"plain": plain, "own": f"{plain} width=4 scale=7"}
+    result = dxm.benchmark(data, tmp_path, methods, params={"scale": 3}, tune=True)
+    assert result.settings["plain"]["params"] == {"width": 5, "scale": 3}
+    assert result.settings["own"]["params"] == {"width": 4, "scale": 7}
+    assert result.settings["plain"]["grid"] == {}
+    assert "preset=wide" in result.command
+    with pytest.raises(dxm.InputError, match="It has: wikipedia, nuswide"):
+        dxm.benchmark(data, tmp_path, "slim2 preset=pascal")
+
+
 def test_only_new_cells_are_computed(data, tmp_path):
     def blocks(methods, repeats):
         result = dxm.benchmark(data, tmp_path / "grown", methods, repeats=repeats)

@@ -15,6 +15,7 @@ from dxm._plugins.methods import METHODS, MethodLike, as_method, method_class
 from dxm.base import Method
 
 ALL = "all"
+PRESET = "preset"
 
 Methods: TypeAlias = MethodLike | Iterable[MethodLike] | Mapping[str, MethodLike]
 
@@ -161,12 +162,16 @@ def _from_code(method: MethodLike, label: str | None) -> _Asked:
 def _entry(asked: _Asked, shared: Mapping[str, Any], seed: int | None, tune: bool) -> Entry:
     cls = method_class(asked.method)
     known = parameters.defaults(cls)
-    params = {name: seed for name in SEED_NAMES if seed is not None and name in known}
+    own = dict(asked.params)
+    params = {}
+    if PRESET in own and PRESET not in known:
+        params = parameters.preset(cls, str(own.pop(PRESET)))
+    params |= {name: seed for name in SEED_NAMES if seed is not None and name in known}
     for key, value in shared.items():
         parameter = key.partition(".")[0]
-        if parameter in known and parameter not in asked.params:
+        if parameter in known and parameter not in own:
             params[key] = value
-    params |= asked.params
+    params |= own
     estimator = as_method(asked.method, params)
     grid = usual_grid(estimator, params) if tune else {}
     return Entry(asked.name, asked.typed, estimator, grid, source_hash(cls), asked.is_optional)
