@@ -36,6 +36,16 @@ def class_details(ranking: Ranking, table: np.ndarray, classes: list[Any]) -> di
     }
 
 
+def sampled_hits(ranking: Ranking, table: np.ndarray, count: int) -> dict[str, Any]:
+    """Some queries' rows, their first hits' rows, and by metric their values.
+
+    The draw depends on the data alone, so that methods can be shown on the same queries.
+    """
+    rows = np.random.default_rng(0).permutation(ranking.distinct_queries().rows)[:count]
+    values = {str(metric): table[rows, column] for column, metric in enumerate(ranking.metrics)}
+    return {"queries": rows, "hits": ranking.top(rows, EXAMPLE_HITS), "values": values}
+
+
 def _means_by_class(
     values: np.ndarray, queries: DistinctRows, classes: list[Any]
 ) -> list[list[Any]]:

@@ -1,7 +1,8 @@
 """A results table: several methods on the same splits."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from dxm._data import parameters as rules
@@ -13,7 +14,7 @@ from dxm._evaluation.study.results import gather
 from dxm._evaluation.study.splits import USUAL_TEST_SIZE, Splits
 from dxm._evaluation.validation import FOLDS, metric_for
 from dxm._metrics.names import Metric, as_names, choose, headline
-from dxm._report.study.files import study_files
+from dxm._report.study.files import Details, study_files
 from dxm._report.study.result import BenchmarkResult
 from dxm._stages import fitting
 from dxm._stages.job import Job, begin_job, job_transaction
@@ -88,6 +89,47 @@ def benchmark(
     rules.BOOLEAN.check("tune", tune)
     FOLDS.check("folds", folds)
     splits = Splits.of(data, repeats, test_size, train_per_class, int(seed or 0))
+    study = plan_study(
+        splits,
+        output,
+        methods,
+        tune=tune,
+        folds=folds,
+        params=params,
+        gallery=gallery,
+        metrics=metrics,
+        seed=seed,
+    )
+    return run_study(study, output, overwrite, study_files)
+
+
+@dataclass
+class Study:
+    """A benchmark that has been checked, and is ready to run."""
+
+    splits: Splits
+    design: Design
+    entries: list[Entry]
+    needs: dict[str, Need]
+    #: Why each method that ``all`` passed over can't apply.
+    skipped: dict[str, str]
+    #: The metrics of the table and the tests.
+    shown: list[str]
+    command: str
+
+
+def plan_study(
+    splits: Splits,
+    output: Location,
+    methods: Methods,
+    *,
+    tune: bool = False,
+    folds: int = USUAL_FOLDS,
+    params: Mapping[str, Any] | None = None,
+    gallery: str | None = None,
+    metrics: Iterable[str] = (),
+    seed: int | None = None,
+) -> Study:
     entries, skipped = entries_of(methods, params or {}, seed, tune)
     splits.check_gallery(gallery)
     first = splits.draw(0)
@@ -103,17 +145,28 @@ def benchmark(
     needs = {entry.name: need_of(entry, first, ranked) for entry in entries}
     entries = _those_that_apply(entries, needs, skipped)
     command = _command(output, entries, design, splits, params or {}, asked, gallery, seed)
+    return Study(splits, design, entries, needs, skipped, shown, command)
 
-    identity = Identity(data_fingerprint=data._fingerprint, split=splits.rule, gallery=ranked)
+
+def run_study(
+    study: Study,
+    output: Location,
+    overwrite: bool,
+    make_files: Callable[[BenchmarkResult, Details], dict[str, bytes]],
+) -> BenchmarkResult:
+    """Compute the missing cells. ``make_files`` gives the report's files, by their names."""
+    splits, data = study.splits, study.splits.data
+    identity = Identity(data_fingerprint=data._fingerprint, split=splits.rule)
+    identity.gallery = study.design.gallery
     identity.seed = splits.seed if splits.seeds else None
     with job_transaction(output, overwrite, [data._store]) as out:
         _adopt_repeats_of_format_2(out, splits)
         work = begin_job(out, BenchmarkManifest, identity, **fitting.about(data))
-        table = Table(work.store.folder, design, splits, entries)
-        _fill(work, table, needs, command)
-        result, details = gather(work, table, shown, skipped)
+        table = Table(work.store.folder, study.design, splits, study.entries)
+        _fill(work, table, study.needs, study.command)
+        result, details = gather(work, table, study.shown, study.skipped)
         if not work.manifest.complete or not _has_its_files(work):
-            _report(work, table, result, study_files(result, details))
+            _report(work, table, result, make_files(result, details))
     for name, error in work.manifest.failures.items():
         warn(f"{name} failed: {error}")
     return result

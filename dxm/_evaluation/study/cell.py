@@ -18,7 +18,7 @@ from dxm._estimator import parameters
 from dxm._estimator.fitting import fit_for_job, rows_for_job
 from dxm._estimator.storing import training_of
 from dxm._evaluation import scoring
-from dxm._evaluation.details import class_details
+from dxm._evaluation.details import class_details, sampled_hits
 from dxm._evaluation.local_rankings import LocalRankings
 from dxm._evaluation.ranking import Ranking
 from dxm._evaluation.study.entries import Entry, failure_text
@@ -49,6 +49,8 @@ class Design:
     folds: int
     #: What tuning optimises, if there is any.
     tuned_for: Metric | None
+    #: For how many of its queries a cell keeps the first hits, to be shown as examples.
+    n_sampled: int = 0
 
 
 @dataclass
@@ -114,12 +116,12 @@ def _compute(
     cell.notes += training_of(estimator).notes
     queries, gallery = data["test"], data[design.gallery]
     with usage.timing("rank"), LocalRankings(estimator, queries._entry, gallery._entry) as rankings:
-        _score(cell, rankings.among(rows.features, design.metrics), queries)
+        _score(cell, rankings.among(rows.features, design.metrics), queries, design.n_sampled)
     cell.notes += rankings.notes
     return cell
 
 
-def _score(cell: Cell, rankings: Iterable[Ranking], queries: Split) -> None:
+def _score(cell: Cell, rankings: Iterable[Ranking], queries: Split, n_sampled: int) -> None:
     grouped = queries._groups is not None
     per_query = []
     for ranking in rankings:
@@ -127,6 +129,8 @@ def _score(cell: Cell, rankings: Iterable[Ranking], queries: Split) -> None:
         if scores := ranking.scores(values, grouped):
             cell.scores[ranking.name] = scores
             cell.details[ranking.name] = class_details(ranking, values, queries._classes)
+            if n_sampled:
+                cell.details[ranking.name]["sample"] = sampled_hits(ranking, values, n_sampled)
             cell.notes += ranking.tie_notes(values)
             per_query.append(values[:, : len(ranking.metrics)])
     if not per_query:
@@ -166,7 +170,7 @@ def cell_names(entry: Entry, design: Design, splits: Splits) -> list[str]:
     """A name stands for all that decides a cell's scores, beyond the benchmark's identity."""
     tuning = [design.folds, str(design.tuned_for)] if entry.grid else None
     metrics = [str(metric) for metric in design.metrics]
-    key = digest([__version__, entry.identity, tuning, metrics, splits.rule])
+    key = digest([__version__, entry.identity, tuning, metrics, splits.rule, design.n_sampled])
     return [f"cell-{key}-{number}" for number in range(splits.count)]
 
 

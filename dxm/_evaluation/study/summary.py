@@ -106,7 +106,7 @@ def mean_details(cells: list[Cell]) -> dict[str, dict[str, Any]]:
     found = {}
     for direction in cells[0].details:
         parts = [cell.details.get(direction, {}) for cell in cells]
-        if not all(parts):
+        if not all("curve" in part for part in parts):
             continue
         by_class: dict[str, list[float]] = {}
         for part in parts:
@@ -115,6 +115,7 @@ def mean_details(cells: list[Cell]) -> dict[str, dict[str, Any]]:
         found[direction] = {
             "curve": np.mean([part["curve"] for part in parts], axis=0).tolist(),
             "map_by_class": [[name, float(np.mean(values))] for name, values in by_class.items()],
+            "sample": parts[0].get("sample"),
         }
     return found
 

@@ -12,7 +12,7 @@ from dxm._report.report import REPORT
 from dxm._report.study.result import BenchmarkResult
 from dxm._report.tables import records_csv
 
-#: By method and direction: the mean ``curve``, and ``map_by_class``.
+#: By method and direction: the mean ``curve``, ``map_by_class``, and any ``sample`` of hits.
 Details = dict[str, dict[str, Any]]
 COSTS = {
     "tune_seconds": "tune (s)",
@@ -36,9 +36,7 @@ def study_files(result: BenchmarkResult, details: Details) -> dict[str, bytes]:
         "costs.md": costs.as_markdown(),
         "costs.tex": costs.as_latex(),
         "costs.csv": records_csv(by_cost, result.synthetic),
-        "tests.csv": records_csv(result.tests, result.synthetic),
-        "precision-recall.csv": records_csv(_curve_points(details), result.synthetic),
-        "map-by-class.csv": records_csv(_class_means(details), result.synthetic),
+        **detail_tables(result, details),
     }
     contents = {name: text.encode() for name, text in texts.items()}
     drawn = figures(result, details)
@@ -53,6 +51,15 @@ def study_files(result: BenchmarkResult, details: Details) -> dict[str, bytes]:
         settings=settings,
     )
     return contents
+
+
+def detail_tables(result: BenchmarkResult, details: Details) -> dict[str, str]:
+    """The tests, and the numbers behind the plots by class, by the names of their files."""
+    return {
+        "tests.csv": records_csv(result.tests, result.synthetic),
+        "precision-recall.csv": records_csv(_curve_points(details), result.synthetic),
+        "map-by-class.csv": records_csv(_class_means(details), result.synthetic),
+    }
 
 
 def _all_costs(result: BenchmarkResult, name: str) -> dict[str, float | None]:
