@@ -53,7 +53,7 @@ def _legend(figure: Figure, handles: list[Any], names: Details) -> None:
         figure.legend(handles, list(names), loc="outside lower center", ncols=columns)
 
 
-def _curves(details: Details, directions: list[str]) -> Figure:
+def curves(details: Details, directions: list[str]) -> Figure:
     figure, axes = panels(directions, 3.4, 2 if len(directions) < 5 else 3)
     for panel, direction in zip(axes, directions, strict=True):
         for i, run in enumerate(details.values()):
@@ -65,11 +65,11 @@ def _curves(details: Details, directions: list[str]) -> Figure:
     return figure
 
 
-def _map_by_class(details: Details, directions: list[str]) -> Figure:
+def map_by_class(details: Details, directions: list[str]) -> Figure:
     first = next(iter(details.values()))
     # The queries of a class may all lack one modality.
     names = list(dict.fromkeys(name for d in directions for name, _ in first[d]["map_by_class"]))
-    columns = 1 if len(names) > 20 else 2
+    columns = 1 if len(names) > 20 or len(directions) == 3 else 2
     if len(directions) > 4:
         columns = 3
     figure, axes = panels(directions, 3.4, columns)
@@ -117,8 +117,8 @@ def figures_by_class(details: Details) -> Iterator[tuple[str, str, Figure]]:
     first = next(iter(details.values()))
     directions = [d for d in first if all("curve" in run.get(d, {}) for run in details.values())]
     if directions:
-        yield "precision-recall", "Precision and recall", _curves(details, directions)
-        yield "map-by-class", "MAP by class", _map_by_class(details, directions)
+        yield "precision-recall", "Precision and recall", curves(details, directions)
+        yield "map-by-class", "MAP by class", map_by_class(details, directions)
 
 
 def _draw(runs: Runs, details: Details) -> Iterator[tuple[str, str, Figure]]:

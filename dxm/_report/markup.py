@@ -26,6 +26,7 @@ IN_LATEX = {
     "]": "{]}",
     "*": "{*}",
     "±": r"$\pm$",
+    "†": r"\dag{}",
     "−": "$-$",
     "≤": r"$\leq$",
     "≥": r"$\geq$",
@@ -52,7 +53,8 @@ class Entry:
     def as_latex(self) -> str:
         text = latex_text(self.text)
         body = _joined(rf"\textbf{{{text}}}" if self.is_best else text, latex_text(self.after))
-        return rf"{body}\textsuperscript{{{self.marks}}}" if self.marks else body
+        marks = latex_text(self.marks)
+        return rf"{body}\textsuperscript{{{marks}}}" if self.marks else body
 
 
 def _joined(*parts: str) -> str:
