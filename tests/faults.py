@@ -3,6 +3,7 @@
 import errno
 import threading
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import pytest
 
@@ -19,19 +20,22 @@ class Killed(BaseException):
 
 @contextmanager
 def stopping(at=None, fault=None):
-    """Yield the list of this thread's writes and deletions. The one numbered ``at`` fails."""
+    """Yield the list of the block's writes and deletions. The one numbered ``at`` fails."""
     writes = []
-    thread = threading.current_thread()
+    numbering = threading.Lock()
+    is_watched = ContextVar("is_watched", default=False)  # which at_once's threads inherit
+    is_watched.set(True)
 
     def guarded(action):
         real = getattr(Files, action)
 
         def call(files, *arguments):
-            if threading.current_thread() is not thread or not arguments:  # the lease's beat
+            if not is_watched.get() or not arguments:  # the lease's beat
                 return real(files, *arguments)
             key, *content = arguments
-            number = len(writes)
-            writes.append(f"{action} {key}")
+            with numbering:
+                number = len(writes)
+                writes.append(f"{action} {key}")
             is_past = at is not None and number >= at
             if is_past and fault == "kill":
                 raise Killed

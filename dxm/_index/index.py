@@ -19,13 +19,12 @@ from dxm._plugins.stored_encoder import NamedEncoders
 from dxm._report.listing import Listing
 from dxm._report.search_results import SearchResults
 from dxm._runtime.in_task import blas_threads
-from dxm._store.files import Files, Location
+from dxm._store.files import MANIFEST, Files, Location
 from dxm._store.manifests import IndexManifest
 from dxm._store.store import open_store
 from dxm._store.trees import forget
 
 T = TypeVar("T")
-MANIFEST = "zarr.json"
 
 
 class Index:

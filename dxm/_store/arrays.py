@@ -4,25 +4,26 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
-import zarr
 from scipy import sparse
-from zarr.api.asynchronous import create_array
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import StorePath
 
 from dxm._data.matrices import Matrix, dense, stack
-from dxm._errors import InputError, JobError, rereadable
+from dxm._errors import rereadable
+from dxm._store import codecs
+from dxm._store.at_once import MOST_CALLS, at_once, together
+from dxm._store.documents import missing
 from dxm._store.files import Files
-from dxm._store.zarr_store import ChunkStore, wait_for
 
 CHUNK_ROWS = 1024
 CHUNK_VALUES = 1 << 22
 ENTRY_CHUNK = 1 << 16  # of a sparse matrix's non-zeros
-READ_TOGETHER = 1 << 21  # values
+#: Zarr holds all of a call's chunks beside their rows, so it gets a *stretch* of so many values.
+STRETCH_VALUES = 1 << 21
+#: How many values may be on their way to or from a bucket for one array.
+VALUES_UNDER_WAY = 1 << 23
 ALTERED = "damaged: its checksum doesn't match"
 
 
@@ -30,6 +31,17 @@ def rows_per_chunk(width: int) -> int:
     fitting = max(CHUNK_VALUES // max(width, 1), 1)
     power_of_two = 2 ** (fitting.bit_length() - 1)  # rounded down
     return min(CHUNK_ROWS, power_of_two)
+
+
+def stretch_rows(shape: tuple[int, ...], chunk_rows: int) -> int:
+    """The rows of as many whole chunks as are best read or written in one call."""
+    fitting = STRETCH_VALUES // max(chunk_rows * math.prod(shape[1:]), 1)
+    return chunk_rows * min(max(fitting, 1), MOST_CALLS)
+
+
+def _most_at_once(shape: tuple[int, ...], n_rows: int) -> int:
+    """How many stretches of ``n_rows`` may be under way."""
+    return min(VALUES_UNDER_WAY // max(n_rows * math.prod(shape[1:]), 1), MOST_CALLS)
 
 
 class LazyRows:
@@ -66,16 +78,20 @@ class LazyRows:
         return self._gather(chosen)
 
     def _gather(self, chosen: np.ndarray) -> Matrix:
-        """Rows in any order. Those that share a chunk are read together."""
+        """Rows in any order. Those in neighbouring chunks are read together."""
         if not len(chosen):
             return self.read(0, 0)
         order = np.argsort(chosen, kind="stable")
         ascending = chosen[order]
-        chunk_starts = np.flatnonzero(np.diff(ascending // CHUNK_ROWS)) + 1
-        parts = []
-        for run in np.split(ascending, chunk_starts):
-            stretch = self.read(run[0], run[-1] + 1)
-            parts.append(stretch[run - run[0]])
+        step = stretch_rows(self.shape, CHUNK_ROWS)
+        is_apart = (np.diff(ascending // CHUNK_ROWS) > 1) | (np.diff(ascending // step) > 0)
+        runs = np.split(ascending, np.flatnonzero(is_apart) + 1)
+
+        def rows_at(run: np.ndarray) -> Matrix:
+            return self.read(run[0], run[-1] + 1)[run - run[0]]
+
+        longest = max(run[-1] - run[0] for run in runs)
+        parts = at_once(rows_at, runs, _most_at_once(self.shape, max(longest, CHUNK_ROWS)))
         return stack(parts)[np.argsort(order)]
 
 
@@ -83,23 +99,6 @@ def _are_positions(key: Any, n_rows: int) -> bool:
     """Such a key needs no array of all rows to resolve it."""
     is_vector = isinstance(key, np.ndarray) and key.ndim == 1 and key.dtype.kind == "i"
     return is_vector and bool(((key >= 0) & (key < n_rows)).all())
-
-
-@lru_cache(maxsize=1024)
-def _metadata(
-    shape: tuple[int, ...], chunk_shape: tuple[int, ...], dtype: np.dtype[Any], compressed: bool
-) -> Any:
-    """Zarr's metadata for an array. These codecs and keys are part of dxm's format."""
-    creating = create_array(
-        {},
-        shape=shape,
-        chunks=chunk_shape,
-        dtype=str if dtype == np.object_ else dtype,
-        compressors=[ZstdCodec(level=1), Crc32cCodec()] if compressed else [Crc32cCodec()],
-        chunk_key_encoding={"name": "default", "separator": "."},
-        zarr_format=3,
-    )
-    return wait_for(creating, is_local=True).metadata
 
 
 @dataclass(frozen=True)
@@ -124,15 +123,13 @@ class StoredArray(LazyRows):
 
     def _metadata(self) -> Any:
         chunk_shape = (self.chunk_rows, *(max(size, 1) for size in self.shape[1:]))
-        return _metadata(self.shape, chunk_shape, self.dtype, self.compressed)
+        return codecs.metadata(self.shape, chunk_shape, self.dtype, self.compressed)
 
-    def _zarr(self) -> Any:
-        place = StorePath(ChunkStore(self.files), self.path)
-        # A chunk that exists is done, so chunks of zeros are written too.
-        return zarr.AsyncArray(self._metadata(), place, {"write_empty_chunks": True})
+    def _chunk_name(self, chunk: int) -> str:
+        return f"c.{chunk}" + ".0" * (self.ndim - 1)
 
     def chunk_key(self, chunk: int) -> str:
-        return f"{self.path}/c.{chunk}" + ".0" * (self.ndim - 1)
+        return f"{self.path}/{self._chunk_name(chunk)}"
 
     def declare(self, row_dimension: str | None = None) -> "StoredArray":
         """Write the metadata by which any Zarr reader opens the array.
@@ -147,7 +144,7 @@ class StoredArray(LazyRows):
         return self
 
     def has_chunk(self, chunk: int) -> bool:
-        return self.files.read(self.chunk_key(chunk)) is not None
+        return self.files.has(self.chunk_key(chunk))
 
     def written(self) -> set[int]:
         """The chunks that exist. A chunk appears whole or not at all, so these are done."""
@@ -160,10 +157,15 @@ class StoredArray(LazyRows):
         ends_well = stop == len(self) or (stop < len(self) and not stop % self.chunk_rows)
         if start % self.chunk_rows or not ends_well:
             raise ValueError(f"rows {start}:{stop} are not whole chunks of {self.path}")
-        if values.size:
-            # Zarr would write strings in the order in which they lie in memory.
-            values = np.ascontiguousarray(values)
-            wait_for(self._zarr().setitem(slice(start, stop), values), self.files.is_local)
+        if not values.size:
+            return
+
+        def write_stretch(rows: slice) -> None:
+            part = values[rows.start - start : rows.stop - start]
+            chunks = codecs.encode(self._metadata(), rows.start, part)
+            at_once(lambda name: self.files.write(f"{self.path}/{name}", chunks[name]), chunks)
+
+        at_once(write_stretch, *self._stretches(start, stop))
 
     @rereadable
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -171,35 +173,42 @@ class StoredArray(LazyRows):
         shape = (stop - start, *self.shape[1:])
         if not math.prod(shape):
             return np.empty(shape, self.dtype)
-        # Zarr holds all of a call's chunks beside its result, so a long stretch is read in steps.
-        step = self.chunk_rows * max(READ_TOGETHER // (self.chunk_rows * math.prod(shape[1:])), 1)
-        firsts = range(start - start % step, stop, step)
-        if len(firsts) == 1:
+        stretches, most = self._stretches(start, stop)
+        if len(stretches) == 1:
             return self._read(start, stop)
         out = np.empty(shape, self.dtype)
-        for first in firsts:
-            low, high = max(first, start), min(first + step, stop)
-            out[low - start : high - start] = self._read(low, high)
+
+        def read_stretch(rows: slice) -> None:
+            out[rows.start - start : rows.stop - start] = self._read(rows.start, rows.stop)
+
+        at_once(read_stretch, stretches, most)
         return out
 
-    def _read(self, start: int, stop: int) -> np.ndarray:
-        try:
-            rows = wait_for(self._zarr().getitem(slice(start, stop)), self.files.is_local)
-        except (InputError, JobError):
-            raise
-        except (ValueError, RuntimeError):
-            raise self._damage(start, stop) from None
-        return rows.astype(self.dtype, copy=False)
+    def _stretches(self, start: int, stop: int) -> tuple[list[slice], int]:
+        """These rows in parts that share no chunk, and how many of those may be under way."""
+        step = stretch_rows(self.shape, self.chunk_rows)
+        firsts = range(start - start % self.chunk_rows, stop, step)
+        stretches = [slice(max(first, start), min(first + step, stop)) for first in firsts]
+        return stretches, _most_at_once(self.shape, step)
 
-    def _damage(self, start: int, stop: int) -> InputError:
-        """The error for the first chunk among these rows that can't be decoded."""
-        chunks = range(start // self.chunk_rows, math.ceil(stop / self.chunk_rows))
-        for chunk in chunks:
-            try:
-                wait_for(self._zarr().getitem(chunk * self.chunk_rows), self.files.is_local)
-            except (ValueError, RuntimeError):
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        numbers = range(start // self.chunk_rows, math.ceil(stop / self.chunk_rows))
+        contents = at_once(self._fetch, numbers)
+        chunks = dict(zip(map(self._chunk_name, numbers), contents, strict=True))
+        rows = codecs.decode(self._metadata(), chunks, start, stop)
+        if rows is not None:
+            return rows.astype(self.dtype, copy=False)
+        for number in numbers:
+            first = number * self.chunk_rows
+            if codecs.decode(self._metadata(), chunks, first, first + 1) is None:
                 break
-        return self.files.damaged(self.chunk_key(chunk), ALTERED)
+        raise self.files.damaged(self.chunk_key(number), ALTERED)
+
+    def _fetch(self, chunk: int) -> bytes:
+        content = self.files.read(self.chunk_key(chunk))
+        if content is None:
+            raise missing(self.files, self.chunk_key(chunk))
+        return content
 
     def __repr__(self) -> str:
         return f"<lazy array {self.shape} of {self.dtype} in {self.files}>"
@@ -223,8 +232,7 @@ class StoredSparse(LazyRows):
             return sparse.csr_array((0, self.shape[1]), dtype=self.dtype)
         bounds = self.indptr.read(start, None if stop is None else stop + 1)
         first, last = int(bounds[0]), int(bounds[-1])
-        data = self.data.read(first, last)
-        indices = self.indices.read(first, last)
+        data, indices = at_once(lambda part: part.read(first, last), [self.data, self.indices])
         shape = (len(bounds) - 1, self.shape[1])
         return sparse.csr_array((data, indices, bounds - first), shape=shape)
 
@@ -239,14 +247,18 @@ class Appender:
         dtype = np.dtype(object) if like.dtype.kind in "OUT" else like.dtype
         self._array = StoredArray(files, path, (0, *like.shape[1:]), dtype, chunk_rows)
         self._pending = [np.empty(self._array.shape, dtype)]
+        # A bucket takes a stretch of chunks in the time of one.
+        self._flushed_rows = chunk_rows if files.is_local else stretch_rows(like.shape, chunk_rows)
 
     def add(self, rows: np.ndarray) -> None:
         self._pending.append(rows.astype(self._array.dtype, casting="same_kind", copy=False))
         waiting = sum(map(len, self._pending))
-        if waiting >= self._array.chunk_rows:
-            self._flush(waiting - waiting % self._array.chunk_rows)
+        if waiting >= self._flushed_rows:
+            start, rows = self._take(waiting - waiting % self._array.chunk_rows)
+            self._array.write(start, rows)
 
-    def _flush(self, n_rows: int) -> None:
+    def _take(self, n_rows: int) -> tuple[int, np.ndarray]:
+        """Lengthen the array by so many of the waiting rows. Returns their start, and them."""
         parts = [part for part in self._pending if len(part)]
         if not parts:
             rows = self._pending[0]
@@ -256,15 +268,17 @@ class Appender:
             rows = np.concatenate(parts)
         start = len(self._array)
         self._array = replace(self._array, shape=(start + n_rows, *rows.shape[1:]))
-        self._array.write(start, rows[:n_rows])
         self._pending = [rows[n_rows:]]
+        return start, rows[:n_rows]
 
     def finish(self, row_dimension: str | None = None) -> StoredArray:
         waiting = sum(map(len, self._pending))
-        if not len(self._array):  # a small array isn't padded to a large chunk
+        if len(self._array) + waiting < self._array.chunk_rows:  # it isn't padded to a large chunk
             self._array = replace(self._array, chunk_rows=max(waiting, 1))
-        self._flush(waiting)
-        return self._array.declare(row_dimension)
+        start, rows = self._take(waiting)
+        array = self._array
+        together(partial(array.write, start, rows), partial(array.declare, row_dimension))
+        return array
 
 
 def write_rows(
@@ -296,5 +310,5 @@ def write_rows(
         data.add(rows.data)
         total += rows.nnz
         block = next(blocks, None)
-    bounds = indptr.finish()
-    return StoredSparse((len(bounds) - 1, width), bounds, indices.finish(), data.finish())
+    bounds, *entries = at_once(Appender.finish, [indptr, indices, data])
+    return StoredSparse((len(bounds) - 1, width), bounds, *entries)

@@ -14,6 +14,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from dxm._errors import InputError, JobError
 from dxm._forking import is_forked
 from dxm._store import buckets, disk, relay
+from dxm._store.at_once import at_once, before_waiting
 from dxm._store.read_locks import ReadLock
 
 Location = str | os.PathLike[str]
@@ -21,6 +22,7 @@ T = TypeVar("T")
 DELETED_TOGETHER = 1000  # S3's most
 #: A file in the fence's folder, since a bucket has no empty folders.
 FENCE_MARK = "held"
+MANIFEST = "zarr.json"
 CONDITIONAL_ATTEMPTS = 5
 
 
@@ -104,8 +106,10 @@ class Files:
         return Path(self.url, key)
 
     def _request(self, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
-        request = relay.request if is_forked() else buckets.request
-        return request(self.url, send, upload_bytes)
+        if is_forked():  # where each further thread would start a process
+            return relay.request(self.url, send, upload_bytes)
+        before_waiting()
+        return buckets.request(self.url, send, upload_bytes)
 
     @contextmanager
     def explaining(self, action: str, key: str) -> Iterator[None]:
@@ -131,6 +135,19 @@ class Files:
             if self.is_local:
                 return Path(self.url, key).read_bytes()
             return self._request(lambda store: bytes(obstore.get(store, key).bytes()))
+        return None
+
+    def has(self, key: str) -> bool:
+        with self.explaining("read", key):
+            if self.is_local:
+                return Path(self.url, key).is_file()
+            return self._version(key) is not None
+
+    def _version(self, key: str) -> dict[str, str] | None:
+        """The condition under which a put replaces the object as it is now. None if it's absent."""
+        with suppress(FileNotFoundError):
+            meta: Mapping[str, Any] = self._request(lambda store: obstore.head(store, key))
+            return {name: meta[name] for name in ("e_tag", "version") if meta[name] is not None}
         return None
 
     def confirm(self) -> None:
@@ -166,14 +183,15 @@ class Files:
         return Path(self.fence) if self.fence else None
 
     def _put_fenced(self, key: str, content: bytes) -> None:
-        """Most keys are new, and cost one request."""
-        for _ in range(CONDITIONAL_ATTEMPTS):
+        """Most keys are new, and cost one request. The manifest seldom is."""
+        if key != MANIFEST:
             with suppress(AlreadyExistsError):
                 return self._put(key, content, "create")
+        for _ in range(CONDITIONAL_ATTEMPTS):
+            seen = self._version(key)
+            self.confirm()
             with suppress(AlreadyExistsError, PreconditionError, FileNotFoundError):
-                seen = self._request(lambda store: obstore.head(store, key))
-                self.confirm()
-                return self._put(key, content, _version(seen))
+                return self._put(key, content, "create" if seen is None else seen)
         raise OSError("the server refuses conditional writes")
 
     def void_pending_writes(self, key: str) -> None:
@@ -182,12 +200,13 @@ class Files:
             return
         with self.explaining("write", key), suppress(FileNotFoundError):
             for _ in range(CONDITIONAL_ATTEMPTS):
+                if (seen := self._version(key)) is None:
+                    return
+                content = self.read(key) or b""
+                self.confirm()
                 with suppress(AlreadyExistsError, PreconditionError):
-                    seen = self._request(lambda store: obstore.head(store, key))
-                    content = self.read(key) or b""
-                    self.confirm()
                     # S3 derives the version from the content, so that has to change.
-                    return self._put(key, content + b" ", _version(seen))
+                    return self._put(key, content + b" ", seen)
             raise OSError("the server refuses conditional writes")
 
     def _put(self, key: str, content: bytes, mode: Any) -> None:
@@ -198,13 +217,17 @@ class Files:
 
     def create(self, key: str, content: bytes) -> bool:
         """Write unless the key exists. Of several callers, whose contents must differ, one wins."""
-        with self.explaining("write", key), suppress(AlreadyExistsError, FileExistsError):
-            if self.is_local:
-                disk.create(self._path(key), content)
-            else:
-                self._put(key, content, "create")
-            return True
-        return self.read(key) == content  # a request that was sent again meets its own file
+        for _ in range(CONDITIONAL_ATTEMPTS):
+            with self.explaining("write", key), suppress(AlreadyExistsError, FileExistsError):
+                if self.is_local:
+                    disk.create(self._path(key), content)
+                else:
+                    self._put(key, content, "create")
+                return True
+            # S3 also refuses a put that races a deletion, and then the key is free.
+            if (found := self.read(key)) is not None:
+                return found == content  # a request that was sent again meets its own file
+        return False
 
     def keys(self, folder: str) -> list[str]:
         """Every file below ``folder``, relative to it."""
@@ -260,8 +283,8 @@ class Files:
     def _objects_at(self, keys: Sequence[str]) -> list[str]:
         """Those below each key, or else the key itself. They are this writer's to delete."""
         found = []
-        for key in keys:
-            found += [f"{key}/{name}" for name in self.keys(key)] or [key]
+        for key, names in zip(keys, at_once(self.keys, keys), strict=True):
+            found += [f"{key}/{name}" for name in names] or [key]
         self.confirm()
         return found
 
@@ -289,8 +312,3 @@ class Files:
 def url_of(path: Location) -> str:
     """A local file's URL, which is the same by whichever way the file is reached."""
     return Path(path).expanduser().resolve().as_uri()
-
-
-def _version(meta: Mapping[str, Any]) -> dict[str, str]:
-    """The condition under which a put replaces the object that ``meta`` describes, and no other."""
-    return {key: meta[key] for key in ("e_tag", "version") if meta[key] is not None}

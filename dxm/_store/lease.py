@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from dxm._errors import InputError, JobError
-from dxm._store.files import FENCE_MARK, Files
+from dxm._store.files import FENCE_MARK, MANIFEST, Files
 
 FOLDER = ".lease"
 BEAT_SECONDS = 1.0
@@ -79,7 +79,7 @@ class Lease:
         for name in others:
             self._fenced.delete(f"{FOLDER}/{name}")
         if others or self._number > 1:
-            self.files.void_pending_writes("zarr.json")
+            self.files.void_pending_writes(MANIFEST)
 
     def _signature(self) -> bytes:
         holder = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}

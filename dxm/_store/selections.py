@@ -8,6 +8,7 @@ import numpy as np
 
 from dxm._data.matrices import Matrix, stack
 from dxm._store.arrays import LazyRows
+from dxm._store.at_once import at_once
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +46,12 @@ class Joined(LazyRows):
 
     def read(self, start: int = 0, stop: int | None = None) -> Matrix:
         stop = len(self) if stop is None else stop
-        pieces = []
+        spans = []
         for part in self.parts:
-            pieces.append(part[max(start, 0) : max(stop, 0)])
+            spans.append((part, slice(max(start, 0), max(stop, 0))))
             start -= len(part)
             stop -= len(part)
+        pieces = at_once(lambda span: span[0][span[1]], spans)
         return pieces[0] if len(pieces) == 1 else stack(pieces)
 
 

@@ -70,11 +70,11 @@ class Transaction:
 
     def publish(self, store: Store[Manifest]) -> None:
         """Write the manifest. Until a replacement is complete, readers go on seeing the old one."""
-        self.files.confirm()
         self._is_blank = False
         content = {"kind": store.manifest.KIND, **fields_in_use(store.manifest)}
         document = encode(content, self.files, f"{store.folder.path}/")
         if self.existing and self._replaces(store):
+            self.files.confirm()  # as writing the manifest itself does
             if not store.complete:
                 staging.write_draft(self.files, document, self._manifest_digest())
                 return

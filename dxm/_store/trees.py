@@ -5,9 +5,10 @@ Only the types named here are ever built from a store, so opening one runs no fo
 
 import dataclasses
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,6 +18,7 @@ from dxm._data.labels import Labels
 from dxm._errors import InputError, rereadable
 from dxm._forking import ForkSafeLock
 from dxm._store.arrays import CHUNK_VALUES, StoredArray, StoredSparse, write_rows
+from dxm._store.at_once import at_once
 from dxm._store.documents import missing, read_document, write_document
 from dxm._store.files import Files
 from dxm._store.legacy import upgrade_record
@@ -24,10 +26,20 @@ from dxm._timing import loading
 
 T = TypeVar("T")
 INLINE_VALUES = 64  # an array this small costs less in the document than in files of its own
+LEAVES_AT_ONCE = 16
+STORED_APART = ("array", "sparse", "tree")  # the tags of nodes that refer to other files
 
 _RECORDS: dict[str, type] = {"labels": Labels}
-_cache: dict[tuple["StoredTree", Hashable], Any] = {}
-_cache_lock = ForkSafeLock()
+_cache: dict[tuple["StoredTree", Hashable], "_Kept"] = {}
+_UNLOADED: Any = object()
+
+
+@dataclass
+class _Kept:
+    """An entry of the cache. Each has its own lock, so that several can load at once."""
+
+    lock: ForkSafeLock = field(default_factory=ForkSafeLock)
+    value: Any = _UNLOADED
 
 
 def record(tag: str) -> Callable[[type[T]], type[T]]:
@@ -46,10 +58,9 @@ def is_record(value: Any) -> bool:
 
 def forget(folder: str | None = None) -> None:
     """Free what was cached from the trees in a folder of a store, or all of it."""
-    with _cache_lock:
-        for tree, key in list(_cache):
-            if folder is None or f"/{folder}/" in f"{tree.files.url}/{tree.path}/":
-                del _cache[tree, key]
+    for tree, key in _cache.copy():
+        if folder is None or f"/{folder}/" in f"{tree.files.url}/{tree.path}/":
+            _cache.pop((tree, key), None)
 
 
 @dataclass(frozen=True)
@@ -87,10 +98,11 @@ class StoredTree:
 
         A tree's path names its store's edition, so nothing can go stale.
         """
-        with _cache_lock, loading(self.path.partition("/")[2], key):
-            if (self, key) not in _cache:
-                _cache[self, key] = load()
-            return _cache[self, key]
+        kept = _cache.get((self, key)) or _cache.setdefault((self, key), _Kept())
+        with kept.lock, loading(self.path.partition("/")[2], key):
+            if kept.value is _UNLOADED:
+                kept.value = load()
+            return kept.value
 
     @rereadable
     def _document(self) -> Any:
@@ -98,6 +110,19 @@ class StoredTree:
         if document is None:
             raise missing(self.files, f"{self.path}/zarr.json")
         return document
+
+
+def existing(trees: Sequence[StoredTree]) -> set[StoredTree]:
+    """Those that exist. Where none has been begun, that takes one listing of their folder."""
+    folders = list({(tree.files, tree.path.rpartition("/")[0]) for tree in trees})
+    listings = at_once(lambda folder: folder[0].children(folder[1]), folders)
+    listed = {
+        StoredTree(files, f"{path}/{name}".lstrip("/"))
+        for (files, path), names in zip(folders, listings, strict=True)
+        for name in names
+    }
+    begun = [tree for tree in trees if tree in listed]
+    return set(compress(begun, at_once(StoredTree.exists, begun)))
 
 
 def resolve(value: Any) -> Any:
@@ -112,16 +137,36 @@ def gathered(value: Any) -> Any:
     if isinstance(value, StoredTree):
         return value.load()
     if is_record(value):
-        names = [field.name for field in dataclasses.fields(value)]
+        names = [one.name for one in dataclasses.fields(value)]
         return dataclasses.replace(value, **{n: gathered(getattr(value, n)) for n in names})
     return value
 
 
 def encode(value: Any, files: Files, path: str) -> Any:
     """JSON for ``value``; its arrays are written under names that start with ``path``."""
+    unwritten: list[_Leaf] = []
+    document = _encode(value, path, unwritten)
 
+    def write(leaf: _Leaf) -> None:
+        rows = max(CHUNK_VALUES // 4 // max(math.prod(leaf.values.shape[1:]), 1), 1)
+        stored = write_rows(files, leaf.path, iter([leaf.values]), rows)
+        leaf.node.update(_encode(stored, leaf.path, []))
+
+    at_once(write, unwritten, LEAVES_AT_ONCE)
+    return document
+
+
+class _Leaf(NamedTuple):
+    """An array that is yet to be written, and its place in the document, which is yet empty."""
+
+    values: Any
+    path: str
+    node: dict[str, Any]
+
+
+def _encode(value: Any, path: str, unwritten: list[_Leaf]) -> Any:
     def child(name: Any, item: Any) -> Any:
-        return encode(item, files, f"{path}{name}" if path.endswith("/") else f"{path}.{name}")
+        return _encode(item, f"{path}{name}" if path.endswith("/") else f"{path}.{name}", unwritten)
 
     if isinstance(value, np.generic):
         return value.item()
@@ -129,9 +174,8 @@ def encode(value: Any, files: Files, path: str) -> Any:
         dtype = "object" if value.dtype.kind in "OUT" else value.dtype.name
         return {"@": "inline", "dtype": dtype, "shape": value.shape, "values": value.tolist()}
     if isinstance(value, np.ndarray) or sparse.issparse(value):
-        rows = max(CHUNK_VALUES // 4 // max(math.prod(value.shape[1:]), 1), 1)
-        place = f"{path}values" if path.endswith("/") else path
-        value = write_rows(files, place, iter([value]), rows)
+        unwritten.append(_Leaf(value, f"{path}values" if path.endswith("/") else path, {}))
+        return unwritten[-1].node
     if isinstance(value, StoredArray):
         layout = {"shape": value.shape, "dtype": value.dtype.name, "chunk_rows": value.chunk_rows}
         if not value.compressed:
@@ -141,7 +185,7 @@ def encode(value: Any, files: Files, path: str) -> Any:
         return {"@": "tree", "path": value.path}
     if dataclasses.is_dataclass(value):
         tags = {cls: tag for tag, cls in _RECORDS.items()} | {StoredSparse: "sparse"}
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {one.name: getattr(value, one.name) for one in dataclasses.fields(value)}
         return {"@": tags[type(value)], **{k: child(k, item) for k, item in fields.items()}}
     if isinstance(value, BaseModel):
         value = fields_in_use(value)
@@ -155,39 +199,62 @@ def encode(value: Any, files: Files, path: str) -> Any:
 def fields_in_use(manifest: BaseModel) -> dict[str, Any]:
     """The fields that were set or filled in, under their stored names."""
     found = {}
-    for name, field in type(manifest).model_fields.items():
+    for name, about in type(manifest).model_fields.items():
         value = getattr(manifest, name)
-        if value is not None and (name in manifest.model_fields_set or value != field.default):
-            found[field.alias or name] = value
+        if value is not None and (name in manifest.model_fields_set or value != about.default):
+            found[about.alias or name] = value
     return found
 
 
-def decode(value: Any, files: Files, *, lazy: bool) -> Any:
+def decode(document: Any, files: Files, *, lazy: bool) -> Any:
+    """The value that a document stands for. Unless ``lazy``, all of its arrays are read at once."""
+    if lazy:
+        return _decode(document, files, None)
+    nodes = list(_stored_apart(document))
+    values = at_once(lambda node: _load(_decode(node, files, None)), nodes, LEAVES_AT_ONCE)
+    return _decode(document, files, dict(zip(map(id, nodes), values, strict=True)))
+
+
+def _stored_apart(node: Any) -> Iterator[dict[str, Any]]:
+    tag = node.get("@") if isinstance(node, dict) else None
+    if tag in STORED_APART:
+        yield node
+    elif isinstance(node, dict | list) and tag != "inline":
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _stored_apart(child)
+
+
+def _load(part: StoredArray | StoredSparse | StoredTree) -> Any:
+    if not isinstance(part, StoredTree):
+        return part.read()
+    # A part that is in memory already is shared, not read a second time.
+    value = _cache.get((part, None), _Kept()).value
+    return part.load() if value is _UNLOADED else value
+
+
+def _decode(value: Any, files: Files, loaded: Mapping[int, Any] | None) -> Any:
+    """``loaded`` has the value of each node that is stored apart, by its ``id``, or is None."""
     if isinstance(value, list):
-        return [decode(item, files, lazy=lazy) for item in value]
+        return [_decode(item, files, loaded) for item in value]
     if not isinstance(value, dict):
         return value
     value = upgrade_record(value)
     tag = value.get("@")
+    if loaded is not None and tag in STORED_APART:
+        return loaded[id(value)]
     if tag == "inline":
         dtype = str if value["dtype"] == "object" else value["dtype"]
         return np.array(value["values"], dtype).reshape(value["shape"])
     if tag == "array":
         layout = (tuple(value["shape"]), np.dtype(value["dtype"]), value["chunk_rows"])
-        array = StoredArray(files, value["path"], *layout, value.get("compressed", True))
-        return array if lazy else array.read()
+        return StoredArray(files, value["path"], *layout, value.get("compressed", True))
     if tag == "tree":
-        tree = StoredTree(files, value["path"])
-        if lazy:
-            return tree
-        # A part that is in memory already is shared, not read a second time.
-        return _cache[tree, None] if (tree, None) in _cache else tree.load()
+        return StoredTree(files, value["path"])
     if tag == "sparse":
-        parts = [decode(value[name], files, lazy=True) for name in ("indptr", "indices", "data")]
-        matrix = StoredSparse(tuple(value["shape"]), *parts)
-        return matrix if lazy else matrix.read()
-    fields = {key: decode(item, files, lazy=lazy) for key, item in value.items() if key != "@"}
-    if tag is None or lazy:
+        parts = [_decode(value[name], files, None) for name in ("indptr", "indices", "data")]
+        return StoredSparse(tuple(value["shape"]), *parts)
+    fields = {key: _decode(item, files, loaded) for key, item in value.items() if key != "@"}
+    if tag is None or loaded is None:
         return fields
     if tag not in _RECORDS:
         raise InputError(f"{files} holds a {tag!r}, which this dxm doesn't know. Upgrade dxm.")

@@ -8,6 +8,7 @@ import os
 import shutil
 import threading
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,21 +69,24 @@ steps = st.builds(
 
 @contextmanager
 def pausing(at, meanwhile):
-    """Call ``meanwhile`` just before this thread's change number ``at`` reaches the storage.
+    """Call ``meanwhile`` just before the block's change number ``at`` reaches the storage.
 
     By then the writer has made all of its checks. Yields the list of its changes.
     """
     changes = []
-    thread = threading.current_thread()
+    standing_still = threading.Lock()
+    is_watched = ContextVar("is_watched", default=False)  # which at_once's threads inherit
+    is_watched.set(True)
 
     def guarded(real):
         def call(*args, **options):
-            if threading.current_thread() is thread:
-                changes.append(args)
-                if len(changes) - 1 == at:
-                    other = threading.Thread(target=meanwhile)
-                    other.start()
-                    other.join()
+            if is_watched.get():
+                with standing_still:
+                    changes.append(args)
+                    if len(changes) - 1 == at:
+                        other = threading.Thread(target=meanwhile)
+                        other.start()
+                        other.join()
             return real(*args, **options)
 
         return call
