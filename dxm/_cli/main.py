@@ -90,7 +90,8 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 def cli() -> None:
     """Cross-media retrieval: given an image, find the texts that belong with it, and the reverse.
 
-    Every store is a path or an s3:// URL. The same command again resumes or reuses its output.
+    Every store is a path, or a URL that starts with s3://, gs:// or az://. The same command again
+    resumes or reuses its output.
     `dxm COMMAND --help` shows a command's options and examples.
     """
 

@@ -17,7 +17,7 @@ from dxm._store.store import Folder
 from dxm._store.trees import forget
 
 SHARE_THE_STORES = (
-    "Workers read and write stores themselves: use an s3:// URL, or a path that is the same on "
+    "Workers read and write stores themselves: use a bucket's URL, or a path that is the same on "
     "every machine (in `fit`, pass it as `workspace`)."
 )
 

@@ -1,1 +1,1 @@
-"""Zarr stores, on a disk or on S3: versioned, checksummed and free of pickle."""
+"""Zarr stores, on a disk or in a bucket: versioned, checksummed and free of pickle."""

@@ -15,6 +15,7 @@ from dxm._errors import InputError, JobError
 from dxm._forking import is_forked
 from dxm._store import buckets, disk, relay
 from dxm._store.at_once import at_once, before_waiting
+from dxm._store.clouds import cloud_of, reason_for
 from dxm._store.read_locks import ReadLock
 
 Location = str | os.PathLike[str]
@@ -122,11 +123,11 @@ class Files:
             raise self._failure(f"{action} {self}/{key}", error) from None
 
     def _failure(self, action: str, error: Exception) -> JobError:
-        cause = getattr(error, "strerror", None) or buckets.reason_for(error)
+        cause = getattr(error, "strerror", None) or reason_for(error)
         if self.is_local:
             check = f"space and permissions on the disk at {disk.mount_point(self.url)}"
         else:
-            check = "the bucket and the AWS_* settings"
+            check = f"the bucket and the {cloud_of(self.url).variables} settings"
         return JobError(f"Can't {action}: {cause}. Check {check}, then run the same command again.")
 
     def read(self, key: str) -> bytes | None:

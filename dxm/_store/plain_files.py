@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from dxm._errors import InputError
 from dxm._store import disk
+from dxm._store.clouds import cloud_of
 from dxm._store.files import Files, Location
 
 
@@ -49,8 +50,8 @@ def path_below(inner: Files, outer: Files) -> PurePosixPath | None:
 
 
 def _bucket_path(files: Files) -> PurePosixPath:
-    scheme, _, path = files.url.partition("://")
-    return PurePosixPath(scheme.lower().replace("s3a", "s3"), path)
+    """The same under each of a cloud's schemes, such as az:// and abfs://."""
+    return PurePosixPath(cloud_of(files.url).variables, files.url.partition("://")[2])
 
 
 def _beside(folder: Files, name: str) -> str:
