@@ -16,8 +16,10 @@ from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import Stage, warm_up
 from dxm._stages.job import Job, missing_blocks
 from dxm._store.arrays import StoredArray
+from dxm._store.at_once import at_once, together
 from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest, ModelManifest, Segment
+from dxm._store.row_table import Encoding
 from dxm._store.segments import declare_encoding
 from dxm._store.selections import Selection
 from dxm._store.store import Folder
@@ -72,18 +74,19 @@ def plan_segment(
     folder: Folder, name: str, split: Split, widths: dict[str, Width], step: int | None = None
 ) -> Segment:
     """Copy what describes the rows, and declare the arrays that will hold their encodings."""
-    segment = Segment(
-        **dict(split._entry.write(folder.files, f"{folder.path}/{name}")),
-        name=name,
-        split=split._name,
-    )
-    segment.classes = split._classes
-    for key, width in widths.items():
+
+    def declare(key: str) -> Encoding:
         chunk_rows = step or block_rows(*split.features[EncodingKey.parse(key).modality].shape)
-        shape = (len(split), width.columns)
-        segment.encodings[key] = declare_encoding(
-            folder, name, key, shape, chunk_rows, width.has_supports
-        )
+        shape = (len(split), widths[key].columns)
+        return declare_encoding(folder, name, key, shape, chunk_rows, widths[key].has_supports)
+
+    columns, encodings = together(
+        lambda: split._entry.write(folder.files, f"{folder.path}/{name}"),
+        lambda: at_once(declare, widths),
+    )
+    segment = Segment(**dict(columns), name=name, split=split._name)
+    segment.classes = split._classes
+    segment.encodings.update(zip(widths, encodings, strict=True))
     return segment
 
 
@@ -103,13 +106,14 @@ def encode_segments(
 def encoding_stages(model: StoredModel, parts: Sequence[tuple[Segment, Split]]) -> list[Stage]:
     """A stage for each encoding, which one split's segments share."""
     first, _ = parts[0]
-    stages = []
-    for key in first.encodings:
+
+    def stage_for(key: str) -> Stage:
         name = _stage_name(first, *EncodingKey.parse(key))
-        each = [_blocks_to_encode(name, model, segment, split, key) for segment, split in parts]
+        each = at_once(lambda part: _blocks_to_encode(name, model, part[0], part[1], key), parts)
         tasks = [task for stage in each for task in stage.tasks]
-        stages.append(each[0]._replace(tasks=tasks, done=sum(stage.done for stage in each)))
-    return stages
+        return each[0]._replace(tasks=tasks, done=sum(stage.done for stage in each))
+
+    return at_once(stage_for, first.encodings)
 
 
 def _blocks_to_encode(
@@ -161,21 +165,24 @@ def _encode_block(
         method = model.cached()
         embedding = encode_block(method, rows, rows.name, target)
         require_one_width(method, rows.name, vectors.shape[1], embedding.vectors.shape[1])
+    outputs = {vectors: embedding.vectors, marks: np.asarray(embedding.flags)}
     if strongest:
-        strongest.write(rows.start, spread(supports_of(embedding), places, n_rows))
-    vectors.write(rows.start, spread(embedding.vectors, places, n_rows))
-    marks.write(rows.start, spread(np.asarray(embedding.flags), places, n_rows))
+        outputs[strongest] = supports_of(embedding)
+    at_once(lambda array: array.write(rows.start, spread(outputs[array], places, n_rows)), outputs)
 
 
 def count_flags(segments: Sequence[Segment]) -> tuple[dict[str, int], list[str]]:
     """How many codes carry each flag, and the same in words."""
+
+    def flags_of(segment: Segment, key: str) -> np.ndarray:
+        found = segment.encodings[key].flags.read()
+        absent = segment.absent.get(EncodingKey.parse(key).modality)
+        return found[~absent.read()] if absent else found
+
+    encoded = [(segment, key) for segment in segments for key in segment.encodings]
     parts: dict[str, list[np.ndarray]] = {}
-    for segment in segments:
-        for key, encoding in segment.encodings.items():
-            found = encoding.flags.read()
-            if absent := segment.absent.get(EncodingKey.parse(key).modality):
-                found = found[~absent.read()]
-            parts.setdefault(key, []).append(found)
+    for (_, key), found in zip(encoded, at_once(lambda one: flags_of(*one), encoded), strict=True):
+        parts.setdefault(key, []).append(found)
     marks = {key: np.concatenate(arrays) for key, arrays in parts.items()}
     words = [line for key, found in marks.items() for line in flags.describe(found, f"{key} codes")]
     return flags.count(np.concatenate(list(marks.values()))), words

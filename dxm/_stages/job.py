@@ -16,6 +16,7 @@ from dxm._runtime.small_jobs import here_if_small
 from dxm._runtime.tasks import Stage, overlap, run_task, using_stores
 from dxm._runtime.trace import tracing
 from dxm._store.arrays import StoredArray
+from dxm._store.at_once import at_once
 from dxm._store.files import Location
 from dxm._store.manifests import EncoderEntry, Identity, Manifest, Provenance
 from dxm._store.store import Folder, Store
@@ -167,7 +168,7 @@ def _unless_written(
 
 
 def written(arrays: Sequence[StoredArray]) -> set[int]:
-    return set.intersection(*(array.written() for array in arrays))
+    return set.intersection(*at_once(StoredArray.written, arrays))
 
 
 def copied(tree: StoredTree, folder: Folder) -> StoredTree:

@@ -167,6 +167,10 @@ class StoredArray(LazyRows):
 
         at_once(write_stretch, *self._stretches(start, stop))
 
+    def fill_from(self, source: LazyRows) -> None:
+        """Write all rows, a few stretches at a time."""
+        at_once(lambda rows: self.write(rows.start, source[rows]), *self._stretches(0, len(self)))
+
     @rereadable
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else min(stop, len(self))
@@ -279,6 +283,12 @@ class Appender:
         array = self._array
         together(partial(array.write, start, rows), partial(array.declare, row_dimension))
         return array
+
+
+def in_stretches(rows: LazyRows, chunk_rows: int = CHUNK_ROWS) -> Iterator[Matrix]:
+    """All rows in blocks of whole chunks, for copying them."""
+    step = stretch_rows(rows.shape, chunk_rows)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
 def write_rows(

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from dxm._errors import InputError
 from dxm._store import lease, staging
+from dxm._store.at_once import together
 from dxm._store.documents import LaterFormatError
 from dxm._store.files import Files, Location
 from dxm._store.manifests import Manifest
@@ -19,15 +21,14 @@ ZARR_MARKS = {"zarr.json", ".zgroup", ".zarray"}
 
 def claimable(files: Files, overwrite: bool) -> Store[Manifest] | None:
     """The store that is here, if any. Anything that dxm didn't write is refused."""
-    names = set(files.children()) - LITTER
+    listed, existing = together(files.children, partial(_store_or_fault, files))
+    names = set(listed) - LITTER
     editions = {name for name in names if EDITION.fullmatch(name)}
-    try:
-        existing = read_store(files)
-    except InputError as error:
-        if editions and overwrite and not isinstance(error, LaterFormatError):
+    if isinstance(existing, InputError):
+        if editions and overwrite and not isinstance(existing, LaterFormatError):
             return None
-        if editions or isinstance(error, LaterFormatError):
-            raise
+        if editions or isinstance(existing, LaterFormatError):
+            raise existing
         existing = None
     if existing is None and names - editions and not (editions and overwrite):
         raise InputError(
@@ -35,6 +36,13 @@ def claimable(files: Files, overwrite: bool) -> Store[Manifest] | None:
             "Choose a new or empty folder."
         )
     return existing
+
+
+def _store_or_fault(files: Files) -> Store[Manifest] | InputError | None:
+    try:
+        return read_store(files)
+    except InputError as error:
+        return error
 
 
 def spare(output: Files, inputs: Iterable[Location | None]) -> None:

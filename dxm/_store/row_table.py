@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,7 +15,8 @@ from dxm._data import texts
 from dxm._data.directions import EncodingKey
 from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels
-from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, write_rows
+from dxm._store.arrays import LazyRows, StoredArray, in_stretches, write_rows
+from dxm._store.at_once import at_once, together
 from dxm._store.files import Files
 from dxm._store.metadata_columns import JoinedColumn, MetadataColumn, write_column
 from dxm._store.records import Array, Record, Rows
@@ -31,7 +33,6 @@ PICTURE = "image.digest"
 FILE = "image.file"
 #: The numbers of a code's eight strongest atoms, and then their coefficients.
 SUPPORT_WIDTH = 16
-COPIED_TOGETHER = 4 * CHUNK_ROWS
 
 
 class Encoding(Record):
@@ -202,34 +203,40 @@ class RowTable(Record):
         def copy(name: str, array: LazyRows | None) -> Any:
             if array is None:
                 return None
-            starts = range(0, len(self), COPIED_TOGETHER)
-            blocks = (array[start : start + COPIED_TOGETHER] for start in starts)
-            return write_rows(files, f"{path}.{name}", blocks, row_dimension=dimension)
+            return write_rows(files, f"{path}.{name}", in_stretches(array), row_dimension=dimension)
 
-        metadata = []
-        for number, column in enumerate(self.metadata):
-            name = f"metadata-{number}"
+        def copy_each(arrays: dict[str, LazyRows], ending: str = "") -> dict[str, LazyRows]:
+            copies = at_once(lambda name: copy(name + ending, arrays[name]), arrays)
+            return dict(zip(arrays, copies, strict=True))
+
+        def copy_column(number: int) -> MetadataColumn | None:
+            name, column = f"metadata-{number}", self.metadata[number]
             if isinstance(column, MetadataColumn):
                 values = copy(f"{name}.values", column.values)
                 missing = copy(f"{name}.missing", column.missing)
-                metadata.append(column.model_copy(update={"values": values, "missing": missing}))
-            elif (cells := pa.chunked_array([column.read()])).null_count < len(self):
-                rows = np.arange(len(self))
-                metadata.append(
-                    write_column(files, f"{path}.{name}", column.name, cells, rows, dimension)
-                )
-        return RowTable(
-            ids=copy("ids", self.ids),
-            labels=copy("labels", self.labels),
-            classes=self.classes,
-            columns={name: copy(name, array) for name, array in self.columns.items()},
-            groups=copy("row-groups", self.groups),
-            item_keys={m: copy(f"{m}.items", array) for m, array in self.item_keys.items()},
-            metadata=list(metadata),
-            absent={m: copy(f"{m}.absent", array) for m, array in self.absent.items()},
-            splits=copy("splits", self.splits),
-            origins=copy("origins", self.origins),
-        )
+                return column.model_copy(update={"values": values, "missing": missing})
+            cells = pa.chunked_array([column.read()])
+            if cells.null_count == len(self):
+                return None
+            rows = np.arange(len(self))
+            return write_column(files, f"{path}.{name}", column.name, cells, rows, dimension)
+
+        def copy_metadata() -> list[MetadataColumn]:
+            return list(filter(None, at_once(copy_column, range(len(self.metadata)))))
+
+        copying = {
+            "ids": partial(copy, "ids", self.ids),
+            "labels": partial(copy, "labels", self.labels),
+            "columns": partial(copy_each, self.columns),
+            "groups": partial(copy, "row-groups", self.groups),
+            "item_keys": partial(copy_each, self.item_keys, ".items"),
+            "metadata": copy_metadata,
+            "absent": partial(copy_each, self.absent, ".absent"),
+            "splits": partial(copy, "splits", self.splits),
+            "origins": partial(copy, "origins", self.origins),
+        }
+        copies: list[Any] = together(*copying.values())
+        return RowTable(classes=self.classes, **dict(zip(copying, copies, strict=True)))
 
 
 def row_dimension(path: str) -> str:

@@ -15,9 +15,9 @@ import numpy as np
 from dxm._data.directions import EncodingKey, for_path
 from dxm._data.splitting import SPLITS
 from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, rows_per_chunk, write_rows
+from dxm._store.at_once import at_once, together
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.row_table import (
-    COPIED_TOGETHER,
     FILE,
     READ_FROM,
     SOURCE,
@@ -69,7 +69,7 @@ def known_by(segment: Segment) -> list[str]:
     endings = (".digest", ".hash", SOURCE, SOURCE_ID, READ_FROM, FILE)
     columns = [rows for name, rows in segment.columns.items() if name.endswith(endings)]
     arrays = filter(None, [segment.ids, segment.groups, segment.origins, *columns])
-    texts = {text for array in arrays for text in array.read()}
+    texts = {text for cells in at_once(lambda array: array.read(), arrays) for text in cells}
     return [*texts, segment.origin or ""]
 
 
@@ -165,31 +165,41 @@ def new_stem(name: str) -> str:
 
 def _write_segment(folder: Folder, name: str, rows: RowTable) -> Segment:
     """``rows`` is a view, which is trimmed to the classes and modalities that it still has."""
-    labels = rows.read_labels().in_use()
+    assert rows.splits is not None
+    labels, splits, marks = together(
+        rows.read_labels,
+        rows.splits.read,
+        lambda: at_once(lambda m: rows.absent_or_filled(m).read(), rows.modalities),
+    )
+    labels = labels.in_use()
     rows.labels, rows.classes = InMemory(labels.matrix), labels.classes
-    absent = {modality: rows.absent_or_filled(modality).read() for modality in rows.modalities}
+    absent = dict(zip(rows.modalities, marks, strict=True))
     present = [modality for modality, marks in absent.items() if not marks.all()]
     rows.absent = {m: InMemory(absent[m]) for m in present if absent[m].any()}
     rows.item_keys = {m: rows.item_keys[m] for m in present} if rows.groups else {}
-    assert rows.splits is not None
-    split, *other_splits = set(rows.splits.read())
-    if not other_splits:
-        rows.splits = None
-
+    split, *other_splits = set(splits)
+    rows.splits = InMemory(splits) if other_splits else None
     stem = new_stem(name)
-    stored = rows.write(folder.files, f"{folder.path}/{stem}")
-    segment = Segment(**dict(stored), name=name, split=None if other_splits else split)
-    for key, encoding in rows.encodings.items():
-        if EncodingKey.parse(key).modality in present:
-            chunk_rows = min(rows_per_chunk(encoding.vectors.shape[1]), len(rows))
-            copy = declare_encoding(
-                folder, stem, key, encoding.vectors.shape, chunk_rows, bool(encoding.supports)
-            )
-            for source, target in zip(encoding.arrays, copy.arrays, strict=True):
-                for start in range(0, len(rows), COPIED_TOGETHER):
-                    target.write(start, source[start : start + COPIED_TOGETHER])
-            segment.encodings[key] = copy
-    segment.lookup = write_lookup(folder, stem, known_by(segment))
+
+    def copy_columns() -> Segment:
+        stored = rows.write(folder.files, f"{folder.path}/{stem}")
+        segment = Segment(**dict(stored), name=name, split=None if other_splits else split)
+        segment.lookup = write_lookup(folder, stem, known_by(segment))
+        return segment
+
+    def copy_encoding(key: str) -> Encoding:
+        source = rows.encodings[key]
+        chunk_rows = min(rows_per_chunk(source.vectors.shape[1]), len(rows))
+        copy = declare_encoding(
+            folder, stem, key, source.vectors.shape, chunk_rows, bool(source.supports)
+        )
+        pairs = zip(copy.arrays, source.arrays, strict=True)
+        at_once(lambda pair: StoredArray.fill_from(*pair), pairs)
+        return copy
+
+    keys = [key for key in rows.encodings if EncodingKey.parse(key).modality in present]
+    segment, copies = together(copy_columns, lambda: at_once(copy_encoding, keys))
+    segment.encodings.update(zip(keys, copies, strict=True))
     return segment
 
 
@@ -197,20 +207,16 @@ def declare_encoding(
     folder: Folder, stem: str, key: str, shape: tuple[int, ...], chunk_rows: int, has_supports: bool
 ) -> Encoding:
     """The empty arrays for vectors of this ``shape``, in the segment whose names have this stem."""
-    path = f"{stem}.{for_path(key)}"
-
-    def declare(name: str, shape: tuple[int, ...], dtype: type) -> StoredArray:
-        compressed = name != "vectors"  # so that a search can map those
-        return folder.array(
-            f"{path}.{name}", shape, dtype, chunk_rows, compressed, row_dimension(stem)
-        )
-
-    encoding = Encoding(
-        vectors=declare("vectors", shape, np.float64), flags=declare("flags", shape[:1], np.uint8)
-    )
+    layouts = {"vectors": (shape, np.float64), "flags": (shape[:1], np.uint8)}
     if has_supports:
-        encoding.supports = declare("supports", (shape[0], SUPPORT_WIDTH), np.float64)
-    return encoding
+        layouts["supports"] = ((shape[0], SUPPORT_WIDTH), np.float64)
+
+    def declare(name: str) -> StoredArray:
+        path = f"{stem}.{for_path(key)}.{name}"
+        compressed = name != "vectors"  # so that a search can map those
+        return folder.array(path, *layouts[name], chunk_rows, compressed, row_dimension(stem))
+
+    return Encoding(**dict(zip(layouts, at_once(declare, layouts), strict=True)))
 
 
 def delete_unlisted(store: Store[IndexManifest]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dxm._store.arrays import StoredArray
+from dxm._store.at_once import at_once
 from dxm._store.documents import read_document, write_document
 from dxm._store.files import DamagedError, Files
 from dxm._store.manifests import Manifest
@@ -17,6 +18,7 @@ from dxm._store.trees import arrays_in
 FOLDER = ".next"
 HANDOVER = "handover"
 DAMAGED = "damaged"
+VERIFIED_AT_ONCE = 4  # arrays, and chunks of each
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,17 @@ def verify(manifest: Manifest) -> int:
     filling: set[StoredArray] = set()
     if not manifest.complete:
         filling = {array for arrays in manifest.filled_arrays().values() for array in arrays}
-    count = 0
-    for array in arrays_in(manifest):
+
+    def count_chunks(array: StoredArray) -> int:
         chunks = sorted(array.written()) if array in filling else range(array.n_chunks)
-        for chunk in chunks:
+
+        def check(chunk: int) -> None:
             array.read(chunk * array.chunk_rows, (chunk + 1) * array.chunk_rows)
-        count += len(chunks)
-    return count
+
+        at_once(check, chunks, VERIFIED_AT_ONCE)
+        return len(chunks)
+
+    return sum(at_once(count_chunks, arrays_in(manifest), VERIFIED_AT_ONCE))
 
 
 def hold_file(edition: Folder, name: str, content: bytes) -> None:
@@ -82,10 +88,12 @@ def commit_files(edition: Folder) -> None:
     files, held = edition.files, edition / HANDOVER
     if HANDOVER not in files.children(edition.path):
         return
-    for name in files.keys(f"{held.path}/files"):
+
+    def put_in_place(name: str) -> None:
         content = files.read(f"{held.path}/files/{name}")
         if content is not None:
             files.write(name, content)
-    for name in read_document(files, held.path) or []:
-        files.delete(name)
+
+    at_once(put_in_place, files.keys(f"{held.path}/files"))
+    at_once(files.delete, read_document(files, held.path) or [])
     held.delete()

@@ -8,12 +8,14 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from dxm._errors import InputError, JobError
 from dxm._store import lease, staging
 from dxm._store import read_locks as pins
+from dxm._store.at_once import at_once, together
 from dxm._store.documents import digest, read_document, write_document
 from dxm._store.files import DamagedError, Files, Location, TakenOverError
 from dxm._store.manifests import Identity, Manifest
@@ -61,11 +63,9 @@ class Transaction:
 
     def write_files(self, store: Store[Manifest], contents: Mapping[str, bytes]) -> None:
         """Pages and tables beside the edition. Those of a replacement appear when it does."""
-        for name, content in contents.items():
-            if self._replaces(store):
-                staging.hold_file(store.folder, name, content)
-            else:
-                self.files.write(name, content)
+        hold = partial(staging.hold_file, store.folder)
+        write = hold if self._replaces(store) else self.files.write
+        at_once(lambda name: write(name, contents[name]), contents)
         store.manifest.files = list(contents)
 
     def publish(self, store: Store[Manifest]) -> None:
@@ -145,15 +145,16 @@ class Transaction:
 
     def sweep(self) -> None:
         """Finish a handover, and remove the editions that no manifest names and nobody reads."""
-        self.files.confirm()
         # An interruption may have come between a write and the note of it, so the storage is asked.
-        current = (read_document(self.files, "") or {}).get("edition")
+        _, manifest, names = together(
+            self.files.confirm, partial(read_document, self.files, ""), self.files.children
+        )
+        current = (manifest or {}).get("edition")
         if current:
             staging.commit_files(Folder(self.files, current))
         elif self.existing:
             return  # somebody removed the manifest, so nothing says what is in use
         kept = {current, self._in_doubt}
-        names = self.files.children()
         if staging.FOLDER in names:
             draft = staging.read_draft(self.files)
             if current and draft and draft.store.folder.path != current:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -16,6 +16,7 @@ from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import map_tasks
 from dxm._store.arrays import LazyRows
+from dxm._store.at_once import at_once
 from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest
 from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
@@ -48,7 +49,8 @@ class ExistingRows:
         self._store = store
         segments = store.manifest.searched_segments
         wanted = hashes(texts if segments else [])
-        self.rows = concat([segment for segment in segments if may_hold(segment, wanted)])
+        are_concerned = at_once(lambda segment: may_hold(segment, wanted), segments)
+        self.rows = concat(list(compress(segments, are_concerned)))
         self._columns: dict[str, np.ndarray] = {}
 
     @classmethod
@@ -62,7 +64,9 @@ class ExistingRows:
             shown in wanted or own in wanted
             for shown, own in zip(first.ids, first.source_ids, strict=True)
         ]
-        return cls(store, chain(ids, first.groups[np.array(named, bool)], others))
+        whole = cls(store, chain(ids, first.groups[np.array(named, bool)], others))
+        # The second has the first's segments at least, and the first has read some columns.
+        return first if len(whole) == len(first) else whole
 
     def __len__(self) -> int:
         return len(self.rows)
