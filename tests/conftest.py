@@ -19,8 +19,10 @@ LONGEST = [
     *("sparse_code", "scan", "kernel_srsm", "extract", "pretrained", "cluster", "nuswide"),
 ]
 
+CLOUD_VARIABLES = ("AWS_", "AZURE_", "AZURITE_", "GOOGLE_", "GCE_", "CLOUDSDK_")
+
 # No test may look for cloud credentials.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+for name in [name for name in os.environ if name.startswith(CLOUD_VARIABLES)]:
     del os.environ[name]
 os.environ.update(
     AWS_ACCESS_KEY_ID="test-user",
@@ -28,6 +30,9 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:1",
     AWS_ALLOW_HTTP="true",
+    GOOGLE_BEARER_TOKEN="test-token",
+    GOOGLE_BASE_URL="http://127.0.0.1:1",
+    GOOGLE_ALLOW_HTTP="true",
 )
 
 

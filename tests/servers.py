@@ -1,5 +1,7 @@
 """Real servers on loopback, which a test starts and ends itself."""
 
+import base64
+import hmac
 import os
 import socket
 import subprocess
@@ -7,6 +9,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from email.utils import formatdate
 
 from distributed import LocalCluster
 from helpers import program
@@ -73,6 +76,35 @@ def _listens(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
         return True
     return False
+
+
+@contextmanager
+def azurite(folder):
+    """Microsoft's emulator, with a container named "bucket". Yields the variables that reach it."""
+    port, account, key = free_port(), "test", base64.b64encode(b"test-secret").decode()
+    command = [program("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(port)]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    environment = os.environ | {"AZURITE_ACCOUNTS": f"{account}:{key}"}
+    endpoint = f"http://127.0.0.1:{port}/{account}"
+    with subprocess.Popen(command, env=environment, cwd=folder) as process:
+        try:
+            wait_for(lambda: _listens(port))
+            _create_container(endpoint, account, key)
+            parts = f"AccountName={account};AccountKey={key};BlobEndpoint={endpoint}"
+            yield {"AZURE_STORAGE_CONNECTION_STRING": parts, "AZURE_ALLOW_HTTP": "true"}
+        finally:
+            process.kill()
+
+
+def _create_container(endpoint, account, key):
+    """obstore can't, so the request is signed here, by Azure's Shared Key scheme."""
+    headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
+    lines = ["PUT", *[""] * 11, *(f"{name}:{value}" for name, value in headers.items())]
+    lines += [f"/{account}/{account}/bucket", "restype:container"]
+    signature = hmac.digest(base64.b64decode(key), "\n".join(lines).encode(), "sha256")
+    headers["Authorization"] = f"SharedKey {account}:{base64.b64encode(signature).decode()}"
+    url = f"{endpoint}/bucket?restype=container"
+    urllib.request.urlopen(urllib.request.Request(url, headers=headers, method="PUT")).close()
 
 
 class Minio:

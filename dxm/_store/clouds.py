@@ -178,6 +178,7 @@ CLOUDS: dict[str | None, Cloud] = {
     "s3": Cloud("AWS_", "AWS_*", _for_s3),
     "gcs": Cloud(("GOOGLE_", "GCE_"), "GOOGLE_*", _for_google),
     "azure": Cloud(("AZURE_", "AZURITE_"), "AZURE_*", _for_azure),
+    "http": Cloud("AWS_", "AWS_*", lambda settings: {}),  # a plain server can only be read
 }
 
 

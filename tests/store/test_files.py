@@ -240,6 +240,22 @@ def test_a_containers_role_needs_no_token_file(bucket, profiles, monkeypatch):
     assert "Credential=pod-key/" in bucket.signatures[-1]
 
 
+def test_a_claim_that_races_a_deletion_is_sent_again(bucket, monkeypatch):
+    """S3 then answers 409, although nobody has the key."""
+    conflicts, put = [409], Bucket.do_PUT
+
+    def conflict_once(self):
+        if not conflicts:
+            return put(self)
+        self.rfile.read(int(self.headers["Content-Length"]))
+        return self.answer(conflicts.pop())
+
+    monkeypatch.setattr(Bucket, "do_PUT", conflict_once)
+    monkeypatch.setattr(Bucket, "do_GET", lambda self: self.answer(404))
+    assert Files("s3://bucket/store").create("lease", b"mine")
+    assert list(bucket.objects.values()) == [b"mine"]
+
+
 def test_a_conditional_put_outlasts_many_broken_connections(bucket, monkeypatch):
     breaks = list(range(5))
     put = Bucket.do_PUT
