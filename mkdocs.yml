@@ -25,6 +25,7 @@ nav:
       - embeddings.md
       - paper.md
       - clusters.md
+      - buckets.md
   - Your data:
       - data.md
       - import.md
