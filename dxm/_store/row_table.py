@@ -1,6 +1,6 @@
 """The one table of rows. A data set's split is one, and so is a segment of an index or a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -224,7 +224,7 @@ class RowTable(Record):
         def copy_metadata() -> list[MetadataColumn]:
             return list(filter(None, at_once(copy_column, range(len(self.metadata)))))
 
-        copying = {
+        copying: dict[str, Callable[[], Any]] = {
             "ids": partial(copy, "ids", self.ids),
             "labels": partial(copy, "labels", self.labels),
             "columns": partial(copy_each, self.columns),
@@ -235,7 +235,7 @@ class RowTable(Record):
             "splits": partial(copy, "splits", self.splits),
             "origins": partial(copy, "origins", self.origins),
         }
-        copies: list[Any] = together(*copying.values())
+        copies = together(*copying.values())
         return RowTable(classes=self.classes, **dict(zip(copying, copies, strict=True)))
 
 
