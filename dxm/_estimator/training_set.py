@@ -14,6 +14,7 @@ from dxm._estimator.absences import require_complete_rows, separated
 from dxm._runtime.rows import Slice, as_rows, cut, ranges, stored_values
 from dxm._runtime.tasks import map_tasks, reduce_tasks
 from dxm._store.arrays import CHUNK_ROWS
+from dxm._store.at_once import at_once
 from dxm._store.dataset_writer import check_modality
 from dxm._store.manifests import EncoderEntry
 from dxm._store.store import Folder
@@ -26,6 +27,7 @@ BlockFunction = Callable[[dict[str, np.ndarray], np.ndarray | None], T]
 PASS_BLOCKS = 32  # tasks in a pass over all rows, if they fit
 FEWEST_HELD_OUT_GROUPS = 4
 PASS_VALUES = 1 << 23
+SLICES_AT_ONCE = 4  # a sample's slices are each read whole
 
 
 @record("profile")
@@ -227,7 +229,8 @@ class FittedOn:
 
 def read_by_modality(*slices: Slice) -> dict[str, Matrix]:
     names = dict.fromkeys(rows.name for rows in slices)
-    return {name: stack([rows.read() for rows in slices if rows.name == name]) for name in names}
+    parts = list(zip(slices, at_once(Slice.read, slices, SLICES_AT_ONCE), strict=True))
+    return {name: stack([rows for one, rows in parts if one.name == name]) for name in names}
 
 
 def _apply(function: PickledByValue[BlockFunction[T]], labels: Labels, *slices: Slice) -> T:

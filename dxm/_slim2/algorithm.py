@@ -22,7 +22,7 @@ over any parts of the rows. So ``tasks.py`` shards Eq. 6, and nothing else of a 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -114,17 +114,23 @@ def initial_state(rows: dict[str, np.ndarray], n_atoms: int, seed: int) -> State
 
 
 def train_round(
-    state: State, weights: Weights, solve_codes: Callable[["CodeProblem"], CodeSums]
+    state: State,
+    weights: Weights,
+    solve_codes: Callable[[list["CodeProblem"]], dict[str, CodeSums]],
 ) -> None:
-    """Steps 2 to 4, which update ``state``. ``solve_codes`` solves Eq. 6 for all training rows."""
-    sums: dict[str, CodeSums] = {}
+    """Steps 2 to 4, which update ``state``.
+
+    ``solve_codes`` solves Eq. 6 for all training rows, for one modality after another.
+    """
     # Step 2. Modalities take turns: updating them at once could raise the objective.
-    for m, atoms in state.dictionaries.items():
-        problem = CodeProblem.of(m, atoms, state.mappings, weights.coupling, weights.penalties[m])
-        sums[m] = solve_codes(problem)
-        # Those that went earlier have products with this modality's old codes.
-        for other in sums:
-            sums[other]["with_codes"][m] = sums[m]["with_codes"][other].T
+    problems = [
+        CodeProblem.of(m, atoms, state.mappings, weights.coupling, weights.penalties[m])
+        for m, atoms in state.dictionaries.items()
+    ]
+    sums = solve_codes(problems)
+    # One that went earlier has products with the later one's old codes.
+    for earlier, later in combinations(sums, 2):
+        sums[earlier]["with_codes"][later] = sums[later]["with_codes"][earlier].T
 
     rng = np.random.default_rng([state.seed, len(state.objective) + 1])
     for m, own in sums.items():

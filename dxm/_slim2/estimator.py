@@ -326,15 +326,15 @@ class SliM2(CoupledDictionaries):
         self.random_state = random_state
 
     def estimate_memory(self, data: TrainingSet) -> int:
-        sizes = compression.shard_bytes(data, self.compress)
-        held = sizes.sum() if sizes.sum() <= compression.CACHE_BYTES else 0
-        largest = max(sizes[group].sum() for group in compression.group_classes(sizes))
-        return super().estimate_memory(data) + int(held + 6 * largest)
+        for_shards = compression.memory(data, self.compress, self.n_atoms)
+        return super().estimate_memory(data) + for_shards
 
     def _shards(self, data: TrainingSet, folder: Folder) -> list[ClassShard]:
         sizes = data.labels.sizes
         weights = np.sqrt(sizes) if self.class_weight else np.ones(len(sizes))
-        return compression.class_shards(data, self._scalings_, weights, self.compress, folder)
+        shards = compression.class_shards(data, weights, self.compress, self.n_atoms, folder)
+        compression.write_shards(shards, data, self._scalings_, self.compress, folder / "spans")
+        return shards
 
     def _train(self, data: TrainingSet, workspace: Folder) -> State:
         state = super()._train(data, workspace)

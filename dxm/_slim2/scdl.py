@@ -52,7 +52,4 @@ class SCDL(CoupledDictionaries):
 
     def _shards(self, data: TrainingSet, folder: Folder) -> list[RowShard]:
         step = block_rows(4 * len(data.used), sum(data.widths.values()))
-        return [
-            RowShard({part.name: part for part in slices}, self._scalings_)
-            for _, *slices in data.blocks(step=step)
-        ]
+        return [RowShard(slices, self._scalings_) for _, *slices in data.blocks(step=step)]

@@ -1,40 +1,48 @@
 """How SliM2's training is spread over Dask's workers.
 
 Only Eq. 6 is sharded. A *shard* is some of the training rows: a class or a few for SliM2, a block
-for SCDL. Its codes stay in the workspace, and only their sums come back. The client does the rest
-of each round from those, and then writes a checkpoint.
+for SCDL. A row's codes depend on no other shard's, so one task takes a shard through all
+modalities. The codes stay in the workspace, and the workers add up their sums. The client does the
+rest of each round from those, and writes a checkpoint while the next round runs.
 
-==========================  ==================================  ===============
-Stage                       A task for each                     Function
-==========================  ==================================  ===============
-compress-chunks, -classes   span of rows, then shard; once      compression.py
-start-dictionaries          fit, on a sample of the rows        _initial_state
-sum-rows-MODALITY           piece of a large class, each round  sum_piece
-update-codes-MODALITY       shard, each round                   update_codes, or
-                                                                join_pieces
-==========================  ==================================  ===============
+====================  ==========================================  ==============
+Stage                 A task for each                             Function
+====================  ==========================================  ==============
+compress-…            span of rows, and then shard; once          compression.py
+start-dictionaries    block of rows, for a sample of them; once   _read_sample
+update-codes          shard, each round                           update_codes
+sum-rows-MODALITY     piece of a large class, each round          sum_piece
+join-sums-MODALITY    large class, each round                     join_pieces
+====================  ==========================================  ==============
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 
 import numpy as np
 
+from dxm._data.labels import Labels
+from dxm._data.matrices import Matrix, stack
 from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods.scaling import Scaling
-from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import add_up, map_tasks, progress, run_task
+from dxm._runtime.rows import Slice, ranges
+from dxm._runtime.tasks import add_up, map_tasks, progress, reduce_tasks
 from dxm._slim2 import algorithm
 from dxm._slim2.algorithm import ACCEPTED_VIOLATION, Coded, CodeProblem, CodeSums, State, Weights
 from dxm._solvers.group_lasso import group_mixing
 from dxm._store.arrays import StoredArray
+from dxm._store.at_once import at_once, together
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree, record
 
 START_ROWS = 4096
 START_VALUES = 1 << 24
+SUMMED_TOGETHER = 2
 
 record("coupled_state")(State)  # a checkpoint holds one
 
@@ -43,7 +51,7 @@ class Shard(Protocol):
     @property
     def classes(self) -> Sequence[int]: ...
 
-    def rows(self, modality: str) -> np.ndarray: ...
+    def rows(self) -> dict[str, np.ndarray]: ...
 
     def solve(
         self, problem: CodeProblem, targets: np.ndarray, start: np.ndarray | None
@@ -52,46 +60,84 @@ class Shard(Protocol):
 
 @dataclass(frozen=True)
 class ClassShard:
-    """One class or several, each under a group penalty. Its rows are in the workspace."""
+    """One class or several, each under a group penalty."""
 
-    trees: dict[str, StoredTree]
-    bounds: StoredTree  # where each class's rows begin; written last
+    #: It has each modality's "rows", and the "bounds" at which each class's rows begin.
+    tree: StoredTree
     classes: list[int]
     weights: list[float]
     cached: bool
     n_pieces: int = 1  # more than one only for a single, large class
 
-    def rows(self, modality: str) -> np.ndarray:
-        return self.trees[modality].cached() if self.cached else self.trees[modality].load()
+    def save(self, rows: dict[str, np.ndarray], bounds: list[int]) -> None:
+        def write(modality: str) -> StoredArray:
+            return uncompressed(rows[modality], self.tree, modality, self.n_pieces)
+
+        stored = dict(zip(rows, at_once(write, rows), strict=True))
+        self.tree.save({"rows": stored, "bounds": bounds})
+
+    def _outline(self) -> dict[str, Any]:
+        return self.tree.keep("outline", self.tree.outline)
+
+    def rows(self, piece: int = 0, only: str | None = None) -> dict[str, np.ndarray]:
+        """A piece's rows of one modality or of all. A shard that is whole is its only piece."""
+        stored = self._outline()["rows"]
+
+        def read(modality: str) -> np.ndarray:
+            step = stored[modality].chunk_rows
+            return stored[modality][piece * step : (piece + 1) * step]
+
+        def kept(modality: str) -> np.ndarray:
+            return self.tree.keep((modality, piece), partial(read, modality))
+
+        modalities = [only] if only else list(stored)
+        return dict(
+            zip(modalities, at_once(kept if self.cached else read, modalities), strict=True)
+        )
 
     def solve(self, problem: CodeProblem, targets: np.ndarray, start: np.ndarray | None) -> Coded:
-        return problem.solve_by_class(targets, self.bounds.cached(), self.weights, start)
+        return problem.solve_by_class(targets, self._outline()["bounds"], self.weights, start)
 
 
 @dataclass(frozen=True)
 class RowShard:
     """A block of rows under an l1 penalty. They are read from the data set itself."""
 
-    slices: dict[str, Slice]
+    slices: list[Slice]
     scalings: dict[str, Scaling]
     classes: Sequence[int] = ()
 
-    def rows(self, modality: str) -> np.ndarray:
-        return self.scalings[modality](self.slices[modality].read())
+    def rows(self) -> dict[str, np.ndarray]:
+        return {m: self.scalings[m](raw) for m, raw in read_by_modality(*self.slices).items()}
 
     def solve(self, problem: CodeProblem, targets: np.ndarray, start: np.ndarray | None) -> Coded:
         return problem.solve_by_row(targets)
 
 
+class Solved(TypedDict):
+    """What Eq. 6 gives for one modality of some shards. Those of different shards add up."""
+
+    sums: CodeSums
+    #: Each shard's number, with its ``Coded.lengths``.
+    lengths: list[tuple[int, np.ndarray]]
+
+
 def start(data: TrainingSet, scalings: dict[str, Scaling], n_atoms: int, seed: int) -> State:
-    """Algorithm 1's first step, in one task."""
+    """Algorithm 1's first step. The workers gather a sample, and one of them learns from it."""
     n_rows = min(START_ROWS, max(START_VALUES // sum(data.widths.values()), 2))
-    slices = data.sample(n_rows, seed).slices()
-    return run_task("start-dictionaries", _initial_state, scalings, n_atoms, seed, *slices)
+    blocks = data.sample(n_rows, seed).blocks()
+    learn = partial(_initial_state, scalings, n_atoms, seed)
+    return reduce_tasks("start-dictionaries", _read_sample, blocks, finish=learn)
 
 
-def _initial_state(scalings: dict[str, Scaling], n_atoms: int, seed: int, *slices: Slice) -> State:
-    rows = {m: scalings[m](raw) for m, raw in read_by_modality(*slices).items()}
+def _read_sample(labels: Labels, *slices: Slice) -> dict[str, list[Matrix]]:
+    return {modality: [rows] for modality, rows in read_by_modality(*slices).items()}
+
+
+def _initial_state(
+    scalings: dict[str, Scaling], n_atoms: int, seed: int, sample: dict[str, list[Matrix]]
+) -> State:
+    rows = {m: scalings[m](stack(blocks)) for m, blocks in sample.items()}
     return algorithm.initial_state(rows, n_atoms, seed)
 
 
@@ -104,14 +150,21 @@ class Training:
     folder: Folder
 
     def run(self, state: State, max_iter: int, tol: float) -> State:
-        with progress("fit", max_iter, done=len(state.objective), unit="round") as bar:
+        with (
+            progress("fit", max_iter, done=len(state.objective), unit="round") as bar,
+            ThreadPoolExecutor(1) as writer,
+        ):
+            saving = writer.submit(lambda: None)
             while not algorithm.is_finished(state, max_iter, tol):
                 algorithm.train_round(state, self.weights, partial(self._solve_codes, state))
-                self.checkpoint(state, max_iter)
+                saving.result()
+                saving = writer.submit(self.checkpoint, deepcopy(state), max_iter)
                 bar.advance()
+            saving.result()
         return state
 
     def checkpoint(self, state: State, max_iter: int) -> None:
+        """It deletes only the round before this one, which the next round doesn't read."""
         number = len(state.objective)
         self._round_folder(number).tree("state").save(state)
         self.folder.tree("progress").save({"done": number, "total": max_iter})
@@ -124,82 +177,83 @@ class Training:
         number = marker.load()["done"]
         return self._round_folder(number).tree("state").load()
 
-    def codes(self, number: int, modality: str, shard: int) -> StoredTree:
-        """A shard's codes as round ``number`` left them, or for one in pieces its mixing matrix."""
-        return self._round_folder(number).tree(f"codes.{modality}.{shard}")
-
     def _round_folder(self, number: int) -> Folder:
         return self.folder / f"round-{number}"
 
-    def _solve_codes(self, state: State, problem: CodeProblem) -> CodeSums:
-        """Solve Eq. 6 with a task for each shard, and add up their sums."""
-        modality = problem.modality
-        starts = self._warm_starts(state, modality)
-        tasks: list[tuple[Any, ...]] = []
-        pieces = []
-        for i, shard in enumerate(self.shards):
-            others = self._latest_codes(state, modality, i)
-            out = self.codes(len(state.objective) + 1, modality, i)
-            if isinstance(shard, ClassShard) and shard.n_pieces > 1:
-                pieces += [(shard, piece, others, out) for piece in range(shard.n_pieces)]
-                tasks.append((join_pieces, shard, starts[i], out))
-            else:
-                tasks.append((update_codes, shard, others, starts[i], out))
-
-        shared = (problem,)
-        list(map_tasks(f"sum-rows-{modality}", sum_piece, pieces, shared=shared, quiet=True))
-        stage = f"update-codes-{modality}"
-        results = map_tasks(stage, _apply, tasks, shared=shared, small_results=False, quiet=True)
-        total = None
-        lengths = []
-        for sums, shard_lengths in results:  # added as they come, since they are large
-            total = sums if total is None else add_up([total, sums])
-            lengths.append(shard_lengths)
-        state.lengths[modality] = np.concatenate(lengths)
-        assert total is not None
-        return total
-
-    def _warm_starts(self, state: State, modality: str) -> Sequence[np.ndarray | None]:
-        """Each shard's part of the last round's ``State.lengths``."""
-        if not state.objective:
-            return [None] * len(self.shards)
-        edges = np.cumsum([len(shard.classes) for shard in self.shards])[:-1]
-        return np.split(state.lengths[modality], edges)
-
-    def _latest_codes(self, state: State, modality: str, shard: int) -> dict[str, StoredTree]:
-        """A shard's newest codes of the other modalities, when it is the turn of ``modality``.
-
-        Those before it have codes from this round, and those after it from the last, if any.
-        """
-        order = list(state.dictionaries)
-        turn = order.index(modality)
+    def _solve_codes(self, state: State, problems: list[CodeProblem]) -> dict[str, CodeSums]:
+        """Solve Eq. 6 for every shard, and add up their sums."""
         done = len(state.objective)
-        latest = {m: self.codes(done + 1, m, shard) for m in order[:turn]}
-        if done:
-            latest |= {m: self.codes(done, m, shard) for m in order[turn + 1 :]}
-        return latest
+        edges = np.cumsum([len(shard.classes) for shard in self.shards])[:-1]
+        lengths = {m: np.split(of_all, edges) for m, of_all in state.lengths.items()}
+        whole: list[Step] = []
+        large: list[Step] = []
+        for number, shard in enumerate(self.shards):
+            starts = {m: by_shard[number] for m, by_shard in lengths.items()}
+            earlier = self._round_folder(done) if done else None
+            step = Step(shard, number, starts, earlier, self._round_folder(done + 1))
+            is_large = isinstance(shard, ClassShard) and shard.n_pieces > 1
+            (large if is_large else whole).append(step)
+
+        parts = []
+        if whole:
+            tasks = [(step,) for step in whole]
+            parts.append(reduce_tasks("update-codes", update_codes, tasks, shared=(problems,)))
+        if large:
+            order = [problem.modality for problem in problems]
+            parts.append({one.modality: _solve_in_pieces(one, order, large) for one in problems})
+        solved: dict[str, Solved] = add_up(parts)
+        for modality, one in solved.items():
+            by_shard = dict(one["lengths"])
+            state.lengths[modality] = np.concatenate([by_shard[n] for n in sorted(by_shard)])
+        return {modality: one["sums"] for modality, one in solved.items()}
 
 
-def _apply(problem: CodeProblem, task: Callable[..., Any], *args: Any) -> Any:
-    """Lets one stage hold two kinds of task."""
-    return task(problem, *args)
+@dataclass(frozen=True)
+class Step:
+    """One shard in one round."""
+
+    shard: Any
+    number: int
+    #: By modality, its ``Coded.lengths`` in the last round. The solver starts from them.
+    starts: dict[str, np.ndarray]
+    #: The folders of the last round, if there was one, and of this round.
+    earlier: Folder | None
+    folder: Folder
+
+    def codes(self, folder: Folder, modality: str, shape: tuple[int, ...]) -> StoredArray:
+        """Their shape is known, so they are a single object, without a document."""
+        path = f"{folder.path}/codes.{modality}.{self.number}"
+        return StoredArray(folder.files, path, shape, np.dtype(np.float64), shape[0])
+
+    def mixing(self, folder: Folder, modality: str) -> StoredTree:
+        """What stands for the codes of a class in pieces."""
+        return folder.tree(f"mixing.{modality}.{self.number}")
 
 
-def update_codes(
-    problem: CodeProblem,
-    shard: Shard,
-    others: dict[str, StoredTree],
-    start: np.ndarray | None,
-    out: StoredTree,
-) -> tuple[CodeSums, np.ndarray]:
-    """Store a shard's new codes in ``out``. Returns their sums, and ``Coded.lengths``."""
-    rows = shard.rows(problem.modality)
-    fixed = {modality: tree.load() for modality, tree in others.items()}
-    if fixed:
-        rows = without_zero_tail(rows)
-    coded = shard.solve(problem, problem.targets(rows, fixed), start)
-    out.save(coded.codes)
-    return problem.sums(rows, coded, fixed), coded.lengths
+def update_codes(problems: list[CodeProblem], step: Step) -> dict[str, Solved]:
+    """Solve a shard's codes for each modality in turn, and store those that the next round needs.
+
+    The first modality's aren't among them, since it is solved before anything reads its codes.
+    """
+    all_rows = step.shard.rows()
+    first, *later = (problem.modality for problem in problems)
+    shape = (len(all_rows[first]), len(problems[0].atoms))
+    codes = {}
+    if earlier := step.earlier:
+        stored = at_once(lambda m: step.codes(earlier, m, shape).read(), later)
+        codes = dict(zip(later, stored, strict=True))
+
+    solved = {}
+    for problem in problems:
+        modality = problem.modality
+        fixed = {m: codes[m] for m in all_rows if m in codes and m != modality}
+        rows = without_zero_tail(all_rows[modality]) if fixed else all_rows[modality]
+        coded = step.shard.solve(problem, problem.targets(rows, fixed), step.starts.get(modality))
+        codes[modality] = coded.codes
+        sums = problem.sums(rows, coded, fixed)
+        solved[modality] = Solved(sums=sums, lengths=[(step.number, coded.lengths)])
+    at_once(lambda m: step.codes(step.folder, m, shape).write(0, codes[m]), later)
+    return solved
 
 
 def without_zero_tail(rows: np.ndarray) -> np.ndarray:
@@ -214,39 +268,51 @@ def without_zero_tail(rows: np.ndarray) -> np.ndarray:
 # then finds M and turns those products into A's, without reading a row.
 
 
-def sum_piece(
-    problem: CodeProblem,
-    shard: ClassShard,
-    piece: int,
-    others: dict[str, StoredTree],
-    out: StoredTree,
-) -> None:
-    """Store a piece's B, and its products. ``others`` and ``out`` hold their classes' M."""
-    rows = _piece_rows(shard, problem.modality, piece)
-    fixed = {name: _targets_tree(tree, piece).load() @ tree.load() for name, tree in others.items()}
+def _solve_in_pieces(problem: CodeProblem, order: list[str], steps: list[Step]) -> Solved:
+    modality = problem.modality
+    pieces = [(step, piece) for step in steps for piece in range(step.shard.n_pieces)]
+    list(map_tasks(f"sum-rows-{modality}", sum_piece, pieces, shared=(problem, order), quiet=True))
+    classes = [(step,) for step in steps]
+    return reduce_tasks(f"join-sums-{modality}", join_pieces, classes, shared=(problem,))
+
+
+def sum_piece(problem: CodeProblem, order: list[str], step: Step, piece: int) -> None:
+    """Store a piece's B, and its products. The modalities take their turns in this ``order``."""
+    modality = problem.modality
+    turn = order.index(modality)
+    newest = {m: step.mixing(step.folder, m) for m in order[:turn]}
+    if step.earlier:
+        newest |= {m: step.mixing(step.earlier, m) for m in order[turn + 1 :]}
+    fixed = {}
+    for name, mixing in newest.items():
+        its_targets, matrix = together(_targets_tree(mixing, piece).load, mixing.load)
+        fixed[name] = its_targets @ matrix
+
+    rows = step.shard.rows(piece, modality)[modality]
     if fixed:
         rows = without_zero_tail(rows)
     targets = problem.targets(rows, fixed)
+    out = step.mixing(step.folder, modality)
     targets_tree, sums_tree = _targets_tree(out, piece), _sums_tree(out, piece)
-    targets_tree.save(_uncompressed(targets, targets_tree))
     sums = {
         "energy": np.vdot(rows, rows),
         "gram": targets.T @ targets,
-        "with_rows": _uncompressed(targets[: len(rows)].T @ rows, sums_tree),
+        "with_rows": uncompressed(targets[: len(rows)].T @ rows, sums_tree),
         "with_codes": {name: targets.T @ codes for name, codes in fixed.items()},
     }
-    sums_tree.save(sums)
+    together(
+        lambda: targets_tree.save(uncompressed(targets, targets_tree)), lambda: sums_tree.save(sums)
+    )
 
 
-def join_pieces(
-    problem: CodeProblem, shard: ClassShard, start: np.ndarray | None, out: StoredTree
-) -> tuple[CodeSums, np.ndarray]:
-    """Store the class's M, and return what ``update_codes`` would."""
-    total = add_up(_sums_tree(out, piece).load() for piece in range(shard.n_pieces))
-    [weight] = shard.weights
+def join_pieces(problem: CodeProblem, step: Step) -> Solved:
+    """Store the class's M, and return what ``update_codes`` would for this modality."""
+    out = step.mixing(step.folder, problem.modality)
+    total = sum_of([_sums_tree(out, piece) for piece in range(step.shard.n_pieces)])
+    [weight] = step.shard.weights
     penalty = problem.penalty * weight
-    class_start = None if start is None else start[0]
-    mixing, lengths, violation = group_mixing(problem.hessian, total["gram"], penalty, class_start)
+    [start] = step.starts.get(problem.modality, [None])
+    mixing, lengths, violation = group_mixing(problem.hessian, total["gram"], penalty, start)
     out.save(mixing)
     with_codes = total["with_codes"] | {problem.modality: total["gram"] @ mixing}
     sums = CodeSums(
@@ -256,31 +322,28 @@ def join_pieces(
         with_rows=mixing.T @ total["with_rows"],
         with_codes={name: mixing.T @ product for name, product in with_codes.items()},
     )
-    return sums, lengths[None]
+    return Solved(sums=sums, lengths=[(step.number, lengths[None])])
 
 
-def _piece_rows(shard: ClassShard, modality: str, piece: int) -> np.ndarray:
-    tree = shard.trees[modality]
-
-    def load() -> np.ndarray:
-        rows = tree.outline()
-        start, stop = (len(rows) * edge // shard.n_pieces for edge in (piece, piece + 1))
-        return rows[start:stop]
-
-    return tree.keep(piece, load) if shard.cached else load()
+def sum_of(trees: list[StoredTree]) -> Any:
+    """They may be large, so they are loaded a few at a time."""
+    batches = (trees[start:stop] for start, stop in ranges(len(trees), SUMMED_TOGETHER))
+    return add_up(part for batch in batches for part in at_once(StoredTree.load, batch))
 
 
-def _uncompressed(matrix: np.ndarray, tree: StoredTree) -> StoredArray:
-    """Compressing such numbers would take as long as computing them, and save little."""
-    layout = matrix.shape, matrix.dtype, max(len(matrix), 1)
-    stored = StoredArray(tree.files, f"{tree.path}/matrix", *layout, compressed=False)
+def uncompressed(
+    matrix: np.ndarray, tree: StoredTree, name: str = "matrix", n_chunks: int = 1
+) -> StoredArray:
+    """Write it for a tree. Compressing would take as long as computing it, and save little."""
+    layout = matrix.shape, matrix.dtype, max(math.ceil(len(matrix) / n_chunks), 1)
+    stored = StoredArray(tree.files, f"{tree.path}/{name}", *layout, compressed=False)
     stored.write(0, matrix)
     return stored
 
 
-def _targets_tree(codes: StoredTree, piece: int) -> StoredTree:
-    return StoredTree(codes.files, f"{codes.path}.targets-{piece}")
+def _targets_tree(mixing: StoredTree, piece: int) -> StoredTree:
+    return StoredTree(mixing.files, f"{mixing.path}.targets-{piece}")
 
 
-def _sums_tree(codes: StoredTree, piece: int) -> StoredTree:
-    return StoredTree(codes.files, f"{codes.path}.sums-{piece}")
+def _sums_tree(mixing: StoredTree, piece: int) -> StoredTree:
+    return StoredTree(mixing.files, f"{mixing.path}.sums-{piece}")

@@ -12,7 +12,6 @@ from dxm._runtime.tasks import map_tasks
 from dxm._slim2 import algorithm, compression, tasks
 from dxm._slim2.algorithm import CodeProblem, Retrieval
 from dxm._slim2.estimator import CoupledDictionaries
-from dxm._slim2.tasks import Training
 from dxm._solvers.dictionary_learning import update_atoms
 from dxm._solvers.group_lasso import group_lasso
 
@@ -25,22 +24,24 @@ def solved(cost, constraints=()):
 
 def fit_keeping_codes(model, features, labels, monkeypatch):
     """The last round's codes, in the order of the shards."""
-    codes, checkpoint = {}, Training.checkpoint
+    codes, sums = {m: [] for m in features}, CodeProblem.sums
 
-    def keep(self, state, max_iter):
-        for m in features if state.objective else ():
-            codes[m] = [
-                self.codes(len(state.objective), m, i).load() for i in range(len(self.shards))
-            ]
-        checkpoint(self, state, max_iter)
+    def keep(problem, rows, coded, others):
+        codes[problem.modality].append(coded.codes)
+        return sums(problem, rows, coded, others)
 
-    monkeypatch.setattr(Training, "checkpoint", keep)
+    monkeypatch.setattr(CodeProblem, "sums", keep)
     model.fit(features, labels)
-    return codes
+    return {m: blocks[-len(blocks) // model.n_iter_ :] for m, blocks in codes.items()}
+
+
+@pytest.fixture
+def a_shard_for_each_class(monkeypatch):
+    monkeypatch.setattr(compression, "SHARD_BYTES", 0)
 
 
 @pytest.mark.parametrize("method", ["slim2", "scdl"])
-def test_the_objective_is_equation_4_and_never_rises(method, monkeypatch):
+def test_the_objective_is_equation_4_and_never_rises(method, monkeypatch, a_shard_for_each_class):
     features, names = toy(60, widths=(12, 8, 5))
     member = (names[:, None] == np.unique(names)) | (np.random.default_rng(0).random((60, 3)) < 0.1)
     penalty = {"image": 0.2, "text": 0.1, "audio": 0.3}
@@ -108,6 +109,7 @@ def test_classes_in_pieces_give_the_same_model(options, monkeypatch):
     features, names = toy(90, widths=(12, 8, 5))
     names[:2] = "rare"  # it stays whole
     whole = dxm.SliM2(**SMALL, **options).fit(features, names)
+    monkeypatch.setattr(compression, "SHARD_BYTES", 0)
     monkeypatch.setattr(compression, "PIECE_BYTES", 2000)
     counts = {}
 
@@ -117,7 +119,7 @@ def test_classes_in_pieces_give_the_same_model(options, monkeypatch):
 
     monkeypatch.setattr(tasks, "map_tasks", counting)
     cut = dxm.SliM2(**SMALL, **options).fit(features, names)
-    assert counts["sum-rows-image"] > counts["update-codes-image"] == len(cut.classes_)
+    assert counts["sum-rows-image"] > len(cut.classes_)
     np.testing.assert_allclose(cut.objective_, whole.objective_, rtol=1e-10)
     for m in features:
         np.testing.assert_allclose(cut.dictionaries_[m], whole.dictionaries_[m], atol=1e-8)
@@ -125,9 +127,12 @@ def test_classes_in_pieces_give_the_same_model(options, monkeypatch):
         np.testing.assert_allclose(cut.atom_usage_[m], whole.atom_usage_[m], atol=1e-8)
 
 
-def test_workers_do_not_change_a_bit_of_classes_in_pieces(two_workers, monkeypatch):
+def test_workers_do_not_change_a_bit_of_classes_in_pieces(
+    two_workers, monkeypatch, a_shard_for_each_class
+):
     monkeypatch.setattr(compression, "PIECE_BYTES", 2000)
     features, names = toy(90, widths=(12, 8))
+    names[:4] = ["rare", "rare", "odd", "odd"]  # these stay whole
     alone = dxm.SliM2(**SMALL | {"max_iter": 2}).fit(features, names)
     with dxm.Cluster(scheduler=two_workers):
         spread = dxm.SliM2(**SMALL | {"max_iter": 2}).fit(features, names)
@@ -212,13 +217,17 @@ def assert_same_model(first, second, tolerance):
         np.testing.assert_allclose(first.mappings_[m], second.mappings_[m], rtol=0, atol=tolerance)
 
 
-def test_compression_and_shared_tasks_change_nothing(monkeypatch):
+@pytest.mark.parametrize("most_rows", [25, 45, 1000])
+def test_compression_and_shared_tasks_change_nothing(most_rows, monkeypatch):
     features, names = toy(2100)
     labels = np.column_stack(
         [names[:, None] == np.unique(names), np.arange(2100) % 70 == 0, np.arange(2100) < 3]
     )
     plain = dxm.SliM2(**SMALL, compress=False).fit(features, labels)
-    monkeypatch.setattr(compression, "MOST_SHARDS", 2)
+    monkeypatch.setattr(compression, "SHARD_BYTES", 3.5 * compression.CLASS_BYTES)
+    # Three spans. With few rows for a task, the classes' Gram matrices are summed in pieces.
+    monkeypatch.setattr(compression, "SHORTEST_SPAN", 1)
+    monkeypatch.setattr(compression._Sorted, "most_rows", most_rows)
     compressed = dxm.SliM2(**SMALL)
     codes = fit_keeping_codes(compressed, features, labels, monkeypatch)
     assert (len(codes["text"]), sum(map(len, codes["text"]))) == (2, 4 * 20 + 3)
