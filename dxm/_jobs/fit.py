@@ -42,7 +42,8 @@ def fit(
     require_memory(memory_for(estimator, rows))
     identity = fitting.identity_of(data, estimator)
     identity.split = split
-    with job_transaction(output, overwrite, [data._store], size_of(data.values())) as out:
+    size, thread_safe = size_of(data.values()), fitting.runs_only_dxm(estimator)
+    with job_transaction(output, overwrite, [data._store], size, thread_safe) as out:
         work = begin_job(out, ModelManifest, identity, **fitting.about(data))
         fitting.fit_stage(work, data, estimator, rows)
         work.finish()

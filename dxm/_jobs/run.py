@@ -73,7 +73,8 @@ def run(
 
     identity = fitting.identity_of(data, estimator)
     identity.gallery = gallery
-    with job_transaction(output, overwrite, [data._store], size_of(data.values())) as out:
+    size, thread_safe = size_of(data.values()), fitting.runs_only_dxm(estimator)
+    with job_transaction(output, overwrite, [data._store], size, thread_safe) as out:
         chosen = scoring.metrics_to_resume(out, chosen, asked)
         identity.metrics = [str(metric) for metric in chosen]
         notes = [] if has_tag(type(estimator), "learns_nothing") else fitting.leak_notes(data)

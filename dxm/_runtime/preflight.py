@@ -31,6 +31,8 @@ class Roster:
     excluded: dict[str, str] = field(default_factory=dict)
     token: str = field(default_factory=lambda: secrets.token_hex(6))
     losses: Losses = field(default_factory=Losses)
+    #: Whether the job's tasks may run side by side, even on a worker with one thread.
+    thread_safe: bool = False
 
     def within(self, folders: Sequence[Folder]) -> "Roster":
         """For a part of the job that uses further folders. It shares the exclusions."""

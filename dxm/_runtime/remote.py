@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
 from typing import Any
@@ -23,6 +23,7 @@ from dxm._runtime import in_task
 from dxm._runtime.in_task import Task
 from dxm._runtime.preflight import Roster, require_sight
 from dxm._runtime.rows import Slice
+from dxm._runtime.side_by_side import side_by_side
 from dxm._runtime.trace import Note, Timing, timed
 from dxm._runtime.watch import RESUME, Key, Watchdog
 from dxm._timing import CODE, loading
@@ -71,14 +72,18 @@ class Payload:
 
 
 def _call(
-    origin: tuple[str, str, str, int], task: Payload, *given: Payload | None
+    origin: tuple[str, str, str, int, str | None], task: Payload, *given: Payload | None
 ) -> Payload | None:
-    """``given`` has what the stage shares, the results of the inputs, and the Dask chunks."""
-    topic, token, stage, level = origin
+    """``given`` has what the stage shares, the results of the inputs, and the Dask chunks.
+
+    The last of ``origin`` is the job's token if the task may run beside others, and else None.
+    """
+    topic, token, stage, level, shared_job = origin
     worker = distributed.get_worker()
     # An event travels with the news that the task has ended, where a result must be fetched.
     tell = partial(_tell, worker, topic, token)
-    with timed(stage, level, worker.address, tell):
+    sharing = side_by_side(worker, (shared_job, stage)) if shared_job else nullcontext()
+    with sharing, timed(stage, level, worker.address, tell):
         with loading(CODE):
             build, job, function, n_inputs, args = task.contents
         shared, *others = (one and one.contents for one in given)
@@ -237,6 +242,8 @@ class _Graph:
     def __init__(self, client: Any, roster: Roster, token: str, shared: Any) -> None:
         self._client = client
         self._job = (roster.token, roster.folders)
+        waits = not all(folder.files.is_local for folder in roster.folders)
+        self._shared_job = roster.token if waits and roster.thread_safe else None
         self._token = token
         self._shared = shared
         self._nodes: dict[Any, Any] = {}
@@ -260,7 +267,8 @@ class _Graph:
                 awaited.append(chunk.key)
                 args[i] = arg.holding(None)
         packed = Payload.to_send((in_task.build(), self._job, task.function, len(inputs), args))
-        origin = (self._client.id, self._token, task.stage, task.level)
+        shared_job = None if inputs else self._shared_job  # a sum waits for no storage
+        origin = (self._client.id, self._token, task.stage, task.level, shared_job)
         given = [None if inputs else self._shared, *map(TaskRef, awaited)]
         # Dask queues a producer for the next free worker. Other tasks would all go to the one
         # that has what they share, or be computed far ahead of their sum.

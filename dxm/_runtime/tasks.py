@@ -205,7 +205,7 @@ def require_memory(needed: int) -> None:
 
 
 @contextmanager
-def using_stores(*folders: Folder) -> Iterator[list[Folder]]:
+def using_stores(*folders: Folder, thread_safe: bool = False) -> Iterator[list[Folder]]:
     """Check that the workers of a running cluster see ``folders``; free their caches afterwards.
 
     A worker that fails to see them later on is excluded, and the job goes on with the others.
@@ -213,7 +213,7 @@ def using_stores(*folders: Folder) -> Iterator[list[Folder]]:
     """
     cluster = current()
     outer = _roster.get()
-    roster = (outer or Roster()).within(folders)
+    roster = (outer or Roster(thread_safe=thread_safe)).within(folders)
     if outer is None and (cluster._scheduler or cluster._connection is not None):
         check_workers(cluster, roster)
     token = _roster.set(roster)

@@ -15,6 +15,7 @@ from dxm._runtime.tasks import release
 from dxm._stages.job import Job, copied_encoders
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import Identity, ModelManifest
+from dxm._user_code.classes import is_outside
 from dxm.base import Method
 
 NOTED_LEAK = 0.01  # of the test rows
@@ -75,6 +76,11 @@ def leak_notes(data: Dataset) -> list[str]:
         "features or the group of a training row, which flatters these figures. A split that dxm "
         "draws, with --resplit or `dxm benchmark --repeats`, has no such rows."
     ]
+
+
+def runs_only_dxm(estimator: Method) -> bool:
+    """A user's tag ``thread_safe`` covers only encoding, and a job's tasks also fit and score."""
+    return not is_outside(type(estimator))
 
 
 def identity_of(data: Dataset, estimator: Method) -> Identity:

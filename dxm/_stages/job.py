@@ -47,11 +47,13 @@ def job_transaction(
     overwrite: bool,
     inputs: Iterable[Store[Manifest] | Location | None],
     size: tuple[int, int] | None = None,
+    thread_safe: bool = False,
 ) -> Iterator[Transaction]:
     """Hold the output, with workers that see it and the stores among ``inputs``.
 
     A job whose ``size``, in rows and values, is small stays in this process. Its tasks are traced.
-    At the end, workers free what they have cached.
+    If they are ``thread_safe``, a worker may run several while they wait for a bucket. At the end,
+    workers free what they have cached.
     """
     inputs = list(inputs)
     folders = [one.folder for one in inputs if isinstance(one, Store)]
@@ -59,7 +61,7 @@ def job_transaction(
         tracing(),
         here_if_small(*size) if size else nullcontext(),
         writing(output, overwrite, inputs) as out,
-        using_stores(*folders, out.visible_part) as used,
+        using_stores(*folders, out.visible_part, thread_safe=thread_safe) as used,
     ):
         try:
             yield out

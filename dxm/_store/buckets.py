@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
@@ -38,6 +39,14 @@ CLIENT_OPTIONS = {
 }
 
 
+_recent_seconds: deque[float] = deque(maxlen=64)
+
+
+def round_trip() -> float:
+    """The seconds that the quickest of this process's recent requests took, or 0 without any."""
+    return min(_recent_seconds.copy(), default=0.0)
+
+
 def request(url: str, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
     """Call ``send`` with the obstore store at ``url``, and again if it stalls or is cut off."""
     prefix = cloud_of(url).prefix
@@ -47,7 +56,9 @@ def request(url: str, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
         store = _connection(url, settings, patience)
         started = time.monotonic()
         try:
-            return _send_until_answered(send, store)
+            answer = _send_until_answered(send, store)
+            _recent_seconds.append(time.monotonic() - started)
+            return answer
         except GenericError:
             if time.monotonic() - started < patience:  # no stall, so it has been retried
                 raise
