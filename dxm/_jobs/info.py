@@ -7,6 +7,7 @@ from dxm._data.metadata import Kind, common_kind
 from dxm._errors import InputError
 from dxm._stages.job import written
 from dxm._store import staging
+from dxm._store.at_once import at_once
 from dxm._store.files import Location
 from dxm._store.manifests import (
     BenchmarkManifest,
@@ -17,6 +18,7 @@ from dxm._store.manifests import (
 )
 from dxm._store.row_table import RowTable
 from dxm._store.store import Store, again_if_replaced, open_store, require_same_edition
+from dxm._store.trees import existing
 
 SHOWN = (
     "synthetic",
@@ -126,7 +128,7 @@ def _progress(store: Store[Manifest]) -> dict[str, dict[str, int]]:
     manifest = store.manifest
     progress = {}
     if isinstance(manifest, BenchmarkManifest):
-        done = sum(store.folder.tree(name).exists() for name in manifest.planned)
+        done = len(existing([store.folder.tree(name) for name in manifest.planned]))
         progress["cells"] = {"done": done, "total": len(manifest.planned)}
     needs_no_fit = type(manifest) is IndexManifest or getattr(manifest, "score_matrix", None)
     if isinstance(manifest, ModelManifest) and not needs_no_fit:
@@ -134,6 +136,9 @@ def _progress(store: Store[Manifest]) -> dict[str, dict[str, int]]:
         checkpoint = (store.folder / "scratch").tree("progress")
         if manifest.model is None and checkpoint.exists():
             progress["fit"] = checkpoint.outline()
-    for stage, arrays in manifest.filled_arrays().items():
-        progress[stage] = {"done": len(written(arrays)), "total": arrays[0].n_chunks}
+    stages = manifest.filled_arrays()
+    for (stage, arrays), chunks in zip(
+        stages.items(), at_once(written, stages.values()), strict=True
+    ):
+        progress[stage] = {"done": len(chunks), "total": arrays[0].n_chunks}
     return progress

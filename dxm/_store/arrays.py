@@ -22,6 +22,7 @@ CHUNK_VALUES = 1 << 22
 ENTRY_CHUNK = 1 << 16  # of a sparse matrix's non-zeros
 #: Zarr holds all of a call's chunks beside their rows, so it gets a *stretch* of so many values.
 STRETCH_VALUES = 1 << 21
+STRETCH_CHUNKS = 16  # at most, since a string may be a whole preview
 #: How many values may be on their way to or from a bucket for one array.
 VALUES_UNDER_WAY = 1 << 23
 ALTERED = "damaged: its checksum doesn't match"
@@ -36,7 +37,7 @@ def rows_per_chunk(width: int) -> int:
 def stretch_rows(shape: tuple[int, ...], chunk_rows: int) -> int:
     """The rows of as many whole chunks as are best read or written in one call."""
     fitting = STRETCH_VALUES // max(chunk_rows * math.prod(shape[1:]), 1)
-    return chunk_rows * min(max(fitting, 1), MOST_CALLS)
+    return chunk_rows * min(max(fitting, 1), STRETCH_CHUNKS)
 
 
 def _most_at_once(shape: tuple[int, ...], n_rows: int) -> int:
@@ -83,15 +84,16 @@ class LazyRows:
             return self.read(0, 0)
         order = np.argsort(chosen, kind="stable")
         ascending = chosen[order]
-        step = stretch_rows(self.shape, CHUNK_ROWS)
-        is_apart = (np.diff(ascending // CHUNK_ROWS) > 1) | (np.diff(ascending // step) > 0)
+        chunk_rows = max(getattr(self, "chunk_rows", 0), CHUNK_ROWS)
+        step = stretch_rows(self.shape, chunk_rows)
+        is_apart = (np.diff(ascending // chunk_rows) > 1) | (np.diff(ascending // step) > 0)
         runs = np.split(ascending, np.flatnonzero(is_apart) + 1)
 
         def rows_at(run: np.ndarray) -> Matrix:
             return self.read(run[0], run[-1] + 1)[run - run[0]]
 
         longest = max(run[-1] - run[0] for run in runs)
-        parts = at_once(rows_at, runs, _most_at_once(self.shape, max(longest, CHUNK_ROWS)))
+        parts = at_once(rows_at, runs, _most_at_once(self.shape, max(longest, chunk_rows)))
         return stack(parts)[np.argsort(order)]
 
 
@@ -283,12 +285,6 @@ class Appender:
         array = self._array
         together(partial(array.write, start, rows), partial(array.declare, row_dimension))
         return array
-
-
-def in_stretches(rows: LazyRows, chunk_rows: int = CHUNK_ROWS) -> Iterator[Matrix]:
-    """All rows in blocks of whole chunks, for copying them."""
-    step = stretch_rows(rows.shape, chunk_rows)
-    return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
 def write_rows(

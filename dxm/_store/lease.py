@@ -56,10 +56,14 @@ class Lease:
         self._released.set()
         self._heart.join(BEAT_SECONDS * 5)
         with suppress(JobError):  # a lease that can't be removed falls silent
-            for name in set(self.files.children(FOLDER)) - {self._writer}:
-                if name.isdigit() and int(name) <= self._number:
-                    self._fenced.delete(f"{FOLDER}/{name}")
-            self._unfenced.delete(f"{FOLDER}/{self._writer}")
+            numbers = filter(str.isdigit, self.files.children(FOLDER))
+            claims = [f"{FOLDER}/{name}" for name in numbers if int(name) <= self._number]
+            own_folder = f"{FOLDER}/{self._writer}"
+            if self.files.is_local:  # where a fenced deletion goes by way of that folder
+                self._fenced.delete(*claims)
+                self._unfenced.delete(own_folder)
+            else:
+                self._fenced.delete(*claims, own_folder)
         if self.files.is_local:
             with suppress(OSError):  # the next writer may be in it already
                 Path(self.files.url, FOLDER).rmdir()

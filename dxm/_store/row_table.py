@@ -15,7 +15,7 @@ from dxm._data import texts
 from dxm._data.directions import EncodingKey
 from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels
-from dxm._store.arrays import LazyRows, StoredArray, in_stretches, write_rows
+from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, write_rows
 from dxm._store.at_once import at_once, together
 from dxm._store.files import Files
 from dxm._store.metadata_columns import JoinedColumn, MetadataColumn, write_column
@@ -33,6 +33,9 @@ PICTURE = "image.digest"
 FILE = "image.file"
 #: The numbers of a code's eight strongest atoms, and then their coefficients.
 SUPPORT_WIDTH = 16
+#: Of ids, digests and the like, which would otherwise take many requests for few bytes.
+SHORT_CELLS_IN_A_CHUNK = 1 << 14
+COPIED_CHUNKS = 4
 
 
 class Encoding(Record):
@@ -203,7 +206,11 @@ class RowTable(Record):
         def copy(name: str, array: LazyRows | None) -> Any:
             if array is None:
                 return None
-            return write_rows(files, f"{path}.{name}", in_stretches(array), row_dimension=dimension)
+            may_be_long = name.endswith((".preview", ".values"))
+            chunk_rows = CHUNK_ROWS if may_be_long else SHORT_CELLS_IN_A_CHUNK
+            step = COPIED_CHUNKS * chunk_rows
+            blocks = (array[start : start + step] for start in range(0, len(self), step))
+            return write_rows(files, f"{path}.{name}", blocks, chunk_rows, dimension)
 
         def copy_each(arrays: dict[str, LazyRows], ending: str = "") -> dict[str, LazyRows]:
             copies = at_once(lambda name: copy(name + ending, arrays[name]), arrays)

@@ -22,6 +22,7 @@ from dxm._index.mutation.withdrawing import (
 )
 from dxm._stages.job import Job
 from dxm._store import staging
+from dxm._store.at_once import together
 from dxm._store.documents import digest
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.row_table import PICTURE, Concatenation, concat
@@ -147,15 +148,18 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
     if manifest.complete and change.new:
         selections = with_merged_tail(selections)
     stored = {segment.name: segment for segment in [*manifest.segments, *manifest.pending]}
-    segments = []
-    for selection in selections:
+
+    def segments_for(selection: RowSelection) -> list[Segment]:
         original = stored[selection.sources[0].name]
         is_kept = selection.is_all_of(original)
-        segments += [original] if is_kept else write_selection(work.store.folder, selection)
+        return [original] if is_kept else write_selection(work.store.folder, selection)
 
     identity = manifest.identity
     loses_rows = len(change.dropped) or (change.targets != NO_ROW).any()
-    labels = _withdraw(work, change) if loses_rows else set()
+    segments, labels = together(
+        lambda: [segment for selection in selections for segment in segments_for(selection)],
+        lambda: _withdraw(work, change) if loses_rows else set(),
+    )
     manifest.has_unrecorded_removals &= not loses_rows
     manifest.withdrawn_classes = withdrawn_classes(manifest, labels, segments)
     if loses_rows and identity and identity.collection_fingerprint:
@@ -165,10 +169,13 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
     manifest.segments = segments
     manifest.pending = []
     work.finish()
-    delete_unlisted(work.store)
-    (work.store.folder / INCOMING).delete()
+    _, _, has_draft = together(
+        lambda: delete_unlisted(work.store),
+        (work.store.folder / INCOMING).delete,
+        lambda: loses_rows and staging.FOLDER in work.store.files.children(),
+    )
     # What an interrupted --overwrite left may have the rows that went.
-    if loses_rows and staging.FOLDER in work.store.files.children():
+    if has_draft:
         work.store.files.delete(staging.FOLDER)
         work.output.sweep()
 

@@ -16,7 +16,7 @@ from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import map_tasks
 from dxm._store.arrays import LazyRows
-from dxm._store.at_once import at_once
+from dxm._store.at_once import at_once, together
 from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest
 from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
@@ -62,7 +62,7 @@ class ExistingRows:
         wanted = set(ids) if len(first) else set()
         named = [
             shown in wanted or own in wanted
-            for shown, own in zip(first.ids, first.source_ids, strict=True)
+            for own, shown in zip(first.source_ids, first.ids, strict=True)
         ]
         whole = cls(store, chain(ids, first.groups[np.array(named, bool)], others))
         # The second has the first's segments at least, and the first has read some columns.
@@ -79,7 +79,7 @@ class ExistingRows:
     @cached_property
     def source_ids(self) -> np.ndarray:
         """As the rows' sources have them. Before format 3, only a prefix set the two apart."""
-        pairs = zip(self.column(SOURCE_ID), self.ids, strict=True)
+        pairs = zip(*together(lambda: self.column(SOURCE_ID), lambda: self.ids), strict=True)
         return np.array([own or as_in_source(shown) for own, shown in pairs], object)
 
     @cached_property
@@ -94,7 +94,7 @@ class ExistingRows:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        return self.rows.groups_or_ids().read()
+        return self.rows.groups.read() if self.rows.groups else self.ids.copy()
 
     @cached_property
     def splits(self) -> np.ndarray:
