@@ -79,7 +79,7 @@ def declare_tables(store: Store[RunManifest], directions: list[Ranking]) -> None
 
 
 def _fill_table(work: Job[RunManifest], ranking: Ranking, table: StoredArray) -> None:
-    if not table.written() and ranking.splits_by_gallery():
+    if ranking.splits_by_gallery() and not table.written():
         with work.timing(ranking.stage):
             ranking.evaluate_into(table, 0, len(table))
         work.publish()

@@ -236,6 +236,9 @@ class StoredSparse(LazyRows):
     def read(self, start: int = 0, stop: int | None = None) -> sparse.csr_array:
         if start == stop:
             return sparse.csr_array((0, self.shape[1]), dtype=self.dtype)
+        if start == 0 and (stop is None or stop >= len(self)):  # no entry need wait for the bounds
+            parts = at_once(StoredArray.read, [self.data, self.indices, self.indptr])
+            return sparse.csr_array(tuple(parts), shape=self.shape)
         bounds = self.indptr.read(start, None if stop is None else stop + 1)
         first, last = int(bounds[0]), int(bounds[-1])
         data, indices = at_once(lambda part: part.read(first, last), [self.data, self.indices])

@@ -83,6 +83,10 @@ class Files:
     opened: str | None = field(default=None, compare=False, repr=False)
     pin: ReadLock | None = field(default=None, compare=False, repr=False)
     fence: str | None = field(default=None, compare=False, repr=False)
+    #: For a writer in a bucket, the version that it last gave to the manifest.
+    _replaced: dict[str, dict[str, str]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @classmethod
     def at(cls, location: Location) -> "Files":
@@ -145,10 +149,9 @@ class Files:
             return self._version(key) is not None
 
     def _version(self, key: str) -> dict[str, str] | None:
-        """The condition under which a put replaces the object as it is now. None if it's absent."""
+        """Of the object as it is now. None if it is absent."""
         with suppress(FileNotFoundError):
-            meta: Mapping[str, Any] = self._request(lambda store: obstore.head(store, key))
-            return {name: meta[name] for name in ("e_tag", "version") if meta[name] is not None}
+            return _condition(self._request(lambda store: obstore.head(store, key)))
         return None
 
     def confirm(self) -> None:
@@ -184,15 +187,25 @@ class Files:
         return Path(self.fence) if self.fence else None
 
     def _put_fenced(self, key: str, content: bytes) -> None:
-        """Most keys are new, and cost one request. The manifest seldom is."""
+        """Most keys are new, and cost one request. So does a manifest that this writer replaced.
+
+        A successor gives the manifest a new version, so the last one's needs no second look.
+        """
         if key != MANIFEST:
             with suppress(AlreadyExistsError):
-                return self._put(key, content, "create")
+                self._put(key, content, "create")
+                return
+        seen = self._replaced.pop(key, None)
         for _ in range(CONDITIONAL_ATTEMPTS):
-            seen = self._version(key)
-            self.confirm()
+            if not seen:
+                seen = self._version(key)
+                self.confirm()
             with suppress(AlreadyExistsError, PreconditionError, FileNotFoundError):
-                return self._put(key, content, "create" if seen is None else seen)
+                version = self._put(key, content, "create" if seen is None else seen)
+                if key == MANIFEST and seen:
+                    self._replaced[key] = version
+                return
+            seen = None
         raise OSError("the server refuses conditional writes")
 
     def void_pending_writes(self, key: str) -> None:
@@ -207,14 +220,17 @@ class Files:
                 self.confirm()
                 with suppress(AlreadyExistsError, PreconditionError):
                     # S3 derives the version from the content, so that has to change.
-                    return self._put(key, content + b" ", seen)
+                    self._put(key, content + b" ", seen)
+                    return
             raise OSError("the server refuses conditional writes")
 
-    def _put(self, key: str, content: bytes, mode: Any) -> None:
-        self._request(
+    def _put(self, key: str, content: bytes, mode: Any) -> dict[str, str]:
+        """Returns the version that it made."""
+        result = self._request(
             lambda store: obstore.put(store, key, content, mode=mode, use_multipart=False),
             len(content),
         )
+        return _condition(result)
 
     def create(self, key: str, content: bytes) -> bool:
         """Write unless the key exists. Of several callers, whose contents must differ, one wins."""
@@ -313,3 +329,8 @@ class Files:
 def url_of(path: Location) -> str:
     """A local file's URL, which is the same by whichever way the file is reached."""
     return Path(path).expanduser().resolve().as_uri()
+
+
+def _condition(meta: Mapping[str, Any]) -> dict[str, str]:
+    """The condition under which a put replaces the object that ``meta`` describes, and no other."""
+    return {key: meta[key] for key in ("e_tag", "version") if meta[key] is not None}

@@ -74,7 +74,7 @@ class Transaction:
         content = {"kind": store.manifest.KIND, **fields_in_use(store.manifest)}
         document = encode(content, self.files, f"{store.folder.path}/")
         if self.existing and self._replaces(store):
-            self.files.confirm()  # as writing the manifest itself does
+            self.files.confirm()  # a draft is a new object, which no version guards
             if not store.complete:
                 staging.write_draft(self.files, document, self._manifest_digest())
                 return

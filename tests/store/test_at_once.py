@@ -83,13 +83,11 @@ def test_a_tree_is_saved_and_loaded_in_two_round_trips(bucket):
     waves = expect(2 * 5, 1)  # five arrays, each with a chunk and its metadata
     tree.save({"dense": [rows, -rows], "sparse": sparse.csr_array(rows)})
     assert not waves
+    waves = expect(1, 5)
     loaded = tree.load()
+    assert not waves
     np.testing.assert_array_equal(loaded["dense"], [rows, -rows])
     np.testing.assert_array_equal(loaded["sparse"].toarray(), rows)
-    tree.save({"many": [rows + number for number in range(6)]})
-    waves = expect(1, 6)
-    assert tree.load()["many"][5][0, 0] == 5
-    assert not waves
 
 
 def test_one_listing_shows_that_no_tree_exists(bucket):

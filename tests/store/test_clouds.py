@@ -52,20 +52,22 @@ def test_one_of_many_claims_wins_on_azure(azure):
     assert files.read("claim") == bytes([won.index(True)])
 
 
-def test_a_writer_that_was_taken_over_changes_nothing_on_azure(azure, monkeypatch):
+@pytest.mark.parametrize("n_writes", [1, 2])
+def test_a_writer_that_was_taken_over_changes_nothing_on_azure(azure, n_writes, monkeypatch):
     monkeypatch.setattr(lease, "SILENCE_SECONDS", 0)
     monkeypatch.setattr(lease, "BEAT_SECONDS", 600)
-    files, put = Files(f"{azure}/fenced"), Files._put
+    files, put = Files(f"{azure}/fenced-{n_writes}"), Files._put
 
     def take_over_first(*arguments):
         """After the writer's last check, so that only the server's condition can stop it."""
         monkeypatch.setattr(Files, "_put", put)
         with lease.Lease(files) as second:
             second.files.write("zarr.json", b"second")
-        put(*arguments)
+        return put(*arguments)
 
     with lease.Lease(files) as first:
-        first.files.write("zarr.json", b"first")
+        for _ in range(n_writes):  # from the second on, it remembers the version
+            first.files.write("zarr.json", b"first")
         monkeypatch.setattr(Files, "_put", take_over_first)
         with pytest.raises(TakenOverError):
             first.files.write("zarr.json", b"late")
