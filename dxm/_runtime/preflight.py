@@ -11,6 +11,7 @@ from dxm._errors import InputError, JobError, is_from_users_code, warn
 from dxm._runtime import in_task
 from dxm._runtime.cluster import Cluster
 from dxm._runtime.losses import Losses, host_of, kernel_kills, workers_of
+from dxm._runtime.on_worker import ask_workers
 from dxm._runtime.watch import LOST, RESUME, Watchdog, waiting_for_workers
 from dxm._store.files import DamagedError
 from dxm._store.store import Folder
@@ -100,7 +101,7 @@ def check_workers(cluster: Cluster, roster: Roster) -> None:
             Watchdog(client, timeout, roster.losses),
         ):
             roster.losses.seen.update(workers)
-            for worker, kills in client.run(_begin_job, on_error="ignore").items():
+            for worker, kills in ask_workers(client, _begin_job, on_error="ignore").items():
                 roster.losses.earlier_kills[host_of(worker)] = kills
             faults = _faults(client, roster.folders)
     except OSError:
@@ -118,7 +119,7 @@ def _faults(client: Any, folders: Sequence[Folder]) -> dict[str, Exception]:
     """What is wrong with each worker that can't serve, by its address."""
     ours = _versions()
     faults: dict[str, Exception] = {}
-    for worker, answer in client.run(_inspect, folders, on_error="return").items():
+    for worker, answer in ask_workers(client, _inspect, folders, on_error="return").items():
         if isinstance(answer, OSError):  # it has just left
             continue
         if isinstance(answer, Exception):

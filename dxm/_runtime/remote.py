@@ -1,13 +1,12 @@
 """Running tasks through a Dask client."""
 
 import secrets
-import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import dask
@@ -16,17 +15,17 @@ from dask.sizeof import sizeof
 from dask.task_spec import Task as DaskTask
 from dask.task_spec import TaskRef
 from distributed.comm.core import CommClosedError
-from distributed.protocol import pickle
 
 from dxm._errors import ON_A_WORKER, InputError, JobError, is_from_users_code, users_frames
 from dxm._runtime import in_task
 from dxm._runtime.in_task import Task
+from dxm._runtime.on_worker import Payload, call_task, identity
 from dxm._runtime.preflight import Roster, require_sight
 from dxm._runtime.rows import Slice
 from dxm._runtime.side_by_side import side_by_side
-from dxm._runtime.trace import Note, Timing, timed
+from dxm._runtime.trace import Note, Timing
 from dxm._runtime.watch import RESUME, Key, Watchdog
-from dxm._timing import CODE, loading
+from dxm._store.store import Folder
 
 ATTEMPTS = 8  # for a task that is withdrawn from paused workers
 #: How the death of a worker shows to the client.
@@ -40,80 +39,45 @@ _listeners: dict[str, Note] = {}
 _subscribed: WeakSet[Any] = WeakSet()  # clients
 
 
-class Payload:
-    """A value that Dask neither searches for keys nor takes apart. Only its user unpickles it.
+class _Job(NamedTuple):
+    """What a worker is told of a task's job."""
 
-    Dask would leave its arrays inside the message, at any address. NumPy multiplies an unaligned
-    array by another route, so a result's last bit would depend on where its task ran.
-    """
-
-    def __init__(self, contents: Any, pickled: bytes | None = None) -> None:
-        self._contents = contents
-        self._pickled = pickled
-        self._lock = threading.Lock()
-
-    @classmethod
-    def to_send(cls, contents: Any) -> "Payload":
-        return cls(None, pickle.dumps(contents))
-
-    @property
-    def contents(self) -> Any:
-        with self._lock:
-            if self._pickled is not None:
-                self._contents = pickle.loads(self._pickled)
-                self._pickled = None
-        return self._contents
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Payload, (None, self._pickled or pickle.dumps(self._contents))
-
-    def __sizeof__(self) -> int:
-        return int(sizeof(self._pickled or self._contents))
+    build: str
+    token: str
+    folders: tuple[Folder, ...]
+    #: Whether its tasks may run beside each other, even on a worker with one thread.
+    side_by_side: bool
 
 
-def _call(
-    origin: tuple[str, str, str, int, str | None], task: Payload, *given: Payload | None
-) -> Payload | None:
-    """``given`` has what the stage shares, the results of the inputs, and the Dask chunks.
-
-    The last of ``origin`` is the job's token if the task may run beside others, and else None.
-    """
-    topic, token, stage, level, shared_job = origin
-    worker = distributed.get_worker()
-    # An event travels with the news that the task has ended, where a result must be fetched.
-    tell = partial(_tell, worker, topic, token)
-    sharing = side_by_side(worker, (shared_job, stage)) if shared_job else nullcontext()
-    with sharing, timed(stage, level, worker.address, tell):
-        with loading(CODE):
-            build, job, function, n_inputs, args = task.contents
-        shared, *others = (one and one.contents for one in given)
-        inputs, chunks = others[:n_inputs] or shared or (), iter(others[n_inputs:])
-        args = [arg.holding(next(chunks)) if _awaits_dask(arg) else arg for arg in args]
-        try:
-            require_sight(*job)
-            result = in_task.call(build, function, *inputs, *args)
-        except Exception as error:
-            error.__dict__["worker"] = worker.address
-            raise
-    return None if result is None else Payload(result)
+def _run(
+    task: Task,
+    n_inputs: int,
+    job: _Job,
+    worker: Any,
+    shared: tuple[Any, ...] | None,
+    *awaited: Any,
+) -> Any:
+    """On a worker. ``awaited`` has the results of the task's inputs, and then its Dask chunks."""
+    inputs, chunks = awaited[:n_inputs] or shared or (), iter(awaited[n_inputs:])
+    args = [arg.holding(next(chunks)) if _awaits_dask(arg) else arg for arg in task.args]
+    may_share = job.side_by_side and not n_inputs  # a sum waits for no storage
+    try:
+        with side_by_side(worker, (job.token, task.stage)) if may_share else nullcontext():
+            require_sight(job.token, job.folders)
+            return in_task.call(job.build, task.function, *inputs, *args)
+    except Exception as error:
+        error.__dict__["worker"] = worker.address
+        raise
 
 
 def _awaits_dask(arg: Any) -> bool:
     return isinstance(arg, Slice) and arg.source is None
 
 
-def _tell(worker: Any, topic: str, token: str, timing: Timing) -> None:
-    worker.log_event(topic, {"dxm": token, "timing": list(timing)})
-
-
 def _hear(event: tuple[float, Any]) -> None:
     _, message = event
     if isinstance(message, dict) and (note := _listeners.get(message.get("dxm", ""))):
         note(Timing(*message["timing"]))
-
-
-def _identity(value: Payload) -> Payload:
-    return value
 
 
 class _Submissions:
@@ -174,7 +138,7 @@ class _Submissions:
         if self._shared_future is None:
             key = f"share-0{secrets.token_hex(6)}"
             self._shared_future = self._client.submit(
-                _identity, self._shared, key=key, workers=allowed, allow_other_workers=bool(allowed)
+                identity, self._shared, key=key, workers=allowed, allow_other_workers=bool(allowed)
             )
         return TaskRef(self._shared_future.key)
 
@@ -241,9 +205,10 @@ class _Graph:
 
     def __init__(self, client: Any, roster: Roster, token: str, shared: Any) -> None:
         self._client = client
-        self._job = (roster.token, roster.folders)
         waits = not all(folder.files.is_local for folder in roster.folders)
-        self._shared_job = roster.token if waits and roster.thread_safe else None
+        self._job = _Job(
+            in_task.build(), roster.token, roster.folders, waits and roster.thread_safe
+        )
         self._token = token
         self._shared = shared
         self._nodes: dict[Any, Any] = {}
@@ -266,13 +231,15 @@ class _Graph:
                 self._chunks.append(chunk)
                 awaited.append(chunk.key)
                 args[i] = arg.holding(None)
-        packed = Payload.to_send((in_task.build(), self._job, task.function, len(inputs), args))
-        shared_job = None if inputs else self._shared_job  # a sum waits for no storage
-        origin = (self._client.id, self._token, task.stage, task.level, shared_job)
+        alone = task._replace(args=tuple(args), inputs=())
+        packed = Payload.to_send(partial(_run, alone, len(inputs), self._job))
+        origin = (self._client.id, self._token, task.stage, task.level)
         given = [None if inputs else self._shared, *map(TaskRef, awaited)]
         # Dask queues a producer for the next free worker. Other tasks would all go to the one
         # that has what they share, or be computed far ahead of their sum.
-        self._nodes[key] = DaskTask(key, _call, origin, packed, *given, _data_producer=not awaited)
+        self._nodes[key] = DaskTask(
+            key, call_task, origin, packed, *given, _data_producer=not awaited
+        )
         return key
 
     def _name(self, task: Task) -> str:

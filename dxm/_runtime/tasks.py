@@ -11,6 +11,7 @@ from dxm._runtime import in_task
 from dxm._runtime.cluster import current
 from dxm._runtime.in_task import Task
 from dxm._runtime.losses import ASK_SECONDS
+from dxm._runtime.on_worker import ask_workers
 from dxm._runtime.preflight import Roster, check_workers
 from dxm._runtime.progress import Progress
 from dxm._runtime.trace import Note, Timing, current_trace, new_call, timed
@@ -235,7 +236,7 @@ def release(*folders: Folder) -> None:
     client = current()._connection
     if paths and client is not None and client.status == "running":
         with suppress(Exception):  # only memory is at stake
-            client.run(_forget_all, paths, callback_timeout=ASK_SECONDS)
+            ask_workers(client, _forget_all, paths, callback_timeout=ASK_SECONDS)
 
 
 def _forget_all(paths: list[str]) -> None:

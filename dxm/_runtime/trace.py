@@ -16,7 +16,6 @@ from itertools import chain, count
 from typing import Any, NamedTuple
 
 from dxm import _timing
-from dxm._runtime.in_task import inside_task
 from dxm._timing import CODE
 
 WORKER_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
@@ -245,7 +244,11 @@ def tracing() -> Iterator[Trace]:
 
 def current_trace() -> Trace | None:
     """None within a task, whose own tasks are part of its time."""
-    return None if inside_task.get() else _trace.get()
+    return None if _is_in_task() else _trace.get()
+
+
+def _is_in_task() -> bool:
+    return _timing.loads.get() is not None
 
 
 def new_call() -> Note:
@@ -267,7 +270,7 @@ def new_call() -> Note:
 @contextmanager
 def timed(stage: str, level: int, worker: str, note: Note) -> Iterator[None]:
     """Around a task, wherever it runs."""
-    if inside_task.get():
+    if _is_in_task():
         yield
         return
     loads: Loads = {}

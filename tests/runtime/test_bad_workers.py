@@ -99,7 +99,7 @@ def test_a_late_worker_with_another_dxm(toy_store, expected, tmp_path):
     package = shutil.copytree(ROOT / "dxm", tmp_path / "other" / "dxm", ignore=ignored)
     (package / "_version.py").write_text('__version__ = "0.0.1"\n')
     for path in package.rglob("*.py"):
-        path.write_text(path.read_text().replace("def _call(", "def _call(another, "))
+        path.write_text(path.read_text().replace("def call_task(", "def call_task(another, "))
     arguments = (toy_store, tmp_path / "run", tmp_path / "gate")
     scores, warning = with_a_late_worker(*arguments, cwd=tmp_path / "other")
     assert scores == expected

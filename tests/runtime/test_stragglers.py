@@ -3,6 +3,8 @@
 import ctypes
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -91,6 +93,13 @@ def test_a_task_that_holds_the_gil_keeps_its_worker(warm):
     with using_stores():
         assert list(map_tasks("hold", lambda: ctypes.PyDLL(None).sleep(3), [()])) == [0]
     assert warm.run(os.getpid) == before
+
+
+def test_a_workers_event_loop_imports_no_numerical_library():
+    """It would send no heartbeat meanwhile, and a slow start would look like a frozen worker."""
+    code = "import sys, dxm._runtime.on_worker, dxm._runtime.watch; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"scipy", "zarr", "sklearn", "numba"} & set(imported)
 
 
 def test_a_job_that_survives_the_kernels_kill_says_so(warm, once, tmp_path, monkeypatch):
