@@ -1,7 +1,9 @@
 """What is ranked for which metrics, and how a run goes from its rankings to its report."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
@@ -95,16 +97,21 @@ def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
     grouped = bool(manifest.protocol and manifest.protocol.groups)
     scores, shown = {}, {}
     ties: list[str] = []
-    for ranking in directions:
-        stored = manifest.per_query[ranking.name]
-        _fill_table(work, ranking, stored)
-        table = stored.read()
-        scores[ranking.name] = ranking.scores(table, grouped)
-        if scores[ranking.name] and not manifest.complete:
-            shown[ranking.name] = details(ranking, table, queries, gallery)
-            ties += ranking.tie_notes(table)
+    with ThreadPoolExecutor(1) as meanwhile:  # what the client can do while the workers rank
+        segments = [queries] if queries is gallery else [queries, gallery]
+        counting = meanwhile.submit(encoding.count_flags, segments)
+        if not manifest.complete:
+            meanwhile.submit(import_module, "dxm._report.figures")
+        for ranking in directions:
+            stored = manifest.per_query[ranking.name]
+            _fill_table(work, ranking, stored)
+            table = stored.read()
+            scores[ranking.name] = ranking.scores(table, grouped)
+            if scores[ranking.name] and not manifest.complete:
+                shown[ranking.name] = details(ranking, table, queries, gallery)
+                ties += ranking.tie_notes(table)
     scores = with_values(scores)
-    codes, notes = encoding.count_flags([queries] if queries is gallery else [queries, gallery])
+    codes, notes = counting.result()
     notes = manifest.notes if manifest.complete else manifest.notes + notes + ties
     for note in notes:
         warn(note)

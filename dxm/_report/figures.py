@@ -81,9 +81,13 @@ def map_by_class(details: Details, directions: list[str]) -> Figure:
             panel.plot(places, values, MARKERS[i // 10 % len(MARKERS)], ms=4, color=colour(i))
         panel.set(ylabel="MAP", ylim=(0, None))
         panel.grid(axis="y", alpha=0.3)
-        if len(names) <= 100:
-            size = 9 if len(names) <= MOST_CLASSES else 6
-            panel.set_xticks(range(len(names)), [n[:24] for n in names], rotation=90, fontsize=size)
+        if len(names) <= MOST_CLASSES:
+            panel.set_xticks(range(len(names)), [name[:24] for name in names], rotation=90)
+        elif len(names) <= 100:  # as ticks, so many would take a good part of a run's last seconds
+            panel.set_xticks([])
+            below = {"transform": panel.get_xaxis_transform(), "ha": "center", "va": "top"}
+            for place, name in enumerate(names):
+                panel.text(place, -0.02, name[:24], rotation=90, fontsize=6, **below)
         else:
             panel.set_xlabel("class")
     _legend(figure, list(axes[0].lines), details)
