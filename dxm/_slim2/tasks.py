@@ -17,7 +17,7 @@ join-sums-MODALITY    large class, each round                     join_pieces
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
@@ -43,6 +43,7 @@ from dxm._store.trees import StoredTree, record
 START_ROWS = 4096
 START_VALUES = 1 << 24
 SUMMED_TOGETHER = 2
+SMALL_SUMS = 2 << 20  # bytes
 
 record("coupled_state")(State)  # a checkpoint holds one
 
@@ -127,7 +128,8 @@ def start(data: TrainingSet, scalings: dict[str, Scaling], n_atoms: int, seed: i
     n_rows = min(START_ROWS, max(START_VALUES // sum(data.widths.values()), 2))
     blocks = data.sample(n_rows, seed).blocks()
     learn = partial(_initial_state, scalings, n_atoms, seed)
-    return reduce_tasks("start-dictionaries", _read_sample, blocks, finish=learn)
+    options: dict[str, Any] = {"finish": learn, "small_results": True, "quiet": True}
+    return reduce_tasks("start-dictionaries", _read_sample, blocks, **options)
 
 
 def _read_sample(labels: Labels, *slices: Slice) -> dict[str, list[Matrix]]:
@@ -196,8 +198,7 @@ class Training:
 
         parts = []
         if whole:
-            tasks = [(step,) for step in whole]
-            parts.append(reduce_tasks("update-codes", update_codes, tasks, shared=(problems,)))
+            parts.append(_sum_over(whole, "update-codes", update_codes, problems))
         if large:
             order = [problem.modality for problem in problems]
             parts.append({one.modality: _solve_in_pieces(one, order, large) for one in problems})
@@ -228,6 +229,17 @@ class Step:
     def mixing(self, folder: Folder, modality: str) -> StoredTree:
         """What stands for the codes of a class in pieces."""
         return folder.tree(f"mixing.{modality}.{self.number}")
+
+
+def _sum_over(
+    steps: list[Step], stage: str, solve: Callable[..., Any], problems: list[CodeProblem]
+) -> Any:
+    """The total of ``solve(problems, step)``. A step's sums are about as large as the atoms."""
+    are_small = sum(problem.atoms.nbytes for problem in problems) <= SMALL_SUMS
+    tasks = [(step,) for step in steps]
+    return reduce_tasks(
+        stage, solve, tasks, shared=(problems,), small_results=are_small, quiet=True
+    )
 
 
 def update_codes(problems: list[CodeProblem], step: Step) -> dict[str, Solved]:
@@ -272,8 +284,7 @@ def _solve_in_pieces(problem: CodeProblem, order: list[str], steps: list[Step]) 
     modality = problem.modality
     pieces = [(step, piece) for step in steps for piece in range(step.shard.n_pieces)]
     list(map_tasks(f"sum-rows-{modality}", sum_piece, pieces, shared=(problem, order), quiet=True))
-    classes = [(step,) for step in steps]
-    return reduce_tasks(f"join-sums-{modality}", join_pieces, classes, shared=(problem,))
+    return _sum_over(steps, f"join-sums-{modality}", join_pieces, [problem])
 
 
 def sum_piece(problem: CodeProblem, order: list[str], step: Step, piece: int) -> None:
@@ -305,8 +316,9 @@ def sum_piece(problem: CodeProblem, order: list[str], step: Step, piece: int) ->
     )
 
 
-def join_pieces(problem: CodeProblem, step: Step) -> Solved:
-    """Store the class's M, and return what ``update_codes`` would for this modality."""
+def join_pieces(problems: list[CodeProblem], step: Step) -> Solved:
+    """Store the class's M, and return what ``update_codes`` would for this one modality."""
+    [problem] = problems
     out = step.mixing(step.folder, problem.modality)
     total = sum_of([_sums_tree(out, piece) for piece in range(step.shard.n_pieces)])
     [weight] = step.shard.weights
