@@ -9,6 +9,7 @@ from numcodecs import CRC32C
 
 from dxm._errors import rereadable
 from dxm._store.arrays import ALTERED, StoredArray
+from dxm._store.at_once import at_once
 from dxm._store.documents import missing
 
 CHECKSUM = CRC32C(location="end")
@@ -68,6 +69,7 @@ class JoinedChunks:
             starts.append(total + part.array.chunk_rows * np.arange(part.array.n_chunks))
             total += len(part.array)
         self._starts = np.concatenate(starts)
+        self._is_local = parts[0].array.files.is_local
 
     def _chunk(self, place: int) -> np.ndarray:
         part, chunk = self._places[place]
@@ -76,6 +78,8 @@ class JoinedChunks:
     def take(self, rows: np.ndarray) -> np.ndarray:
         """One row or more, in any order. The result may be a view that can't be written to."""
         places = np.searchsorted(self._starts, rows, side="right") - 1
+        if not self._is_local:
+            at_once(self._chunk, np.unique(places).tolist())
         offsets = rows - self._starts[places]
         edges = np.flatnonzero(places[1:] != places[:-1]) + 1
         if len(rows) < ROWS_TAKEN_TOGETHER * (len(edges) + 1):

@@ -34,7 +34,7 @@ from dxm._store.dataset import Dataset, Split
 from dxm._store.documents import digest
 from dxm._store.files import DamagedError
 from dxm._store.store import Folder
-from dxm._store.trees import StoredTree
+from dxm._store.trees import StoredTree, existing
 from dxm._user_code.portable import PickledByValue
 from dxm._version import __version__
 from dxm.base import Method
@@ -195,14 +195,18 @@ class Table:
         return {name: tree for entry in self.entries for name, tree in self.row(entry).items()}
 
     def done(self) -> list[StoredTree]:
-        return [tree for tree in self.cells.values() if tree.exists()]
+        trees = list(self.cells.values())
+        stored = existing(trees)
+        return [tree for tree in trees if tree in stored]
 
     def _missing(self, entry: Entry) -> dict[str, int]:
         """The numbers of the splits that are still to try, by the names of their cells."""
+        row = self.row(entry)
+        stored = existing(list(row.values()))
         return {
             name: number
-            for number, (name, tree) in enumerate(self.row(entry).items())
-            if name not in self.failures and not tree.exists()
+            for number, (name, tree) in enumerate(row.items())
+            if name not in self.failures and tree not in stored
         }
 
     def _fail(self, entry: Entry, reason: str) -> None:
