@@ -20,6 +20,7 @@ from dxm._store.legacy import upgrade_model
 from dxm._store.manifests import Modality, ModelManifest, Training
 from dxm._store.store import Store
 from dxm._store.transaction import writing
+from dxm._store.trees import decode, encode
 from dxm._user_code.classes import is_outside
 from dxm._user_code.source import source_of
 
@@ -66,6 +67,9 @@ def put_model(method: MethodHooks, store: Store[Any], source: str | None) -> Non
     manifest.classes = fitted.classes
     manifest.modalities = {m: Modality(features=width) for m, width in fitted.widths.items()}
     manifest.symmetric = is_symmetric(cls)
+    if training.atom_usage:  # stored now, or it would be again with each version of the manifest
+        usage = encode(training.atom_usage, store.files, f"{store.folder.path}/training.atom_usage")
+        training.atom_usage = decode(usage, store.files, lazy=True)
     manifest.training = training
     manifest.model = tree
 
