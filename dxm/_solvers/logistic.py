@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, minimize
-from scipy.special import expit, log_softmax, logsumexp, softmax
+from scipy.special import expit, log_softmax, logit, logsumexp, softmax
 
 MAX_STEPS = 400
+WIDEST_TURNED = 512  # more features aren't worth an eigenproblem
 LIGHT = 1e-4  # a penalty that only keeps a weight finite
 STEADYING = 0.02  # so that a few rows without an error don't make a model certain
 SMALLEST_MULTIPLE = 1e-3  # a score that says nothing still decides between equals
@@ -66,43 +67,55 @@ def fit_logistic(
     """
     n_rows, width = features.shape
     n_classes = marks.shape[1]
-    n_weights = width * n_classes
     mean = features.mean(axis=0)
     features = features - mean
     diagonal = (np.arange(groups * n_classes), np.tile(np.arange(n_classes), groups))
 
-    def unpack(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = vector[:n_weights].reshape(width, n_classes).copy()
-        biases = vector[n_weights : n_weights + n_classes]
-        multiples = vector[n_weights + n_classes :]
-        weights[diagonal] += np.repeat(multiples, n_classes)
-        return weights, biases
+    # In these coordinates the loss curves about equally in all directions, which spares most steps.
+    variances, axes = _principal_axes(features)
+    priors = (marks.sum(axis=0) + 0.5) / (n_rows + 1)
+    curvatures = priors * (1 - priors)
+    weight_units = 1 / np.sqrt(np.outer(np.maximum(variances, 0), curvatures) + ridge)
+    bias_units = 1 / np.sqrt(n_rows * curvatures + LIGHT)
 
-    ridges = np.append(np.full(n_weights, ridge), np.full(n_classes + groups, LIGHT))
+    def unpack(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        steps = vector.reshape(width + 1, n_classes)
+        return axes @ (weight_units * steps[:-1]), bias_units * steps[-1]
 
     def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
         weights, biases = unpack(vector)
-        logits = features @ weights + biases
-        if multilabel:
-            normalisers = _softplus(logits)
-            value = (normalisers - marks * logits).sum()
-            errors = np.exp(logits - normalisers) - marks
-        else:
-            logs = log_softmax(logits, axis=1)
-            value = -(marks * logs).sum()
-            errors = np.exp(logs) - marks
-        slopes = features.T @ errors
-        shared = slopes[diagonal].reshape(groups, n_classes).sum(axis=1)
-        gradient = np.concatenate([slopes.ravel(), errors.sum(axis=0), shared]) + ridges * vector
-        penalty = ridges @ vector**2 / 2
-        return (value + penalty) / n_rows, gradient / n_rows
+        value, errors = _log_loss(features @ weights + biases, marks, multilabel)
+        # The best multiples follow from the weights. A set may be ignored, but not reversed.
+        traces = weights[diagonal].reshape(groups, n_classes).sum(axis=1)
+        multiples = np.maximum(ridge * traces / (ridge * n_classes + LIGHT), 0.0)
+        weights[diagonal] -= np.repeat(multiples, n_classes)
+        value += ridge * np.vdot(weights, weights) / 2
+        value += LIGHT * (biases @ biases + multiples @ multiples) / 2
+        by_weight = weight_units * (axes.T @ (features.T @ errors + ridge * weights))
+        by_bias = bias_units * (errors.sum(axis=0) + LIGHT * biases)
+        return value, np.vstack([by_weight, by_bias]).ravel()
 
-    bounds = None
-    if groups:  # a set of scores may be ignored, but not reversed
-        lowest = np.append(np.full(n_weights + n_classes, -np.inf), np.zeros(groups))
-        bounds = Bounds(lowest)
-    options = {"maxiter": MAX_STEPS, "ftol": 1e-15, "gtol": 1e-9, "maxcor": 20}
-    start = np.zeros(len(ridges))
-    result = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    start = np.zeros((width + 1, n_classes))
+    biases = logit(priors) if multilabel else np.log(priors) - np.log(priors).mean()
+    start[-1] = biases / bias_units
+    options = {"maxiter": MAX_STEPS, "ftol": 1e-15, "gtol": 1e-6}
+    result = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options=options)
     weights, biases = unpack(result.x)
     return weights, biases - mean @ weights
+
+
+def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray | sparse.dia_array]:
+    """The sums of squares along some orthonormal axes, and those as columns."""
+    if centred.shape[1] <= WIDEST_TURNED:
+        return np.linalg.eigh(centred.T @ centred)
+    return np.einsum("ij,ij->j", centred, centred), sparse.eye_array(centred.shape[1])
+
+
+def _log_loss(logits: np.ndarray, marks: np.ndarray, multilabel: bool) -> tuple[float, np.ndarray]:
+    """Its sum over the rows, and its slope in each logit."""
+    if not multilabel:
+        logs = log_softmax(logits, axis=1)
+        return -np.vdot(marks, logs), np.exp(logs) - marks
+    odds = np.exp(-np.abs(logits))  # of the less likely outcome
+    value = np.maximum(logits, 0).sum() + np.log1p(odds).sum() - np.vdot(marks, logits)
+    return value, np.where(logits > 0, 1.0, odds) / (1 + odds) - marks
