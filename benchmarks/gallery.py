@@ -30,20 +30,20 @@ from dxm._store.transaction import writing
 QUERIES, WIDTH, CLASSES = 128, 128, 10
 CHECKED = 4
 BLOCK = 1 << 14
-CENTRES = np.random.default_rng(0).normal(0, 0.3, (CLASSES, WIDTH)).astype(np.float32)
 
 
-def split(name, n_rows, modalities, rng):
+def split(name, n_rows, widths, rng):
     classes = rng.integers(CLASSES, size=n_rows)
 
-    def blocks():
+    def blocks(width):
+        centres = np.random.default_rng(0).normal(0, 0.3, (CLASSES, width)).astype(np.float32)
         for start, stop in ranges(n_rows, BLOCK):
-            noise = rng.standard_normal((stop - start, WIDTH), np.float32)
-            yield CENTRES[classes[start:stop]] + noise
+            noise = rng.standard_normal((stop - start, width), np.float32)
+            yield centres[classes[start:stop]] + noise
 
     marks = sparse.csr_array((np.ones(n_rows, bool), (np.arange(n_rows), classes)))
     ids = [f"{name}-{row}" for row in range(n_rows)]
-    features = {m: reader_of(blocks()) for m in modalities}
+    features = {m: reader_of(blocks(width)) for m, width in widths.items()}
     return InputRows(features, Labels(list(range(CLASSES)), marks), ids)
 
 
@@ -52,9 +52,9 @@ def dataset(path, n_items):
         return dxm.open_dataset(path)
     rng = np.random.default_rng(1)
     splits = {
-        "train": split("train", QUERIES, ("image", "text"), rng),
-        "test": split("test", QUERIES, ("text",), rng),
-        "gallery": split("gallery", n_items, ("image",), rng),
+        "train": split("train", QUERIES, {"image": WIDTH, "text": WIDTH}, rng),
+        "test": split("test", QUERIES, {"text": WIDTH}, rng),
+        "gallery": split("gallery", n_items, {"image": WIDTH}, rng),
     }
     with writing(path, False, []) as out:
         return write_dataset(out, splits, synthetic=True)

@@ -3,7 +3,8 @@
     python benchmarks/scale.py LABELS_FOLDER WORK_FOLDER [PART ...]
 
 A part is a method's name (on the full twin), or METHOD@subset. Every run is the real
-command in a process of its own, whose whole tree is watched.
+command in a process of its own, whose whole tree is watched. The runs stay in WORK_FOLDER, for
+workers.py.
 """
 
 import json
@@ -116,7 +117,7 @@ def main(labels, folder, *parts):
     for part in parts or ("srsm", "ksrsm", "slim2@subset", "slim2"):
         method, _, subset = part.partition("@")
         data = twin("subset", top_classes=10, single_label=True) if subset else twin("twin")
-        whole_run(data, method, folder / "run")
+        whole_run(data, method, folder / part.replace("@", "-"))
 
 
 if __name__ == "__main__":

@@ -165,11 +165,7 @@ class TrainingSet:
     def blocks(self, *modalities: str, step: int | None = None) -> list[tuple[Any, ...]]:
         """A task for each block: its labels, then a slice of each modality (by default all)."""
         modalities = modalities or tuple(self.features)
-        if step is None:
-            fitting = PASS_VALUES // sum(self.widths[name] for name in modalities)
-            wanted = max(len(self.used) // PASS_BLOCKS, CHUNK_ROWS)
-            most = max(min(wanted, fitting), 1)
-            step = 1 << (most.bit_length() - 1)  # a power of two, so that blocks meet chunks
+        step = step or self._block_rows(*modalities)
         tasks = []
         for start, stop in ranges(len(self.used), step):
             keep = np.flatnonzero(self.used[start:stop])
@@ -181,6 +177,21 @@ class TrainingSet:
     def slices(self, *modalities: str) -> list[Slice]:
         """The blocks' slices in one list, for a single task that reads them all."""
         return [rows for _, *slices in self.blocks(*modalities) for rows in slices]
+
+    def slices_at(self, modality: str, rows: np.ndarray) -> list[Slice]:
+        """Slices that hold these ascending rows of all, and read no more than they must."""
+        step = self._block_rows(modality)
+        runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
+        features = self.features[modality]
+        return [
+            cut(features, int(run[0]), int(run[-1]) + 1, modality, run - run[0]) for run in runs
+        ]
+
+    def _block_rows(self, *modalities: str) -> int:
+        fitting = PASS_VALUES // sum(self.widths[name] for name in modalities)
+        wanted = max(len(self.used) // PASS_BLOCKS, CHUNK_ROWS)
+        most = max(min(wanted, fitting), 1)
+        return 1 << (most.bit_length() - 1)  # a power of two, so that blocks meet chunks
 
     def map_blocks(self, function: BlockFunction[T]) -> Iterator[T]:
         """Yield ``function(features, labels)`` for each block of rows, computed on the workers.

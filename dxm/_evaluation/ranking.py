@@ -22,8 +22,9 @@ from dxm._metrics.evaluator import CURVE_POINTS, LONG_RANKING, Evaluator, overal
 from dxm._metrics.grid import BATCH_SCORES
 from dxm._metrics.names import Metric
 from dxm._plugins.stored_model import StoredModel
+from dxm._runtime.cluster import memory_here
 from dxm._runtime.rows import ranges
-from dxm._runtime.tasks import map_tasks, memory_here, run_task
+from dxm._runtime.tasks import map_tasks, run_task
 from dxm._store.arrays import CHUNK_ROWS, StoredArray
 from dxm._store.manifests import Protocol, RunManifest, Segment
 from dxm._store.row_table import RowTable

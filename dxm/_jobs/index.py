@@ -48,7 +48,6 @@ from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest, ModelManifest
 from dxm._store.plain_files import is_same
 from dxm._store.store import open_store
-from dxm._store.trees import arrays_in
 
 
 def index(
@@ -134,7 +133,7 @@ def index(
         stack.enter_context(reading.resources)
         raw = None
         stores = []
-        model_bytes = sum(array.nbytes for array in arrays_in(fitted.tree))
+        model_bytes, for_model = fitted.memory()
         if path := raw_path(collection):
             request = Request(
                 command=("index", str(source.files)),
@@ -158,7 +157,7 @@ def index(
             n_rows, n_values = size_of(data[name] for name in splits)
             stack.enter_context(here_if_small(n_rows, n_values + model_bytes // 8))
         for_encoders = 0 if raw is None else memory_to_encode(stored.values())
-        require_memory(3 * model_bytes + for_encoders)
+        require_memory(for_model + for_encoders)
         require_device_on_workers(device)
         adds_to_model = append and is_same(output, model)
         inputs = [*stores, path, images, None if adds_to_model else source]

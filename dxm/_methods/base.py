@@ -27,7 +27,7 @@ from dxm._user_code.portable import PickledByValue
 from dxm.base import Method
 
 FIXED_BYTES = 16 << 20  # the solvers' and the stores' buffers
-ROW_BYTES = 256  # a row's labels, group, digest and length
+ROW_BYTES = 96  # a row's id and labels
 
 
 class BuiltIn(Method):
@@ -107,7 +107,7 @@ class BuiltIn(Method):
         made_dense = min(n_rows * width, DENSE_VALUES)
         vectors = CHUNK_ROWS * len(data.all_labels.classes) + 8 * width
         values = 5 * max(as_stored, made_dense) + 4 * vectors
-        return int(FIXED_BYTES + ROW_BYTES * len(data.used) + 8 * values)
+        return int(resident_memory(data) + 8 * values)
 
     def fit_blocks(self, data: TrainingSet) -> None:
         assert data.workspace is not None
@@ -217,6 +217,11 @@ class BuiltIn(Method):
             return value
         default = parameters.defaults(self._named_class())[name]
         return value.get(modality, value.get("*", default))
+
+
+def resident_memory(data: TrainingSet) -> int:
+    """The bytes that a fit or a model takes at any time, whatever the features."""
+    return FIXED_BYTES + ROW_BYTES * len(data.used)
 
 
 def _embed_block(

@@ -78,22 +78,27 @@ class KernelMap:
     def __call__(self, rows: Matrix) -> Matrix:
         if self.whitening is None:
             return unit_rows(root_shares(self.scaling.weighted(rows)))
-        mapped = self._whitened(self._distances_of_raw(rows))
-        mapped[row_lengths(rows) == 0] = 0.0
-        return unit_rows(mapped)
+        return _as_unit(self._whitened(self._distances_of_raw(rows)), rows)
 
-    def stretches(self, rows: Matrix) -> np.ndarray:
-        """A column of factors that make mapped training rows as long as new rows would be.
+    def stretched(self, rows: Matrix) -> tuple[Matrix, np.ndarray]:
+        """Mapped training rows, and a column of factors that make them as long as new rows are.
 
         A landmark spends part of its unit length on a direction that no other landmark has. A new
         row spends none, so it looks closer to the rest, and would get too sure a probability.
         """
-        assert self.whitening is not None
+        if self.whitening is None:
+            return self(rows), np.ones((rows.shape[0], 1))
         distances = self._distances_of_raw(rows)
-        nearest = distances.argmin(axis=1)
+        whitened = self._whitened(distances)
         is_landmark = distances.min(axis=1) < 1e-6
         private_of_landmark = 1 / (self.whitening**2).sum(axis=0)
-        private = np.where(is_landmark, private_of_landmark[nearest], 0.0)
-        whole = np.maximum(row_lengths(self._whitened(distances)) ** 2, 1e-12)
+        private = np.where(is_landmark, private_of_landmark[distances.argmin(axis=1)], 0.0)
+        whole = np.maximum(row_lengths(whitened) ** 2, 1e-12)
         shared = np.maximum(1 - private / whole, 0.01)
-        return 1 / np.sqrt(shared)[:, None]
+        return _as_unit(whitened, rows), 1 / np.sqrt(shared)[:, None]
+
+
+def _as_unit(mapped: np.ndarray, raw: Matrix) -> np.ndarray:
+    """An empty row says nothing, so it stays empty."""
+    mapped[row_lengths(raw) == 0] = 0.0
+    return unit_rows(mapped)

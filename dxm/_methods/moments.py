@@ -1,6 +1,7 @@
 """Second moments of features and labels, summed over blocks, and linear maps that rest on them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,9 +13,9 @@ from dxm._data.matrices import SPARSE_BELOW, Matrix, dense, divide_rows, entries
 from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods.scaling import Scaling
 from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import add_up, map_tasks, run_task
+from dxm._runtime.tasks import reduce_tasks, run_task
 from dxm._solvers.multiview import RANK_TOLERANCE
-from dxm._store.trees import record
+from dxm._store.trees import StoredTree, record
 
 LABELS = "labels"  # no modality has this name
 WIDEST = 4096  # beyond it, features are projected on the span of a sample of rows
@@ -73,19 +74,23 @@ def label_shares(labels: Labels) -> sparse.csr_array:
     return divide_rows(labels.matrix.astype(float), labels.counts)
 
 
+@record("moments")
 @dataclass(frozen=True)
 class Moments:
     """The covariance of all modalities side by side, and with the labels."""
 
     count: int
     covariance: np.ndarray
-    places: dict[str, slice]
     #: From raw rows to the centred coordinates that the covariance is in.
     views: dict[str, Projection]
     with_labels: np.ndarray
     label_means: np.ndarray
     #: The mean product of the labels. It is sparse, since there may be thousands of classes.
     label_products: sparse.csr_array
+
+    @cached_property
+    def places(self) -> dict[str, slice]:
+        return _places(self.views)
 
     def __getitem__(self, names: tuple[str, str]) -> np.ndarray:
         first, second = names
@@ -134,7 +139,27 @@ def memory_for_classes(data: TrainingSet) -> int:
 def fit_moments(
     data: TrainingSet, scalings: dict[str, Scaling], seed: int, *, keep_features: bool = False
 ) -> Moments:
-    """One pass over the rows.
+    """One pass over the rows."""
+    views = _views(data, scalings, seed, keep_features)
+    finish = partial(_moments, len(data), views)
+    return reduce_tasks("moments", _sums, data.blocks(), shared=(views,), finish=finish)
+
+
+def store_moments(
+    data: TrainingSet, scalings: dict[str, Scaling], seed: int, out: StoredTree
+) -> StoredTree:
+    """As ``fit_moments``, for tasks to load: the client never holds them."""
+    if not out.exists():
+        views = _views(data, scalings, seed, keep_features=False)
+        finish = partial(_store, out, len(data), views)
+        reduce_tasks("moments", _sums, data.blocks(), shared=(views,), finish=finish)
+    return out
+
+
+def _views(
+    data: TrainingSet, scalings: dict[str, Scaling], seed: int, keep_features: bool
+) -> dict[str, Projection]:
+    """The coordinates that each modality is summed in.
 
     A modality with more features than rows is first turned into the span of its rows, which loses
     nothing, unless a method must ``keep_features`` apart.
@@ -150,18 +175,25 @@ def fit_moments(
             sample = data.sample(_span_rows(width), seed)
             view = run_task(f"span-{modality}", _span, view, *sample.slices(modality))
         views[modality] = view
+    return views
 
-    sums = add_up(map_tasks("moments", _sums, data.blocks(), shared=(views,), small_results=False))
-    mean = sums["values"] / len(data)
-    widths = {modality: view.width for modality, view in views.items()}
-    places = dict(zip(widths, side_by_side(list(widths.values())), strict=True))
 
-    views = {m: view.centred_on(mean[places[m]]) for m, view in views.items()}
-    covariance = sums["products"] / len(data) - np.outer(mean, mean)
-    label_means = sums["labels"] / len(data)
-    with_labels = sums["with_labels"] / len(data) - np.outer(mean, label_means)
-    label_products = sums["label_products"] / len(data)
-    return Moments(len(data), covariance, places, views, with_labels, label_means, label_products)
+def _places(views: dict[str, Projection]) -> dict[str, slice]:
+    return dict(zip(views, side_by_side([view.width for view in views.values()]), strict=True))
+
+
+def _moments(count: int, views: dict[str, Projection], sums: dict[str, Any]) -> Moments:
+    mean = sums["values"] / count
+    centred = {m: views[m].centred_on(mean[place]) for m, place in _places(views).items()}
+    covariance = sums["products"] / count - np.outer(mean, mean)
+    label_means = sums["labels"] / count
+    with_labels = sums["with_labels"] / count - np.outer(mean, label_means)
+    label_products = sums["label_products"] / count
+    return Moments(count, covariance, centred, with_labels, label_means, label_products)
+
+
+def _store(out: StoredTree, count: int, views: dict[str, Projection], sums: dict[str, Any]) -> None:
+    out.save(_moments(count, views, sums))
 
 
 def _span_rows(width: int) -> int:

@@ -21,7 +21,7 @@ from dxm._data.matrices import (
 from dxm._estimator.strays import VOCABULARY
 from dxm._estimator.training_set import Profile, TrainingSet
 from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import add_up, map_tasks
+from dxm._runtime.tasks import reduce_tasks
 from dxm._store.trees import record
 
 WORDS = {
@@ -136,7 +136,7 @@ def fit_scalings(
 
     def fitted(weights: dict[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, Scaling]]:
         tasks = [(weights, *block) for block in data.blocks()]
-        sums = add_up(map_tasks("scale", _sums, tasks, small_results=False, quiet=True))
+        sums = reduce_tasks("scale", _sums, tasks, small_results=True, quiet=True)
         scalings = {m: _scaling(kind_of(m), sums[m], profiles[m].non_negative) for m in sums}
         return sums, {m: replace(one, weights=weights.get(m)) for m, one in scalings.items()}
 

@@ -7,15 +7,16 @@ from dxm._errors import InputError
 from dxm._estimator import probe
 from dxm._estimator.fitting import fitted_on, held_encoders
 from dxm._estimator.parameters import name_of
-from dxm._estimator.state import unpack
+from dxm._estimator.state import learned, unpack
 from dxm._estimator.storing import from_tree, source_hash
 from dxm._plugins.methods import BUILT_IN, METHODS, MethodLike, method_class
 from dxm._plugins.registry import goes_by
+from dxm._runtime.cluster import affordable
 from dxm._store.files import Location
 from dxm._store.legacy import upgrade_model
 from dxm._store.manifests import ModelManifest
 from dxm._store.store import Store, again_if_replaced, open_store
-from dxm._store.trees import StoredTree
+from dxm._store.trees import StoredTree, arrays_in, gathered
 from dxm._user_code.portable import PickledByValue
 from dxm.base import Method
 
@@ -45,6 +46,13 @@ class StoredModel:
     def cached(self) -> Method:
         """A worker loads a model once."""
         return self.tree.keep(self, self.load)
+
+    def memory(self) -> tuple[int, int]:
+        """The bytes of its arrays, and those that a worker needs to apply it."""
+        outline = self.tree.outline()
+        stored = sum(array.nbytes for array in arrays_in(outline))
+        least = outline["state"].get("_least_memory_", 3 * stored)
+        return stored, affordable(3 * stored, least)
 
 
 def _stand_in(tree: StoredTree) -> Method:
@@ -113,5 +121,6 @@ def load_model(location: Location, method: MethodLike | None = None) -> Method:
     """
     store = open_store(location, ModelManifest)
     model = model_for_encoding(store, method).load()
+    model.__dict__.update(gathered(learned(model)))  # nothing may go on depending on the store
     model._fitted_on = replace(fitted_on(model), encoders=held_encoders(store.manifest.encoders))
     return model

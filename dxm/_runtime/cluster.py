@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -167,26 +168,38 @@ class Cluster:
             ) from None
         return self._stack.enter_context(client)
 
+    @property
+    def _starts_its_own(self) -> bool:
+        """Whether its workers, if any, are yet to be started, and can be sized for the job."""
+        return self._connection is None and not self._scheduler
+
+    def _worker_memory(self, needed: int) -> float:
+        """The smallest worker's limit, for a job that needs so many bytes in each."""
+        if self._starts_its_own:
+            _, limit = self._local.shape(max(self._needed, needed) / USABLE_MEMORY)
+            return limit
+        with waiting_for_workers(self._client(), self._worker_timeout, self._say) as workers:
+            return min(
+                (one["memory_limit"] or math.inf for one in workers.values()), default=math.inf
+            )
+
     def _require_memory(self, needed: int) -> None:
         """Refuse a job that needs more than a worker may use."""
         needed += WORKER_BYTES
         self._needed = max(self._needed, needed)
-        if self._connection is None and not self._scheduler:
-            count, limit = self._local.shape(self._needed / USABLE_MEMORY)
-            limits = [limit]
-            remedy = remedy_for(needed / USABLE_MEMORY)
-            if needed <= USABLE_MEMORY * limit:
-                warn_of_crowding(count, needed)
-        else:
-            with waiting_for_workers(self._client(), self._worker_timeout, self._say) as workers:
-                limits = [w["memory_limit"] for w in workers.values() if w["memory_limit"]]
+        limit = self._worker_memory(needed)
+        if needed > USABLE_MEMORY * limit:
             remedy = "Give the workers more memory"
-        if limits and needed > USABLE_MEMORY * min(limits):
+            if self._starts_its_own:
+                remedy = remedy_for(needed / USABLE_MEMORY)
             raise InputError(
                 f"This job needs about {format_bytes(needed)} of memory in each worker, and so a "
                 f"limit of {format_bytes(int(needed / USABLE_MEMORY))}, but a worker has "
-                f"{format_bytes(min(limits))}. {remedy}."
+                f"{format_bytes(int(limit))}. {remedy}."
             )
+        if self._starts_its_own:
+            count, _ = self._local.shape(self._needed / USABLE_MEMORY)
+            warn_of_crowding(count, needed)
 
 
 @contextmanager
@@ -234,6 +247,32 @@ def current() -> Cluster:
     if client is not _parents_client:
         cluster._connection = client
     return cluster
+
+
+def memory_here() -> int:
+    """The bytes that this worker may use, or outside one, this process."""
+    from distributed import get_worker, system
+
+    limit = None
+    with suppress(ValueError):  # this is no worker
+        limit = get_worker().memory_manager.memory_limit
+    cluster = _current.get()
+    if cluster and cluster._local.count == 0:
+        limit = limit or cluster._local.memory_limit
+    return int(min(limit or system.MEMORY_LIMIT, system.MEMORY_LIMIT))
+
+
+def fits_here(needed: int) -> bool:
+    """Whether this process may use so many bytes beyond those of an idle worker."""
+    return needed + WORKER_BYTES <= USABLE_MEMORY * memory_here()
+
+
+def affordable(wanted: int, least: int) -> int:
+    """The bytes that a job would like in each worker, or if those lack them, the least it needs."""
+    if wanted <= least:
+        return wanted
+    needed = wanted + WORKER_BYTES
+    return wanted if needed <= USABLE_MEMORY * current()._worker_memory(needed) else least
 
 
 def _current_client() -> Any:

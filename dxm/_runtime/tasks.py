@@ -166,6 +166,14 @@ def run_task(stage: str, function: Callable[..., T], *args: Any) -> T:
     return result
 
 
+def run_together(stage: str, tasks: Sequence[Task], *, shared: tuple[Any, ...] = ()) -> list[Any]:
+    """The results of unlike tasks that don't depend on each other. They start in their order."""
+    if not tasks:
+        return []
+    with progress(stage, len(tasks)) as bar:
+        return list(_results(tasks, shared, advance=bar.advance))
+
+
 def count_workers() -> int:
     """Those that run this caller's tasks just now. Within a task, that is the one worker."""
     client = current()._client()
@@ -173,15 +181,6 @@ def count_workers() -> int:
         with suppress(OSError):  # the next task reports a lost scheduler
             return max(len(client.nthreads()), 1)
     return 1
-
-
-def memory_here() -> int:
-    """The bytes that this worker may use, or outside one, this process."""
-    from distributed import get_worker, system
-
-    with suppress(ValueError):  # this is no worker
-        return int(get_worker().memory_manager.memory_limit or system.MEMORY_LIMIT)
-    return int(system.MEMORY_LIMIT)
 
 
 def warm_up(stage: str, function: Callable[..., T], *args: Any, most: int) -> T:

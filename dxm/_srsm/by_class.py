@@ -2,36 +2,40 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dxm._data import parameters as rules
-from dxm._data.matrices import Matrix, in_layout, stack
+from dxm._data.matrices import Matrix, in_layout
 from dxm._errors import InputError
 from dxm._estimator.flags import warn_of
 from dxm._estimator.hooks import Embedding, Match, Reasons
 from dxm._estimator.parameters import name_of
 from dxm._estimator.terms import Scorer, Term
-from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods import moments
-from dxm._methods.base import BuiltIn
+from dxm._methods.base import BuiltIn, resident_memory
 from dxm._methods.pairs.folds import FOLDS, QUERIES, folds_of
-from dxm._methods.pairs.mixing import ClassSide, Mix, fit_mix
-from dxm._methods.pairs.selection import LANDMARKS
+from dxm._methods.pairs.mixing import ClassSide, Mix, fit_mix, fit_pair_model
+from dxm._methods.pairs.selection import LANDMARKS, PairModel
 from dxm._methods.scaling import fit_scalings
+from dxm._runtime.in_task import Task
 from dxm._runtime.rows import Slice, ranges
-from dxm._runtime.tasks import map_tasks, run_task
+from dxm._runtime.tasks import map_tasks, release, run_task, run_together
 from dxm._solvers.logistic import fit_multiples, probabilities
 from dxm._srsm.algorithm import DISTANCES
 from dxm._store.store import Folder
-from dxm._store.trees import forget
+from dxm._store.trees import StoredTree
 from dxm._types import RowsLike
 
 HELD_OUT_ROWS = 4096
 HELD_OUT_SCORES = 1 << 22  # rows × classes
 FEWEST_HELD_OUT_ROWS = 256
 HELD_OUT_BLOCK = 256  # so that a small fit needs no compiled solver
+MANY_ATOMS = 1 << 19  # they may be streamed, so a pass over them should serve a longer block
+LONG_HELD_OUT_BLOCK = 1024
 CALIBRATION_ROWS = 1024
 TOO_FEW_TO_HOLD_OUT = (
     "Some training rows can't be held out, since the rest would be too few or of one class. The "
@@ -102,7 +106,12 @@ class ByClass(BuiltIn):
 
     def estimate_memory(self, data: TrainingSet) -> int:
         scores = 8 * min(len(data), CALIBRATION_ROWS) * len(data.all_labels.classes)
-        return super().estimate_memory(data) + 6 * scores + self._pairing_memory(data)
+        passes = super().estimate_memory(data)
+        return 6 * scores + max(passes, resident_memory(data) + self._largest_step(data))
+
+    def _largest_step(self, data: TrainingSet) -> int:
+        """Bytes for the largest task that is no pass over the rows."""
+        return self._pairing_memory(data)
 
     def _pairing_memory(self, data: TrainingSet) -> int:
         """The held-out rows, their points in each fold, and the matrices of their closeness."""
@@ -123,7 +132,7 @@ class ByClass(BuiltIn):
         if self._wants_pairing(data):
             sample = self._held_out(data.complete())
             held_out = self._cross_fitted(data, sample, scratch)
-            self._fit_pairing(data, sample, held_out)
+            self._fit_pairing(data, sample, held_out, scratch)
 
     def _held_out(self, data: TrainingSet, most: int = HELD_OUT_ROWS) -> TrainingSet:
         return data.held_out(min(most_held_out(len(self.classes_)), most), self._seed_)
@@ -139,14 +148,23 @@ class ByClass(BuiltIn):
         except InputError:  # so few rows that the rest of them can't be fitted on
             self._note("There are too few training rows to calibrate predict_proba.")
             return
-        for m in self.modalities_:
-            rows = held.having(m)
-            if len(rows):
-                evidence = run_task(
-                    "calibrate", _held_out_scores, other, "_evidence", folder.path, *rows.slices()
-                )
-                [multiple], shift = fit_multiples([evidence], rows.labels.matrix, multilabel)
-                self._calibrations_[m] = (float(multiple), shift, multilabel)
+        for m, evidence in other._held_out_scores("calibrate", "_evidence", held, folder).items():
+            marks = held.having(m).labels.matrix
+            [multiple], shift = fit_multiples([evidence], marks, multilabel)
+            self._calibrations_[m] = (float(multiple), shift, multilabel)
+
+    def _held_out_scores(
+        self, stage: str, function: str, held: TrainingSet, folder: Folder
+    ) -> dict[str, np.ndarray]:
+        """What one of its functions gives for each modality that some of the rows have.
+
+        The workers then drop this model, which was fitted in ``folder``.
+        """
+        blocks = {m: held_out_blocks(held.having(m), m, self.n_samples_) for m in self.modalities_}
+        tasks = [tuple(slices) for of_one in blocks.values() for _, slices in of_one]
+        scores = iter(list(map_tasks(stage, _scores, tasks, shared=(self, function), quiet=True)))
+        release(folder)
+        return {m: np.vstack(list(islice(scores, len(own)))) for m, own in blocks.items() if own}
 
     def _refitted(self, data: TrainingSet, folder: Folder) -> "ByClass":
         """The class scores alone, from other rows."""
@@ -166,9 +184,7 @@ class ByClass(BuiltIn):
             held = sample.only(fold)
             place = folder / f"fold-{number}"
             other = self._refitted_without(held, data, place)
-            tasks = [(other, "_class_scores", place.path, *held.slices(m)) for m in scores]
-            parts = map_tasks("held-out", _held_out_scores, tasks, quiet=True)
-            for m, part in zip(scores, parts, strict=True):
+            for m, part in other._held_out_scores("held-out", "_class_scores", held, place).items():
                 scores[m][fold] = part
         return scores
 
@@ -189,17 +205,34 @@ class ByClass(BuiltIn):
         return has_pairs
 
     def _fit_pairing(
-        self, data: TrainingSet, sample: TrainingSet, held_out: dict[str, np.ndarray] | None
+        self,
+        data: TrainingSet,
+        sample: TrainingSet,
+        held_out: dict[str, np.ndarray] | None,
+        scratch: Folder,
     ) -> None:
         """``held_out`` has the sample's class scores, if there are classes."""
+        [model] = run_together("pair-model", [self._pair_model_task(data, sample, scratch)])
+        self._mix_in(model, sample, held_out)
+
+    def _pair_model_task(self, data: TrainingSet, sample: TrainingSet, scratch: Folder) -> Task:
+        """It needs no class scores, so it may run beside the tasks that make those."""
         pairs = data.complete().with_labels(None)
         scalings = fit_scalings(pairs, self._profiles_, self._scaling_for_pairs)
-        known = moments.fit_moments(pairs, scalings, self._seed_)
+        known: moments.Moments | StoredTree
+        if self.uses_workspace:
+            known = moments.store_moments(pairs, scalings, self._seed_, scratch.tree("pairs"))
+        else:
+            known = moments.fit_moments(pairs, scalings, self._seed_)
+        return Task("pair-model", fit_pair_model, (known, sample.groups, *sample.slices()))
+
+    def _mix_in(
+        self, model: PairModel, sample: TrainingSet, held_out: dict[str, np.ndarray] | None
+    ) -> None:
         classes = None
         if held_out is not None:
             classes = ClassSide(sample.labels, held_out, DISTANCES[self.distance])
-        arguments = (self.pair_weight, known, classes, sample.groups, *sample.slices())
-        self._set_pairing(*run_task("pair-model", fit_mix, *arguments))
+        self._set_pairing(*run_task("pair-weight", fit_mix, self.pair_weight, model, classes))
 
     def _scaling_for_pairs(self, modality: str) -> str:
         profile = self._profiles_[modality]
@@ -251,13 +284,20 @@ def most_held_out(n_classes: int) -> int:
     return min(max(affordable, FEWEST_HELD_OUT_ROWS), HELD_OUT_ROWS)
 
 
-def _held_out_scores(model: ByClass, function: str, folder: str, *slices: Slice) -> np.ndarray:
-    modality = slices[0].name
-    rows = in_layout(stack([part.read() for part in slices]), model._profiles_[modality].sparse)
-    blocks = (rows[start:stop] for start, stop in ranges(rows.shape[0], HELD_OUT_BLOCK) or [(0, 0)])
-    scores = [getattr(model, function)(block, modality).vectors for block in blocks]
-    forget(folder)
-    return np.concatenate(scores)
+def held_out_blocks(
+    held: TrainingSet, modality: str, n_training_rows: int
+) -> list[tuple[slice, list[Slice]]]:
+    """For each task, its place among the held-out rows, and the slices that hold those."""
+    step = LONG_HELD_OUT_BLOCK if n_training_rows > MANY_ATOMS else HELD_OUT_BLOCK
+    rows = np.flatnonzero(held.used)
+    blocks = [slice(start, stop) for start, stop in ranges(len(rows), step)]
+    return [(block, held.slices_at(modality, rows[block])) for block in blocks]
+
+
+def _scores(model: ByClass, function: str, *slices: Slice) -> np.ndarray:
+    [(modality, raw)] = read_by_modality(*slices).items()
+    rows = in_layout(raw, model._profiles_[modality].sparse)
+    return getattr(model, function)(rows, modality).vectors
 
 
 def shared_classes(match: Match, classes: np.ndarray) -> list[dict[str, Any]]:

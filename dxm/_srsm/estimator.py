@@ -10,30 +10,48 @@ from dxm._estimator import supports
 from dxm._estimator.flags import ZERO_CODE, flags_of
 from dxm._estimator.hooks import Embedding, Match, Reasons, Side
 from dxm._estimator.training_set import TrainingSet
-from dxm._runtime.rows import stored_values
-from dxm._solvers.lasso.batch import BATCH_ROWS, BATCH_VALUES
-from dxm._solvers.lasso.packing import TILE_ATOMS
-from dxm._solvers.lasso.working_set import LARGE_ROOT
+from dxm._methods.base import resident_memory
+from dxm._runtime.cluster import affordable
 from dxm._srsm import algorithm, tasks
 from dxm._srsm.by_class import SHOWN, ByClass
-from dxm._srsm.tasks import LabelledAtoms
+from dxm._srsm.dictionary import DictionarySize, LabelledAtoms, dictionary_memory, solver_memory
 from dxm._store.store import Folder
 from dxm._store.trees import resolve
-
-
-def solver_memory(n_rows: int, width: int) -> int:
-    """Bytes for coding a batch, which is made dense, and for its products with the atoms."""
-    n_rows = min(n_rows, BATCH_ROWS, max(BATCH_VALUES // width, 1))
-    return 8 * (5 * n_rows * width + 3 * BATCH_ROWS * TILE_ATOMS) + 4 * n_rows * LARGE_ROOT**2
 
 
 class OverTrainingRows(ByClass):
     """What both forms of SRSM share: their atoms are training rows, so those explain a hit."""
 
     _training_ids_: np.ndarray | None
+    #: The bytes with which a worker can apply the model, if it streams the dictionaries.
+    _least_memory_: int
 
     def _labelled_atoms(self, modality: str) -> LabelledAtoms:
         raise NotImplementedError
+
+    def _dictionary_sizes(self, data: TrainingSet) -> list[DictionarySize]:
+        raise NotImplementedError
+
+    def _coding_memory(self, data: TrainingSet) -> int:
+        """Bytes for coding a block of rows, apart from the dictionaries."""
+        return max(solver_memory(len(data), width) for width in data.widths.values())
+
+    def _memory(self, data: TrainingSet) -> tuple[int, int]:
+        """The bytes that a worker needs to hold the dictionaries, and those to stream them."""
+        held, streamed = dictionary_memory(self._dictionary_sizes(data))
+        fitting = super().estimate_memory(data)
+        coding = resident_memory(data) + self._coding_memory(data)
+        to_hold = held + max(fitting, coding)
+        return to_hold, min(to_hold, max(fitting, streamed + coding))
+
+    def estimate_memory(self, data: TrainingSet) -> int:
+        return affordable(*self._memory(data))
+
+    def _build_dictionaries(
+        self, data: TrainingSet, atom_maps: dict[str, tasks.AtomMap], workspace: Folder
+    ) -> dict[str, tasks.StoredDictionary]:
+        to_hold, self._least_memory_ = self._memory(data)
+        return tasks.build_dictionaries(data, atom_maps, workspace, to_hold)
 
     def _begin_fit(self, data: TrainingSet, workspace: Folder) -> None:
         super()._begin_fit(data, workspace)
@@ -136,17 +154,9 @@ class SRSM(OverTrainingRows):
         self.pair_weight = pair_weight
         self.random_state = random_state
 
-    def estimate_memory(self, data: TrainingSet) -> int:
-        sizes = []
-        for rows in data.features.values():
-            values = stored_values(rows)
-            is_dense = values == np.prod(rows.shape)
-            sizes.append(4 * values if is_dense else 32 * values)
-        # Every dictionary is held, and the largest once more for merging and half for screening.
-        for_all_rows = sum(sizes) + 1.5 * max(sizes)
-        dictionaries = int(for_all_rows * len(data) / len(data.used))
-        solver = max(solver_memory(len(data), width) for width in data.widths.values())
-        return super().estimate_memory(data) + dictionaries + solver
+    def _dictionary_sizes(self, data: TrainingSet) -> list[DictionarySize]:
+        values = data.row_values
+        return [DictionarySize(len(data), values[m], values[m] < w) for m, w in data.widths.items()]
 
     def scalings_of(self, modality: str) -> set[str]:
         return {"unit", "auto"} if self.pair_weight else {"unit"}
@@ -155,7 +165,9 @@ class SRSM(OverTrainingRows):
         return "Rows are scaled to unit length, and identical training rows are merged."
 
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
-        self._atoms_ = tasks.build_dictionaries(data, self._profiles_, workspace)
+        atom_maps = {m: tasks.AtomMap(profile) for m, profile in self._profiles_.items()}
+        dictionaries = self._build_dictionaries(data, atom_maps, workspace)
+        self._atoms_ = {m: dictionary.tree for m, dictionary in dictionaries.items()}
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         coded = self._residuals(rows, modality)

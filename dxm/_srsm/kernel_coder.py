@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,17 +10,15 @@ from scipy.special import logit
 
 from dxm._data.groups import members_by_size
 from dxm._data.labels import Labels
-from dxm._data.matrices import Matrix, in_layout, stack
+from dxm._data.matrices import Matrix
 from dxm._estimator import supports
 from dxm._estimator.flags import flags_of
 from dxm._estimator.hooks import Embedding
 from dxm._methods.kernel_maps import KernelMap
-from dxm._methods.moments import Projection, label_shares
-from dxm._runtime.rows import Slice, ranges
+from dxm._methods.moments import Moments, Projection, label_shares
 from dxm._solvers import lasso
 from dxm._solvers.logistic import fit_logistic, fit_multiples, probabilities
-from dxm._srsm.tasks import LabelledAtoms
-from dxm._store.arrays import CHUNK_ROWS
+from dxm._srsm.dictionary import LabelledAtoms
 from dxm._store.trees import StoredTree, record, resolve
 
 FREELY_CALIBRATED = 100  # up to so many classes, each one's evidence may speak for every other
@@ -27,6 +26,15 @@ UNCALIBRATED = 0.05
 RIDGES = 10.0 ** np.arange(-2, 2.6, 0.5)  # for rows of about unit length
 TRIED_CLASSES = 128  # enough to choose the ridge by
 STEADYING = 1e-12  # a group that alone spans a direction has a leverage of 1
+
+
+class CodedRows(NamedTuple):
+    """Training rows that were each coded without the atoms of their own group."""
+
+    raw: Matrix
+    mapped: Matrix
+    stretches: np.ndarray  # (n_rows, 1), as ``KernelMap.stretched`` gives them
+    sums: np.ndarray  # (n_rows, n_classes), each code summed by class
 
 
 @record("kernel_coder")
@@ -58,6 +66,12 @@ class KernelCoder:
         sums = (solution.codes @ atoms.shares).toarray()
         return Embedding(sums, flags_of(solution), supports.of_codes(solution.codes))
 
+    def code_without(self, rows: Matrix, own_atoms: np.ndarray) -> CodedRows:
+        mapped, stretches = self.kernel_map.stretched(rows)
+        as_new = mapped if sparse.issparse(mapped) else mapped * stretches
+        sums = self.coefficient_sums(as_new, excluded=own_atoms).vectors
+        return CodedRows(rows, mapped, stretches, sums)
+
     def __call__(self, rows: Matrix) -> Embedding:
         assert self.linear is not None
         mapped = self.kernel_map(rows)
@@ -78,45 +92,38 @@ class KernelCoder:
 
 def calibrate(
     coder: KernelCoder,
-    view: Projection,
-    plain_moments: tuple[np.ndarray, np.ndarray],
-    places: StoredTree,
+    rows: CodedRows,
+    plain: Moments,
+    atom_sums: dict[str, np.ndarray] | None,
     labels: Labels,
     positions: np.ndarray,
     groups: np.ndarray,
     calibration_ridge: float,
-    as_sparse: bool,
-    *slices: Slice,
 ) -> tuple[KernelCoder, np.ndarray]:
-    """The finished coder, and the probabilities of the sample at ``positions``.
+    """The finished coder, and the probabilities of ``rows``, the training rows at ``positions``.
 
-    Every piece of evidence for a sampled row is made without the rows of its group.
+    Every piece of evidence for such a row is made without the rows of its group. ``plain`` and
+    ``atom_sums`` are over all training rows: as they are, and in the kernel's space.
     """
-    rows = in_layout(stack([part.read() for part in slices]), as_sparse)
-    mapped = coder.kernel_map(rows)
-    atom_of_row = places.load()
-    own_atoms = _atoms_of_groups(atom_of_row[positions], groups)
+    count = len(labels)
     shares = label_shares(labels)
-    centred_shares = shares[positions].toarray() - shares.mean(axis=0)
+    centred_shares = shares[positions].toarray() - plain.label_means
 
+    [view] = plain.views.values()
     linear_weights, linear_scores = fit_class_ridge(
-        *plain_moments, len(labels), view(rows), centred_shares, groups
+        plain.covariance, plain.with_labels, count, view(rows.raw), centred_shares, groups
     )
     coder = replace(coder, linear=view.then(linear_weights))
+    evidence = [rows.sums, linear_scores]
 
-    if sparse.issparse(mapped):
-        sums = coder.coefficient_sums(mapped, excluded=own_atoms).vectors
-        evidence = [sums, linear_scores]
-    else:
-        stretches = coder.kernel_map.stretches(rows)
-        sums = coder.coefficient_sums(mapped * stretches, excluded=own_atoms).vectors
-        atoms: LabelledAtoms = resolve(coder.atoms)
-        mean, covariance, with_labels = _atom_moments(atoms.atoms, atom_of_row, shares)
+    if atom_sums is not None:
+        mean = atom_sums["values"] / count
+        covariance = atom_sums["products"] / count - np.outer(mean, mean)
+        with_labels = atom_sums["with_labels"] / count - np.outer(mean, plain.label_means)
         kernel_weights, centred_scores = fit_class_ridge(
-            covariance, with_labels, len(labels), mapped - mean, centred_shares, groups
+            covariance, with_labels, count, rows.mapped - mean, centred_shares, groups
         )
-        kernel_scores = (centred_scores + mean @ kernel_weights) * stretches
-        evidence = [sums, linear_scores, kernel_scores]
+        evidence.append((centred_scores + mean @ kernel_weights) * rows.stretches)
         coder = replace(coder, kernel_weights=kernel_weights)
 
     if len(labels.classes) > FREELY_CALIBRATED:
@@ -126,7 +133,7 @@ def calibrate(
     return coder, coder.weigh(evidence)
 
 
-def _atoms_of_groups(atoms: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def atoms_of_groups(atoms: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """For each row, the distinct atoms of its group's rows, filled up with -1."""
     owners, owned = np.unique(np.column_stack([groups, atoms]), axis=0).T
     places = np.arange(len(owners)) - np.searchsorted(owners, owners)
@@ -169,24 +176,6 @@ def _with_weights(
     marks = labels.matrix.toarray().astype(float)
     weights, biases = fit_logistic(features, marks, ridge, coder.multilabel, len(evidence))
     return replace(coder, weights=weights / spreads[:, None], biases=biases)
-
-
-def _atom_moments(
-    atoms: np.ndarray, atom_of_row: np.ndarray, shares: sparse.csr_array
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mapped training rows' mean, their covariance, and their covariance with the labels."""
-    width = atoms.shape[1]
-    count, n_classes = shares.shape
-    mean = np.zeros(width)
-    products = np.zeros((width, width))
-    with_labels = np.zeros((width, n_classes))
-    for start, stop in ranges(count, 4 * CHUNK_ROWS):
-        rows = atoms[atom_of_row[start:stop]].astype(float)
-        mean += rows.sum(axis=0) / count
-        products += rows.T @ rows
-        with_labels += (shares[start:stop].T @ rows).T
-    covariance = products / count - np.outer(mean, mean)
-    return mean, covariance, with_labels / count - np.outer(mean, shares.mean(axis=0))
 
 
 def fit_class_ridge(

@@ -13,12 +13,14 @@ from dxm._estimator.training_set import Profile, TrainingSet
 from dxm._methods import moments
 from dxm._methods.kernel_maps import KERNELS, choose_kernel
 from dxm._methods.scaling import Scaling, fit_scalings, levelled
-from dxm._runtime.tasks import map_tasks
-from dxm._srsm import kernel_coder, kernel_labels, tasks
+from dxm._runtime.in_task import Task
+from dxm._runtime.tasks import run_together
+from dxm._srsm import kernel_labels, kernel_tasks
 from dxm._srsm.by_class import ByClass, most_held_out
-from dxm._srsm.estimator import OverTrainingRows, solver_memory
+from dxm._srsm.dictionary import DictionarySize, LabelledAtoms, solver_memory
+from dxm._srsm.estimator import OverTrainingRows
 from dxm._srsm.kernel_coder import KernelCoder
-from dxm._srsm.tasks import LabelledAtoms
+from dxm._srsm.tasks import AtomMap
 from dxm._store.store import Folder
 from dxm._store.trees import resolve
 from dxm._types import RowsLike
@@ -118,25 +120,36 @@ class KernelSRSM(OverTrainingRows):
         self.pair_weight = pair_weight
         self.random_state = random_state
 
-    def estimate_memory(self, data: TrainingSet) -> int:
+    def _dictionary_sizes(self, data: TrainingSet) -> list[DictionarySize]:
         n_atoms = max(len(data.labelled()), min(len(data), kernel_labels.GRAPH_ROWS))
-        held, steps = zip(*(self._coder_memory(m, data) for m in data.features), strict=True)
-        atoms = sum(self._atom_bytes(m, data) for m in data.features)
-        dictionaries = 1.5 * n_atoms * atoms  # each has a copy for screening
-        # Guessing, calibrating and pairing come one after another, and the last is counted above.
-        largest_step = max(kernel_labels.guessing_memory(data), max(steps) + moments.memory(data))
-        beyond_pairing = max(largest_step - self._pairing_memory(data), 0)
-        return super().estimate_memory(data) + int(dictionaries + sum(held) + beyond_pairing)
+        ranks = {m: self._n_landmarks(m, data) for m in data.features}
+        return [DictionarySize(n_atoms, r or data.row_values[m], not r) for m, r in ranks.items()]
 
-    def _coder_memory(self, modality: str, data: TrainingSet) -> tuple[int, int]:
-        """Bytes for a modality's map and classifiers, and for calibrating them."""
+    def _coding_memory(self, data: TrainingSet) -> int:
+        widths = [self._n_landmarks(m, data) or width for m, width in data.widths.items()]
+        return self._maps_memory(data) + max(solver_memory(len(data), width) for width in widths)
+
+    def _largest_step(self, data: TrainingSet) -> int:
+        calibrating = max(self._calibration_memory(m, data) for m in data.features)
+        guessing = kernel_labels.guessing_memory(data)
+        steps = (guessing, calibrating + moments.memory(data), self._pairing_memory(data))
+        return self._maps_memory(data) + max(steps)
+
+    def _maps_memory(self, data: TrainingSet) -> int:
+        """Bytes for the kernels' maps and the classifiers."""
+        n_classes = len(data.all_labels.classes)
+        values = 0
+        for modality, n_linear in moments.view_widths(data).items():
+            rank = self._n_landmarks(modality, data)
+            values += rank * (rank + data.widths[modality]) + (rank + n_linear) * n_classes
+        return 16 * values
+
+    def _calibration_memory(self, modality: str, data: TrainingSet) -> int:
         n_classes = len(data.all_labels.classes)
         rank = self._n_landmarks(modality, data)
         n_linear = moments.view_widths(data)[modality]
-        held = 2 * (rank * (rank + data.widths[modality]) + (rank + n_linear) * n_classes)
-        of_row = 2 * data.row_values[modality] + 6 * rank + 4 * n_linear + 14 * n_classes
-        step = min(len(data), most_held_out(n_classes)) * of_row + 6 * rank**2
-        return 8 * held, int(8 * step) + solver_memory(len(data), rank or data.widths[modality])
+        of_row = 2 * data.row_values[modality] + 5 * rank + 4 * n_linear + 14 * n_classes
+        return int(8 * (min(len(data), most_held_out(n_classes)) * of_row + 6 * rank**2))
 
     def _n_landmarks(self, modality: str, data: TrainingSet) -> int:
         """Rows that stay sparse have none."""
@@ -145,9 +158,6 @@ class KernelSRSM(OverTrainingRows):
         if is_sparse and kernel in ("auto", "cosine"):
             return 0
         return int(min(self._setting("rank", modality), len(data)))
-
-    def _atom_bytes(self, modality: str, data: TrainingSet) -> float:
-        return 4 * self._n_landmarks(modality, data) or 32 * data.row_values[modality]
 
     def _preprocessing(self) -> str:
         maps = {m: coder.kernel_map for m, coder in self._coders_.items()}
@@ -171,61 +181,71 @@ class KernelSRSM(OverTrainingRows):
         self._guessed_ = 0
         self._is_shortened_ = False
         self._set_pairing(None, {})
+        scratch = workspace / "scratch"
         if not _has_classes(data):
             self.classes_ = np.array([])
-            self._fit_pairing(data, self._held_out(data.complete()), None)
+            self._fit_pairing(data, self._held_out(data.complete()), None, scratch)
             return
         scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
         guess = kernel_labels.with_guessed_labels(data, scalings, self._seed_)
         self._guessed_ = guess.n_guessed
         labelled = guess.data.labelled()
         sample = self._held_out(labelled)
-        held_out = self._fit_coders(labelled, sample, scalings, workspace)
+        calibrations = self._calibration_tasks(labelled, sample, scalings, workspace)
+        pairs = sample.complete()
+        pairing = []
+        if self._wants_pairing(data) and len(np.unique(pairs.groups)) > 1:
+            pairing.append(self._pair_model_task(data, pairs, scratch))
+        results = run_together("calibrate", [*pairing, *calibrations])
+
+        held_out = {}
+        for m, (coder, chances) in zip(self.modalities_, results[len(pairing) :], strict=True):
+            self._coders_[m] = coder
+            held_out[m] = kernel_labels.shortened(chances, self._seed_)
+        self._is_shortened_ = len(self.classes_) > kernel_labels.MOST_COLUMNS
         if self._guessed_:
             self._dampings_ = {m: guess.damping(chances) for m, chances in held_out.items()}
-        if not self._wants_pairing(data):
-            return
-        pairs = sample.complete()
-        if len(np.unique(pairs.groups)) > 1:
+        if pairing:
             scores = {m: held_out[m][pairs.among(sample.having(m))] for m in held_out}
-            self._fit_pairing(data, pairs, scores)
+            self._mix_in(results[0], pairs, scores)
 
-    def _fit_coders(
+    def _calibration_tasks(
         self,
         labelled: TrainingSet,
         sample: TrainingSet,
         scalings: dict[str, Scaling],
         workspace: Folder,
-    ) -> dict[str, np.ndarray]:
-        """Returns the sample's class scores, each from evidence that leaves its group out."""
-        calibrations = []
-        for m in self.modalities_:
-            rows, held = labelled.having(m), sample.having(m)
-            if len(held) < 2:
+    ) -> list[Task]:
+        """Build the dictionaries. Each task gives a modality's coder, and the sample's chances."""
+        rows = {m: labelled.having(m) for m in self.modalities_}
+        landmarks, settings = {}, {}
+        for m in rows:
+            if len(sample.having(m)) < 2:
                 raise InputError(f"Fewer than two labelled training rows have {m}.")
             self.kernels_[m] = self._kernel(m, scalings[m])
-            known = moments.fit_moments(rows, {m: scalings[m]}, self._seed_)
-            calibrations.append(
-                (
-                    self._uncalibrated(m, rows, scalings[m], workspace),
-                    known.views[m],
-                    (known[m, m], known[m, moments.LABELS]),
-                    tasks.atom_of_each_row(m, workspace),
-                    rows.labels,
-                    held.among(rows),
-                    held.groups,
-                    self.calibration_ridge,
-                    self._profiles_[m].sparse,
-                    *held.slices(m),
-                )
+            landmarks[m] = rows[m].sample(self._setting("rank", m), self._seed_)
+            settings[m] = (self.kernels_[m], scalings[m], self._setting("gamma", m))
+        kernel_maps = kernel_tasks.fit_maps(landmarks, settings)
+        atom_maps = {m: AtomMap(self._profiles_[m], kernel_maps[m]) for m in rows}
+        dictionaries = self._build_dictionaries(labelled, atom_maps, workspace)
+
+        scratch = workspace / "scratch"
+        uncalibrated = {}
+        for m in rows:
+            coder = KernelCoder(
+                kernel_maps[m],
+                atoms=dictionaries[m].tree,
+                penalty=self._setting("penalty", m),
+                ridge=self._setting("ridge", m),
+                neighbours=self._setting("neighbours", m),
+                multilabel=rows[m].labels.multilabel,
             )
-        calibrated = map_tasks("calibrate", kernel_coder.calibrate, calibrations)
-        held_out = {}
-        for m, (coder, chances) in zip(self.modalities_, calibrated, strict=True):
-            self._coders_[m] = coder
-            held_out[m] = kernel_labels.shortened(chances, self._seed_)
-        self._is_shortened_ = len(self.classes_) > kernel_labels.MOST_COLUMNS
-        return held_out
+            out = scratch.tree(f"moments.{m}")
+            plain = moments.store_moments(rows[m], {m: scalings[m]}, self._seed_, out)
+            uncalibrated[m] = kernel_tasks.Uncalibrated(
+                coder, dictionaries[m], rows[m], sample.having(m), self._profiles_[m].sparse, plain
+            )
+        return kernel_tasks.prepare_calibrations(uncalibrated, self.calibration_ridge, scratch)
 
     def _survey(self, data: TrainingSet) -> dict[str, Profile]:
         profiles = super()._survey(data)
@@ -239,24 +259,6 @@ class KernelSRSM(OverTrainingRows):
     def _kernel(self, modality: str, scaling: Scaling) -> str:
         kernel = self._setting("kernel", modality)
         return choose_kernel(self._profiles_[modality], scaling) if kernel == "auto" else kernel
-
-    def _uncalibrated(
-        self, modality: str, data: TrainingSet, scaling: Scaling, workspace: Folder
-    ) -> KernelCoder:
-        """A coder that has its map and its dictionary, but no classifiers yet."""
-        kernel = self.kernels_[modality]
-        gamma = self._setting("gamma", modality)
-        landmarks = data.sample(self._setting("rank", modality), self._seed_)
-        kernel_map = tasks.fit_map(modality, landmarks, kernel, scaling, gamma)
-        is_sparse = self._profiles_[modality].sparse
-        return KernelCoder(
-            kernel_map,
-            atoms=tasks.build_kernel_dictionary(modality, data, kernel_map, is_sparse, workspace),
-            penalty=self._setting("penalty", modality),
-            ridge=self._setting("ridge", modality),
-            neighbours=self._setting("neighbours", modality),
-            multilabel=data.labels.multilabel,
-        )
 
     def _labelled_atoms(self, modality: str) -> LabelledAtoms:
         return resolve(self._coders_[modality].atoms)

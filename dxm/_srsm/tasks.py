@@ -1,191 +1,202 @@
 """How SRSM is spread over Dask's workers.
 
-SRSM learns nothing: its dictionary is the training rows, and every worker holds all of it. What is
-sharded is the rows to be coded. ``_stages/encoding.py`` runs Algorithms 1 and 2 on each block of
-them, as it does for any method. The tasks here build the dictionaries.
+SRSM learns nothing: its dictionary is the training rows. The tasks here build it, a shard each.
+``_stages/encoding.py`` then runs Algorithms 1 and 2 on each block of the rows to be coded, as it
+does for any method. A worker holds the dictionary if it can, and else streams it from the store.
 
-================  ================================  =====================
-Stage             A task for each                   Function
-================  ================================  =====================
-build-dictionary  modality of SRSM                  _build_dictionary
-kernel-MODALITY   modality of kernel SRSM           _fit_map
-map-MODALITY      block of its training rows        _map_block
-build-dictionary  modality of kernel SRSM           _merge_blocks
-================  ================================  =====================
+================  ==============================  ======================
+Stage             A task for each                 Function
+================  ==============================  ======================
+find-copies       block of training rows          _digests
+build-dictionary  shard of a dense dictionary     _write_dense_shard
+build-dictionary  sparse dictionary               _write_sparse_shards
+================  ==============================  ======================
 
-Kernel SRSM then has a task for each modality in ``kernel_coder.calibrate``. SRSM has a stage
-``calibrate`` too, in ``by_class.py``, which serves only ``predict_proba``.
+``calibrate``, in ``by_class.py``, serves only ``predict_proba``. Kernel SRSM adds the stages of
+``kernel_tasks.py``.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from dxm._data.labels import Labels
 from dxm._data.matrices import (
     Matrix,
     distinct_rows,
     divide_rows,
+    entries,
     in_layout,
     row_digests,
     stack,
 )
-from dxm._estimator.training_set import Profile, TrainingSet
+from dxm._estimator.training_set import SLICES_AT_ONCE, Profile, TrainingSet
 from dxm._methods.kernel_maps import KernelMap
-from dxm._methods.scaling import Scaling
+from dxm._runtime.in_task import Task
 from dxm._runtime.rows import Slice, ranges
-from dxm._runtime.tasks import map_tasks, run_task
-from dxm._solvers.lasso.screening import Dictionary
+from dxm._runtime.tasks import map_tasks, run_together
+from dxm._solvers.lasso.streaming import shard_rows
 from dxm._srsm.algorithm import normalised
-from dxm._store.arrays import CHUNK_ROWS
+from dxm._srsm.dictionary import LabelledAtoms
+from dxm._store.arrays import CHUNK_ROWS, StoredArray, write_rows
+from dxm._store.at_once import at_once
 from dxm._store.store import Folder
-from dxm._store.trees import StoredTree, record
+from dxm._store.trees import StoredTree
+
+BUILD = "build-dictionary"
 
 
-@record("labelled_atoms")
 @dataclass(frozen=True)
-class LabelledAtoms:
-    """The dictionary A of Eq. 1, with the classes that each atom stands for.
+class AtomMap:
+    """From one modality's rows to its atoms: to unit length, or into a kernel's space."""
 
-    Atoms are distinct, and ordered by content so that the order of the rows can't matter.
-    Copies of an atom share its coefficient equally: ``shares[j, c]`` is the fraction of atom j's
-    copies that are in class c.
-    """
+    profile: Profile
+    kernel_map: KernelMap | None = None
 
-    atoms: Matrix
-    shares: sparse.csr_array
-    #: The training row of each atom's first copy, which a model of format version 1 lacks.
-    rows: np.ndarray | None = None
+    @property
+    def is_kernel(self) -> bool:
+        return self.kernel_map is not None
 
-    @classmethod
-    def merge(
-        cls,
-        blocks: Iterable[Matrix],
-        labels: Labels,
-        used: np.ndarray,
-        digests: np.ndarray | None = None,
-    ) -> "LabelledAtoms":
-        """Rows are copies if they are equal, or if their given ``digests`` are.
+    @property
+    def _landmarks(self) -> np.ndarray | None:
+        return self.kernel_map.landmarks if self.kernel_map else None
 
-        ``used`` marks these rows among all training rows.
-        """
-        if digests is None:
-            blocks = list(blocks)
-            digests = np.concatenate([row_digests(block) for block in blocks])
-        first, atom_of_row = distinct_rows(digests)
-        n_rows = len(labels)
-        copies = sparse.csr_array((np.ones(n_rows), (atom_of_row, np.arange(n_rows))))
-        shares = divide_rows(copies @ labels.matrix.astype(float), np.bincount(atom_of_row))
-        shares.sort_indices()
-        return cls(_gathered(iter(blocks), first), shares, np.flatnonzero(used)[first])
+    @property
+    def width(self) -> int:
+        return self.profile.features if self._landmarks is None else len(self._landmarks)
 
-    @cached_property
-    def dictionary(self) -> Dictionary:
-        return Dictionary(self.atoms)
+    @property
+    def is_sparse(self) -> bool:
+        return self.profile.sparse and self._landmarks is None
+
+    def read(self, rows: Slice) -> Matrix:
+        return in_layout(rows.read(), self.profile.sparse)
+
+    def __call__(self, raw: Matrix) -> Matrix:
+        to_atoms = self.kernel_map or normalised
+        blocks = ranges(raw.shape[0], CHUNK_ROWS)
+        return stack([to_atoms(raw[start:stop]).astype(np.float32) for start, stop in blocks])
 
 
-def _gathered(blocks: Iterator[Matrix], chosen: np.ndarray) -> Matrix:
-    """``stack(blocks)[chosen]``. Dense rows go straight to their places, to spare two copies."""
-    head = next(blocks)
-    if sparse.issparse(head):
-        return stack([head, *blocks])[chosen]
-    gathered = np.empty((len(chosen), head.shape[1]), head.dtype)
-    start = 0
-    for block in chain([head], blocks):
-        places = np.flatnonzero((chosen >= start) & (chosen < start + len(block)))
-        gathered[places] = block[chosen[places] - start]
-        start += len(block)
-    return gathered
+class StoredDictionary(NamedTuple):
+    #: It holds a ``LabelledAtoms``.
+    tree: StoredTree
+    #: (n_atoms, n_rows): a 1 where a training row is a copy of an atom.
+    copies: sparse.csr_array
+    #: The atoms, a shard to a chunk, unless they are sparse.
+    dense_atoms: StoredArray | None
 
 
 def build_dictionaries(
-    data: TrainingSet, profiles: dict[str, Profile], workspace: Folder
-) -> dict[str, StoredTree]:
-    """Store each modality's ``LabelledAtoms``, unless an earlier attempt did."""
-    trees = {m: workspace.tree(f"atoms.{m}") for m in data.features}
-    rows = {m: data.having(m) for m in data.features}
-    tasks = [
-        (tree, profiles[m].sparse, rows[m].labels, rows[m].used, *rows[m].slices(m))
-        for m, tree in trees.items()
-        if not tree.exists()
-    ]
-    list(map_tasks("build-dictionary", _build_dictionary, tasks))
-    return trees
+    data: TrainingSet, atom_maps: Mapping[str, AtomMap], workspace: Folder, memory_to_hold: int
+) -> dict[str, StoredDictionary]:
+    """Store each modality's dictionary. The shards of an earlier attempt are kept."""
+    rows = {m: data.having(m) for m in atom_maps}
+    slices = {m: rows[m].slices(m) for m in rows}
+    tasks = [(atom_maps[m].profile, atom_maps[m].is_kernel, one) for m in rows for one in slices[m]]
+    results = iter(list(map_tasks("find-copies", _digests, tasks, quiet=True)))
+    surveys = {m: list(islice(results, len(slices[m]))) for m in rows}
+
+    def plan(m: str) -> tuple[StoredDictionary, list[Task]]:
+        return _plan(m, rows[m], atom_maps[m], surveys[m], workspace, memory_to_hold)
+
+    dictionaries, needed = zip(*at_once(plan, rows), strict=True)
+    # A sparse dictionary's one task is the longest, so it starts first.
+    run_together(BUILD, list(chain(*sorted(needed, key=len))), shared=(atom_maps,))
+    return dict(zip(rows, dictionaries, strict=True))
 
 
-def _build_dictionary(
-    tree: StoredTree, as_sparse: bool, labels: Labels, used: np.ndarray, *slices: Slice
+def _digests(profile: Profile, is_kernel: bool, rows: Slice) -> tuple[np.ndarray, int]:
+    """Digests that copies share, and the rows' number of non-zeros.
+
+    Rows in a kernel's space may differ in their last bit, so those go by their raw content.
+    """
+    raw = in_layout(rows.read(), profile.sparse)
+    return row_digests(raw if is_kernel else normalised(raw)), int(np.count_nonzero(entries(raw)))
+
+
+def _plan(
+    modality: str,
+    data: TrainingSet,
+    atom_map: AtomMap,
+    surveys: list[tuple[np.ndarray, int]],
+    workspace: Folder,
+    memory_to_hold: int,
+) -> tuple[StoredDictionary, list[Task]]:
+    """One modality's dictionary, and the tasks that it still needs."""
+    profile = atom_map.profile
+    digests, counts = zip(*surveys, strict=True)
+    raw_values = sum(counts) / len(data) if profile.sparse else profile.features
+    step = shard_rows(raw_values if atom_map.is_sparse else max(raw_values, atom_map.width))
+    first_copies, copies = _atoms_of_rows(np.concatenate(digests), step)
+    shares = divide_rows(copies @ data.labels.matrix.astype(float), copies.sum(axis=1))
+    shares.sort_indices()
+    rows = np.flatnonzero(data.used)[first_copies]
+    without_atoms = LabelledAtoms(None, shares, rows, memory_to_hold)
+    shards = [rows[start:stop] for start, stop in ranges(len(rows), step)]
+    tree = workspace.tree(f"atoms.{modality}")
+    slices = [data.slices_at(modality, np.sort(shard)) for shard in shards]
+
+    if atom_map.is_sparse:
+        task = Task(BUILD, _write_sparse_shards, (tree, without_atoms, shards, *chain(*slices)))
+        return StoredDictionary(tree, copies, None), [] if tree.exists() else [task]
+
+    layout = ((len(rows), atom_map.width), np.dtype(np.float32), len(shards[0]))
+    # A worker that streams the atoms would decompress them for every pass.
+    atoms = StoredArray(tree.files, f"{tree.path}/atoms", *layout, compressed=False)
+    missing = sorted(set(range(len(shards))) - atoms.written())
+    tasks = [Task(BUILD, _write_dense_shard, (atoms, i, shards[i], *slices[i])) for i in missing]
+    if not tree.exists():  # no model names it before the shards are written
+        tree.save(replace(without_atoms, atoms=atoms.declare()))
+    return StoredDictionary(tree, copies, atoms), tasks
+
+
+def _atoms_of_rows(digests: np.ndarray, step: int) -> tuple[np.ndarray, sparse.csr_array]:
+    """Each atom's first copy among the rows, and all its copies as a 0/1 matrix.
+
+    A shard has the next ``step`` distinct rows, so that its task reads one stretch of the data.
+    Within it they are ordered by content, so that the rows' order can't choose among equal codes.
+    """
+    first, content_of_row = distinct_rows(digests)
+    place_by_row = np.argsort(np.argsort(first))
+    contents = np.argsort(place_by_row // step, kind="stable")
+    atom_of_row = np.argsort(contents)[content_of_row]
+    n_rows = len(digests)
+    copies = sparse.csr_array((np.ones(n_rows), (atom_of_row, np.arange(n_rows))))
+    return first[contents], copies
+
+
+def _shard(atom_map: AtomMap, rows: np.ndarray, slices: list[Slice]) -> Matrix:
+    """The atoms of the training ``rows``, which the slices hold in ascending order."""
+    raw = stack(at_once(atom_map.read, slices, SLICES_AT_ONCE))
+    return atom_map(raw[np.argsort(np.argsort(rows))])
+
+
+def _write_dense_shard(
+    atom_maps: Mapping[str, AtomMap],
+    out: StoredArray,
+    number: int,
+    rows: np.ndarray,
+    *slices: Slice,
 ) -> None:
-    blocks = (normalised(in_layout(rows.read(), as_sparse)) for rows in slices)
-    tree.save(LabelledAtoms.merge(blocks, labels, used))
+    out.write(number * out.chunk_rows, _shard(atom_maps[slices[0].name], rows, list(slices)))
 
 
-# Kernel SRSM's dictionary is the training rows, mapped into the kernel's space.
-
-
-def fit_map(
-    modality: str, landmarks: TrainingSet, kernel: str, scaling: Scaling, gamma: float
-) -> KernelMap:
-    slices = landmarks.slices(modality)
-    return run_task(f"kernel-{modality}", _fit_map, kernel, scaling, gamma, *slices)
-
-
-def build_kernel_dictionary(
-    modality: str, data: TrainingSet, kernel_map: KernelMap, is_sparse: bool, workspace: Folder
-) -> StoredTree:
-    """Map the training rows block by block and merge them, unless an earlier attempt did."""
-    atoms = workspace.tree(f"atoms.{modality}")
-    if atoms.exists():
-        return atoms
-
-    folder = workspace / "scratch" / "mapped"
-    slices = data.slices(modality)
-    blocks = [folder.tree(f"{modality}.{i}") for i in range(len(slices))]
-    tasks = [
-        (block, rows) for block, rows in zip(blocks, slices, strict=True) if not block.exists()
-    ]
-    shared = (kernel_map, is_sparse)
-    done = len(blocks) - len(tasks)
-    list(map_tasks(f"map-{modality}", _map_block, tasks, shared=shared, done=done))
-
-    merging = (blocks, data.labels, data.used, atoms, atom_of_each_row(modality, workspace))
-    run_task("build-dictionary", _merge_blocks, *merging)
-    folder.delete()
-    return atoms
-
-
-def atom_of_each_row(modality: str, workspace: Folder) -> StoredTree:
-    """Which atom each training row became."""
-    return (workspace / "scratch").tree(f"places.{modality}")
-
-
-def _fit_map(kernel: str, scaling: Scaling, gamma: float, *slices: Slice) -> KernelMap:
-    sample = stack([part.read() for part in slices])
-    return KernelMap.fit(kernel, scaling, gamma, sample)
-
-
-def _map_block(kernel_map: KernelMap, as_sparse: bool, out: StoredTree, rows: Slice) -> None:
-    """Copies are known by their raw content: mapped rows may differ in their last bit."""
-    raw = in_layout(rows.read(), as_sparse)
-    parts = [kernel_map(raw[a:b]).astype(np.float32) for a, b in ranges(raw.shape[0], CHUNK_ROWS)]
-    out.save({"atoms": stack(parts), "digests": row_digests(raw).view(np.uint8)})
-
-
-def _merge_blocks(
-    blocks: list[StoredTree],
-    labels: Labels,
-    used: np.ndarray,
+def _write_sparse_shards(
+    atom_maps: Mapping[str, AtomMap],
     out: StoredTree,
-    out_places: StoredTree,
+    without_atoms: LabelledAtoms,
+    shards: list[np.ndarray],
+    *slices: Slice,
 ) -> None:
-    """Store the dictionary, and which atom each training row became."""
-    digest_bytes = [np.asarray(block.outline()["digests"]) for block in blocks]
-    digests = np.concatenate(digest_bytes).view("S16")
-    _, atom_of_row = distinct_rows(digests)
-    out_places.save(atom_of_row)
-    mapped = (block.load()["atoms"] for block in blocks)
-    out.save(LabelledAtoms.merge(mapped, labels, used, digests))
+    """One after another, since each shard's non-zeros begin where the last one's end."""
+
+    def atoms() -> Iterator[Matrix]:
+        for rows in shards:
+            own = [part for part in slices if rows.min() <= part.start <= rows.max()]
+            yield _shard(atom_maps[slices[0].name], rows, own)
+
+    out.save(replace(without_atoms, atoms=write_rows(out.files, f"{out.path}/atoms", atoms())))

@@ -29,7 +29,7 @@ INLINE_VALUES = 64  # an array this small costs less in the document than in fil
 LEAVES_AT_ONCE = 16
 STORED_APART = ("array", "sparse", "tree")  # the tags of nodes that refer to other files
 
-_RECORDS: dict[str, type] = {"labels": Labels}
+_RECORDS: dict[str, Any] = {"labels": Labels}
 _cache: dict[tuple["StoredTree", Hashable], "_Kept"] = {}
 _UNLOADED: Any = object()
 
@@ -43,7 +43,10 @@ class _Kept:
 
 
 def record(tag: str) -> Callable[[type[T]], type[T]]:
-    """Let a dataclass be stored. Its tag and its fields' names are part of the format."""
+    """Let a dataclass be stored. Its tag and its fields' names are part of the format.
+
+    A class that has ``of_outline`` is handed its fields with the arrays unread, and reads those.
+    """
 
     def register(cls: type[T]) -> type[T]:
         _RECORDS[tag] = cls
@@ -131,11 +134,13 @@ def resolve(value: Any) -> Any:
 
 
 def gathered(value: Any) -> Any:
-    """The value, with every tree that it refers to loaded."""
+    """The value, with every tree and array that it refers to loaded."""
     if type(value) is dict:
         return {key: gathered(item) for key, item in value.items()}
     if isinstance(value, StoredTree):
-        return value.load()
+        return gathered(value.load())
+    if isinstance(value, StoredArray | StoredSparse):
+        return value.read()
     if is_record(value):
         names = [one.name for one in dataclasses.fields(value)]
         return dataclasses.replace(value, **{n: gathered(getattr(value, n)) for n in names})
@@ -211,20 +216,27 @@ def decode(document: Any, files: Files, *, lazy: bool) -> Any:
     if lazy:
         return _decode(document, files, None)
     nodes = list(_stored_apart(document))
-    values = at_once(lambda node: _load(_decode(node, files, None)), nodes, LEAVES_AT_ONCE)
+    values = at_once(lambda node: _load(node, files), nodes, LEAVES_AT_ONCE)
     return _decode(document, files, dict(zip(map(id, nodes), values, strict=True)))
 
 
 def _stored_apart(node: Any) -> Iterator[dict[str, Any]]:
     tag = node.get("@") if isinstance(node, dict) else None
-    if tag in STORED_APART:
+    if _loads_apart(tag):
         yield node
     elif isinstance(node, dict | list) and tag != "inline":
         for child in node.values() if isinstance(node, dict) else node:
             yield from _stored_apart(child)
 
 
-def _load(part: StoredArray | StoredSparse | StoredTree) -> Any:
+def _loads_apart(tag: Any) -> bool:
+    return tag in STORED_APART or hasattr(_RECORDS.get(tag), "of_outline")
+
+
+def _load(node: dict[str, Any], files: Files) -> Any:
+    part = _decode(node, files, None)
+    if isinstance(part, dict):
+        return _RECORDS[node["@"]].of_outline(part)
     if not isinstance(part, StoredTree):
         return part.read()
     # A part that is in memory already is shared, not read a second time.
@@ -240,7 +252,7 @@ def _decode(value: Any, files: Files, loaded: Mapping[int, Any] | None) -> Any:
         return value
     value = upgrade_record(value)
     tag = value.get("@")
-    if loaded is not None and tag in STORED_APART:
+    if loaded is not None and _loads_apart(tag):
         return loaded[id(value)]
     if tag == "inline":
         dtype = str if value["dtype"] == "object" else value["dtype"]

@@ -116,6 +116,7 @@ class _Trial:
             for canonical, fold in zip(by_fold, folds.held, strict=True)
         ]
 
+        @cache
         def loss(count: int, power: float) -> float:
             points = []
             for canonical, variates in zip(by_fold, held, strict=True):

@@ -11,7 +11,7 @@ from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import read_by_modality
 from dxm._methods.moments import Moments
 from dxm._methods.pairs.folds import Folds
-from dxm._methods.pairs.selection import choose_pair_model
+from dxm._methods.pairs.selection import PairModel, choose_pair_model
 from dxm._methods.pairs.space import PairSpace, Points
 from dxm._metrics.evaluator import Evaluator
 from dxm._metrics.grid import COARSE
@@ -21,7 +21,7 @@ from dxm._solvers.pair_scores import mix_into, raised
 from dxm._solvers.ranking.buffer_pool import Room
 from dxm._solvers.ranking.mixed_product import MixedProduct
 from dxm._solvers.ranking.panels import is_long
-from dxm._store.trees import record
+from dxm._store.trees import StoredTree, record
 
 WEIGHTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 POWERS = (3, 7)
@@ -80,17 +80,18 @@ class ClassSide:
     distance: Callable[[np.ndarray], Scorer]
 
 
-def fit_mix(
-    weight: float | str,
-    moments: Moments,
-    classes: ClassSide | None,
-    groups: np.ndarray,
-    *slices: Slice,
-) -> tuple[Mix | None, dict[str, str]]:
-    """The pair model and its share of the score, and what was chosen in words."""
+def fit_pair_model(moments: Moments | StoredTree, groups: np.ndarray, *slices: Slice) -> PairModel:
+    """From the moments of all training pairs, and the held-out rows in ``slices``."""
     rows = read_by_modality(*slices)
-    folds = Folds(groups, rows)
-    model = choose_pair_model(moments, rows, folds)
+    known = moments.load() if isinstance(moments, StoredTree) else moments
+    return choose_pair_model(known, rows, Folds(groups, rows))
+
+
+def fit_mix(
+    weight: float | str, model: PairModel, classes: ClassSide | None
+) -> tuple[Mix | None, dict[str, str]]:
+    """The pair model with its share of the score, and what was chosen in words."""
+    folds = model.folds
     power = 1
     spreads = np.ones((len(folds.directions), 2))
     if classes is None:
@@ -102,7 +103,7 @@ def fit_mix(
             spreads = candidates.spreads[power]
     if not weight:
         return None, {}
-    factors: Factors = {m: {} for m in rows}
+    factors: Factors = {source: {} for source, _ in folds.directions}
     for (source, target), both in zip(
         folds.directions, _factors(float(weight), spreads), strict=True
     ):

@@ -34,6 +34,7 @@ HUB_WEIGHTS = (0.0, 0.25, 0.5, 0.75)
 @dataclass(frozen=True)
 class PairModel:
     space: PairSpace
+    folds: Folds
     #: A matrix for each fold and direction, from a model that didn't see that fold.
     closeness: list[np.ndarray]
     facts: dict[str, str]
@@ -57,7 +58,7 @@ def choose_pair_model(moments: Moments, rows: dict[str, Matrix], folds: Folds) -
     if weight:
         hubs = {m: Hubs(weight, _others(m, final).astype(np.float32), usual[m]) for m in final}
     facts = {"Kernel step": "yes" if bends else "no", "Hub correction": f"{weight:g}"}
-    return PairModel(PairSpace(linear.parts, bends, hubs), closeness, linear.facts | facts)
+    return PairModel(PairSpace(linear.parts, bends, hubs), folds, closeness, linear.facts | facts)
 
 
 def _bent_if_better(by_fold: list[Points], folds: Folds) -> list[Points] | None:

@@ -16,7 +16,7 @@ from dxm._solvers.lasso.screening import BaseDictionary, Dictionary
 from dxm._solvers.lasso.shortlists import Shortlists
 
 SHARD_VALUES = 1 << 22
-POOL_BYTES = 256 << 20  # for the atoms that are gathered at once
+POOL_BYTES = 192 << 20  # for the atoms that are gathered at once
 DENSE_BYTES = 6  # for a value of a prepared dictionary: float32, and its copy in integers
 SPARSE_BYTES = 32  # for a non-zero: as stored, by atom and by feature
 
