@@ -1,135 +1,143 @@
-"""What further workers gain, on the synthetic twin of NUS-WIDE.
+"""What further workers gain for whole runs: their projections, and a check of those.
 
-    python benchmarks/workers.py LABELS_FOLDER WORK_FOLDER [second-worker] [projection]
+    python benchmarks/workers.py RUN_FOLDER... [--workers 64] [--no-replay]
 
-Both parts code test images with ``srsm``, over the whole dictionary. WORK_FOLDER keeps the twin and
-the model for the next time.
+Each folder is a finished ``dxm run``, which has stored the trace of its tasks. The check *replays*
+that trace through dxm's own ``map_tasks`` and ``reduce_tasks``, on a real scheduler with real
+workers. Their tasks sleep for the traced times, and the client sleeps where no task ran.
 """
 
-import math
-import pickle
-import shutil
-import sys
+import argparse
+import asyncio
+import logging
+import multiprocessing
 import time
-from pathlib import Path
+from contextlib import contextmanager
+from functools import partial
 
 import machine
 
 # isort: split
-import numpy as np
+import dask.config
+import distributed
 
 import dxm
-from dxm._runtime.rows import block_rows
-from dxm._runtime.tasks import overlap
-from dxm._stages import encoding
+from dxm._runtime.local import SETTINGS
+from dxm._runtime.tasks import map_tasks, reduce_tasks, warm_up
+from dxm._runtime.trace import MANY, Trace, tracing
+from dxm._store.manifests import RunManifest
+from dxm._store.store import open_store
 
-SHORT_STAGE = 20_480
-MEASURED_BLOCKS = 16
-TURNS = 10
-
-
-def image_queries(twin, folder, n_queries):
-    np.save(folder / "image.npy", twin["test"].features["image"][:n_queries])
-    return dxm.import_dataset(folder / "image.npy", folder / "queries", test_size=0, overwrite=True)
+QUIET = SETTINGS | {"distributed.worker.profile.enabled": False}
+SHOWN_STAGES = 6
 
 
-def coding_seconds(queries, folder, workers):
-    """On the clock, from the first task's submission to the last one's end, on new workers."""
-    with dxm.Cluster(workers=workers):
-        index = dxm.index(folder / "model", queries, folder / "index", overwrite=True)
-    return index["seconds"]["encode-image"], index["blocks"]["computed"]
+def serve(address, count):
+    """Workers that only sleep can share a process, though not the scheduler's."""
+
+    async def until_closed():
+        options = {"nthreads": 1, "memory_limit": 0, "host": "127.0.0.1"}
+        options |= {"dashboard_address": "127.0.0.1:0"}
+        workers = [await distributed.Worker(address, **options) for _ in range(count)]
+        await asyncio.gather(*(worker.finished() for worker in workers))
+
+    logging.disable()
+    with dask.config.set(QUIET):
+        asyncio.run(until_closed())
 
 
-def second_worker(twin, folder):
-    coding_seconds(image_queries(twin, folder, 512), folder, 1)  # compiles, if that is needed
-    queries = image_queries(twin, folder, SHORT_STAGE)
-    (one, n_blocks), (two, _) = (coding_seconds(queries, folder, workers) for workers in (1, 2))
+@contextmanager
+def sleepers(count):
+    """The scheduler has Dask's own settings, as that of a real cluster does."""
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with distributed.LocalCluster(n_workers=0, silence_logs=logging.CRITICAL, **options) as local:
+        arguments = (local.scheduler_address, count)
+        process = multiprocessing.get_context("spawn").Process(target=serve, args=arguments)
+        process.start()
+        try:
+            with dxm.Cluster(scheduler=local.scheduler_address) as cluster:
+                cluster._client().wait_for_workers(count)
+                warm_up("import", abs, 0, most=count)
+                yield
+        finally:
+            process.kill()
+
+
+def sleep_as(loads, span):
+    loaded = vars(distributed.get_worker()).setdefault("loaded", {})
+    time.sleep(span.seconds_on(loaded, loads))
+
+
+def sleep_for(seconds, *parts):
+    time.sleep(seconds)
+
+
+def replay_wave(wave, count):
+    leaves = [(span,) for span in wave.spans if not span.level]
+    sums = [span.own_seconds for span in wave.spans if span.level]
+    stage = wave.spans[0].stage
+    if wave.is_warm_up:
+        warm_up(stage, sleep_as, wave.loads, wave.spans[0], most=count)
+    elif sums and leaves:
+        *inner, root = sums
+        combine = partial(sleep_for, sum(inner) / max(len(leaves) - 1, 1))
+        options = {"combine": combine, "finish": partial(sleep_for, root)}
+        options["small_results"] = len(sums) < len(leaves) - 1
+        reduce_tasks(stage, sleep_as, leaves, shared=(wave.loads,), **options)
+    else:
+        list(map_tasks(stage, sleep_as, leaves, shared=(wave.loads,)))
+
+
+def replay(trace, count):
+    """Its seconds on the clock."""
+    with sleepers(count), tracing() as again:
+        time.sleep(sum(end - start for start, end in trace.idle()))
+        for wave in trace.waves():
+            replay_wave(wave, count)
+        again.stop()
+    return again.seconds
+
+
+def show_stages(name, timing):
+    stages = sorted(timing["stages"], key=lambda row: -row[f"seconds_on_{MANY}"])
+    keys = ("work_seconds", "longest_task_seconds", f"seconds_on_{MANY}")
+    rows = [[one["stage"], one["tasks"], *(f"{one[key]:.1f}" for key in keys)] for one in stages]
+    client = f"{timing['client_seconds']:.1f}"
     machine.table(
-        ["queries", "blocks", "one worker, s", "two workers, s", "gain"],
-        [[SHORT_STAGE, n_blocks, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"]],
+        [name, "tasks", "work, s", "longest task, s", f"projected on {MANY}, s"],
+        [*rows[:SHOWN_STAGES], ["the client", "", client, "", client]],
     )
 
 
-class PlannedError(Exception):
-    """Carries a job's stage out of it, before any block is computed."""
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("runs", nargs="+", metavar="RUN_FOLDER")
+    parser.add_argument("--workers", type=int, default=MANY)
+    parser.add_argument("--no-replay", action="store_true")
+    asked = parser.parse_args()
+    machine.describe("dask")
 
-
-def whole_stage(twin, folder):
-    """The real tasks that code all test images."""
-    plan = encoding.encoding_stages
-
-    def stop(*arguments):
-        raise PlannedError(plan(*arguments)[0])
-
-    shutil.rmtree(folder / "planned", ignore_errors=True)
-    encoding.encoding_stages = stop
-    try:
-        dxm.index(folder / "model", twin, folder / "planned", split="test")
-    except PlannedError as planned:
-        return planned.args[0]
-    finally:
-        encoding.encoding_stages = plan
-
-
-def block_seconds(stage, folder):
-    """The CPU time of some of the stage's tasks, reading and writing included, at best of two."""
-    chosen = stage.tasks[:: len(stage.tasks) // MEASURED_BLOCKS][:MEASURED_BLOCKS]
-    turns = []
-    for _ in range(2):
-        for chunk in (folder / "planned").rglob("*.vectors/c.*"):
-            chunk.unlink()  # or its task would have nothing to do
-        turns.append([machine.timed(stage.function, *task)[0] for task in chosen])
-    return np.min(turns, axis=0)
-
-
-def task_seconds(stage):
-    """What a task costs the client and the scheduler, which share this process, in CPU time.
-
-    Every task is one whose block is written, so the workers return at once. The cost of starting
-    and ending the stage is spread over its tasks.
-    """
-    emptied = stage._replace(tasks=stage.tasks[:1] * len(stage.tasks))
-    with dxm.Cluster(workers=2):
-        list(overlap([emptied]))  # starts the workers
-        time.sleep(1)
-        turns = [machine.timed(lambda: list(overlap([emptied])))[0] for _ in range(TURNS)]
-    return min(turns) / len(stage.tasks)
-
-
-def projection(twin, folder):
-    stage = whole_stage(twin, folder)
-    n_tasks = len(stage.tasks)
-    blocks = block_seconds(stage, folder)
-    each = task_seconds(stage)
-    print(
-        f"{stage.name} has {n_tasks} blocks of {block_rows(len(twin['test']))} rows. One takes "
-        f"{blocks.mean():.3f} s, and the slowest of {len(blocks)} takes {blocks.max():.3f} s.\n"
-        f"A task is {len(pickle.dumps(stage.tasks[0]))} bytes, and costs client and scheduler "
-        f"{1e3 * each:.2f} ms.\n"
-    )
     rows = []
-    for workers in (2, 16, 64, 100, 256):
-        # The last wave lasts as long as a slow block, and no task's cost is hidden behind work.
-        waves = math.ceil(n_tasks / workers)
-        seconds = (waves - 1) * blocks.mean() + blocks.max() + n_tasks * each
-        efficiency = n_tasks * blocks.mean() / (workers * seconds)
-        rows.append([workers, f"{seconds:.2f}", f"{efficiency:.0%}"])
-    print("A projection, not a measurement: coding all test images, once the model is loaded.")
-    machine.table(["workers", "projected s", "efficiency"], rows)
+    for folder in asked.runs:
+        run = open_store(folder, RunManifest).manifest
+        if not run.trace or run.timing["resumed"]:
+            parser.error(f"{folder} has no trace of a whole run. Make it again with --overwrite.")
+        trace = Trace.of_tree(run.trace.load())
+        timing = trace.summary()
+        show_stages(run.method, timing)
+        client = timing["client_seconds"]
+        projected = trace.projected([1, asked.workers])
+        one, many = (client + sum(projected[n].values()) for n in (1, asked.workers))
+        figures = [timing["seconds"], timing["cpu_seconds"], one, many, one / many]
+        if not asked.no_replay:
+            seconds = replay(trace, asked.workers)
+            figures += [seconds, one / seconds]
+        rows.append([run.method, timing["workers"], *(f"{figure:.1f}" for figure in figures)])
 
-
-PARTS = {"second-worker": second_worker, "projection": projection}
-
-
-def main(labels, folder, *parts):
-    machine.describe("dask", "zarr")
-    folder = Path(folder)
-    path = folder / "twin"
-    twin = dxm.open_dataset(path) if path.exists() else dxm.synth(path, labels=labels)
-    dxm.fit(twin, folder / "model", "srsm")
-    for part in parts or PARTS:
-        PARTS[part](twin, folder)
+    header = ["method", "traced on", "took, s", "tasks' CPU, s", "projected on 1, s"]
+    header += [f"projected on {asked.workers}, s", "projected gain"]
+    machine.table(header + ([] if asked.no_replay else ["replayed, s", "replayed gain"]), rows)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
