@@ -1,6 +1,6 @@
 """Mapping a function over tasks, and summing their results."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -190,14 +190,6 @@ def warm_up(stage: str, function: Callable[..., T], *args: Any, most: int) -> T:
     copies = min(count_workers(), max(most, 1))
     result, *_ = map_tasks(stage, function, [args] * copies, quiet=True)
     return result
-
-
-def add_up(parts: Iterable[Any]) -> Any:
-    """The sum of arrays, or of dictionaries of them, in their order."""
-    total = None
-    for part in parts:
-        total = part if total is None else add(total, part)
-    return total
 
 
 def require_memory(needed: int) -> None:

@@ -21,7 +21,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Protocol, TypedDict
 
 import numpy as np
@@ -31,7 +31,7 @@ from dxm._data.matrices import Matrix, stack
 from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods.scaling import Scaling
 from dxm._runtime.rows import Slice, ranges
-from dxm._runtime.tasks import add_up, map_tasks, progress, reduce_tasks
+from dxm._runtime.tasks import add, map_tasks, progress, reduce_tasks
 from dxm._slim2 import algorithm
 from dxm._slim2.algorithm import ACCEPTED_VIOLATION, Coded, CodeProblem, CodeSums, State, Weights
 from dxm._solvers.group_lasso import group_mixing
@@ -202,7 +202,7 @@ class Training:
         if large:
             order = [problem.modality for problem in problems]
             parts.append({one.modality: _solve_in_pieces(one, order, large) for one in problems})
-        solved: dict[str, Solved] = add_up(parts)
+        solved: dict[str, Solved] = reduce(add, parts)
         for modality, one in solved.items():
             by_shard = dict(one["lengths"])
             state.lengths[modality] = np.concatenate([by_shard[n] for n in sorted(by_shard)])
@@ -340,7 +340,7 @@ def join_pieces(problems: list[CodeProblem], step: Step) -> Solved:
 def sum_of(trees: list[StoredTree]) -> Any:
     """They may be large, so they are loaded a few at a time."""
     batches = (trees[start:stop] for start, stop in ranges(len(trees), SUMMED_TOGETHER))
-    return add_up(part for batch in batches for part in at_once(StoredTree.load, batch))
+    return reduce(add, (part for batch in batches for part in at_once(StoredTree.load, batch)))
 
 
 def uncompressed(
