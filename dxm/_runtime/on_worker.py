@@ -16,6 +16,8 @@ from dask.sizeof import sizeof
 from dxm._runtime.trace import Timing, timed
 from dxm._timing import CODE, loading
 
+TOPIC = "dxm-tasks"
+
 
 class Payload:
     """A value that Dask neither searches for keys nor takes apart. Only its user unpickles it.
@@ -55,17 +57,17 @@ def _pickled(value: Any) -> bytes:
 
 
 def call_task(
-    origin: tuple[str, str, str, int], task: Payload, *given: Payload | None
+    origin: tuple[str, str, int], task: Payload, *given: Payload | None
 ) -> Payload | None:
     """``task`` holds a function of the worker and of what the others hold."""
     from distributed import get_worker
 
-    topic, token, stage, level = origin
+    token, stage, level = origin
     worker = get_worker()
 
     def tell(timing: Timing) -> None:
         """An event travels with the news that the task has ended. A result must be fetched."""
-        worker.log_event(topic, {"dxm": token, "timing": list(timing)})
+        worker.log_event(TOPIC, {"token": token, "timing": list(timing)})
 
     with timed(stage, level, worker.address, tell):
         with loading(CODE):

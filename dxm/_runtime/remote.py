@@ -19,7 +19,7 @@ from distributed.comm.core import CommClosedError
 from dxm._errors import ON_A_WORKER, InputError, JobError, is_from_users_code, users_frames
 from dxm._runtime import in_task
 from dxm._runtime.in_task import Task
-from dxm._runtime.on_worker import Payload, call_task, identity
+from dxm._runtime.on_worker import TOPIC, Payload, call_task, identity
 from dxm._runtime.preflight import Roster, require_sight
 from dxm._runtime.rows import Slice
 from dxm._runtime.side_by_side import side_by_side
@@ -34,8 +34,8 @@ BATCH_TASKS = 64
 FAILURE_SECONDS = 0.5  # how soon a failure is noticed behind a task that is still running
 SMALL_SHARED = 32 << 10  # up to here, a copy in every task costs less than fetching it
 
-#: By the token of each stage under way, what hears of its tasks' ends.
-_listeners: dict[str, Note] = {}
+#: By the client and the token of each stage under way, what hears of its tasks' ends.
+_listeners: dict[tuple[str, str], Note] = {}
 _subscribed: WeakSet[Any] = WeakSet()  # clients
 
 
@@ -74,9 +74,9 @@ def _awaits_dask(arg: Any) -> bool:
     return isinstance(arg, Slice) and arg.source is None
 
 
-def _hear(event: tuple[float, Any]) -> None:
+def _hear(client_id: str, event: tuple[float, Any]) -> None:
     _, message = event
-    if isinstance(message, dict) and (note := _listeners.get(message.get("dxm", ""))):
+    if note := _listeners.get((client_id, message["token"])):
         note(Timing(*message["timing"]))
 
 
@@ -100,15 +100,15 @@ class _Submissions:
 
     @contextmanager
     def heard_by(self, note: Note) -> Iterator[None]:
-        """The topic is the client's own, which the scheduler clears once the client has left."""
-        _listeners[self._token] = note
+        """All clients share one topic, since a scheduler keeps each topic's events for good."""
+        _listeners[self._client.id, self._token] = note
         try:
             if self._client not in _subscribed:
-                self._client.subscribe_topic(self._client.id, _hear)
+                self._client.subscribe_topic(TOPIC, partial(_hear, self._client.id))
                 _subscribed.add(self._client)
             yield
         finally:
-            del _listeners[self._token]
+            del _listeners[self._client.id, self._token]
 
     def submit(self, numbers: Sequence[int]) -> None:
         """In batches, since a message costs the scheduler several times what a task does."""
@@ -233,7 +233,7 @@ class _Graph:
                 args[i] = arg.holding(None)
         alone = task._replace(args=tuple(args), inputs=())
         packed = Payload.to_send(partial(_run, alone, len(inputs), self._job))
-        origin = (self._client.id, self._token, task.stage, task.level)
+        origin = (self._token, task.stage, task.level)
         given = [None if inputs else self._shared, *map(TaskRef, awaited)]
         # Dask queues a producer for the next free worker. Other tasks would all go to the one
         # that has what they share, or be computed far ahead of their sum.

@@ -210,7 +210,8 @@ def _schedule(wave: Wave, workers: list[Loads], seconds: dict[str, float]) -> No
             level, ready = span.level, finished
         start, worker = heapq.heappop(free)
         start = max(start, ready, place * DISPATCH_SECONDS)
-        end = start + span.seconds_on(workers[worker], wave.loads)
+        # A sum runs where its parts are, and that worker has loaded what it needs.
+        end = start + (span.own_seconds if level else span.seconds_on(workers[worker], wave.loads))
         heapq.heappush(free, (end, worker))
         seconds[span.stage] += max(end - finished, 0.0)
         finished = max(finished, end)

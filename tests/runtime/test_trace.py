@@ -41,8 +41,10 @@ def test_a_wave_takes_its_longest_task_or_its_share_of_the_work(monkeypatch):
 
 
 def test_a_sum_waits_for_its_parts():
-    trace = one_after_another(("sum", *[(3, {}, 0)] * 4, (1, {}, 1), (1, {}, 1), (2, {}, 2)))
-    assert projection(trace)[64] == 1 + 3 + 1 + 2
+    trace = one_after_another(
+        ("sum", *[(3, {"code": 0.5}, 0)] * 4, (1, {}, 1), (1, {}, 1), (2, {}, 2))
+    )
+    assert projection(trace)[64] == 1 + (2.5 + 4 * 0.5) + 1 + 2
 
 
 def test_every_worker_loads_for_itself():
