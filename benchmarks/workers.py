@@ -22,13 +22,18 @@ import dask.config
 import distributed
 
 import dxm
-from dxm._runtime.local import SETTINGS
 from dxm._runtime.tasks import map_tasks, reduce_tasks, warm_up
 from dxm._runtime.trace import MANY, Trace, tracing
 from dxm._store.manifests import RunManifest
 from dxm._store.store import open_store
 
-QUIET = SETTINGS | {"distributed.worker.profile.enabled": False}
+#: The health checks of so many workers would fill their one process.
+QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "10s",
+    "distributed.admin.system-monitor.interval": "60s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 SHOWN_STAGES = 6
 
 

@@ -21,7 +21,7 @@ from dxm._timing import CODE
 WORKER_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 MANY = 64  # the workers for which each stage is projected
 #: What a task costs client and scheduler, which hand them out one after another.
-DISPATCH_SECONDS = 0.001
+DISPATCH_SECONDS = 0.002
 SHORTEST_LOAD = 0.01  # a shorter one found its thing loaded, and is part of the task's work
 
 Loads = dict[str, float]  # seconds, by the name of a model, a gallery or other thing to load
