@@ -17,6 +17,7 @@ from dxm._methods.scaling import PREPROCESS, fit_scalings
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import map_tasks
 from dxm._solvers.logistic import fit_logistic, probabilities
+from dxm._solvers.sigmoids import fit_sigmoids
 from dxm._srsm.by_class import ByClass
 from dxm._store.store import Folder
 
@@ -70,7 +71,7 @@ class SM(Linear, ByClass):
         sample = min(len(data) * (width + 4 * n_classes), FIT_VALUES)
         optimiser = 64 * width * n_classes
         # It takes no moments, which Linear would count.
-        return ByClass.estimate_memory(self, data) + 8 * (2 * sample + optimiser)
+        return ByClass.estimate_memory(self, data) + 8 * (3 * sample + optimiser)
 
     def _inputs(self, data: TrainingSet, workspace: Folder) -> dict[str, Projection]:
         """What each classifier sees of a row."""
@@ -102,7 +103,10 @@ def _classify(
     view: Projection, ridge: float, multilabel: bool, labels: Labels, *slices: Slice
 ) -> tuple[np.ndarray, np.ndarray]:
     rows = np.vstack([view(part.read()) for part in slices])
-    return fit_logistic(rows, labels.matrix.toarray().astype(float), ridge, multilabel)
+    marks = labels.matrix.toarray().astype(float)
+    if multilabel:
+        return fit_sigmoids(rows, marks, ridge)
+    return fit_logistic(rows, marks, ridge, multilabel=False)
 
 
 class SCM(SM):

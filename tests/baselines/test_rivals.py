@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from helpers import toy
 from scipy import linalg
+from scipy.special import expit
 from sklearn.cross_decomposition import PLSSVD
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
@@ -10,6 +11,8 @@ from sklearn.multiclass import OneVsRestClassifier
 
 import dxm
 from dxm._methods import moments
+from dxm._solvers.logistic import LIGHT
+from dxm._solvers.sigmoids import fit_sigmoids
 
 FEATURES, LABELS = toy(45, widths=(6, 4))
 X, T = (x - x.mean(axis=0) for x in FEATURES.values())
@@ -130,6 +133,20 @@ def test_sm_is_logistic_regression(several):
     expected = (OneVsRestClassifier(oracle) if several else oracle).fit(X, labels).predict_proba(X)
     model = dxm.SM(ridge=0.5, preprocess="none").fit({"x": X}, labels)
     np.testing.assert_allclose(model.transform(X, "x"), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(("scale", "ridge"), [(1.0, 0.003), (1e6, 1.0), (1e-6, 1.0)])
+def test_every_class_of_many_reaches_its_minimum(scale, ridge):
+    """Among them are a class that the features part without error, and one that no row has."""
+    rng = np.random.default_rng(0)
+    rows = scale * rng.normal(size=(150, 20)) @ rng.normal(size=(20, 20))
+    marks = (rng.random((150, 8)) < np.geomspace(0.01, 0.9, 8)).astype(float)
+    marks[:, 0], marks[:, 1] = rows[:, 0] > 0, 0
+    weights, biases = fit_sigmoids(rows, marks, ridge)
+    errors = expit(rows @ weights + biases) - marks
+    slopes = (rows - rows.mean(axis=0)).T @ errors + ridge * weights
+    assert np.abs(slopes).max() < 1e-3 * scale
+    assert np.abs(errors.sum(axis=0) + LIGHT * (biases + rows.mean(axis=0) @ weights)).max() < 1e-3
 
 
 def test_scm_is_sm_after_cca():
