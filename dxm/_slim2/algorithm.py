@@ -31,6 +31,7 @@ from scipy.linalg import solve_triangular
 from dxm._data.matrices import unit_rows
 from dxm._estimator.flags import FELL_BACK, UNCERTIFIED, ZERO_CODE, flags_of
 from dxm._solvers import lasso
+from dxm._solvers.coordinate_descent import descend
 from dxm._solvers.dictionary_learning import learn_online, update_atoms
 from dxm._solvers.group_lasso import group_lasso
 from dxm._solvers.lasso.screening import Dictionary
@@ -227,16 +228,15 @@ class CodeProblem:
 
     def solve_by_row(self, targets: np.ndarray) -> Coded:
         """Eq. 6 with the ℓ₁ norm of Eq. 2, which is a lasso for each row. That makes it SCDL."""
-        root = np.linalg.cholesky(self.hessian)
-        samples = solve_triangular(root, targets.T, lower=True).T
-        solution = lasso.solve(samples, Dictionary(root), lasso.penalised(self.penalty / 2))
-        codes = solution.codes.toarray()
-        return Coded(
-            codes=codes,
-            cost=self.penalty * np.abs(codes).sum(),
-            uncertified=int(solution.uncertified.sum()),
-            lengths=np.empty(0),
-        )
+        codes, is_solved = descend(self.hessian, targets, self.penalty)
+        uncertified = 0
+        if not is_solved.all():  # as where the coupling is slight, and H nearly singular
+            root = np.linalg.cholesky(self.hessian)
+            samples = solve_triangular(root, targets[~is_solved].T, lower=True).T
+            solution = lasso.solve(samples, Dictionary(root), lasso.penalised(self.penalty / 2))
+            codes[~is_solved] = solution.codes.toarray()
+            uncertified = int(solution.uncertified.sum())
+        return Coded(codes, self.penalty * np.abs(codes).sum(), uncertified, np.empty(0))
 
     def sums(self, rows: np.ndarray, coded: Coded, others: dict[str, np.ndarray]) -> CodeSums:
         """What the later steps need of these rows, with ``rows`` and ``others`` as for B."""

@@ -22,6 +22,20 @@ def solved(cost, constraints=()):
     return cp.Problem(cp.Minimize(cost), list(constraints)).solve(cp.CLARABEL)
 
 
+@pytest.mark.parametrize("coupling", [0.5, 1e-4], ids=["by descent", "by the active set"])
+def test_the_codes_of_scdl_are_the_lassos(coupling):
+    rng = np.random.default_rng(0)
+    mappings = dict.fromkeys("ab", np.eye(12))
+    problem = CodeProblem.of("a", unit(rng.normal(size=(12, 5))), mappings, coupling, 0.02)
+    targets = problem.targets(rng.normal(size=(6, 5)), {})
+    coded, codes = problem.solve_by_row(targets), cp.Variable(targets.shape)
+    squares = cp.sum_squares(codes @ np.linalg.cholesky(problem.hessian))
+    cost = squares - 2 * cp.sum(cp.multiply(codes, targets)) + 0.02 * cp.sum(cp.abs(codes))
+    least = solved(cost)
+    codes.value = coded.codes
+    assert (cost.value, coded.uncertified) == (pytest.approx(least, abs=1e-6), 0)
+
+
 def fit_keeping_codes(model, features, labels, monkeypatch):
     """The last round's codes, in the order of the shards."""
     codes, sums = {m: [] for m in features}, CodeProblem.sums
