@@ -29,7 +29,7 @@ def _show_dataset(dataset: str, as_json: bool) -> None:
     multiple=True,
     metavar="TARGET=FILE[:VARIABLE]",
     help="TARGET is an optional SPLIT/, then a modality's name, labels, ids, group, split, "
-    "pair-index or row-list.",
+    "pair-index, row-list, metadata for a table, or metadata.NAME for one column.",
 )
 @click.option(
     "--ignore", multiple=True, metavar="FILE[:VARIABLE]", help="Leave this out. Repeatable."

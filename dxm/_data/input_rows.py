@@ -6,7 +6,7 @@ Features are never held: each modality has a reader, which gives blocks of the r
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,20 @@ from dxm._data.texts import LazyTexts, Texts
 RowReader: TypeAlias = Callable[[np.ndarray], Iterable[Matrix]]
 #: A source's rows by split. The rows under None have no split, or state it one by one.
 Parts: TypeAlias = dict[str | None, "InputRows"]
+#: A pass over one modality: a function, and what gives it the blocks each time that it asks.
+Pass: TypeAlias = tuple[Callable[..., Any], Callable[[], Iterable[Matrix]]]
+#: Makes some passes, and gives their results.
+PassMaker: TypeAlias = Callable[[list[Pass]], list[Any]]
+
+
+class RemoteBlocks(NamedTuple):
+    """Stands among a reader's blocks for some that only a worker may read."""
+
+    read: Callable[[], Iterable[Matrix]]
+
+
+def passes_here(passes: list[Pass]) -> list[Any]:
+    return [function(read) for function, read in passes]
 
 
 @dataclass

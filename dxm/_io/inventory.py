@@ -1,7 +1,7 @@
 """Every file of a source, opened or passed over, and the variables that they hold."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from dxm._errors import InputError
-from dxm._io.addresses import pick
+from dxm._io.addresses import pick, split_address
 from dxm._io.formats.by_suffix import COMMON_SUFFIXES, is_readable, read_file, suffix_of
 from dxm._io.formats.limits import release_unused
 from dxm._io.formats.tables import PARQUET
@@ -26,7 +26,8 @@ from dxm._io.names import (
     split_in_name,
     words_in,
 )
-from dxm._io.variable import ReadOptions, Variable
+from dxm._io.request import Request
+from dxm._io.variable import Variable
 
 DEEPEST = 4  # links can form loops
 PHOTOGRAPHS = (".jpg", ".jpeg", ".png", ".webp", ".heic")
@@ -45,7 +46,8 @@ class Inventory:
     archive's.
     """
 
-    def __init__(self, reading: ReadOptions, ignore: Sequence[str] = ()) -> None:
+    def __init__(self, request: Request, describing: Iterable[str] = ()) -> None:
+        """``describing`` has the addresses of the tables that are metadata throughout."""
         #: The source's variables, and those of files that only --map names.
         self.offered: list[Variable] = []
         self.named: list[Variable] = []
@@ -53,9 +55,11 @@ class Inventory:
         self.skipped: dict[str, str | None] = {}
         self.ignored: list[str] = []
         self.paths: dict[str, Path] = {}
-        self._reading = reading
+        self._reading = request.reading
+        self._in_memory = request.in_memory
+        self._describing = {Path(address).expanduser().resolve() for address in describing}
         self._last_ids: pa.Array | None = None
-        self._ignore = dict.fromkeys(ignore, False)  # whether each has matched
+        self._ignore = dict.fromkeys(request.ignore, False)  # whether each has matched
         self._source = Path()
         self._is_reading_source = False
         self._opened: dict[Path, list[Variable]] = {}
@@ -73,13 +77,19 @@ class Inventory:
     def pick(self, address: str, role: str) -> Variable:
         return pick(address, role, self._open_named, self._exists)
 
+    def pick_table(self, address: str) -> Variable | None:
+        """One that stands for a whole table's rows and metadata, if the address is a table's."""
+        path, name = split_address(address, self._exists)
+        tables = [] if name else [v for v in self._open_named(path) if v.metadata is not None]
+        return replace(tables[0], name="", heading=None, columns=[]) if tables else None
+
     def require_ignored_found(self) -> None:
         for address, has_matched in self._ignore.items():
             if not has_matched:
                 raise InputError(f"--ignore {address} matches no file or variable that is read.")
 
     def _exists(self, path: Path) -> bool:
-        return path.exists() or path.resolve() in self._opened
+        return path in self._in_memory or path.exists() or path.resolve() in self._opened
 
     def _open_named(self, path: Path) -> list[Variable]:
         if path.resolve() in self._opened:
@@ -107,7 +117,11 @@ class Inventory:
         is_plain = re.fullmatch(NAMES_NO_MODALITY, file_stem(str(shown)), re.IGNORECASE)
         is_whole = shown == self._source or bool(is_plain)
         self._reading.is_whole_source = self._is_reading_source and is_whole
-        variables = read_file(path, self._reading, str(shown))
+        self._reading.describes_rows = shown.resolve() in self._describing
+        if shown in self._in_memory:
+            variables = self._in_memory[shown](self._reading)
+        else:
+            variables = read_file(path, self._reading, str(shown))
         variables = self._without_ignored([replace(v, folders=folders) for v in variables])
         variables = [self._sharing_ids(variable) for variable in variables]
         if any(variable.tabular for variable in variables):

@@ -21,7 +21,9 @@ PAIR_INDEX = "pair-index"
 ROW_LISTS = {"row-list": None, "rows-from-0": 0, "rows-from-1": 1}
 #: For each sample, the modalities that it has.
 VIEW_MASK = "view-mask"
-NOT_FEATURES = ("labels", "ids", "split", "group", PAIR_INDEX, VIEW_MASK, *ROW_LISTS)
+#: A table that describes the rows or, after a space and its name, one column.
+METADATA = "row-metadata"
+NOT_FEATURES = ("labels", "ids", "split", "group", PAIR_INDEX, VIEW_MASK, METADATA, *ROW_LISTS)
 
 
 def kind_of(role: str) -> str:

@@ -24,7 +24,7 @@ from dxm._io.names import (
     medium_of,
     read_name,
 )
-from dxm._io.plan import PAIR_INDEX, FeaturePlan, Target, is_modality, target_text
+from dxm._io.plan import METADATA, PAIR_INDEX, FeaturePlan, Target, is_modality, target_text
 from dxm._io.request import Ambiguity, Answer, Request
 from dxm._io.variable import Variable, unusable
 
@@ -94,9 +94,10 @@ def check_leftovers(
     """
     offered = set(inventory.offered)
     refused = list(_unread_suspects(plan, inventory, request))
+    described = {v.file for (_, role), v in plan.roles.items() if role == METADATA and not v.name}
     for variable, name in plan.spares.items():
         suspect = _suspect(variable, name, plan, lengths, request)
-        if suspect is None:
+        if suspect is None or (suspect.looks_like == "labels" and variable.file in described):
             continue
         if variable in offered and not _is_headed_column(suspect, plan):
             refused.append(suspect)
@@ -133,6 +134,10 @@ def _refusal(suspects: list[Suspect]) -> Ambiguity:
         problems.append(f"{variable} looks like {suspect.looks_like}, but {fault}.")
         if suspect.target:
             mapping.setdefault(target_text(suspect.target), str(variable))
+    if any(
+        one.looks_like == "labels" and one.target and one.variable.is_vector for one in suspects
+    ):
+        problems.append("A column of metadata has the target metadata.NAME.")
     addresses = tuple(str(suspect.variable) for suspect in suspects)
     them = "it" if len(suspects) == 1 else "them"
     answers = [Answer(f"To leave {them} out", ignore=addresses)]

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from dxm._errors import InputError
 from dxm._io.layouts.headings import ROLES
-from dxm._io.variable import ReadOptions
+from dxm._io.variable import ReadOptions, Variable
 from dxm._store.files import local_path
 
 SYNONYMS = {"caption": "text", "captions": "text", "labels": "label", "ids": "id"}
@@ -31,6 +31,11 @@ class Answer:
     columns: dict[str, list[str]] = field(default_factory=dict)
     images: Path | None = None
     source: Path | None = None
+
+    def keywords(self) -> str:
+        """What to add to a call of ``import_dataset``."""
+        given = {"mapping": self.mapping, "ignore": list(self.ignore), "samples": self.samples}
+        return ", ".join(f"{name}={value!r}" for name, value in given.items() if value)
 
 
 class Ambiguity(InputError):  # noqa: N818  (a plan also gathers them, unraised)
@@ -70,6 +75,8 @@ class Request:
     mapping: dict[str, str] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()
     samples: str | None = None
+    #: What is read in place of the files that the source or the mapping seems to name.
+    in_memory: Mapping[Path, Callable[[ReadOptions], list[Variable]]] = field(default_factory=dict)
 
     # For raw items: --column, by role, and --images.
     columns: dict[str, list[str]] = field(default_factory=dict)
@@ -122,7 +129,8 @@ class Request:
         except Ambiguity as ambiguity:
             lines = [str(ambiguity)]
             for answer in ambiguity.answers:
-                lines.append(f"{answer.when}:\n  {self.answered(answer).command_line()}")
+                how = answer.keywords() if self.in_memory else self.answered(answer).command_line()
+                lines.append(f"{answer.when}:\n  {how}")
             raise InputError("\n".join(lines)) from None
 
 

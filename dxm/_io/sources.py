@@ -20,7 +20,7 @@ from dxm._io.pairing.alignment import Alignment
 from dxm._io.pairing.orientation import axis_across_splits
 from dxm._io.pairing.row_lists import split_by_lists
 from dxm._io.pairing.rows import gather_metadata, paired_rows
-from dxm._io.plan import FeaturePlan, ReadPlan, target_text
+from dxm._io.plan import METADATA, FeaturePlan, ReadPlan, target_text
 from dxm._io.request import Ambiguity, Answer, Request
 
 #: The first that matches makes the plan.
@@ -43,9 +43,12 @@ def read_source(request: Request) -> tuple[Parts, ReadPlan]:
 
 def _read_any(request: Request) -> tuple[Parts, ReadPlan]:
     reading = request.reading
-    inventory = Inventory(reading, request.ignore)
+    mapping = request.mapping
+    inventory = Inventory(request, [mapping[k] for k in mapping if parse_target(k)[1] == METADATA])
     source = request.source
-    if source is not None:
+    if source is not None and source in request.in_memory:
+        inventory.add_source(source, source)
+    elif source is not None:
         require(source)
         location = unpacked(source, reading) if is_archive(source) else source
         if location.is_dir() and not is_readable(location) and not request.mapping:

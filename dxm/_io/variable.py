@@ -1,7 +1,7 @@
 """One array in a user's file, read a block at a time."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -32,6 +32,8 @@ class ReadOptions:
     decimal: str | None = None
     #: Whether the file that is being read may be expected to hold all of the modalities.
     is_whole_source: bool = False
+    #: Whether it is a table of metadata, whose numbers are no features.
+    describes_rows: bool = False
     resources: ExitStack = field(default_factory=ExitStack)
     _folder: str | None = None
 
@@ -56,11 +58,18 @@ def explained(file: object, form: str) -> Iterator[None]:
         ) from None
 
 
+#: Has the workers call a function with each tuple of arguments, and gives the results in order.
+Runner = Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]]
+TASK_VALUES = 1 << 25
+
+
 class LazyArray:
     """An array that stays in its files, and reads any rows as fast as a range of them."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
+    #: Set where only the workers may read it from end to end.
+    runner: Runner | None = None
 
     def __getitem__(self, key: Any) -> np.ndarray:
         raise NotImplementedError
@@ -125,6 +134,14 @@ class Variable:
         """Whether the file itself shows that samples are rows."""
         return self.columns is not None or self.ids is not None
 
+    @property
+    def runner(self) -> Runner | None:
+        return self.values.runner if isinstance(self.values, LazyArray) else None
+
+    def bare(self) -> "Variable":
+        """Without its ids and metadata, which a task has no use for."""
+        return replace(self, ids=None, metadata=None)
+
     def transposed(self) -> "Variable":
         return replace(self, flipped=not self.flipped)
 
@@ -173,14 +190,23 @@ class Variable:
         rows = np.arange(self.shape[0]) if rows is None else rows
         if self.values.dtype.kind != "f" or not len(rows):
             return np.zeros(len(rows), bool)
-        return np.concatenate([nan_rows(block) for _, block in self._unchecked(rows)])
+        return self._marks(nan_rows, rows)
 
     def empty_rows(self) -> np.ndarray:
         """Which rows are zero or NaN throughout."""
         if len(self.shape) == 1:
             return np.nan_to_num(self.whole()) == 0
-        blocks = self._unchecked(np.arange(self.shape[0]))
-        return np.concatenate([(abs(block) > 0).sum(axis=1) == 0 for _, block in blocks])
+        return self._marks(_empty_rows, np.arange(self.shape[0]))
+
+    def _marks(self, test: Callable[[Matrix], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        if not self.runner:
+            return self._marks_here(test, rows)
+        parts = np.array_split(rows, min(len(rows) * self.shape[1] // TASK_VALUES + 1, len(rows)))
+        tasks: list[tuple[Any, ...]] = [(test, part) for part in parts]
+        return np.concatenate(list(self.runner(self.bare()._marks_here, tasks)))
+
+    def _marks_here(self, test: Callable[[Matrix], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([test(block) for _, block in self._unchecked(rows)])
 
     def blocks(self, rows: np.ndarray, absent: np.ndarray | None = None) -> Iterator[Matrix]:
         """These rows, in this order, as checked features. Those of them marked are empty."""
@@ -204,6 +230,10 @@ class Variable:
             with explained(self, "an array"):
                 block = _take(values, rows[span], flipped, 4 * step).astype(exact, copy=False)
             yield span, block
+
+
+def _empty_rows(block: Matrix) -> np.ndarray:
+    return (abs(block) > 0).sum(axis=1) == 0
 
 
 def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:

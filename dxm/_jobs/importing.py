@@ -1,9 +1,10 @@
-"""Users' feature files into a data set."""
+"""Users' features, in files or in memory, into a data set."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -11,13 +12,14 @@ import pyarrow.compute as pc
 from dxm._data import parameters as rules
 from dxm._data import texts
 from dxm._data.groups import are_independent, first_rows, merged
-from dxm._data.input_rows import InputRows, concat
+from dxm._data.input_rows import InputRows, PassMaker, concat, passes_here
 from dxm._data.repeats import Contents, groups_of_repeats, originals, units_of
 from dxm._data.splitting import SPLITS, SplitOptions, assign_splits, subset
 from dxm._data.texts import Texts
 from dxm._errors import InputError, warn
 from dxm._io.addresses import split_address
 from dxm._io.formats.limits import release_unused
+from dxm._io.in_memory import held_values, is_address, is_dask, with_held
 from dxm._io.label_values import check_class_count
 from dxm._io.request import Request, changed_options
 from dxm._io.sources import read_source
@@ -25,14 +27,15 @@ from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import write_dataset
 from dxm._store.files import Location, listed_locations, local_path, location_text, url_of
+from dxm._store.manifests import DatasetManifest
 from dxm._store.transaction import writing
 
 
 def import_dataset(
-    source: str | os.PathLike[str] | None,
+    source: Any,
     output: Location,
     *,
-    mapping: Mapping[str, str | os.PathLike[str]] | None = None,
+    mapping: Mapping[str, Any] | None = None,
     ignore: Sequence[str | os.PathLike[str]] = (),
     samples: str | None = None,
     test_size: float = 0.25,
@@ -45,17 +48,20 @@ def import_dataset(
     decimal: str | None = None,
     overwrite: bool = False,
 ) -> Dataset:
-    """Read feature files into a data set. ``info(output)`` says what was taken for what.
+    """Read features into a data set. ``info(output)`` says what was taken for what.
 
     Parameters
     ----------
     source
-        A file, folder or archive whose variables have customary names; or None.
+        A file, folder or archive whose variables have customary names; a pandas or Dask frame or
+        an Arrow table, read as a file of it would be; a dictionary like ``mapping``; or None.
     mapping
         ``{"[SPLIT/]TARGET": "FILE[:VARIABLE]"}``. TARGET is a modality, ``labels``, ``ids``,
         ``group`` or ``split``; ``pair-index``, which gives each caption's image; ``view-mask``,
         with a 1 for each modality that a sample has; or, after a split,
         ``row-list``, ``rows-from-0`` or ``rows-from-1``, which list that split's rows.
+        ``metadata`` is a table about the rows, and ``metadata.NAME`` one column. In place of a
+        file there may be a column's name, a table, a list, or a NumPy, SciPy, Zarr or Dask array.
     ignore
         Each ``"FILE[:VARIABLE]"`` to leave out, though it may look like labels or a split.
     samples
@@ -73,6 +79,15 @@ def import_dataset(
         Keep the rows that have exactly one label, of those classes.
     encoding, decimal
         Of text files. The decimal mark is needed only where it could be a thousands separator.
+
+    Examples
+    --------
+    >>> import dxm
+    >>> test = digits["test"]
+    >>> arrays = {"image": test.features["upper"], "text": test.features["lower"][:, :8]}
+    >>> narrow = dxm.import_dataset(arrays | {"labels": test.labels}, "narrow.zarr")
+    >>> narrow["test"].features["text"].shape
+    (112, 8)
     """
     if not isinstance(mapping, Mapping | None):
         raise InputError('mapping is a dictionary, such as {"image": "features.npz:X"}.')
@@ -93,24 +108,36 @@ def import_dataset(
         "decimal": decimal,
         "overwrite": overwrite,
     }
+    files, held = held_values(source, mapping or {})
+    source = source if is_address(source) else None
     request = Request(
         command=("import",),
         source=None if source is None else local_path(source),
         reading=ReadOptions(encoding, decimal),
         other_options=changed_options(import_dataset, options),
-        mapping={target: location_text(address) for target, address in (mapping or {}).items()},
+        mapping={target: location_text(address) for target, address in files.items()},
         ignore=tuple(listed_locations(ignore)),
         samples=samples,
         resplit=resplit,
     )
     mapped_files = [split_address(address)[0] for address in request.mapping.values()]
+    origins = [source] if source else mapped_files
     with writing(output, overwrite, [source, *mapped_files]) as out, request.reading.resources:
-        parts, plan = read_source(request)
+        make_passes: PassMaker = passes_here
+        if any(map(is_dask, held.values())):
+            from dxm._io.dask_collections import passes_on_workers, spooled  # slow to import
+            from dxm._runtime.tasks import using_stores
+
+            request.reading.resources.enter_context(using_stores(out.visible_part))
+            # An edition that is never published goes when the transaction ends.
+            held = spooled(held, out.new(DatasetManifest).folder)
+            make_passes = passes_on_workers
+        parts, plan = read_source(with_held(request, held))
         release_unused()
         collection = concat(parts)
         check_class_count(len(collection.labels.classes), "The source")
         kept = _kept_rows(collection, top_classes, single_label)
-        linked = _without_copies(_linked(kept), splitting)
+        linked = _without_copies(_linked(kept, make_passes), splitting, make_passes)
         rows = replace(linked.rows, groups=linked.group_names)
         places = assign_splits(rows.labels, rows.splits, linked.units, splitting)
         n_copies = len(kept) - len(rows)
@@ -118,7 +145,8 @@ def import_dataset(
             out,
             {name: _split(rows.take(chosen), name) for name, chosen in places.items()},
             split_was_given=collection.splits is not None and not resplit,
-            source=" ".join(sorted(set(map(url_of, [source] if source else mapped_files)))),
+            make_passes=make_passes,
+            source=None if held else " ".join(sorted(set(map(url_of, origins)))),
             independent_groups=are_independent(linked.groups, linked.units, places.values()),
             **plan.manifest_fields(len(collection) - n_copies - sum(map(len, places.values()))),
         )
@@ -141,8 +169,9 @@ class _Linked:
         return None if self.group_names is None else texts.codes(self.group_names)
 
 
-def _linked(rows: InputRows) -> _Linked:
-    contents = {m: Contents.of(partial(rows.blocks, m)) for m in rows.modalities}
+def _linked(rows: InputRows, make_passes: PassMaker) -> _Linked:
+    read = make_passes([(Contents.of, partial(rows.blocks, m)) for m in rows.modalities])
+    contents = dict(zip(rows.modalities, read, strict=True))
     repeating = {modality: one for modality, one in contents.items() if one.has_repeats}
     n_classes = len(rows.labels.classes)
     names = rows.groups
@@ -155,7 +184,7 @@ def _linked(rows: InputRows) -> _Linked:
     return _Linked(rows, names, units, contents if repeating else {})
 
 
-def _without_copies(linked: _Linked, options: SplitOptions) -> _Linked:
+def _without_copies(linked: _Linked, options: SplitOptions, make_passes: PassMaker) -> _Linked:
     """Where given splits are joined, a row that stands in two of them enters once."""
     rows = linked.rows
     if rows.splits is None or not linked.contents:
@@ -175,7 +204,7 @@ def _without_copies(linked: _Linked, options: SplitOptions) -> _Linked:
         return linked
     # A copy may be all that links two groups.
     units = first if linked.units is None else merged(linked.units, first)
-    fewer = _linked(rows.take(np.flatnonzero(stays)))
+    fewer = _linked(rows.take(np.flatnonzero(stays)), make_passes)
     units = units[stays] if fewer.units is None else merged(units[stays], fewer.units)
     return replace(fewer, units=units if len(np.unique(units)) < len(units) else None)
 

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dxm._data import texts
-from dxm._data.input_rows import InputRows
+from dxm._data.input_rows import InputRows, Pass, PassMaker, passes_here
 from dxm._data.labels import Labels, align
 from dxm._data.matrices import Matrix
 from dxm._data.metadata import normalised
@@ -46,6 +48,7 @@ def write_dataset(
     splits: dict[str, InputRows],
     *,
     split_was_given: bool = False,
+    make_passes: PassMaker = passes_here,
     **fields: Any,
 ) -> Dataset:
     """Write a data set, or keep the one that is there if it has the same content.
@@ -53,7 +56,7 @@ def write_dataset(
     Each modality of a split is read once. Either all splits have groups, or none.
     """
     store = output.new(DatasetManifest, **fields)
-    fill(store, splits, split_was_given=split_was_given)
+    fill(store, splits, split_was_given=split_was_given, make_passes=make_passes)
     identity = Identity(data_fingerprint=store.manifest.fingerprint)
     if output.existing and not output.overwrite:
         existing = output.expect(DatasetManifest, identity)
@@ -66,7 +69,11 @@ def write_dataset(
 
 
 def fill(
-    store: Store[DatasetManifest], splits: dict[str, InputRows], *, split_was_given: bool = False
+    store: Store[DatasetManifest],
+    splits: dict[str, InputRows],
+    *,
+    split_was_given: bool = False,
+    make_passes: PassMaker = passes_here,
 ) -> None:
     """Write the splits' arrays, and describe them in the manifest."""
     names = [name for name in SPLITS if name in splits]
@@ -76,7 +83,8 @@ def fill(
         for name, labels in zip(names, aligned, strict=True)
     }
     manifest = store.manifest
-    manifest.splits = {name: writer.write() for name, writer in written.items()}
+    features = iter(make_passes([one for writer in written.values() for one in writer.passes()]))
+    manifest.splits = {name: writer.write(features) for name, writer in written.items()}
     manifest.classes = aligned[0].classes
     manifest.multilabel = any(labels.multilabel for labels in aligned)
     manifest.modalities = _modalities(manifest.splits)
@@ -90,48 +98,102 @@ def fill(
             manifest.leaked_rows = int(_repeats(written["test"], written["train"]).sum())
 
 
+@dataclass(frozen=True)
+class _Place:
+    """Where a split's arrays go. It holds no rows, so it is small in a task."""
+
+    folder: Folder
+    split: str
+    n_rows: int
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder.path}/{self.split}"
+
+    def array(self, key: str, blocks: Iterable[Matrix]) -> Any:
+        path, dimension = f"{self.path}.{key}", row_dimension(self.path)
+        array = write_rows(self.folder.files, path, iter(blocks), row_dimension=dimension)
+        if len(array) != self.n_rows:
+            raise InputError(
+                f"{self.split}/{key} has {len(array)} rows, but {self.n_rows} are expected."
+            )
+        return array
+
+    def matrix(
+        self, key: str, is_watched: bool, read: Callable[[], Iterable[Matrix]]
+    ) -> tuple[Any, str, Contents | None]:
+        """The array, a hash of its values whatever their type and layout, and its rows' keys."""
+        streams = [hashlib.sha256() for _ in range(3)]
+        contents = Contents() if is_watched else None
+        width = None
+
+        def passing() -> Iterator[Matrix]:
+            nonlocal width
+            for block in contents.watch(read()) if contents else read():
+                if width not in (None, block.shape[1]):
+                    raise InputError(
+                        f"{key} has {width} features in some rows of {self.split}, and "
+                        f"{block.shape[1]} in others."
+                    )
+                width = block.shape[1]
+                rows = sparse.csr_array(block)
+                parts = (np.diff(rows.indptr), rows.indices, rows.data)
+                for stream, part, dtype in zip(streams, parts, ("<i4", "<i4", "<f8"), strict=True):
+                    stream.update(part.astype(dtype).tobytes())
+                yield block
+
+        array = self.array(key, passing())
+        return array, digest([width, *(stream.hexdigest() for stream in streams)]), contents
+
+
 class _SplitWriter:
     def __init__(
         self, folder: Folder, name: str, source: InputRows, labels: Labels, is_compared: bool
     ) -> None:
-        self._folder = folder
-        self._name = name
-        self._path = f"{folder.path}/{name}"
-        self._dimension = row_dimension(self._path)
+        self._place = _Place(folder, name, len(labels))
         self._source = source
         self._ids = source.ids_or_positions()
         self._labels = labels
         self.groups = None if source.groups is None else texts.as_texts(source.groups)
         # Rows' keys serve only to compare splits, and to tell a group's items apart.
-        watched = source.features if is_compared or self.groups is not None else ()
-        self.contents = {modality: Contents() for modality in watched}
+        self._is_watched = is_compared or self.groups is not None
+        self.contents: dict[str, Contents] = {}
         self.absent = {modality: rows for modality, rows in source.absent.items() if rows.any()}
         self.hashes: dict[str, str] = {}
 
     def __len__(self) -> int:
         return len(self._labels)
 
-    def write(self) -> SplitEntry:
-        source = self._source
+    def passes(self) -> list[Pass]:
+        """Those that write the features, one for each modality."""
         self._check_ids()
+        for modality in self._source.features:
+            check_modality(modality)
+        return [
+            (partial(self._place.matrix, m, self._is_watched), partial(self._source.blocks, m))
+            for m in self._source.features
+        ]
+
+    def write(self, written: Iterator[tuple[Any, str, Contents | None]]) -> SplitEntry:
+        """All else. It takes the results of its passes from ``written``."""
+        source, place = self._source, self._place
         self.hashes["ids"] = _digest_of_texts(self._ids)
         features = {}
         for modality in source.features:
-            check_modality(modality)
-            blocks: Iterable[Matrix] = source.blocks(modality)
-            if modality in self.contents:
-                blocks = self.contents[modality].watch(blocks)
-            features[modality] = self._array(modality, self._hashing(modality, blocks))
+            features[modality], self.hashes[modality], contents = next(written)
+            if contents:
+                self.contents[modality] = contents
+        labels, self.hashes["labels"], _ = place.matrix("labels", False, self._label_blocks)
         entry = SplitEntry(
             features=features,
-            labels=self._array("labels", self._hashing("labels", self._label_blocks())),
-            ids=self._array("ids", _blocks_of(self._ids)),
+            labels=labels,
+            ids=self._place.array("ids", _blocks_of(self._ids)),
             unlabelled=int((self._labels.counts == 0).sum()),
         )
         for key, read in source.columns.items():
-            entry.columns[key] = self._array(key, read(np.arange(len(self))))
+            entry.columns[key] = self._place.array(key, read(np.arange(len(self))))
         for modality, marks in self.absent.items():
-            entry.absent[modality] = self._array(f"{modality}.absent", [marks])
+            entry.absent[modality] = self._place.array(f"{modality}.absent", [marks])
             self.hashes[f"rows without {modality}"] = digest(np.flatnonzero(marks).tolist())
         if self.groups is not None:
             self._add_groups(entry, self.groups)
@@ -139,20 +201,20 @@ class _SplitWriter:
             rows = np.arange(len(self)) if source.metadata_rows is None else source.metadata_rows
             table = normalised(source.metadata)
             for number, name in enumerate(table.column_names):
-                place = (self._folder.files, f"{self._path}.metadata-{number}")
-                entry.metadata.append(
-                    write_column(*place, name, table[name], rows, self._dimension)
-                )
+                where = (place.folder.files, f"{place.path}.metadata-{number}")
+                column = write_column(*where, name, table[name], rows, row_dimension(place.path))
+                entry.metadata.append(column)
             self.hashes["row metadata"] = digest_of_cells(table, rows)
         return entry
 
     def _check_ids(self) -> None:
         if not len(self):
-            raise InputError(f"The {self._name} split has no rows.")
+            raise InputError(f"The {self._place.split} split has no rows.")
         if texts.has_repeats(self._ids):
             repeated, times = texts.commonest(texts.as_texts(self._ids))
             raise InputError(
-                f"The id {repeated!r} occurs {times} times in {self._name}. Ids must be unique."
+                f"The id {repeated!r} occurs {times} times in {self._place.split}. Ids must be "
+                "unique."
             )
 
     def _label_blocks(self) -> Iterator[Matrix]:
@@ -160,7 +222,7 @@ class _SplitWriter:
             yield self._labels.matrix[start : start + ENTRY_CHUNK]
 
     def _add_groups(self, entry: SplitEntry, groups: pa.Array) -> None:
-        entry.groups = self._array("row-groups", _blocks_of(groups))
+        entry.groups = self._place.array("row-groups", _blocks_of(groups))
         entry.n_groups = len(groups.unique())
         if entry.n_groups < len(self):
             self.hashes["row groups"] = hashlib.sha256(texts.codes(groups).tobytes()).hexdigest()[
@@ -169,34 +231,7 @@ class _SplitWriter:
         names = np.concatenate([keys_of_texts(block) for block in _blocks_of(groups)])
         for modality, contents in self.contents.items():
             keys = item_keys(names, contents.keys)
-            entry.item_keys[modality] = self._array(f"{modality}.items", [keys])
-
-    def _array(self, key: str, blocks: Iterable[Matrix]) -> Any:
-        path = f"{self._path}.{key}"
-        array = write_rows(self._folder.files, path, iter(blocks), row_dimension=self._dimension)
-        if len(array) != len(self):
-            raise InputError(
-                f"{self._name}/{key} has {len(array)} rows, but {len(self)} are expected."
-            )
-        return array
-
-    def _hashing(self, key: str, blocks: Iterable[Matrix]) -> Iterator[Matrix]:
-        """Pass blocks on, and hash their values whatever their type, layout and size."""
-        streams = [hashlib.sha256() for _ in range(3)]
-        width = None
-        for block in blocks:
-            if width not in (None, block.shape[1]):
-                raise InputError(
-                    f"{key} has {width} features in some rows of {self._name}, and "
-                    f"{block.shape[1]} in others."
-                )
-            width = block.shape[1]
-            rows = sparse.csr_array(block)
-            parts = (np.diff(rows.indptr), rows.indices, rows.data)
-            for stream, part, dtype in zip(streams, parts, ("<i4", "<i4", "<f8"), strict=True):
-                stream.update(part.astype(dtype).tobytes())
-            self.hashes[key] = digest([width, *(stream.hexdigest() for stream in streams)])
-            yield block
+            entry.item_keys[modality] = self._place.array(f"{modality}.items", [keys])
 
 
 def _blocks_of(column: Texts) -> Iterator[np.ndarray]:

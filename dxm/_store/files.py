@@ -42,7 +42,7 @@ def location_text(location: object) -> str:
         given = repr(text) if isinstance(text, str | None) else f"this {type(text).__name__}"
         raise InputError(
             f"A path or URL is needed here, not {given}. Give it as a string or a pathlib.Path. "
-            "Save data that is in memory first, as with numpy.savez or DataFrame.to_parquet."
+            "dxm.import_dataset makes a data set of arrays or a table in memory."
         )
     return text
 

@@ -167,9 +167,7 @@ def test_no_member_replaces_another(tmp_path, suffix):
 
 
 CALLS = [
-    lambda given: dxm.import_dataset(given, "out"),
     lambda given: dxm.import_dataset("my data.npz", given),
-    lambda given: dxm.import_dataset(None, "out", mapping={"image": given}),
     lambda given: dxm.extract(given, "out"),
     lambda given: dxm.fit(given, "out", "cca"),
     lambda given: dxm.run(given, "out", "cca"),

@@ -31,8 +31,8 @@ UNNAMED_INDEX = "__index_level_0__"
 
 
 @dataclass(frozen=True)
-class _Part:
-    """One file of a table."""
+class Part:
+    """One file of a table, or one partition."""
 
     schema: pa.Schema
     n_rows: int
@@ -43,7 +43,7 @@ class _Part:
 
 def open_parquet(path: Path, file: str) -> Table:
     if not path.is_dir():
-        return _joined([_parquet_part(path, {})], pa.schema([]), file)
+        return joined([_parquet_part(path, {})], pa.schema([]), file)
     import pyarrow.dataset as ds
 
     folder = path.resolve()
@@ -56,7 +56,7 @@ def open_parquet(path: Path, file: str) -> Table:
         for fragment in data.get_fragments()
     ]
     keys = dict.fromkeys(key for part in parts for key in part.constants)
-    return _joined(parts, pa.schema([data.schema.field(key) for key in keys]), file)
+    return joined(parts, pa.schema([data.schema.field(key) for key in keys]), file)
 
 
 def _parquet_files(folder: Path) -> list[Path]:
@@ -73,7 +73,7 @@ def _parquet_files(folder: Path) -> list[Path]:
     return [path for path in files if path.suffix.lower() in (".parquet", ".pq")] or files
 
 
-def _parquet_part(path: Path, constants: dict[str, Any]) -> _Part:
+def _parquet_part(path: Path, constants: dict[str, Any]) -> Part:
     with pq.ParquetFile(path) as content:
         schema = content.schema_arrow
         about = content.metadata
@@ -98,13 +98,20 @@ def _parquet_part(path: Path, constants: dict[str, Any]) -> _Part:
             yield from content.iter_batches(step, columns=columns, use_threads=False)
 
     n_rows = max(about.num_rows, sum(group.num_rows for group in groups))
-    return _Part(schema, n_rows, batches, width, constants)
+    return Part(schema, n_rows, batches, width, constants)
 
 
 def _require_usual_rows(n_bytes: int, n_rows: int, path: Path) -> None:
     row_bytes = n_bytes // max(n_rows, 1)
     if exceeds_expansion_ratio(row_bytes, path.stat().st_size):
         raise InputError(f"{path} unpacks to {row_bytes:,} bytes a row. Check how it was saved.")
+
+
+def in_batches(table: pa.Table, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """Of a table in memory."""
+    row_values = table.nbytes // 8 // max(table.num_rows, 1)
+    step = min(BATCH_ROWS, BATCH_VALUES // max(row_values, 1) + 1)
+    return iter(table.select(columns or table.column_names).to_batches(step))
 
 
 def open_feather(path: Path, file: str) -> Table:
@@ -115,7 +122,7 @@ def open_feather(path: Path, file: str) -> Table:
         _require_usual_rows(batch.unpacked_bytes, batch.n_rows, path)
         require_memory(batch.unpacked_bytes, file, "Save it in smaller batches")
     n_rows = sum(batch.n_rows for batch in batches)
-    return _joined([_Part(schema, n_rows, partial(_ipc_batches, path))], pa.schema([]), file)
+    return joined([Part(schema, n_rows, partial(_ipc_batches, path))], pa.schema([]), file)
 
 
 def _ipc_reader(content: pa.NativeFile) -> Any:
@@ -136,7 +143,7 @@ def _ipc_batches(path: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
                 yield batch.select(columns).slice(start, BATCH_ROWS)
 
 
-def _joined(parts: list[_Part], partitions: pa.Schema, file: str) -> Table:
+def joined(parts: list[Part], partitions: pa.Schema, file: str) -> Table:
     for part in parts:
         if len(set(part.schema.names)) < len(part.schema):
             raise InputError(f"{file} has two columns of one name. Rename one.")
@@ -173,7 +180,7 @@ def _joined(parts: list[_Part], partitions: pa.Schema, file: str) -> Table:
 
 
 def _filled(
-    part: _Part, wanted: list[pa.Field], ranges: dict[str, range], file: str
+    part: Part, wanted: list[pa.Field], ranges: dict[str, range], file: str
 ) -> Iterator[list[Any]]:
     """Batches of a part's columns, with those that the file itself doesn't hold."""
     stored = set(part.schema.names)
@@ -209,11 +216,11 @@ def _decoded(column: pa.Field) -> pa.Field:
     return pa.field(column.name, pa.large_string() if pa.types.is_string_view(kind) else kind)
 
 
-def _index_of(part: _Part) -> list[Any]:
+def _index_of(part: Part) -> list[Any]:
     return list((part.schema.pandas_metadata or {}).get("index_columns", []))
 
 
-def _range_index(parts: list[_Part], file: str) -> tuple[str, list[range]]:
+def _range_index(parts: list[Part], file: str) -> tuple[str, list[range]]:
     """pandas saves an index of evenly spaced integers as a note, and not as a column."""
     notes = [note for part in parts for note in _index_of(part) if isinstance(note, dict)]
     if not notes:

@@ -16,6 +16,7 @@ class Table:
     is_text: bool = False  # every cell is a string, and "" if empty
     index: tuple[str, ...] = ()  # the columns that were pandas' index
     line_of: Callable[[int], str] | None = None
+    has_row_names: bool | None = None  # in its first column, if that is known
 
     def batches(
         self, columns: Sequence[str] | None = None, trimmed: bool = True

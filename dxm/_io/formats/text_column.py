@@ -17,11 +17,11 @@ class TextColumn:
     ndim = 1
 
     def __init__(self, cells: pa.ChunkedArray) -> None:
-        self._cells = cells
+        self.cells = cells
         self.shape = (len(cells),)
 
     def __len__(self) -> int:
-        return len(self._cells)
+        return len(self.cells)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
@@ -32,7 +32,7 @@ class TextColumn:
         return distinct[encoded.indices.to_numpy()[key]]
 
     def texts(self) -> pa.Array:
-        return cell_texts(self._cells)
+        return cell_texts(self.cells)
 
 
 def cell_texts(cells: pa.ChunkedArray) -> pa.Array:

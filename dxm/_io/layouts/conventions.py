@@ -27,7 +27,15 @@ from dxm._io.names import (
     medium_of,
     read_names,
 )
-from dxm._io.plan import NOT_FEATURES, ROW_LISTS, FeaturePlan, Target, choose_between, is_modality
+from dxm._io.plan import (
+    METADATA,
+    NOT_FEATURES,
+    ROW_LISTS,
+    FeaturePlan,
+    Target,
+    choose_between,
+    is_modality,
+)
 from dxm._io.request import Request
 from dxm._io.variable import Variable
 from dxm._store.dataset_writer import MODALITY, check_modality
@@ -39,7 +47,10 @@ def parse_target(text: str) -> Target:
         raise InputError(f"{text!r} names no split. There are: {', '.join(SPLITS)}.")
     if role in ROW_LISTS and not slash:
         raise InputError(f"{role} lists the rows of a split. Name it, as in test/{role}=….")
-    if role not in NOT_FEATURES:
+    word, _, column = role.partition(".")
+    if word == "metadata":
+        role = f"{METADATA} {column}".strip()
+    elif role not in NOT_FEATURES:
         check_modality(role)
     return split or None, role
 
@@ -48,7 +59,11 @@ def mapped_variables(mapping: Mapping[str, str], inventory: Inventory) -> dict[T
     mapped = {}
     for text, address in mapping.items():
         split, role = parse_target(text)
-        mapped[split, role] = inventory.pick(address, role)
+        variable = inventory.pick_table(address) if role == METADATA else None
+        variable = variable or inventory.pick(address, role)
+        if role == METADATA and variable.is_matrix and not variable.tabular:
+            role = "metadata"  # numbers without headings are a modality, whatever its name
+        mapped[split, role] = variable
     return mapped
 
 

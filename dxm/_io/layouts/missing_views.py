@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dxm._data.absent_rows import spread
+from dxm._data.matrices import dense
 from dxm._errors import InputError, warn
 from dxm._io.layouts.conventions import MASK_NAMES, role_in
 from dxm._io.names import medium_of, read_name
@@ -202,7 +203,8 @@ def _take(
 
 class _Spread(LazyArray):
     def __init__(self, view: Variable, present: np.ndarray) -> None:
-        self._view = view
+        self._view = view.bare()
+        self.runner = view.runner
         self._present = present
         self._places = np.cumsum(present) - 1
         self.shape = (len(present), view.shape[1])
@@ -213,7 +215,7 @@ class _Spread(LazyArray):
         listed = np.flatnonzero(self._present[rows])
         if not len(listed):
             return np.zeros((len(rows), self.shape[1]), self.dtype)
-        return spread(self._view.take(self._places[rows[listed]]), listed, len(rows))
+        return spread(dense(self._view.take(self._places[rows[listed]])), listed, len(rows))
 
 
 def sample_axes(view: Variable, present: np.ndarray) -> list[int]:

@@ -1,6 +1,6 @@
 """A table as variables: its features, and the columns of its ids, group, labels and split."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -42,6 +42,8 @@ from dxm._io.variable import ReadOptions, Variable, unusable
 
 SAMPLE_ROWS = 200
 SUMMARIES = ("total", "totals", "grand total", "subtotal")
+#: ``read_columns``, or what has the workers do the same.
+ColumnReader = Callable[..., tuple[dict[str | None, Any], pa.Table]]
 
 
 def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
@@ -52,6 +54,11 @@ def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
             raise
         # Most JSON beside features is settings or notes, which must not stop a folder's import.
         return [unusable(file, "", f"is not a table of records ({str(error).rstrip('.')})")]
+    return variables_of(table, reading, read_columns)
+
+
+def variables_of(table: Table, reading: ReadOptions, read: ColumnReader) -> list[Variable]:
+    file = table.file
     opaque = [field.name for field in table.schema if _holds_bytes(field.type)]
     opaque = [name for name in opaque if not is_heading(name)]
     readable = [name for name in table.schema.names if name not in opaque]
@@ -62,14 +69,25 @@ def read_table(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     first = next(batches, None)
     if first is None:
         raise InputError(f"{file} has no rows of data.")
-    features = find_features(table, first[:SAMPLE_ROWS], reading.is_whole_source)
+    features = Features({}, {})
+    if not reading.describes_rows:
+        features = find_features(table, first[:SAMPLE_ROWS], reading.is_whole_source)
     scalars = ScalarCells(table, reading.decimal)
-    matrices, others = _read(table, features, chain([first], batches), scalars, reading)
+    matrices, others = read(table, features, chain([first], batches), scalars, reading)
     del first
     others = _compact(others)
     if not (matrices or table.has_header) and others.num_rows == 1 < others.num_columns:
         raise InputError(f"{file} has no rows of data below its header.")
+    if reading.describes_rows and table.has_header:
+        table = replace(table, has_row_names=_names_rows(others.column(0)))
     return _variables(table, features, matrices, others, scalars.decimal) + listed
+
+
+def _names_rows(cells: pa.ChunkedArray) -> bool:
+    """The first column of a table of metadata may as well hold years or captions."""
+    names = cell_texts(cells)
+    is_prose = pc.any(pc.match_substring(names, " ")).as_py()
+    return not is_prose and not numbers.number_marks(names).any() and not texts.has_repeats(names)
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
@@ -78,7 +96,7 @@ def _holds_bytes(kind: pa.DataType) -> bool:
     return any(_holds_bytes(kind.field(number).type) for number in range(kind.num_fields))
 
 
-def _read(
+def read_columns(
     table: Table,
     features: Features,
     batches: Iterable[pa.RecordBatch],
@@ -333,7 +351,7 @@ def _names_images(table: Table, name: str, cells: pa.ChunkedArray) -> bool:
 
 def _holds_row_names(table: Table, cells: pa.ChunkedArray) -> bool:
     """Whether a first column that no heading explains holds ids."""
-    if not table.is_text or len(table.schema) < 2:
+    if not table.is_text or table.has_row_names is False or len(table.schema) < 2:
         return False
     head = cells[:60]
     return bool(len(head.unique()) > 0.9 * len(head))

@@ -9,16 +9,25 @@ import pyarrow.compute as pc
 
 from dxm._data import labels as label_sets
 from dxm._data import metadata, texts
-from dxm._data.input_rows import InputRows
+from dxm._data.input_rows import InputRows, RemoteBlocks
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._data.row_numbers import is_every_row
 from dxm._errors import InputError, warn
+from dxm._io.formats.text_column import TextColumn
 from dxm._io.label_values import read_labels, texts_of
 from dxm._io.layouts.conventions import is_about_rows
-from dxm._io.names import file_stem, split_names
+from dxm._io.names import file_stem, read_name, split_names
 from dxm._io.pairing.alignment import Alignment
-from dxm._io.plan import PAIR_INDEX, VIEW_MASK, FeaturePlan, choose_between, is_modality, kind_of
+from dxm._io.plan import (
+    METADATA,
+    PAIR_INDEX,
+    VIEW_MASK,
+    FeaturePlan,
+    choose_between,
+    is_modality,
+    kind_of,
+)
 from dxm._io.variable import Variable
 
 COMPARED_ROWS = 1 << 14
@@ -28,7 +37,9 @@ def paired_rows(plan: FeaturePlan, split: str | None, alignment: Alignment) -> I
     rows = InputRows({}, Labels.none(alignment.many.length), _ids(alignment))
     rows.absent = absent_rows(alignment)
     planned = plan.part(split)
-    rows.sources = {role: str(variable) for role, variable in planned.items()}
+    rows.sources = {
+        role: str(variable) for role, variable in planned.items() if kind_of(role) != METADATA
+    }
     for role, variable in alignment.variables.items():
         order = alignment.order_of(variable)
         assert order is not None
@@ -61,7 +72,8 @@ def _read(
     variable: Variable, order: np.ndarray | None, absent: np.ndarray | None, rows: np.ndarray
 ) -> Iterable[Matrix]:
     places = rows if order is None else order[rows]
-    return variable.blocks(places, None if absent is None else absent[rows])
+    read = partial(variable.bare().blocks, places, None if absent is None else absent[rows])
+    return [RemoteBlocks(read)] if variable.runner else read()
 
 
 def _groups(variable: Variable) -> pa.Array:
@@ -100,7 +112,7 @@ def _compare_copies(
     """Require that variables of one role agree. Labels often come once for each medium."""
     for role, variable in alignment.variables.items():
         kind = kind_of(role)
-        if kind == role or kind == "ids":
+        if kind == role or kind in ("ids", METADATA):
             continue
         order = alignment.order_of(variable)
         assert order is not None
@@ -201,6 +213,17 @@ def gather_metadata(
             name = f"{file_stem(file).strip('_-*')}_{name}"
         columns[name] = column
 
+    stated = {role: v for role, v in alignment.variables.items() if kind_of(role) == METADATA}
+    for role, variable in stated.items():
+        if role != METADATA or variable.name or variable.metadata is None:
+            if not variable.is_vector:
+                raise InputError(f"{variable} has shape {variable.shape}, so it is no column.")
+            name = role.partition(" ")[2] or variable.heading or read_name(variable).stem
+            order = alignment.order_of(variable)
+            assert order is not None
+            seen.discard((variable.file, name))
+            add(variable.file, name, _cells(variable), order)
+
     spares = plan.spares_of(split)
     tables = {variable.file: variable for variable in alignment.variables.values()}
     for variable in [*alignment.variables.values(), *spares]:
@@ -223,6 +246,8 @@ def gather_metadata(
 
     # A column called query_text seems to be the test split's, but came with its table.
     used += [v for v in plan.spares if v not in used and (v.file, v.heading) in seen - with_role]
+    listed = {variable.file for variable in used}
+    used += [v for v in stated.values() if v.name or v.file not in listed]
     return (pa.table(columns) if columns else None), used
 
 
@@ -233,12 +258,17 @@ def _columns(variable: Variable, stem: str, is_taken: bool) -> dict[str, pa.Arra
     is_unheaded = variable.tabular and is_taken and not variable.name
     if not variable.is_vector or is_unheaded or variable.values.dtype.kind not in "biufUSOT":
         return {}
-    name = variable.heading or stem or variable.name
-    if variable.metadata is not None and name in variable.metadata.column_names:
-        return {name: variable.metadata[name]}
-    if variable.is_numeric:
-        return {name: _array(variable.whole().ravel())}
-    return {name: metadata.typed(pa.table({name: texts_of(variable)}))[name]}
+    return {variable.heading or stem or variable.name: _cells(variable)}
+
+
+def _cells(vector: Variable) -> pa.Array:
+    if vector.metadata is not None and vector.heading in vector.metadata.column_names:
+        return vector.metadata[vector.heading]
+    if vector.is_numeric:
+        return _array(vector.whole().ravel())
+    has_types = isinstance(vector.values, TextColumn) and not vector.tabular
+    cells = vector.values.cells if has_types else texts_of(vector)
+    return metadata.typed(pa.table({"cells": cells}))["cells"]
 
 
 def _array(numbers: np.ndarray) -> pa.Array:
