@@ -43,7 +43,25 @@ metrics = click.option(
     multiple=True,
     metavar="NAME",
     help="map, map@R, map11, precision@K, recall@K, mrr, ndcg@K, percentage@F, pair_recall@K, "
-    "pair_mrr or median_rank.",
+    "pair_mrr, median_rank or rsum. recalls is pair_recall@1, 5 and 10, median_rank and rsum.",
+)
+by = click.option(
+    "--by",
+    multiple=True,
+    metavar="KEY",
+    help="Also give the metrics for each value of a column of metadata, or for each label.",
+)
+table = _all(
+    click.option(
+        "--baseline", metavar="NAME", help="Test this row against each other one, and no others."
+    ),
+    click.option("--digits", type=click.IntRange(0), metavar="N", help="Decimals in the table."),
+    click.option(
+        "--spread",
+        type=click.Choice(["std", "sem", "ci", "none"]),
+        help="What follows a figure. Default: std over several splits, and else ci.",
+    ),
+    click.option("--percent", is_flag=True, help="Show shares as percentages."),
 )
 gallery = click.option("--gallery", metavar="SPLIT", help="The split to rank.")
 own_method = click.option(

@@ -125,6 +125,7 @@ def search(output: str | None, as_json: bool, **arguments: Any) -> None:
 @click.option("-o", "--output", metavar="RUN", help="Where to write the run of --scores.")
 @options.overwrite
 @options.metrics
+@options.by
 @options.gallery
 @options.own_method
 @options.on_cluster
@@ -148,6 +149,8 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 )
 @options.overwrite
 @options.metrics
+@options.by
+@options.table
 @click.option(
     "--format",
     "form",

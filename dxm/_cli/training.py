@@ -9,6 +9,7 @@ import dxm
 from dxm._cli import next_steps, options
 from dxm._cli.help import command
 from dxm._cli.inspect import show_store
+from dxm._data.parameters import values_of
 
 
 def _show_run(result: "dxm.RunResult", run: str, as_json: bool) -> None:
@@ -94,7 +95,7 @@ def tune(grid: tuple[str, ...], line: tuple[str, ...], as_json: bool, **argument
 
 def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
     lists = options.pairs(entries, "KEY=V1,V2")
-    return {key: [options.value_of(x) for x in text.split(",")] for key, text in lists.items()}
+    return {key: values_of(text) for key, text in lists.items()}
 
 
 @command("dxm benchmark data.zarr -o study --method ksrsm --method cca --repeats 5")
@@ -108,7 +109,8 @@ def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
     show_default=True,
     metavar="NAME",
     help="Repeatable: a name, MODULE:CLASS or all. Parameters may follow in the same quotes, as in "
-    "'slim2 space=auto' or 'slim2 preset=wikipedia', and LABEL=NAME names its row.",
+    "'slim2 space=auto' or 'slim2 preset=wikipedia', and LABEL=NAME names its row. 'cca "
+    "ridge=0.1,1,10' is a sweep, with a row for each value.",
 )
 @click.option(
     "--set",
@@ -132,10 +134,25 @@ def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
 @click.option(
     "--train-per-class", type=int, metavar="N", help="Train on N of each class, and test the rest."
 )
+@click.option(
+    "--queries", type=int, metavar="N", help="N random rows query all others, the gallery."
+)
+@click.option("--train", type=int, metavar="N", help="With --queries: train on N of the gallery.")
+@click.option(
+    "--unseen-classes", type=int, metavar="N", help="Test on N classes, and train on the others."
+)
+@click.option("--fixed-split", is_flag=True, help="Let the repeats vary only the methods' seed.")
+@click.option(
+    "--label-noise", default=0.0, metavar="F", help="This share of train gets a wrong label."
+)
+@click.option(
+    "--pair-noise", default=0.0, metavar="F", help="This share of train gets a wrong partner."
+)
 @click.option("--tune", is_flag=True, help="Tune each method inside each training split.")
 @click.option("--folds", default=5, show_default=True, help="Folds for --tune.")
 @options.gallery
 @options.metrics
+@options.table
 @click.option(
     "--seed", type=click.IntRange(0), help="Of the splits, the tests and the methods. Default: 0."
 )

@@ -92,6 +92,24 @@ def value_of(text: str) -> Any:
     return text.strip()
 
 
+def values_of(text: str) -> list[Any]:
+    """The values between commas. A comma inside JSON parts none."""
+    pieces: list[str] = []
+    for part in text.split(","):
+        if pieces and _is_open_json(pieces[-1]):
+            pieces[-1] += f",{part}"
+        else:
+            pieces.append(part)
+    if not all(piece.strip() for piece in pieces):
+        raise InputError(f"{text!r} lacks a value beside a comma.")
+    return list(map(value_of, pieces))
+
+
+def _is_open_json(text: str) -> bool:
+    return text.lstrip().startswith(("[", "{", '"')) and value_of(text) == text.strip()
+
+
 def as_typed(value: Any) -> str:
-    """The text that ``value_of`` reads as this value."""
-    return value if isinstance(value, str) and value_of(value) == value else json.dumps(value)
+    """The text that ``value_of`` and ``values_of`` read as this one value."""
+    is_plain = isinstance(value, str) and value_of(value) == value and "," not in value
+    return value if is_plain else json.dumps(value)

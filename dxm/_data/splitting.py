@@ -137,6 +137,59 @@ def split_by_count(
     return {"train": np.flatnonzero(in_train), "test": np.flatnonzero(~in_train)}
 
 
+def whole_groups(
+    groups: np.ndarray, is_offered: np.ndarray, n_rows: int, rng: np.random.Generator
+) -> np.ndarray:
+    """True for ``n_rows`` of the offered rows, drawn group by group, or for as many as fit."""
+    sizes = np.bincount(groups[is_offered], minlength=groups.max() + 1)
+    waiting = rng.permutation(np.flatnonzero(sizes))
+    is_chosen = np.zeros(len(sizes), bool)
+    while len(waiting := waiting[sizes[waiting] <= n_rows]):
+        n_taken = np.cumsum(sizes[waiting]).searchsorted(n_rows, "right")
+        taken, waiting = np.split(waiting, [n_taken])
+        is_chosen[taken] = True
+        n_rows -= sizes[taken].sum()
+    return is_chosen[groups] & is_offered
+
+
+def split_by_queries(
+    groups: np.ndarray, n_queries: int, n_train: int | None, seed: int
+) -> dict[str, np.ndarray]:
+    """Random rows are test and all others the gallery, of which train is all or a random part."""
+    if n_queries >= len(groups):
+        raise InputError(f"--queries {n_queries} leaves no gallery among {len(groups):,} rows.")
+    rng = np.random.default_rng(seed)
+    in_test = whole_groups(groups, np.ones(len(groups), bool), n_queries, rng)
+    n_items = int(np.count_nonzero(~in_test))
+    if n_train and n_train > n_items:
+        raise InputError(
+            f"--train {n_train} is more than the {n_items:,} rows that the queries leave."
+        )
+    in_train = whole_groups(groups, ~in_test, n_train or n_items, rng)
+    if not in_test.any() or not in_train.any():
+        flag = f"--train {n_train}" if in_test.any() else f"--queries {n_queries}"
+        raise InputError(f"{flag} counts rows, and every group has more than that. Take more.")
+    marks = {"train": in_train, "test": in_test, "gallery": ~in_test}
+    return {name: np.flatnonzero(marked) for name, marked in marks.items()}
+
+
+def split_by_classes(
+    labels: Labels, groups: np.ndarray, count: int, seed: int
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The groups that have any of ``count`` random classes are test. Also returns those classes."""
+    in_use = np.flatnonzero(labels.sizes)
+    if count >= len(in_use):
+        raise InputError(
+            f"--unseen-classes {count} needs rows of {count + 1} classes or more, so that one is "
+            f"left to learn from. There are {len(in_use)}."
+        )
+    unseen = np.sort(np.random.default_rng(seed).choice(in_use, count, replace=False))
+    in_test = np.isin(groups, groups[labels.matrix[:, unseen].sum(axis=1) > 0])
+    if in_test.all():
+        raise InputError(f"Every row has one of {count} classes that were drawn. Take fewer.")
+    return {"train": np.flatnonzero(~in_test), "test": np.flatnonzero(in_test)}, unseen
+
+
 def assign_folds(
     labels: Labels, folds: int, seed: int, groups: np.ndarray | None = None
 ) -> np.ndarray:

@@ -12,6 +12,7 @@ from dxm._data.absent_rows import spread
 from dxm._data.directions import Direction
 from dxm._errors import InputError
 from dxm._evaluation.model_handles import StoredHandle
+from dxm._evaluation.queries import QueryValues
 from dxm._evaluation.ranking import Ranking, protocol_of, rankings, sides
 from dxm._evaluation.scoring import declare_tables
 from dxm._io.scores.axes import Axis
@@ -20,6 +21,8 @@ from dxm._metrics.names import Metric
 from dxm._plugins.methods import MethodLike
 from dxm._plugins.stored_model import StoredModel, model_for_ranking
 from dxm._runtime.rows import block_rows, ranges
+from dxm._runtime.small_jobs import here_if_small, size_of_ranking
+from dxm._runtime.tasks import using_stores
 from dxm._stages.encoding import plan_segment
 from dxm._store.arrays import StoredArray, rows_per_chunk, write_rows
 from dxm._store.manifests import RunManifest, Segment
@@ -67,6 +70,21 @@ def rankings_again(
         items.side(target),
     )
     return [ranking]
+
+
+def values_again(
+    run: Store[RunManifest],
+    metrics: Sequence[Metric],
+    method: MethodLike | None,
+    gallery: str | None = None,
+) -> QueryValues:
+    queries, items = sides(run, gallery)
+    with here_if_small(*size_of_ranking(queries, items)), using_stores(run.folder):
+        values = {
+            ranking.name: ranking.evaluate_all()[:, : len(metrics)].copy()
+            for ranking in rankings_again(run, metrics, method, gallery)
+        }
+    return QueryValues(queries, list(map(str, metrics)), values)
 
 
 def fingerprint(matrix: ScoreMatrix) -> str:

@@ -31,6 +31,9 @@ from dxm._store.row_table import RowTable
 from dxm._store.store import Store
 from dxm._timing import loading
 
+#: The K of the curve of precision against K. Up to 100 they cost nothing beside the usual metrics.
+CUTS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
+CHEAP_CUTS = CUTS[:7]
 TIE_QUERIES = 32
 NEARLY_ALL = 0.9
 #: A gallery that doesn't count as small is still held for so many queries, if it fills at most
@@ -61,8 +64,8 @@ class LoadedGallery(Gallery):
 class Ranking:
     """One direction. That of a stored run holds addresses only, so it travels in every task.
 
-    Its *values* are (n_rows, n_metrics + CURVE_POINTS): for each row of the queries' table, the
-    metrics and then the precision-recall curve. They are NaN where the row doesn't count.
+    Its *values* have a row for each row of the queries' table: the metrics, the precision at each
+    of the ``cuts``, and the precision-recall curve. They are NaN where the row doesn't count.
     """
 
     model: ModelHandle
@@ -72,6 +75,15 @@ class Ranking:
     items: Vectors
     query_table: RowTable
     item_table: RowTable
+    cuts: tuple[int, ...] = ()
+
+    @property
+    def is_by_class(self) -> bool:
+        return not all(metric.by_pair for metric in self.metrics)
+
+    @property
+    def _computed(self) -> tuple[Metric, ...]:
+        return (*self.metrics, *(Metric("precision", cut) for cut in self.cuts))
 
     @property
     def name(self) -> str:
@@ -89,7 +101,7 @@ class Ranking:
         if is_small or not width or self.model.has_own_score:
             return None
         return StreamedGallery(
-            self.model, self.direction, self.metrics, self.items, self.item_table, self.stage
+            self.model, self.direction, self._computed, self.items, self.item_table, self.stage
         )
 
     def _is_worth_loading(self) -> bool:
@@ -106,7 +118,7 @@ class Ranking:
         items = self.model.distinct(self.item_table, self.direction.target, 0, len(self.items))
         vectors = self.items.read() if len(items) == len(self.items) else self.items[items.rows]
         gallery = InMemoryGallery.of(self.model.method, vectors, *self.direction)
-        evaluator = Evaluator(self.metrics, items)
+        evaluator = Evaluator(self._computed, items)
         return LoadedGallery(gallery, items.rows, evaluator, bool(items.labels.matrix.nnz))
 
     def distinct_queries(self, start: int = 0, stop: int | None = None) -> DistinctRows:
@@ -116,7 +128,7 @@ class Ranking:
     def evaluate(self, start: int, stop: int) -> np.ndarray:
         """The values of these rows. NaN for one that lacks the modality or repeats a query."""
         queries = self.distinct_queries(start, stop)
-        values = np.full((stop - start, len(self.metrics) + CURVE_POINTS), np.nan)
+        values = np.full((stop - start, len(self._computed) + CURVE_POINTS), np.nan)
         if not len(queries):
             return values
         places = queries.rows - start
@@ -124,7 +136,7 @@ class Ranking:
         gallery = streamed if streamed and not self._is_worth_loading() else self._loaded()
         values[places] = gallery.evaluate(self.queries.read(start, stop)[places], queries)
         if not gallery.has_labelled_items:  # all of them may lack the modality
-            values[:, np.flatnonzero([not metric.by_pair for metric in self.metrics])] = np.nan
+            values[:, np.flatnonzero([not metric.by_pair for metric in self._computed])] = np.nan
         return values
 
     def splits_by_gallery(self) -> bool:

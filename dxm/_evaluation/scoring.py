@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +14,10 @@ from dxm._estimator.fitting import memory_for
 from dxm._estimator.tags import has_own_score, has_tag
 from dxm._estimator.training_set import TrainingSet
 from dxm._evaluation.details import details
-from dxm._evaluation.ranking import Ranking, ranking_memory, sides, with_values
-from dxm._metrics.evaluator import CURVE_POINTS
-from dxm._metrics.names import Metric, choose
+from dxm._evaluation.queries import QueryValues, likely_slices, slices_of
+from dxm._evaluation.ranking import CHEAP_CUTS, Ranking, ranking_memory, sides, with_values
+from dxm._metrics.evaluator import CURVE_POINTS, column_of
+from dxm._metrics.names import RSUM, SUMMED, Metric, choose
 from dxm._report.report import REPORT, report_files
 from dxm._report.results import RunResult
 from dxm._runtime.trace import Trace, current_trace
@@ -22,10 +25,13 @@ from dxm._stages import encoding
 from dxm._stages.job import Job
 from dxm._store.arrays import StoredArray
 from dxm._store.dataset import Dataset, Split
-from dxm._store.manifests import Protocol, RunManifest
-from dxm._store.store import Store
+from dxm._store.manifests import Identity, Protocol, RunManifest
+from dxm._store.store import Store, open_store
 from dxm._store.transaction import Transaction
 from dxm.base import Method
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 EMBEDDING_ALLOWANCE = 128  # columns beside the classes', for the memory estimate
 
@@ -75,7 +81,8 @@ def metrics_to_resume(out: Transaction, chosen: list[Metric], asked: list[str]) 
 def declare_tables(store: Store[RunManifest], directions: list[Ranking]) -> None:
     """For each direction, the array that will hold a row of metric values for each query."""
     for ranking in directions:
-        shape = (len(ranking.queries), len(ranking.metrics) + CURVE_POINTS)
+        n_cuts = len(CHEAP_CUTS) if ranking.is_by_class else 0
+        shape = (len(ranking.queries), len(ranking.metrics) + n_cuts + CURVE_POINTS)
         table = store.folder.array(ranking.stage, shape, np.float64, ranking.queries.chunk_rows)
         store.manifest.per_query[ranking.name] = table
 
@@ -102,13 +109,18 @@ def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
         counting = meanwhile.submit(encoding.count_flags, segments)
         if not manifest.complete:
             meanwhile.submit(import_module, "dxm._report.figures")
-        for ranking in directions:
-            stored = manifest.per_query[ranking.name]
+        slicing = meanwhile.submit(list, () if manifest.complete else likely_slices(queries))
+        for planned in directions:
+            stored = manifest.per_query[planned.name]
+            n_cuts = stored.shape[1] - len(planned.metrics) - CURVE_POINTS
+            ranking = replace(planned, cuts=CHEAP_CUTS[:n_cuts])
             _fill_table(work, ranking, stored)
             table = stored.read()
             scores[ranking.name] = ranking.scores(table, grouped)
             if scores[ranking.name] and not manifest.complete:
-                shown[ranking.name] = details(ranking, table, queries, gallery)
+                values = QueryValues(queries, manifest.metrics, {ranking.name: table})
+                weak = values.weak_slices(slicing.result())
+                shown[ranking.name] = details(ranking, table, queries, gallery, weak)
                 ties += ranking.tie_notes(table)
     scores = with_values(scores)
     codes, notes = counting.result()
@@ -142,13 +154,49 @@ def _trace_of(work: Job[RunManifest]) -> Trace | None:
     return trace
 
 
+def stored_values(store: Store[RunManifest], metrics: list[str]) -> QueryValues | None:
+    """None if the run lacks one of the metrics."""
+    manifest = store.manifest
+    needed = {name for metric in metrics for name in (SUMMED if metric == RSUM else [metric])}
+    if not needed <= set(manifest.metrics):
+        return None
+    values = {}
+    for direction, stored in manifest.per_query.items():
+        table = stored.read()
+        columns = [column_of(metric, table, manifest.metrics) for metric in metrics]
+        values[direction] = np.column_stack(columns)
+    return QueryValues(sides(store)[0], metrics, values)
+
+
+def _per_query(
+    url: str, identity: Identity | None, metrics: list[str], values: dict[str, np.ndarray] | None
+) -> "pd.DataFrame":
+    """The run is opened again, since a result that held it would keep a replaced one on disk."""
+    store = open_store(url, RunManifest)
+    if store.manifest.identity != identity:
+        raise InputError(f"{store.files} has been replaced since this result was made.")
+    queries, _ = sides(store)
+    found = QueryValues(queries, metrics, values) if values else stored_values(store, metrics)
+    assert found is not None
+    return found.frame()
+
+
 def run_result(
     store: Store[RunManifest],
     scores: dict[str, dict[str, float]],
     blocks: dict[str, int],
     protocol: Protocol,
+    values: QueryValues | None = None,
+    by: Iterable[str] = (),
 ) -> RunResult:
+    """``values`` are those behind ``scores``, if they aren't the stored ones."""
     manifest = store.manifest
+    metrics = values.metrics if values else manifest.metrics
+    unstored = values.values if values else None
+    per_query = partial(_per_query, store.files.url, manifest.identity, metrics, unstored)
+    slices = {key: slices_of(sides(store)[0], key) for key in by}
+    if slices:
+        values = values or stored_values(store, metrics)
     return RunResult(
         method=manifest.method,
         params=manifest.params,
@@ -161,4 +209,6 @@ def run_result(
         seconds=manifest.seconds,
         notes=manifest.notes,
         timing=manifest.timing,
+        by=values.by(slices) if values else {},
+        _per_query=per_query,
     )

@@ -70,7 +70,9 @@ def metric_for(rows: TrainingSet, asked: str | None, folds: int) -> Metric:
     labelled = rows.labels.matrix.nnz > 0
     # Unlike a recall at one rank, pair_mrr tells weak settings apart as well as strong ones.
     usual = "map" if labelled else "pair_mrr"
-    [metric] = choose(asked or usual, paired=True, labelled=labelled)
+    metric, *others = choose(asked or usual, paired=True, labelled=labelled)
+    if others:
+        raise InputError(f"Tuning optimises one metric, and {asked} is several. Try rsum.")
     return metric
 
 

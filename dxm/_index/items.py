@@ -138,7 +138,7 @@ class Items:
             return segment.encodings[self.modality].vectors
         return segment.query_vectors(self.modality, target)
 
-    def cards(self, rows: np.ndarray, with_metadata: bool = True) -> dict[int, Card]:
+    def cards(self, rows: np.ndarray) -> dict[int, Card]:
         rows = np.unique(rows)
         places = self._starts.searchsorted(rows, side="right") - 1
         positions = rows - self._starts[places]
@@ -157,16 +157,14 @@ class Items:
             for place in np.unique(places):
                 inside = places == place
                 some = [cards[row] for row in rows[inside].tolist()]
-                self._read_into(some, self.parts[place], positions[inside], with_metadata)
+                self._read_into(some, self.parts[place], positions[inside])
         return cards
 
-    def _read_into(
-        self, cards: list[Card], part: CachedSegment, positions: np.ndarray, with_metadata: bool
-    ) -> None:
+    def _read_into(self, cards: list[Card], part: CachedSegment, positions: np.ndarray) -> None:
         if previews := part.segment.columns.get(f"{self.modality}.preview"):
             for card, preview in zip(cards, previews[positions], strict=True):
                 card["preview"] = preview
-        for column in part.metadata if with_metadata else ():
+        for column in part.metadata:
             cells = column.read(positions).to_pylist()
             for card, cell in zip(cards, cells, strict=True):
                 card["metadata"][column.name] = as_python(cell, column.kind)

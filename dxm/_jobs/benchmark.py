@@ -9,11 +9,12 @@ from dxm._data import parameters as rules
 from dxm._errors import InputError, warn
 from dxm._evaluation import scoring
 from dxm._evaluation.study.cell import Design, Need, Table, need_of
-from dxm._evaluation.study.entries import Entry, Methods, entries_of, typed_settings
-from dxm._evaluation.study.results import gather
-from dxm._evaluation.study.splits import USUAL_TEST_SIZE, Splits
+from dxm._evaluation.study.entries import Entry, Methods, baseline_among, entries_of, typed_settings
+from dxm._evaluation.study.results import Shown, gather
+from dxm._evaluation.study.splits import USUAL_TEST_SIZE, SplitRequest, Splits, flag_of
 from dxm._evaluation.validation import FOLDS, metric_for
-from dxm._metrics.names import Metric, as_names, choose, headline
+from dxm._metrics.names import RECALLS, RSUM, Metric, as_names, choose, headline
+from dxm._report.comparison import TableStyle
 from dxm._report.study.files import Details, study_files
 from dxm._report.study.result import BenchmarkResult
 from dxm._stages import fitting
@@ -34,11 +35,22 @@ def benchmark(
     repeats: int | None = None,
     test_size: float | None = None,
     train_per_class: int | None = None,
+    queries: int | None = None,
+    train: int | None = None,
+    unseen_classes: int | None = None,
+    cv: Any = None,
+    fixed_split: bool = False,
+    label_noise: float = 0.0,
+    pair_noise: float = 0.0,
     tune: bool = False,
     folds: int = USUAL_FOLDS,
     params: Mapping[str, Any] | None = None,
     gallery: str | None = None,
     metrics: Iterable[str] = (),
+    baseline: str | None = None,
+    digits: int | None = None,
+    spread: str | None = None,
+    percent: bool = False,
     seed: int | None = None,
     overwrite: bool = False,
 ) -> BenchmarkResult:
@@ -54,13 +66,23 @@ def benchmark(
         One, a list, or a mapping from the table's names to them. Each is an estimator, a class,
         or text such as ``"cca"``, ``"module:Class"``, ``"slim2 space=auto"`` or
         ``"slim2 preset=wikipedia"``. ``"all"`` stands for every built-in or installed method that
-        applies to the data.
+        applies to the data. ``"cca ridge=0.1,1,10"`` is a *sweep*, with a row for each value.
     repeats
         Alone, so many draws of the data set's own protocol. Its splits keep their sizes, their
         classes and the rows that they share, so a gallery or unseen test classes stay as they are.
     test_size, train_per_class
         Either divides all rows into ``train`` and ``test``, once or ``repeats`` times. Split ``i``
         is ``dataset.resplit`` with the seed ``seed + i``.
+    queries, train
+        Likewise, so many random rows query all the others, of which ``train`` are trained on.
+    unseen_classes
+        So many random classes are kept from training. Their rows are the queries and the gallery.
+    cv
+        A scikit-learn splitter, or whatever else its ``cv=`` takes, which divides all rows.
+    fixed_split
+        All repeats have the first one's split and noise, and differ only in the methods' seed.
+    label_noise, pair_noise
+        The share of the training rows that gets a wrong label, or a wrong partner.
     tune, folds
         Cross-validate each method's own grid inside each training split.
     params
@@ -71,6 +93,11 @@ def benchmark(
         Those of the table and the tests; tuning optimises the first. By default ``map``. Without
         labels the table has ``pair_recall@1``, and tuning optimises ``pair_mrr``. The usual
         metrics of a run are computed as well.
+    baseline
+        A row's name. It is tested against each other row, and no other pair is.
+    digits, spread, percent
+        How the tables show a figure: its decimals; ``"std"``, ``"sem"``, ``"ci"`` or ``"none"``
+        after it; and whether it is multiplied by 100.
     seed
         Of the splits and the tests, and each method's ``random_state`` or ``seed``. By default 0.
         Repeat ``i`` adds ``i`` to the split's seed and to each method's, even to one that you set.
@@ -88,7 +115,21 @@ def benchmark(
     rules.SEED.check("seed", seed)
     rules.BOOLEAN.check("tune", tune)
     FOLDS.check("folds", folds)
-    splits = Splits.of(data, repeats, test_size, train_per_class, int(seed or 0))
+    request = SplitRequest(
+        repeats=repeats,
+        test_size=test_size,
+        train_per_class=train_per_class,
+        queries=queries,
+        train=train,
+        unseen_classes=unseen_classes,
+        cv=cv,
+        fixed_split=fixed_split,
+        label_noise=label_noise,
+        pair_noise=pair_noise,
+    )
+    splits = Splits.of(data, request, int(seed or 0))
+    style = TableStyle(digits, spread, percent)
+    style.check(splits.count)
     study = plan_study(
         splits,
         output,
@@ -99,6 +140,8 @@ def benchmark(
         gallery=gallery,
         metrics=metrics,
         seed=seed,
+        baseline=baseline,
+        style=style,
     )
     return run_study(study, output, overwrite, study_files)
 
@@ -113,8 +156,7 @@ class Study:
     needs: dict[str, Need]
     #: Why each method that ``all`` passed over can't apply.
     skipped: dict[str, str]
-    #: The metrics of the table and the tests.
-    shown: list[str]
+    shown: Shown
     command: str
 
 
@@ -129,6 +171,8 @@ def plan_study(
     gallery: str | None = None,
     metrics: Iterable[str] = (),
     seed: int | None = None,
+    baseline: str | None = None,
+    style: TableStyle | None = None,
 ) -> Study:
     entries, skipped = entries_of(methods, params or {}, seed, tune)
     splits.check_gallery(gallery)
@@ -136,15 +180,29 @@ def plan_study(
     ranked = scoring.gallery_name(first, gallery)
     asked = as_names(metrics)
     computed = scoring.usual_metrics_and(asked, first["test"], first[ranked])
-    shown = _table_metrics(asked, computed, paired=ranked == "test")
+    names = _table_metrics(asked, computed, paired=ranked == "test")
+    computed = [metric for metric in computed if metric.family != RSUM]  # a sum of usual ones
     tuned_for = None
     if tune:
-        aim = shown[0] if asked or shown == ["map"] else "pair_mrr"
+        aim = names[0] if asked or names == ["map"] else "pair_mrr"
+        aim = RSUM if names[: len(RECALLS)] == list(RECALLS) else aim
         tuned_for = metric_for(fitting.training_set(first, "train"), aim, folds)
     design = Design(ranked, computed, int(folds), tuned_for)
     needs = {entry.name: need_of(entry, first, ranked) for entry in entries}
     entries = _those_that_apply(entries, needs, skipped)
-    command = _command(output, entries, design, splits, params or {}, asked, gallery, seed)
+    shown = Shown(names, baseline_among(entries, baseline), style or TableStyle())
+    options = [
+        *(("method", typed) for typed in dict.fromkeys(entry.typed for entry in entries)),
+        *(("set", setting) for setting in typed_settings(params or {})),
+        *((name, value or None) for name, value in vars(splits.request).items() if name != "cv"),
+        ("gallery", gallery),
+        *(("metric", metric) for metric in asked),
+        ("baseline", shown.baseline),
+        *vars(shown.style).items(),
+        ("seed", seed),
+        *([("tune", True), ("folds", folds)] if tune else []),
+    ]
+    command = _command(splits.data, output, options)
     return Study(splits, design, entries, needs, skipped, shown, command)
 
 
@@ -159,6 +217,8 @@ def run_study(
     identity = Identity(data_fingerprint=data._fingerprint, split=splits.rule)
     identity.gallery = study.design.gallery
     identity.seed = splits.seed if splits.seeds else None
+    for number in range(splits.count):
+        splits.draw(number)  # which refuses a split that can't be made, before any is stored
     with job_transaction(output, overwrite, [data._store]) as out:
         _adopt_repeats_of_format_2(out, splits)
         work = begin_job(out, BenchmarkManifest, identity, **fitting.about(data))
@@ -202,33 +262,13 @@ def _those_that_apply(
     return [entry for entry in entries if entry.name not in skipped]
 
 
-def _command(
-    output: Location,
-    entries: list[Entry],
-    design: Design,
-    splits: Splits,
-    params: Mapping[str, Any],
-    metrics: list[str],
-    gallery: str | None,
-    seed: int | None,
-) -> str:
-    options: list[tuple[str, Any]] = [
-        ("-o", Files.at(output)),
-        *(("--method", entry.typed) for entry in entries),
-        *(("--set", setting) for setting in typed_settings(params)),
-        ("--repeats", len(splits.seeds) or None),
-        ("--test-size", splits.test_size),
-        ("--train-per-class", splits.train_per_class),
-        ("--gallery", gallery),
-        *(("--metric", metric) for metric in metrics),
-        ("--seed", seed),
-    ]
-    words = ["dxm", "benchmark", str(splits.data._store.files)]
-    for flag, value in options:
-        if value is not None:
-            words += [flag, str(value)]
-    if design.tuned_for:
-        words += ["--tune", "--folds", str(design.folds)]
+def _command(data: Dataset, output: Location, options: list[tuple[str, Any]]) -> str:
+    words = ["dxm", "benchmark", str(data._store.files), "-o", str(Files.at(output))]
+    for name, value in options:
+        if value is True:
+            words.append(flag_of(name))
+        elif value is not None and value is not False:
+            words += [flag_of(name), str(value)]
     return shlex.join(words)
 
 

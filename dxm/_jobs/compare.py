@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from dxm._data.directions import Direction
-from dxm._data.parameters import COUNT_OR_ZERO
+from dxm._data.labels import Labels
+from dxm._data.parameters import COUNT_OR_ZERO, one_of
 from dxm._errors import InputError, warn
-from dxm._evaluation.comparing import over_queries, without_seed
-from dxm._evaluation.given_scores import rankings_again
+from dxm._evaluation.comparing import corrected, over_queries, without_seed
+from dxm._evaluation.given_scores import rankings_again, values_again
+from dxm._evaluation.queries import QueryValues, slices_of
 from dxm._evaluation.ranking import sides
+from dxm._evaluation.scoring import stored_values
 from dxm._metrics.names import Metric, choose, headline
 from dxm._plugins.methods import MethodLike, method_class
 from dxm._plugins.stored_model import is_class_of
-from dxm._report.comparison import Comparison
+from dxm._report.comparison import Comparison, TableStyle
 from dxm._report.report import report_files
-from dxm._runtime.small_jobs import here_if_small, size_of_ranking
-from dxm._runtime.tasks import using_stores
+from dxm._report.results import Slices, slice_records
+from dxm._report.tables import records_csv
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location, listed_locations
 from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
@@ -37,6 +40,11 @@ def compare(
     output: Location | None = None,
     *,
     metrics: Iterable[str] = (),
+    by: Iterable[str] = (),
+    baseline: str | None = None,
+    digits: int | None = None,
+    spread: str | None = None,
+    percent: bool = False,
     seed: int = 0,
     methods: Iterable[MethodLike] = (),
     overwrite: bool = False,
@@ -51,6 +59,10 @@ def compare(
         A folder for the report, and for the table as text, CSV, Markdown and LaTeX.
     metrics
         By default ``map``, or ``pair_recall@1`` without labels.
+    by
+        As in ``evaluate``. A column needs to be in only one of the runs.
+    baseline, digits, spread, percent
+        As in ``benchmark``. The spread is ``"ci"`` or ``"none"``.
     seed
         Of the intervals and the tests.
     methods
@@ -66,15 +78,18 @@ def compare(
     ['cca', 'pls']
     """
     COUNT_OR_ZERO.check("seed", seed)
+    style = TableStyle().but(1, digits=digits, spread=spread, percent=percent)
     stores = {name: open_store(location, RunManifest) for name, location in _named(runs).items()}
+    one_of(*stores, None).check("baseline", baseline)
     if output is not None:
         refuse_overlap(output, [store.files.url for store in stores.values()])
     directions = _shared_directions(stores)
     classes = [method_class(method) for method in methods]
     chosen = _metrics(metrics, list(stores.values()), classes)
-    values = [_per_query(store, directions, chosen, classes) for store in stores.values()]
-    scored, directions = _scored_directions(np.stack(values, axis=2), directions)
-    comparison = _compare(stores, scored, directions, chosen, seed)
+    slices = {key: _slices(stores, key) for key in ([by] if isinstance(by, str) else by or ())}
+    values = {name: _values(store, chosen, classes) for name, store in stores.items()}
+    comparison = _compare(stores, values, directions, seed, baseline)
+    comparison = replace(comparison, style=style, by=_by(values, directions, slices))
     if output is not None:
         identity = Identity(
             runs_fingerprint=digest({name: store.folder.path for name, store in stores.items()}),
@@ -96,12 +111,7 @@ def _metrics(
     if not asked and not labelled and not all(_can_give(run, usual, classes) for run in runs):
         warn(f"For {usual}, name your own method's class with --method. This is pair_recall@10.")
         usual = "pair_recall@10"  # which every run without labels holds
-    chosen = choose(asked or usual, paired=first.gallery == "test", labelled=labelled)
-    if Metric("median_rank") in chosen:
-        raise InputError(
-            "median_rank is no mean over queries, so it can't be tested. Use pair_recall@K."
-        )
-    return chosen
+    return choose(asked or usual, paired=first.gallery == "test", labelled=labelled)
 
 
 def _can_give(run: Store[RunManifest], metric: str, classes: list[type[Method]]) -> bool:
@@ -124,6 +134,8 @@ def _write(out: Transaction, identity: Identity, runs: Runs, comparison: Compari
         "table.tex": comparison.to_latex(),
         "tests.csv": comparison.tests_to_csv(),
     }
+    if comparison.by:
+        tables["by.csv"] = records_csv(slice_records(comparison.by), comparison.synthetic)
     pages = report_files({name: run.manifest for name, run in runs.items()}, comparison)
     out.write_files(store, {name: text.encode() for name, text in tables.items()} | pages)
     store.manifest.complete = True
@@ -201,24 +213,34 @@ def _digest_of_rows(segment: Segment) -> str:
     return digest([segment.ids.read().tolist(), names, None if groups is None else groups.tolist()])
 
 
-def _per_query(
-    store: Store[RunManifest],
-    directions: list[str],
-    metrics: list[Metric],
-    classes: list[type[Method]],
-) -> np.ndarray:
-    """Metrics × queries × directions. Stored values are not recomputed."""
-    stored = store.manifest.metrics
-    names = [str(metric) for metric in metrics]
-    if set(names) <= set(stored):
-        columns = [stored.index(name) for name in names]
-        tables = [store.manifest.per_query[d].read()[:, columns] for d in directions]
-    else:
-        own_class = next((cls for cls in classes if is_class_of(store, cls)), None)
-        by_name = {one.name: one for one in rankings_again(store, metrics, own_class)}
-        with here_if_small(*size_of_ranking(*sides(store))), using_stores(store.folder):
-            tables = [by_name[d].evaluate_all()[:, : len(metrics)] for d in directions]
-    return np.transpose(tables)
+def _values(
+    store: Store[RunManifest], metrics: list[Metric], classes: list[type[Method]]
+) -> QueryValues:
+    """Stored values are not recomputed."""
+    if stored := stored_values(store, list(map(str, metrics))):
+        return stored
+    own_class = next((cls for cls in classes if is_class_of(store, cls)), None)
+    return values_again(store, metrics, own_class)
+
+
+def _slices(stores: Runs, key: str) -> Labels:
+    """The runs have the same rows, but may have been imported with other columns."""
+    tables = [sides(store)[0] for store in stores.values()]
+    having = [table for table in tables if any(column.name == key for column in table.metadata)]
+    return slices_of([*having, *tables][0], key)
+
+
+def _by(values: dict[str, QueryValues], directions: list[str], slices: dict[str, Labels]) -> Slices:
+    found: Slices = {key: {} for key in slices}
+    for run, own in values.items():
+        shared = replace(own, values={direction: own.values[direction] for direction in directions})
+        for key, by_value in shared.by(slices).items():
+            for value, one in by_value.items():
+                joint = found[key].setdefault(value, one | {"scores": {}})["scores"]
+                for direction, scores in one["scores"].items():
+                    for metric, score in scores.items():
+                        joint.setdefault(direction, {}).setdefault(metric, {})[run] = score
+    return found
 
 
 def _origin(store: Store[RunManifest]) -> list[Any]:
@@ -230,10 +252,17 @@ def _origin(store: Store[RunManifest]) -> list[Any]:
 
 
 def _compare(
-    stores: Runs, values: np.ndarray, directions: list[str], metrics: list[Metric], seed: int
+    stores: Runs,
+    values: dict[str, QueryValues],
+    directions: list[str],
+    seed: int,
+    baseline: str | None,
 ) -> Comparison:
-    queries, _ = sides(next(iter(stores.values())))
-    groups = queries.group_numbers()
+    first = next(iter(values.values()))
+    tables = [np.transpose([one.values[d] for d in directions]) for one in values.values()]
+    scored, directions = _scored_directions(np.stack(tables, axis=2), directions)
     origins = {name: _origin(store) for name, store in stores.items()}
-    found = over_queries(values, list(map(str, metrics)), origins, directions, groups, seed)
-    return replace(found, synthetic=any(store.manifest.synthetic for store in stores.values()))
+    groups = first.table.group_numbers()
+    found = over_queries(scored, first.metrics, origins, directions, groups, seed, baseline)
+    synthetic = any(store.manifest.synthetic for store in stores.values())
+    return replace(found, tests=corrected(found.tests, found._columns), synthetic=synthetic)

@@ -9,6 +9,7 @@ from typing import Any
 from dxm._data import parameters as rules
 from dxm._errors import InputError
 from dxm._evaluation import given_scores, scoring
+from dxm._evaluation.queries import slices_of
 from dxm._evaluation.ranking import protocol_of, sides, with_values
 from dxm._io.addresses import split_address
 from dxm._io.scores import plausibility
@@ -18,8 +19,7 @@ from dxm._io.variable import ReadOptions
 from dxm._metrics.names import as_names, choose
 from dxm._plugins.methods import MethodLike
 from dxm._report.results import RunResult
-from dxm._runtime.small_jobs import here_if_small, size_of, size_of_ranking
-from dxm._runtime.tasks import using_stores
+from dxm._runtime.small_jobs import size_of
 from dxm._stages.encoding import modalities_in
 from dxm._stages.fitting import about
 from dxm._stages.job import begin_job, job_transaction
@@ -34,6 +34,7 @@ def evaluate(
     run: Location | Dataset,
     *,
     metrics: Iterable[str] = (),
+    by: Iterable[str] = (),
     gallery: str | None = None,
     method: MethodLike | None = None,
     scores: Any = None,
@@ -54,6 +55,9 @@ def evaluate(
 
     Parameters
     ----------
+    by
+        Columns of the queries' metadata, or ``"label"``. The result's ``by`` then has the metrics
+        for each of their values.
     method
         The class of a method of your own, if that has its own score.
     scores
@@ -75,12 +79,17 @@ def evaluate(
     >>> _ = dxm.run(digits, "runs/cca", "cca")
     >>> list(dxm.evaluate("runs/cca", metrics=["map@5"]).scores["upper->lower"])
     ['map@5']
+    >>> dxm.evaluate("runs/cca", by="label").by["label"]["7"]["queries"]
+    45
+    >>> list(dxm.evaluate("runs/cca", metrics=["mrr"]).per_query())
+    ['direction', 'id', 'labels', 'mrr']
     >>> model, test = dxm.load_model("runs/cca"), digits["test"].features
     >>> given = model.similarity(test["upper"], test["lower"], "upper", "lower")
     >>> _ = dxm.evaluate(digits, scores=given, source="upper", target="lower", output="runs/given")
     >>> dxm.compare(["runs/cca", "runs/given"]).tests[0]["difference"]
     0.0
     """
+    keys = [by] if isinstance(by, str) else list(by or ())
     if scores is None:
         if source or target or output or name or transpose or distances or overwrite:
             raise InputError(
@@ -89,7 +98,7 @@ def evaluate(
             )
         if isinstance(run, Dataset):
             raise InputError("A data set is evaluated with scores=. Without them, name a run.")
-        return _score_again(run, metrics, gallery, method)
+        return _score_again(run, metrics, keys, gallery, method)
     if not (source and target) or output is None:
         raise InputError("--scores needs --from and --to, which name its modalities, and -o RUN.")
     if method:
@@ -99,17 +108,23 @@ def evaluate(
     items = _axis(data[scoring.gallery_name(data, gallery)], target)
     if source == target:
         raise InputError(f"--from and --to are both {source}. A run ranks one for another.")
+    for key in keys:
+        slices_of(queries.split._entry.model_copy(update={"classes": data.classes}), key)
     file = split_address(scores)[0] if isinstance(scores, str | os.PathLike) else None
     rules.one_of(".", ",", None).check("decimal", decimal)
     reading = ReadOptions(encoding, decimal)
     with reading.resources:
         matrix = ScoreMatrix.of(open_scores(scores, reading), queries, items, transpose, distances)
         name = name or (file.name if file else "scores")
-        return _run_of(matrix, file, name, data, queries, items, metrics, output, overwrite)
+        return _run_of(matrix, file, name, data, queries, items, metrics, keys, output, overwrite)
 
 
 def _score_again(
-    run: Location, metrics: Iterable[str], gallery: str | None, method: MethodLike | None
+    run: Location,
+    metrics: Iterable[str],
+    by: list[str],
+    gallery: str | None,
+    method: MethodLike | None,
 ) -> RunResult:
     store = open_store(run, RunManifest)
     queries, items = sides(store, gallery)
@@ -117,13 +132,14 @@ def _score_again(
     if not metrics and not gallery:
         metrics = store.manifest.metrics
     chosen = choose(metrics, paired=queries is items, labelled=protocol.is_labelled)
-    scores = {}
-    blocks = {"computed": 0, "reused": 0}
-    with here_if_small(*size_of_ranking(queries, items)), using_stores(store.folder):
-        for ranking in given_scores.rankings_again(store, chosen, method, gallery):
-            scores[ranking.name] = ranking.scores(ranking.evaluate_all(), bool(protocol.groups))
-            blocks["reused"] += ranking.queries.n_chunks
-    return scoring.run_result(store, with_values(scores), blocks, protocol)
+    for key in by:
+        slices_of(queries, key)  # which refuses a wrong one before any work
+    is_sliced = by and items.name == store.manifest.gallery
+    stored = scoring.stored_values(store, list(map(str, chosen))) if is_sliced else None
+    values = stored or given_scores.values_again(store, chosen, method, gallery)
+    n_blocks = sum(table.n_chunks for table in store.manifest.per_query.values())
+    blocks = {"computed": 0, "reused": n_blocks}
+    return scoring.run_result(store, with_values(values.scores()), blocks, protocol, values, by)
 
 
 def _axis(split: Split, modality: str) -> Axis:
@@ -140,6 +156,7 @@ def _run_of(
     queries: Axis,
     items: Axis,
     metrics: Iterable[str],
+    by: list[str],
     output: Location,
     overwrite: bool,
 ) -> RunResult:
@@ -172,4 +189,4 @@ def _run_of(
         scoring.report_stage(work)
     manifest = work.manifest
     assert manifest.protocol is not None
-    return scoring.run_result(work.store, manifest.scores, work.blocks, manifest.protocol)
+    return scoring.run_result(work.store, manifest.scores, work.blocks, manifest.protocol, by=by)

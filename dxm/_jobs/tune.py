@@ -1,6 +1,5 @@
 """Choosing parameters by cross-validation on the training split alone."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,9 +22,8 @@ from dxm._evaluation.validation import (
 )
 from dxm._metrics.names import Metric
 from dxm._plugins.methods import MethodLike, as_method
-from dxm._report.describe import settings
+from dxm._report.report import tuning_files
 from dxm._report.results import TuneResult
-from dxm._report.tables import csv_table
 from dxm._runtime.tasks import require_memory
 from dxm._stages import fitting
 from dxm._stages.job import Job, begin_job, job_transaction
@@ -48,7 +46,7 @@ def tune(
     metric: str | None = None,
     overwrite: bool = False,
 ) -> TuneResult:
-    """Cross-validate settings on ``train``, and write ``best.json`` and ``trials.csv``.
+    """Cross-validate settings on ``train``, and write ``best.json``, ``trials.csv`` and a report.
 
     Each setting and fold is one task. The same call again resumes.
 
@@ -98,10 +96,13 @@ def tune(
             along = [trials[0]["setting"] | {key: value} for value in values]
             trials = search.stage(f"tune-{key}", along, trials)
         best = parameters.as_json(as_method(estimator, trials[0]["setting"]))
+        name = parameters.name_of(type(estimator))
         trials = parameters.plain(trials)
-        _write_tables(work, trials, best)
-    name = parameters.name_of(type(estimator))
-    return TuneResult(name, str(chosen), best, trials, work.blocks, data.synthetic)
+        result = TuneResult(name, str(chosen), best, trials, work.blocks, data.synthetic)
+        out.write_files(work.store, tuning_files(result))
+        work.manifest.best = best
+        work.finish()
+    return result
 
 
 def _values_to_try(
@@ -124,16 +125,6 @@ def _values_to_try(
                 f"{key} is set, but the search would replace it. Search by modality too."
             )
     return combined, in_turn
-
-
-def _write_tables(work: Job[TuningManifest], trials: list[Trial], best: dict[str, Any]) -> None:
-    folds = [f"fold {number}" for number in range(len(trials[0]["folds"]))]
-    rows = [[settings(t["setting"]), t["mean"], t["std"], *t["folds"]] for t in trials]
-    table = csv_table(["setting", "mean", "std", *folds], rows)
-    best_json = json.dumps(best, indent=2).encode()
-    work.output.write_files(work.store, {"best.json": best_json, "trials.csv": table})
-    work.manifest.best = best
-    work.finish()
 
 
 @dataclass(frozen=True)

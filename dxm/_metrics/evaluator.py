@@ -14,7 +14,7 @@ from dxm._data.labels import Labels
 from dxm._metrics import measures
 from dxm._metrics.grid import ScoreGrid
 from dxm._metrics.measures import Ties
-from dxm._metrics.names import Metric
+from dxm._metrics.names import RSUM, SUMMED, Metric
 from dxm._solvers.ranking.keys import extremes, pack, telling_ties, ties_of_pairs
 from dxm._solvers.ranking.sorting import Sorter
 
@@ -180,8 +180,18 @@ def _values_of(metric: Metric, top: int, ties: Ties, curves: np.ndarray) -> np.n
             return measures.reciprocal_rank(ties)
         case "median_rank":
             return measures.first_rank(ties)
+        case "rsum":
+            recalls = [Metric.parse(name) for name in SUMMED]
+            return np.sum([_values_of(one, one.top(top), ties, curves) for one in recalls], axis=0)
     assert metric.family in FIRST_HIT_WITHIN
     return measures.chance_of_a_hit(ties, top)
+
+
+def column_of(metric: str, values: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """From values whose last axis has the metrics ``names``. Those needn't include ``rsum``."""
+    if metric == RSUM and metric not in names:
+        return values[..., [names.index(name) for name in SUMMED]].sum(axis=-1)
+    return values[..., names.index(metric)]
 
 
 def overall(metric: Metric, values: np.ndarray, grouped: bool = False) -> float:

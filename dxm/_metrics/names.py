@@ -19,12 +19,17 @@ DEFAULT_METRICS = (
     "pair_recall@10",
     "median_rank",
 )
-BY_PAIR = ("percentage", "pair_recall", "pair_mrr", "median_rank")
+BY_PAIR = ("percentage", "pair_recall", "pair_mrr", "median_rank", "rsum")
+#: The sum of these three recalls.
+RSUM = "rsum"
+SUMMED = ("pair_recall@1", "pair_recall@5", "pair_recall@10")
+#: What the name "recalls" stands for: the table of the caption benchmarks.
+RECALLS = (*SUMMED, "median_rank", RSUM)
 #: Without labels, the items that are relevant to a query are its pairs.
 BY_CLASS_OR_PAIR = ("mrr", "ndcg")
 KNOWN = (
     "map, map@R, map11, precision@K, recall@K, mrr, ndcg@K, percentage@F, pair_recall@K, "
-    "pair_mrr, median_rank"
+    "pair_mrr, median_rank, rsum"
 )
 WHOLE_RANKING = 1 << 62
 
@@ -38,7 +43,7 @@ class Metric:
     @classmethod
     def parse(cls, name: str) -> "Metric":
         family, at, cut = str(name).strip().lower().partition("@")
-        if not at and family in ("map", "map11", "mrr", "pair_mrr", "median_rank"):
+        if not at and family in ("map", "map11", "mrr", "pair_mrr", "median_rank", RSUM):
             return cls(family)
         if family in ("map", "precision", "recall", "ndcg", "pair_recall"):
             if cut.isdecimal() and 0 < int(cut) < WHOLE_RANKING:
@@ -70,7 +75,8 @@ class Metric:
 
 
 def as_names(metrics: Iterable[str] | str | None) -> list[str]:
-    return [metrics] if isinstance(metrics, str) else list(metrics or ())
+    given = [metrics] if isinstance(metrics, str) else metrics or ()
+    return [name for one in given for name in (RECALLS if one == "recalls" else [one])]
 
 
 def headline(labelled: bool) -> str:

@@ -5,7 +5,7 @@ same random draws, which one matrix product then applies.
 """
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import logsumexp, stdtr, stdtrit
 
 RESAMPLES = 2000
 FEWEST_FLIPS = 10_000
@@ -101,3 +101,19 @@ def corrected_t_test(differences: np.ndarray, test_over_train: float) -> float:
     if not error:
         return 0.0 if differences.any() else 1.0
     return float(2 * stdtr(n - 1, -abs(differences.mean()) / error))
+
+
+def corrected_margin(std: float, n: int, test_over_train: float) -> float:
+    """Half the 95% interval of a mean over n splits, under the same correction."""
+    return float(stdtrit(n - 1, 0.975) * np.sqrt(1 / n + test_over_train) * std)
+
+
+def chances_of_low_means(values: np.ndarray, means: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Chernoff's bound on the chance that so many random ``values`` have so low a mean.
+
+    Unlike a t-test, it holds for few queries, and for values that are nearly all 0 or all 1.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    rates = np.geomspace(0.01, 100, 50)[:, None] / (values.std() or 1.0)
+    moments = logsumexp(-rates * distinct, b=counts / len(values), axis=1, keepdims=True)
+    return np.exp(sizes * (moments + rates * means).min(axis=0, initial=0))

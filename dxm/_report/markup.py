@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
+from dxm._report.pages import html_table
 from dxm._report.tables import printable, text_table
 
 # pdflatex stops at a Greek letter, and methods are often named after their λ.
@@ -31,6 +33,22 @@ IN_LATEX = {
     "≤": r"$\leq$",
     "≥": r"$\geq$",
     "→": r"$\rightarrow$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+}
+#: What papers call the metrics.
+IN_PAPERS = {
+    "map": "MAP",
+    "map11": "MAP11",
+    "precision": "P",
+    "recall": "Recall",
+    "mrr": "MRR",
+    "ndcg": "nDCG",
+    "percentage": "Percentage",
+    "pair_recall": "R",
+    "pair_mrr": "Pair MRR",
+    "median_rank": "MedR",
+    "rsum": "RSum",
 }
 
 
@@ -76,30 +94,66 @@ class PaperTable:
     caption: str
     #: How many columns are set to the left. The others hold numbers of one shape.
     left: int = 1
+    #: For each column, the heading above its own, or "". Equal neighbours share one.
+    groups: Sequence[str] = ()
 
     @property
     def texts(self) -> list[list[str]]:
         return [[str(entry) for entry in row] for row in self.rows]
 
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        """Each upper heading, and the number of columns that it stands over."""
+        return [(title, len(list(columns))) for title, columns in groupby(self.groups)]
+
+    @property
+    def _in_one_line(self) -> list[str]:
+        return list(map(_joined, self.groups or [""] * len(self.header), self.header))
+
     def as_text(self) -> str:
-        return f"{text_table(self.header, self.texts, self.left)}\n\n{self.caption}"
+        header = self._in_one_line
+        if len(self.spans) > 2:
+            upper = [text for title, width in self.spans for text in [title, *[""] * (width - 1)]]
+            header = [f"{one}\n{other}" for one, other in zip(upper, self.header, strict=True)]
+        return f"{text_table(header, self.texts, self.left)}\n\n{self.caption}"
+
+    def as_html(self) -> str:
+        """For a notebook."""
+        return html_table(self.caption, self._in_one_line, self.texts, len(self.rows), self.left)
 
     def as_markdown(self) -> str:
-        header = [markdown_text(title) for title in self.header]
+        header = [markdown_text(title) for title in self._in_one_line]
         rows = [[entry.as_markdown() for entry in row] for row in self.rows]
         return f"{text_table(header, rows, self.left, 'github')}\n\n{self.caption}\n"
 
     def as_latex(self) -> str:
         """A tabular for the booktabs package, with the caption as a comment."""
         columns = "l" * self.left + "r" * (len(self.header) - self.left)
+        titles = dict.fromkeys([*self.groups, *self.header])
+        renamed = [f"{_in_papers(one)} is {one}." for one in titles if _in_papers(one) != one]
         lines = [
-            f"% {printable(self.caption)}",
+            f"% {printable(_joined(self.caption, *renamed))}",
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
-            " & ".join(map(latex_text, self.header)) + r" \\",
+            *self._upper_headings(),
+            " & ".join(latex_text(_in_papers(title)) for title in self.header) + r" \\",
             r"\midrule",
             *(" & ".join(entry.as_latex() for entry in row) + r" \\" for row in self.rows),
             r"\bottomrule",
             r"\end{tabular}",
         ]
         return "\n".join(lines) + "\n"
+
+    def _upper_headings(self) -> list[str]:
+        cells, rules, last = [], [], 0
+        for title, width in self.spans:
+            cells.append(rf"\multicolumn{{{width}}}{{c}}{{{latex_text(_in_papers(title))}}}")
+            if title:
+                rules.append(rf"\cmidrule(lr){{{last + 1}-{last + width}}}")
+            last += width
+        return [" & ".join(cells) + r" \\", " ".join(rules)] if rules else []
+
+
+def _in_papers(title: str) -> str:
+    family, at, cut = title.partition("@")
+    return IN_PAPERS.get(family, family) + at + cut

@@ -1,16 +1,40 @@
-"""The report of one run or several."""
+"""The report of one run or several, and that of a tuning."""
 
+import json
 from base64 import b64encode
 from collections.abc import Callable
 
 from dxm._report.comparison import Comparison
+from dxm._report.describe import settings
 from dxm._report.pages import render
-from dxm._report.tables import metrics_in
+from dxm._report.results import TuneResult, slice_tables
+from dxm._report.tables import csv_table, headings, metrics_in
 from dxm._runtime.trace import Trace, joined
 from dxm._store.manifests import RunManifest
 
 REPORT = "report.html"
 THINNEST_BAR = 0.002
+
+
+def tuning_files(result: TuneResult) -> dict[str, bytes]:
+    from dxm._report.figures import tuning_figures  # Matplotlib is slow to import
+
+    trials, table = result.trials, result._table()
+    header = ["setting", "mean", "std", *(f"fold {n}" for n in range(len(trials[0]["folds"])))]
+    header += headings(result._tuned, header, "params").values()
+    rows = []
+    for trial in trials:
+        setting, figures = trial["setting"], [trial["mean"], trial["std"], *trial["folds"]]
+        rows.append([settings(setting), *figures, *map(setting.get, result._tuned)])
+    drawn = tuning_figures(result)
+    pictures = [(figure["title"], b64encode(figure["svg"]).decode()) for figure in drawn]
+    return {
+        "best.json": json.dumps(result.best, indent=2).encode(),
+        "trials.csv": csv_table(header, rows),
+        "trials.tex": table.as_latex().encode(),
+        **{f"figures/{figure['name']}.pdf": figure["pdf"] for figure in drawn},
+        REPORT: render("tuning.html", result=result, table=table, pictures=pictures),
+    }
 
 
 def report_files(
@@ -37,6 +61,7 @@ def report_files(
         details=details,
         pictures=pictures,
         comparison=comparison,
+        slices=slice_tables(comparison.by) if comparison else [],
         metrics=metrics_in(next(iter(runs.values())).scores),
         time_line=trace and _time_line(trace),
     )

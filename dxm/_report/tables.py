@@ -64,10 +64,13 @@ def direction_rows(scores: dict[str, dict[str, float]]) -> list[list[str]]:
     ]
 
 
+def headings(keys: Iterable[str], taken: Sequence[str], prefix: str) -> dict[str, str]:
+    """The heading for each of a user's keys. One that dxm uses itself gets the prefix."""
+    return {key: f"{prefix}.{key}" if key in taken else key for key in keys}
+
+
 def metadata_headings(cards: Iterable[dict[str, Any]], taken: Sequence[str]) -> dict[str, str]:
-    """The heading for each key of the cards' metadata. One that dxm uses itself gets a prefix."""
-    keys = dict.fromkeys(key for card in cards for key in card["metadata"])
-    return {key: f"metadata.{key}" if key in taken else key for key in keys}
+    return headings((key for card in cards for key in card["metadata"]), taken, "metadata")
 
 
 def data_frame(columns: Sequence[str], rows: Iterable[Any], synthetic: bool) -> "pd.DataFrame":

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from dxm._data.groups import numbered
 from dxm._data.labels import Labels
 from dxm._data.metadata import as_native, kind_of
 from dxm._data.parameters import COUNT, NONE
 from dxm._data.split_protocol import SplitProtocol
-from dxm._data.splitting import SplitOptions, split_by_count, split_rows
+from dxm._data.splitting import SplitOptions, split_by_count, split_by_queries, split_rows
 from dxm._errors import InputError
 from dxm._store.arrays import LazyRows
 from dxm._store.documents import digest
@@ -137,13 +138,20 @@ class Dataset(Mapping[str, Split]):
         return {name: Split(name, self.classes, entry) for name, entry in entries.items()}
 
     def resplit(
-        self, test_size: float = 0.25, seed: int = 0, *, train_per_class: int | None = None
+        self,
+        test_size: float = 0.25,
+        seed: int = 0,
+        *,
+        train_per_class: int | None = None,
+        queries: int | None = None,
+        train: int | None = None,
     ) -> "Dataset":
         """All of the rows under a new stratified split, which parts no group. Nothing is copied.
 
         A row that stands in two splits counts once, and equal rows stay on one side. With
         ``train_per_class``, that many groups of each class are ``train``, and ``test_size`` plays
-        no part.
+        no part. Nor does it with ``queries``: so many random rows are ``test``, all others are the
+        ``gallery``, and ``train`` of those, by default all, are trained on.
 
         Examples
         --------
@@ -152,7 +160,13 @@ class Dataset(Mapping[str, Split]):
         (899, 898)
         """
         SplitOptions(test_size, seed)
-        (COUNT | NONE).check("train_per_class", train_per_class)
+        counts = {"train_per_class": train_per_class, "queries": queries, "train": train}
+        for name, count in counts.items():
+            (COUNT | NONE).check(name, count)
+        if (train and not queries) or (queries and train_per_class):
+            raise InputError("train goes with queries, and train_per_class with neither.")
+        if queries:
+            return self._with_splits(split_by_queries(self._all_units, queries, train, seed))
         labels, units = self._all_rows._labels, self._links.distinct_units
         if train_per_class:
             return self._with_splits(split_by_count(labels, train_per_class, seed, units))
@@ -182,6 +196,12 @@ class Dataset(Mapping[str, Split]):
         distinct = self._links.distinct
         whole = joined(self._store.manifest.splits, distinct)
         return Split("all", self.classes, whole)._part(distinct)
+
+    @property
+    def _all_units(self) -> np.ndarray:
+        """For each of ``_all_rows`` a number from 0, which those share that must not be parted."""
+        units = self._links.distinct_units
+        return np.arange(len(self._all_rows)) if units is None else numbered(units)
 
     def _protocol(self) -> SplitProtocol | None:
         """How these splits select from ``_all_rows``."""

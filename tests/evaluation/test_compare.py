@@ -64,7 +64,7 @@ def test_a_comparison_in_every_form(toy_run, noise_run, tmp_path, page):
     assert {path.suffix for path in (tmp_path / "out" / "figures").iterdir()} == {".png", ".svg"}
     page.goto((tmp_path / "out" / "report.html").as_uri())
     assert "=a_b|&<i>" in page.inner_text("#scores")
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
 
 
 def test_a_metric_that_the_runs_did_not_store(toy_run, noise_run):

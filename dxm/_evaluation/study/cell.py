@@ -7,7 +7,7 @@ and one method's failure stops no other.
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -20,7 +20,7 @@ from dxm._estimator.storing import training_of
 from dxm._evaluation import scoring
 from dxm._evaluation.details import class_details, sampled_hits
 from dxm._evaluation.local_rankings import LocalRankings
-from dxm._evaluation.ranking import Ranking
+from dxm._evaluation.ranking import CUTS, Ranking
 from dxm._evaluation.study.entries import Entry, failure_text
 from dxm._evaluation.study.splits import Splits
 from dxm._evaluation.validation import best_setting, combinations_of
@@ -59,7 +59,7 @@ class Cell:
 
     #: By direction and metric.
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
-    #: By direction, the precision-recall curve and the MAP of each class.
+    #: By direction, the curves of precision and the MAP of each class.
     details: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: Queries × directions × metrics, for the first split only. It may be the only one.
     per_query: np.ndarray | None = None
@@ -124,7 +124,7 @@ def _compute(
 def _score(cell: Cell, rankings: Iterable[Ranking], queries: Split, n_sampled: int) -> None:
     grouped = queries._groups is not None
     per_query = []
-    for ranking in rankings:
+    for ranking in (replace(one, cuts=CUTS if one.is_by_class else ()) for one in rankings):
         values = ranking.evaluate_all()
         if scores := ranking.scores(values, grouped):
             cell.scores[ranking.name] = scores

@@ -2,15 +2,15 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from dxm._data.parameters import SEED, as_typed, pairs, value_of
+from dxm._data.parameters import SEED, as_typed, pairs, values_of
 from dxm._errors import InputError, is_from_users_code, users_frames
 from dxm._estimator import parameters
 from dxm._estimator.storing import source_hash
 from dxm._evaluation.comparing import SEED_NAMES, without_seed
-from dxm._evaluation.validation import usual_grid
+from dxm._evaluation.validation import combinations_of, usual_grid
 from dxm._plugins.methods import METHODS, MethodLike, as_method, method_class
 from dxm.base import Method
 
@@ -31,6 +31,9 @@ class Entry:
     source_hash: str | None
     #: Whether it came from ``all``, and so may be passed over.
     is_optional: bool
+    #: In a sweep: the name that its rows share, and this row's values.
+    family: str
+    swept: dict[str, Any]
 
     @property
     def identity(self) -> list[Any]:
@@ -44,19 +47,19 @@ class Entry:
         name, source, params, grid = self.identity
         return [name, source, without_seed(params), grid]
 
-    def seeds(self, number: int, split_seeds: list[int]) -> dict[str, int]:
+    def seeds(self, number: int, repeat_seeds: list[int]) -> dict[str, int]:
         """The seed parameters in a repeat: each is the method's own plus the repeat's number.
 
-        One that is None takes the split's seed. On the data set's own split none is changed.
+        One that is None takes the repeat's seed. Where nothing is random, none is changed.
         """
         found = {}
         for name, value in parameters.values(self.estimator).items():
-            if split_seeds and name in SEED_NAMES and SEED.accepts(value):
-                found[name] = split_seeds[number] if value is None else int(value) + number
+            if repeat_seeds and name in SEED_NAMES and SEED.accepts(value):
+                found[name] = repeat_seeds[number] if value is None else int(value) + number
         return found
 
-    def in_repeat(self, number: int, split_seeds: list[int]) -> Method:
-        return as_method(self.estimator, self.seeds(number, split_seeds))
+    def in_repeat(self, number: int, repeat_seeds: list[int]) -> Method:
+        return as_method(self.estimator, self.seeds(number, repeat_seeds))
 
 
 @dataclass(frozen=True)
@@ -66,15 +69,30 @@ class _Asked:
     params: dict[str, Any]
     label: str | None = None
     is_optional: bool = False
+    #: All values of each parameter that was given several. ``params`` has one of them.
+    sweep: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        return {key: self.params[key] for key in self.sweep}
+
+    @property
+    def family(self) -> str:
+        fixed = {key: value for key, value in self.params.items() if key not in self.sweep}
+        return self.label or " ".join([self.address, *typed_settings(fixed)])
 
     @property
     def name(self) -> str:
-        return self.label or " ".join([self.address, *typed_settings(self.params)])
+        told_by = self.swept if self.label else self.params
+        return " ".join([self.label or self.address, *typed_settings(told_by)])
 
     @property
     def typed(self) -> str:
-        first = f"{self.label}={self.address}" if self.label else self.address
-        return shlex.join([first, *typed_settings(self.params)])
+        words = [f"{self.label}={self.address}" if self.label else self.address]
+        for key, value in self.params.items():
+            values = parameters.plain(self.sweep.get(key, [value]))
+            words.append(f"{key}={','.join(map(as_typed, values))}")
+        return shlex.join(words)
 
 
 def typed_settings(params: Mapping[str, Any]) -> list[str]:
@@ -128,10 +146,10 @@ def _with_labels(methods: Methods) -> list[tuple[str | None, MethodLike]]:
 def _listed(methods: Methods) -> list[_Asked]:
     listed = []
     for label, method in _with_labels(methods):
-        asked = _from_text(method, label) if isinstance(method, str) else _from_code(method, label)
-        if asked.address != ALL:
-            listed.append(asked)
-        elif asked.params or asked.label:
+        rows = _from_text(method, label) if isinstance(method, str) else [_from_code(method, label)]
+        if rows[0].address != ALL:
+            listed += rows
+        elif rows[0].params or rows[0].label:
             raise InputError("all takes no label and no parameters. Use --set for those.")
         else:
             names = METHODS.names()
@@ -139,16 +157,18 @@ def _listed(methods: Methods) -> list[_Asked]:
     return listed
 
 
-def _from_text(text: str, label: str | None) -> _Asked:
-    """``[LABEL=]METHOD [KEY=VALUE ...]``, in words as a shell would cut them."""
+def _from_text(text: str, label: str | None) -> list[_Asked]:
+    """``[LABEL=]METHOD [KEY=VALUE[,VALUE ...] ...]``, in words as a shell would cut them."""
     try:
         first, *settings = shlex.split(text)
     except ValueError:
         raise InputError(f"{text!r} is not of the form [LABEL=]METHOD [KEY=VALUE ...].") from None
     own_label, _, address = first.rpartition("=")
     given = pairs(settings, "KEY=VALUE, and a label with spaces needs quotes of its own")
-    params = {key: value_of(value) for key, value in given.items()}
-    return _Asked(address, address, params, label or own_label or None)
+    grid = {key: values_of(value) for key, value in given.items()}
+    sweep = {key: values for key, values in grid.items() if len(values) > 1}
+    label = label or own_label or None
+    return [_Asked(address, address, one, label, sweep=sweep) for one in combinations_of(grid)]
 
 
 def _from_code(method: MethodLike, label: str | None) -> _Asked:
@@ -174,7 +194,28 @@ def _entry(asked: _Asked, shared: Mapping[str, Any], seed: int | None, tune: boo
     params |= own
     estimator = as_method(asked.method, params)
     grid = usual_grid(estimator, params) if tune else {}
-    return Entry(asked.name, asked.typed, estimator, grid, source_hash(cls), asked.is_optional)
+    return Entry(
+        name=asked.name,
+        typed=asked.typed,
+        estimator=estimator,
+        grid=grid,
+        source_hash=source_hash(cls),
+        is_optional=asked.is_optional,
+        family=asked.family,
+        swept=asked.swept,
+    )
+
+
+def baseline_among(entries: list[Entry], name: str | None) -> str | None:
+    """The row of that name, or else the only row of that method."""
+    names = [entry.name for entry in entries]
+    if name is None or name in names:
+        return name
+    found = [e.name for e in entries if name in (e.family, parameters.name_of(type(e.estimator)))]
+    if len(found) != 1:
+        listed = ", ".join(map(repr, found or names))
+        raise InputError(f"--baseline {name!r} must name one row of the table: {listed}.")
+    return found[0]
 
 
 def failure_text(error: BaseException) -> str:

@@ -1,47 +1,65 @@
 """Gathering a benchmark's cells into its result."""
 
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from dxm._errors import InputError, warn
 from dxm._estimator import parameters
+from dxm._evaluation.comparing import corrected
 from dxm._evaluation.study import summary
 from dxm._evaluation.study.cell import Cell, Design, Table
 from dxm._evaluation.study.entries import Entry
 from dxm._evaluation.study.splits import Splits, count_groups
+from dxm._metrics.names import RSUM
+from dxm._report.comparison import TableStyle, columns_of
 from dxm._report.report import REPORT
-from dxm._report.study.result import BenchmarkResult
+from dxm._report.study.result import BenchmarkResult, shown_directions
 from dxm._stages.fitting import leak_notes
 from dxm._stages.job import Job
 from dxm._store.manifests import BenchmarkManifest
 
 
+@dataclass(frozen=True)
+class Shown:
+    """What the table has, and how. No cell depends on it."""
+
+    metrics: list[str]
+    baseline: str | None = None
+    style: TableStyle = field(default_factory=TableStyle)
+
+
 def gather(
-    work: Job[BenchmarkManifest], table: Table, shown: list[str], skipped: dict[str, str]
+    work: Job[BenchmarkManifest], table: Table, shown: Shown, skipped: dict[str, str]
 ) -> tuple[BenchmarkResult, dict[str, dict[str, Any]]]:
     """The result, and by method and direction what the plots show beyond it."""
     design, splits = table.design, table.splits
     rows, failures = _read(table)
-    methods = {name: summary.spreads(cells) for name, cells in rows.items()}
     computed = [str(metric) for metric in design.metrics]
+    if RSUM in shown.metrics:
+        for cell in (cell for cells in rows.values() for cell in cells):
+            summary.add_rsum(cell)
+    methods = {name: summary.spreads(cells) for name, cells in rows.items()}
     first = splits.draw(0)
     protocol = _protocol(design, splits)
 
-    tested = [metric for metric in shown if metric != "median_rank"]  # no mean over queries
+    tested = [metric for metric in shown.metrics if metric != "median_rank"]  # it is no mean
     intervals: list[dict[str, Any]] = []
     tests: list[dict[str, Any]] = []
     if splits.keep_their_queries:
         origins = {entry.name: entry.origin for entry in table.entries if entry.name in rows}
         groups = first["test"]._groups
         intervals, tests = summary.tests_over_queries(
-            rows, origins, computed, tested, groups, splits.seed
+            rows, origins, computed, tested, groups, splits.seed, shown.baseline
         )
     if splits.count > 1:
-        ratio = protocol["test_groups"] / protocol["train_groups"]
-        over_splits = summary.tests_over_splits(methods, tested, ratio)
+        over_splits = summary.tests_over_splits(
+            methods, tested, protocol["overlap"], shown.baseline
+        )
         # Repeats with the same queries can't show the luck of the queries.
         tests = summary.passing_both(over_splits, tests) if tests else over_splits
         intervals = []
+    tests = corrected(tests, columns_of(shown.metrics, shown_directions(methods)))
 
     for note in protocol["notes"]:
         warn(note)
@@ -52,8 +70,8 @@ def gather(
     result = BenchmarkResult(
         repeats=splits.count,
         methods=methods,
-        averages=summary.averages(methods, computed),
-        metrics=shown,
+        averages=summary.averages(methods, list(dict.fromkeys(computed + shown.metrics))),
+        metrics=shown.metrics,
         intervals=intervals,
         tests=tests,
         failures=failures,
@@ -67,6 +85,9 @@ def gather(
         blocks=work.blocks,
         synthetic=first.synthetic,
         report=f"{work.store.files}/{REPORT}",
+        sweeps={e.name: {"method": e.family, "setting": e.swept} for e in table.entries if e.swept},
+        baseline=shown.baseline,
+        style=shown.style,
     )
     return result, {name: summary.mean_details(cells) for name, cells in rows.items()}
 
@@ -94,25 +115,46 @@ def _protocol(design: Design, splits: Splits) -> dict[str, Any]:
     if train and train._name == "gallery":
         with suppress(InputError):  # cosine needs no row to learn from
             train, _ = first._to_learn_from("train")
+    request = splits.request
+    n_trained = count_groups(train) if train else 0
+    n_tested = count_groups(first["test"])
+    is_redrawn = splits.count > 1 and not request.fixed_split
+    n_drawn = splits.count if is_redrawn else 1
+    is_given = bool(splits.data._selection) and not request.dividing
     return {
         "dataset": str(splits.data._store.files),
         "fingerprint": splits.data._fingerprint,
-        "resplit_in_python": bool(splits.data._selection) and not splits.is_sized,
+        "resplit_in_python": is_given or bool(splits.folds),
         "description": splits.description,
         "own_protocol": splits.protocol is not None,
-        "notes": [] if splits.seeds else leak_notes(first),
-        "split_seeds": splits.seeds,
-        "test_size": splits.test_size,
-        "train_per_class": splits.train_per_class,
+        "notes": _notes(splits),
+        "split_seeds": splits.split_seeds,
+        "test_size": request.test_size,
+        "train_per_class": request.train_per_class,
+        "queries": request.queries,
+        "train": request.train,
+        "unseen_classes": list(map(splits.unseen, range(n_drawn))) if splits.unseen(0) else None,
+        "cv": bool(splits.folds),
+        "fixed_split": bool(request.fixed_split),
+        "label_noise": float(request.label_noise),
+        "pair_noise": float(request.pair_noise),
+        # Nadeau and Bengio's term for the rows that splits share. Seeds alone are independent.
+        "overlap": n_tested / n_trained if is_redrawn else 0.0,
         "train_rows": len(train) if train else 0,
-        "train_groups": count_groups(train) if train else 0,
+        "train_groups": n_trained,
         "test_rows": len(first["test"]),
-        "test_groups": count_groups(first["test"]),
+        "test_groups": n_tested,
         "gallery": design.gallery,
         "folds": design.folds if design.tuned_for else None,
         "tuned_for": str(design.tuned_for) if design.tuned_for else None,
         "seed": splits.seed,
     }
+
+
+def _notes(splits: Splits) -> list[str]:
+    if splits.request.unseen_classes == 1:
+        return ["With one unseen class every item is relevant, so only the metrics by pair tell."]
+    return [] if splits.are_drawn else leak_notes(splits.draw(0))
 
 
 def _settings(entry: Entry, cells: list[Cell], splits: Splits) -> dict[str, Any]:

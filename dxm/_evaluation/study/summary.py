@@ -1,16 +1,17 @@
 """From the cells of the methods that finished every split to means, spreads and tests."""
 
-from itertools import combinations
+from itertools import permutations
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from dxm._evaluation.comparing import corrected, over_queries
+from dxm._evaluation.comparing import is_tested, over_directions, over_queries
 from dxm._evaluation.study.cell import Cell
+from dxm._metrics.evaluator import column_of
+from dxm._metrics.names import RSUM, SUMMED
 from dxm._metrics.significance import corrected_t_test
-from dxm._report.comparison import AVERAGE
-from dxm._report.study.result import Spreads, shown_directions
+from dxm._report.study.result import Spreads, with_overall
 
 #: By method, a cell for each split.
 Rows = dict[str, list[Cell]]
@@ -19,6 +20,13 @@ Rows = dict[str, list[Cell]]
 def _spread(values: Any) -> dict[str, Any]:
     std = np.std(values, ddof=1) if len(values) > 1 else 0.0
     return {"mean": float(np.mean(values)), "std": float(std), "values": list(map(float, values))}
+
+
+def add_rsum(cell: Cell) -> None:
+    """It follows from the usual metrics, so asking for it computes no cell again."""
+    for scores in cell.scores.values():
+        if SUMMED[0] in scores:
+            scores[RSUM] = sum(scores[name] for name in SUMMED)
 
 
 def spreads(cells: list[Cell]) -> dict[str, Spreads]:
@@ -39,7 +47,7 @@ def averages(methods: dict[str, dict[str, Spreads]], metrics: list[str]) -> dict
         directions = _directions_with(methods, metric)
         for name, scores in methods.items():
             if by_direction := [scores[direction][metric]["values"] for direction in directions]:
-                found[name][metric] = _spread(np.mean(by_direction, axis=0))
+                found[name][metric] = _spread(over_directions(by_direction, metric, axis=0))
     return found
 
 
@@ -49,21 +57,22 @@ def _directions_with(methods: dict[str, dict[str, Spreads]], metric: str) -> lis
 
 
 def tests_over_splits(
-    methods: dict[str, dict[str, Spreads]], metrics: list[str], test_over_train: float
+    methods: dict[str, dict[str, Spreads]], metrics: list[str], overlap: float, baseline: str | None
 ) -> list[dict[str, Any]]:
+    """Not yet corrected for their number."""
     means = averages(methods, metrics)
-    scores = {name: methods[name] | {AVERAGE: means[name]} for name in methods}
-    shown = shown_directions(methods)
+    scores = {name: with_overall(methods[name], means[name]) for name in methods}
+    pairs = [pair for pair in permutations(methods, 2) if is_tested(list(methods), *pair, baseline)]
     tests = []
     for metric in metrics:
-        for direction in [d for d in _directions_with(scores, metric) if d in shown]:
-            for first, second in combinations(methods, 2):
+        for direction in _directions_with(scores, metric):
+            for first, second in pairs:
                 pair = [scores[name][direction][metric]["values"] for name in (first, second)]
                 differences = np.subtract(*pair)
                 test = {"first": first, "second": second, "direction": direction, "metric": metric}
-                p = corrected_t_test(differences, test_over_train)
+                p = corrected_t_test(differences, overlap)
                 tests.append(test | {"difference": float(differences.mean()), "p": p})
-    return corrected(tests)
+    return tests
 
 
 def tests_over_queries(
@@ -73,36 +82,37 @@ def tests_over_queries(
     metrics: list[str],
     groups: np.ndarray | None,
     seed: int,
+    baseline: str | None,
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """On the first split, the intervals and the tests of ``compare``."""
+    """On the first split, the intervals and the tests of ``compare``, likewise."""
     methods = {name: spreads(cells) for name, cells in rows.items()}
-    shown = shown_directions(methods)
     intervals, tests = [], []
     for metric in metrics:
         if directions := _directions_with(methods, metric):
-            column = computed.index(metric)
-            tables = [_per_query(cell, directions, column) for cell, *_ in rows.values()]
-            stacked = np.stack(tables, axis=1)[None]
-            found = over_queries(stacked, [metric], origins, directions, groups, seed)
+            tables = [_per_query(cell, directions) for cell, *_ in rows.values()]
+            values = np.stack([column_of(metric, table, computed) for table in tables], axis=1)
+            found = over_queries(
+                values[None], [metric], origins, directions, groups, seed, baseline
+            )
             intervals += [{"method": score.pop("run")} | score for score in found.scores]
-            tests += [test for test in found.tests if test["direction"] in shown]
-    return intervals, corrected(tests)
+            tests += found.tests
+    return intervals, tests
 
 
 def passing_both(tests: list[dict[str, Any]], others: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The tests, each with the larger p of its own and of the other test of that difference."""
     about = itemgetter("first", "second", "direction", "metric")
     other_p = {about(test): test["p"] for test in others}
-    return corrected([test | {"p": max(test["p"], other_p[about(test)])} for test in tests])
+    return [test | {"p": max(test["p"], other_p[about(test)])} for test in tests]
 
 
-def _per_query(cell: Cell, directions: list[str], column: int) -> np.ndarray:
+def _per_query(cell: Cell, directions: list[str]) -> np.ndarray:
     assert cell.per_query is not None
-    return cell.per_query[:, [list(cell.scores).index(d) for d in directions], column]
+    return cell.per_query[:, [list(cell.scores).index(d) for d in directions]]
 
 
 def mean_details(cells: list[Cell]) -> dict[str, dict[str, Any]]:
-    """By direction, the mean curve, and each class's mean MAP over the splits that test it."""
+    """By direction, the mean curves, and each class's mean MAP over the splits that test it."""
     found = {}
     for direction in cells[0].details:
         parts = [cell.details.get(direction, {}) for cell in cells]
@@ -112,7 +122,10 @@ def mean_details(cells: list[Cell]) -> dict[str, dict[str, Any]]:
         for part in parts:
             for name, value in part["map_by_class"]:
                 by_class.setdefault(str(name), []).append(value)
+        # Galleries may differ in size, and so in the largest K.
+        at_cuts = zip(*(part.get("precision_at", []) for part in parts), strict=False)
         found[direction] = {
+            "precision_at": [[one[0][0], float(np.mean(one, axis=0)[1])] for one in at_cuts],
             "curve": np.mean([part["curve"] for part in parts], axis=0).tolist(),
             "map_by_class": [[name, float(np.mean(values))] for name, values in by_class.items()],
             "sample": parts[0].get("sample"),

@@ -5,15 +5,24 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from dxm._report.figures import Details, colour, figures_by_class, panels, saved
-from dxm._report.study.result import BenchmarkResult, shown_directions
-
-LONGEST_NAME = 32
+from dxm._report.comparison import Estimate
+from dxm._report.describe import settings
+from dxm._report.figures import (
+    INK,
+    Details,
+    Point,
+    against,
+    figures_by_class,
+    panels,
+    saved,
+    shortened,
+)
+from dxm._report.study.result import BenchmarkResult
 
 
 def _by_method(result: BenchmarkResult, titles: list[str]) -> tuple[Figure, list[Any]]:
     """Panels with a line for each method, from the top down."""
-    names = [name[:LONGEST_NAME] for name in result.methods]
+    names = list(map(shortened, result.methods))
     figure, axes = panels(titles, 0.9 + 0.2 * len(names), 3)
     for number, panel in enumerate(axes):
         panel.set_yticks(range(len(names)), names)
@@ -24,20 +33,51 @@ def _by_method(result: BenchmarkResult, titles: list[str]) -> tuple[Figure, list
     return figure, axes
 
 
+def _point(
+    result: BenchmarkResult, name: str, direction: str, metric: str, value: Any = None
+) -> Point | None:
+    """With the spread that the table shows, or else the usual one."""
+    found = result._estimate(result.style.spread, name, direction, metric)
+    if not isinstance(found, Estimate):
+        return None
+    mean, margin = found.value, found.margin or 0.0
+    return Point(value, mean, *(found.bounds or (mean - margin, mean + margin)))
+
+
+def _with_spread(result: BenchmarkResult, metric: str) -> str:
+    if result.repeats == 1:
+        return metric if metric == "median_rank" else f"{metric}, 95% interval"
+    kinds = {"sem": "± s.e.", "ci": "95% interval"}
+    return f"{metric}, {kinds.get(result.style.spread or '', '± s.d.')}"
+
+
 def _means(result: BenchmarkResult) -> Figure:
-    columns = [(m, d) for m in result.metrics for d in shown_directions(result.methods)]
-    figure, axes = _by_method(result, [direction for _, direction in columns])
-    for panel, (metric, direction) in zip(axes, columns, strict=True):
+    figure, axes = _by_method(result, [direction for direction, _ in result._columns])
+    for panel, (direction, metric) in zip(axes, result._columns, strict=True):
         for place, name in enumerate(result.methods):
-            spread = result._scores(name).get(direction, {}).get(metric)
-            if spread is None:
-                continue
-            mean, std = spread["mean"], spread["std"]
-            bounds = result._bounds(name, direction, metric) or (mean - std, mean + std)
-            panel.plot(bounds, [place, place], color=colour(place))
-            panel.plot(mean, place, "o", ms=4, color=colour(place))
-        panel.set_xlabel(f"{metric}, {'± s.d.' if result.repeats > 1 else '95% interval'}")
+            if point := _point(result, name, direction, metric):
+                panel.plot([point.low, point.high], [place, place], color=INK)
+                panel.plot(point.mean, place, "o", ms=4, color=INK)
+        panel.set_xlabel(_with_spread(result, metric))
     return figure
+
+
+def _sweep(
+    result: BenchmarkResult, parameter: str
+) -> dict[tuple[str, str], dict[str, list[Point]]]:
+    """For each column of the table, a line for each method and setting of its other parameters."""
+    lines: dict[tuple[str, str], dict[str, list[Point]]] = {}
+    for name in result.methods:
+        others = result._setting(name)
+        if parameter not in others:
+            continue
+        value = others.pop(parameter)
+        line = f"{result._family(name)} {settings(others)}".strip()
+        for direction, metric in result._columns:
+            if point := _point(result, name, direction, metric, value):
+                panel = (direction, _with_spread(result, metric))
+                lines.setdefault(panel, {}).setdefault(line, []).append(point)
+    return lines
 
 
 def _costs(result: BenchmarkResult) -> Figure:
@@ -50,7 +90,7 @@ def _costs(result: BenchmarkResult) -> Figure:
     figure, axes = _by_method(result, list(columns))
     places = range(len(costs))
     for panel, (unit, values) in zip(axes, columns.values(), strict=True):
-        panel.barh(places, values, color=[colour(place) for place in places])
+        panel.barh(places, values, color=INK)
         panel.set_xlabel(unit)
     return figure
 
@@ -58,6 +98,9 @@ def _costs(result: BenchmarkResult) -> Figure:
 def _draw(result: BenchmarkResult, details: Details) -> Iterator[tuple[str, str, Figure]]:
     if result.methods:
         yield "means", "Means and spreads", _means(result)
+        for parameter in result._swept:
+            if lines := _sweep(result, parameter):
+                yield f"sweep-{parameter}", f"Against {parameter}", against(parameter, lines)
         yield from figures_by_class(details)
         yield "costs", "Time and memory", _costs(result)
 

@@ -12,7 +12,7 @@ from dxm._report.report import REPORT
 from dxm._report.study.result import BenchmarkResult
 from dxm._report.tables import records_csv
 
-#: By method and direction: the mean ``curve``, ``map_by_class``, and any ``sample`` of hits.
+#: By method and direction: the mean ``curve``, ``precision_at``, ``map_by_class``, any ``sample``.
 Details = dict[str, dict[str, Any]]
 COSTS = {
     "tune_seconds": "tune (s)",
@@ -58,6 +58,7 @@ def detail_tables(result: BenchmarkResult, details: Details) -> dict[str, str]:
     return {
         "tests.csv": records_csv(result.tests, result.synthetic),
         "precision-recall.csv": records_csv(_curve_points(details), result.synthetic),
+        "precision-at-k.csv": records_csv(_cut_points(details), result.synthetic),
         "map-by-class.csv": records_csv(_class_means(details), result.synthetic),
     }
 
@@ -98,6 +99,15 @@ def _curve_points(details: Details) -> list[dict[str, Any]]:
         for recall, value in zip(
             np.linspace(0, 1, len(found["curve"])), found["curve"], strict=True
         )
+    ]
+
+
+def _cut_points(details: Details) -> list[dict[str, Any]]:
+    return [
+        {"method": name, "direction": direction, "k": cut, "precision": value}
+        for name, directions in details.items()
+        for direction, found in directions.items()
+        for cut, value in found["precision_at"]
     ]
 
 

@@ -1,13 +1,22 @@
 """What a benchmark returns."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dxm._data.directions import for_display
-from dxm._report.comparison import AVERAGE, LEVEL, letters_beaten, letters_of
-from dxm._report.markup import Entry, PaperTable
-from dxm._report.pages import html_table
-from dxm._report.tables import data_frame, format_value, records_csv
+from dxm._metrics.significance import corrected_margin
+from dxm._report.comparison import (
+    AVERAGE,
+    Column,
+    Estimate,
+    Standings,
+    TableStyle,
+    across,
+    columns_of,
+)
+from dxm._report.describe import parameter_text
+from dxm._report.markup import PaperTable
+from dxm._report.tables import data_frame, headings, records_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,6 +24,13 @@ if TYPE_CHECKING:
 #: By metric: ``mean``, ``std`` and the ``values`` of the splits.
 Spreads = dict[str, dict[str, Any]]
 MOST_DIRECTIONS = 6
+SPREADS = {
+    "std": "Mean ± standard deviation",
+    "sem": "Mean ± standard error",
+    "ci": "Mean ± half its 95% confidence interval",
+    "none": "Mean",
+}
+FIGURE_FIELDS = ("method", "direction", "metric", "mean", "std")
 
 
 def shown_directions(methods: dict[str, dict[str, Spreads]]) -> list[str]:
@@ -25,14 +41,23 @@ def shown_directions(methods: dict[str, dict[str, Spreads]]) -> list[str]:
     return [*directions, AVERAGE] if len(directions) <= MOST_DIRECTIONS else [AVERAGE]
 
 
+def with_overall(scores: dict[str, Spreads], overall: Spreads) -> dict[str, Spreads]:
+    """By direction, and then for all of them together."""
+    found = dict(scores)
+    for metric, spread in overall.items():
+        found.setdefault(across(metric), {})[metric] = spread
+    return found
+
+
 @dataclass(frozen=True)
 class BenchmarkResult:
     """The figures of several methods on the same splits. It prints as a table.
 
     ``methods[name][direction][metric]`` has the ``mean``, the sample ``std`` and each split's
-    ``values``, and ``averages[name][metric]`` the same for the average of the directions.
-    ``tests`` has an entry (first, second, direction, metric, difference, p, p_corrected) for each
-    pair. A single split also has bootstrap ``intervals``.
+    ``values``, and ``averages[name][metric]`` the same for the average of the directions or, for
+    ``rsum``, their sum. ``tests`` has an entry (first, second, direction, metric, difference, p,
+    p_corrected) for each pair, or for each with the ``baseline``. A single split also has bootstrap
+    ``intervals``. For a row of a sweep, ``sweeps[name]`` has its ``method`` and its ``setting``.
 
     A method that failed on any split has no figures, and an entry (method, split, error) in
     ``failures``. ``skipped`` says why ``all`` passed over a method. ``costs`` has each method's
@@ -57,10 +82,28 @@ class BenchmarkResult:
     blocks: dict[str, int]
     synthetic: bool
     report: str
+    sweeps: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    baseline: str | None = None
+    style: TableStyle = field(default_factory=TableStyle, repr=False)
 
     def _scores(self, name: str) -> dict[str, Spreads]:
-        """By direction, and then their average."""
-        return self.methods[name] | {AVERAGE: self.averages[name]}
+        return with_overall(self.methods[name], self.averages[name])
+
+    @property
+    def _columns(self) -> list[Column]:
+        return columns_of(self.metrics, shown_directions(self.methods))
+
+    @property
+    def _swept(self) -> dict[str, str]:
+        """The heading of each parameter that is swept."""
+        keys = (key for sweep in self.sweeps.values() for key in sweep["setting"])
+        return headings(keys, [*FIGURE_FIELDS, "values", "error", "data"], "params")
+
+    def _setting(self, name: str) -> dict[str, Any]:
+        return dict(self.sweeps[name]["setting"]) if name in self.sweeps else {}
+
+    def _family(self, name: str) -> str:
+        return str(self.sweeps[name]["method"]) if name in self.sweeps else name
 
     def _bounds(self, name: str, direction: str, metric: str) -> tuple[float, float] | None:
         """A single split's interval."""
@@ -70,91 +113,112 @@ class BenchmarkResult:
         return None
 
     @property
-    def _caption(self) -> str:
+    def _what_varies(self) -> str:
+        """In the plural."""
+        if self.protocol["fixed_split"]:
+            return "seeds"
+        return "folds" if self.protocol["cv"] else "random splits"
+
+    def _sentences(self, spread: str | None) -> list[str]:
+        protocol = self.protocol
         sentences = ["Synthetic data."] if self.synthetic else []
         if self.repeats > 1:
-            sentences.append(f"Mean ± standard deviation over {self.repeats} random splits.")
-            sentences.append(self.protocol["description"])
-            test = "Nadeau and Bengio's corrected t-test"
+            sentences.append(f"{SPREADS[spread or 'std']} over {self.repeats} {self._what_varies}.")
         else:
-            groups, rows = self.protocol["test_groups"], self.protocol["test_rows"]
+            groups, rows = protocol["test_groups"], protocol["test_rows"]
             unit = "groups" if groups < rows else "queries"
-            sentences.append(f"One split, with 95% bootstrap intervals over {groups:,} {unit}.")
-            if self.protocol["split_seeds"]:
-                sentences.append(self.protocol["description"])
-            test = "paired randomisation test"
-        if folds := self.protocol["folds"]:
+            intervals = "" if spread == "none" else " 95% bootstrap intervals over"
+            sentences.append(f"One split, with{intervals} {groups:,} {unit}.")
+        is_drawn = any(protocol[key] for key in ("split_seeds", "cv", "label_noise", "pair_noise"))
+        if self.repeats > 1 or is_drawn:
+            sentences.append(protocol["description"])
+        if folds := protocol["folds"]:
             sentences.append(f"Tuned on {folds} folds of the training split.")
-        if self.tests:
-            sentences.append(
-                f"Letters name the methods that a figure beats: {test}, p < {LEVEL} after Holm's "
-                f"correction for {len(self.tests)} comparisons."
-            )
-        return " ".join(sentences)
+        return sentences
 
-    def _table(self) -> PaperTable:
-        columns = [(m, d) for m in self.metrics for d in shown_directions(self.methods)]
-        letters = letters_of(list(self.settings))
-        beaten = letters_beaten(self.tests, letters)
-        rows = []
-        for name, letter in letters.items():
-            entries = [self._entry(name, d, m, beaten.get((name, d, m), "")) for m, d in columns]
-            rows.append([Entry(letter), Entry(name), *entries])
-        header = ["", "method", *(f"{m} {for_display(d)}" for m, d in columns)]
-        return PaperTable(header, rows, self._caption, left=len(header))
+    def _table(self, **changes: Any) -> PaperTable:
+        style = self.style.but(self.repeats, **changes)
+        rows = {}
+        for name in self.settings:
+            texts = {key: parameter_text(value) for key, value in self._setting(name).items()}
+            rows[name] = [self._family(name), *(texts.get(key, "") for key in self._swept)]
+        test = "paired randomisation test"
+        if self.repeats > 1 and self.protocol["fixed_split"]:
+            test = f"paired t-test and {test}"
+        elif self.repeats > 1:
+            test = "Nadeau and Bengio's corrected t-test"
+        header = ["method", *self._swept.values()]
+        estimate = partial(self._estimate, style.spread)
+        parts = Standings(rows, header, self._columns, estimate, self.tests, self.baseline, style)
+        return parts.table(self._sentences(style.spread), test)
 
-    def _entry(self, name: str, direction: str, metric: str, marks: str) -> Entry:
+    def _estimate(self, kind: str | None, name: str, direction: str, metric: str) -> Estimate | str:
+        """With that kind of spread."""
         if name not in self.methods:
             count = sum(failure["method"] == name for failure in self.failures)
-            return Entry("failed" if count == self.repeats else f"failed {count} of {self.repeats}")
-        column = {one: self._scores(one).get(direction, {}).get(metric) for one in self.methods}
-        spread = column[name]
+            return "failed" if count == self.repeats else f"failed {count} of {self.repeats}"
+        spread = self._scores(name).get(direction, {}).get(metric)
         if spread is None:
-            return Entry("-")
-        after = f"± {format_value(metric, spread['std'])}" if self.repeats > 1 else ""
-        if bounds := self._bounds(name, direction, metric):
-            after = "[{:.3f}, {:.3f}]".format(*bounds)
-        means = [other["mean"] for other in column.values() if other]
-        best = min(means) if metric == "median_rank" else max(means)
-        is_best = len(means) > 1 and spread["mean"] == best
-        return Entry(format_value(metric, spread["mean"]), after, marks, is_best)
+            return "-"
+        if self.repeats == 1:
+            return Estimate(spread["mean"], bounds=self._bounds(name, direction, metric))
+        margin = spread["std"]
+        if kind == "sem":
+            margin /= self.repeats**0.5
+        elif kind == "ci":
+            margin = corrected_margin(margin, self.repeats, self.protocol["overlap"])
+        return Estimate(spread["mean"], margin)
+
+    def _about(self, name: str) -> dict[str, Any]:
+        setting = self._setting(name)
+        return {"method": name} | {title: setting.get(key) for key, title in self._swept.items()}
 
     def _records(self) -> list[dict[str, Any]]:
         return [
-            {"method": name, "direction": direction, "metric": metric} | spread
+            self._about(name) | {"direction": direction, "metric": metric} | spread
             for name in self.methods
             for direction, by_metric in self._scores(name).items()
             for metric, spread in by_metric.items()
         ]
 
+    @property
+    def _fields(self) -> list[str]:
+        return ["method", *self._swept.values(), *FIGURE_FIELDS[1:]]
+
     def __str__(self) -> str:
         return self._table().as_text()
 
     def _repr_html_(self) -> str:
-        table = self._table()
-        return html_table(table.caption, table.header, table.texts, len(table.rows), table.left)
+        return self._table().as_html()
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each method, direction and metric, with ``mean``, ``std`` and ``values``."""
-        columns = ["method", "direction", "metric", "mean", "std", "values"]
-        return data_frame(columns, self._records(), self.synthetic)
+        """A row for each method, direction and metric, with ``mean``, ``std`` and ``values``.
 
-    def to_markdown(self) -> str:
-        return self._table().as_markdown()
+        Each parameter that is swept has a column too.
+        """
+        return data_frame([*self._fields, "values"], self._records(), self.synthetic)
 
-    def to_latex(self) -> str:
-        """A tabular for the booktabs package."""
-        return self._table().as_latex()
+    def to_markdown(
+        self, *, digits: int | None = None, spread: str | None = None, percent: bool | None = None
+    ) -> str:
+        """The keywords replace those that ``benchmark`` was given."""
+        return self._table(digits=digits, spread=spread, percent=percent).as_markdown()
+
+    def to_latex(
+        self, *, digits: int | None = None, spread: str | None = None, percent: bool | None = None
+    ) -> str:
+        """A tabular for the booktabs package, with the keywords of ``to_markdown``."""
+        return self._table(digits=digits, spread=spread, percent=percent).as_latex()
 
     def to_csv(self) -> str:
         """Every metric, with a column for each split. A failure has a row with its error."""
         splits = [f"split {number}" for number in range(self.repeats)]
-        blank = dict.fromkeys(["method", "direction", "metric", "mean", "std", *splits, "error"])
+        blank = dict.fromkeys([*self._fields, *splits, "error"])
         records = []
         for record in self._records():
             values = record.pop("values")
             records.append(blank | record | dict(zip(splits, values, strict=True)))
         for failure in self.failures:
-            marked = {"method": failure["method"], splits[failure["split"]]: "failed"}
+            marked = self._about(failure["method"]) | {splits[failure["split"]]: "failed"}
             records.append(blank | marked | {"error": failure["error"]})
         return records_csv(records, self.synthetic)
