@@ -30,6 +30,7 @@ nav:
       - data.md
       - import.md
       - tables.md
+      - memory.md
       - extract.md
       - own-encoder.md
   - Collections:
@@ -41,7 +42,10 @@ nav:
       - methods.md
       - own-method.md
       - evaluation.md
+      - slices.md
+      - tuning.md
       - benchmark.md
+      - protocols.md
       - results.md
       - finding.md
       - performance.md

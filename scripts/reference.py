@@ -60,7 +60,10 @@ def python() -> Iterator[str]:
     yield from (entry(f"dxm.metrics.{n}", getattr(dxm.metrics, n)) for n in dxm.metrics.__all__)
     yield "## Checks"
     yield from (entry(f"dxm.testing.{n}", getattr(dxm.testing, n)) for n in dxm.testing.__all__)
-    yield "## Estimators\n\nThey follow scikit-learn. Those that score classes also predict them."
+    yield (
+        "## Estimators\n\nThey keep scikit-learn's rules for parameters, but [not those for data]"
+        "(tuning.md#methods-and-scikit-learn). Those that score classes also predict them."
+    )
     members = [*vars(Method), *vars(MethodHooks)]
     names = [name for name in members if name[0] != "_" and callable(getattr(Method, name))]
     for name in [name for name in names if not name.endswith("_request")]:

@@ -21,6 +21,7 @@ DOCS, EXAMPLES = ROOT / "docs", ROOT / "examples"
 FOLLOWED = [
     *("tutorial", "embeddings", "paper", "clusters", "data", "import", "tables", "formats"),
     *("methods", "own-method", "evaluation", "benchmark", "extract", "search", "upkeep"),
+    *("protocols", "slices", "memory", "tuning"),
 ]
 
 
