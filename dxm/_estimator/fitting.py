@@ -212,7 +212,7 @@ def sound_rows(method: MethodHooks, data: TrainingSet) -> tuple[TrainingSet, lis
 
 
 def _fit_and_gather(method: MethodHooks, data: TrainingSet, workspace: Location | None) -> None:
-    with scratch(_job_workspace.get() if workspace is None else workspace) as folder:
+    with scratch((_job_workspace.get() or None) if workspace is None else workspace) as folder:
         needed = [folder] if method.uses_workspace else []
         with using_stores(*needed, *folders_of(*data.features.values())):
             method.fit_blocks(replace(data, workspace=folder))

@@ -158,6 +158,14 @@ def test_tuning_stays_inside_each_training_split(data, tmp_path):
         assert values[number] == pytest.approx(run.scores[FORWARD]["map"])
 
 
+def test_a_cell_writes_nothing_into_the_current_folder(data, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    os.utime(".", (0, 0))
+    dxm.benchmark(data, tmp_path / "study", "cca")
+    assert os.stat(".").st_mtime == 0
+
+
 def test_a_parameter_that_is_set_is_not_tuned(data, tmp_path):
     result = dxm.benchmark(data, tmp_path, {"spy": Spy}, tune=True, params={"width": 1})
     assert len(FITS) == 1
