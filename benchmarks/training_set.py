@@ -32,7 +32,7 @@ def dataset(path, n_rows):
     sizes = {"train": n_rows, "test": TEST_ROWS}
     splits = {name: split(name, size, WIDTHS, rng) for name, size in sizes.items()}
     with writing(path, False, []) as out:
-        return write_dataset(out, splits, synthetic=True)
+        return write_dataset(out, splits, synthetic=True, independent_groups=True)
 
 
 def whole_run(path, method, output):
