@@ -256,7 +256,15 @@ def _survey(labels: Labels, *slices: Slice) -> dict[str, dict[str, Any]]:
         name: {
             "filled": np.count_nonzero(entries(rows)),
             "negative": np.count_nonzero(entries(rows) < 0),
-            "contents": np.unique(row_digests(rows))[:2].tolist(),  # two show that rows differ
+            "contents": _two_contents(rows),
         }
         for name, rows in read_by_modality(*slices).items()
     }
+
+
+def _two_contents(rows: Matrix) -> list[bytes]:
+    """Digests of two rows that differ, if any do. Mostly the first few rows have them."""
+    digests = np.unique(row_digests(rows[:8]))
+    if len(digests) < 2:
+        digests = np.unique(row_digests(rows))
+    return list(digests[:2].tolist())
