@@ -10,8 +10,8 @@ import click
 from click.core import ParameterSource
 
 import dxm
-from dxm._data.parameters import pairs as pairs
-from dxm._data.parameters import value_of as value_of
+from dxm._data.settings import pairs as pairs
+from dxm._data.settings import value_of as value_of
 from dxm._errors import InputError
 
 Command = Callable[..., Any]

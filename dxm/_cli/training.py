@@ -9,7 +9,7 @@ import dxm
 from dxm._cli import next_steps, options
 from dxm._cli.help import command
 from dxm._cli.inspect import show_store
-from dxm._data.parameters import values_of
+from dxm._data.settings import values_of
 
 
 def _show_run(result: "dxm.RunResult", run: str, as_json: bool) -> None:

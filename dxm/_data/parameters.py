@@ -1,8 +1,7 @@
-"""Parameters: the rules for their values, and settings as users type them, ``KEY=VALUE``."""
+"""Rules for parameter values, each with the words that explain a refusal."""
 
-import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -66,50 +65,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     return value.item() if isinstance(value, np.generic) else value
-
-
-def pairs(entries: Iterable[str], form: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for entry in entries:
-        key, equals, value = entry.partition("=")
-        if not (key and equals and value):
-            raise InputError(f"{entry!r} is not of the form {form}.")
-        if found.setdefault(key.strip(), value) != value:
-            raise InputError(f"{key} is given twice, with different values.")
-    return found
-
-
-def value_of(text: str) -> Any:
-    """A number, true, false, none or JSON; anything else is a string."""
-    words = {"true": True, "false": False, "none": None}
-    if text.strip().lower() in words:
-        return words[text.strip().lower()]
-    for parse in (int, float, json.loads):
-        try:
-            return parse(text)
-        except ValueError:
-            continue
-    return text.strip()
-
-
-def values_of(text: str) -> list[Any]:
-    """The values between commas. A comma inside JSON parts none."""
-    pieces: list[str] = []
-    for part in text.split(","):
-        if pieces and _is_open_json(pieces[-1]):
-            pieces[-1] += f",{part}"
-        else:
-            pieces.append(part)
-    if not all(piece.strip() for piece in pieces):
-        raise InputError(f"{text!r} lacks a value beside a comma.")
-    return list(map(value_of, pieces))
-
-
-def _is_open_json(text: str) -> bool:
-    return text.lstrip().startswith(("[", "{", '"')) and value_of(text) == text.strip()
-
-
-def as_typed(value: Any) -> str:
-    """The text that ``value_of`` and ``values_of`` read as this one value."""
-    is_plain = isinstance(value, str) and value_of(value) == value and "," not in value
-    return value if is_plain else json.dumps(value)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from dxm._data.parameters import SEED, as_typed, pairs, values_of
+from dxm._data.parameters import SEED
+from dxm._data.settings import as_typed, pairs, values_of
 from dxm._errors import InputError, is_from_users_code, users_frames
 from dxm._estimator import parameters
 from dxm._estimator.storing import source_hash
