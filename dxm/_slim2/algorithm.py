@@ -42,6 +42,7 @@ START_PENALTY = 0.1
 ATOM_SWEEPS = 20
 ACCEPTED_VIOLATION = 1e-5  # of the optimality conditions of Eq. 6
 SMALLEST_FRACTION = 1e-9  # stands for no penalty
+RIDGES = np.logspace(-3, 2, 11)  # as multiples of the mean of AᵀA's diagonal
 
 
 @dataclass
@@ -336,8 +337,7 @@ class Retrieval:
 
     def initialise(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Step 1, Eq. 10: α_q by a lasso, α_r = α_q·W, and the lasso's flags."""
-        samples, atoms = _in_span(queries, self.source_atoms)
-        solution = lasso.solve(samples, Dictionary(atoms), lasso.penalised(self.query_penalty))
+        solution = _code_alone(queries, self.source_atoms, self.query_penalty)
         own = solution.codes.toarray()
         return own, own @ self.mapping, flags_of(solution)
 
@@ -383,6 +383,40 @@ class Retrieval:
         """λₙ for each query, as a fraction of the value at which the rounds collapse to zero."""
         fraction = max(self.target_penalty, SMALLEST_FRACTION)
         return fraction * 2 * self.coupling * np.abs(mapped).max(axis=1, initial=0.0)
+
+
+def mappings_for_queries(
+    rows: dict[str, np.ndarray],
+    dictionaries: dict[str, np.ndarray],
+    query_penalties: dict[str, float],
+) -> dict[str, np.ndarray]:
+    """Eq. 8 once more, on the codes that Eq. 10 gives training rows. This is not in the paper.
+
+    With atoms to spare and a slight penalty, Eq. 6 writes each row's pair into its code, along
+    combinations of atoms that rebuild nothing. W learns to read it there, where a query's code has
+    only noise. Queries' codes foretell each other far less well, so γ/β is too small a ridge for
+    them, and the one with the least leave-one-out error takes its place.
+    """
+    from sklearn.linear_model import RidgeCV  # slow to import
+
+    codes = {
+        m: _code_alone(rows[m], atoms, query_penalties[m]).codes.toarray()
+        for m, atoms in dictionaries.items()
+    }
+    mappings = {}
+    for m, own in codes.items():
+        others = np.mean([other for n, other in codes.items() if n != m], axis=0)
+        others -= others.mean(axis=0)  # or every query would map to near the mean item
+        usual_square = np.vdot(own, own) / own.shape[1] or 1.0
+        ridge = RidgeCV(usual_square * RIDGES, fit_intercept=False).fit(own, others)
+        mappings[m] = np.reshape(ridge.coef_.T, (own.shape[1], -1))
+    return mappings
+
+
+def _code_alone(rows: np.ndarray, atoms: np.ndarray, penalty: float) -> lasso.Solution:
+    """The lasso of Eq. 10, which knows nothing of a row's pair."""
+    samples, atoms = _in_span(rows, atoms)
+    return lasso.solve(samples, Dictionary(atoms), lasso.penalised(penalty))
 
 
 def item_vectors(rows: np.ndarray, atoms: np.ndarray) -> np.ndarray:

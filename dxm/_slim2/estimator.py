@@ -1,7 +1,7 @@
 """SliM2 as an estimator: its parameters, its fit, and the vectors that it ranks by."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from dxm._methods.scaling import PREPROCESS, fit_scalings, in_words
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import release, run_task
 from dxm._slim2 import compression, spaces, tasks
-from dxm._slim2.algorithm import Retrieval, State, Weights, item_vectors
+from dxm._slim2.algorithm import Retrieval, State, Weights, item_vectors, mappings_for_queries
 from dxm._slim2.spaces import AtomExplainer
 from dxm._slim2.tasks import START_ROWS, START_VALUES, ClassShard, Shard, Training
 from dxm._store.store import Folder
@@ -29,7 +29,11 @@ FEWEST_HELD_OUT_ROWS = 4
 HELD_OUT_PARTS = 5
 FAINTEST_DIRECTION = 1e-4  # of the atoms' span; fainter ones would magnify rounding
 TRIAL_ROWS = 1 << 14  # so that choosing a space adds little to a large fit
-_AS_PUBLISHED = {"class_weight": None, "preprocess": "unit"}
+SLIGHT_PENALTY = 0.05  # on a row, as a share of β. The defaults have 1.5.
+REFITTED = (
+    "Fitted once more, on the codes that queries get. This is not in the paper, whose features "
+    "outnumber its atoms."
+)
 
 
 class CoupledDictionaries(BuiltIn):
@@ -253,7 +257,8 @@ class SliM2(CoupledDictionaries):
     dictionaries_
         For each modality, atoms × features.
     mappings_
-        For each modality, W: mapped codes are ``codes @ mappings_[m]``.
+        For each modality, W: mapped codes are ``codes @ mappings_[m]``. With more atoms than
+        features and a slight penalty, it is fitted once more after training, on queries' codes.
     objective_
         Eq. 4 after each round.
     space_
@@ -281,15 +286,20 @@ class SliM2(CoupledDictionaries):
     }
     grid: ClassVar = {"penalty": [0.1, 0.15, 0.2], "coupling": [0.1, 0.3, 1.0]}
     presets: ClassVar = {
-        "wikipedia": _AS_PUBLISHED
-        | {
+        "wikipedia": {
             "n_atoms": 200,
             "penalty": {"image": 0.1, "text": 0.01},
+            "class_weight": None,
             "coupling": 1.0,
             "mapping_penalty": 0.1,
         },
-        "nuswide": _AS_PUBLISHED
-        | {"n_atoms": 128, "penalty": 0.01, "coupling": 0.01, "mapping_penalty": 1.0},
+        "nuswide": {
+            "n_atoms": 128,
+            "penalty": 0.01,
+            "class_weight": None,
+            "coupling": 0.01,
+            "mapping_penalty": 1.0,
+        },
     }
 
     def __init__(
@@ -343,7 +353,36 @@ class SliM2(CoupledDictionaries):
         self.atom_usage_ = {m: np.zeros((len(sizes), self.n_atoms)) for m in self.modalities_}
         for modality, usage in self.atom_usage_.items():
             usage[present] = state.lengths[modality] / np.sqrt(sizes[present, None])
+        self._is_refitted_ = self._codes_can_copy_pairs(data)
+        if self._is_refitted_:
+            self._refit_mappings(data)
         return state
 
+    def _codes_can_copy_pairs(self, data: TrainingSet) -> bool:
+        """Whether a modality has atoms to spare, and too slight a penalty to keep them idle.
+
+        On a class of n rows, the ℓ₁/ℓ₂ norm weighs on each row as an ℓ₁ norm would with λ/√n.
+        """
+        sizes = data.labels.sizes
+        divisor = 1.0 if self.class_weight else np.sqrt(sizes[sizes > 0].mean())
+        return any(
+            width < self.n_atoms
+            and self._setting("penalty", m) / divisor < SLIGHT_PENALTY * self.coupling
+            for m, width in data.widths.items()
+        )
+
+    def _refit_mappings(self, data: TrainingSet) -> None:
+        refit = partial(
+            mappings_for_queries,
+            dictionaries=self.dictionaries_,
+            query_penalties={m: self._setting("query_penalty", m) for m in self.modalities_},
+        )
+        self.mappings_ = tasks.on_sample(
+            "refit-mappings", refit, data, self._scalings_, self._seed_
+        )
+
     def describe_fit(self) -> dict[str, Any]:
-        return super().describe_fit() | {"atom_usage": self.atom_usage_}
+        facts: dict[str, Any] = {"atom_usage": self.atom_usage_}
+        if getattr(self, "_is_refitted_", False):  # which a model of an earlier format lacks
+            facts["mappings"] = REFITTED
+        return super().describe_fit() | facts

@@ -13,6 +13,7 @@ start-dictionaries    block of rows, for a sample of them; once   _read_sample
 update-codes          shard, each round                           update_codes
 sum-rows-MODALITY     piece of a large class, each round          sum_piece
 join-sums-MODALITY    large class, each round                     join_pieces
+refit-mappings        block of rows, for a sample; if needed      _read_sample
 ====================  ==========================================  ==============
 """
 
@@ -22,7 +23,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, Protocol, TypedDict
+from typing import Any, Protocol, TypedDict, TypeVar
 
 import numpy as np
 
@@ -39,6 +40,8 @@ from dxm._store.arrays import StoredArray
 from dxm._store.at_once import at_once, together
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree, record
+
+T = TypeVar("T")
 
 START_ROWS = 4096
 START_VALUES = 1 << 24
@@ -124,23 +127,35 @@ class Solved(TypedDict):
 
 
 def start(data: TrainingSet, scalings: dict[str, Scaling], n_atoms: int, seed: int) -> State:
-    """Algorithm 1's first step. The workers gather a sample, and one of them learns from it."""
+    """Algorithm 1's first step."""
+    learn = partial(algorithm.initial_state, n_atoms=n_atoms, seed=seed)
+    return on_sample("start-dictionaries", learn, data, scalings, seed)
+
+
+def on_sample(
+    stage: str,
+    function: Callable[[dict[str, np.ndarray]], T],
+    data: TrainingSet,
+    scalings: dict[str, Scaling],
+    seed: int,
+) -> T:
+    """The workers gather a sample of the rows, and one of them calls ``function`` with it."""
     n_rows = min(START_ROWS, max(START_VALUES // sum(data.widths.values()), 2))
     blocks = data.sample(n_rows, seed).blocks()
-    learn = partial(_initial_state, scalings, n_atoms, seed)
-    options: dict[str, Any] = {"finish": learn, "small_results": True, "quiet": True}
-    return reduce_tasks("start-dictionaries", _read_sample, blocks, **options)
+    finish = partial(_on_scaled, function, scalings)
+    return reduce_tasks(stage, _read_sample, blocks, finish=finish, small_results=True, quiet=True)
 
 
 def _read_sample(labels: Labels, *slices: Slice) -> dict[str, list[Matrix]]:
     return {modality: [rows] for modality, rows in read_by_modality(*slices).items()}
 
 
-def _initial_state(
-    scalings: dict[str, Scaling], n_atoms: int, seed: int, sample: dict[str, list[Matrix]]
-) -> State:
-    rows = {m: scalings[m](stack(blocks)) for m, blocks in sample.items()}
-    return algorithm.initial_state(rows, n_atoms, seed)
+def _on_scaled(
+    function: Callable[[dict[str, np.ndarray]], T],
+    scalings: dict[str, Scaling],
+    sample: dict[str, list[Matrix]],
+) -> T:
+    return function({m: scalings[m](stack(blocks)) for m, blocks in sample.items()})
 
 
 @dataclass(frozen=True)

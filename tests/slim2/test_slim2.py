@@ -4,6 +4,8 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from helpers import command_json, shared, toy, unit
+from sklearn.linear_model import Ridge
+from sklearn.metrics import average_precision_score
 
 import dxm
 from dxm._estimator import parameters
@@ -381,6 +383,39 @@ def test_a_preset_is_the_papers_setting(toy_store, tmp_path):
         {"image": 0.1, "text": 0.01},
         None,
     )
+
+
+@pytest.mark.parametrize("preprocess", ["auto", "unit"])
+def test_the_papers_setting_ranks_few_features_as_well_as_a_regression(preprocess):
+    """With atoms to spare, the training codes of text copy the noise of their images."""
+    rng = np.random.default_rng(0)
+    labels = np.arange(360) % 3
+    topics = np.eye(4)[labels] + 0.4 * rng.random((360, 4))
+    image = topics @ rng.random((4, 40)) + 2 * rng.random((360, 40))
+    train, test = ({"image": image[part], "text": topics[part]} for part in np.s_[:240, 240:])
+    model = dxm.SliM2.from_preset("wikipedia")
+    model.set_params(n_atoms=40, max_iter=4, preprocess=preprocess).fit(train, labels[:240])
+    assert "mappings" in model.describe_fit()
+    relevant = labels[240:, None] == labels[240:]
+    for source, target in permutations(train):
+        centred = {m: rows - train[m].mean(axis=0) for m, rows in test.items()}
+        weights = Ridge().fit(train[source], train[target]).coef_
+        scores = [
+            model.similarity(test[source], test[target], source, target),
+            centred[source] @ weights.T @ unit(centred[target]).T,
+        ]
+        ours, plain = (np.mean(list(map(average_precision_score, relevant, s))) for s in scores)
+        assert ours > 0.85 * plain > 0.5
+
+
+def test_the_defaults_keep_the_papers_maps():
+    model = dxm.SliM2(max_iter=1).fit(*toy())
+    assert "mappings" not in model.describe_fit()
+
+
+def test_wikipedia_with_the_papers_setting(wikipedia, tmp_path):
+    scores = dxm.run(wikipedia, tmp_path / "run", dxm.SliM2.from_preset("wikipedia")).scores
+    assert min(one["map@50"] for one in scores.values()) >= 0.22
 
 
 def test_wikipedia(wikipedia, tmp_path):
