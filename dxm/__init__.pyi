@@ -56,6 +56,9 @@ from ._report.search_results import SearchResults as SearchResults
 from ._report.study.result import BenchmarkResult as BenchmarkResult
 from ._runtime.cluster import Cluster as Cluster
 from ._serve.server import Server as Server
+from ._sklearn import DictionaryLearning as DictionaryLearning
+from ._sklearn import SparseCoder as SparseCoder
+from ._sklearn import SparseRepresentationClassifier as SparseRepresentationClassifier
 from ._slim2.estimator import SliM2 as SliM2
 from ._slim2.scdl import SCDL as SCDL
 from ._srsm.estimator import SRSM as SRSM

@@ -59,7 +59,7 @@ def sparse_code(
     >>> codes.toarray().round(2)
     array([[0. , 0. , 4.5]])
     """
-    problem = _problem(penalty, epsilon, ridge, positive)
+    problem = problem_of(penalty, epsilon, ridge, positive)
     rows = as_rows(samples, "samples")
     if isinstance(dictionary, LazyRows):
         dictionary = dictionary.read()
@@ -80,7 +80,9 @@ def sparse_code(
     return stack([part.codes for part in parts])
 
 
-def _problem(penalty: float | None, epsilon: float | None, ridge: float, positive: bool) -> Problem:
+def problem_of(
+    penalty: float | None, epsilon: float | None, ridge: float, positive: bool
+) -> Problem:
     rules.NON_NEGATIVE.check("ridge", ridge)
     rules.BOOLEAN.check("positive", positive)
     if epsilon is None and penalty is not None:
