@@ -36,6 +36,7 @@ from ._jobs.index import index as index
 from ._jobs.info import info as info
 from ._jobs.predict import predict as predict
 from ._jobs.remove import remove as remove
+from ._jobs.reproduce import reproduce as reproduce
 from ._jobs.run import run as run
 from ._jobs.search import open_index as open_index
 from ._jobs.search import search as search
@@ -54,6 +55,7 @@ from ._report.results import RunResult as RunResult
 from ._report.results import TuneResult as TuneResult
 from ._report.search_results import SearchResults as SearchResults
 from ._report.study.result import BenchmarkResult as BenchmarkResult
+from ._reproduction.result import Reproduction as Reproduction
 from ._runtime.cluster import Cluster as Cluster
 from ._serve.server import Server as Server
 from ._sklearn import DictionaryLearning as DictionaryLearning

@@ -16,6 +16,8 @@ from dxm.base import Method
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 NOTICE = "`python scripts/reference.py` writes this page."
+#: Classes that users get from a call, and never make.
+UNBUILT = ("Dataset", "RunResult", "SearchResults", "TuneResult", "Comparison", "Reproduction")
 
 
 def commands() -> Iterator[str]:
@@ -51,7 +53,7 @@ def python() -> Iterator[str]:
     estimators = [method["class"] for method in dxm.methods().values()]
     yield "## Jobs and data"
     for name in sorted(set(dxm.__all__) - {"__version__", "metrics", "testing", *estimators}):
-        unbuilt = name in ("Dataset", "RunResult", "SearchResults", "TuneResult", "Comparison")
+        unbuilt = name in UNBUILT
         thing = getattr(dxm, name)
         yield (
             f"### dxm.{name}\n\n{inspect.getdoc(thing)}" if unbuilt else entry(f"dxm.{name}", thing)

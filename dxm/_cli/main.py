@@ -35,6 +35,7 @@ JOBS = {
         training.tune,
         retrieval.compare,
         training.benchmark,
+        training.reproduce,
     ),
     "Search a collection": (training.fit, retrieval.index, retrieval.search, retrieval.serve),
     "Keep a collection": (retrieval.remove, retrieval.predict, retrieval.export),

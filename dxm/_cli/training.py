@@ -166,7 +166,30 @@ def benchmark(settings: tuple[str, ...], as_json: bool, **arguments: Any) -> Non
     """
     given = options.pairs(settings, "--set KEY=VALUE")
     params = {key: options.value_of(text) for key, text in given.items()}
-    result = dxm.benchmark(params=params, **arguments)
+    _show_study(dxm.benchmark(params=params, **arguments), as_json)
+
+
+@command("dxm reproduce srsm wiki.zarr -o srsm", "dxm reproduce slim2 wiki.zarr -o slim2")
+@click.argument("paper", type=click.Choice(["srsm", "slim2"]))
+@click.argument("dataset")
+@options.output("DIR")
+@click.option(
+    "--like",
+    type=click.Choice(["wikipedia", "nuswide", "pascal", "other"]),
+    help="The benchmark that DATASET is a copy of. Default: as its classes and shape tell.",
+)
+@options.on_cluster
+@options.as_json
+def reproduce(as_json: bool, **arguments: Any) -> None:
+    """Make a paper's tables and figures, beside the published ones.
+
+    It is a benchmark of the paper's methods on the data set's own split. If a method fails, the
+    others are still reported, and the exit status is 1.
+    """
+    _show_study(dxm.reproduce(**arguments), as_json)
+
+
+def _show_study(result: "dxm.BenchmarkResult | dxm.Reproduction", as_json: bool) -> None:
     options.show(asdict(result), f"{result}\n\nReport: {result.report}", as_json)
     if result.failures:
         click.get_current_context().exit(1)

@@ -1,0 +1,1 @@
+"""The two papers' experiments: what they print, on which data, and ours beside it."""
