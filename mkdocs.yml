@@ -21,6 +21,7 @@ nav:
       - install.md
       - tutorial.md
   - What you want to do:
+      - reproduce.md
       - photographs.md
       - embeddings.md
       - paper.md
@@ -40,6 +41,8 @@ nav:
       - safety.md
   - Methods and figures:
       - methods.md
+      - equations.md
+      - sparse-coding.md
       - own-method.md
       - evaluation.md
       - slices.md

@@ -2,7 +2,8 @@
 
     python benchmarks/results.py DATA_FOLDER WORK_FOLDER [--workers N]
 
-Each table is one `dxm benchmark` in WORK_FOLDER, so a second run goes on where the first stopped.
+Each table is one `dxm reproduce` or `dxm benchmark` in WORK_FOLDER, so a second run goes on where
+the first stopped.
 After changing a built-in method, delete the folders *-study there: cells are kept by dxm's version.
 """
 
@@ -19,50 +20,12 @@ from tabulate import tabulate
 import dxm
 
 HERE = Path(__file__).parent
-# MAP, image to text and text to image, from Tables 2 and 3 of the SRSM paper.
-WIKIPEDIA = {
-    "srsm": (0.3374, 0.2409),
-    "cca": (0.2409, 0.1906),
-    "pls": (0.2402, 0.1633),
-    "blm": (0.2562, 0.2023),
-    "gmlda": (0.2751, 0.2098),
-    "gmmfa": (0.2750, 0.2139),
-    "cca3v": (0.2752, 0.2242),
-    "lcfs": (0.2798, 0.2141),
-    "jfssl": (0.3036, 0.2275),
-    "cdfe": (0.2655, 0.2059),
-    "lscmr": (0.2021, 0.2229),
-    "bilscmr": (0.2123, 0.2528),
-    "M3R": (0.2298, 0.2677),
-    # From the GMA paper, which quotes Rasiwasia et al.
-    "sm": (0.225, 0.223),
-    "scm": (0.277, 0.226),
-}
-PASCAL = {
-    "srsm": (0.478, 0.455),
-    "cca": (0.261, 0.356),
-    "scm": (0.369, 0.375),
-    "cca3v": (0.337, 0.439),
-    "gmlda": (0.456, 0.448),
-    "gmmfa": (0.455, 0.447),
-    "mdcr": (0.455, 0.471),
-}
-# MAP@50, then Percentage, from the SliM2 paper's larger vocabularies.
-AT_FIFTY = {
-    "slim2": (0.2548, 0.2021, 0.4084, 0.3106),
-    "slim2 space=auto": None,
-    "scdl": (0.2527, 0.1981, 0.3857, 0.3037),
-    "cca": (0.1994, 0.1859, 0.3054, 0.2845),
-}
 OURS = ("ksrsm", "srsm", "slim2")
 OTHERS = ("digits", "BBCSport", "emotions", "Handwritten")
 ON_PHOTOGRAPHS = ("ksrsm", "srsm", "sm", "cca", "dscmr")
-TITLES = {
-    "map": "MAP",
-    "map@50": "MAP@50",
-    "percentage@0.2": "Percentage",
-    "pair_recall@10": "Paired recall@10",
-}
+TITLES = {"map": "MAP", "pair_recall@10": "Paired recall@10"}
+#: The paper and the data set of each `dxm reproduce`.
+REPRODUCED = [("srsm", "Wikipedia"), ("srsm", "Pascal"), ("slim2", "Wikipedia"), ("slim2", "words")]
 # The data set, the methods and the options of each benchmark.
 STUDIES = {
     "Wikipedia": ("Wikipedia", ["all", "slim2 space=auto"], {}),
@@ -141,20 +104,19 @@ def standing(study):
         yield sentence
 
 
-def losses(study, name, metrics, among=None):
+def losses(study, name, metrics):
     """Each metric and direction in which a rival has a higher figure than this method."""
     for metric in metrics:
         for direction in study.methods[name]:
             means = {m: scores[direction][metric]["mean"] for m, scores in study.methods.items()}
-            ahead = [m for m in rivals_in(among or study.methods) if means[m] > means[name]]
+            ahead = [m for m in rivals_in(study.methods) if means[m] > means[name]]
             if ahead:
                 where = f"{TITLES[metric]}, {direction.replace('->', ' → ')}"
                 yield f"**`{name}` trails {listed(ahead)}** in {where}."
 
 
-def ranking(study, published=None):
+def ranking(study):
     """Best first, each with the number of methods that beat it."""
-    header = ["Method", "MAP", "Average", "Beaten by"]
     rows = [
         [
             f"`{name}`",
@@ -164,27 +126,27 @@ def ranking(study, published=None):
         ]
         for name in best_first(study)
     ]
-    if published:
-        header += ["Published", "Its average"]
-        rows += [[name, "not implemented", "", ""] for name in published.keys() - study.methods]
-        for row in rows:
-            pair = published.get(row[0].strip("`"))
-            row += [f"{pair[0]} / {pair[1]}", f"{sum(pair) / 2:.3f}"] if pair else ["", ""]
-    sentences = [*standing(study), *losses(study, "ksrsm", ["map"])]
-    return f"{markdown(header, rows)}\n\n{bullets(sentences)}"
+    table = markdown(["Method", "MAP", "Average", "Beaten by"], rows)
+    return f"{table}\n\n{bullets([*standing(study), *losses(study, 'ksrsm', ['map'])])}"
 
 
-def at_fifty(study):
-    metrics = ["map@50", "percentage@0.2"]
-    rows = []
-    for name, figures in AT_FIFTY.items():
-        printed = ["{} / {}".format(*figures[i : i + 2]) if figures else "" for i in (0, 2)]
-        ours = [both(study, name, metric) for metric in metrics]
-        rows.append([f"`{name}`", ours[0], printed[0], ours[1], printed[1]])
-    table = markdown(["Method", "MAP@50", "Published", "Percentage", "Published"], rows)
-    own = [name for name in AT_FIFTY if name.startswith("slim2")]
-    sentences = [one for name in own for one in losses(study, name, metrics, AT_FIFTY)]
-    return f"{table}\n\n{bullets(sentences)}"
+def reproduced(paper, data, folder):
+    """By name, the tables as `dxm reproduce` writes them."""
+    result = dxm.reproduce(paper, data, folder)
+    if result.failures:
+        sys.exit(f"{folder}: {result.failures[0]}")
+    tables = {}
+    for name in result.tables:
+        table, caption = (folder / "tables" / f"{name}.md").read_text().split("\n\n")
+        tables[name] = f"{table}\n\n{textwrap.fill(caption, 115)}"
+    return tables
+
+
+def of_the_papers(data, folder):
+    return {
+        f"{paper}_{name.lower()}": reproduced(paper, data[name], folder / f"{name}-{paper}-study")
+        for paper, name in REPRODUCED
+    }
 
 
 def by_class_and_pair(study):
@@ -211,6 +173,8 @@ def all_datasets(source, folder):
     photographs = source / "pascal/pairs.csv"
     data["photographs"] = dxm.extract(photographs, folder / "photographs")
     data["SigLIP"] = dxm.extract(photographs, folder / "SigLIP", encoder="siglip")
+    words = {"image_encoder": "sift:500", "text_encoder": "bow:1000"}
+    data["words"] = dxm.extract(photographs, folder / "words", **words)
     return data
 
 
@@ -219,6 +183,7 @@ def main(source, folder, workers):
     studies = {}
     with dxm.Cluster(workers=workers, progress=True):
         data = all_datasets(source, folder)
+        papers = of_the_papers(data, folder)
         for name, (dataset, methods, options) in STUDIES.items():
             output = folder / f"{name}-study"
             studies[name] = dxm.benchmark(data[dataset], output, methods, **options)
@@ -226,17 +191,16 @@ def main(source, folder, workers):
                 sys.exit(f"{name}: {studies[name].failures[0]}")
 
     tables = {
-        "wikipedia": ranking(studies["Wikipedia"], WIKIPEDIA),
+        "wikipedia": ranking(studies["Wikipedia"]),
         "repeated": ranking(studies["Wikipedia-130"]),
-        "at_fifty": at_fifty(studies["Wikipedia"]),
-        "pascal": ranking(studies["Pascal"], PASCAL),
+        "pascal": ranking(studies["Pascal"]),
         "photographs": by_class_and_pair(studies["photographs"]),
         "siglip": by_class_and_pair(studies["SigLIP"]),
         "corel": ranking(studies["Corel5k"]),
         "others": averages(studies),
     }
     page = jinja2.Template((HERE / "results.md.jinja").read_text(), keep_trailing_newline=True)
-    (HERE.parent / "docs" / "results.md").write_text(page.render(**tables))
+    (HERE.parent / "docs" / "results.md").write_text(page.render(**tables, **papers))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,10 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parents[1]
-ADDED = ("*.md", "CITATION.cff", "examples/*.*", "benchmarks/*.py", "deploy/helm/dxm/values.yaml")
+ADDED = (
+    *("*.md", "CITATION.cff", "examples/*.*", "benchmarks/*.py", "deploy/helm/dxm/values.yaml"),
+    *("dxm/*/algorithm.py", "dxm/*/tasks.py"),
+)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

@@ -7,6 +7,7 @@ import runpy
 import shutil
 import sys
 from contextlib import chdir
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -16,12 +17,15 @@ from pages import follow, script
 
 import dxm
 from dxm._cli.main import cli
+from dxm._slim2 import algorithm as slim2
+from dxm._srsm import algorithm as srsm
 
 DOCS, EXAMPLES = ROOT / "docs", ROOT / "examples"
 FOLLOWED = [
     *("tutorial", "embeddings", "paper", "clusters", "data", "import", "tables", "formats"),
     *("methods", "own-method", "evaluation", "benchmark", "extract", "search", "upkeep"),
     *("protocols", "slices", "memory", "tuning"),
+    *("sparse-coding", "equations"),
 ]
 
 
@@ -87,6 +91,17 @@ def test_the_path_for_photographs_can_be_followed(reader):
 
     printed = script(EXAMPLES / "search_photographs.py", "new-photos", "a red bus")
     assert sorted(re.findall(r"\w+\.jpg", printed)) == ["a.jpg", "b.jpg"]
+
+
+@pytest.mark.parametrize(("paper", "module"), [("SRSM", srsm), ("SliM2", slim2)])
+def test_the_walk_through_a_paper_names_its_functions_and_options(paper, module):
+    page = (DOCS / "equations.md").read_text(encoding="utf-8")
+    section = page.split(f"\n## {paper}\n")[1].split("\n## ")[0]
+    rows = [line.split("|") for line in section.splitlines() if line.count("|") == 6][2:]
+    assert len(rows) > 4
+    for *_, function, options, _, _ in rows:
+        assert attrgetter(function.strip(" `"))(module)
+        assert set(re.findall(r"`(\w+)`", options)) <= set(getattr(dxm, paper)().get_params())
 
 
 def test_the_notebook_runs(reader):
