@@ -128,7 +128,7 @@ class QueryValues:
     def frame(self) -> "pd.DataFrame":
         import pandas as pd  # slow to import
 
-        split = Split("test", self.table.classes, self.table)
+        split = Split("test", self.table.classes, self.table.model_copy(update={"absent": {}}))
         facts = split.metadata.reset_index(drop=True)
         own = ["direction", "id", "labels", *self.metrics]
         facts = facts.rename(columns=headings(facts.columns, own, "metadata"))

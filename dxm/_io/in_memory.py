@@ -37,17 +37,22 @@ MEMORY = Path("(memory)")
 TABLE = ""
 
 
+def _has(value: Any, name: str) -> bool:
+    """Its class is asked, since pandas gives a frame an attribute for each column."""
+    return hasattr(type(value), name)
+
+
 def is_address(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
 def is_dask(value: Any) -> bool:
-    return hasattr(value, "to_delayed")
+    return _has(value, "to_delayed")
 
 
 def held_values(source: Any, mapping: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """By their keys, the addresses of files and the values in memory."""
-    if hasattr(source, "members"):  # a Zarr group
+    if _has(source, "members"):  # a Zarr group
         source = {key: one for key, one in source.members(None) if hasattr(one, "shape")}
     given = dict(mapping)
     if isinstance(source, Mapping):
@@ -64,11 +69,11 @@ def held_values(source: Any, mapping: Mapping[str, Any]) -> tuple[dict[str, Any]
     files = {key: value for key, value in given.items() if is_address(value)}
     held = {key: value for key, value in given.items() if key not in files and value is not None}
     # xarray wraps another array.
-    return files, {k: v.data if hasattr(v, "dims") else v for k, v in held.items()}
+    return files, {k: v.data if _has(v, "dims") else v for k, v in held.items()}
 
 
 def _is_table(value: Any) -> bool:
-    return hasattr(value, "columns") or isinstance(value, pa.RecordBatchReader)
+    return _has(value, "columns") or isinstance(value, pa.RecordBatchReader | Mapping)
 
 
 def path_of(key: str) -> Path:
@@ -136,7 +141,7 @@ def as_arrow(value: Any, key: str, keeps_index: bool | None) -> pa.Table:
         if hasattr(value, "iloc") and value.ndim == 2:
             return pa.Table.from_pandas(value.rename(columns=str), preserve_index=keeps_index)
         if _is_table(value):
-            return pa.table(value)
+            return pa.table(dict(value) if isinstance(value, Mapping) else value)
         is_arrow = isinstance(value, pa.Array | pa.ChunkedArray)
         cells = value if is_arrow else pa.array(value, from_pandas=True)
         return pa.table({key.rpartition("/")[2].removeprefix("metadata."): cells})
@@ -154,7 +159,7 @@ def _plain(value: Any, key: str, keeps_index: bool) -> Any:
         return StoredRows(value)
     if isinstance(value, LazyArray) or sparse.issparse(value):
         return value
-    if hasattr(value, "attrs") and hasattr(value, "chunks"):  # Zarr and HDF5
+    if _has(value, "attrs") and _has(value, "chunks"):  # Zarr and HDF5
         return unpacked(value, str(path_of(key)))
     if not isinstance(value, HeldTable):
         if (array := _as_array(value, key)) is not None:

@@ -128,8 +128,7 @@ def benchmark(
         pair_noise=pair_noise,
     )
     splits = Splits.of(data, request, int(seed or 0))
-    style = TableStyle(digits, spread, percent)
-    style.check(splits.count)
+    style = TableStyle().but(splits.count, digits=digits, spread=spread, percent=percent)
     study = plan_study(
         splits,
         output,

@@ -6,7 +6,7 @@ from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dxm._data.directions import ARROW, for_display
-from dxm._data.parameters import BOOLEAN, COUNT_OR_ZERO, NONE, one_of
+from dxm._data.parameters import BOOLEAN, COUNT_OR_ZERO, NONE, one_of, plain
 from dxm._errors import InputError
 from dxm._metrics.names import RECALLS, RSUM
 from dxm._report.markup import Entry, PaperTable
@@ -51,18 +51,16 @@ class TableStyle:
     spread: str | None = None
     percent: bool = False
 
-    def check(self, n_splits: int) -> None:
-        (COUNT_OR_ZERO | NONE).check("digits", self.digits)
-        one_of("std", "sem", "ci", "none", None).check("spread", self.spread)
-        BOOLEAN.check("percent", self.percent)
-        if n_splits == 1 and self.spread in ("std", "sem"):
-            raise InputError(
-                f"--spread {self.spread} needs a benchmark of several splits. Use ci or none."
-            )
-
     def but(self, n_splits: int, **changes: Any) -> "TableStyle":
-        style = replace(self, **{name: one for name, one in changes.items() if one is not None})
-        style.check(n_splits)
+        """With the changes that aren't None, checked for a table over so many splits."""
+        style = replace(self, **{k: plain(one) for k, one in changes.items() if one is not None})
+        (COUNT_OR_ZERO | NONE).check("digits", style.digits)
+        one_of("std", "sem", "ci", "none", None).check("spread", style.spread)
+        BOOLEAN.check("percent", style.percent)
+        if n_splits == 1 and style.spread in ("std", "sem"):
+            raise InputError(
+                f"--spread {style.spread} needs a benchmark of several splits. Use ci or none."
+            )
         return style
 
     def number(self, metric: str, value: float, is_bound: bool = False) -> str:

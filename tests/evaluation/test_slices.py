@@ -124,11 +124,16 @@ def test_an_image_is_one_query_in_the_slices_of_all_its_captions(tmp_path):
     rng = np.random.default_rng(0)
     image = rng.normal(size=(20, 8))
     text = image.repeat(2, axis=0) + rng.normal(size=(40, 8))
-    arrays = {"test/image": image, "test/text": text, "test/tongue": ["de", "en"] * 20}
+    text[0] = np.nan  # a caption is missing
+    arrays = {
+        "test/image": image,
+        "test/text": text,
+        "test/metadata": {"tongue": ["de", "en"] * 20},
+    }
     dxm.run(dxm.import_dataset(arrays, tmp_path / "data"), tmp_path / "run", "cosine")
     result = dxm.evaluate(tmp_path / "run", by="tongue")
     frame = result.per_query()
-    assert frame["direction"].value_counts().to_dict() == {BACKWARD: 40, FORWARD: 20}
+    assert frame["direction"].value_counts().to_dict() == {BACKWARD: 39, FORWARD: 20}
     english = result.by["tongue"]["en"]["scores"]
     assert english[FORWARD] == result.scores[FORWARD]
     asked = frame[(frame["direction"] == BACKWARD) & (frame["tongue"] == "en")]

@@ -135,7 +135,7 @@ def _protocol(design: Design, splits: Splits) -> dict[str, Any]:
         "train": request.train,
         "unseen_classes": list(map(splits.unseen, range(n_drawn))) if splits.unseen(0) else None,
         "cv": bool(splits.folds),
-        "fixed_split": bool(request.fixed_split),
+        "fixed_split": request.fixed_split,
         "label_noise": float(request.label_noise),
         "pair_noise": float(request.pair_noise),
         # Nadeau and Bengio's term for the rows that splits share. Seeds alone are independent.

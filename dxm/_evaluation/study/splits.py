@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dxm._data.groups import first_rows, labels_of_groups
-from dxm._data.parameters import BOOLEAN, COUNT, FRACTION, NONE, PROPER_FRACTION
+from dxm._data.parameters import BOOLEAN, COUNT, FRACTION, NONE, PROPER_FRACTION, plain
 from dxm._data.split_protocol import SplitProtocol
 from dxm._data.splitting import split_by_classes, strata_of
 from dxm._errors import InputError, warn
@@ -46,6 +46,7 @@ class SplitRequest:
     pair_noise: float = 0.0
 
     def __post_init__(self) -> None:
+        vars(self).update(plain(vars(self)))  # NumPy's numbers would reach the JSON
         for name in ("repeats", "train_per_class", "queries", "train", "unseen_classes"):
             (COUNT | NONE).check(name, getattr(self, name))
         (PROPER_FRACTION | NONE).check("test_size", self.test_size)
