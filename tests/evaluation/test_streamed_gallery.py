@@ -1,5 +1,7 @@
 """A gallery that is read in tiles gets the figures of one that is held, however it is cut."""
 
+from dataclasses import replace
+
 import dask
 import numpy as np
 import pytest
@@ -164,7 +166,8 @@ def test_workers_share_out_the_gallery(tmp_path, monkeypatch, two_workers):
     store = open_store(tmp_path / "run", RunManifest)
     metrics = [evaluator.Metric.parse(name) for name in store.manifest.metrics]
     with dxm.Cluster(scheduler=two_workers):
-        directions = rankings_again(store, metrics, None)
+        planned = rankings_again(store, metrics, None)
+        directions = [replace(one, cuts=ranking.CHEAP_CUTS) for one in planned]
         assert directions[0].splits_by_gallery()
         assert directions[0]._streamed._parts(most=9) == [(0, 192), (192, 330)]
         found = [direction.evaluate_all() for direction in directions]
