@@ -113,7 +113,8 @@ def chances_of_low_means(values: np.ndarray, means: np.ndarray, sizes: np.ndarra
 
     Unlike a t-test, it holds for few queries, and for values that are nearly all 0 or all 1.
     """
-    distinct, counts = np.unique(values, return_counts=True)
+    # Rounding down leaves few distinct values, and can only raise the bound.
+    distinct, counts = np.unique(np.floor(values * 1024) / 1024, return_counts=True)
     rates = np.geomspace(0.01, 100, 50)[:, None] / (values.std() or 1.0)
     moments = logsumexp(-rates * distinct, b=counts / len(values), axis=1, keepdims=True)
     return np.exp(sizes * (moments + rates * means).min(axis=0, initial=0))

@@ -83,7 +83,8 @@ def _legend(figure: Figure, names: list[str], looks: list[dict[str, Any]] | None
 
 
 def _curve_panels(titles: list[str], n_lines: int) -> tuple[Figure, list[Any]]:
-    figure, axes = panels(titles, 3.2 if n_lines <= FEW_METHODS else 4.8, 2 + (len(titles) > 4))
+    columns = 2 if len(titles) in (2, 4) else 3
+    figure, axes = panels(titles, 3.2 if n_lines <= FEW_METHODS else 4.8, columns)
     for panel in axes:
         panel.grid(alpha=0.25)
     return figure, axes
