@@ -93,11 +93,10 @@ def _by_class(
 def _examples(data: PaperData, details: Details) -> dict[str, list[dict[str, Any]]]:
     """By direction, a success and a failure of the paper's method, and its rivals' hits there."""
     paper = data.paper
-    table = paper.tables[0]
     found: dict[str, list[dict[str, Any]]] = {}
     for direction, own in list(details.get(paper.shown[0].entry, {}).items())[:MOST_DIRECTIONS]:
         source, target = Direction.parse(direction)
-        merits = own["sample"]["values"][table.metric]
+        merits = own["sample"]["values"]["map"]  # over the first 50, one lucky hit would do
         if np.isnan(merits).all():
             continue
         rows = [row for row in paper.shown if direction in details.get(row.entry, {})]
@@ -107,8 +106,7 @@ def _examples(data: PaperData, details: Details) -> dict[str, list[dict[str, Any
             answers = []
             for row in rows:
                 sample = details[row.entry][direction]["sample"]
-                merit = sample["values"][table.metric][place]
-                caption = f"{row.title}: {table.title.removeprefix('M')} {merit:.3f}"
+                caption = f"{row.title}: AP {sample['values']['map'][place]:.3f}"
                 answers.append((caption, _cards(data.rows["test"], target, sample["hits"][place])))
             example = {"outcome": outcome, "query": query, "answers": answers}
             found.setdefault(direction, []).append(example)
