@@ -56,6 +56,10 @@ def usable_modalities(model: ModelManifest, split: Split, name: str) -> list[str
     return shared
 
 
+def load_code() -> None:
+    """A task that only makes its worker import this module, and so every built-in method."""
+
+
 def vector_widths(
     manifest: IndexManifest, model: StoredModel, split: Split, step: int | None, *, queries: bool
 ) -> dict[str, Width]:

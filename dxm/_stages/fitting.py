@@ -11,7 +11,9 @@ from dxm._estimator.fitting import fit_for_job
 from dxm._estimator.storing import put_model, source_hash
 from dxm._estimator.tags import has_tag, replaces, running
 from dxm._estimator.training_set import TrainingSet
-from dxm._runtime.tasks import release
+from dxm._runtime.rows import FEW_ROWS, MOST_BLOCKS
+from dxm._runtime.tasks import release, warm_up
+from dxm._stages.encoding import load_code
 from dxm._stages.job import Job, copied_encoders
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import Identity, ModelManifest
@@ -111,6 +113,9 @@ def _fit(work: Job[ModelManifest], data: Dataset, estimator: Method, rows: Train
     manifest, folder = work.manifest, work.store.folder
     assert manifest.identity is not None
     with work.timing("fit"):
+        if len(rows) > FEW_ROWS:
+            # A fit's stages have few tasks. Each would wait for some new worker's imports.
+            warm_up("load-code", load_code, most=MOST_BLOCKS)
         fit_for_job(estimator, rows, folder)
         split = manifest.identity.split or "train"
         if not replaces(type(estimator), "fit"):  # which might pass other rows on
