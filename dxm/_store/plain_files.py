@@ -51,7 +51,9 @@ def path_below(inner: Files, outer: Files) -> PurePosixPath | None:
 
 def _bucket_path(files: Files) -> PurePosixPath:
     """The same under each of a cloud's schemes, such as az:// and abfs://."""
-    return PurePosixPath(cloud_of(files.url).variables, files.url.partition("://")[2])
+    scheme, _, path = files.url.partition("://")
+    host, _, _ = path.partition("/")
+    return PurePosixPath(cloud_of(f"{scheme}://{host}").variables, path)
 
 
 def _beside(folder: Files, name: str) -> str:

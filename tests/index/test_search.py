@@ -96,7 +96,7 @@ def test_pages_need_no_network_and_keep_text_as_text(hostile_run, tmp_path, page
     assert f"{dxm.info(hostile_run)['scores']['image->text']['map']:.4f}" in page.inner_text(
         "#scores"
     )
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
     assert all(url.startswith(("file:", "data:")) for url in requests)
 
 
