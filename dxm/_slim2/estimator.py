@@ -383,6 +383,6 @@ class SliM2(CoupledDictionaries):
 
     def describe_fit(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"atom_usage": self.atom_usage_}
-        if getattr(self, "_is_refitted_", False):  # which a model of an earlier format lacks
+        if self._is_refitted_:
             facts["mappings"] = REFITTED
         return super().describe_fit() | facts

@@ -49,7 +49,7 @@ def upgrade_record(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_model(state: dict[str, Any]) -> None:
-    """Add the learned attributes that a model of format 1 lacks.
+    """Add the learned attributes that a model of an earlier format lacks.
 
     A user's subclass of a built-in method has its own name, so each step goes by the attributes.
     """
@@ -63,6 +63,6 @@ def upgrade_model(state: dict[str, Any]) -> None:
     if "_coders_" in state:  # kernel SRSM
         added |= {"_is_shortened_": False, "_dampings_": {}, "_guessed_": 0}
     if "dictionaries_" in state and "mappings_" in state:  # SliM2 or SCDL
-        added |= {"space_": "target", "_space_scores_": {}}
+        added |= {"space_": "target", "_space_scores_": {}, "_is_refitted_": False}
     for name, value in added.items():
         state.setdefault(name, value)
