@@ -88,20 +88,21 @@ def awkward_atoms(kind, rng):
     return atoms
 
 
-@pytest.fixture(params=["float32", "fixed point"])
+@pytest.fixture(params=["float32", "bytes", "words"])
 def products(request, monkeypatch):
-    """Either arithmetic, whatever the processor and the dictionary's size would choose.
+    """Each arithmetic, whatever the processor and the dictionary's size would choose.
 
     Fixed point brings the rough solver with it.
     """
-    monkeypatch.setattr(fixed_point, "IS_FAST", request.param == "fixed point")
+    monkeypatch.setattr(fixed_point, "HAS_BYTES", request.param == "bytes")
+    monkeypatch.setattr(fixed_point, "HAS_WORDS", request.param != "float32")
     monkeypatch.setattr(screening, "FIXED_POINT_ATOMS", 1)
     monkeypatch.setattr(pricing, "FEWEST_FEATURES", 1)
 
 
 @pytest.mark.parametrize(
     ("layout", "products"),
-    [(np.asarray, "float32"), (np.asarray, "fixed point"), (sparse.csr_array, "float32")],
+    [(np.asarray, "float32"), (np.asarray, "bytes"), (sparse.csr_array, "float32")],
     indirect=["products"],
 )
 @pytest.mark.parametrize(
@@ -138,6 +139,21 @@ def test_a_large_dictionary_meets_the_optimality_conditions(has_bytes, n_atoms, 
     np.testing.assert_allclose(correlations[codes.nonzero()], 0.02 * np.sign(codes.data), rtol=1e-6)
 
 
+@pytest.mark.parametrize("width", [2, 63, 64, 200])
+def test_sums_of_bytes_hold_the_largest_products(width):
+    """Each atom is also a row, so both have all their weight in the same features."""
+    features = np.arange(width)
+    shapes = [features % 4 < 2, features % 4 > 1, features % 2, features > 0, features < 2]
+    atoms = unit(np.array([*shapes, *np.eye(width)[:3]]) + 1e-3)
+    atoms = np.vstack([atoms, -atoms, atoms * (-1) ** features])
+    n = len(atoms)
+    lists = Dictionary(atoms).shortlist(
+        atoms, np.full(n, -np.inf), np.full(n, n), positive=False, precision=Precision.BYTE
+    )
+    assert (lists.ids[:, :n] == np.arange(n)).all()
+    np.testing.assert_allclose(lists.values[:, :n], np.abs(atoms @ atoms.T), atol=0.06)
+
+
 @numba.njit
 def estimated(*arguments):
     pricing.estimate(*arguments)
@@ -157,7 +173,7 @@ def test_an_estimate_is_within_its_bound(width):
         assert errors.max() <= 0.2 * np.linalg.norm(residual) + 1e-20
 
 
-@pytest.mark.parametrize("precision", list(Precision)[0 if fixed_point.HAS_BYTES else 1 :])
+@pytest.mark.parametrize("precision", Precision)
 @pytest.mark.parametrize(("n_rows", "n_atoms", "width"), [(1, 1, 1), (7, 65, 3), (50, 9001, 130)])
 @pytest.mark.parametrize("positive", [False, True])
 def test_no_unlisted_atom_exceeds_the_threshold(precision, n_rows, n_atoms, width, positive):

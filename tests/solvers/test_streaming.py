@@ -74,7 +74,9 @@ def test_codes_and_residuals(make, problem):
 @pytest.mark.parametrize("neighbours", [None, 20])
 @pytest.mark.parametrize("make", [embeddings, tags])
 def test_rows_that_are_coded_without_themselves(make, neighbours, has_integers, monkeypatch):
-    monkeypatch.setattr(fixed_point, "IS_FAST", fixed_point.IS_FAST and has_integers)
+    if not has_integers:
+        monkeypatch.setattr(fixed_point, "HAS_BYTES", False)
+        monkeypatch.setattr(fixed_point, "HAS_WORDS", False)
     atoms = make(3500, 0)
     own = np.arange(0, 3500, 70)
     options = {"excluded": np.column_stack([own, own * 0 - 1]), "neighbours": neighbours}

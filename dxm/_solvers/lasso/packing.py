@@ -15,7 +15,16 @@ from numba.extending import overload
 
 from dxm._solvers.jit import BARE, bare, bare_kernel, span
 from dxm._solvers.lasso.shortlists import Shortlists, offer
-from dxm._solvers.simd.fixed_point import PANEL, ROWS, UNIT, block_product
+from dxm._solvers.simd.fixed_point import (
+    LEAST_BYTE,
+    PANEL,
+    ROWS,
+    RUN_FEATURES,
+    SUMS_IN_SHORTS,
+    UNIT,
+    block_product,
+    larger_half,
+)
 from dxm._solvers.simd.operations import aligned, larger, largest, padded, parts, rounded, total
 
 WIDEST_BYTES = 1 << 16  # with more features, a sum of bytes' products could overflow
@@ -39,8 +48,24 @@ class PackedRows(NamedTuple):
 
 
 @bare
+def _longest_half_run(row: np.ndarray, origin: float) -> float:
+    """The length of ``row − origin`` in a half of a run, with only the entries of one sign."""
+    longest = 0.0
+    for start in range(0, len(row), RUN_FEATURES):
+        run = row[start : start + RUN_FEATURES]
+        above = below = 0.0
+        for part in parts(np.float64, len(run)):
+            values = run[part] - origin
+            highs, depths = larger(0.0, values), larger(0.0, -1.0 * values)
+            above += highs * highs
+            below += depths * depths
+        longest = max(longest, larger_half(above), larger_half(below))
+    return np.sqrt(longest)
+
+
+@bare
 def _grid(row: np.ndarray, bits: int, is_signed: bool) -> tuple[float, float, float]:
-    """The lowest value and the step of a row's integers, and the row's length."""
+    """The value of a zero and the step of a row's integers, and the row's length."""
     squares = 0.0
     highs, depths = row[0], -row[0]
     for part in parts(np.float64, len(row)):
@@ -50,9 +75,13 @@ def _grid(row: np.ndarray, bits: int, is_signed: bool) -> tuple[float, float, fl
     length, high, low = np.sqrt(total(squares)), largest(highs), -largest(depths)
     if bits == 16:
         return 0.0, length / UNIT, length
+    if SUMS_IN_SHORTS:  # rounding may lengthen a half of a run by nearly 3
+        origin, room = (0.0, 124) if is_signed else (low, 252)
+        return origin, _longest_half_run(row, origin) / room, length
     if is_signed:
         return 0.0, max(high, -low) / 127, length
-    return low, (high - low) / 255, length
+    step = (high - low) / 255
+    return low - LEAST_BYTE * step, step, length
 
 
 class Rounded(NamedTuple):

@@ -65,15 +65,17 @@ class BaseDictionary:
         raise NotImplementedError
 
     @property
-    def fastest(self) -> Precision:
-        """The cheapest products that this dictionary and processor have."""
+    def precisions(self) -> list[Precision]:
+        """Those that are worth using with this dictionary and processor, from the cheapest."""
         if self.is_sparse or not 1e-20 < self.longest < 1e20:
-            return Precision.DOUBLE
-        if not fixed_point.IS_FAST or self.n_atoms < FIXED_POINT_ATOMS:
-            return Precision.SINGLE
-        if fixed_point.HAS_BYTES and self.n_features <= packing.WIDEST_BYTES:
-            return Precision.BYTE
-        return Precision.WORD
+            return [Precision.DOUBLE]
+        is_large = self.n_atoms >= FIXED_POINT_ATOMS
+        worthwhile = []
+        if is_large and fixed_point.HAS_BYTES and self.n_features <= packing.WIDEST_BYTES:
+            worthwhile.append(Precision.BYTE)
+        if is_large and fixed_point.HAS_WORDS:
+            worthwhile.append(Precision.WORD)
+        return [*worthwhile, Precision.SINGLE, Precision.DOUBLE]
 
     def product_error(self, precision: Precision) -> float:
         """The error of a correlation with a unit residual: for floats a bound, else a usual one."""

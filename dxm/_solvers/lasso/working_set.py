@@ -6,6 +6,7 @@ exactly over its shortlist. This repeats for the samples whose duality gap is st
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +107,8 @@ def _batches(
     excluded: np.ndarray | None,
 ) -> Iterator[Batch]:
     # A small dictionary is left to float64 alone, and so needs one solver compiled, not two.
-    may_use_float32 = dictionary.fastest < Precision.SINGLE and _fits_float32(dictionary.longest)
+    is_large = dictionary.precisions[0] < Precision.SINGLE
+    may_use_float32 = is_large and _fits_float32(dictionary.longest)
     for block, rows in dense_blocks(samples):
         batch = new_batch(rows, problem)
         if excluded is not None:
@@ -136,7 +138,7 @@ class _Solver:
             warm_up = [s for s in WARM_UP_STRIDES if dictionary.n_atoms >= s * WARM_UP_ATOMS]
         places = min(max(dictionary.n_atoms // ATOMS_A_PLACE, SHORTEST_LIST), LONGEST_LIST)
         first_places = places // (4 if warm_up else 2)  # few atoms of the first round will stay
-        coarsest = np.full(len(batch.samples), dictionary.fastest)
+        coarsest = np.full(len(batch.samples), dictionary.precisions[0])
         stretches = np.ones(len(batch.samples), int)
         for number, stride in enumerate(warm_up + [1] * MAX_ROUNDS):
             is_open = batch.states == OPEN
@@ -170,7 +172,7 @@ class _Solver:
         keep = min(neighbours, self.dictionary.n_atoms)
         self._forbid_float32(batch)
         # Bytes seldom tell the last neighbour from the next atom.
-        for precision in list(Precision)[max(self.dictionary.fastest, Precision.WORD) :]:
+        for precision in (one for one in self.dictionary.precisions if one != Precision.BYTE):
             rows = np.flatnonzero(is_due)
             if not len(rows):
                 break
@@ -215,9 +217,9 @@ class _Solver:
     def _sharpened(self, batch: Batch, coarsest: np.ndarray) -> np.ndarray:
         """For each row, the cheapest precision from ``coarsest`` on that doesn't blur its level."""
         precisions = coarsest.copy()
-        for coarse in list(Precision)[:-1]:
+        for coarse, finer in pairwise(self.dictionary.precisions):
             is_blurred = self.dictionary.product_error(coarse) * batch.misfits > BLUR * batch.levels
-            precisions[is_blurred & (precisions == coarse)] += 1
+            precisions[is_blurred & (precisions == coarse)] = finer
         return precisions
 
     def _shortlist(

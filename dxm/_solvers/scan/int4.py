@@ -12,12 +12,18 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from dxm._solvers.jit import PROCESSOR
-from dxm._solvers.simd.fixed_point import HAS_BYTES, add_fours
-from dxm._solvers.simd.registers import call, operation, repeated, shuffled
+from dxm._solvers.simd.fixed_point import (
+    LANES,
+    SHORTS,
+    SUMS_IN_SHORTS,
+    WORDS,
+    add_fours,
+    add_shorts,
+    add_twos,
+)
+from dxm._solvers.simd.registers import operation, repeated
 
 PANEL = 32
-LANES = 16 if HAS_BYTES else 8
 VECTORS = PANEL // LANES
 WORD_FEATURES = 8
 #: The words whose products 16 bits can add up: 4 words × 4 features × 15 × 127 < 2¹⁵.
@@ -25,39 +31,21 @@ GROUP_WORDS = 4
 GROUP_FEATURES = GROUP_WORDS * WORD_FEATURES
 GROUP_BYTES = 4 * PANEL * GROUP_WORDS
 
-i8, i16, i32, i64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-BYTES = ir.VectorType(i8, 4 * LANES)
-SHORTS = ir.VectorType(i16, 2 * LANES)
-WORDS = ir.VectorType(i32, LANES)
+i32, i64 = ir.IntType(32), ir.IntType(64)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
-
-
-def _neighbours_added(builder: Any, vector: Any) -> Any:
-    count = vector.type.count
-    even, odd = (shuffled(builder, vector, vector, range(first, count, 2)) for first in (0, 1))
-    return builder.add(even, odd)
-
-
-def _pair_products(builder: Any, codes: Any, asked: Any) -> Any:
-    unsigned, signed = builder.bitcast(codes, BYTES), builder.bitcast(asked, BYTES)
-    if PROCESSOR.get("avx2"):  # LLVM doesn't find this instruction by itself
-        return call(builder, "x86.avx2.pmadd.ub.sw", SHORTS, unsigned, signed)
-    wide = ir.VectorType(i16, BYTES.count)
-    products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
-    return _neighbours_added(builder, products)
 
 
 def _group_sums(builder: Any, factors: list[tuple[Any, Any]]) -> Any:
     """Each lane's sum of products, for pairs of four codes and four of the query's bytes."""
-    if HAS_BYTES:
-        sums = WORDS(None)
+    sums = WORDS(None)
+    if SUMS_IN_SHORTS:
+        shorts = SHORTS(None)
         for codes, asked in factors:
-            sums = add_fours(builder, sums, asked, codes)
-        return sums
-    shorts = SHORTS(None)
+            shorts = add_twos(builder, shorts, asked, codes)
+        return add_shorts(builder, sums, shorts)
     for codes, asked in factors:
-        shorts = builder.add(shorts, _pair_products(builder, codes, asked))
-    return _neighbours_added(builder, builder.sext(shorts, ir.VectorType(i32, SHORTS.count)))
+        sums = add_fours(builder, sums, asked, codes)
+    return sums
 
 
 @operation

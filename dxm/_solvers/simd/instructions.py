@@ -1,4 +1,4 @@
-"""PickledByValue instructions that LLVM has, and that Numba has no name for."""
+"""Portable instructions that LLVM has, and that Numba has no name for."""
 
 from typing import Any, cast
 
