@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import dxm
-from dxm._solvers.lasso import packing, pricing, screening, small, working_set
+from dxm._solvers.lasso import packing, pricing, screening, small, working_set, workspace
 from dxm._solvers.lasso.screening import Dictionary, Precision
 from dxm._solvers.simd import fixed_point
 from dxm._solvers.simd.operations import padded
@@ -148,7 +148,7 @@ def test_sums_of_bytes_hold_the_largest_products(width):
     atoms = np.vstack([atoms, -atoms, atoms * (-1) ** features])
     n = len(atoms)
     lists = Dictionary(atoms).shortlist(
-        atoms, np.full(n, -np.inf), np.full(n, n), positive=False, precision=Precision.BYTE
+        atoms, np.zeros(n), np.full(n, n), positive=False, precision=Precision.BYTE
     )
     assert (lists.ids[:, :n] == np.arange(n)).all()
     np.testing.assert_allclose(lists.values[:, :n], np.abs(atoms @ atoms.T), atol=0.06)
@@ -166,8 +166,9 @@ def test_an_estimate_is_within_its_bound(width):
     rows = pricing.ByteRows.of(packing.pack_atoms(atoms, 8, 3.0))
     ids = rng.permutation(101)[:99].astype(np.uint32)
     found, errors = padded((2, 99), float)
+    work = workspace.new_workspace(99, 101, width, in_float32=True)
     for residual in [*atoms[:5], *rng.normal(size=(5, width)).astype(np.float32), 0 * atoms[0]]:
-        estimated(rows, 3.0, ids, residual, padded((width,), np.int8), found, errors)
+        estimated(rows, 3.0, ids, residual, work.byte_residual, work.byte_groups, found, errors)
         true = atoms[ids].astype(float) @ residual
         assert (np.abs(found[:99] - true) <= errors[:99]).all()
         assert errors.max() <= 0.2 * np.linalg.norm(residual) + 1e-20

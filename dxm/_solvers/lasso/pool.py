@@ -151,7 +151,7 @@ def minimise(
     size, level, is_due, is_factorised, has_moved, _ = progress
     noise = ROUNDING * np.sqrt(dot(sample, sample, len(sample)))
     is_refining = is_exact and work.is_float32
-    are_estimates = not is_exact and len(source.bytes.integers) > 0
+    are_estimates = not is_exact and len(source.bytes.groups) > 0
     passes_left, idle_passes_left = 20 + 2 * n_places, IDLE_PASSES
     while True:
         is_at_floor = level <= goal.floor or is_due

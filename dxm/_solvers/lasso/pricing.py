@@ -1,20 +1,15 @@
 """The correlations of a pool's atoms with the residual, each no more exactly than is needed."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from dxm._solvers.jit import bare, span
 from dxm._solvers.lasso.active_set import usable_correlation
-from dxm._solvers.lasso.atoms import Atoms, add_rows, correlate, dot, four_from
+from dxm._solvers.lasso.atoms import Atoms, add_rows, correlate, dot
 from dxm._solvers.lasso.packing import PackedRows, round_row
 from dxm._solvers.lasso.workspace import Workspace
-from dxm._solvers.simd.fixed_point import LANES, add_fours
-from dxm._solvers.simd.operations import CACHE_LINE, aligned, parts, put_totals
-from dxm._solvers.simd.registers import Lanes, operation
+from dxm._solvers.simd.operations import CACHE_LINE, aligned, parts
 
 FEWEST_FEATURES = 256  # shorter atoms don't repay rounding the residual in every pass
 SMALLEST_STEP = 1e-30
@@ -23,7 +18,7 @@ SMALLEST_STEP = 1e-30
 class ByteRows(NamedTuple):
     """The bytes of ``PackedRows`` atoms, a row each. Without rows, nothing is estimated."""
 
-    integers: np.ndarray
+    groups: np.ndarray  # of four bytes
     steps: np.ndarray
     lows: np.ndarray
     errors: np.ndarray
@@ -34,29 +29,10 @@ class ByteRows(NamedTuple):
         padding = -n_groups % (CACHE_LINE // 4)
         groups = aligned((n_panels, panel, n_groups + padding), np.int32)
         groups[:, :, :n_groups] = atoms.panels.swapaxes(1, 2)
-        integers = groups.reshape(n_panels * panel, -1).view(np.uint8)
-        return cls(integers, atoms.steps, atoms.lows, atoms.errors)
+        return cls(groups.reshape(n_panels * panel, -1), atoms.steps, atoms.lows, atoms.errors)
 
 
-NO_BYTES = ByteRows(np.empty((0, 0), np.uint8), *np.empty((3, 0), np.float32))
-
-
-@operation
-def _products(typing_context: Any, atom: Any, residual: Any, n_registers: Any) -> Any:
-    """A register whose total is the product of two rows of bytes, given by address."""
-    floats = Lanes(types.float32)
-    sums = ir.VectorType(ir.IntType(32), floats.count)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        atom, residual = (builder.inttoptr(address, sums.as_pointer()) for address in arguments[:2])
-        total = cgutils.alloca_once_value(builder, sums(None))
-        with cgutils.for_range(builder, arguments[2]) as loop:
-            of_atom = builder.load(builder.gep(atom, [loop.index]), align=1)
-            of_residual = builder.load(builder.gep(residual, [loop.index]), align=1)
-            builder.store(add_fours(builder, builder.load(total), of_residual, of_atom), total)
-        return builder.sitofp(builder.load(total), floats.register)
-
-    return floats(types.int64, types.int64, types.int64), generate
+NO_BYTES = ByteRows(np.empty((0, 0), np.int32), *np.empty((3, 0), np.float32))
 
 
 @bare
@@ -66,20 +42,16 @@ def estimate(
     ids: np.ndarray,
     residual: np.ndarray,
     integers: np.ndarray,
+    groups: np.ndarray,
     out: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """As ``correlate``, with a bound on each one's error. ``integers`` is padded space."""
+    """As ``correlate``, with a bound on each one's error.
+
+    ``integers`` is padded space for the residual's bytes, and ``groups`` is the same in fours.
+    """
     rounded = round_row(residual, True, SMALLEST_STEP, integers)
-    rows, asked = atoms.integers, integers.ctypes.data
-    n_registers = rows.shape[1] // (4 * LANES)
-    for i in range(0, len(ids), 4):
-        four = four_from(ids, i)
-        a = _products(rows[four[0]].ctypes.data, asked, n_registers)
-        b = _products(rows[four[1]].ctypes.data, asked, n_registers)
-        c = _products(rows[four[2]].ctypes.data, asked, n_registers)
-        d = _products(rows[four[3]].ctypes.data, asked, n_registers)
-        put_totals(out, i, a, b, c, d)
+    correlate(atoms.groups, ids, groups, out)
     for i, atom in enumerate(ids):
         out[i] = out[i] * rounded.step * atoms.steps[atom] + rounded.sum * atoms.lows[atom]
         errors[i] = (rounded.length + rounded.error) * atoms.errors[atom] + rounded.error * longest
@@ -147,12 +119,13 @@ def price_others(
     """
     others, correlation = work.pool[size:n_places], work.correlation[size:]
     in_float32 = work.float32_residual
-    if not len(source.bytes.integers):
+    if not len(source.bytes.groups):
         correlate(source.working, others, in_float32, correlation)
         return
     errors = work.errors
+    integers, groups = work.byte_residual, work.byte_groups
     estimate(
-        source.bytes, source.longest, others, in_float32, work.byte_residual, correlation, errors
+        source.bytes, source.longest, others, in_float32, integers, groups, correlation, errors
     )
     n_sure = 0
     for i in span(0, len(others)):

@@ -77,6 +77,15 @@ def _cut(lists: Shortlists, row: int, leeway: int) -> None:
 
 
 @bare
+def _exceeding(values: np.ndarray, size: int, mirror: float, threshold: float) -> int:
+    """A bit for each value that exceeds the threshold, as it is or times ``mirror``."""
+    bits = 0
+    for part in parts(values, size):
+        bits |= (larger(mirror * values[part], values[part]) > threshold) << start_of(part)
+    return bits
+
+
+@bare
 def offer(
     products: np.ndarray, first: int, stride: int, positive: bool, lists: Shortlists, row: int
 ) -> None:
@@ -86,15 +95,16 @@ def offer(
     mirror = 0.0 if positive else -1.0
     for start in range(0, len(products), RUN):
         run = products[start:]
-        above = 0
-        for part in parts(run, min(RUN, len(run))):
-            above |= (larger(mirror * run[part], run[part]) > threshold) << start_of(part)
+        if len(run) >= RUN:  # a loop of a known length needs no masks
+            above = _exceeding(run, RUN, mirror, threshold)
+        else:
+            above = _exceeding(run, len(run), mirror, threshold)
         while above:
             i = lowest_bit(above)
             above &= above - 1
             ids[count], values[count] = first + stride * (start + i), abs(run[i])
             count += np.uint64(1)
-        if count > 2 * limit:
+        if np.int64(count) > 2 * limit:
             lists.counts[row] = count
             _cut(lists, row, limit // 8)
             count, threshold = np.uint64(lists.counts[row]), lists.thresholds[row]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dxm._solvers.lasso.inverse_root import InverseRoot, new_inverse_root
-from dxm._solvers.simd.operations import padded
+from dxm._solvers.simd.operations import CACHE_LINE, padded
 
 CANDIDATES = 12  # atoms whose Gram rows one pass computes together
 NO_ROW = CANDIDATES  # a row of zeros in the Gram block
@@ -36,6 +36,7 @@ class Workspace(NamedTuple):
     residual: np.ndarray
     float32_residual: np.ndarray
     byte_residual: np.ndarray
+    byte_groups: np.ndarray  # the same bytes in fours, for whole cache lines
     zeros: np.ndarray
     # Scratch:
     column: np.ndarray
@@ -47,6 +48,7 @@ class Workspace(NamedTuple):
 
 def new_workspace(capacity: int, n_atoms: int, n_features: int, *, in_float32: bool) -> Workspace:
     working = np.float32 if in_float32 else np.float64
+    byte_residual = padded((n_features,), np.int8)
     return Workspace(
         is_float32=in_float32,
         pool=np.zeros(capacity, np.uint32),
@@ -63,7 +65,8 @@ def new_workspace(capacity: int, n_atoms: int, n_features: int, *, in_float32: b
         slope=padded((capacity,), working),
         residual=padded((n_features,), np.float64)[:n_features],
         float32_residual=padded((n_features,), working)[:n_features],
-        byte_residual=padded((n_features,), np.int8),
+        byte_residual=byte_residual,
+        byte_groups=byte_residual[: n_features + -n_features % CACHE_LINE].view(np.int32),
         zeros=np.zeros(n_features),
         column=padded((capacity,), working),
         values=padded((capacity,), np.float64),

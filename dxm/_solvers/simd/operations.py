@@ -25,7 +25,6 @@ from numba.extending import lower_builtin
 
 from dxm._solvers.simd.registers import (
     Lanes,
-    address_of,
     call,
     converted,
     operation,
@@ -44,7 +43,6 @@ __all__ = [
     "lowest_bit",
     "padded",
     "parts",
-    "put_totals",
     "rounded",
     "start_of",
     "total",
@@ -155,33 +153,6 @@ def _reduction(combine: Any) -> Any:
 #: The sum of a register's lanes, and the largest of them.
 total = _reduction(_arithmetic("fadd"))
 largest = _reduction(_larger)
-
-
-@operation
-def put_totals(typing_context: Any, out: Any, start: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """``out[start:start + 4]`` becomes the totals of four registers, which share their shuffles."""
-    if not isinstance(a, Lanes):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def fold(left: Any, right: Any, lower: list[int], distance: int) -> Any:
-            upper = [lane + distance for lane in lower]
-            halves = [shuffled(builder, left, right, lanes) for lanes in (lower, upper)]
-            return builder.fadd(*halves)
-
-        n = a.count
-        # Each group of four lanes first gets one partial sum of each register.
-        pairs = [g + lane for g in range(0, n, 4) for lane in (0, n, 1, n + 1)]
-        fours = [g + lane for g in range(0, n, 4) for lane in (0, 1, n, n + 1)]
-        first_two = fold(arguments[2], arguments[3], pairs, 2)
-        last_two = fold(arguments[4], arguments[5], pairs, 2)
-        sums = fold(first_two, last_two, fours, 2)
-        while (half := sums.type.count // 2) >= 4:
-            sums = fold(sums, sums, list(range(half)), half)
-        address, stored = address_of(context, builder, out, arguments[0], arguments[1], 4)
-        builder.store(converted(builder, sums, stored.element), address, align=1)
-
-    return types.none(out, types.int64, a, a, a, a), generate
 
 
 @operation

@@ -89,19 +89,56 @@ def suffix(register: Any) -> str:
 def converted(builder: Any, value: Any, element: Any) -> Any:
     """To another kind of float, or to integers, of which only the low bits are kept."""
     register = ir.VectorType(element, value.type.count)
-    if isinstance(element, ir.IntType):
-        return builder.trunc(builder.fptosi(value, ir.VectorType(_I32, register.count)), register)
     if value.type == register:
         return value
+    if isinstance(element, ir.IntType):
+        return builder.trunc(builder.fptosi(value, ir.VectorType(_I32, register.count)), register)
     widens = isinstance(element, ir.DoubleType)
     return builder.fpext(value, register) if widens else builder.fptrunc(value, register)
 
 
-def address_of(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int) -> Any:
-    """A pointer to ``count`` of an array's values, and the type of those."""
-    register = ir.VectorType(context.get_data_type(kind.dtype), count)
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
-    return builder.bitcast(first, register.as_pointer()), register
+def _first_lanes(builder: Any, n: Any, count: int) -> Any:
+    if IS_WIDE:  # masks have registers of their own, so the vector units needn't make them
+        n = call(builder, "umin.i64", _I64, n, _I64(count))
+        bits = builder.trunc(builder.not_(builder.shl(_I64(-1), n)), ir.IntType(count))
+        return builder.bitcast(bits, ir.VectorType(ir.IntType(1), count))
+    lane = ir.IntType(REGISTER_BITS // count)
+    numbers = ir.VectorType(lane, count)(list(range(count)))
+    return builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(n, lane), count))
+
+
+def _address(builder: Any, data: Any, start: Any, count: int) -> tuple[Any, Any]:
+    """A pointer to ``count`` values from ``start`` on, and the type of those."""
+    stored = ir.VectorType(data.type.pointee, count)
+    return builder.bitcast(builder.gep(data, [start]), stored.as_pointer()), stored
+
+
+def read(builder: Any, data: Any, start: Any, left: Any, register: Any) -> Any:
+    """A register of the values from ``start`` on, with zeros after ``left`` of them, if given."""
+    address, stored = _address(builder, data, start, register.count)
+
+    def masked() -> Any:
+        mask = _first_lanes(builder, left, register.count)
+        name = f"masked.load.{suffix(stored)}.p0"
+        return call(builder, name, stored, address, _I32(1), mask, stored(None))
+
+    if left is None:
+        return converted(builder, builder.load(address, align=1), register.element)
+    if _HAS_MASKS:
+        return converted(builder, masked(), register.element)
+    value = cgutils.alloca_once(builder, stored)
+    with builder.if_else(builder.icmp_signed(">=", left, _I64(register.count))) as (whole, last):
+        with whole:
+            builder.store(builder.load(address, align=1), value)
+        with last:
+            builder.store(masked(), value)
+    return converted(builder, builder.load(value), register.element)
+
+
+def write(builder: Any, data: Any, start: Any, value: Any) -> None:
+    """Store a whole register."""
+    address, stored = _address(builder, data, start, value.type.count)
+    builder.store(converted(builder, value, stored.element), address, align=1)
 
 
 @operation
@@ -153,36 +190,12 @@ class _Read(AbstractTemplate):
         return None
 
 
-def _first_lanes(builder: Any, n: Any, count: int) -> Any:
-    if IS_WIDE:  # masks have registers of their own, so the vector units needn't make them
-        n = call(builder, "umin.i64", _I64, n, _I64(count))
-        bits = builder.trunc(builder.not_(builder.shl(_I64(-1), n)), ir.IntType(count))
-        return builder.bitcast(bits, ir.VectorType(ir.IntType(1), count))
-    lane = ir.IntType(REGISTER_BITS // count)
-    numbers = ir.VectorType(lane, count)(list(range(count)))
-    return builder.icmp_signed("<", numbers, repeated(builder, builder.trunc(n, lane), count))
-
-
 @lower_builtin(operator.getitem, types.Array, ArrayPart)
 def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array, kind = signature.args
-    part = context.make_helper(builder, kind, arguments[1])
-    address, stored = address_of(context, builder, array, arguments[0], part.start, kind.count)
-    mask = _first_lanes(builder, part.left, kind.count)
-
-    def masked() -> Any:
-        name = f"masked.load.{suffix(stored)}.p0"
-        return call(builder, name, stored, address, _I32(1), mask, stored(None))
-
-    if _HAS_MASKS:
-        return converted(builder, masked(), kind.register.element)
-    value = cgutils.alloca_once(builder, stored)
-    with builder.if_else(builder.icmp_signed(">=", part.left, _I64(kind.count))) as (whole, last):
-        with whole:
-            builder.store(builder.load(address, align=1), value)
-        with last:
-            builder.store(masked(), value)
-    return converted(builder, builder.load(value), kind.register.element)
+    data = context.make_array(array)(context, builder, arguments[0]).data
+    start, left = (builder.extract_value(arguments[1], field) for field in range(2))
+    return read(builder, data, start, left, kind.register)
 
 
 @infer_global(operator.setitem)
@@ -197,11 +210,8 @@ class _Write(AbstractTemplate):
 @lower_builtin(operator.setitem, types.Array, ArrayPart, Lanes)
 def _write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array, part, value = arguments
-    start = builder.extract_value(part, 0)
-    address, stored = address_of(
-        context, builder, signature.args[0], array, start, value.type.count
-    )
-    builder.store(converted(builder, value, stored.element), address, align=1)
+    data = context.make_array(signature.args[0])(context, builder, array).data
+    write(builder, data, builder.extract_value(part, 0), value)
     return context.get_dummy_value()
 
 
