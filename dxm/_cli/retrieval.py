@@ -74,7 +74,7 @@ def index(as_json: bool, **arguments: Any) -> None:
     "--where",
     multiple=True,
     metavar="CONDITION",
-    help="Only hits with, say, 'year>=1990': on metadata, label, split or id. All must hold.",
+    help="Only hits with, say, 'year>=1990', 'label=bus' or 'any~Oslo'. All must hold.",
 )
 @click.option("--explain", is_flag=True, help="Say why each hit matched.")
 @click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")

@@ -18,7 +18,6 @@ from dxm._runtime.rows import ranges
 from dxm.base import Encoder
 
 MODALITIES = ("image", "text")
-PREVIEW_CHARACTERS = 600
 
 
 class LazyImages(Sequence[Image.Image]):
@@ -44,11 +43,8 @@ def copies(items: Sequence[Any]) -> list[Any]:
 
 
 def preview(item: str | Image.Image) -> str:
-    if not isinstance(item, str):
-        return thumbnail(item)
-    if len(item) > PREVIEW_CHARACTERS:
-        return item[:PREVIEW_CHARACTERS] + "…"
-    return item
+    """A text is kept whole, since its words can be searched."""
+    return item if isinstance(item, str) else thumbnail(item)
 
 
 _brief = reprlib.Repr()

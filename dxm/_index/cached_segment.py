@@ -10,9 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dxm._data import texts
 from dxm._data.labels import Labels
+from dxm._data.metadata import TEXT
+from dxm._index import literal
 from dxm._store.arrays import StoredArray
 from dxm._store.documents import ReplacedError
 from dxm._store.manifests import Segment
@@ -20,12 +23,17 @@ from dxm._store.mapping import Chunks
 from dxm._store.metadata_columns import MetadataColumn
 
 T = TypeVar("T")
+CAPTIONS = "text.preview"
+#: Format 2 kept only so many characters of a caption, and then an ellipsis.
+CUT_CAPTION = 600
 
 
 class CachedSegment:
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
         self.keys = [column.name for column in segment.metadata]
+        #: How many captions lack their ends. It is known once their words have been searched.
+        self.n_cut_captions = 0
         self._kept: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
@@ -60,6 +68,28 @@ class CachedSegment:
     def column(self, key: str) -> pa.Array:
         """Of the metadata."""
         return self.keep(("metadata", key), self.metadata[self.keys.index(key)].read)
+
+    def words(self, own_keys: tuple[str, ...], columns: tuple[str, ...]) -> literal.WordIndex:
+        """Of each row's cells under some of dxm's own keys and some ``columns`` of the metadata."""
+
+        def make() -> literal.WordIndex:
+            cells = [pa.nulls(len(self), TEXT), *map(self._as_texts, own_keys)]
+            for column in self.metadata:
+                if column.name in columns:
+                    cells.append(literal.cells_as_texts(self.column(column.name), column.kind))
+            return literal.WordIndex(literal.side_by_side(cells[1:] or cells))
+
+        return self.keep(("words", own_keys, columns), make)
+
+    def _as_texts(self, key: str) -> pa.Array:
+        if key == "label":
+            return literal.labels_as_texts(self.labels)
+        if key != "text":
+            return self.ids if key == "id" else self.splits
+        captions = texts.as_texts(self.segment.column_or_empty(CAPTIONS).read())
+        ending = captions.filter(pc.ends_with(captions, "…"))
+        self.n_cut_captions = pc.utf8_length(ending).to_pylist().count(CUT_CAPTION + 1)
+        return captions
 
     def absent(self, modality: str) -> np.ndarray | None:
         stored = self.segment.absent.get(modality)

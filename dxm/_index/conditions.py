@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from dxm._data import metadata
 from dxm._data.labels import Labels, join
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
 from dxm._estimator.parameters import unknown
-from dxm._index.cached_segment import CachedSegment
+from dxm._index.cached_segment import CAPTIONS, CUT_CAPTION, CachedSegment
 from dxm._index.fields import (
     OWN_KEYS,
     Condition,
@@ -25,14 +25,17 @@ from dxm._index.fields import (
     field_of,
 )
 from dxm._index.items import Items
+from dxm._index.literal import phrases_in
 from dxm._store.manifests import Segment
 
 Where: TypeAlias = Iterable[str] | str | None
 
 PREFIX = "metadata."  # for a column that has the name of one of dxm's own keys
-COMPARISON = re.compile(r"\s*(?P<operator>!=|<=|>=|==|=|<|>)\s*(?P<value>.*?)\s*", re.DOTALL)
+COMPARISON = re.compile(r"\s*(?P<operator>!=|<=|>=|==|=|<|>|!?~)\s*(?P<value>.*?)\s*", re.DOTALL)
 QUOTED = re.compile(r"""(["'])(?P<text>.*)\1""", re.DOTALL)
-FORM = "KEY=VALUE, or the same with !=, <, <=, > or >="
+FORM = "KEY=VALUE, or the same with !=, <, <=, >, >=, ~ or !~"
+#: Keys that only ~ takes, with those of dxm's own that they search. ``any`` adds the metadata.
+LITERAL_KEYS = {"text": ("text",), "any": ("text", "id", "label")}
 
 
 def rows_meeting(segments: Sequence[Segment], where: Where) -> np.ndarray:
@@ -40,7 +43,10 @@ def rows_meeting(segments: Sequence[Segment], where: Where) -> np.ndarray:
     fields = Fields([CachedSegment(segment) for segment in segments])
     mask = np.ones(len(fields), bool)
     for text in listed(where):
-        mask &= fields.meeting(fields.parse(text))
+        condition = fields.parse(text)
+        mask &= fields.meeting(condition)
+        for note in fields.reservations(condition):
+            warn(note)
     return mask
 
 
@@ -73,6 +79,10 @@ class Fields:
         key, comparison = self._split(text)
         operator = comparison["operator"].replace("==", "=")
         value = comparison["value"]
+        if "~" in operator:
+            if not phrases_in(value):
+                raise InputError(f"{text!r} has no word to look for.")
+            return Condition(text, key, operator, re.sub("^'([^']*)'$", r'"\1"', value))
         if not value or value[0] in "=<>":
             raise InputError(
                 f"{text!r} is not of the form {FORM}. For rows without a value, write {key}=null."
@@ -90,17 +100,34 @@ class Fields:
         for spelling in sorted(spellings, key=len, reverse=True):
             before, found, rest = text.partition(spelling)
             if found and not before.strip() and (comparison := COMPARISON.fullmatch(rest)):
-                return spellings[spelling], comparison
-        sign = re.search("!=|[=<>]", text)
+                return self._key(spelling, spellings[spelling], comparison), comparison
+        sign = re.search("!=|!?~|[=<>]", text)
         if sign is None:
-            keys = ", ".join(self.keys)
-            raise InputError(f"{text!r} is not of the form {FORM}. The keys are: {keys}.")
+            known = ", ".join(self.keys)
+            raise InputError(f"{text!r} is not of the form {FORM}. The keys are: {known}.")
         given = text[: sign.start()].strip()
         comparison = COMPARISON.fullmatch(text[sign.start() :])
-        for key in self.keys:
+        keys = [*self.keys, *LITERAL_KEYS] if "~" in sign[0] else self.keys
+        for key in keys:
             if comparison and key.casefold() == given.casefold():
-                return key, comparison
-        raise unknown("There is no key", given, self.keys)
+                return self._key(given.casefold(), key, comparison), comparison
+        if given in LITERAL_KEYS:
+            raise InputError(f"{given} goes with ~ only, as in {given}~WORDS.")
+        raise unknown("There is no key", given, dict.fromkeys(keys))
+
+    def _key(self, spelling: str, key: str, comparison: re.Match[str]) -> str:
+        """Before ~, a column named text or any needs the prefix, unless it is the only text."""
+        if "~" not in comparison["operator"]:
+            return key
+        has_captions = any(CAPTIONS in part.segment.columns for part in self._parts)
+        if spelling == "any" or (spelling == "text" and has_captions):
+            return spelling
+        if key in self._columns:
+            return PREFIX + self._columns[key]
+        if key == "text" and self._parts:
+            keys = ", ".join(["any", *self.keys])
+            raise InputError(f"The index holds no captions. Words can be looked for in: {keys}.")
+        return key
 
     def meeting(
         self, condition: Condition, among: Sequence[CachedSegment] | None = None
@@ -108,11 +135,41 @@ class Fields:
         """For the rows of all segments, or of those ``among`` them."""
         if not self._parts:
             return np.zeros(0, bool)
-        mask = self[condition.key].meeting(condition)
+        if condition.is_literal:
+            masks = [self._holding(part, condition) for part in self._parts]
+            return self._of_some(np.concatenate(masks) != condition.denies, among)
+        return self._of_some(self[condition.key].meeting(condition), among)
+
+    def _holding(self, part: CachedSegment, condition: Condition) -> np.ndarray:
+        key = condition.key
+        if key.startswith(PREFIX):
+            name = key.removeprefix(PREFIX)
+            alike = tuple(other for other in part.keys if other.casefold() == name.casefold())
+            words = part.words((), (name,) if name in alike else alike)
+        else:
+            columns = tuple(part.keys) if key == "any" else ()
+            words = part.words(LITERAL_KEYS.get(key, (key,)), columns)
+        return words.holding(phrases_in(condition.value or ""))
+
+    def reservations(self, condition: Condition) -> list[str]:
+        """About a condition that has been tried."""
+        n_cut = sum(part.n_cut_captions for part in self._parts)
+        if not (n_cut and condition.is_literal and condition.key in LITERAL_KEYS):
+            return []
+        return [
+            f"Of {n_cut} captions the index has only the first {CUT_CAPTION} characters, so later "
+            "words aren't found. Extract and index their source again to search them whole."
+        ]
+
+    def rows_of(self, items: Items) -> np.ndarray:
+        """Where the items' rows are among the rows of all segments."""
+        return self._of_some(np.arange(len(self)), items.parts)
+
+    def _of_some(self, cells: np.ndarray, among: Sequence[CachedSegment] | None) -> np.ndarray:
         if among is None or len(among) == len(self._parts):
-            return mask
+            return cells
         wanted = [part in among for part in self._parts]
-        return mask[np.repeat(wanted, [len(part) for part in self._parts])]
+        return cells[np.repeat(wanted, [len(part) for part in self._parts])]
 
     def __getitem__(self, key: str) -> Field:
         if key not in self._fields:
@@ -161,21 +218,18 @@ class Filter:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, items: Items, fields: Fields, where: tuple[str, ...]) -> "Filter":
+    def of(
+        cls, items: Items, fields: Fields, where: tuple[str, ...], in_doubt: bool | None = None
+    ) -> "Filter":
+        """``in_doubt`` is as a condition has it."""
         n_items = len(items.distinct_rows)
         if not where:
             return cls(np.arange(n_items), items.distinct_rows, n_items)
-        notes = []
+        notes: list[str] = []
         passing = ~items.absent
-        for condition in map(fields.parse, where):
-            try:
-                meeting = fields.meeting(condition, items.parts)
-            except NoSuchValueError as error:
-                notes.append(str(error))
-                meeting = np.full(len(items), condition.denies)
-            if condition.key == "label" and items.has_groups:
-                meeting = _for_whole_items(meeting, items.item_of_row, condition.denies)
-            passing &= meeting
+        for text in where:
+            condition = replace(fields.parse(text), in_doubt=in_doubt)
+            passing &= item_rows_meeting(items, fields, condition, notes)
         rows = np.flatnonzero(passing)
         if not len(rows) and not notes:
             notes.append(f"No {items.modality} item has {' and '.join(where)}.")
@@ -200,8 +254,27 @@ class Filter:
     def rows_at(self, places: np.ndarray) -> np.ndarray:
         return self.rows[places if self.is_all else self.places.searchsorted(places)]
 
+    def where(self, kept: np.ndarray | slice) -> "Filter":
+        """Some of the items that pass."""
+        return Filter(self.places[kept], self.rows[kept], self.n_items)
+
+
+def item_rows_meeting(
+    items: Items, fields: Fields, condition: Condition, notes: list[str]
+) -> np.ndarray:
+    """For each of the items' rows. What the user should be warned of is added to ``notes``."""
+    try:
+        meeting = fields.meeting(condition, items.parts)
+    except NoSuchValueError as error:
+        notes.append(str(error))
+        meeting = np.full(len(items), condition.denies)
+    notes += fields.reservations(condition)
+    if items.has_groups and (condition.key == "label" or condition.operator == "!~"):
+        return _for_whole_items(meeting, items.item_of_row, condition.denies)
+    return meeting
+
 
 def _for_whole_items(meeting: np.ndarray, item_of_row: np.ndarray, denies: bool) -> np.ndarray:
-    """An item has every label that one of its rows has."""
+    """An item has every label, and holds every word, that one of its rows has."""
     having = np.bincount(item_of_row, weights=meeting != denies) > 0
     return having[item_of_row] != denies

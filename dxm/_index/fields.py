@@ -53,21 +53,46 @@ class Condition:
     #: None stands for a missing cell.
     value: str | None
     is_quoted: bool = False
+    #: Whether a cell that can't be compared with the value meets it. None refuses the condition.
+    in_doubt: bool | None = None
+
+    @property
+    def is_literal(self) -> bool:
+        return self.operator in ("~", "!~")
 
     @property
     def is_order(self) -> bool:
-        return self.operator not in ("=", "!=")
+        return self.operator in ("<", "<=", ">", ">=")
 
     @property
     def denies(self) -> bool:
         """Whether it asks for a lack, as ``label!=bus`` and ``label=null`` do."""
-        return self.operator == ("=" if self.value is None else "!=")
+        return self.operator in (("=",) if self.value is None else ("!=", "!~"))
 
     def refusal(self, holds: str) -> InputError:
         return InputError(f"{self.text!r} doesn't suit {self.key}, which holds {holds}.")
 
 
+@dataclass(frozen=True)
+class Choices:
+    """The values that a column offers. Row ``rows[i]`` has the value ``names[codes[i]]``."""
+
+    names: pa.Array
+    rows: np.ndarray
+    codes: np.ndarray
+
+
 class Field:
+    @cached_property
+    def span(self) -> dict[str, Any] | None:
+        """The ``kind``, ``min`` and ``max`` of its numbers or dates, if it is mostly of those."""
+        return None
+
+    @cached_property
+    def choices(self) -> Choices:
+        """Its values, but for those in the span."""
+        return Choices(pa.array([], TEXT), np.empty(0, int), np.empty(0, int))
+
     @property
     def missing(self) -> np.ndarray:
         raise NotImplementedError
@@ -97,6 +122,10 @@ class _Column(Field):
 
 
 class NumberField(_Column):
+    @cached_property
+    def span(self) -> dict[str, Any] | None:
+        return self._summary(0)
+
     @cached_property
     def _values(self) -> np.ndarray:
         return self._cells.fill_null(0).to_numpy()
@@ -131,6 +160,10 @@ class NumberField(_Column):
 
 
 class BooleanField(_Column):
+    @cached_property
+    def choices(self) -> Choices:
+        return TextField(self._cells.cast(TEXT)).choices
+
     def _compare(self, condition: Condition, value: str) -> np.ndarray:
         if condition.is_order or value.lower() not in BOOLEANS:
             raise condition.refusal("true and false, for = and !=")
@@ -153,8 +186,35 @@ class TextField(_Column):
         super().__init__(cells)
         self._is_closed = is_closed
         encoded = cells.combine_chunks().dictionary_encode()
-        self._texts = _composed(encoded.dictionary)
+        composed = _composed(encoded.dictionary)
+        if not composed.equals(encoded.dictionary):  # two texts may have become one
+            encoded = composed.take(encoded.indices).dictionary_encode()
+        self._texts = encoded.dictionary
         self._codes = encoded.indices.fill_null(len(self._texts)).to_numpy()
+
+    @cached_property
+    def _is_in_span(self) -> np.ndarray:
+        """For each distinct text. Numbers with leading zeros are codes, and span nothing."""
+        is_typed = self._is_number if self._dates.are_years else self._dates.is_dated
+        counts = self._counts()
+        has_codes = _matching(self._texts.filter(self._is_number), f"^{CODE.pattern}").any()
+        is_mostly_typed = 2 * counts[is_typed].sum() > counts.sum()
+        return is_typed & (is_mostly_typed and not has_codes and not self._is_record.any())
+
+    @cached_property
+    def span(self) -> dict[str, Any] | None:
+        if not self._is_in_span.any():
+            return None
+        if not self._dates.are_years:
+            return {"kind": "date"} | self._dates.ends
+        numbers = self._texts.filter(self._is_in_span).cast(pa.float64())
+        return {"kind": "number"} | pc.min_max(numbers.filter(pc.is_finite(numbers))).as_py()
+
+    @cached_property
+    def choices(self) -> Choices:
+        is_offered = np.append(~self._is_in_span & ~self._is_record, False)
+        rows = np.flatnonzero(is_offered[self._codes])
+        return Choices(self._texts, rows, self._codes[rows])
 
     @cached_property
     def _dates(self) -> Dates:
@@ -241,7 +301,7 @@ class TextField(_Column):
     def _by_number(self, condition: Condition, value: str) -> np.ndarray:
         if condition.is_order and not self._is_number.any():
             raise condition.refusal(f"no numbers, but texts: {self._listing()}")
-        self._require_read(condition, self._is_number, lambda text: "is no number")
+        chosen = self._unread_meeting(condition, self._is_number, lambda text: "is no number")
         texts = self._texts.filter(self._is_number).to_pylist()
         compare, _ = COMPARE[condition.operator]
         outcomes = [
@@ -250,23 +310,22 @@ class TextField(_Column):
             else compare(Decimal(text), Decimal(value))
             for text in texts
         ]
-        chosen = np.zeros(len(self._texts), bool)
         chosen[self._is_number] = outcomes
         return chosen
 
     def _by_date(self, condition: Condition, period: Period) -> np.ndarray:
         starts = self._dates.cut_to(period)
-        self._require_read(condition, np.asarray(starts.is_valid()), period.doubt_about)
-        return _holds(starts, condition.operator, period.start)
+        unread = self._unread_meeting(condition, np.asarray(starts.is_valid()), period.doubt_about)
+        return _holds(starts, condition.operator, period.start) | unread
 
-    def _require_read(
+    def _unread_meeting(
         self, condition: Condition, is_read: np.ndarray, doubt_about: Callable[[str], str]
-    ) -> None:
+    ) -> np.ndarray:
         """A text without digits equals no date or number, but nothing else is known of it."""
         in_doubt = ~is_read
         if condition.operator == "=":
             in_doubt &= _matching(self._texts, r"\d")
-        if in_doubt.any():
+        if in_doubt.any() and condition.in_doubt is None:
             text = self._texts[int(in_doubt.argmax())].as_py()
             n_others = self._counts()[in_doubt].sum() - 1
             others = f", and {n_others} more cells that can't be compared" if n_others else ""
@@ -274,6 +333,7 @@ class TextField(_Column):
                 f"{text[:80]!r}{others}. That {doubt_about(text)}. Correct or empty such cells "
                 f"in the source{_quoting(condition)}"
             )
+        return in_doubt & bool(condition.in_doubt)
 
     def _counts(self) -> np.ndarray:
         return np.bincount(self._codes, minlength=len(self._texts) + 1)[:-1]
@@ -309,6 +369,15 @@ class ListField(_Column):
     def missing(self) -> np.ndarray:
         return np.bincount(self._owners, minlength=len(self._cells)) == 0
 
+    @cached_property
+    def span(self) -> dict[str, Any] | None:
+        return self._entries.span
+
+    @cached_property
+    def choices(self) -> Choices:
+        entries = self._entries.choices
+        return replace(entries, rows=self._owners[entries.rows])
+
     def _compare(self, condition: Condition, value: str) -> np.ndarray:
         if not (condition.is_order or condition.is_quoted) and self._entries.is_mostly_words:
             # A list of one may have been a text of a source that had no lists.
@@ -337,6 +406,10 @@ class LabelField(Field):
     @cached_property
     def missing(self) -> np.ndarray:
         return self._labels.counts == 0
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self._names, *self._labels.matrix.nonzero())
 
     def _compare(self, condition: Condition, value: str) -> np.ndarray:
         names = TextField(pa.chunked_array([self._names], self._names.type), is_closed=True)

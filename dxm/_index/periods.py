@@ -68,6 +68,8 @@ class Dates:
         self._years = pc.replace_with_mask(pa.nulls(len(texts), texts.type), to_read, years)
         known = pc.coalesce(self._iso, self._years)
         self.is_dated = np.asarray(known.is_valid())
+        #: The first and the last of them, as ``min`` and ``max``.
+        self.ends: dict[str, str] = pc.min_max(known).as_py()
         is_year = np.asarray(pc.match_substring_regex(texts, YEAR))
         short = texts.filter(pc.match_substring_regex(texts, r"^\d\d?[-/ ]\w+[-/ ]\d\d\b"))
         #: Whether a condition's 2020 is just a number here.

@@ -1,7 +1,7 @@
 """An index as one manifest describes it, with what has been read of it so far."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from dxm._data.directions import EncodingKey
@@ -16,8 +16,10 @@ from dxm._index.models import Models
 from dxm._index.ranker import Ranker, Use
 from dxm._index.withdrawn import Withdrawn
 from dxm._srsm.algorithm import DISTANCES
+from dxm._store.documents import digest
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.store import Store
+from dxm._store.trees import arrays_in
 from dxm.base import Method
 
 T = TypeVar("T")
@@ -77,8 +79,13 @@ class Snapshot:
     def withdrawn(self) -> Withdrawn:
         return self._keep("withdrawn", lambda: Withdrawn.of(self.manifest))
 
-    def filter(self, modality: str, where: tuple[str, ...]) -> Filter:
-        found = self._filter_of(self.searched(modality), self.fields, where)
+    @cached_property
+    def version(self) -> str:
+        """It changes whenever the items do, and is the same in every process."""
+        return digest([array.path for array in arrays_in(self.manifest.searched_segments)])
+
+    def filter(self, modality: str, where: tuple[str, ...], in_doubt: bool | None = None) -> Filter:
+        found = self._filter_of(self.searched(modality), self.fields, where, in_doubt)
         for note in found.notes:
             warn(note)
         return found

@@ -50,7 +50,8 @@ def search(
         images. They imply ``source``.
     where
         Conditions that every hit meets, such as ``"year>=1990"``: a key of the metadata, or
-        ``label``, ``split`` or ``id``, then one of ``= != < <= > >=``, then a value.
+        ``label``, ``split`` or ``id``, then one of ``= != < <= > >=``, then a value. With ``~``
+        or ``!~`` it holds some words or doesn't, and the key may also be ``text`` or ``any``.
     explain
         Give each hit an ``explanation``: the class and pair parts of its score, and the classes,
         training items or atoms that carry it.
