@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
-from PIL import Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 import dxm
 
@@ -76,6 +76,26 @@ def picture(path, shade):
     Image.new("L", (8, 8), shade).save(out, "PNG")
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(out.getvalue())
+
+
+def xmp(keywords):
+    entries = "".join(f"<rdf:li>{keyword}</rdf:li>" for keyword in keywords)
+    return (
+        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"><rdf:Description '
+        f'xmlns:dc="http://purl.org/dc/elements/1.1/"><dc:subject><rdf:Bag>{entries}</rdf:Bag>'
+        "</dc:subject></rdf:Description></rdf:RDF>"
+    )
+
+
+def photograph(path, shade, taken="", description="", keywords=()):
+    """With tags as a camera and a photo manager write them, and a position."""
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[ExifTags.Base.ImageDescription] = description.encode()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = taken
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSMapDatum] = "secret place"
+    text.add_itxt("XML:com.adobe.xmp", xmp(keywords))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.new("L", (8, 8), shade).save(path, exif=exif, xmp=xmp(keywords).encode(), pnginfo=text)
 
 
 def listing(path, rows, header=("image", "text", "label", "year")):

@@ -182,7 +182,7 @@ def compare(form: str, as_json: bool, **arguments: Any) -> None:
         click.echo(f"Report: {arguments['output']}/report.html", err=True)
 
 
-@command("dxm serve archive --port 8080")
+@command("dxm serve archive --originals --port 8080")
 @click.argument("index")
 @click.option(
     "--host",
@@ -201,6 +201,9 @@ def compare(form: str, as_json: bool, **arguments: Any) -> None:
 )
 @click.option(
     "--images", metavar="DIR", help="The folder that ids are paths in, for larger pictures."
+)
+@click.option(
+    "--originals", is_flag=True, help="Show larger pictures from wherever each was indexed."
 )
 @click.option("--threads", type=int, metavar="N", help="For one search of a large index.")
 @options.own_method

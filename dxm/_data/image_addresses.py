@@ -1,17 +1,27 @@
-"""Where an image's bytes are: in a file, a tar shard or a table. Tasks get these, never bytes."""
+"""Where an image's bytes are: in a file, a tar shard or a table. Tasks get these, never bytes.
 
+A file's *stamp* is its size and times, which show that it is unchanged without reading it.
+"""
+
+import hashlib
 import os
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
+from urllib.parse import quote, unquote_to_bytes
+from urllib.request import url2pathname
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 BATCH_ROWS = 32
 BUFFER_BYTES = 1 << 20
+#: In seconds, how far apart two writes may be and get the same time: on FAT, and elsewhere.
+COARSE_TICK, FINE_TICK = 2.0, 0.02
 
 _thread = threading.local()
 
@@ -50,11 +60,78 @@ class ImageBytes:
         return self.name
 
 
+@dataclass(frozen=True, slots=True)
+class Verified:
+    """An image that is read only if it still has this digest."""
+
+    address: "ImageAddress"
+    digest: str
+
+    def __str__(self) -> str:
+        return str(self.address)
+
+
 #: A plain string is a file's path.
-ImageAddress: TypeAlias = str | InTar | InTable | ImageBytes
+ImageAddress: TypeAlias = str | InTar | InTable | ImageBytes | Verified
+
+
+def image_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Programs can restore a file's time of modification, but not that of its last change."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def let_settle(status: os.stat_result) -> None:
+    """Wait until a further write to a file would change its stamp."""
+    for moment in (status.st_ctime_ns, status.st_mtime_ns):
+        tick = FINE_TICK if moment % 10**9 else COARSE_TICK
+        age = time.time() - moment / 10**9
+        if 0 <= age < tick:
+            time.sleep(tick - age)
+
+
+def urls_of(paths: Iterable[str]) -> list[str]:
+    """Each file's URL, with links resolved. A folder is resolved once for all of its files."""
+
+    @cache
+    def resolved(path: str) -> str:
+        return Path(path).resolve().as_uri().rstrip("/")
+
+    def url_of(path: str) -> str:
+        if os.path.islink(path):
+            return resolved(path)
+        folder, name = os.path.split(path)
+        return f"{resolved(folder)}/{quote(os.fsencode(name))}"
+
+    return list(map(url_of, paths))
+
+
+def path_of(url: str) -> str:
+    """The reverse, also for a name that is in no known encoding."""
+    path = url.removeprefix("file:")
+    if os.name == "nt":
+        return url2pathname(path)
+    return os.fsdecode(unquote_to_bytes(path.removeprefix("//")))
+
+
+def is_missing(path: str) -> bool:
+    """A file that can't be reached for any other reason may well be there."""
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
 
 
 def read_bytes(address: ImageAddress) -> bytes:
+    if isinstance(address, Verified):
+        content = read_bytes(address.address)
+        if image_digest(content) != address.digest:
+            raise OSError("it has changed since this command began. Run the command again")
+        return content
     if isinstance(address, ImageBytes):
         return address.content
     if isinstance(address, InTar):

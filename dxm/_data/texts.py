@@ -1,5 +1,6 @@
 """Columns of text. Arrow holds them in a fraction of the memory that Python's strings take."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -97,3 +98,9 @@ def commonest(texts: pa.Array) -> tuple[str, int]:
     counted = texts.value_counts()
     place = int(counted.field("counts").to_numpy().argmax())
     return counted[place]["values"].as_py(), counted[place]["counts"].as_py()
+
+
+def spellings(name: str) -> list[str]:
+    """As it is, and with its accents as a keyboard and as a Mac's disk write them."""
+    forms = [unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+    return list(dict.fromkeys([name, *forms]))

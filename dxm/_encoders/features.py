@@ -23,18 +23,19 @@ MODALITIES = ("image", "text")
 class LazyImages(Sequence[Image.Image]):
     """Images that are opened one at a time, since a thousand of them take gigabytes."""
 
-    def __init__(self, addresses: Sequence[ImageAddress]) -> None:
+    def __init__(self, addresses: Sequence[ImageAddress], true_colours: bool) -> None:
         self._addresses = addresses
+        self._true_colours = true_colours
 
     def __len__(self) -> int:
         return len(self._addresses)
 
     def __getitem__(self, row: Any) -> Any:
-        return open_image(self._addresses[row])
+        return open_image(self._addresses[row], self._true_colours)
 
 
-def opened(modality: str, raw: Sequence[ImageAddress]) -> Sequence[Any]:
-    return LazyImages(raw) if modality == "image" else raw
+def opened(modality: str, raw: Sequence[ImageAddress], true_colours: bool = True) -> Sequence[Any]:
+    return LazyImages(raw, true_colours) if modality == "image" else raw
 
 
 def copies(items: Sequence[Any]) -> list[Any]:

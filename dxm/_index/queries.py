@@ -1,10 +1,12 @@
 """A request's queries, as vectors."""
 
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
 from dxm._data.matrices import Matrix
+from dxm._data.texts import spellings
 from dxm._errors import InputError
 from dxm._estimator.encoding import supports_of
 from dxm._index.items import Card, Items, new_card
@@ -81,8 +83,8 @@ class Queries:
         places = [own]
         if self.snapshot.manifest.symmetric or self.source == self.target:
             places.append(self.snapshot.searched(self.source))
-        for items in places:
-            if (row := items.row_of(name)) is not None:
+        for spelling, items in product(spellings(name), places):
+            if (row := items.row_of(spelling)) is not None:
                 return items, row
         files = self.snapshot.store.files
         raise InputError(f"{files} has no query with the id {name!r}. One is {own.id_of(0)!r}.")

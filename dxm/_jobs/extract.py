@@ -234,11 +234,15 @@ def _extract(
 
 
 def _captioned(table: RawCollection) -> RawCollection:
+    """A picture without a caption stays, as a row that lacks the modality."""
     bare = np.flatnonzero(~table.captioned)
     if not len(bare):
         return table
     if len(bare) == len(table):
         raise InputError("Every caption is empty. For the images alone, say --column text=none.")
+    if "image" in table.items:
+        warn(f"{len(bare)} of {len(table)} rows have no caption, such as {table.ids[bare[0]]}.")
+        return table
     warn(f"Dropped {len(bare)} rows that have no caption, such as {table.ids[bare[0]]}.")
     return table[np.flatnonzero(table.captioned)]
 
@@ -260,8 +264,8 @@ def _fit(spec: EncoderSpec, parts: dict[str, Checked], seed: int, folder: Folder
     if spec.fit_items and not ("train" in parts and len(parts["train"].rows)):
         raise InputError(f"{spec.name} is fitted on the training split, and there is none.")
     # An encoder that learns nothing can be tried on the items of any split.
-    part = parts["train"] if "train" in parts else next(iter(parts.values()))
-    items = part.rows.items.get(modality, [])
+    usable = [parts["train"]] if spec.fit_items else parts.values()
+    items = next(filter(None, (part.items(modality) for part in usable)), [])
     sample = _sample(items, spec.fit_items, seed)
     probe = _sample(items, PROBE_ITEMS[modality], seed)
     tree = folder.tree(f"encoder.{modality}")

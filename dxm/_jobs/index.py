@@ -219,7 +219,9 @@ def _for_each_caption(checked: Checked, found: Recognition) -> Checked:
     """What a source without texts says of a picture holds for all of its captions."""
     captions = captions_of(found)
     repeated = checked[np.repeat(np.arange(len(captions)), list(map(len, captions)))]
-    return Checked(dataclasses.replace(repeated.rows, ids=[*chain(*captions)]), repeated.digests)
+    return dataclasses.replace(
+        repeated, rows=dataclasses.replace(repeated.rows, ids=[*chain(*captions)])
+    )
 
 
 def _stage_splits(
@@ -253,6 +255,6 @@ def _stage_raw(
             splits = new.splits[rows]
             about = [part.fingerprint, part.facts_fingerprint, chosen.tolist(), list(splits)]
             name = digest([new.source, *about])
-            split = extracted(work.store.folder / INCOMING / name, part, chosen, encoders)
+            split = extracted(work.store.folder / INCOMING / name, part[chosen], encoders)
             split = identified(split, new, rows, match.source)
             yield Staged(stage(work, model, split, f"{name}/gallery", splits), rows)

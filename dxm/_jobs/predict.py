@@ -159,7 +159,7 @@ def _raw_parts(
     require_device_on_workers(device)
     checked = check(part_of(raw, split, list(stored), source.manifest.classes), skip_bad)
     return [
-        extracted(folder / str(number), part, np.arange(len(part.rows)), stored)
+        extracted(folder / str(number), part, stored)
         for number, (_, part) in enumerate(by_modalities(checked))
     ]
 

@@ -3,10 +3,12 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from dxm._data.texts import spellings
 from dxm._errors import InputError, warn
 from dxm._index.conditions import Where, listed, rows_meeting
 from dxm._index.mutation.committing import Change, commit, with_groups
@@ -70,7 +72,8 @@ def remove(
         is_resumed = mark in marks
         if conditions:
             names = _ids_meeting(store, conditions, is_resumed)
-        held = ExistingRows.with_groups_of(store, names)
+        held = ExistingRows.with_groups_of(store, [*chain(*map(spellings, names))])
+        names = [next(filter(held.row_of.__contains__, spellings(name)), name) for name in names]
         if not is_resumed:
             _require_known(store, held, names)
         rows = _rows_named(held, names, by_id=not conditions, whole_groups=whole_groups)

@@ -29,6 +29,7 @@ def serve(
     no_token: bool = False,
     allowed_hosts: Iterable[str] | str = (),
     images: str | os.PathLike[str] | None = None,
+    originals: bool = False,
     method: MethodLike | None = None,
     encoders: NamedEncoders = None,
     device: str = CPU,
@@ -53,6 +54,8 @@ def serve(
         Further names that the server answers to, such as that of a proxy in front of it.
     images
         The folder that the items' ids are paths in, for larger pictures than the thumbnails.
+    originals
+        Show larger pictures from wherever each was indexed, while its file is unchanged.
     method, encoders, device, threads
         As for ``open_index``.
 
@@ -78,12 +81,13 @@ def serve(
     token = os.environ.get("DXM_TOKEN") if token is None else token
     names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
     access = Access.of(host, address.ip, token, no_token, names)
-    originals = None if images is None else Originals(local_path(images))
+    folder = None if images is None else local_path(images)
+    larger = Originals(folder, originals) if folder or originals else None
     address.listen().close()  # a port that is taken is told before the models are loaded
     with ExitStack() as on_failure:
         opened = Index(index, method=method, encoders=encoders, device=device, threads=threads)
         on_failure.callback(opened.close)
-        collection = Collection(opened, originals)
+        collection = Collection(opened, larger)
         collection.warm_up()
         server = Server(application(collection, access), address.listen(), opened)
         on_failure.pop_all()

@@ -74,7 +74,7 @@ class EncoderSpec:
         return f"{self.name}({arguments}) with the code {self.source_hash}"
 
     def entry(self, fingerprint: str, tree: StoredTree) -> EncoderEntry:
-        entry = EncoderEntry(name=self.name, fingerprint=fingerprint, state=tree)
+        entry = EncoderEntry(name=self.name, fingerprint=fingerprint, state=tree, true_colours=True)
         if self.source_hash:
             entry.source_hash = self.source_hash
             entry.params = parameters.plain(self.params)
@@ -128,12 +128,13 @@ class StoredEncoder:
     source_hash: str | None
     code: PickledByValue[type[Encoder]] = field(compare=False, repr=False)
     device: str
+    true_colours: bool = field(default=True, compare=False)
 
     def encode(self, raw: Sequence[ImageAddress]) -> tuple[Matrix, np.ndarray]:
         """The features and the previews of texts, or of the images at some addresses."""
         with without_parents_threads():
             encoder, example = self.tree.keep(self, self._load)
-            items = list(opened(self.modality, raw))
+            items = list(opened(self.modality, raw, self.true_colours))
             features = transformed(encoder, items, [str(item) for item in raw])
         if example is not None:
             features = laid_out_like(example, features, encoder)
@@ -196,7 +197,8 @@ def _with_its_class(
     stored = (name, entry.source_hash, store.files)
     cls = _named_class(store, entry, classes) or ENCODERS.stored_class(*stored)
     current_hash = ENCODERS.checked_hash(cls, *stored, lambda: _passes_probe(cls, entry.state))
-    return StoredEncoder(entry.state, modality, current_hash, PickledByValue(cls), device)
+    code = PickledByValue(cls)
+    return StoredEncoder(entry.state, modality, current_hash, code, device, entry.true_colours)
 
 
 def _named_class(

@@ -23,6 +23,7 @@ from dxm._serve.replies import Refusal, add_warnings, csv_reply, json_reply
 from dxm._serve.schemas import Browsing, Search
 from dxm._serve.uploads import check_image
 from dxm._store.files import DamagedError
+from dxm._store.row_table import FILE
 
 FLAG = re.compile(r"(?<![\w'\"-])--(?=(from|to|row|id|queries|text|image|where)\b)")
 
@@ -84,9 +85,13 @@ class Collection:
         if self._originals is None:
             return
         if "image" not in modalities:
-            raise InputError("--images is for an index with the modality image.")
+            raise InputError("--images and --originals are for an index with the modality image.")
         names = [item["id"] for item in self._index.browse("image").items]
-        if names and not any(map(self._originals.has_file, names)):
+        if self._originals.as_indexed:
+            segments = self._index._snapshot().manifest.segments
+            if segments and not any(FILE in segment.columns for segment in segments):
+                warn("This index doesn't know its files. Run `dxm index SOURCE -o INDEX` on it.")
+        elif names and not any(map(self._originals.has_file, names)):
             warn(f"--images has no file {names[0]!r}. Name the folder that the ids start from.")
 
     def describe(self) -> Response:

@@ -1,17 +1,19 @@
 """What a page shows of an index beyond its hits: its filters, and an item with its companions."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dxm._data.image_addresses import path_of
 from dxm._index.cached_segment import CachedSegment, Preview
 from dxm._index.items import Items
 from dxm._index.request import known_modality
 from dxm._index.snapshot import Snapshot
 from dxm._serve.replies import Refusal
 from dxm._store.manifests import RunManifest
-from dxm._store.row_table import PICTURE, SOURCE_ID
+from dxm._store.row_table import FILE, PICTURE, SOURCE_ID
 from dxm._store.segments import as_in_source, hashes
 
 LISTED_VALUES = 300
@@ -63,8 +65,8 @@ def item(snapshot: Snapshot, modality: str, name: str) -> dict[str, Any]:
     }
 
 
-def original(snapshot: Snapshot, name: str) -> tuple[list[str], str | None]:
-    """The ids under which an image's file may be found, and that file's digest if it is known."""
+def original(snapshot: Snapshot, name: str) -> tuple[list[str | Path], str | None]:
+    """The file that an image was read from and the ids that may name it, and any digest of it."""
     items, row = find(snapshot, "image", name)
     part, position = items.locate(row)
     columns = part.segment.columns
@@ -73,7 +75,8 @@ def original(snapshot: Snapshot, name: str) -> tuple[list[str], str | None]:
         withdrawn = snapshot.manifest.withdrawn_names
         return [] if withdrawn and hashes([name])[0] in withdrawn.read() else [name], None
     own_id = columns[SOURCE_ID][position] if SOURCE_ID in columns else None
-    return [name, own_id or as_in_source(name)], digest
+    url = columns[FILE][position] if FILE in columns else None
+    return [*([Path(path_of(url))] if url else []), name, own_id or as_in_source(name)], digest
 
 
 def find(snapshot: Snapshot, modality: str, name: str) -> tuple[Items, int]:

@@ -1,18 +1,27 @@
 """Opening every image before any is encoded, so that a broken one shows at once."""
 
-from dataclasses import dataclass
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
+import pyarrow as pa
 
 from dxm._data import texts
 from dxm._data.groups import first_rows, merged
-from dxm._data.image_addresses import ImageAddress
-from dxm._encoders.images import inspect_images
+from dxm._data.image_addresses import ImageAddress, stamp_of
+from dxm._data.photo_tags import with_tags
+from dxm._encoders.images import Finding, inspect_images
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw.collection import RawCollection
 from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import map_tasks
 from dxm._store.documents import digest
+from dxm._store.row_table import FILE, STAMP, TAGS
 
 INSPECTED_TOGETHER = 128
 NAMED_FAULTS = 10
@@ -20,17 +29,34 @@ NAMED_FAULTS = 10
 
 @dataclass(frozen=True)
 class Checked:
-    """A collection whose images all open, with a digest of each item's content."""
+    """A collection whose images all open, with a digest of each item's content.
+
+    The digest is empty where a row lacks the modality.
+    """
 
     rows: RawCollection
     digests: dict[str, list[str]]
+    #: The pictures' ``TAGS`` and, if they are files that stay, their ``FILE`` and ``STAMP``.
+    pictures: dict[str, list[str]] = field(default_factory=dict)
 
     def __getitem__(self, rows: np.ndarray) -> "Checked":
-        digests = {m: [column[row] for row in rows] for m, column in self.digests.items()}
-        return Checked(self.rows[rows], digests)
+        def some(columns: dict[str, list[str]]) -> dict[str, list[str]]:
+            return {name: [column[row] for row in rows] for name, column in columns.items()}
 
-    def with_only(self, modality: str) -> "Checked":
-        return Checked(self.rows.with_only([modality]), {modality: self.digests[modality]})
+        return Checked(self.rows[rows], some(self.digests), some(self.pictures))
+
+    def with_only(self, modalities: list[str]) -> "Checked":
+        digests = {modality: self.digests[modality] for modality in modalities}
+        return replace(self, rows=self.rows.with_only(modalities), digests=digests)
+
+    def items(self, modality: str) -> list[ImageAddress]:
+        """Of the rows that have the modality."""
+        return list(compress(self.rows.items.get(modality, []), self.digests.get(modality, [])))
+
+    @cached_property
+    def metadata(self) -> pa.Table | None:
+        """The source's, and the pictures' own."""
+        return with_tags(self.rows.metadata, list(map(json.loads, self.pictures.get(TAGS, []))))
 
     @property
     def fingerprint(self) -> str:
@@ -39,7 +65,7 @@ class Checked:
 
     @property
     def facts_fingerprint(self) -> str:
-        """Of the groups and the metadata."""
+        """Of the groups and the metadata that the source gives."""
         table = self.rows.metadata
         columns = [] if table is None else table.columns
         names = [] if table is None else table.column_names
@@ -64,31 +90,51 @@ class Checked:
         return [names[row] for row in first_rows(groups)[groups]]
 
 
-def check(collection: RawCollection, skip_bad: bool) -> Checked:
-    digests = {}
+def check(
+    collection: RawCollection, skip_bad: bool, known: Mapping[str, Finding] | None = None
+) -> Checked:
+    """A file that is ``known`` by its URL isn't read, if it still has the stamp that it had."""
+    digests, pictures = {}, {}
     faults: dict[ImageAddress, str] = {}
     good_rows = np.arange(len(collection))
     if images := collection.items.get("image"):
-        findings = _inspect(list(dict.fromkeys(images)))
-        digests["image"] = [findings[image][0] for image in images]
+        files = collection.image_files()
+        findings = _unchanged(images, files, known) if files and known else {}
+        findings |= _inspect([image for image in dict.fromkeys(images) if image not in findings])
+        digests["image"] = [findings[image].digest for image in images]
+        pictures[TAGS] = [findings[image].tags for image in images]
+        if files:
+            pictures |= {FILE: files, STAMP: [findings[image].stamp for image in images]}
         for place, image in zip(collection.places, images, strict=True):
-            if fault := findings[image][1]:
+            if fault := findings[image].fault:
                 faults.setdefault(image, place + fault)
         good_rows = np.flatnonzero([image not in faults for image in images])
         if faults:
             n_rows = len(collection) - len(good_rows)
             _refuse_or_warn(list(faults.values()), len(findings), n_rows, skip_bad)
     if "text" in collection.items:
-        digests["text"] = [digest(text) for text in collection.items["text"]]
-    return Checked(collection, digests)[good_rows]
+        captions = zip(collection.items["text"], collection.captioned, strict=True)
+        digests["text"] = [digest(text) if is_given else "" for text, is_given in captions]
+    return Checked(collection, digests, pictures)[good_rows]
 
 
-def _inspect(images: list[ImageAddress]) -> dict[ImageAddress, tuple[str, str | None]]:
+def _unchanged(
+    paths: list[ImageAddress], urls: list[str], known: Mapping[str, Finding]
+) -> dict[ImageAddress, Finding]:
+    findings = {}
+    for path, url in zip(paths, urls, strict=True):
+        with suppress(OSError):
+            if url in known and known[url].stamp == stamp_of(os.stat(str(path))):
+                findings[path] = known[url]
+    return findings
+
+
+def _inspect(images: list[ImageAddress]) -> dict[ImageAddress, Finding]:
     tasks = [(images[start:stop],) for start, stop in ranges(len(images), INSPECTED_TOGETHER)]
     parts = map_tasks("check-images", inspect_images, tasks)
     findings = dict(zip(images, (finding for part in parts for finding in part), strict=True))
     # A worker may have lost sight of a sound image, so only this process calls one bad.
-    doubtful = [image for image, (_, fault) in findings.items() if fault]
+    doubtful = [image for image, finding in findings.items() if finding.fault]
     return findings | dict(zip(doubtful, inspect_images(doubtful), strict=True))
 
 

@@ -54,7 +54,7 @@ def by_modalities(checked: Checked) -> list[tuple[np.ndarray, Checked]]:
     with_text, without = np.flatnonzero(captioned), np.flatnonzero(~captioned)
     parts = [(with_text, checked[with_text])]
     if "image" in checked.digests:
-        parts.append((without, checked[without].with_only("image")))
+        parts.append((without, checked[without].with_only(["image"])))
     return [(rows, part) for rows, part in parts if len(rows)]
 
 
@@ -73,16 +73,11 @@ def usable_splits(model: Store[ModelManifest], data: Dataset, split: str | None)
     return names
 
 
-def extracted(
-    place: Folder, checked: Checked, rows: np.ndarray, encoders: Mapping[str, StoredEncoder]
-) -> Split:
-    """Some raw rows as a passing data set. What an earlier attempt left there is taken up."""
+def extracted(place: Folder, checked: Checked, encoders: Mapping[str, StoredEncoder]) -> Split:
+    """Raw rows as a passing data set. What an earlier attempt left there is taken up."""
     raw = checked.rows
     # An empty column has no kind, and would turn a column of numbers in the index into text.
-    table = raw.metadata
-    if table is not None:
-        table = table.select(metadata.without_empty_columns(table.take(rows)).column_names)
-    labels = raw.labels.under(raw.labels[rows].in_use().classes)
-    checked = Checked(replace(raw, labels=labels, metadata=table), checked.digests)
+    table = None if raw.metadata is None else metadata.without_empty_columns(raw.metadata)
+    checked = replace(checked, rows=replace(raw, labels=raw.labels.in_use(), metadata=table))
     extraction = begin_job(inner_transaction(place), DatasetManifest, Identity())
-    return encode_parts(extraction, checked, {"gallery": rows}, encoders)["gallery"]
+    return encode_parts(extraction, checked, {"gallery": np.arange(len(raw))}, encoders)["gallery"]

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dxm._data import texts
 from dxm._data.groups import first_rows
-from dxm._data.image_addresses import ImageAddress
+from dxm._data.image_addresses import ImageAddress, Verified
 from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.matrices import Matrix
 from dxm._plugins.stored_encoder import StoredEncoder
@@ -20,7 +21,6 @@ from dxm._store.arrays import LazyRows, StoredArray, write_rows
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import fill
 from dxm._store.manifests import DatasetManifest
-from dxm._store.row_table import FILE
 from dxm._store.trees import StoredTree
 
 BLOCK_ROWS = {"image": 32, "text": 256}
@@ -29,7 +29,10 @@ GATHERED_ROWS = 4096
 
 @dataclass(frozen=True)
 class _Encoded:
-    """One modality's distinct items, and which of them each row has."""
+    """One modality's distinct items, and which of them each row has.
+
+    They end with an empty one, for the rows that lack the modality.
+    """
 
     features: LazyRows
     previews: LazyRows
@@ -51,9 +54,6 @@ def encode_parts(
     encoded = {m: _encode_once(work, checked, used, encoders[m]) for m in checked.rows.items}
     whole = _input_rows(checked, encoded)
     sources = {name: whole.take(rows) for name, rows in splits.items()}
-    for name, source in sources.items():
-        if (files := checked.rows[splits[name]].image_files()) is not None:
-            source.columns = source.columns | {FILE: reader_of([files])}
     fill(work.store, sources, split_was_given=split_was_given)
     work.manifest.stages = {}
     work.finish()
@@ -66,10 +66,15 @@ def _encode_once(
 ) -> _Encoded:
     """Each content once, in the source's order, so that a shard is read from front to back."""
     modality = encoder.modality
-    contents = texts.codes([checked.digests[modality][row] for row in rows])
-    items = [checked.rows.items[modality][row] for row in rows[first_rows(contents)]]
+    digests = np.array(checked.digests[modality], object)
+    rows = rows[digests[rows] != ""]
+    contents = texts.codes(digests[rows].tolist())
+    distinct = rows[first_rows(contents)]
+    items = [checked.rows.items[modality][row] for row in distinct]
+    if modality == "image":  # or an edit since the check would be stored under the old digest
+        items = list(map(Verified, items, digests[distinct]))
     blocks = _encode_blocks(work, f"extract-{modality}", encoder, items)
-    item_of_row = np.zeros(len(checked.rows), np.int64)
+    item_of_row = np.full(len(checked.rows), len(items))
     item_of_row[rows] = contents
     folder = work.store.folder / "scratch"
     features = write_rows(folder.files, f"{folder.path}/{modality}", _features_in(blocks))
@@ -79,13 +84,17 @@ def _encode_once(
 
 def _input_rows(checked: Checked, encoded: dict[str, _Encoded]) -> InputRows:
     raw = checked.rows
-    rows = InputRows({}, raw.labels, raw.ids, groups=checked.group_names(), metadata=raw.metadata)
+    groups = checked.group_names()
+    rows = InputRows({}, raw.labels, raw.ids, groups=groups, metadata=checked.metadata)
+    for name, cells in checked.pictures.items():
+        rows.columns[name] = reader_of([np.array(cells, object)])
     for modality, distinct in encoded.items():
         items = distinct.item_of_row
         digests = np.array(checked.digests[modality], object)
         rows.features[modality] = partial(_gathered, distinct.features, items)
         rows.columns[f"{modality}.preview"] = partial(_gathered, distinct.previews, items)
         rows.columns[f"{modality}.digest"] = reader_of([digests])
+        rows.absent[modality] = digests == ""
     return rows
 
 
@@ -126,9 +135,12 @@ def _encode_block(
 
 def _features_in(blocks: list[StoredTree]) -> Iterator[Matrix]:
     for block in blocks:
-        yield block.outline()["features"][:]
+        yield (features := block.outline()["features"][:])
+    empty = np.zeros((1, features.shape[1]), features.dtype)
+    yield sparse.csr_array(empty) if sparse.issparse(features) else empty
 
 
 def _previews_in(blocks: list[StoredTree]) -> Iterator[np.ndarray]:
     for block in blocks:
         yield np.array(block.outline()["previews"], object)
+    yield np.array([""], object)

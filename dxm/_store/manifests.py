@@ -60,6 +60,8 @@ class EncoderEntry(Record):
     #: These two are set for a user's class, whose qualified name is then the ``name``.
     source_hash: str | None = None
     params: dict[str, Any] | None = None
+    #: False before format 3: such an encoder sees pictures without their colour profiles.
+    true_colours: bool = False
 
 
 class Manifest(Record):

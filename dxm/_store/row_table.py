@@ -30,7 +30,8 @@ SOURCE_ID = "source-id"
 #: Where the row was read, if that is a later path of its source.
 READ_FROM = "read-from"
 PICTURE = "image.digest"
-FILE = "image.file"
+#: A picture's URL, that file's stamp, and its tags as JSON. They spare reading it again.
+FILE, STAMP, TAGS = "image.file", "image.stamp", "image.tags"
 #: The numbers of a code's eight strongest atoms, and then their coefficients.
 SUPPORT_WIDTH = 16
 #: Of ids, digests and the like, which would otherwise take many requests for few bytes.

@@ -7,7 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from archives import Grey, album, everything_in, feature_table, hits, listing, picture, random_rows
+from archives import (
+    Grey,
+    album,
+    everything_in,
+    feature_table,
+    hits,
+    listing,
+    photograph,
+    picture,
+    random_rows,
+)
 from helpers import ROOT, refusal
 from PIL import Image
 from served import client_of
@@ -274,6 +284,28 @@ def test_the_large_picture_is_the_one_that_was_indexed(add):
         assert shade("IMG_1.png") is False
         picture("one/IMG_2.png", 90)
         assert shade("IMG_2.png") is False
+
+
+def test_originals_come_from_any_source_while_they_are_unchanged(add):
+    def shade(item):
+        reply = api.get("/api/picture", params={"id": item["id"]})
+        assert b"secret" not in reply.content
+        return reply.is_success and Image.open(io.BytesIO(reply.content)).getpixel((0, 0))[0]
+
+    for folder, grey in (("one", 10), ("two", 200)):
+        photograph(f"{folder}/DCIM/a.jpg", grey, taken="2020:03:05 10:00:00")
+        add(f"{folder}/DCIM")
+    held = items("image")
+    assert [item["metadata"] for item in held] == [{"taken": "2020-03-05 10:00:00"}] * 2
+    assert Path.cwd().name not in str(held)
+    server = dxm.serve("index", port=0, originals=True, encoders=[Grey])
+    with server, client_of(server) as api:
+        assert list(map(shade, held)) == [10, 200]
+        photograph("one/DCIM/a.jpg", 90)
+        assert list(map(shade, held)) == [False, 200]
+    server = dxm.serve("index", port=0, images="one", encoders=[Grey])
+    with server, client_of(server) as api:
+        assert shade(held[1]) is False
 
 
 class Variant(dxm.SRSM):

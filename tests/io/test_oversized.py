@@ -43,7 +43,7 @@ def test_an_image(tmp_path):
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
     (tmp_path / "pairs.csv").write_text("image,text\na.png,a red bus\n")
     encoders = {"image_encoder": "sift", "text_encoder": "tfidf", "test_size": 0}
-    with memory_cap(), pytest.raises(dxm.InputError, match="3600000000 pixels"):
+    with memory_cap(), pytest.raises(dxm.InputError, match="up to 250 megapixels"):
         dxm.extract(tmp_path / "pairs.csv", tmp_path / "out", **encoders)
 
 

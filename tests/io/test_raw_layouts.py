@@ -402,6 +402,18 @@ def test_an_image_is_encoded_once_and_its_rows_are_a_group(monkeypatch):
         dxm.extract("pairs.csv", "data", image_encoder=Grey, text_encoder="bow", test_size=0.4)
 
 
+@pytest.mark.parametrize("encoder", ["bow", "lda:2"])
+def test_pictures_without_captions_stay_among_those_with(encoder):
+    put_pictures("set")
+    for n in (1, 4):
+        put(f"set/{n}.txt", captions(n, 1))
+    data = dxm.extract("set", "data", image_encoder=Grey, text_encoder=encoder, test_size=0)
+    rows = data["train"]
+    assert rows.features["image"][:, 0].tolist() == list(SIX)
+    has_text = np.asarray(rows.features["text"]).any(axis=1)
+    assert has_text.tolist() == (~rows.absent["text"]).tolist() == [n in (1, 4) for n in SIX]
+
+
 def test_an_index_takes_the_same_sources():
     dxm.fit(dxm.extract(coco(), "data", image_encoder=Grey, text_encoder="bow"), "model", "sm")
     assert dxm.index("model", "set", "one", split="test", encoders=[Grey])["samples"] == 4

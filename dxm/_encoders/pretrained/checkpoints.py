@@ -110,9 +110,12 @@ def open_preprocessor(source: str, modality: str, folder: str = "") -> Any:
     """The image processor or the tokenizer."""
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-    transformers = quiet_transformers()
-    preprocessor: Any = AutoImageProcessor if modality == "image" else transformers.AutoTokenizer
-    return preprocessor.from_pretrained(source, subfolder=folder, trust_remote_code=False)
+    tokenizers = quiet_transformers().AutoTokenizer
+    options = {"subfolder": folder, "trust_remote_code": False}
+    if modality != "image":
+        return tokenizers.from_pretrained(source, **options)
+    # Pillow resizes, even where torchvision is installed. Early releases know only use_fast.
+    return AutoImageProcessor.from_pretrained(source, backend="pil", use_fast=False, **options)
 
 
 def open_model(source: str, class_name: str = "AutoModel", **options: Any) -> tuple[Any, set[str]]:

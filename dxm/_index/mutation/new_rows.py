@@ -69,8 +69,6 @@ class NewRows:
 def new_rows_of_raw(checked: Checked) -> NewRows:
     rows = checked.rows
     contents = {f"{m}.digest": np.array(digests, object) for m, digests in checked.digests.items()}
-    if "text.digest" in contents:
-        contents["text.digest"][~rows.captioned] = ""
     naming: Naming = "file" if PICTURE in contents else "position"
     has_label_column = "labels" in rows.plan.taken and not rows.labelled_by_folder
     return NewRows(
@@ -80,7 +78,7 @@ def new_rows_of_raw(checked: Checked) -> NewRows:
         contents=contents,
         identifying=[PICTURE] if PICTURE in contents else list(contents),
         splits=checked.split_names(),
-        files=rows.image_files(),
+        files=np.array(checked.pictures[FILE], object) if FILE in checked.pictures else None,
         dataset=None,
         ids_by_split=False,
         other_splits=set(),

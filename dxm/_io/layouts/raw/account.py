@@ -6,12 +6,28 @@ from pathlib import Path
 
 from dxm._errors import InputError, warn
 from dxm._io.layouts.headings import NO_COLUMN
-from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles, is_image
+from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles, escaped, is_image
 from dxm._io.layouts.raw.roles import NOUNS, possible_labels
 from dxm._io.layouts.raw.rows import Pair, PairedListing
 from dxm._io.request import Ambiguity, Answer, all_at_once
 
 MOST_NAMED = 3
+RAW_SUFFIXES = (
+    "3fr ari arw cr2 cr3 crw dcr dng erf fff gpr iiq k25 kdc mef mos mrw nef nrw orf pef raf raw "
+    "rw2 rwl sr2 srf srw x3f"
+)
+VIDEO_SUFFIXES = "3g2 3gp avi flv insv m2t m2ts m4v mkv mod mov mp4 mpeg mpg mts ogv webm wmv"
+OTHER_SUFFIXES = "exr hdr hif ico j2k jp2 jxl jxr mpo pbm pcx pgm pnm ppm psb psd svg tga xcf"
+#: By suffix, what someone may expect to find, though dxm can't read it.
+UNREADABLE = {
+    f".{suffix}": kind
+    for kind, suffixes in (
+        ("RAW files", RAW_SUFFIXES),
+        ("videos", VIDEO_SUFFIXES),
+        ("pictures of other formats", OTHER_SUFFIXES),
+    )
+    for suffix in suffixes.split()
+}
 #: The names that ``import`` gives the same roles.
 TARGETS = {"label": "labels", "id": "ids"}
 
@@ -150,8 +166,23 @@ def warn_of_far_images(folders: set[Path], source: SourceFiles) -> None:
 
 
 def unread_files(plan: ItemPlan, pairs: list[Pair], source: SourceFiles) -> list[Path]:
-    read = {os.path.abspath(pair.image) for pair in pairs if isinstance(pair.image, str)}
-    return [p for p in source.files if p not in plan.used and os.path.abspath(p) not in read]
+    unused = [path for path in source.files if path not in plan.used]
+    named = [pair.image for pair in pairs if isinstance(pair.image, str)] if unused else []
+    read = set(map(os.path.abspath, named))
+    return [path for path in unused if os.path.abspath(path) not in read]
+
+
+def warn_of_unreadable(files: list[Path], source: SourceFiles) -> None:
+    """The examples are files without a picture of the same name, since nothing stands for those."""
+    found = [path for path in files if path.suffix.lower() in UNREADABLE]
+    if not found:
+        return
+    kinds = Counter(UNREADABLE[path.suffix.lower()] for path in found)
+    counted = " and ".join(f"{count} {kind}" for kind, count in kinds.items())
+    pictures = {path.with_suffix("") for path in source.files if is_image(path.name)}
+    alone = [source.shown(path) for path in found if path.with_suffix("") not in pictures]
+    ending = f"No picture stands for {_some(alone)}" if alone else "Each has a picture of its name"
+    warn(f"Left out {counted}, which dxm can't read. {ending}.")
 
 
 def left_out(plan: ItemPlan, pairs: list[Pair], source: SourceFiles) -> list[str]:
@@ -160,6 +191,7 @@ def left_out(plan: ItemPlan, pairs: list[Pair], source: SourceFiles) -> list[str
     if unlisted := [path for path in files if is_image(path.name)]:
         example = source.shown(unlisted[0])
         warn(f"Left out {len(unlisted)} images that no row names, such as {example}.")
+    warn_of_unreadable(files, source)
     counts = Counter((path.parent, path.suffix) for path in files)
     names = []
     for path in files:
@@ -168,6 +200,10 @@ def left_out(plan: ItemPlan, pairs: list[Pair], source: SourceFiles) -> list[str
             names.append(f"{source.shown(path.parent / f'*{path.suffix}')} ({count} files)")
         else:
             names.append(source.shown(path))
+    n_folders = Counter(path.name for path in source.passed_over)
+    for path in source.passed_over:
+        count = n_folders[path.name]
+        names.append(f"{escaped(path.name)} ({count} folders)" if count > 1 else source.shown(path))
     return list(dict.fromkeys(plan.left_out + names))
 
 

@@ -6,10 +6,9 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from dxm._data.image_addresses import ImageAddress
+from dxm._data.image_addresses import ImageAddress, urls_of
 from dxm._data.labels import Labels
 from dxm._io.plan import ReadPlan
-from dxm._store.files import url_of
 
 T = TypeVar("T")
 
@@ -54,14 +53,13 @@ class RawCollection:
             metadata=None if self.metadata is None else self.metadata.take(rows),
         )
 
-    def image_files(self) -> np.ndarray | None:
+    def image_files(self) -> list[str] | None:
         """The URL of each row's picture, if all of them are files of their own."""
         images = self.items.get("image", [])
         paths = [image for image in images if isinstance(image, str)]
         if self.is_unpacked or not paths or len(paths) < len(images):
             return None
-        urls = {path: url_of(path) for path in set(paths)}
-        return np.array([urls[path] for path in paths], object)
+        return urls_of(paths)
 
     def with_only(self, modalities: list[str]) -> "RawCollection":
         return replace(self, items={modality: self.items[modality] for modality in modalities})

@@ -1,21 +1,26 @@
 """Images that no table lists. Folders may name splits and classes.
 
-A *sidecar* is a file that goes with one image: its .txt, .json or .cls, in a folder or a shard.
+A *sidecar* is a file that goes with one image: its .txt, .json, .cls or .xmp.
 """
 
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from dxm._data.photo_tags import xmp_tags
 from dxm._errors import InputError
-from dxm._io.layouts.raw import image_folders as sidecars
+from dxm._io.layouts.raw import exports
 from dxm._io.layouts.raw.plan import (
     ItemPlan,
     Listing,
     SourceFiles,
+    composed,
+    escaped,
     is_image,
     split_of_folder,
     table_of,
@@ -24,6 +29,7 @@ from dxm._io.variable import explained
 
 TEXT_SUFFIXES = ("txt", "caption", "text")
 SUFFIXES = (*TEXT_SUFFIXES, "json", "cls")
+FOLDER_SUFFIXES = (*SUFFIXES, "xmp")
 #: The columns that a layout fills itself.
 IMAGE, TEXT, FOLDER = "image", "txt", "folder"
 WORD = re.compile(r"[^\W\d_]{2}|[^\x00-\x7f]")
@@ -36,6 +42,7 @@ def record_of(files: Mapping[str, bytes], place: str, encoding: str) -> dict[str
     if "json" in files:
         with explained(f"{place}.json", "JSON"):
             about = json.loads(files["json"])
+        about = exports.without_position(about)
         for key, value in (about if isinstance(about, dict) else {"json": about}).items():
             record[f"json.{key}" if key in (IMAGE, TEXT, FOLDER) else key] = value
     if "cls" in files:
@@ -105,57 +112,88 @@ NO_CLASSES = {"images", "image", "imgs", "img", "photos", "pictures", "dcim", "d
 
 
 def plan(source: SourceFiles, by_class: bool = True) -> ItemPlan | None:
+    n_above = len(source.root.parts)
     images = [path for path in source.files if is_image(path.name)]
     if not images or not source.is_folder:
         return None
     found = ItemPlan([], set(images))
-    names = [path.relative_to(source.root) for path in images]
-    splits, folders = _splits_and_folders([name.parts[:-1] for name in names])
-    present = set(source.files)
-    top = source.path.resolve().name
+    places = [path.parts[n_above:] for path in images]
+    splits, folders = _splits_and_folders([place[:-1] for place in places])
+    has_folders = any(folders)
+    present = {
+        _key(path.parts[n_above:-1], path.stem, suffix): path
+        for path in source.files
+        if (suffix := path.suffix[1:].lower()) in FOLDER_SUFFIXES
+    }
+    names = _names(source.path.resolve().name, places)
+    facts: set[str] = set()
     records = []
-    for path, name, folder in zip(images, names, folders, strict=True):
-        files = _files_beside(path, source.root, present)
+    for path, place, name, folder in zip(images, places, names, folders, strict=True):
+        files = _files_beside(place, present) if present else {}
         found.used.update(files.values())
-        with explained(source.shown(path), "an image with its texts"):
-            contents = {suffix: file.read_bytes() for suffix, file in files.items()}
-        place = source.shown(path.with_suffix(""))
-        record = sidecars.record_of(contents, place, source.request.reading.encoding)
-        record[sidecars.IMAGE] = _printable(f"{top}/{name.as_posix()}")
-        if any(folders):
-            record[sidecars.FOLDER] = _printable(folder)
-        records.append(record)
-    listing = sidecars.listing_of(str(source.path), records, [""] * len(records))
-    listing.addresses[sidecars.IMAGE] = [str(path.resolve()) for path in images]
+        record, stated = _read_sidecars(path, files, source, found) if files else ({}, {})
+        facts.update(stated.keys() - record.keys())
+        records.append(stated | record | {IMAGE: name})
+        if has_folders:
+            records[-1][FOLDER] = composed(escaped(folder))
+    listing = listing_of(source.shown(source.path), records, [""] * len(records))
+    listing.addresses[IMAGE] = [os.path.abspath(path) for path in images]
     listing.splits = splits
+    listing.facts = sorted(facts)
     has_labels = {"class", "label", "labels", "category"} & set(listing.table.column_names)
     if by_class and not has_labels and len(set(folders) - {""}) > 1:
-        listing.roles["label"] = [sidecars.FOLDER]
+        listing.roles["label"] = [FOLDER]
         found.labelled_by_folder = "label" not in source.request.columns
+    else:
+        listing.facts.append(FOLDER)
     found.listings.append(listing)
     return found
 
 
-def _printable(name: str) -> str:
-    return name.encode(errors="replace").decode()
+def _names(top: str, places: list[tuple[str, ...]]) -> list[str]:
+    """The ids. Where two names differ only in how an accent is written, each stays as it is."""
+    written = [escaped("/".join((top, *place))) for place in places]
+    names = list(map(composed, written))
+    counts = Counter(names)
+    return [name if counts[name] == 1 else own for name, own in zip(names, written, strict=True)]
 
 
-def _files_beside(image: Path, root: Path, present: set[Path]) -> dict[str, Path]:
+def _key(folders: Sequence[str], stem: str, suffix: str) -> tuple[str, str]:
+    return composed("/".join((*folders, stem))), suffix
+
+
+def _files_beside(place: tuple[str, ...], present: dict[tuple[str, str], Path]) -> dict[str, Path]:
     """By suffix: a.txt, a.jpg.txt, or captions/a.txt for images/a.jpg."""
-    stems = [image.with_suffix(""), image]
-    parts = stems[0].relative_to(root).parts
-    for level in range(len(parts) - 1):
-        if parts[level].lower() in NO_CLASSES:
-            stems += [
-                root.joinpath(*parts[:level], n, *parts[level + 1 :]) for n in CAPTION_FOLDERS
-            ]
-    found: dict[str, Path] = {}
-    for stem in stems:
-        for suffix in sidecars.SUFFIXES:
-            for spelling in (suffix, suffix.upper()):
-                if (path := Path(f"{stem}.{spelling}")) in present:
-                    found.setdefault(suffix, path)
-    return found
+    *folders, name = place
+    stem = name.rpartition(".")[0]
+    stems = [(folders, stem), (folders, name)]
+    for level, folder in enumerate(folders):
+        if folder.lower() in NO_CLASSES:
+            before, after = folders[:level], folders[level + 1 :]
+            stems += [([*before, other, *after], stem) for other in CAPTION_FOLDERS]
+    keys = [_key(*start, suffix) for start in stems for suffix in FOLDER_SUFFIXES]
+    keys += [_key(folders, other, "json") for other in exports.takeout_stems(composed(name))]
+    return {key[1]: present[key] for key in reversed(keys) if key in present}
+
+
+def _read_sidecars(
+    image: Path, files: dict[str, Path], source: SourceFiles, found: ItemPlan
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns whose roles are open, and those that are the photograph's own metadata."""
+    with explained(source.shown(image), "an image with its texts"):
+        contents = {suffix: file.read_bytes() for suffix, file in files.items()}
+    place = source.shown(files.get("json", image).with_suffix(""))
+    record = record_of(contents, place, source.request.reading.encoding)
+    facts = {}
+    if exports.is_takeouts(record):
+        facts = exports.from_takeout(record)
+        record = {key: record[key] for key in (TEXT, "class") if key in record}
+    if "xmp" in contents:
+        try:
+            facts |= xmp_tags(contents["xmp"])
+        except (SyntaxError, ValueError, LookupError):
+            found.notes.append(f"Left out {source.shown(files['xmp'])}, which is damaged.")
+    return record, facts
 
 
 def _splits_and_folders(paths: list[tuple[str, ...]]) -> tuple[list[str | None], list[str]]:
@@ -165,11 +203,13 @@ def _splits_and_folders(paths: list[tuple[str, ...]]) -> tuple[list[str | None],
     if level is not None:
         splits = [split_of_folder(path[level]) if len(path) > level else None for path in paths]
         paths = [path[level + 1 :] or path[:level] for path in paths]
-    paths = [tuple(name for name in path if name.lower() not in NO_CLASSES) for path in paths]
+    kept = {path: [name for name in path if name.lower() not in NO_CLASSES] for path in set(paths)}
+    rests = [rest for rest in kept.values() if rest]
     # A folder that wraps all of them says nothing.
-    while len({path[0] for path in paths if path}) == 1 and any(len(path) > 1 for path in paths):
-        paths = [path[1:] for path in paths]
-    return splits, ["/".join(path) for path in paths]
+    while len({rest[0] for rest in rests if rest}) == 1 and any(len(rest) > 1 for rest in rests):
+        for rest in rests:
+            del rest[:1]
+    return splits, ["/".join(kept[path]) for path in paths]
 
 
 def _level_of_splits(paths: set[tuple[str, ...]]) -> int | None:

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from dxm._data.texts import spellings
 from dxm._errors import InputError
 from dxm._io.layouts.raw.cells import is_url
-from dxm._io.layouts.raw.plan import SourceFiles, files_below, is_image, split_of_folder
+from dxm._io.layouts.raw.plan import SourceFiles, composed, is_image, split_of_folder
+from dxm._io.layouts.raw.walking import files_below
 from dxm._io.request import Ambiguity, Answer
 
 DEPTH = 3
@@ -28,12 +30,12 @@ class _ImageFolder:
         found = defaultdict(list)
         for path in files_below(self.folder, self._depth):
             if is_image(path.name):
-                found[path.name].append(path)
-                found[path.stem].append(path)
+                found[composed(path.name)].append(path)
+                found[composed(path.stem)].append(path)
         return found
 
     def find(self, name: str) -> list[Path]:
-        return sorted(self._by_name.get(PurePosixPath(name).name, []))
+        return self._by_name.get(composed(PurePosixPath(name).name), [])
 
 
 class ImageSearch:
@@ -57,7 +59,7 @@ class ImageSearch:
         """Each name's path, or where it should have been. A hint is a row's split and label."""
         names = [name.replace("\\", "/") for name in names]
         base = self._base(file)
-        expected = [str(base / name) if name and not is_url(name) else name for name in names]
+        expected = [_as_stored(base, name) if name and not is_url(name) else name for name in names]
         # Where some are in place the others are missing, and a namesake is another picture.
         if any(map(os.path.isfile, expected)):
             return expected
@@ -98,6 +100,12 @@ class ImageSearch:
             self.ambiguities.append(Ambiguity(message, Answer(images=paths[0].parent)))
         self.folders.add(paths[0].parent)
         return str(paths[0])
+
+
+def _as_stored(base: Path, name: str) -> str:
+    """A table and a disk may spell an accent in different ways."""
+    paths = [] if name.isascii() else [base / one for one in spellings(name)]
+    return str(next(filter(os.path.isfile, paths), base / name))
 
 
 def _narrowed(

@@ -4,8 +4,9 @@ A layout turns the files into *listings*: tables that have a row for each image.
 """
 
 import json
-import os
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,14 @@ import numpy as np
 import pyarrow as pa
 
 from dxm._data.image_addresses import ImageAddress
-from dxm._errors import InputError
 from dxm._io.names import SPLIT_WORDS, WORD, split_in_name
 from dxm._io.plan import ReadPlan
 from dxm._io.request import Ambiguity, Request
-from dxm._runtime.faults import raise_if_of_the_machine
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif"),
     *(".tif", ".tiff", ".avif", ".heic", ".heif"),
 )
-HIDDEN = (".", "__MACOSX")
 #: Beside a split's word, a folder with one of these is still only that split's.
 FILLER_WORDS = {"split", "set", "images", "imgs", "img", "image", "data", "photos", "seg"}
 
@@ -40,12 +38,14 @@ class SourceFiles:
     files: list[Path]
     is_folder: bool
     is_unpacked: bool = False
+    #: The folders of previews, bins and the like, which weren't entered.
+    passed_over: list[Path] = field(default_factory=list)
 
     def shown(self, path: Path) -> str:
         """An unpacked file goes by its place in the archive."""
         if self.is_unpacked and path.is_relative_to(self.root):
-            return str(self.path / path.relative_to(self.root))
-        return str(path)
+            path = self.path / path.relative_to(self.root)
+        return escaped(str(path))
 
     def split_of(self, file: Path) -> str | None:
         """The split that a file's name or its folders state. A file named alone is the whole."""
@@ -53,6 +53,16 @@ class SourceFiles:
             return None
         folders = file.relative_to(self.root).parts[:-1]
         return split_of_folders(folders) or split_in_name(file.stem)
+
+
+def escaped(name: str) -> str:
+    """A file's name as text. A byte that is no UTF-8 is written as in a URL, such as %EC."""
+    return re.sub("[\udc80-\udcff]", lambda found: f"%{ord(found[0]) - 0xDC00:X}", name)
+
+
+def composed(name: str) -> str:
+    """A Mac writes é as two characters, and a keyboard as one."""
+    return unicodedata.normalize("NFC", name)
 
 
 def is_image(name: str) -> bool:
@@ -69,31 +79,6 @@ def split_of_folders(names: tuple[str, ...]) -> str | None:
     return next(filter(None, map(split_of_folder, names)), None)
 
 
-def files_below(folder: Path, depth: int | None = None) -> Iterator[Path]:
-    """All but hidden files and dxm's stores. Links are followed, each to a new folder only."""
-    seen = {os.path.realpath(folder)}
-
-    def refuse(error: OSError) -> None:
-        raise_if_of_the_machine(error, error.filename)
-        if depth is None:  # a search may pass over what it can't enter
-            raise InputError(f"Can't read {error.filename}: {error.strerror}.")
-
-    for place, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        here = Path(place)
-        if "zarr.json" in names:
-            folders.clear()
-            continue
-        yield from (here / name for name in names if not name.startswith(HIDDEN))
-        is_deepest = depth is not None and len(here.relative_to(folder).parts) >= depth
-        entered = []
-        for name in [] if is_deepest else sorted(folders, key=lambda n: (here / n).is_symlink()):
-            real = os.path.realpath(here / name)
-            if not name.startswith(HIDDEN) and real not in seen:
-                seen.add(real)
-                entered.append(name)
-        folders[:] = entered
-
-
 @dataclass
 class Listing:
     """A table, or what a layout has made into one. A row is an image with any number of texts."""
@@ -107,6 +92,8 @@ class Listing:
     file: Path | None = None
     #: By role, the columns that the layout knows. An empty list says that there is none.
     roles: dict[str, list[str]] = field(default_factory=dict)
+    #: The columns that are metadata whatever their headings, unless the user gives them a role.
+    facts: list[str] = field(default_factory=list)
     #: For a column of images' names, where those images are, if the layout knows.
     addresses: dict[str, list[ImageAddress]] = field(default_factory=dict)
     #: Each row's split, where the names of files or folders give one.

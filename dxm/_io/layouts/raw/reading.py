@@ -20,13 +20,15 @@ from dxm._io.layouts.raw.account import (
     taken,
     unread_files,
     warn_of_far_images,
+    warn_of_unreadable,
 )
 from dxm._io.layouts.raw.captions import coco_plan, flickr_plan, karpathy_plan
 from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.image_search import ImageSearch
-from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles, files_below
+from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles
 from dxm._io.layouts.raw.roles import assign_roles
 from dxm._io.layouts.raw.rows import Pair, PairedListing, part_of
+from dxm._io.layouts.raw.walking import files_below
 from dxm._io.plan import ReadPlan
 from dxm._io.request import Request
 from dxm._store.files import url_of
@@ -91,15 +93,16 @@ def _source(request: Request) -> SourceFiles:
     assert path is not None
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    is_archive = path.name.lower().endswith(ARCHIVES) and not path.is_dir()
     if path.is_dir():
         root = Path(os.path.abspath(path)) if ".." in path.parts else path
-        return SourceFiles(request, path, root, sorted(files_below(root)), is_folder=True)
-    if path.name.lower().endswith(ARCHIVES) and not shards.is_shard(path):
+    elif is_archive and not shards.is_shard(path):
         root = unpacked(path, request.reading)
-        return SourceFiles(
-            request, path, root, sorted(files_below(root)), is_folder=True, is_unpacked=True
-        )
-    return SourceFiles(request, path, path.parent, [path], is_folder=False)
+    else:
+        return SourceFiles(request, path, path.parent, [path], is_folder=False)
+    passed_over: list[Path] = []
+    files = files_below(root, passed_over=passed_over)
+    return SourceFiles(request, path, root, files, True, is_archive, passed_over)
 
 
 def _plan(source: SourceFiles) -> ItemPlan:
@@ -113,6 +116,7 @@ def _plan(source: SourceFiles) -> ItemPlan:
     if plan is None:
         for note in listed.notes:
             warn(note)
+        warn_of_unreadable(source.files, source)
         raise InputError(
             f"{source.path} is neither a data set nor a folder of images, tables or "
             "shards that dxm knows. If a table in it lists the pairs, name that file."

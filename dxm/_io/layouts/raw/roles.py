@@ -75,6 +75,7 @@ def assign_roles(listing: Listing, named: dict[str, list[str]], search: ImageSea
         roles.columns[role] = _existing(names, listing)
     for role, names in listing.roles.items():
         roles.columns.setdefault(role, [name for name in names if name in roles.spare])
+    roles.columns["metadata"] = listing.facts  # until the other roles are filled
     if "image" not in roles.columns:
         roles.columns["image"] = _image(roles, search)
     finders = {"id": _id, "group": _group, "split": _split, "text": _text, "label": _label}

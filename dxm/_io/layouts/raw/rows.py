@@ -19,6 +19,7 @@ from dxm._io.formats.numbers import is_string
 from dxm._io.label_values import as_text, warn_of_outer_spaces
 from dxm._io.layouts.headings import NO_COLUMN, SPLIT_FLAGS, plain
 from dxm._io.layouts.raw import cells
+from dxm._io.layouts.raw.exports import withheld_columns
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import ItemPlan, Listing, SourceFiles, is_image
 from dxm._io.layouts.raw.roles import Roles
@@ -197,10 +198,11 @@ def _metadata(roles: Roles, plan: ItemPlan, rows: np.ndarray, source: SourceFile
     # Where ids come from elsewhere, nothing else would tell which file a row is.
     if roles.of("id") and roles.of("image") != roles.of("id"):
         names = roles.columns["image"] + names
+    withheld = withheld_columns(listing.table.column_names)
     columns = {}
     for name in names:
         column = listing.table[name]
-        if name in listing.addresses and name not in roles.columns["image"]:
+        if name in withheld or (name in listing.addresses and name not in roles.columns["image"]):
             plan.left_out.append(f"{listing.origin}:{name}")
         elif name or any(cells.texts_of(column)):
             columns[name or "unnamed"] = column

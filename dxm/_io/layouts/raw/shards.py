@@ -8,7 +8,8 @@ from typing import Any
 from dxm._data.image_addresses import ImageAddress, InTar
 from dxm._errors import InputError
 from dxm._io.layouts.raw import image_folders as sidecars
-from dxm._io.layouts.raw.plan import HIDDEN, ItemPlan, SourceFiles, is_image
+from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles, is_image
+from dxm._io.layouts.raw.walking import HIDDEN, SYSTEM_FOLDER
 from dxm._io.variable import explained
 
 LOOKED_AT = 64
@@ -60,7 +61,8 @@ def is_shard(path: Path) -> bool:
 
 def _is_content(member: tarfile.TarInfo) -> bool:
     parts = member.name.removeprefix("./").split("/")
-    return member.isfile() and not any(part.startswith(HIDDEN) for part in parts)
+    is_hidden = any(part.startswith(HIDDEN) or SYSTEM_FOLDER.fullmatch(part) for part in parts)
+    return member.isfile() and not is_hidden
 
 
 def _key(name: str) -> str:

@@ -1,6 +1,7 @@
 """A table of pairs, or a folder of them, as Hugging Face keeps its image folders and Parquet."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,15 +14,24 @@ from dxm._io.formats.table import Table
 from dxm._io.formats.tables import FEATHER, PARQUET, TABLE_SUFFIXES, open_table
 from dxm._io.layouts.headings import IMAGE_NAMES, is_listing_heading, plain
 from dxm._io.layouts.raw import img2dataset
-from dxm._io.layouts.raw.cells import names_images
+from dxm._io.layouts.raw.cells import names_images, sample_of, texts_of
 from dxm._io.layouts.raw.image_search import ImageSearch
-from dxm._io.layouts.raw.plan import ItemPlan, Listing, SourceFiles, is_image, split_of_folder
+from dxm._io.layouts.raw.plan import (
+    ItemPlan,
+    Listing,
+    SourceFiles,
+    composed,
+    escaped,
+    is_image,
+    split_of_folder,
+)
 from dxm._io.layouts.raw.roles import Roles, assign_roles
 from dxm._io.variable import explained
 
 PAPERWORK = ("readme", "licen", "dataset_info", "dataset_dict", "state.json", "_")
 #: A folder's files of these kinds are as often something else as a table.
 UNCERTAIN = (".txt", ".json", ".dat")
+LONGEST_RECORD = 1 << 16  # bytes
 
 
 def plan(source: SourceFiles) -> ItemPlan:
@@ -34,6 +44,8 @@ def plan(source: SourceFiles) -> ItemPlan:
     search = ImageSearch(source)
     has_images = any(is_image(path.name) for path in source.files)
     candidates = [assign_roles(one, {}, search) for one in _listings(source, found, has_images)]
+    if has_images:
+        candidates = [roles for roles in candidates if not _is_note(roles, search)]
     chosen = [roles for roles in candidates if _names_images(roles, source)]
     if not chosen and not has_images:
         chosen = [roles for roles in candidates if roles.of("text") or _has_named(roles, source)]
@@ -52,15 +64,17 @@ def plan(source: SourceFiles) -> ItemPlan:
 def _listings(source: SourceFiles, found: ItemPlan, has_images: bool) -> list[Listing]:
     images = [path for path in source.files if is_image(path.name)]
     with_an_image = {*images, *(path.with_suffix("") for path in images)}
-    stems = {path.stem for path in images}
+    stems = {composed(path.stem) for path in images}
     listings = []
     for path in source.files:
         name = path.name.lower()
         if not name.endswith(TABLE_SUFFIXES) or name.startswith(PAPERWORK):
             continue
         if name.endswith(UNCERTAIN) and (
-            path.with_suffix("") in with_an_image or path.stem in stems
+            path.with_suffix("") in with_an_image or composed(path.stem) in stems
         ):
+            continue
+        if has_images and name.endswith(".json") and _is_one_record(path):
             continue
         try:
             listing = _listing(path, source, found)
@@ -73,6 +87,31 @@ def _listings(source: SourceFiles, found: ItemPlan, has_images: bool) -> list[Li
         if not is_split_list:
             listings.append(listing)
     return listings
+
+
+def _is_one_record(path: Path) -> bool:
+    """As an album's description is, or the sidecar of a video or of a picture that has gone."""
+    with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        record = json.loads(file.read(LONGEST_RECORD))
+        if isinstance(record, dict):
+            is_plain = not any(isinstance(value, list | dict) for value in record.values())
+            is_titled = isinstance(record.get("title"), str | list)
+            return is_titled or (is_plain and not any(plain(key) in IMAGE_NAMES for key in record))
+    return False
+
+
+def _is_note(roles: Roles, search: ImageSearch) -> bool:
+    """A note among pictures may have a word such as "photo" in its first line, but lists none."""
+    listing = roles.listing
+    assert listing.file is not None
+    column = roles.of("image")
+    if not len(listing):
+        return True
+    if column is None or column in listing.addresses:
+        return column is None and listing.file.suffix.lower() == ".txt"
+    cells = sample_of(listing.table[column])
+    is_sure = names_images(cells) and listing.file.suffix.lower() != ".txt"
+    return not is_sure and not search.has_most(texts_of(cells), listing.file, near_only=False)
 
 
 def _names_images(roles: Roles, source: SourceFiles) -> bool:
@@ -122,7 +161,7 @@ def _listing(path: Path, source: SourceFiles, found: ItemPlan) -> Listing:
         splits=[source.split_of(path)] * len(listed),
         is_text=table.is_text,
         has_header=table.has_header,
-        id_prefix="".join(f"{folder}/" for folder in folders),
+        id_prefix=escaped("".join(f"{folder}/" for folder in folders)),
     )
     return _without_failed_downloads(listing, found)
 
