@@ -43,6 +43,17 @@ def check_modality(name: Any) -> None:
         )
 
 
+def _require_distinct_folders(modalities: Iterable[str]) -> None:
+    seen = {"labels": "labels", "ids": "ids"}
+    for name in modalities:
+        check_modality(name)
+        if (other := seen.setdefault(name.lower(), name)) != name:
+            raise InputError(
+                f"The modality {name!r} differs from {other!r} only in case, so Windows and macOS "
+                "would keep both in one folder. Give it another name."
+            )
+
+
 def write_dataset(
     output: Transaction,
     splits: dict[str, InputRows],
@@ -77,6 +88,7 @@ def fill(
 ) -> None:
     """Write the splits' arrays, and describe them in the manifest."""
     names = [name for name in SPLITS if name in splits]
+    _require_distinct_folders(modality for name in names for modality in splits[name].features)
     aligned = align([splits[name].labels for name in names])
     written = {
         name: _SplitWriter(store.folder, name, splits[name], labels, split_was_given)
@@ -167,8 +179,6 @@ class _SplitWriter:
     def passes(self) -> list[Pass]:
         """Those that write the features, one for each modality."""
         self._check_ids()
-        for modality in self._source.features:
-            check_modality(modality)
         return [
             (partial(self._place.matrix, m, self._is_watched), partial(self._source.blocks, m))
             for m in self._source.features

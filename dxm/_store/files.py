@@ -67,6 +67,8 @@ def leaves_its_folder(relative: str) -> bool:
 class Files:
     """Holds only its address, so it is small in a task and never carries credentials.
 
+    The parts of a ``url`` are joined by slashes, even those of a path on Windows.
+
     A writer's files have a ``fence``: the URL of a folder that the next writer deletes. A write or
     a deletion that began before that can't harm the next writer's work, however late it arrives.
 
@@ -90,20 +92,21 @@ class Files:
 
     @classmethod
     def at(cls, location: Location) -> "Files":
-        text = location_text(location).removeprefix("file://")
+        text = re.sub(r"^file://(/(?=[A-Za-z]:/))?", "", location_text(location))
         if "://" in text:
             return cls(text.rstrip("/"))
-        return cls(str(Path(text).expanduser().absolute()))
+        return cls(Path(text).expanduser().absolute().as_posix())
 
     @property
     def is_local(self) -> bool:
         return "://" not in self.url
 
     def __str__(self) -> str:
-        if self.is_local:
-            with suppress(ValueError, OSError):
-                return str(Path(self.url).relative_to(Path.cwd()))
-        return self.url
+        if not self.is_local:
+            return self.url
+        with suppress(ValueError, OSError):
+            return str(Path(self.url).relative_to(Path.cwd()))
+        return str(Path(self.url))
 
     def _path(self, key: str = "") -> Path:
         if not os.path.isdir(self.url):
@@ -128,7 +131,9 @@ class Files:
 
     def _failure(self, action: str, error: Exception) -> JobError:
         cause = getattr(error, "strerror", None) or reason_for(error)
-        if self.is_local:
+        if disk.may_be_in_use(error):
+            check = "that no other program has it open, and that you may change it"
+        elif self.is_local:
             check = f"space and permissions on the disk at {disk.mount_point(self.url)}"
         else:
             check = f"the bucket and the {cloud_of(self.url).variables} settings"
@@ -138,7 +143,7 @@ class Files:
         absent = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
         with self.explaining("read", key), suppress(*absent):
             if self.is_local:
-                return Path(self.url, key).read_bytes()
+                return disk.read(Path(self.url, key))
             return self._request(lambda store: bytes(obstore.get(store, key).bytes()))
         return None
 
@@ -179,6 +184,8 @@ class Files:
         path = self._path(key)
         try:
             disk.write(path, content, self.synced, self._fence_folder())
+            if key == MANIFEST and self.synced:
+                disk.flush(path.parent)
         except FileNotFoundError:
             self.confirm()
             raise
@@ -274,10 +281,29 @@ class Files:
             elif keys:
                 self._delete_objects(keys)
 
-    def _delete_files(self, keys: Iterable[str]) -> None:
+    def discard(self, *keys: str) -> bool:
+        """Delete what no manifest names any more. Returns whether all of it went.
+
+        On Windows, what a reader still has open or mapped is left for a later writer.
+        """
+        if not (self.is_local and disk.IS_WINDOWS):
+            self.delete(*keys)
+            return True
+        is_gone = True
+        for key in keys:
+            with self.explaining("delete", key):
+                try:
+                    self._delete_files([key], waits=False)
+                except OSError as error:
+                    if not disk.may_be_in_use(error):
+                        raise
+                    is_gone = False
+        return is_gone
+
+    def _delete_files(self, keys: Iterable[str], waits: bool = True) -> None:
         for key in keys:
             try:
-                disk.delete(Path(self.url, key), self._fence_folder())
+                disk.delete(Path(self.url, key), self._fence_folder(), waits)
             except FileNotFoundError:
                 self.confirm()
 

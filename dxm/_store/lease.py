@@ -13,6 +13,7 @@ import json
 import os
 import secrets
 import socket
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -86,7 +87,7 @@ class Lease:
             self.files.void_pending_writes(MANIFEST)
 
     def _signature(self) -> bytes:
-        holder = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
+        holder = {"host": _process_table(), "pid": os.getpid(), "time": time.time()}
         return json.dumps(holder).encode()
 
     def _beat(self) -> None:
@@ -101,7 +102,7 @@ class Lease:
         first = self.files.read(key)
         with suppress(ValueError, KeyError, TypeError):
             holder = json.loads(first or b"")
-            if holder["host"] == socket.gethostname() and not psutil.pid_exists(holder["pid"]):
+            if holder["host"] == _process_table() and not psutil.pid_exists(holder["pid"]):
                 return False
         deadline = time.monotonic() + SILENCE_SECONDS
         while time.monotonic() < deadline:
@@ -112,6 +113,18 @@ class Lease:
             if now != first:
                 return True
         return False
+
+
+def _process_table() -> str:
+    """Equal for two processes only if an id means the same process to both.
+
+    A host's name is also that of its containers and of WSL, and may be another laptop's too.
+    """
+    namespace = ""
+    with suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+    minute_of_boot = int(psutil.boot_time() // 60)  # which Windows tells only roughly
+    return f"{socket.gethostname()} {sys.platform} {minute_of_boot} {namespace}"
 
 
 def _latest_claim(names: list[str]) -> int:

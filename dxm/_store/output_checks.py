@@ -15,7 +15,7 @@ from dxm._store.plain_files import path_below, refuse_overlap
 from dxm._store.store import Store, read_store
 
 EDITION = re.compile(r"edition-[0-9a-f]{12}")
-LITTER = {lease.FOLDER, staging.FOLDER, ".DS_Store", "lost+found"}
+LITTER = {lease.FOLDER, staging.FOLDER, "lost+found"}
 ZARR_MARKS = {"zarr.json", ".zgroup", ".zarray"}
 
 

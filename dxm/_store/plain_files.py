@@ -57,8 +57,9 @@ def _bucket_path(files: Files) -> PurePosixPath:
 
 
 def _beside(folder: Files, name: str) -> str:
-    url = os.path.realpath(folder.url) if folder.is_local else folder.url
-    return f"{url.rpartition('/')[0]}/{name}"
+    if folder.is_local:
+        return str(Path(os.path.realpath(folder.url)).parent / name)
+    return f"{folder.url.rpartition('/')[0]}/{name}"
 
 
 @contextmanager
@@ -68,21 +69,22 @@ def whole_file(path: Location) -> Iterator[Path]:
     ``path`` may be a URL. A link is followed, and a file that is replaced keeps its permissions.
     """
     place = Files.at(path)
-    url = os.path.realpath(place.url) if place.is_local else place.url
-    parent, _, name = url.rpartition("/")
-    folder = Files(parent or "/")
     if not place.is_local:
+        parent, _, name = place.url.rpartition("/")
         with tempfile.TemporaryDirectory(prefix="dxm-") as private:
             with Files(private).explaining("write", name):
                 yield Path(private, name)
-            folder.write(name, Path(private, name).read_bytes())
+            Files(parent).write(name, Path(private, name).read_bytes())
         return
-    target = Path(url)
+    target = Path(os.path.realpath(place.url))
+    folder = Files.at(target.parent)
     if target.is_dir():
         raise InputError(f"{place} is a folder. Name a file.")
     folder.make_folder()
     partial = target.with_name(f".dxm-partial-{secrets.token_hex(6)}{Path(place.url).suffix}")
-    with folder.explaining("write", name), disk.replacing(target, partial):
-        yield partial
-        with suppress(OSError):  # there may be no old file, and some disks keep no permissions
-            shutil.copymode(target, partial)
+    with folder.explaining("write", target.name):
+        with disk.replacing(target, partial):
+            yield partial
+            with suppress(OSError):  # there may be no old file, and some disks keep no permissions
+                shutil.copymode(target, partial)
+        disk.flush(target.parent)

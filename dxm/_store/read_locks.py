@@ -1,15 +1,17 @@
 """A reader's hold on a local edition, which then outlasts its replacement.
 
-A pin is a shared lock on the edition's document. It writes nothing, and ends with its process.
+A pin is a shared lock on the edition's document. It writes nothing, and ends with its process. On
+Windows it is enough to keep the document open, since nobody can then delete it.
 """
 
 import os
 import shutil
-import sys
 import weakref
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+
+from dxm._store import disk
 
 LOCKED = "zarr.json"
 #: Marks an edition that is left only for its readers. The last of them removes it.
@@ -45,7 +47,8 @@ def pin(edition: Path) -> ReadLock | None:
     held = _held.get(key)
     if held is None:
         with suppress(OSError):
-            _lock(descriptor, shared=True)
+            if not disk.IS_WINDOWS:
+                _lock(descriptor, shared=True)
             if (edition / LOCKED).exists():
                 held = _held[key] = ReadLock(edition, descriptor)
                 return held
@@ -57,13 +60,14 @@ def retire(edition: Path) -> bool:
     """Whether the edition may be removed now. If so, nobody can pin it any more."""
     with suppress(OSError):
         (edition / RETIRED).touch()
-    # What can't be locked at all can't have been pinned.
-    with suppress(OSError), open(edition / LOCKED, "r+b") as locked:
-        try:
-            _lock(locked.fileno(), shared=False)
-        except BlockingIOError:
-            return False
-        (edition / LOCKED).unlink()
+    try:
+        with ExitStack() as held:
+            if not disk.IS_WINDOWS:
+                locked = held.enter_context(open(edition / LOCKED, "r+b"))
+                _lock(locked.fileno(), shared=False)
+            (edition / LOCKED).unlink()
+    except OSError as error:  # what can't be locked at all can't have been pinned
+        return not (isinstance(error, BlockingIOError) or disk.may_be_in_use(error))
     return True
 
 
@@ -74,8 +78,6 @@ def _release(edition: Path, descriptor: int) -> None:
 
 
 def _lock(descriptor: int, shared: bool) -> None:
-    if sys.platform == "win32":
-        raise OSError("Windows has no shared locks")
     import fcntl
 
     fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

@@ -219,12 +219,12 @@ def declare_encoding(
     return Encoding(**dict(zip(layouts, at_once(declare, layouts), strict=True)))
 
 
-def delete_unlisted(store: Store[IndexManifest]) -> None:
-    """Delete the arrays of every segment that the manifest doesn't name."""
+def delete_unlisted(store: Store[IndexManifest]) -> bool:
+    """Delete the arrays of each segment that the manifest doesn't name. False if some must wait."""
     folder, manifest = store.folder, store.manifest
     listed = {
         array.path
         for array in arrays_in([*manifest.segments, *manifest.pending, manifest.withdrawn_names])
     }
     names = filter(ARRAY_OF_A_SEGMENT.match, folder.files.children(folder.path))
-    folder.files.delete(*sorted({(folder / name).path for name in names} - listed))
+    return folder.files.discard(*sorted({(folder / name).path for name in names} - listed))

@@ -167,7 +167,7 @@ class Transaction:
     def _remove(self, edition: str) -> None:
         self.files.confirm()  # or this may be the edition of a writer that has taken over
         if not self.files.is_local or pins.retire(Path(self.files.url, edition)):
-            self.files.delete(edition)
+            self.files.discard(edition)
 
     def _note_refusal(self, error: InputError) -> None:
         self.files.confirm()

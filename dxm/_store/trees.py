@@ -5,6 +5,8 @@ Only the types named here are ever built from a store, so opening one runs no fo
 
 import dataclasses
 import math
+import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -25,6 +27,8 @@ from dxm._store.legacy import upgrade_record
 from dxm._timing import loading
 
 T = TypeVar("T")
+LONGEST_NAME = 40
+WINDOWS_DEVICE = re.compile(r"aux|con|nul|prn|(com|lpt)\d", re.IGNORECASE)
 INLINE_VALUES = 64  # an array this small costs less in the document than in files of its own
 LEAVES_AT_ONCE = 16
 STORED_APART = ("array", "sparse", "tree")  # the tags of nodes that refer to other files
@@ -151,6 +155,12 @@ def encode(value: Any, files: Files, path: str) -> Any:
     """JSON for ``value``; its arrays are written under names that start with ``path``."""
     unwritten: list[_Leaf] = []
     document = _encode(value, path, unwritten)
+    # Windows and macOS take W_ and w_ for one folder.
+    namesakes: Counter[str] = Counter()
+    for place, leaf in enumerate(unwritten):
+        if earlier := namesakes[leaf.path.lower()]:
+            unwritten[place] = leaf._replace(path=f"{leaf.path}+{earlier}")
+        namesakes[leaf.path.lower()] += 1
 
     def write(leaf: _Leaf) -> None:
         rows = max(CHUNK_VALUES // 4 // max(math.prod(leaf.values.shape[1:]), 1), 1)
@@ -169,8 +179,15 @@ class _Leaf(NamedTuple):
     node: dict[str, Any]
 
 
+def _file_name(key: Any) -> str:
+    """One that every system can hold. A user's key may be anything, such as a class's name."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", str(key))[:LONGEST_NAME]
+    return f"{name}_" if not name or WINDOWS_DEVICE.fullmatch(name) else name
+
+
 def _encode(value: Any, path: str, unwritten: list[_Leaf]) -> Any:
-    def child(name: Any, item: Any) -> Any:
+    def child(key: Any, item: Any) -> Any:
+        name = _file_name(key)
         return _encode(item, f"{path}{name}" if path.endswith("/") else f"{path}.{name}", unwritten)
 
     if isinstance(value, np.generic):

@@ -169,11 +169,16 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
     manifest.segments = segments
     manifest.pending = []
     work.finish()
-    _, _, has_draft = together(
+    is_erased, _, has_draft = together(
         lambda: delete_unlisted(work.store),
         (work.store.folder / INCOMING).delete,
         lambda: loses_rows and staging.FOLDER in work.store.files.children(),
     )
+    if loses_rows and not is_erased:
+        warn(
+            "No search finds the old rows any more, but another program has their vectors open, "
+            "so Windows keeps those files. The next command that changes the index deletes them."
+        )
     # What an interrupted --overwrite left may have the rows that went.
     if has_draft:
         work.store.files.delete(staging.FOLDER)

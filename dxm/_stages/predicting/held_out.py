@@ -22,6 +22,7 @@ from dxm._runtime.rows import ranges
 from dxm._runtime.tasks import require_memory
 from dxm._store.arrays import CHUNK_ROWS
 from dxm._store.dataset import Dataset, Split, open_dataset
+from dxm._store.files import Files
 from dxm._store.manifests import ModelManifest
 from dxm._store.selections import InMemory, Joined, WithAbsentRows
 from dxm._store.store import Store
@@ -62,6 +63,12 @@ class Folds:
         return other
 
 
+def _server(location: str) -> tuple[str, str]:
+    """A scheme and a host. A drive letter is neither, but a share on Windows has a host."""
+    scheme, host, *_ = urlsplit(Files.at(location).url)
+    return (scheme if host else "", host)
+
+
 def training_split(store: Store[ModelManifest], audited: Dataset | None) -> Split | None:
     """The rows that the model was fitted on, if they are still to be had."""
     manifest = store.manifest
@@ -69,8 +76,7 @@ def training_split(store: Store[ModelManifest], audited: Dataset | None) -> Spli
         return None
     candidates = [] if audited is None else [audited]
     # No other server than the model's own is asked on a store's word.
-    allowed = [("", ""), urlsplit(store.files.url)[:2]]
-    if manifest.dataset and urlsplit(manifest.dataset)[:2] in allowed:
+    if manifest.dataset and _server(manifest.dataset) in [("", ""), _server(store.files.url)]:
         with suppress(InputError, JobError):
             candidates.append(open_dataset(manifest.dataset))
     for data in candidates:
