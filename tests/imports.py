@@ -1,6 +1,5 @@
 """What the tests of `dxm import` share."""
 
-import resource
 import shlex
 from contextlib import contextmanager
 
@@ -19,6 +18,8 @@ def imported(tmp_path, source, **options):
 @contextmanager
 def memory_cap(n_bytes=1 << 30):
     """Allocations beyond this fail, whichever library makes them. Untouched pages count too."""
+    import resource  # which Windows lacks
+
     limits = resource.getrlimit(resource.RLIMIT_DATA)
     in_use = getattr(psutil.Process().memory_info(), "data", None)  # which Linux reports
     if in_use:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import signal
@@ -109,7 +110,20 @@ def _skip_last_collection() -> None:
         gc.freeze()
 
 
+def _set_up(stream: object) -> None:
+    """A pipe or a file gets the same bytes on every system, and no character ends a command."""
+    if not isinstance(stream, io.TextIOWrapper):
+        return
+    errors = "backslashreplace" if stream.errors == "strict" else stream.errors
+    if stream.isatty() or os.environ.get("PYTHONIOENCODING"):
+        stream.reconfigure(errors=errors, newline="\n")
+    else:
+        stream.reconfigure(encoding="utf-8", errors=errors, newline="\n")
+
+
 def main() -> None:
+    _set_up(sys.stdout)
+    _set_up(sys.stderr)
     _timing.command_began = time.perf_counter() - time.process_time()
     for number in (signal.SIGINT, signal.SIGTERM):  # a pod is stopped with the latter
         signal.signal(number, _stop)
@@ -117,4 +131,5 @@ def main() -> None:
     # again, during the imports and at the exit, would be a good part of a short command's time.
     gc.set_threshold(10_000)
     atexit.register(_skip_last_collection)
-    cli(prog_name="dxm")
+    # On Windows, Click would take the ? and % of a typed query for patterns and variables.
+    cli(prog_name="dxm", windows_expand_args=False)

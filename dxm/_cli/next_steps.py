@@ -1,10 +1,11 @@
 """The command that usually comes next, ready to be copied."""
 
 import os
-import shlex
 from typing import Any
 
 import click
+
+from dxm._data.settings import command_line
 
 
 def suggest(*words: str) -> None:
@@ -12,7 +13,7 @@ def suggest(*words: str) -> None:
     given = click.get_current_context().params
     if given.get("as_json") or given.get("quiet"):
         return
-    line = shlex.join(["dxm", *words])
+    line = command_line(["dxm", *words])
     if line.isprintable():
         click.echo(f"\nNext: {line}", err=True)
 
@@ -23,10 +24,18 @@ def argument(location: str) -> str:
 
 def beside(location: str, ending: str) -> str:
     """A name for a new store: ``data.zarr`` and ``run`` give ``data-run``."""
-    stem = location.rstrip("/")
+    stem = _without_last_slash(location)
     if os.path.basename(stem) in (".", ".."):
         stem = os.path.abspath(stem)
     return argument(f"{stem.removesuffix('.zarr')}-{ending}")
+
+
+def inside(location: str, name: str) -> str:
+    return f"{_without_last_slash(location)}/{name}"
+
+
+def _without_last_slash(location: str) -> str:
+    return location.rstrip(f"/{os.sep}")
 
 
 def own_classes() -> list[str]:
@@ -67,7 +76,7 @@ def after_tuning(tuning: str, dataset: str, method: str) -> None:
 
 
 def best_file(tuning: str) -> str:
-    return f"{tuning.rstrip('/')}/best.json"
+    return inside(tuning, "best.json")
 
 
 def after_index(index: str, facts: dict[str, Any]) -> None:

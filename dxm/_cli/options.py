@@ -1,7 +1,10 @@
 """Options that several commands share."""
 
 import functools
+import glob
 import json
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -105,6 +108,18 @@ device = click.option(
     help="Where pretrained encoders run, such as cuda, cuda:1 or mps.",
 )
 skip_bad = click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read.")
+
+
+def expanded(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """The shells of Windows leave a pattern such as ``runs\\*`` to the program."""
+    if sys.platform != "win32":
+        return paths
+    found = []
+    for path in paths:
+        is_pattern = "://" not in path and not os.path.exists(path)
+        matches = glob.glob(os.path.expanduser(path)) if is_pattern else []
+        found += sorted(matches) or [path]
+    return tuple(found)
 
 
 def _by_target(_: click.Context, __: click.Parameter, entries: tuple[str, ...]) -> dict[str, Any]:

@@ -143,7 +143,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 
 
 @command("dxm compare runs/ksrsm runs/cca -o comparison")
-@click.argument("runs", nargs=-1, required=True)
+@click.argument("runs", nargs=-1, required=True, callback=options.expanded)
 @click.option(
     "-o", "--output", metavar="DIR", help="Write the report, and the table in every format."
 )

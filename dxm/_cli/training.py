@@ -26,7 +26,7 @@ def _show_run(result: "dxm.RunResult", run: str, as_json: bool) -> None:
 @options.as_json
 def demo(as_json: bool, **arguments: Any) -> None:
     """Try dxm on scikit-learn's digits: upper halves against lower."""
-    run = f"{arguments['output'].rstrip('/')}/run"
+    run = next_steps.inside(arguments["output"], "run")
     _show_run(dxm.demo(**arguments), run, as_json)
 
 

@@ -1,10 +1,38 @@
-"""Settings as users type them: ``KEY=VALUE``. The help imports this, so it needs no NumPy."""
+"""Commands and ``KEY=VALUE``, as users type them. The help imports this, so it needs no NumPy."""
 
 import json
+import re
+import shlex
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 from dxm._errors import InputError
+
+
+def command_line(words: Iterable[str]) -> str:
+    """The words, quoted for this system's shell."""
+    if sys.platform == "win32":
+        return " ".join(map(_quoted_for_windows, words))
+    return shlex.join(words)
+
+
+def _quoted_for_windows(word: str) -> str:
+    """Only double quotes serve in both cmd.exe and PowerShell. Backslashes escape only those."""
+    if re.fullmatch(r"[\w+=:./\\-]+", word):
+        return word
+    escaped = re.sub(r'(\\*)"', r'\1\1\\"', word)
+    return '"' + re.sub(r"(\\+)$", r"\1\1", escaped) + '"'
+
+
+def words_of(text: str) -> list[str]:
+    """As a shell cuts them. On Windows, a backslash is a part of a path."""
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split = True
+    words.commenters = ""
+    if sys.platform == "win32":
+        words.escape = ""
+    return list(words)
 
 
 def pairs(entries: Iterable[str], form: str) -> dict[str, str]:

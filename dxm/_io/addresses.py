@@ -16,10 +16,11 @@ Opener = Callable[[Path], list[Variable]]
 def split_address(
     address: str | os.PathLike[str], exists: Callable[[Path], bool] = Path.exists
 ) -> tuple[Path, str | None]:
-    """The variable follows the last colon after the last slash."""
+    """The variable follows the last colon after the last slash. A drive's colon isn't one."""
     text = os.fspath(address)
     file, colon, name = text.rpartition(":")
-    if not colon or exists(Path(text)) or ("/" in name and not exists(Path(file))):
+    is_in_path = {"/", os.sep} & set(name) and not exists(Path(file))
+    if not colon or is_in_path or Path(text).drive == file + colon or exists(Path(text)):
         return Path(text).expanduser(), None
     return Path(file).expanduser(), name
 

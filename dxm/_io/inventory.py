@@ -106,7 +106,7 @@ class Inventory:
         return variables
 
     def _open_pattern(self, pattern: Path) -> list[Variable]:
-        paths = [p for p in sorted(pattern.parent.glob("*")) if fnmatch(p.name, pattern.name)]
+        paths = _by_name(p for p in pattern.parent.glob("*") if fnmatch(p.name, pattern.name))
         if not paths:
             raise InputError(f"No file matches {pattern}. Check the path.")
         variables = [v for path in paths for v in self._open_file(path, path, ("shards",))]
@@ -162,7 +162,7 @@ class Inventory:
         matrices = [read_name(v).stem for v in variables if v.is_matrix]
         has_features = any(_subject(stem) != "labels" for stem in matrices)
         stems = {file_stem(path.name) for path in common}
-        for path in sorted(set(entries) - set(common)):
+        for path in _by_name(set(entries) - set(common)):
             name, stem = shown / path.relative_to(root), file_stem(path.name)
             is_telling = bool(TELLING_WORDS & set(words_in(stem)))
             is_copy = stem in stems or (
@@ -241,8 +241,13 @@ def _subject(stem: str) -> str | None:
     return "labels" if is_labels else medium_of(stem)
 
 
+def _by_name(paths: Iterable[Path]) -> list[Path]:
+    """In the same order on every system. Windows compares paths in lower case."""
+    return sorted(paths, key=lambda path: path.name)
+
+
 def _entries(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
+    return _by_name(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
 
 
 def _unwrapped(folder: Path) -> Path:

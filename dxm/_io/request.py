@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from dxm._data.settings import command_line
 from dxm._errors import InputError
 from dxm._io.layouts.headings import ROLES
 from dxm._io.variable import ReadOptions, Variable
@@ -119,7 +119,7 @@ class Request:
             words += ["--images", str(self.images)]
         if self.resplit:
             words.append("--resplit")
-        return shlex.join(words)
+        return command_line(words)
 
     @contextmanager
     def offering_commands(self) -> Iterator[None]:

@@ -1,11 +1,11 @@
 """A results table: several methods on the same splits."""
 
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from dxm._data import parameters as rules
+from dxm._data.settings import command_line
 from dxm._errors import InputError, warn
 from dxm._evaluation import scoring
 from dxm._evaluation.study.cell import Design, Need, Table, need_of
@@ -268,7 +268,7 @@ def _command(data: Dataset, output: Location, options: list[tuple[str, Any]]) ->
             words.append(flag_of(name))
         elif value is not None and value is not False:
             words += [flag_of(name), str(value)]
-    return shlex.join(words)
+    return command_line(words)
 
 
 def _fill(work: Job[BenchmarkManifest], table: Table, needs: dict[str, Need], command: str) -> None:

@@ -1,6 +1,5 @@
 """Taking rows out of an index."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dxm._data.settings import command_line
 from dxm._data.texts import spellings
 from dxm._errors import InputError, warn
 from dxm._index.conditions import Where, listed, rows_meeting
@@ -174,7 +174,7 @@ def _require_pictures_to_go(held: ExistingRows, rows: np.ndarray) -> None:
             raise InputError(
                 f"The picture of {name!r} is also in {len(staying)} other rows, such as "
                 f"{held.ids[staying[0]]!r}, and would still be shown. Add --whole-groups to "
-                f"withdraw it, or remove only this row with --where {shlex.quote(f'id={name}')}."
+                f"withdraw it, or remove only this row with --where {command_line([f'id={name}'])}."
             )
 
 

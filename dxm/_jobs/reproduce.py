@@ -1,10 +1,10 @@
 """One paper's experiments, as a benchmark with that paper's report."""
 
-import shlex
 from dataclasses import replace
 from functools import partial
 
 from dxm._data.parameters import one_of
+from dxm._data.settings import command_line
 from dxm._errors import InputError, warn
 from dxm._evaluation.study.splits import Splits
 from dxm._jobs.benchmark import plan_study, run_study
@@ -61,7 +61,7 @@ def reproduce(
     study = plan_study(splits, output, methods, gallery="test", metrics=metrics)
     study.design = replace(study.design, n_sampled=SAMPLED_QUERIES)
     words = ["dxm", "reproduce", paper, str(whole._store.files), "-o", str(Files.at(output))]
-    study.command = shlex.join([*words, "--like", like] if like else words)
+    study.command = command_line([*words, "--like", like] if like else words)
     result = run_study(study, output, overwrite, partial(reproduction_files, data))
     for note in data.notes:
         warn(note)

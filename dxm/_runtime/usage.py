@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -59,5 +60,5 @@ def measuring() -> Iterator[Usage]:
 def _give_back_free_memory() -> None:
     """glibc keeps what earlier tasks freed, and the next would seem to need none."""
     gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

@@ -2,6 +2,7 @@
 
 import errno
 import socket
+import sys
 import threading
 from typing import Any, Self
 
@@ -89,7 +90,8 @@ class Address:
         # Only with the protocol named does asyncio send small answers without a delay.
         listener = socket.socket(self._family, socket.SOCK_STREAM, self._protocol)
         try:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if sys.platform != "win32":  # where it would take a port that is in use
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(self._address)
             listener.listen()
         except OSError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from dxm._data.parameters import SEED
-from dxm._data.settings import as_typed, pairs, values_of
+from dxm._data.settings import as_typed, pairs, values_of, words_of
 from dxm._errors import InputError, is_from_users_code, users_frames
 from dxm._estimator import parameters
 from dxm._estimator.storing import source_hash
@@ -161,7 +161,7 @@ def _listed(methods: Methods) -> list[_Asked]:
 def _from_text(text: str, label: str | None) -> list[_Asked]:
     """``[LABEL=]METHOD [KEY=VALUE[,VALUE ...] ...]``, in words as a shell would cut them."""
     try:
-        first, *settings = shlex.split(text)
+        first, *settings = words_of(text)
     except ValueError:
         raise InputError(f"{text!r} is not of the form [LABEL=]METHOD [KEY=VALUE ...].") from None
     own_label, _, address = first.rpartition("=")

@@ -11,6 +11,7 @@ from dxm._errors import InputError
 from dxm._io.formats.array_files import declared_array
 from dxm._io.formats.limits import HARMLESS_BYTES, beyond_limits, require_disk
 from dxm._io.variable import ReadOptions, explained
+from dxm._store import disk
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
@@ -65,6 +66,8 @@ def _parts(name: str) -> tuple[str, ...]:
 def _write(content: Any, parts: tuple[str, ...], archive: Path, folder: Path) -> None:
     """Below the folder on every system. Windows takes ".. " for "..", and C: for a disk."""
     names = [re.sub(r"^(.):", r"\1_", part) for part in parts if part.strip(". ")]
+    if disk.IS_WINDOWS:  # where a colon would hide the content in another file's stream
+        names = [re.sub(r'[<>:"|?*]', "_", name) for name in names]
     if not names:
         return
     path = folder.joinpath(*names)

@@ -119,7 +119,7 @@ def _row(line: str, width: int) -> Row:
 def label_lists(path: Path) -> dict[Path, list[str]]:
     """The names in each of Mulan's XML files beside an ARFF file."""
     lists = {}
-    for candidate in sorted(path.parent.glob("*.xml")):
+    for candidate in sorted(path.parent.glob("*.xml"), key=str):
         with candidate.open("rb") as head:
             if b"<labels" not in head.read(1024):
                 continue

@@ -67,7 +67,7 @@ def _parquet_files(folder: Path) -> list[Path]:
         return path.is_file() and not any(name.startswith((".", "_")) for name in names)
 
     def by_number(path: Path) -> str:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())
 
     files = sorted(filter(is_data, folder.rglob("*")), key=by_number)
     return [path for path in files if path.suffix.lower() in (".parquet", ".pq")] or files
