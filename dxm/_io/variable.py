@@ -61,6 +61,8 @@ def explained(file: object, form: str) -> Iterator[None]:
 #: Has the workers call a function with each tuple of arguments, and gives the results in order.
 Runner = Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]]
 TASK_VALUES = 1 << 25
+#: Of a file's large chunks, so many values are read at once. Dask's usual chunk has as many.
+CHUNK_VALUES = 1 << 25
 
 
 class LazyArray:
@@ -135,6 +137,13 @@ class Variable:
         return self.columns is not None or self.ids is not None
 
     @property
+    def chunk_rows(self) -> int:
+        """How many rows are best read together, since HDF5 and Zarr decode only whole chunks."""
+        chunks = getattr(self.values, "chunks", None) or (1,)
+        fitting = CHUNK_VALUES // max(math.prod(self.shape[1:]), 1)
+        return max(min(chunks[-1 if self.flipped else 0], fitting), 1)
+
+    @property
     def runner(self) -> Runner | None:
         return self.values.runner if isinstance(self.values, LazyArray) else None
 
@@ -178,7 +187,8 @@ class Variable:
         if sparse.issparse(values):
             values, flipped = sparse.csr_array(values.T if flipped else values), False
         with explained(self, "an array"):
-            return _take(values, rows, flipped, 4 * rows_per_chunk(math.prod(self.shape[1:])))
+            longest = max(4 * rows_per_chunk(math.prod(self.shape[1:])), self.chunk_rows)
+            return _take(values, rows, flipped, longest)
 
     def head(self, n_rows: int = 100) -> np.ndarray:
         self.check_usable()
@@ -225,11 +235,14 @@ class Variable:
             values, flipped = sparse.csr_array(values.T if flipped else values), False
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
         step = rows_per_chunk(1 if sparse.issparse(values) else self.shape[1])
-        for start in range(0, len(rows), step):
-            span = slice(start, start + step)
+        together = step * math.ceil(self.chunk_rows / step)
+        longest = max(4 * step, self.chunk_rows)
+        for first in range(0, len(rows), together):
             with explained(self, "an array"):
-                block = _take(values, rows[span], flipped, 4 * step).astype(exact, copy=False)
-            yield span, block
+                taken = _take(values, rows[first : first + together], flipped, longest)
+            for start in range(0, taken.shape[0], step):
+                block = taken[start : start + step] if together > step else taken
+                yield slice(first + start, first + start + step), block.astype(exact, copy=False)
 
 
 def _empty_rows(block: Matrix) -> np.ndarray:

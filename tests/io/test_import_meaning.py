@@ -2,10 +2,12 @@
 
 import base64
 import io
+import shutil
 import struct
 import tarfile
 import tempfile
 import zipfile
+from collections import Counter
 from pathlib import Path, PureWindowsPath
 
 import h5py
@@ -92,6 +94,40 @@ def test_row_numbers_are_no_feature(tmp_path):
     pd.DataFrame(IMAGE).to_csv(tmp_path / "image.csv", header=False)
     with pytest.raises(dxm.InputError, match="seems to number its rows"):
         imported(tmp_path, tmp_path / "image.csv")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("form", ["group", "arrays", "mapped", "zip", "zip of its folder"])
+def test_zarr_is_known_without_its_suffix(tmp_path, form, version):
+    source, arrays, options = tmp_path / "in", {"image": IMAGE, "text": TEXT}, {}
+    if form != "arrays":
+        zarr.open_group(source, zarr_format=version)
+    for name, values in arrays.items():
+        zarr.create_array(source / name, data=values, zarr_format=version)
+    if form == "mapped":
+        source, options = None, {"mapping": {name: f"{source}:{name}" for name in arrays}}
+    elif form.startswith("zip"):
+        inside = (source, ".") if form == "zip" else (tmp_path, "in")
+        source = shutil.make_archive(tmp_path / "in.zarr", "zip", *inside)
+    assert_holds(imported(tmp_path, source, **options)["train"], **arrays)
+
+
+@pytest.mark.parametrize("n_shards", [1, 2])
+def test_a_large_chunk_is_not_decoded_for_every_block(tmp_path, monkeypatch, n_shards):
+    values = np.random.default_rng(0).random((40_000, 4), np.float32)
+    for number, shard in enumerate(np.split(values, n_shards)):
+        name = "image.zarr" if n_shards == 1 else f"image-{number}.zarr"
+        zarr.create_array(tmp_path / "in" / name, data=shard, chunks=(20_000, 4))
+    np.save(tmp_path / "in" / "text.npy", values[::-1])
+    read, fetches = zarr.storage.LocalStore.get, Counter()
+
+    def counted(store, key, *rest, **options):
+        fetches[store.root, key] += key.startswith("c/")
+        return read(store, key, *rest, **options)
+
+    monkeypatch.setattr(zarr.storage.LocalStore, "get", counted)
+    assert_holds(imported(tmp_path, tmp_path / "in")["train"], image=values, text=values[::-1])
+    assert 0 < max(fetches.values()) <= 8  # a few passes, of which each has 20 blocks in a chunk
 
 
 @pytest.mark.parametrize("form", ["hdf5", "zarr 2", "zarr 3"])

@@ -14,6 +14,7 @@ from dxm._io.formats.tables import TABLE_SUFFIXES
 from dxm._io.formats.torch_files import read_torch
 from dxm._io.layouts.table_variables import read_table
 from dxm._io.variable import ReadOptions, Variable, explained
+from dxm._store.output_checks import ZARR_MARKS
 
 Reader = Callable[[Path, str, ReadOptions], list[Variable]]
 
@@ -48,7 +49,13 @@ def suffix_of(path: Path) -> str:
 
 
 def is_readable(path: Path) -> bool:
-    return suffix_of(path) in FORMATS and not path.name.startswith((".", "~$"))
+    is_known = suffix_of(path) in FORMATS or _is_zarr(path)
+    return is_known and not path.name.startswith((".", "~$"))
+
+
+def _is_zarr(path: Path) -> bool:
+    """A group or an array is known by its metadata, whatever its folder is called."""
+    return path.is_dir() and any((path / mark).is_file() for mark in ZARR_MARKS)
 
 
 def require(path: Path) -> None:
@@ -72,7 +79,7 @@ def _format_of(path: Path, file: str) -> tuple[str, Reader]:
     """By its suffix, and by its first bytes where that says too little."""
     suffix = suffix_of(path)
     if path.is_dir():
-        return FORMATS[".zarr" if suffix == ".zarr" else ".parquet"]
+        return FORMATS[".zarr" if suffix == ".zarr" or _is_zarr(path) else ".parquet"]
     if suffix in PICKLES:
         raise InputError(f"{file} {PICKLE_ADVICE}.")
     if suffix not in FORMATS and h5py.is_hdf5(path):

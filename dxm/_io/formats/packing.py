@@ -25,6 +25,10 @@ class Unpacked:
         return tuple(self.stored.shape)
 
     @property
+    def chunks(self) -> tuple[int, ...] | None:
+        return self.stored.chunks
+
+    @property
     def dtype(self) -> np.dtype:
         is_scaled = (self.scale, self.offset) != (1, 0)
         return np.result_type(self.stored.dtype, np.float64 if is_scaled else np.float32)

@@ -41,6 +41,7 @@ class Shards(LazyArray):
         self._starts = np.cumsum([0, *(part.shape[0] for part in parts)])
         self.shape = (int(self._starts[-1]), *parts[0].shape[1:])
         self.dtype = np.result_type(*(part.values.dtype for part in parts))
+        self.chunks = (max(part.chunk_rows for part in parts), *self.shape[1:])
 
     def __getitem__(self, key: Any) -> np.ndarray:
         if isinstance(key, tuple):
