@@ -224,9 +224,11 @@ def test_arguments_stay_as_written():
     ("cpu", "threads"), [("500m", 1), (0.5, 1), ("2500m", 2), (1.5, 1), ("4", 4)]
 )
 def test_threads_and_memory_follow_the_resources(cpu, threads):
-    values = {"worker": {"resources": {"limits": {"cpu": cpu, "memory": 8000000000}}}}
-    [container] = pods(render(values))["worker"]["containers"]
+    limited = {"resources": {"limits": {"cpu": cpu, "memory": 8000000000}}}
+    found = pods(render({"worker": limited, "server": {"index": "i", "noToken": True, **limited}}))
+    [container] = found["worker"]["containers"]
     assert {f"--nthreads={threads}", "--memory-limit=8000000000"} <= set(container["args"])
+    assert f"--threads={threads}" in found["server"]["containers"][0]["args"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """What surrounds every task, wherever it runs."""
 
+import ctypes
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -19,6 +21,12 @@ from dxm._version import __version__
 
 inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
 
+#: The BLAS of NumPy and SciPy on a Mac, which threadpoolctl doesn't know.
+ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
+SINGLE_THREADED = 1
+# As a BLAS does, this reads them once: starting local workers sets them in this process too.
+_asked_threads = os.environ.get("VECLIB_MAXIMUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
+_accelerate = ctypes.CDLL(ACCELERATE) if sys.platform == "darwin" else None
 _controller = ThreadpoolController()
 _holders: list[Any] = []
 _holders_lock = ForkSafeLock()
@@ -58,13 +66,27 @@ def single_threaded() -> Iterator[None]:
         limit = _holders[0] if _holders else _controller.limit(limits=1)
         _holders.append(limit)
     try:
-        with without_parents_threads():
+        with without_parents_threads(), _accelerate_single_threaded():
             yield
     finally:
         with _holders_lock:
             limit = _holders.pop()
             if not _holders:
                 limit.restore_original_limits()
+
+
+@contextmanager
+def _accelerate_single_threaded() -> Iterator[None]:
+    """This setting is the calling thread's own. It came with macOS 15."""
+    if _accelerate is None or not hasattr(_accelerate, "BLASSetThreading"):
+        yield
+        return
+    earlier = _accelerate.BLASGetThreading()
+    _accelerate.BLASSetThreading(SINGLE_THREADED)
+    try:
+        yield
+    finally:
+        _accelerate.BLASSetThreading(earlier)
 
 
 def without_parents_threads() -> AbstractContextManager[Any]:
@@ -81,7 +103,9 @@ def _openmp(process: int) -> Any:
 def blas_threads() -> int:
     """It follows ``OMP_NUM_THREADS`` and threadpoolctl, as other threaded work should."""
     counts = [library["num_threads"] for library in _controller.select(user_api="blas").info()]
-    return int(min(counts, default=1))
+    if not counts and _asked_threads.isdigit():
+        counts = [max(int(_asked_threads), 1)]
+    return int(min(counts, default=os.cpu_count() or 1))
 
 
 def call(client_build: str, function: Callable[..., Any], *args: Any) -> Any:

@@ -27,6 +27,8 @@ SETTINGS = {
     "distributed.worker.memory.pause": False,
     # Dask's eager trimming makes every large temporary array fault its pages in afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # Dask holds every other BLAS to one thread. Before macOS 15, a task can't do so for a Mac's.
+    "distributed.nanny.pre-spawn-environ.VECLIB_MAXIMUM_THREADS": 1,
     # A job asks a silent worker's nanny. Dask would restart one whose kernel holds the GIL.
     "distributed.scheduler.worker-ttl": None,
     # A task that waits behind a long one would leave another worker idle for a second.

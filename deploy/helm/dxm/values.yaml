@@ -110,6 +110,7 @@ server:
   serviceAccountName: ""
   podLabels: {}
   podAnnotations: {}
+  # One search uses as many threads as a worker with these resources would run.
   resources:
     requests: {cpu: 500m, memory: 2Gi}
     limits: {memory: 4Gi}

@@ -37,6 +37,14 @@ tls://{{ include "dxm.name" . }}-scheduler:8786
 {{- toYaml $merged -}}
 {{- end }}
 
+{{/* From a container's resources: the whole CPUs of its limit or else its request, and at least 1. */}}
+{{- define "dxm.threads" -}}
+{{- $granted := merge (dict) (.limits | default dict) (.requests | default dict) -}}
+{{- $cpu := toString ($granted.cpu | default 1) -}}
+{{- $cores := ternary (divf (trimSuffix "m" $cpu) 1000) (float64 $cpu) (hasSuffix "m" $cpu) -}}
+{{- max 1 (int (floor $cores)) -}}
+{{- end }}
+
 {{- define "dxm.releaseLabels" -}}
 app.kubernetes.io/name: dxm
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -23,6 +23,7 @@ spec:
             - {{ quote .index }}
             - --host=0.0.0.0
             - --port=8000
+            - --threads={{ include "dxm.threads" (.resources | default dict) }}
             {{- if .noToken }}
             - --no-token
             - --allow-host={{ include "dxm.name" $ }}-server

@@ -1,8 +1,6 @@
 {{- $self := list $ "worker" }}
 {{- $resources := .Values.worker.resources | default dict }}
 {{- $granted := merge (dict) ($resources.limits | default dict) ($resources.requests | default dict) }}
-{{- $cpu := toString ($granted.cpu | default 1) }}
-{{- $cores := ternary (divf (trimSuffix "m" $cpu) 1000) (float64 $cpu) (hasSuffix "m" $cpu) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,7 +22,7 @@ spec:
           args:
             - {{ include "dxm.address" . }}
             - --name=$(POD_NAME)
-            - --nthreads={{ max 1 (int (floor $cores)) }}
+            - --nthreads={{ include "dxm.threads" $resources }}
             - --memory-limit={{ include "dxm.text" ($granted.memory | default "auto") }}
             - --worker-port=8786
             - --dashboard-address=:8787
