@@ -98,6 +98,8 @@ def search(output: str | None, as_json: bool, **arguments: Any) -> None:
         found.save(output)
     document = {"results": found.results, "synthetic": found.synthetic} if as_json else None
     options.show(document, f"Results: {output}" if output else found, as_json)
+    if output and not as_json and (n_weak := sum(found._weak)):
+        click.echo(f"Nothing fits well for {n_weak} of {len(found._weak)} queries.", err=True)
     if output and found.synthetic:  # a CSV or TREC file has no place that says so
         click.echo("These hits are from synthetic data.", err=True)
     if not output:

@@ -13,6 +13,16 @@ from dxm._estimator.state import learned
 from dxm._extras import how_to_add
 from dxm.base import Encoder
 
+#: Things that few collections show. Their best hits tell a search what a chance match looks like.
+RARE_THINGS = [
+    *("a saxophone", "a cactus", "a glacier", "a jellyfish", "a typewriter", "a microscope"),
+    *("an igloo", "a hedgehog", "a chandelier", "a forklift", "a sundial", "a peacock feather"),
+    *("a suit of armour", "origami", "a sewing machine", "an avocado", "a stethoscope"),
+    *("a fossil", "archery", "a totem pole", "a lobster", "a roulette wheel", "a mosaic"),
+    *("an oil rig", "accordion", "scorpion", "dentist", "calligraphy", "mushrooms"),
+    *("sumo wrestlers in a ring", "a solar eclipse", "a blacksmith at an anvil"),
+]
+
 
 class BuiltInEncoder(Encoder):
     """The names of its learned attributes, less the final ``_``, are part of the format."""

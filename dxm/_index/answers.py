@@ -46,6 +46,21 @@ def explanations(
     return found
 
 
+def _weak(queries: Queries, scores_by_query: list[np.ndarray]) -> list[bool]:
+    """For each query, whether no hit fits it well."""
+    snapshot, typed = queries.snapshot, queries.typed
+    yardstick = snapshot.yardstick(queries.source, queries.target)
+    best = np.array([scores[0] if len(scores) else -np.inf for scores in scores_by_query])
+    bars = np.empty(len(best))
+    rare = snapshot.models.rare_things(queries.encoded_for) if typed else None
+    if rare is None or len(typed) < len(best):
+        bars[:] = yardstick.bar_for_rows
+    if rare is not None:
+        bars[typed] = yardstick.bars_for_typed(queries.vectors[typed], rare)
+    bars[queries.blank] = np.inf
+    return (best <= bars).tolist()
+
+
 def answer(snapshot: Snapshot, request: SearchRequest) -> SearchResults:
     manifest = snapshot.manifest
     source, target = request.direction(list(manifest.modalities))
@@ -75,6 +90,7 @@ def answer(snapshot: Snapshot, request: SearchRequest) -> SearchResults:
         queries.cards,
         rows_by_query,
         scores_by_query,
+        _weak(queries, scores_by_query),
         cards,
         (snapshot.store.files.url, *request.files),
         reasons,

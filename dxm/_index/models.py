@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dxm._data.image_addresses import ImageAddress
-from dxm._data.matrices import Matrix, row_lengths
-from dxm._errors import warn
+from dxm._data.matrices import Matrix, distinct_rows, row_digests, row_lengths
+from dxm._errors import collected_warnings, warn
 from dxm._estimator.encoding import (
     embed_for_ranking,
     matching_rows,
@@ -24,6 +24,8 @@ from dxm._plugins.stored_model import model_for_encoding, model_for_ranking
 from dxm._store.manifests import IndexManifest
 from dxm._store.store import Store
 from dxm.base import Method
+
+QUOTED = 30  # characters of a long query
 
 
 class Models:
@@ -43,6 +45,7 @@ class Models:
         self._widths = {name: one.features for name, one in store.manifest.modalities.items()}
         self._models: dict[bool, Method] = {}
         self._encoders: dict[str, StoredEncoder] = {}
+        self._rare_things: dict[str | None, np.ndarray | None] = {}
         self._lock = ForkSafeLock()
 
     def serve(self, store: Store[IndexManifest]) -> bool:
@@ -75,9 +78,45 @@ class Models:
                 self._encoders |= encoders_of(self._store, [modality], classes, self._device)
             features, previews = self._encoders[modality].encode(items)
         names = [str(item) for item in items]
+        if modality == "text":
+            self._warn_if_cut_short(names)
         lacking = "word" if modality == "text" else "feature"
         for row in np.flatnonzero(row_lengths(features) == 0):
             name = names[row]
             warn(f"{name!r} has no {lacking} that the encoder knows, so its hits are arbitrary.")
         cards = [new_card(name, preview) for name, preview in zip(names, previews, strict=True)]
         return cards, features
+
+    def _warn_if_cut_short(self, texts: list[str]) -> None:
+        with one_at_a_time:
+            counts = [self._encoders["text"].characters_read(text) for text in texts]
+        for text, count in zip(texts, counts, strict=True):
+            if count < len(text):
+                start, end = text[:QUOTED].rstrip(), text[:count][-QUOTED:].strip()
+                warn(
+                    f"The query {start + '…'!r} is too long, and was cut short. Nothing after "
+                    f"{'…' + end!r} counts."
+                )
+
+    def rare_things(self, target: str | None) -> np.ndarray | None:
+        """Typed queries for things that the index is unlikely to hold, as ``embed`` gives them.
+
+        None if the encoder can't tell them apart, as when it counts words and knows few of these.
+        """
+        if target not in self._rare_things:
+            self._rare_things[target] = self._embed_rare_things(target)
+        return self._rare_things[target]
+
+    def _embed_rare_things(self, target: str | None) -> np.ndarray | None:
+        try:
+            with collected_warnings():  # they would be about nothing that the user asked for
+                with one_at_a_time:
+                    features = self._encoders["text"].rare_things()
+                known, _ = distinct_rows(row_digests(features))
+                if 2 * len(known) < features.shape[0]:
+                    return None
+                return self.embed(features[known], "text", target).vectors
+        except Exception:
+            if not self._encoders["text"].source_hash:
+                raise
+            return None  # a user's encoder needn't take every text

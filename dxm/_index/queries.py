@@ -1,11 +1,12 @@
 """A request's queries, as vectors."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 
-from dxm._data.matrices import Matrix
+from dxm._data.matrices import Matrix, row_lengths
 from dxm._data.texts import spellings
 from dxm._errors import InputError
 from dxm._estimator.encoding import supports_of
@@ -23,6 +24,10 @@ class Queries:
     cards: list[Card] = field(default_factory=list)
     #: By query: the position of the item that it is itself, if that is among those searched.
     themselves: dict[int, int] = field(default_factory=dict)
+    #: Which of the queries are typed texts.
+    typed: range = range(0)
+    #: The queries that say nothing: their features are all zero, or their text is punctuation.
+    blank: list[int] = field(default_factory=list)
     _vectors: list[np.ndarray] = field(default_factory=list)
     _supports: list[np.ndarray] = field(default_factory=list)
 
@@ -34,7 +39,7 @@ class Queries:
         if request.features is not None:
             queries._add_features(request)
         if request.raw:
-            queries._add_new(*snapshot.models.features(source, request.raw))
+            queries._add_raw(request)
         if not queries.cards:
             raise InputError(NO_QUERY)
         return queries
@@ -49,7 +54,7 @@ class Queries:
         return np.concatenate(self._supports)
 
     @property
-    def _encoded_for(self) -> str | None:
+    def encoded_for(self) -> str | None:
         return None if self.source == self.target else self.target
 
     def _rows_named(self, request: SearchRequest) -> list[tuple[Items, list[int]]]:
@@ -97,7 +102,7 @@ class Queries:
                     self.themselves[number] = int(searched.places(there))
         known = items.cards(np.array(rows))
         self.cards += [known[row] for row in rows]
-        self._vectors.append(items.vectors(np.array(rows), self._encoded_for))
+        self._vectors.append(items.vectors(np.array(rows), self.encoded_for))
         if self.explains:
             self._supports.append(items.supports(np.array(rows)))
 
@@ -110,9 +115,22 @@ class Queries:
                 raise InputError("queries has no rows.")
             self._add_new([new_card(name) for name in names], features)
 
+    def _add_raw(self, request: SearchRequest) -> None:
+        first = len(self.cards)
+        self._add_new(*self.snapshot.models.features(self.source, request.raw))
+        if self.source == "text":
+            self.typed = range(first, len(self.cards))
+            texts = enumerate(map(str, request.raw), first)
+            self.blank += [number for number, text in texts if _is_punctuation(text)]
+
     def _add_new(self, cards: list[Card], features: Matrix) -> None:
+        self.blank += (len(self.cards) + np.flatnonzero(row_lengths(features) == 0)).tolist()
         self.cards += cards
-        embedding = self.snapshot.models.embed(features, self.source, self._encoded_for)
+        embedding = self.snapshot.models.embed(features, self.source, self.encoded_for)
         self._vectors.append(embedding.vectors)
         if self.explains:
             self._supports.append(supports_of(embedding))
+
+
+def _is_punctuation(text: str) -> bool:
+    return all(unicodedata.category(character)[0] in "PZ" for character in text)

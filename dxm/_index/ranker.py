@@ -68,6 +68,17 @@ class Ranker:
             return self._within(vectors)
         return self.model.make_scorer(vectors, *self._direction)
 
+    def scorer_of_some(self, places: np.ndarray) -> Scorer:
+        """A user's own score may depend on the whole gallery, so that is what it is given."""
+        if self.terms is not None:
+            return self._scorer(places)
+
+        def score(queries: np.ndarray) -> np.ndarray:
+            with one_at_a_time:
+                return self._in_memory.scores(queries)[:, places]
+
+        return score
+
     @property
     def _is_quick_in_full(self) -> bool:
         return len(self._rows) * (self._width + RANKING_COST) <= SCANNED_WORK

@@ -2,6 +2,7 @@
 
 import io
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeAlias
@@ -20,6 +21,7 @@ Queries: TypeAlias = RowsLike | Location | Iterable[Location] | None
 OneImage: TypeAlias = Location | bytes | IO[bytes] | Image.Image
 Images: TypeAlias = Iterable[OneImage] | OneImage | None
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
+INVISIBLE = ("Zs", "Zl", "Zp", "Cc", "Cf")  # Unicode's spaces and control characters
 NO_QUERY = "Give a query: --row, --id, --queries, --text, --image or --all-rows."
 
 
@@ -64,6 +66,8 @@ class SearchRequest:
         for one in texts:
             if not isinstance(one, str):
                 raise InputError(f"A text query must be a string, not {one!r}.")
+            if all(unicodedata.category(character) in INVISIBLE for character in one):
+                raise InputError("A text query is empty. Give some words to search for.")
         images = [_image_address(one, number) for number, one in enumerate(_listed(image), 1)]
         given = {"text": texts, "image": images}
         raw = []

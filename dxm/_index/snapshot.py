@@ -14,6 +14,7 @@ from dxm._index.conditions import Fields, Filter
 from dxm._index.items import Items
 from dxm._index.models import Models
 from dxm._index.ranker import Ranker, Use
+from dxm._index.weakness import Yardstick
 from dxm._index.withdrawn import Withdrawn
 from dxm._srsm.algorithm import DISTANCES
 from dxm._store.documents import digest
@@ -97,6 +98,14 @@ class Snapshot:
             return Ranker(model, self.searched(target), source, within, self._use)
 
         return self._keep(("ranker", source, None, target), make)
+
+    def yardstick(self, source: str, target: str) -> Yardstick:
+        def make() -> Yardstick:
+            return Yardstick(
+                self.ranker(source, target), self.searched(target), self.asking(source)
+            )
+
+        return self._keep(("yardstick", source, None, target), make)
 
     def _term_within(self, model: Method, modality: str) -> Term | None:
         """Within a modality a query is encoded as an item, which not every score can take."""

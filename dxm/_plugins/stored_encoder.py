@@ -10,7 +10,7 @@ import numpy as np
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix
 from dxm._encoders import storing
-from dxm._encoders.built_in import BuiltInEncoder
+from dxm._encoders.built_in import RARE_THINGS, BuiltInEncoder
 from dxm._encoders.features import laid_out_like, opened, preview, transformed
 from dxm._encoders.pretrained.checkpoints import Repository
 from dxm._encoders.pretrained.encoder import Pretrained
@@ -26,7 +26,7 @@ from dxm._runtime.in_task import without_parents_threads
 from dxm._store.documents import digest
 from dxm._store.manifests import EncoderEntry, Manifest
 from dxm._store.store import Store
-from dxm._store.trees import StoredTree, arrays_in
+from dxm._store.trees import StoredTree, arrays_in, gathered
 from dxm._user_code.portable import PickledByValue
 from dxm.base import Encoder
 
@@ -139,6 +139,19 @@ class StoredEncoder:
         if example is not None:
             features = laid_out_like(example, features, encoder)
         return features, np.array([preview(item) for item in items], object)
+
+    def characters_read(self, text: str) -> int:
+        """How much of a text counts. Only a pretrained model is known to have a limit."""
+        encoder, _ = self.tree.keep(self, self._load)
+        is_limited = isinstance(encoder, Pretrained)
+        return encoder._network.characters_read(text) if is_limited else len(text)
+
+    def rare_things(self) -> Matrix:
+        """The features of ``RARE_THINGS``, which a pretrained text model is stored with."""
+        stored = self.tree.outline().get("rare_things")
+        if stored is None or self.source_hash:
+            return self.encode(RARE_THINGS)[0]
+        return gathered(stored)
 
     def _load(self) -> tuple[Encoder, Matrix | None]:
         """The encoder and, for a user's, features that show its width."""

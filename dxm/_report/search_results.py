@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SUFFIXES = (".csv", ".trec", ".html")
+NOTHING_FITS = "Nothing fits well. These are the nearest."
 
 
 def check_suffix(path: Location) -> str:
@@ -49,6 +50,8 @@ class SearchResults:
     _queries: list[dict[str, Any]]
     _rows: list[np.ndarray]
     _scores: list[np.ndarray]
+    #: For each query, whether no hit fits it well.
+    _weak: list[bool]
     _items: dict[int, dict[str, Any]]
     #: The index and the files of queries, which ``save`` must spare.
     _inputs: tuple[str, ...] = ()
@@ -65,7 +68,7 @@ class SearchResults:
             if self._explanations:
                 for hit, explanation in zip(hits, self._explanations[number], strict=True):
                     hit["explanation"] = explanation
-            yield query, hits
+            yield query | {"weak": self._weak[number]}, hits
 
     def _with_previews(self) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
         """The answers for a page. An open index reads its previews only now."""
@@ -84,14 +87,19 @@ class SearchResults:
 
     @property
     def results(self) -> list[dict[str, Any]]:
-        """For each query, ``{"query", "hits": [{"id", "labels", "score", "row", "metadata"}]}``.
+        """For each query, ``{"query", "weak", "hits"}``. It is ``weak`` if no hit fits it well.
 
-        After a search with ``explain``, a hit also has an ``"explanation"``.
+        A hit is ``{"id", "labels", "score", "row", "metadata"}``. After a search with ``explain``,
+        it also has an ``"explanation"``.
         """
         shown = ["id", "labels", "score", "row", "metadata"]
         shown += ["explanation"] if self._explanations else []
         return [
-            {"query": query["id"], "hits": [{key: hit[key] for key in shown} for hit in hits]}
+            {
+                "query": query["id"],
+                "weak": query["weak"],
+                "hits": [{key: hit[key] for key in shown} for hit in hits],
+            }
             for query, hits in self._answers()
         ]
 
@@ -107,12 +115,15 @@ class SearchResults:
             rows = [_cells(rank, hit) for rank, hit in enumerate(hits, 1)]
             header = ["rank", self.target, "labels", "score", *self._more[: len(PARTS)]]
             table = _with_reasons(text_table(header, rows, left=3), hits)
-            tables.append(f"{self.source}: {printable(title)}\n{table}")
+            notice = f"{NOTHING_FITS}\n" if query["weak"] and hits else ""
+            tables.append(f"{self.source}: {printable(title)}\n{notice}{table}")
         return "\n\n".join(tables)
 
     def _repr_html_(self) -> str:
         data = " on synthetic data" if self.synthetic else ""
         caption = f"{self.source} → {self.target}, ranked by {self.method}{data}"
+        if any(self._weak):
+            caption += f". Nothing fits well for {sum(self._weak)} of {len(self._weak)} queries"
         header = ["query", "rank", "id", "labels", "score", *self._more]
         rows = (
             [query, *_cells(rank, hit), *_explained(hit)[-1:]]
@@ -157,7 +168,8 @@ class SearchResults:
             )
             content = "".join(lines).encode()
         else:
-            content = render("search.html", search=self, answers=self._with_previews())
+            answers = self._with_previews()
+            content = render("search.html", search=self, answers=answers, notice=NOTHING_FITS)
         with whole_file(path) as partial:
             partial.write_bytes(content)
 

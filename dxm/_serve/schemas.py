@@ -97,6 +97,7 @@ class Hit(Item):
 
 class Answer(BaseModel):
     query: str
+    weak: bool = Field(description="No hit fits the query well. The hits are only the nearest.")
     hits: list[Hit]
 
 

@@ -66,7 +66,7 @@ def test_a_filter_leaves_the_other_hits_as_they_were(archive):
 def test_a_filter_that_leaves_nothing_says_so(archive, tmp_path, where, warning):
     with pytest.warns(dxm.DxmWarning, match=warning):
         found = dxm.search(archive, source="text", ids="p1", where=where)
-    assert found.results == [{"query": "p1", "hits": []}]
+    assert found.results == [{"query": "p1", "weak": True, "hits": []}]
     assert found.to_frame().empty
     assert "p1" in str(found)
     found.save(tmp_path / "hits.html")

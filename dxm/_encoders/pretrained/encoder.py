@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -9,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from dxm._encoders.built_in import BuiltInEncoder
+from dxm._encoders.built_in import RARE_THINGS, BuiltInEncoder
 from dxm._encoders.devices import CPU
 from dxm._encoders.pretrained import format_1, sentence_config, sentences, towers, vision
 from dxm._encoders.pretrained.batches import inference
@@ -69,6 +70,20 @@ class LoadedModel:
                 return embed(self.model, self.preprocessor, self.recipe, items)
             read = towers.of_texts if self.recipe.towers else sentences.of_texts
             return read(self.model, self.preprocessor, self.recipe, items)
+
+    def characters_read(self, text: str) -> int:
+        """How much of a text fits into the model's tokens."""
+        recipe, tokenizer = self.recipe, self.preprocessor
+        most = min(recipe.length, tokenizer.model_max_length) if recipe.format_1 else recipe.length
+
+        def is_too_long(n_characters: int) -> bool:
+            start = recipe.prompt + text[:n_characters]
+            start = start.lower() if recipe.lower_case else start
+            return len(tokenizer(start, truncation=True, max_length=most + 1)["input_ids"]) > most
+
+        if not is_too_long(len(text)):
+            return len(text)
+        return max(bisect_left(range(len(text)), True, key=is_too_long) - 1, 0)
 
 
 def reopen(folder: str, modality: str, recipe: Recipe, device: str) -> LoadedModel:
@@ -186,6 +201,8 @@ class Pretrained(BuiltInEncoder):
         self._unreachable = [] if self._network.recipe.towers else repository.unreachable
         self.recipe_ = self._network.recipe.to_tree()
         self.files_ = as_files(self._network.model, self._network.preprocessor)
+        if self.modality == "text":  # or every search would have to encode them
+            self.rare_things_ = self.transform(RARE_THINGS)
         return self
 
     def transform(self, items: list[Any]) -> np.ndarray:

@@ -1,0 +1,73 @@
+"""When an answer is *weak*: its best hit scores no higher than a bar that the index sets.
+
+Scores mean something else under each method and encoder, so the bar comes from other queries on
+the same index. It is measured on a sample of the items, whatever the filter. So it doesn't rise
+with the size of the index, and a filter that shuts out what fits makes the answer weak.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from dxm._index.items import Items
+from dxm._index.ranker import Ranker
+
+SAMPLED_ITEMS = 1024
+SAMPLED_ROWS = 32
+FEWEST_ITEMS = 10  # with fewer, the index's rows say too little of what a good hit is
+
+#: How much of a typed query's median score is taken off its best. Nonsense suits everything a bit.
+DISCOUNT = 0.5
+#: The share of the rare things whose answers are weak.
+RARE_SHARE = 0.75
+#: The share of the index's own rows that have the poorest hits, and how much of their lead over the
+#: median a hit must have.
+POOREST, LEAD = 0.1, 0.9
+
+
+class Yardstick:
+    """The bars of one direction. ``asking`` are the index's own rows of the queries' modality."""
+
+    def __init__(self, ranker: Ranker, items: Items, asking: Items) -> None:
+        self._asking = asking
+        self._target = None if asking.modality == items.modality else items.modality
+        self._places = _spread(len(items.distinct_rows), SAMPLED_ITEMS)
+        self._ranker = ranker
+        self._typed_bar: float | None = None
+
+    def _scores(self, queries: np.ndarray) -> np.ndarray:
+        """Of shape (n_queries, n_sampled_items)."""
+        return self._ranker.scorer_of_some(self._places)(queries)
+
+    def bars_for_typed(self, queries: np.ndarray, rare_things: np.ndarray) -> np.ndarray:
+        """A typed query must find more than most queries for ``rare_things`` do."""
+        if self._typed_bar is None:
+            scores = self._scores(rare_things)
+            fits = scores.max(axis=1) - DISCOUNT * _medians(scores)
+            self._typed_bar = float(np.quantile(fits, RARE_SHARE, method="lower"))
+        return self._typed_bar + DISCOUNT * _medians(self._scores(queries))
+
+    @cached_property
+    def bar_for_rows(self) -> float:
+        """Any other query must find about as much as the poorest of the index's own rows do."""
+        rows = self._asking.distinct_rows
+        if not len(rows):
+            return -np.inf
+        n_partners = -(-len(self._asking) // len(rows))  # they don't count: a new query has none
+        if len(self._places) < FEWEST_ITEMS * n_partners:
+            return -np.inf
+        queries = self._asking.vectors(rows[_spread(len(rows), SAMPLED_ROWS)], self._target)
+        scores = self._scores(queries)
+        best = np.sort(scores, axis=1)[:, -1 - n_partners]
+        bars = LEAD * best + (1 - LEAD) * _medians(scores)
+        return float(np.quantile(bars, POOREST, method="lower"))
+
+
+def _spread(n_all: int, most: int) -> np.ndarray:
+    """Evenly spaced positions, since an index is often sorted by class or by date."""
+    return np.arange(min(n_all, most)) * n_all // min(n_all, most)
+
+
+def _medians(scores: np.ndarray) -> np.ndarray:
+    """No two scores are added, since a user's may be as low as floats go."""
+    return np.quantile(scores, 0.5, axis=1, method="lower")
