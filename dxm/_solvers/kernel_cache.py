@@ -5,6 +5,7 @@ lets every worker compile the same kernel at once. Here a file's name is a diges
 shapes its code, so a file never goes stale, and one process writes it while the others wait.
 """
 
+import gc
 import hashlib
 import os
 import pickle
@@ -37,10 +38,22 @@ def keep_on_disk(dispatcher: Any) -> None:
 
     def in_turn(signature: Any) -> Any:
         # Numba's lock comes first, as it does when one kernel's compilation brings on another's.
-        with global_compiler_lock, dispatcher._cache.turn(signature):
+        with global_compiler_lock, dispatcher._cache.turn(signature), _not_collecting():
             return compile_or_load(signature)
 
     dispatcher.compile = in_turn
+
+
+@contextmanager
+def _not_collecting() -> Iterator[None]:
+    """Looking for garbage among Numba's many objects would take an eighth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class KernelCache(NullCache):
@@ -138,6 +151,14 @@ def _imported_by(file: Path) -> set[Path]:
 
 
 class _ForLinking(JITCodeLibrary):
+    def _optimize_functions(self, ll_module: Any) -> None:
+        """Numba would also build a pipeline of passes for each function that is only declared."""
+        ll_module.data_layout = self._codegen._data_layout
+        for function in ll_module.functions:
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
     def _optimize_final_module(self) -> None:
         """The kernel is optimised once its helpers are inlined."""
 
