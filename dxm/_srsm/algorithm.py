@@ -43,15 +43,19 @@ def normalised(rows: Matrix) -> Matrix:
 
 
 def sparse_codes(
-    samples: Matrix, dictionary: BaseDictionary, penalty: float, epsilon: float | None
+    samples: Matrix,
+    dictionary: BaseDictionary,
+    penalty: float,
+    epsilon: float | None,
+    excluded: np.ndarray | None = None,
 ) -> lasso.Solution:
     """Step 3: the least ‖x‖₁ with ‖Ax − y‖ ≤ epsilon (Eq. 8, or Eq. 6 if that is 0).
 
     Without ``epsilon`` it is the same problem's penalised form, ½‖Ax − y‖² + penalty·‖x‖₁. That
-    is dxm's default, and is not in the paper.
+    is dxm's default, and is not in the paper. Sample i may not use the atoms ``excluded[i]``.
     """
     problem = lasso.penalised(penalty) if epsilon is None else lasso.constrained(epsilon)
-    return small.solve(samples, dictionary, problem)
+    return small.solve(samples, dictionary, problem, excluded)
 
 
 def classify(
@@ -60,6 +64,7 @@ def classify(
     shares: sparse.csr_array,
     penalty: float,
     epsilon: float | None,
+    excluded: np.ndarray | None = None,
 ) -> tuple[np.ndarray, lasso.Solution]:
     """Algorithm 1: each row's residual for each class, and the codes that they come from.
 
@@ -67,7 +72,7 @@ def classify(
     class i and 0 if not, or a fraction where identical rows of several classes became one atom.
     """
     samples = normalised(rows)
-    solution = sparse_codes(samples, dictionary, penalty, epsilon)
+    solution = sparse_codes(samples, dictionary, penalty, epsilon, excluded)
     # Step 4, Eq. 9: rᵢ = ‖y − A·δᵢ(x̂)‖, where δᵢ keeps the coefficients of class i.
     residuals = small.class_residuals(samples, dictionary, solution.codes, shares)
     return residuals, solution

@@ -125,9 +125,8 @@ class ByClass(BuiltIn):
         return int(8 * (n_held * of_row + 12 * closeness)) + moments.memory(data.with_labels(None))
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
-        self._fit_classes(data, workspace)
+        self._fit_and_calibrate(data, workspace)
         scratch = workspace / "scratch"
-        self._calibrate(data, scratch / "calibration")
         self._set_pairing(None, {})
         if self._wants_pairing(data):
             sample = self._held_out(data.complete())
@@ -137,20 +136,32 @@ class ByClass(BuiltIn):
     def _held_out(self, data: TrainingSet, most: int = HELD_OUT_ROWS) -> TrainingSet:
         return data.held_out(min(most_held_out(len(self.classes_)), most), self._seed_)
 
-    def _calibrate(self, data: TrainingSet, folder: Folder) -> None:
-        """One factor for each modality, so the likeliest class stays the one that scores best."""
-        held = self._held_out(data, min(CALIBRATION_ROWS, len(data) // FOLDS))
-        rest = data.where(~held.used)
-        multilabel = data.labels.multilabel
-        self._calibrations_ = dict.fromkeys(self.modalities_, (1.0, 0.0, multilabel))
+    def _fit_and_calibrate(self, data: TrainingSet, workspace: Folder) -> None:
+        self._fit_classes(data, workspace)
+        held = self._rows_to_calibrate(data)
+        folder = workspace / "scratch" / "calibration"
         try:
-            other = self._refitted(rest, folder)
+            other = self._refitted(data.where(~held.used), folder)
         except InputError:  # so few rows that the rest of them can't be fitted on
             self._note("There are too few training rows to calibrate predict_proba.")
-            return
-        for m, evidence in other._held_out_scores("calibrate", "_evidence", held, folder).items():
-            marks = held.having(m).labels.matrix
-            [multiple], shift = fit_multiples([evidence], marks, multilabel)
+            self._calibrate(data, held, {})
+        else:
+            evidence = other._held_out_scores("calibrate", "_evidence", held, folder)
+            self._calibrate(data, held, evidence)
+
+    def _rows_to_calibrate(self, data: TrainingSet) -> TrainingSet:
+        return self._held_out(data, min(CALIBRATION_ROWS, len(data) // FOLDS))
+
+    def _calibrate(
+        self, data: TrainingSet, held: TrainingSet, evidence: dict[str, np.ndarray]
+    ) -> None:
+        """One factor for each modality, so the likeliest class stays the one that scores best."""
+        multilabel = data.labels.multilabel
+        self._calibrations_ = dict.fromkeys(self.modalities_, (1.0, 0.0, multilabel))
+        for m, of_modality in evidence.items():
+            [multiple], shift = fit_multiples(
+                [of_modality], held.having(m).labels.matrix, multilabel
+            )
             self._calibrations_[m] = (float(multiple), shift, multilabel)
 
     def _held_out_scores(

@@ -1,19 +1,22 @@
 """SRSM as an estimator: its parameters, its fit, and the training rows that explain a hit."""
 
+from collections import defaultdict
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dxm._data import parameters as rules
-from dxm._data.matrices import Matrix, row_lengths
+from dxm._data.matrices import Matrix, in_layout, row_lengths
 from dxm._estimator import supports
 from dxm._estimator.flags import ZERO_CODE, flags_of
 from dxm._estimator.hooks import Embedding, Match, Reasons, Side
-from dxm._estimator.training_set import TrainingSet
+from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods.base import resident_memory
 from dxm._runtime.cluster import affordable
+from dxm._runtime.rows import Slice
+from dxm._runtime.tasks import map_tasks
 from dxm._srsm import algorithm, tasks
-from dxm._srsm.by_class import SHOWN, ByClass
+from dxm._srsm.by_class import SHOWN, ByClass, held_out_blocks
 from dxm._srsm.dictionary import DictionarySize, LabelledAtoms, dictionary_memory, solver_memory
 from dxm._store.store import Folder
 from dxm._store.trees import resolve
@@ -165,27 +168,55 @@ class SRSM(OverTrainingRows):
         return "Rows are scaled to unit length, and identical training rows are merged."
 
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
+        self._fit_atoms(data, workspace)
+
+    def _fit_atoms(self, data: TrainingSet, workspace: Folder) -> dict[str, tasks.StoredDictionary]:
         atom_maps = {m: tasks.AtomMap(profile) for m, profile in self._profiles_.items()}
         dictionaries = self._build_dictionaries(data, atom_maps, workspace)
         self._atoms_ = {m: dictionary.tree for m, dictionary in dictionaries.items()}
+        return dictionaries
+
+    def _fit_and_calibrate(self, data: TrainingSet, workspace: Folder) -> None:
+        """Nothing is learnt, so a row that is coded without its own atoms needs no second fit."""
+        dictionaries = self._fit_atoms(data, workspace)
+        held = self._rows_to_calibrate(data)
+        coding = []
+        for m, dictionary in dictionaries.items():
+            if len(rows := held.having(m)):
+                own_atoms = dictionary.own_atoms(rows, data.having(m))
+                blocks = held_out_blocks(rows, m, self.n_samples_)
+                coding += [(m, own_atoms[block], *slices) for block, slices in blocks]
+        results = map_tasks("calibrate", SRSM._unseen_evidence, coding, shared=(self,), quiet=True)
+        evidence = defaultdict(list)
+        for (m, *_), of_block in zip(coding, results, strict=True):
+            evidence[m].append(of_block)
+        self._calibrate(data, held, {m: np.vstack(blocks) for m, blocks in evidence.items()})
+
+    def _unseen_evidence(self, modality: str, own_atoms: np.ndarray, *slices: Slice) -> np.ndarray:
+        rows = in_layout(read_by_modality(*slices)[modality], self._profiles_[modality].sparse)
+        return self._evidence(rows, modality, own_atoms).vectors
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         coded = self._residuals(rows, modality)
         return coded._replace(vectors=algorithm.semantic_vectors(coded.vectors, self.winner))
 
-    def _evidence(self, rows: Matrix, modality: str) -> Embedding:
-        coded = self._residuals(rows, modality)
+    def _evidence(
+        self, rows: Matrix, modality: str, excluded: np.ndarray | None = None
+    ) -> Embedding:
+        coded = self._residuals(rows, modality, excluded)
         return coded._replace(vectors=1 - coded.vectors)
 
     def _labelled_atoms(self, modality: str) -> LabelledAtoms:
         return resolve(self._atoms_[modality])
 
-    def _residuals(self, rows: Matrix, modality: str) -> Embedding:
+    def _residuals(
+        self, rows: Matrix, modality: str, excluded: np.ndarray | None = None
+    ) -> Embedding:
         atoms = self._labelled_atoms(modality)
         penalty = self._setting("penalty", modality)
         epsilon = self._setting("epsilon", modality)
         residuals, solution = algorithm.classify(
-            rows, atoms.dictionary, atoms.shares, penalty, epsilon
+            rows, atoms.dictionary, atoms.shares, penalty, epsilon, excluded
         )
         flags = flags_of(solution)
         is_zero_code = np.diff(solution.codes.indptr) == 0

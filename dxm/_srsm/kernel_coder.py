@@ -133,15 +133,6 @@ def calibrate(
     return coder, coder.weigh(evidence)
 
 
-def atoms_of_groups(atoms: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each row, the distinct atoms of its group's rows, filled up with -1."""
-    owners, owned = np.unique(np.column_stack([groups, atoms]), axis=0).T
-    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
-    table = np.full((groups.max() + 1, places.max() + 1), -1)
-    table[owners, places] = owned
-    return table[groups]
-
-
 def _with_multiples(
     coder: KernelCoder,
     evidence: list[np.ndarray],

@@ -73,8 +73,7 @@ def prepare_calibrations(
     coding, calibrations = [], []
     for m, one in modalities.items():
         positions = one.held.among(one.rows)
-        atom_of_row = one.dictionary.copies.tocsc().indices
-        own_atoms = kernel_coder.atoms_of_groups(atom_of_row[positions], one.held.groups)
+        own_atoms = one.dictionary.own_atoms(one.held, one.rows)
         coded = []
         for block, slices in held_out_blocks(one.held, m, len(one.rows)):
             coded.append(scratch.tree(f"held-out.{m}.{block.start}"))

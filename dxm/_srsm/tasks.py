@@ -12,7 +12,7 @@ build-dictionary  shard of a dense dictionary     _write_dense_shard
 build-dictionary  sparse dictionary               _write_sparse_shards
 ================  ==============================  ======================
 
-``calibrate``, in ``by_class.py``, serves only ``predict_proba``. Kernel SRSM adds the stages of
+``calibrate``, in ``estimator.py``, serves only ``predict_proba``. Kernel SRSM adds the stages of
 ``kernel_tasks.py``.
 """
 
@@ -88,6 +88,18 @@ class StoredDictionary(NamedTuple):
     copies: sparse.csr_array
     #: The atoms, a shard to a chunk, unless they are sparse.
     dense_atoms: StoredArray | None
+
+    def own_atoms(self, held: TrainingSet, rows: TrainingSet) -> np.ndarray:
+        """For each held-out one of its ``rows``, the atoms of that row's group, filled up with -1.
+
+        Coded without those, a training row is like one that the model has never seen.
+        """
+        atoms, groups = self.copies.tocsc().indices[held.among(rows)], held.groups
+        owners, owned = np.unique(np.column_stack([groups, atoms]), axis=0).T
+        places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        table = np.full((groups.max() + 1, places.max() + 1), -1)
+        table[owners, places] = owned
+        return table[groups]
 
 
 def build_dictionaries(

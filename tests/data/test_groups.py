@@ -150,7 +150,10 @@ def test_tuning_counts_an_image_once(tmp_path):
     assert dxm.tune(data, tmp_path / "tuning", "cca", **search).trials[0]["mean"] == 1
 
 
-def test_calibration_is_not_fooled_by_an_images_other_captions():
+@pytest.mark.parametrize(
+    ("method", "honest", "fooled"), [(dxm.KernelSRSM, 0.7, 0.85), (dxm.SRSM, 0.6, 0.7)]
+)
+def test_calibration_is_not_fooled_by_an_images_other_captions(method, honest, fooled):
     """The labels are noise, so only a leak could make a model sure of them."""
     rng = np.random.default_rng(0)
     owners = np.repeat(np.arange(80), 5)
@@ -158,10 +161,10 @@ def test_calibration_is_not_fooled_by_an_images_other_captions():
     labels, new = rng.integers(2, size=80)[owners], rng.normal(size=(200, 30))
     sure = {}
     for name, groups in {"with": owners, "without": None}.items():
-        model = dxm.KernelSRSM().fit({"text": text}, labels, groups=groups)
-        sure[name] = model.transform(new, "text").max(axis=1).mean()
-    assert sure["with"] < 0.7
-    assert sure["without"] > 0.85
+        model = method().fit({"text": text}, labels, groups=groups)
+        sure[name] = model.predict_proba(new, "text").max(axis=1).mean()
+    assert sure["with"] < honest
+    assert sure["without"] > fooled
 
 
 def groups_found(**features):

@@ -26,6 +26,17 @@ def test_codes_are_those_of_scikit_learn(n_atoms, width, penalty, monkeypatch):
         np.testing.assert_allclose(code, peer.coef_, atol=1e-7)
 
 
+def test_an_excluded_atom_is_as_good_as_absent(monkeypatch):
+    monkeypatch.delattr(working_set, "solve")
+    atoms = unit(np.random.default_rng(0).normal(size=(50, 12)))
+    excluded = np.array([[0, 7], [1, -1], [-1, -1]])
+    solution = small.solve(atoms[:3], Dictionary(atoms), lasso.penalised(0.05), excluded)
+    for sample, barred, code in zip(atoms, excluded, solution.codes.toarray(), strict=False):
+        others = atoms * ~np.isin(np.arange(50), barred)[:, None]
+        peer = LassoLars(0.05 / 12, fit_intercept=False).fit(others.T, sample)
+        np.testing.assert_allclose(code, peer.coef_, atol=1e-7)
+
+
 def test_digits_get_the_kernels_codes_and_residuals():
     pixels, digits = load_digits(return_X_y=True)
     rows = unit(pixels[:, :32]).astype(np.float32)

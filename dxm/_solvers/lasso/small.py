@@ -37,19 +37,29 @@ def _is_small(dictionary: BaseDictionary, samples: Samples) -> TypeGuard[Diction
     )
 
 
-def solve(samples: Samples, dictionary: BaseDictionary, problem: Problem) -> Solution:
+def solve(
+    samples: Samples,
+    dictionary: BaseDictionary,
+    problem: Problem,
+    excluded: np.ndarray | None = None,
+) -> Solution:
     """``working_set.solve``, which is called only for what is large, or not a plain lasso."""
     is_plain = problem.penalty > 0 and not (problem.ridge or problem.positive)
     if not (is_plain and _is_small(dictionary, samples)):
-        return working_set.solve(samples, dictionary, problem)
+        return working_set.solve(samples, dictionary, problem, excluded=excluded)
     rows = np.asarray(samples, float)
     atoms = np.asarray(dictionary.atoms, float)
+    if excluded is None:
+        excluded = np.empty((len(rows), 0), int)
+    usable = np.ones((len(rows), len(atoms)), bool)
+    row, place = np.nonzero(excluded >= 0)
+    usable[row, excluded[row, place]] = False
     with np.errstate(all="ignore"):  # a row that overflows isn't certified
-        codes, is_regular = _follow_paths(rows, atoms, problem.penalty)
-        left = ~(is_regular & _is_only_solution(rows, atoms, codes, problem.penalty))
+        codes, is_regular = _follow_paths(rows, atoms, usable, problem.penalty)
+        left = ~(is_regular & _is_only_solution(rows, atoms, usable, codes, problem.penalty))
     uncertified = np.zeros(len(rows), bool)
     if left.any():
-        rest = working_set.solve(rows[left], dictionary, problem)
+        rest = working_set.solve(rows[left], dictionary, problem, excluded=excluded[left])
         codes[left] = rest.codes.toarray()
         uncertified[left] = rest.uncertified
     return Solution(sparse.csr_array(codes), uncertified, np.zeros(len(rows), bool))
@@ -72,7 +82,7 @@ def class_residuals(
 
 
 def _follow_paths(
-    samples: np.ndarray, atoms: np.ndarray, penalty: float
+    samples: np.ndarray, atoms: np.ndarray, usable: np.ndarray, penalty: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The codes, and which of them reached the penalty on a support of independent atoms."""
     n_rows, n_features = samples.shape
@@ -87,7 +97,9 @@ def _follow_paths(
             break
         support = atoms[ids] * signs[:, :, None]
         fit, slope = _magnitudes(samples[rows], support, signs != 0)
-        entry_level, atom, sign = _next_entry(samples[rows], atoms, support, fit, slope)
+        entry_level, atom, sign = _next_entry(
+            samples[rows], atoms, usable[rows], support, fit, slope
+        )
         exit_levels = np.where(fit < 0, fit / slope, 0.0)
         exit_level = exit_levels.max(axis=1)
 
@@ -122,14 +134,19 @@ def _magnitudes(
 
 
 def _next_entry(
-    samples: np.ndarray, atoms: np.ndarray, support: np.ndarray, fit: np.ndarray, slope: np.ndarray
+    samples: np.ndarray,
+    atoms: np.ndarray,
+    usable: np.ndarray,
+    support: np.ndarray,
+    fit: np.ndarray,
+    slope: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The highest level that an outside atom's correlation meets, that atom, and its sign."""
     # At a level, the correlations are base + level·rate.
     base = (samples - np.einsum("rs,rsf->rf", fit, support)) @ atoms.T
     rate = np.einsum("rs,rsf->rf", slope, support) @ atoms.T
     # An atom of the support keeps pace with the level: both of its terms vanish.
-    levels = np.abs(base) / np.maximum(1 - np.sign(base) * rate, MARGIN)
+    levels = usable * np.abs(base) / np.maximum(1 - np.sign(base) * rate, MARGIN)
     atom = levels.argmax(axis=1)
     rows = np.arange(len(samples))
     return levels[rows, atom], atom, np.sign(base[rows, atom])
@@ -143,11 +160,11 @@ def _are_independent(support: np.ndarray) -> np.ndarray:
 
 
 def _is_only_solution(
-    samples: np.ndarray, atoms: np.ndarray, codes: np.ndarray, penalty: float
+    samples: np.ndarray, atoms: np.ndarray, usable: np.ndarray, codes: np.ndarray, penalty: float
 ) -> np.ndarray:
     """Whether the duality gap is closed, with no unused atom that ties with the support."""
     residuals = samples - codes @ atoms
-    correlations = np.abs(residuals @ atoms.T)
+    correlations = usable * np.abs(residuals @ atoms.T)
     squares = np.square(residuals).sum(axis=1)
     primal = 0.5 * squares + penalty * np.abs(codes).sum(axis=1)
     scale = penalty / np.maximum(correlations.max(axis=1), penalty)
