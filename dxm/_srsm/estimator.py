@@ -180,7 +180,7 @@ class SRSM(OverTrainingRows):
         """Nothing is learnt, so a row that is coded without its own atoms needs no second fit."""
         dictionaries = self._fit_atoms(data, workspace)
         held = self._rows_to_calibrate(data)
-        coding = []
+        coding: list[tuple[Any, ...]] = []
         for m, dictionary in dictionaries.items():
             if len(rows := held.having(m)):
                 own_atoms = dictionary.own_atoms(rows, data.having(m))
