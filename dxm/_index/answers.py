@@ -46,19 +46,24 @@ def explanations(
     return found
 
 
-def _weak(queries: Queries, scores_by_query: list[np.ndarray]) -> list[bool]:
-    """For each query, whether no hit fits it well."""
+def weak_bars(queries: Queries) -> np.ndarray:
+    """For each query, the score that a hit must exceed to fit it well."""
     snapshot, typed = queries.snapshot, queries.typed
     yardstick = snapshot.yardstick(queries.source, queries.target)
-    best = np.array([scores[0] if len(scores) else -np.inf for scores in scores_by_query])
-    bars = np.empty(len(best))
+    bars = np.empty(len(queries.cards))
     rare = snapshot.models.rare_things(queries.encoded_for) if typed else None
-    if rare is None or len(typed) < len(best):
+    if rare is None or len(typed) < len(bars):
         bars[:] = yardstick.bar_for_rows
     if rare is not None:
         bars[typed] = yardstick.bars_for_typed(queries.vectors[typed], rare)
     bars[queries.blank] = np.inf
-    return (best <= bars).tolist()
+    return bars
+
+
+def _weak(queries: Queries, scores_by_query: list[np.ndarray]) -> list[bool]:
+    """For each query, whether no hit fits it well."""
+    best = np.array([scores[0] if len(scores) else -np.inf for scores in scores_by_query])
+    return (best <= weak_bars(queries)).tolist()
 
 
 def answer(snapshot: Snapshot, request: SearchRequest) -> SearchResults:

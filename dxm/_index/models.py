@@ -87,11 +87,14 @@ class Models:
         cards = [new_card(name, preview) for name, preview in zip(names, previews, strict=True)]
         return cards, features
 
-    def _warn_if_cut_short(self, texts: list[str]) -> None:
+    def characters_read(self, text: str) -> int:
+        """How much counted of a text that ``features`` was given."""
         with one_at_a_time:
-            counts = [self._encoders["text"].characters_read(text) for text in texts]
-        for text, count in zip(texts, counts, strict=True):
-            if count < len(text):
+            return self._encoders["text"].characters_read(text)
+
+    def _warn_if_cut_short(self, texts: list[str]) -> None:
+        for text in texts:
+            if (count := self.characters_read(text)) < len(text):
                 start, end = text[:QUOTED].rstrip(), text[:count][-QUOTED:].strip()
                 warn(
                     f"The query {start + '…'!r} is too long, and was cut short. Nothing after "

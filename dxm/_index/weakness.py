@@ -39,13 +39,17 @@ class Yardstick:
         """Of shape (n_queries, n_sampled_items)."""
         return self._ranker.scorer_of_some(self._places)(queries)
 
+    def medians(self, queries: np.ndarray) -> np.ndarray:
+        """For each query, the score of an ordinary item."""
+        return _medians(self._scores(queries))
+
     def bars_for_typed(self, queries: np.ndarray, rare_things: np.ndarray) -> np.ndarray:
         """A typed query must find more than most queries for ``rare_things`` do."""
         if self._typed_bar is None:
             scores = self._scores(rare_things)
             fits = scores.max(axis=1) - DISCOUNT * _medians(scores)
             self._typed_bar = float(np.quantile(fits, RARE_SHARE, method="lower"))
-        return self._typed_bar + DISCOUNT * _medians(self._scores(queries))
+        return self._typed_bar + DISCOUNT * self.medians(queries)
 
     @cached_property
     def bar_for_rows(self) -> float:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
@@ -86,8 +87,7 @@ def csv_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     """CSV in which a spreadsheet takes no text for a formula."""
     out = io.StringIO()
     writer = csv.writer(out)
-    writer.writerow(header)
-    for row in rows:
+    for row in chain([header], rows):  # a user's column has a user's heading
         writer.writerow(_not_a_formula(cell) for cell in row)
     return out.getvalue().encode()
 

@@ -43,7 +43,7 @@ POSTED = {
 }
 
 
-def complete(app: FastAPI, needs_token: bool) -> dict[str, Any]:
+def complete(app: FastAPI, needs_token: bool) -> None:
     """The guard asks for the token, so FastAPI doesn't know of it. It keeps the document."""
     document = app.openapi()
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
@@ -51,7 +51,6 @@ def complete(app: FastAPI, needs_token: bool) -> dict[str, Any]:
         if needs_token and path.startswith(API):
             for operation in operations.values():
                 operation["security"] = [{"token": []}]
-    return document
 
 
 #: More threads than this would only take turns at Python's lock.
@@ -92,7 +91,8 @@ def application(collection: Collection, access: Access) -> FastAPI:
         """Counts and times of requests, and the process's memory."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    metrics = Metrics(["/", *complete(app, needs_token=bool(access.token))["paths"]])
+    complete(app, needs_token=bool(access.token))
+    metrics = Metrics(getattr(route, "path", "/") for route in app.routes)
     app.add_middleware(Guard, access=access, metrics=metrics)
     return app
 
@@ -121,7 +121,7 @@ def _add_api(app: FastAPI, collection: Collection) -> None:
     async def search_with_a_body(request: Request) -> Response:
         """The same, and for features or uploaded images. The address may hold keys as well."""
         posted = await Posted.read(request)
-        asked = await to_thread.run_sync(posted.search, limiter=quick)
+        asked = await to_thread.run_sync(posted.parsed, schemas.PostedSearch, limiter=quick)
         encodes = bool(asked.text or posted.images)
         return await answer(collection.search, asked, asked.queries, posted.images, encodes=encodes)
 
@@ -144,6 +144,23 @@ def _add_api(app: FastAPI, collection: Collection) -> None:
     async def picture(asked: Annotated[schemas.ItemName, Query()]) -> Response:
         """An item's image as a JPEG of up to 1,024 pixels a side, if the server has `--images`."""
         return await answer(collection.picture, asked.id, encodes=True)
+
+    @app.get("/api/page/filters", include_in_schema=False)
+    async def page_filters(asked: Annotated[schemas.PageFilters, Query()]) -> Response:
+        return await answer(collection.page_filters, asked)
+
+    def add_page_route(name: str, make: Callable[..., Response]) -> None:
+        async def route(request: Request) -> Response:
+            posted = await Posted.read(request)
+            asked = await to_thread.run_sync(posted.parsed, schemas.PageSearch, limiter=quick)
+            encodes = bool(asked.text or posted.images)
+            return await answer(make, asked, posted.images, encodes=encodes)
+
+        app.add_api_route(f"/api/page/{name}", route, methods=["POST"], include_in_schema=False)
+
+    add_page_route("results", collection.page_results)
+    add_page_route("table", collection.page_table)
+    add_page_route("reasons", collection.page_reasons)
 
 
 def _add_page(app: FastAPI) -> None:

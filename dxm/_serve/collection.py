@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from fastapi import Response
@@ -18,14 +18,18 @@ from dxm._errors import InputError, JobError, collected_warnings, warn
 from dxm._index.index import Index
 from dxm._report.tables import csv_table, metadata_headings
 from dxm._serve import limits, showing
+from dxm._serve.facets import ConditionError, Facets
 from dxm._serve.originals import Originals
+from dxm._serve.page_results import PageResults
 from dxm._serve.replies import Refusal, add_warnings, csv_reply, json_reply
-from dxm._serve.schemas import Browsing, Search
+from dxm._serve.schemas import Browsing, PageFilters, PageSearch, Search
 from dxm._serve.uploads import check_image
 from dxm._store.files import DamagedError
 from dxm._store.row_table import FILE
 
 FLAG = re.compile(r"(?<![\w'\"-])--(?=(from|to|row|id|queries|text|image|where)\b)")
+
+T = TypeVar("T")
 
 log = logging.getLogger("dxm.serve")
 
@@ -43,6 +47,10 @@ class Collection:
                 reply = make()
         except (DamagedError, JobError, OSError, MemoryError) as error:
             raise _unavailable(error) from None
+        except ConditionError as error:
+            self.health()
+            message = self._for_clients(str(error))
+            return json_reply({"error": message, "condition": error.condition}, 400)
         except InputError as error:
             self.health()
             raise Refusal(400, self._for_clients(str(error))) from None
@@ -68,11 +76,20 @@ class Collection:
             with collected_warnings(), suppress(InputError):  # such as a modality without items
                 self._index.search(source=source, target=target, rows=0)
         fullest = max(modalities, key=lambda name: modalities[name]["items"])
+        self._load_words(fullest)
         examples = {"text": "a photograph", "image": Image.new("RGB", (64, 64))}
         for source, example in examples.items():
             if source in modalities and modalities[source]["encoder"]:
                 self._load_encoder(source, fullest, example)
         self._check_originals(modalities)
+
+    def _load_words(self, modality: str) -> None:
+        """And the filters. The keeper is told if some words can't be found."""
+        condition = "any~photograph"
+        self.page_filters(PageFilters.model_validate({"to": modality, "where": condition}))
+        fields = self._index._snapshot().fields
+        for note in fields.reservations(fields.parse(condition)):
+            warn(note)
 
     def _load_encoder(self, source: str, target: str, example: Any) -> None:
         try:
@@ -149,6 +166,30 @@ class Collection:
             self._add_previews(asked.modality, items)
         return json_reply({"total": listing.total, "items": items, "synthetic": listing.synthetic})
 
+    def page_filters(self, asked: PageFilters) -> Response:
+        keys = self._index._consistently(lambda now: Facets(now, asked).describe())
+        return json_reply({"keys": keys})
+
+    def page_results(self, asked: PageSearch, images: Sequence[bytes]) -> Response:
+        _check_previews(asked.top - asked.offset)
+        return json_reply(self._of_page(PageResults.stretch, asked, images))
+
+    def page_table(self, asked: PageSearch, images: Sequence[bytes]) -> Response:
+        return csv_reply(self._of_page(PageResults.table, asked, images), "results.csv")
+
+    def page_reasons(self, asked: PageSearch, images: Sequence[bytes]) -> Response:
+        return json_reply(self._of_page(PageResults.reasons, asked, images))
+
+    def _of_page(
+        self, read: Callable[[PageResults], T], asked: PageSearch, images: Sequence[bytes]
+    ) -> T:
+        most = limits.TOP if asked.text or asked.id or images else asked.offset + limits.HITS
+        if asked.top > most:
+            raise Refusal(400, f"top may be up to {most}.")
+        for image in images:
+            check_image(image)
+        return self._index._consistently(lambda now: read(PageResults(now, asked, images)))
+
     def _add_previews(self, modality: str, cards: list[dict[str, Any]]) -> None:
         self._index._consistently(partial(showing.add_previews, modality=modality, cards=cards))
 
@@ -160,6 +201,8 @@ class Collection:
         names, digest = self._index._consistently(partial(showing.original, name=name))
         content = self._originals.picture(names, digest) if self._originals else None
         if content is None:
+            if self._originals:
+                log.warning("The file of %r is missing or changed, so it is shown small.", name)
             raise Refusal(404, "There is no larger picture of this item.")
         return Response(content, media_type="image/jpeg")
 

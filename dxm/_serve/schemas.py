@@ -72,6 +72,26 @@ class Browsing(ParametersWithConditions):
     count: Annotated[int, Field(ge=1, le=limits.HITS)] = 50
 
 
+class PageFilters(Parameters):
+    target: Text = Field(alias="to")
+    where: Annotated[list[Text], Field(max_length=limits.CONDITIONS), OneOrMany] = []
+    #: The item that is the query, and its modality.
+    id: Text | None = None
+    source: Text | None = Field(None, alias="from")
+
+
+class PageSearch(PageFilters):
+    """With no query, the items are listed in the index's order."""
+
+    text: Words | None = None
+    offset: Whole = 0
+    top: Whole = 1
+    #: That of the items which the page already shows, and which these are to go with.
+    version: Text | None = None
+    #: The hit whose reasons are asked for.
+    item: Text | None = None
+
+
 class ItemName(Parameters):
     id: Text
 

@@ -26,24 +26,29 @@ def filters(snapshot: Snapshot) -> dict[str, Any]:
     keys = [key for key in fields.keys if key != "id"] if len(fields) else []
     is_one_split = all(segment.is_scored for segment in manifest.segments)
     return {
+        "version": snapshot.version,
         "rows": len(fields),
         "keys": {key: fields[key].describe(LISTED_VALUES) for key in keys},
         "gallery": manifest.gallery if isinstance(manifest, RunManifest) and is_one_split else None,
     }
 
 
-def add_previews(snapshot: Snapshot, modality: str, cards: list[dict[str, Any]]) -> None:
-    """Of every modality, so that a picture has its caption and a text its picture."""
+def add_previews(
+    snapshot: Snapshot, modality: str, cards: list[dict[str, Any]], only: str | None = None
+) -> None:
+    """By default of every modality, so that a picture has its caption and a text its picture."""
     items = snapshot.searched(modality)
     for card in sorted(cards, key=lambda card: card["row"]):  # chunk by chunk
         row = card["row"]
         if row >= len(items) or items.id_of(row) != card["id"]:  # a writer has come between
             row = items.row_of(card["id"])
-        card["previews"] = {} if row is None else dict(_previews(*items.locate(row)))
+        card["previews"] = {} if row is None else dict(_previews(*items.locate(row), only))
 
 
-def _previews(part: CachedSegment, position: int) -> Iterator[tuple[str, str]]:
-    for modality in part.segment.modalities:
+def _previews(
+    part: CachedSegment, position: int, only: str | None = None
+) -> Iterator[tuple[str, str]]:
+    for modality in [only] if only else part.segment.modalities:
         preview = Preview.of(part.segment, modality, position)
         if preview and (content := preview.read()):
             yield modality, content

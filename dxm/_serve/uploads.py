@@ -2,23 +2,25 @@
 
 import io
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import Request
 from PIL import Image
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.datastructures import ImmutableMultiDict, UploadFile
 
 from dxm._encoders.images import MissingDecoderError, load_decoder
 from dxm._serve import limits
 from dxm._serve.replies import Refusal
-from dxm._serve.schemas import PostedSearch, complaint
+from dxm._serve.schemas import complaint
 
 #: Pillow knows more, and hands some of those to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "TIFF", "BMP")
 UNREADABLE = "The upload is not an image in JPEG, PNG, WebP, GIF, AVIF, HEIC, TIFF or BMP."
 FORM_FIELDS = 200
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass
@@ -42,13 +44,13 @@ class Posted:
             return cls(_by_key(keys), images=[body])
         return cls(_by_key(keys), json=body)
 
-    def search(self) -> PostedSearch:
+    def parsed(self, model: type[Model]) -> Model:
         try:
             keys = from_json(self.json, cache_strings=False) if self.json else {}
         except ValueError as error:
             raise Refusal(400, f"The body should be JSON, a form or an image: {error}.") from None
         try:
-            return PostedSearch.model_validate(self.keys | keys if isinstance(keys, dict) else keys)
+            return model.model_validate(self.keys | keys if isinstance(keys, dict) else keys)
         except ValidationError as error:
             raise Refusal(400, complaint(error.errors(include_input=False))) from None
 

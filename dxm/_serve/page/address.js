@@ -6,14 +6,14 @@ import { element } from "./dom.js";
 
 const KEYS = ["text", "id", "image", "from", "to", "top", "item"];
 let listener = () => {};
+/** While a dialog is open over the page: the place that was last chosen in it, and its end. */
+let over = null;
 
 export function current() {
   const given = new URLSearchParams(location.search);
   const place = Object.fromEntries(KEYS.map((key) => [key, given.get(key) || null]));
-  return { ...place, where: given.getAll("where") };
+  return { ...place, text: place.text?.trim() || null, where: given.getAll("where") };
 }
-
-export const hasQuery = (place) => Boolean(place.text || place.id || place.image);
 
 /** This place with some changes. Other results start again from their first page. */
 export const changed = (changes) => ({ ...current(), top: null, item: null, ...changes });
@@ -28,13 +28,32 @@ export function href(place) {
 
 export function go(place, { replace = false, state = null } = {}) {
   const isSame = href(place) === href(current());
-  history[replace || isSame ? "replaceState" : "pushState"](state, "", href(place));
+  history[replace || isSame || over ? "replaceState" : "pushState"](state, "", href(place));
+  if (over) over.place = place;
   listener({ again: isSame });
+}
+
+/** A dialog that is one step in the history. Back closes it, and keeps what was chosen in it. */
+export function openOver(dialog, onClosed) {
+  if (over) return;
+  history.pushState(null, "");
+  over = { place: current(), dialog };
+  dialog.onclose = () => {
+    onClosed();
+    if (over) history.back();
+  };
+  dialog.showModal();
 }
 
 export function onChange(show) {
   listener = show;
-  addEventListener("popstate", () => show({ returning: true }));
+  addEventListener("popstate", () => {
+    if (!over) return show({ returning: true });
+    const { place, dialog } = over;
+    over = null;
+    if (href(place) !== href(current())) history.pushState(null, "", href(place));
+    dialog.close();
+  });
 }
 
 /** A real link, which also opens in another tab. `place` is a function, since the address moves on. */

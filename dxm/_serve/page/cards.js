@@ -2,10 +2,12 @@
 
 import { asking, current, link } from "./address.js";
 import { element, icon } from "./dom.js";
-import { plural, score } from "./wording.js";
+import { plural } from "./wording.js";
 
 const CARD_LABELS = 3;
 const CARD_FACTS = 3;
+const STEPS = 5;
+const OWN_KEYS = { text: "caption", id: "name", label: "label" };
 const GOLDEN_ANGLE = 137.5;
 const hues = new Map();
 
@@ -51,19 +53,32 @@ function labels(names) {
   return element("div", { class: "labels" }, tags, others > 0 && element("span", { class: "quiet" }, `+${others}`));
 }
 
+/** One of five steps, as rising bars and by name. */
+export function closeness({ closeness: { step, name } }, ending = "") {
+  const bars = Array.from({ length: STEPS }, (_, n) => element("i", { class: n < step ? "lit" : null }));
+  const title = `${name} match: ${step} of ${STEPS}`;
+  return element("span", { class: "closeness", title }, element("span", { "aria-hidden": true }, bars), name + ending);
+}
+
+/** Every second piece is one of the visitor's words. */
+const marked = ({ pieces }) => pieces.map((piece, n) => (n % 2 ? element("mark", {}, piece) : piece));
+
+export function foundIn(cell) {
+  const key = element("span", { class: "quiet" }, `${cell.own ? OWN_KEYS[cell.key] : cell.key}: `);
+  return element("p", { class: "found" }, key, element("bdi", {}, marked(cell)));
+}
+
 export function card(item, modality, look) {
-  const words = (look !== "features" && item.previews.text) || item.id;
+  const caption = look !== "features" && item.previews.text;
+  const found = item.found ?? [];
+  const inTitle = found.find(({ own, key }) => own && key === (caption ? "text" : "id"));
   const about = element(
     "div",
     { class: "about" },
-    element("p", { class: "words", dir: "auto" }, words),
+    element("p", { class: "words", dir: "auto" }, inTitle ? marked(inTitle) : caption || item.id),
+    found.filter((cell) => cell !== inTitle).map(foundIn),
     look === "features" && facts(presentFacts(item).slice(0, CARD_FACTS)),
-    element(
-      "div",
-      { class: "foot" },
-      labels(item.labels),
-      "score" in item && element("span", { class: "score", title: "Score" }, score(item.score)),
-    ),
+    element("div", { class: "foot" }, labels(item.labels), item.closeness && closeness(item)),
   );
   const opened = () => ({ ...current(), item: item.id });
   const similar = () => asking({ id: item.id, from: modality, to: modality });
@@ -71,7 +86,7 @@ export function card(item, modality, look) {
   return element(
     "li",
     { class: "card", "data-id": item.id },
-    link(opened, { class: "open", state: { overResults: true } }, thumbnail(item), about),
+    link(opened, { class: "open", state: { depth: 1 } }, thumbnail(item), about),
     link(similar, { class: "round similar", title, "aria-label": title, tabindex: -1 }, icon("search")),
   );
 }

@@ -1,10 +1,10 @@
 // One item over the results: its picture, texts and metadata, and why it matched.
 
-import { asking, changed, current, go, link } from "./address.js";
+import { asking, current, go, link } from "./address.js";
 import { json, request } from "./api.js";
 import { facts, hueOf, presentFacts, thumbnail } from "./cards.js";
-import { byId, element, fill, icon, message, onClickOutside } from "./dom.js";
-import { equal } from "./filters.js";
+import { chosen, equal } from "./conditions.js";
+import { button, byId, element, fill, icon, message, onClickOutside, waiting } from "./dom.js";
 import { reasons } from "./reasons.js";
 import { plural } from "./wording.js";
 
@@ -13,33 +13,59 @@ let stop = new AbortController();
 let pictureAddress = null;
 
 const section = (title, ...content) => element("section", {}, element("h3", {}, title), content);
+const open = (item) => go({ ...current(), item: item.id }, { replace: true, state: history.state });
 
 export async function showDetails(id, results, collection) {
   stop.abort();
   if (id === null) return dialog.close();
   const { signal } = (stop = new AbortController());
-  const position = results.items.findIndex((item) => item.id === id);
+  const { search, items } = results;
+  const position = items.findIndex((item) => item.id === id);
+  const hit = items[position];
+  const isLast = position === items.length - 1;
   byId("details-title").textContent = id;
-  aim(previous, position >= 0 && results.items[position - 1]);
-  aim(next, position >= 0 && results.items[position + 1]);
-  dialog.onclose = () => position >= 0 && !dialog.open && results.focus(position);
-  try {
-    const item = await json("item", { modality: results.search.target, id }, { signal });
-    signal.throwIfAborted();
-    const why = results.search.isRanked && position >= 0 && reasons(results, position, signal);
-    draw(item, results.search.target, why && section("Why it matched", why), collection, signal);
-  } catch (error) {
-    if (signal.aborted) return;
-    dialog.className = "";
-    fill(body, message("alert", "This item can't be shown", error.message));
-  }
+  aim(previous, position > 0, () => open(items[position - 1]));
+  aim(next, hit && (!isLast || results.hasMore), () => (isLast ? goBeyond(results, hit, signal) : open(items[position + 1])));
+  dialog.onclose = () => hit && !dialog.open && results.focus(position);
+  const early = hit && thumbnail(hit);
+  setBody(early && element("figure", {}, early), waiting("Loading…"), collection.pictures);
   if (!dialog.open) dialog.showModal();
+  try {
+    const item = await json("item", { modality: search.target, id }, { signal });
+    signal.throwIfAborted();
+    const why = (hit?.closeness || hit?.literal) && section("Why it matched", reasons(search, hit, position, signal));
+    draw(item, search.target, why, collection, signal);
+  } catch (error) {
+    const again = error.status !== 404 && button("Try again", () => showDetails(id, results, collection));
+    if (!signal.aborted) setBody(null, message("alert", "This item can't be shown", error.message, again));
+  }
 }
 
-function aim(arrow, item) {
-  if (!item && document.activeElement === arrow) byId("close-details").focus();
-  arrow.disabled = !item;
-  arrow.onclick = () => go({ ...current(), item: item.id }, { replace: true, state: history.state });
+function aim(arrow, isEnabled, move) {
+  if (!isEnabled && document.activeElement === arrow) byId("close-details").focus();
+  arrow.disabled = !isEnabled;
+  arrow.onclick = move;
+}
+
+/** To the item after the last that is loaded. The list may be renewed on the way, and lose `last`. */
+async function goBeyond(results, last, signal) {
+  const earlier = new Set(results.items.map((item) => item.id));
+  next.onclick = null;
+  setBody(null, waiting("Loading…"));
+  const error = await results.loadMore();
+  if (signal.aborted) return;
+  if (!error) return open(results.items.find((item) => !earlier.has(item.id)) ?? results.items.at(-1) ?? last);
+  next.onclick = () => goBeyond(results, last, signal);
+  setBody(null, message("alert", "The next item can't be shown", error.message, button("Try again", next.onclick)));
+}
+
+/** Without a figure the dialog is smaller. It keeps its size while it waits, so the arrows stay put. */
+function setBody(figure, about, isLarge) {
+  const hadFocus = body.contains(document.activeElement);
+  if (figure || !about.matches(".wait")) dialog.className = figure ? `pictured${isLarge ? "" : " thumbnails"}` : "";
+  fill(body, figure, about);
+  body.scrollTop = 0;
+  if (hadFocus) byId("close-details").focus();
 }
 
 function draw(item, modality, why, collection, signal) {
@@ -57,17 +83,13 @@ function draw(item, modality, why, collection, signal) {
         texts.length > 1 ? "Texts" : "Text",
         texts.map((text) => element("p", { class: "text", dir: "auto" }, text)),
       ),
-    item.labels.length > 0 && section("Labels", element("div", { class: "labels" }, item.labels.map(label))),
     why,
-    metadata.length > 0 && section("Metadata", facts(metadata)),
+    item.labels.length > 0 && section("Labels", element("div", { class: "labels" }, item.labels.map(label))),
+    metadata.length > 0 && section("Details", facts(metadata)),
     others.length > 0 &&
       section("Other images", element("div", { class: "others" }, others.map((row) => thumbnail(row, row.id)))),
   );
-  dialog.className = picture ? "pictured" : "";
-  dialog.classList.toggle("thumbnails", Boolean(picture) && !collection.pictures);
-  const hadFocus = body.contains(document.activeElement);
-  fill(body, picture && element("figure", {}, picture), about);
-  if (hadFocus) byId("close-details").focus();
+  setBody(picture && element("figure", {}, picture), about, collection.pictures);
   if (picture && collection.pictures) enlarge(picture, item.id, signal);
 }
 
@@ -80,23 +102,25 @@ function searches(item, from) {
 }
 
 function label(name) {
-  const filtered = () => changed({ where: [...new Set([...current().where, equal("label", name)])] });
+  const filtered = () => chosen("label", [equal("label", name)]);
   return link(filtered, { class: "label", "--hue": hueOf(name), title: "Show only this label" }, name);
 }
 
 async function enlarge(picture, id, signal) {
   try {
-    const content = await (await request("picture", { id }, { signal })).blob();
+    const content = await request("image/jpeg", "picture", { id }, { signal });
     URL.revokeObjectURL(pictureAddress);
     picture.src = pictureAddress = URL.createObjectURL(content);
-  } catch {
-    // The thumbnail stays.
+  } catch (error) {
+    const cause = error.status === 404 ? "is missing" : "couldn't be fetched";
+    picture.parentNode.classList.add("small");
+    picture.after(element("figcaption", { class: "quiet" }, `The full picture ${cause}, so this is a small copy.`));
   }
 }
 
-/** Opening it from a card was a step in the history, and closing takes that step back. */
+/** Opening it from a card, and each example from there, was a step in the history. Closing undoes them. */
 function close() {
-  if (history.state?.overResults) history.back();
+  if (history.state?.depth) history.go(-history.state.depth);
   else go({ ...current(), item: null }, { replace: true });
 }
 

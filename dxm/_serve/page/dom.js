@@ -28,6 +28,31 @@ export function refill(parent, ...children) {
   controls.find((control) => control.dataset.key === key)?.focus({ preventScroll: true });
 }
 
+/** As `fill`, but children that stay are not touched, so they keep the focus and a click under way. */
+export function arrange(parent, children) {
+  const wanted = children.filter(Boolean);
+  for (const child of [...parent.children]) if (!wanted.includes(child)) child.remove();
+  wanted.forEach((child, place) => parent.children[place] === child || parent.insertBefore(child, parent.children[place] ?? null));
+}
+
+/** A field that follows the address, unless it holds typing that hasn't been sent. */
+export class Draft {
+  #settled = "";
+
+  constructor(field) {
+    this.field = field;
+  }
+
+  send() {
+    return (this.#settled = this.field.value).trim();
+  }
+
+  show(text) {
+    if (this.field.value === this.#settled || !this.field.value) this.field.value = text;
+    this.#settled = text;
+  }
+}
+
 export function icon(name) {
   const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
   const use = document.createElementNS(svg.namespaceURI, "use");
@@ -38,13 +63,17 @@ export function icon(name) {
   return svg;
 }
 
-export function message(symbol, title, text, action) {
+export function message(symbol, title, text, ...actions) {
   const role = symbol === "alert" ? "alert" : null;
-  const parts = [icon(symbol), element("h2", {}, title), element("p", {}, text), action];
+  const parts = [icon(symbol), element("h2", {}, title), element("p", {}, text), actions];
   return element("div", { class: "message", role }, parts);
 }
 
-export const note = (text) => element("p", { class: "note" }, text);
+export const note = (...parts) => element("p", { class: "note" }, parts);
+
+/** The style sheet shows the second sentence only after some seconds. */
+export const waiting = (text) =>
+  element("div", { class: "wait" }, text && element("p", {}, text), element("p", { class: "late" }, "This is taking longer than usual."));
 
 export const button = (text, onclick) =>
   element("button", { class: "button", type: "button", onclick }, text);

@@ -1,153 +1,124 @@
 // Filters made from the labels and the metadata. Each control adds or removes a condition.
+// Controls stay from one search to the next, so that no typing, Tab or click is lost on them.
 
-import { changed, current, go, link } from "./address.js";
-import { byId, element, icon, onClickOutside, refill } from "./dom.js";
+import { current, go, link, openOver } from "./address.js";
+import { chosen, equal, holding, without, worded } from "./conditions.js";
+import { arrange, button, byId, element, icon, onClickOutside, refill } from "./dom.js";
+import { Span } from "./span.js";
 import { number } from "./wording.js";
 
 const FEW_VALUES = 8;
 const LISTED_VALUES = 40;
 const OPEN_KEYS = 5;
-const PLAIN_WORDS = /^\p{L}([\p{L}\p{N} _-]*[\p{L}\p{N}])?$/u;
 const [panel, sheet] = ["filters", "sheet"].map(byId);
-const expanded = new Set();
-const opened = new Map();
-/** The panel is then not drawn again, or the Tab or click that left the field would be lost. */
-let isLeavingField = false;
+const groups = new Map();
+let stop = new AbortController();
 
-/** In quotes, a value means itself, and not a date, a part of a text or the lack of a value. */
-export function equal(key, value) {
-  const isPlain = ["label", "split"].includes(key) && PLAIN_WORDS.test(value) && value !== "null";
-  return isPlain ? `${key}=${value}` : `${key}="${value}"`;
-}
+const alike = new Intl.Collator(undefined, { sensitivity: "base", ignorePunctuation: true });
 
-function replace(prefixes, conditions) {
-  const others = current().where.filter((one) => !prefixes.some((start) => one.startsWith(start)));
-  go(changed({ where: [...others, ...conditions] }));
-}
+/** One key's controls. `about` is the server's account of it. */
+class Group {
+  #buttons = new Map();
+  #isExpanded = false;
 
-const without = (condition) => changed({ where: current().where.filter((one) => one !== condition) });
+  constructor(key, isOpen) {
+    this.key = key;
+    this.span = new Span(key);
+    this.more = element("button", { class: "value all", onclick: () => this.#expand() }, "More…");
+    this.options = element("datalist", { id: `values-${groups.size}` });
+    this.field = element("input", { list: this.options.id, placeholder: "Type a value", "aria-label": key });
+    this.form = element("form", { onsubmit: (event) => this.#chooseTyped(event) }, this.field, this.options);
+    this.title = element("summary", {}, element("h3", {}, key));
+    this.root = element("details", { open: isOpen ? "" : null });
+  }
 
-function choices(key, about, view) {
-  const counts = Object.entries(about.values);
-  const isMultiple = about.kind === "list" || counts.reduce((sum, [, count]) => sum + count, about.missing) > view.rows;
-  const choose = (condition) => {
-    if (view.where.includes(condition)) go(without(condition));
-    else replace(isMultiple ? [] : [`${key}=`], [condition]);
-  };
-  counts.sort(([a, m], [b, n]) => n - m || a.localeCompare(b));
-  const most = key === "label" ? LISTED_VALUES / 2 : FEW_VALUES;
-  const isCut = !expanded.has(key) && counts.length > most + 2;
-  const limit = isCut ? most : LISTED_VALUES;
-  const shown = counts.filter(([value], rank) => rank < limit || view.where.includes(equal(key, value)));
-  shown.sort(([a], [b]) => a.localeCompare(b, undefined, { numeric: true }));
-  const buttons = shown.map(([value, count]) => {
-    const condition = equal(key, value);
-    const pressed = view.where.includes(condition);
-    const attributes = { class: "value", "aria-pressed": pressed, "data-key": condition, title: value };
-    return element(
-      "button",
-      { ...attributes, onclick: () => choose(condition) },
-      element("span", {}, value),
-      view.showsCounts && element("small", {}, number(count)),
-    );
-  });
-  const expand = () => {
-    expanded.add(key);
-    view.redraw();
-    opened.get(key).querySelector(".value").focus();
-  };
-  const isUnique = counts[0][1] === 1 && about.distinct > LISTED_VALUES; // such as a title
-  if (isUnique) return [typed(key, counts, choose)];
-  return [
-    buttons,
-    isCut && element("button", { class: "value all", onclick: expand }, "More…"),
-    about.distinct > LISTED_VALUES && typed(key, counts, choose),
-  ];
-}
+  show(about = this.about) {
+    const { span, values, distinct, unique, several } = about;
+    const { where } = current();
+    if (about !== this.about) refill(this.options, values.map(([value]) => element("option", { value })));
+    this.about = about;
+    const isTyped = distinct > LISTED_VALUES;
+    const few = this.key === "label" ? LISTED_VALUES / 2 : FEW_VALUES;
+    const offered = unique && isTyped ? 0 : Math.min(values.length, LISTED_VALUES); // titles aren't listed
+    const limit = this.#isExpanded || offered <= few + 2 ? offered : few;
+    const shown = values.filter(([value], rank) => rank < limit || where.includes(equal(this.key, value)));
+    shown.sort(([a], [b]) => a.localeCompare(b, undefined, { numeric: true }));
+    const buttons = shown.map(([value, count]) => this.#button(value, count, where));
+    arrange(this.root, [this.title, span && this.span.show(span, several), ...buttons, limit < offered && this.more, isTyped && this.form]);
+    return this.root;
+  }
 
-function typed(key, counts, choose) {
-  const id = `values of ${key}`;
-  const attributes = { list: id, placeholder: "Type a value", "aria-label": key, "data-key": id };
-  const field = element("input", attributes);
-  const options = counts.map(([value]) => element("option", { value }));
-  const onsubmit = (event) => {
+  #button(value, count, where) {
+    const condition = equal(this.key, value);
+    if (!this.#buttons.has(value)) {
+      const onclick = () => go(current().where.includes(condition) ? without(condition) : this.#with(condition));
+      const parts = [element("span", {}, value), element("small")];
+      this.#buttons.set(value, element("button", { class: "value", title: value, onclick }, parts));
+    }
+    const made = this.#buttons.get(value);
+    made.setAttribute("aria-pressed", where.includes(condition));
+    made.classList.toggle("none", count === 0);
+    made.lastChild.textContent = number(count);
+    return made;
+  }
+
+  #with(condition) {
+    return chosen(this.key, [condition], this.about.several);
+  }
+
+  #expand() {
+    this.#isExpanded = true;
+    this.show().querySelector(".value").focus();
+  }
+
+  /** The one value that is spelt like this, or else all that have these words. */
+  #chooseTyped(event) {
     event.preventDefault();
-    if (field.value.trim()) choose(equal(key, field.value));
-  };
-  return element("form", { onsubmit }, field, element("datalist", { id }, options));
-}
-
-/** Dates are typed as text, so that a year or a month is enough. */
-function range(key, about, view) {
-  const isDate = about.kind === "date";
-  const shortened = (end) => {
-    if (isDate) return end.slice(0, "2020-05-17".length);
-    return about.kind === "number" ? Number(Number(end).toPrecision(3)) : end;
-  };
-  const ends = [[">=", "from", about.min], ["<=", "to", about.max]].map(([sign, word, end]) => {
-    const prefix = key + sign;
-    const field = element("input", {
-      type: isDate ? "text" : "number",
-      step: "any",
-      placeholder: `${word} ${shortened(end)}`,
-      value: view.where.find((one) => one.startsWith(prefix))?.slice(prefix.length),
-      "aria-label": `${key} ${word}`,
-      "data-key": prefix,
-    });
-    field.onchange = () => {
-      isLeavingField = true;
-      replace([prefix], field.value.trim() ? [prefix + field.value.trim()] : []);
-      isLeavingField = false;
-    };
-    return field;
-  });
-  const onsubmit = (event) => event.preventDefault();
-  return element("form", { class: isDate ? "dates" : null, onsubmit }, ends);
-}
-
-function isUseful([, about]) {
-  if (!about.values) return about.min !== null && (about.min !== about.max || about.missing > 0);
-  const distinct = Object.values(about.values).filter(Boolean).length;
-  return distinct > 1 || (distinct === 1 && about.missing > 0);
-}
-
-function group([key, about], position, view) {
-  const open = opened.get(key)?.open ?? position < OPEN_KEYS;
-  const controls = about.values ? choices(key, about, view) : range(key, about, view);
-  const title = element("summary", { "data-key": `all of ${key}` }, element("h3", {}, key));
-  opened.set(key, element("details", { open: open ? "" : null }, title, controls));
-  return opened.get(key);
+    const typed = this.field.value.trim();
+    if (!typed) return;
+    const values = this.about.values.map(([value]) => value).filter((value) => alike.compare(value, typed) === 0);
+    const isExact = values.length === 1 || !/[\p{L}\p{N}]/u.test(typed);
+    go(this.#with(isExact ? equal(this.key, values[0] ?? typed) : holding(this.key, typed)));
+  }
 }
 
 function chip(condition) {
-  const text = condition
-    .replace(/="(.*)"$/s, "=$1")
-    .replace(/!=|<=|>=|[=<>]/, (sign) => ({ "=": ": ", "!=": " ≠ ", "<=": " ≤ ", ">=": " ≥ " })[sign] ?? ` ${sign} `);
+  const text = worded(condition);
   const attributes = { class: "condition", "aria-label": `Remove the filter ${text}` };
   return link(() => without(condition), attributes, text, icon("close"));
 }
 
-export function showFilters(collection, search) {
-  const { where } = search.place;
-  const view = {
-    where,
-    rows: collection.rows,
-    // Rows are counted, which are not the items where an image has several captions.
-    showsCounts: collection.modalities[search.target]?.items === collection.rows,
-    redraw: () => showFilters(collection, search),
-  };
-  const keys = Object.entries(collection.keys).filter(isUseful);
-  keys.sort(([a], [b]) => (b === "label") - (a === "label"));
+function showKeys(keys) {
+  const shown = keys.map((about, position) => {
+    if (!groups.has(about.key)) groups.set(about.key, new Group(about.key, position < OPEN_KEYS));
+    return groups.get(about.key).show(about);
+  });
+  arrange(panel, shown);
   panel.hidden = byId("open-filters").hidden = keys.length === 0;
-  if (!isLeavingField) refill(panel, keys.map((entry, position) => group(entry, position, view)));
-  refill(byId("conditions"), where.map(chip));
+  panel.classList.remove("stale");
+}
+
+/** Counts are hidden while they are those of another search. */
+export async function showFilters(search) {
+  stop.abort();
+  const { signal } = (stop = new AbortController());
+  refill(byId("conditions"), search.place.where.map(chip));
+  for (const group of groups.values()) group.show();
+  panel.classList.add("stale");
+  try {
+    const { keys } = await search.filters(signal);
+    if (!signal.aborted) showKeys(keys);
+  } catch (error) {
+    if (signal.aborted || error.status === 400 || panel.querySelector("details")) return;
+    arrange(panel, [element("p", { class: "quiet" }, "The filters can't be shown."), button("Load them again", () => showFilters(search))]);
+    panel.hidden = byId("open-filters").hidden = false;
+  }
 }
 
 // On a narrow screen, the same panel moves into a sheet.
 byId("open-filters").onclick = () => {
   sheet.append(panel);
-  sheet.showModal();
+  openOver(sheet, () => document.querySelector(".columns").prepend(panel));
 };
-sheet.onclose = () => document.querySelector(".columns").prepend(panel);
 byId("close-filters").onclick = () => sheet.close();
 onClickOutside(sheet, () => sheet.close());

@@ -1,17 +1,32 @@
 // What stands above the results: the collection's name, the search bar, the query and the tabs.
 
-import { asking, changed, link } from "./address.js";
+import { asking, changed, current, go, link } from "./address.js";
 import { json } from "./api.js";
 import { colourLabels, thumbnail } from "./cards.js";
-import { byId, element, icon, refill } from "./dom.js";
-import { shownModalities } from "./search.js";
+import { Draft, byId, element, icon, refill } from "./dom.js";
+import { shownModalities, takes } from "./search.js";
 import { counted, number, tabName } from "./wording.js";
 
-const banner = byId("query");
+const [banner, words] = ["query", "words"].map(byId);
+const draft = new Draft(words);
 let shown = null;
 let imageAddress = null;
 
-export const takes = (collection, modality) => Boolean(collection.modalities[modality]?.encoder);
+/** Without words, a search from a picture or an item stands. With them, the picture is set aside. */
+byId("search").onsubmit = (event) => {
+  event.preventDefault();
+  const text = draft.send() || null;
+  const isIdGone = shown !== null && !takes(shown.collection, "text"); // the bar held it
+  go(text || isIdGone ? asking({ text, image: current().image }) : changed({ text }));
+  if (matchMedia("(pointer: coarse)").matches) words.blur(); // or the keys would hide the results
+};
+
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.closest("input, dialog")) return;
+  event.preventDefault();
+  words.select();
+  words.focus();
+});
 
 export function showCollection(collection) {
   const [modality] = shownModalities(collection);
@@ -26,8 +41,8 @@ export function showCollection(collection) {
   byId("home").title = `${collection.name}, ranked by ${collection.method}`;
   colourLabels(Object.keys(collection.keys.label?.values ?? {}).sort());
   byId("choose").hidden = !takes(collection, "image");
-  byId("words").placeholder = takes(collection, "text") ? "Describe what to find" : "Search from an item's id";
-  byId("words").maxLength = collection.limits.text;
+  words.placeholder = takes(collection, "text") ? "Describe what to find, or type a name" : "Type a name, or an item's id";
+  words.maxLength = collection.limits.text;
 }
 
 function segments(modalities, chosen, key, name) {
@@ -44,18 +59,19 @@ export function showSearch(collection, search) {
   const to = (modality) => ({ to: modality, from: place.id ? source : null });
   refill(byId("tabs"), segments(modalities, target, to, tabName));
   byId("toolbar").hidden = false;
-  byId("words").value = (takes(collection, "text") ? place.text : place.id) ?? "";
+  draft.show(place.text ?? (takes(collection, "text") ? "" : (place.id ?? "")));
   const subject = place.text ?? place.id;
   document.title = subject ? `${subject} · ${collection.name}` : collection.name;
   shown = search;
-  banner.hidden = Boolean(place.text) || !search.isRanked;
-  if (!banner.hidden) (search.image ? showUpload : showItem)(search);
+  const isFromItem = place.id && !place.text;
+  if (!place.image && !isFromItem) banner.hidden = true;
+  else (place.image ? showUpload : showItem)(search);
 }
 
-function showBanner(picture, kind, words, ...controls) {
-  const about = [element("p", { class: "quiet" }, kind), element("p", { dir: "auto" }, words)];
-  const clear = link(() => asking({}), { class: "round", "aria-label": "End this search" }, icon("close"));
-  refill(banner, picture, element("div", { class: "about" }, about), controls, clear);
+function showBanner(picture, lines, control, end) {
+  const about = lines.map((line, n) => line && element("p", { class: n === 1 ? "subject" : "quiet", dir: "auto" }, line));
+  const clear = link(end, { class: "round", "aria-label": "End this search" }, icon("close"));
+  refill(banner, picture, element("div", { class: "about" }, about), control, clear);
 }
 
 async function showUpload(search) {
@@ -66,7 +82,10 @@ async function showUpload(search) {
   URL.revokeObjectURL(imageAddress);
   imageAddress = URL.createObjectURL(file);
   const picture = element("img", { src: imageAddress, alt: "", onerror: () => picture.remove() });
-  showBanner(picture, "Like your image", file.name);
+  const again = link(() => changed({ text: null }), { class: "button" }, "Search with it");
+  const end = () => changed({ image: null });
+  if (search.place.text) showBanner(picture, ["Set aside while you search by words", file.name], again, end);
+  else showBanner(picture, ["Like your picture", file.name, "It stays in this browser, so a link to this search won't work for others."], null, end);
 }
 
 async function showItem(search) {
@@ -85,8 +104,8 @@ async function showItem(search) {
     element("nav", { class: "segments", "aria-label": "What to go by" }, choices),
   );
   const labelled = item.labels.length ? `${item.id} (${item.labels.join(", ")})` : item.id;
-  const words = (source === "text" && item.previews.text) || labelled;
-  showBanner(thumbnail(item), `Like this ${nounFor(source)}`, words, sources.length > 1 && using);
+  const subject = (source === "text" && item.previews.text) || labelled;
+  showBanner(thumbnail(item), [`Like this ${nounFor(source)}`, subject], sources.length > 1 && using, () => asking({}));
 }
 
 const nounFor = (modality) => (["image", "text"].includes(modality) ? modality : "item");

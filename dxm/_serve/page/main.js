@@ -3,25 +3,23 @@
 import { asking, current, go, onChange } from "./address.js";
 import { json } from "./api.js";
 import { showDetails } from "./details.js";
-import { button, byId, fill, message } from "./dom.js";
+import { button, byId, fill, message, waiting } from "./dom.js";
 import { showFilters } from "./filters.js";
-import { showCollection, showSearch, takes } from "./header.js";
+import { showCollection, showSearch } from "./header.js";
 import { Results } from "./results.js";
 import { Search } from "./search.js";
 import { keep, onImage } from "./uploads.js";
 
-const words = byId("words");
 const scrolls = new Map();
 let collection = null;
 let results = null;
-let loading = null;
 
 async function show({ again = false, returning = false } = {}) {
   if (collection === null) return;
   const search = new Search(current(), collection);
-  if (again || search.key !== results?.search.key) loading = showResults(search, returning);
+  if (again || search.key !== results?.search.key) showResults(search, returning);
   const shown = results;
-  if (search.place.item !== null) await loading;
+  if (search.place.item !== null && !shown.items.length) await shown.loading;
   if (shown === results) showDetails(current().item, results, collection);
 }
 
@@ -29,25 +27,24 @@ async function showResults(search, returning) {
   const isFirst = results === null;
   results?.abandon();
   if (!isFirst) scrolls.set(results.search.key, scrollY);
-  const shown = (results = new Results(search, collection));
+  const shown = (results = new Results(search, followVersion));
   showSearch(collection, search);
-  showFilters(collection, search);
-  if (!isFirst) refreshCollection();
-  await shown.load();
+  showFilters(search);
+  await shown.load(search.place.top);
   if (shown === results && !isFirst) scrollTo(0, returning ? (scrolls.get(search.key) ?? 0) : 0);
 }
 
 /** The index may have changed since the page was opened. */
-async function refreshCollection() {
-  const newest = await json("collection").catch(() => collection); // the results show a failure
-  if (JSON.stringify(newest) === JSON.stringify(collection)) return;
-  collection = newest;
+async function followVersion(version) {
+  if (version === collection.version) return;
+  collection = await json("collection").catch(() => collection); // the next results will try again
   showCollection(collection);
-  showFilters(collection, results.search);
+  showSearch(collection, results.search);
+  showFilters(results.search);
 }
 
 async function start() {
-  fill(byId("message"));
+  fill(byId("message"), waiting("Opening the collection…"));
   try {
     collection = await json("collection");
   } catch (error) {
@@ -55,28 +52,10 @@ async function start() {
     return fill(byId("message"), message("alert", title, error.message, button("Try again", start)));
   }
   showCollection(collection);
-  if (takes(collection, "image")) {
-    onImage((file) => go(asking({ image: keep(file, collection.limits.upload) })));
-  }
   show();
 }
 
-byId("search").onsubmit = (event) => {
-  event.preventDefault();
-  if (collection === null) return;
-  const typed = words.value.trim() || null;
-  go(asking(takes(collection, "text") ? { text: typed } : { id: typed }));
-  if (matchMedia("(pointer: coarse)").matches) words.blur(); // or the keys would hide the results
-};
-
 byId("skip").onclick = () => (document.querySelector(".card .open") ?? byId("results")).focus();
-
-addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.closest("input, dialog")) return;
-  event.preventDefault();
-  words.select();
-  words.focus();
-});
-
+onImage((file) => go(asking({ image: keep(file, collection?.limits.upload ?? Infinity) })));
 onChange(show);
 start();

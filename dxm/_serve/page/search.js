@@ -1,8 +1,9 @@
 // From an address to requests.
 
-import { hasQuery } from "./address.js";
-import { Failure, json, request } from "./api.js";
+import { Failure, NO_PICTURE, json, request } from "./api.js";
 import { kept } from "./uploads.js";
+
+export const takes = (collection, modality) => Boolean(collection.modalities[modality]?.encoder);
 
 /** An index may hold images alone, or texts alone. One that is empty still needs a tab. */
 export function shownModalities(collection) {
@@ -15,53 +16,54 @@ export class Search {
   constructor(place, collection) {
     const modalities = shownModalities(collection);
     this.place = place;
-    this.limits = collection.limits;
-    this.isRanked = hasQuery(place);
+    this.collection = collection;
+    /** Words that no encoder takes are only looked for. */
+    this.isRanked = place.text ? takes(collection, "text") : Boolean(place.id || place.image);
     this.target = place.to ?? (modalities.includes("image") ? "image" : modalities[0]);
     this.source = place.from ?? this.target;
     if (place.text) this.source = "text";
     else if (place.image) this.source = "image";
-    this.image = place.image && !place.text ? kept(place.image) : null;
+    /** Words set a chosen picture aside, and don't discard it. */
+    this.image = place.image && kept(place.image);
     /** Equal for two places that differ only in how much of the same results they show. */
     this.key = JSON.stringify({ ...place, to: this.target, top: null, item: null });
   }
 
-  /** The items from `offset` up to `top`, the server's warnings, and in browsing the `total`. */
-  async stretch(offset, top, signal) {
-    const found = await json(...(await this.#asked(top, { offset, previews: true }, signal)));
-    return { ...found, items: found.items ?? found.results[0].hits };
+  /** The items from `offset` up to `top`, if the collection is still at this `version`. */
+  async stretch(offset, top, version, signal) {
+    return json("page/results", ...(await this.#asked({ offset, top, version }, signal)));
   }
 
-  async csv(top) {
-    const reply = await request(...(await this.#asked(top, { offset: 0, format: "csv" })));
-    return reply.blob();
+  async csv(top, version) {
+    return request("text/csv", "page/table", ...(await this.#asked({ top, version })));
   }
 
-  /** One item as a hit, with the reasons for its score. */
-  async explained(id, signal) {
-    const found = await json(...(await this.#asked(1, { where: `id="${id}"`, explain: true }, signal)));
-    return found.results[0].hits[0];
+  async reasons(item, signal) {
+    return json("page/reasons", ...(await this.#asked({ item }, signal)));
   }
 
-  async #asked(top, more, signal) {
+  /** The filters, with as many items beside each value as a click on it would give. */
+  async filters(signal) {
+    const { text, id, image, where } = this.place;
+    const words = text && !this.isRanked ? [`any~${text}`] : [];
+    const item = id && !text && !image ? { id, from: this.source } : {};
+    return json("page/filters", { ...item, to: this.target, where: [...where, ...words] }, { signal });
+  }
+
+  async #asked(more, signal) {
     const { text, id, where } = this.place;
-    if (!this.isRanked) {
-      return ["items", { modality: this.target, where, count: top - more.offset, ...more }, { signal }];
-    }
-    const query = text ? { text } : this.image ? {} : { id };
-    const keys = { ...query, from: this.source, to: this.target, top, where, ...more };
-    return ["search", keys, { signal, image: this.image && (await this.#upload()) }];
+    const image = !text && this.image ? await this.#upload() : null;
+    const query = text ? { text } : image ? {} : { id, from: id && this.source };
+    return [{ ...query, to: this.target, where, ...more }, { method: "POST", image, signal }];
   }
 
   async #upload() {
     const file = await this.image;
-    if (!file) {
-      const text = "This search was by an image, which stays in the browser that it was chosen in.";
-      throw new Failure(`${text} Choose the image again.`, 410);
-    }
-    if (file.size > this.limits.upload) {
-      throw new Failure(`An image may have up to ${this.limits.upload / 1e6} MB.`, 413);
-    }
+    const most = this.collection.limits.upload;
+    if (!takes(this.collection, "image")) throw new Failure("This collection can't be searched by a picture.", 405);
+    if (!file) throw new Failure("This search was by a picture, which stays in the browser that it was chosen in.", 410);
+    if (file.size === 0) throw new Failure(NO_PICTURE, 415);
+    if (file.size > most) throw new Failure(`This picture is too large. It may have up to ${most / 1e6} MB.`, 413);
     return file;
   }
 }

@@ -52,7 +52,12 @@ export function onImage(use) {
     take(event, picker.files);
     picker.value = ""; // so that the same file can be chosen again
   };
-  addEventListener("paste", (event) => take(event, event.clipboardData.files));
+  addEventListener("paste", (event) => {
+    // A spreadsheet adds a picture of the cells that were copied. A file manager adds the file's name.
+    const { files } = event.clipboardData;
+    const text = event.clipboardData.getData("text/plain").trim();
+    if (!text || (files.length && text.endsWith(files[0].name))) take(event, files);
+  });
   addEventListener("dragover", (event) => {
     if (!hasFiles(event)) return;
     event.preventDefault();

@@ -11,9 +11,3 @@ export function counted(count, modality) {
   const name = count === 1 ? plural(modality).slice(0, -1) : plural(modality);
   return `${number(count)} ${name}`;
 }
-
-export function score(value) {
-  const size = Math.abs(value);
-  const isPlain = size === 0 || (size >= 0.001 && size < 1000);
-  return (isPlain ? value.toFixed(3) : value.toExponential(2)).replace("-", "−");
-}
