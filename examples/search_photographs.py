@@ -2,8 +2,7 @@
 
 python examples/search_photographs.py photos "a red bus"
 
-The folder may have a table with captions, which dxm then learns from. A second search reuses the
-encoded photographs.
+A second search encodes only the photographs that have been added or edited since.
 """
 
 import argparse
@@ -19,10 +18,7 @@ arguments = parser.parse_args()
 output = arguments.output
 
 with dxm.Cluster(workers=0, progress=True):
-    data = dxm.extract(arguments.photos, output / "data.zarr", encoder="siglip", test_size=0)
-    has_captions = "text" in data["train"].features
-    dxm.fit(data, output / "model", "ksrsm" if has_captions else "cosine")
-    dxm.index(output / "model", data, output / "index")
+    dxm.index(None, arguments.photos, output / "index")
 
 found = dxm.search(output / "index", text=arguments.words, top=5)
 found.save(output / "hits.html")

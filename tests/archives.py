@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -116,3 +117,22 @@ def album(folder):
     data = dxm.extract(table, folder.parent / "data", image_encoder=Grey, text_encoder="bow")
     dxm.fit(data, folder.parent / "model", "sm", split="all")
     return rows
+
+
+class Level(dxm.Encoder):
+    """Two towers: a picture is its grey, and a text its length."""
+
+    #: The greys that it has encoded in this process.
+    seen: ClassVar[list] = []
+
+    def transform(self, items):
+        Level.seen += [x.getpixel((0, 0))[0] for x in items if not isinstance(x, str)]
+        return [[len(x) if isinstance(x, str) else x.getpixel((0, 0))[0] / 10, 1] for x in items]
+
+
+def exported(index):
+    """An index's rows by id, with each picture's grey as ``Level`` encoded it."""
+    dxm.export(index, f"{index}.parquet")
+    table = pq.read_table(f"{index}.parquet").to_pandas().set_index("id")
+    assert table.index.is_unique
+    return table.assign(grey=[round(10 * vector[0] / vector[1]) for vector in table["image"]])

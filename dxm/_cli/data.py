@@ -91,13 +91,7 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
     metavar="NAME",
     help="bow[:WORDS], tfidf[:WORDS], lda[:TOPICS], a name, a folder or MODULE:CLASS.",
 )
-@click.option(
-    "--precision",
-    type=click.Choice(["float32", "int8"]),
-    default="float32",
-    show_default=True,
-    help="Of pretrained encoders. int8 is faster on a CPU, and changes the features slightly.",
-)
+@options.precision
 @options.device
 @options.raw_source
 @options.skip_bad

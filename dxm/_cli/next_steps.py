@@ -44,7 +44,8 @@ def own_classes() -> list[str]:
     method = given.get("method") or ""
     words = ["--method", method] if ":" in method else []
     for encoder in given.get("encoders", ()):
-        words += ["--encoder", encoder]
+        if ":" in encoder and not os.path.isdir(encoder):  # a pretrained model is in the store
+            words += ["--encoder", encoder]
     return words
 
 

@@ -107,6 +107,13 @@ device = click.option(
     metavar="NAME",
     help="Where pretrained encoders run, such as cuda, cuda:1 or mps.",
 )
+precision = click.option(
+    "--precision",
+    type=click.Choice(["float32", "int8"]),
+    default="float32",
+    show_default=True,
+    help="Of pretrained encoders. int8 is faster on a CPU, and changes the features slightly.",
+)
 skip_bad = click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read.")
 
 

@@ -20,9 +20,9 @@ own_encoders = click.option(
 )
 
 
-@command("dxm index model data.zarr -o archive", "dxm index archive new-photos -o archive --append")
-@click.argument("model")
-@click.argument("collection")
+@command("dxm index photos -o archive", "dxm index model data.zarr -o archive")
+@click.argument("model", metavar="[MODEL]")
+@click.argument("collection", metavar="COLLECTION", required=False)
 @options.output("INDEX")
 @click.option("--split", help="The one split to take. Default: all.")
 @click.option("--append", is_flag=True, help="Add to the index that is at the output.")
@@ -32,11 +32,19 @@ own_encoders = click.option(
 @click.option(
     "--by-id", is_flag=True, help="With --replace: correct rows by id, whatever their source."
 )
+@click.option("--sync", is_flag=True, help="Also remove the items that have left this source.")
 @options.raw_source
 @options.skip_bad
 @options.encoding
 @options.own_method
-@own_encoders
+@click.option(
+    "--encoder",
+    "encoders",
+    multiple=True,
+    metavar="NAME",
+    help="Your own encoder's MODULE:CLASS. Without MODEL, any two-tower model in siglip's place.",
+)
+@options.precision
 @options.device
 @options.on_cluster
 @options.as_json
@@ -44,7 +52,11 @@ def index(as_json: bool, **arguments: Any) -> None:
     """Encode a collection for search.
 
     COLLECTION is a data set or, for a model with encoders, any source that `extract` takes.
+    Without MODEL, a folder or a table is indexed with SigLIP, and the same command later brings
+    the index up to date.
     """
+    if arguments["collection"] is None:
+        arguments["model"], arguments["collection"] = None, arguments["model"]
     facts = dxm.index(**arguments)
     show_store(facts, as_json)
     next_steps.after_index(arguments["output"], facts)

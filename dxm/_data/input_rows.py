@@ -60,6 +60,10 @@ class InputRows:
     absent: dict[str, np.ndarray] = field(default_factory=dict)
     #: After ``concat``, True where a row's part doesn't have the modality, and can't be read.
     unreadable: dict[str, np.ndarray] = field(default_factory=dict)
+    #: By modality, what is yet to be encoded: each row's text, or its image's address.
+    items: dict[str, np.ndarray] = field(default_factory=dict)
+    #: Where each raw row is listed, as the start of a message.
+    places: Texts | None = None
     #: By role, the variable that it was read from.
     sources: dict[str, str] = field(default_factory=dict)
     #: How many of the source's rows were left out on the way, since nothing names them.
@@ -104,6 +108,11 @@ class InputRows:
             return self.metadata
         return self.metadata.take(self.metadata_rows)
 
+    def with_items_of(self, modalities: Iterable[str]) -> "InputRows":
+        items = {name: self.items[name] for name in modalities}
+        absent = {name: marks for name, marks in self.absent.items() if name in items}
+        return replace(self, items=items, absent=absent)
+
     def take(self, rows: np.ndarray) -> "InputRows":
         """The rows with these rising numbers. No feature is read."""
         if is_every_row(rows, len(self)):
@@ -119,6 +128,8 @@ class InputRows:
             splits=None if self.splits is None else texts.take(self.splits, rows),
             groups=None if self.groups is None else texts.take(self.groups, rows),
             columns={name: partial(_some, read, rows) for name, read in self.columns.items()},
+            items={name: items[rows] for name, items in self.items.items()},
+            places=None if self.places is None else texts.take(self.places, rows),
             metadata_rows=rows if self.metadata_rows is None else self.metadata_rows[rows],
             absent={name: marks[rows] for name, marks in self.absent.items() if name not in lost},
             unreadable={

@@ -42,6 +42,10 @@ def as_texts(values: Texts) -> pa.Array:
     return pa.array(values, pa.large_string())
 
 
+def as_list(texts: Texts | None) -> list[str]:
+    return [] if texts is None else as_texts(texts).to_pylist()
+
+
 def take(texts: Texts, rows: np.ndarray) -> Texts:
     if isinstance(texts, LazyTexts):
         return LazyTexts(texts.make, texts.rows[rows])

@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 
+from dxm._encoders.pretrained.recipe import INT8, PRECISIONS
 from dxm._errors import InputError
 from dxm._extras import how_to_add
 from dxm._runtime.tasks import run_task
@@ -33,3 +34,10 @@ def require_device_on_workers(device: str) -> None:
     """A cluster's workers may have a GPU where its client has none."""
     if device != CPU:
         run_task("check-device", require_device, device)
+
+
+def check_precision(precision: str, device: str) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"precision is {' or '.join(PRECISIONS)}, not {precision!r}.")
+    if precision == INT8 and device != CPU:
+        raise InputError(f"--precision int8 is for the CPU, so it can't go with --device {device}.")

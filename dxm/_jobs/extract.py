@@ -1,33 +1,30 @@
 """Raw images and texts into a data set that remembers its encoders."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from dxm._data import texts
 from dxm._data.groups import are_independent, merged
-from dxm._data.image_addresses import ImageAddress
+from dxm._data.input_rows import InputRows
 from dxm._data.splitting import SplitOptions, assign_splits
-from dxm._encoders.devices import CPU, require_device_on_workers
-from dxm._encoders.pretrained.recipe import FLOAT32, INT8, PRECISIONS
+from dxm._encoders.devices import CPU, check_precision, require_device_on_workers
+from dxm._encoders.pretrained.recipe import FLOAT32
 from dxm._errors import InputError, warn
-from dxm._io.layouts.raw.collection import RawCollection
+from dxm._io.layouts.raw.plan import ItemPlan
 from dxm._io.layouts.raw.reading import read_raw
 from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._plugins.encoders import EncoderLike, as_tower
 from dxm._plugins.stored_encoder import (
-    PROBE_ITEMS,
     EncoderSpec,
     StoredEncoder,
-    fit_encoder,
     memory_to_extract,
 )
-from dxm._runtime.tasks import require_memory, run_task
+from dxm._runtime.tasks import require_memory
 from dxm._stages.checking import Checked, check
-from dxm._stages.extraction import encode_parts
+from dxm._stages.extraction import encode_parts, store_encoder
 from dxm._stages.job import begin_job, job_transaction
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
@@ -110,7 +107,7 @@ def extract(
     array([[0., 1., 0., 2.]])
     """
     wanted = _wanted(encoder, {"image": image_encoder, "text": text_encoder})
-    _check_precision(precision, device)
+    check_precision(precision, device)
     splitting = SplitOptions(test_size, seed, validation, resplit)
     options = {
         "output": output,
@@ -136,7 +133,7 @@ def extract(
         resplit=resplit,
     )
     with request.reading.resources:
-        table = read_raw(request)
+        table, plan = read_raw(request)
         specs = {m: EncoderSpec.of(wanted[m], m, seed, precision) for m in table.items}
         if encoder is not None:
             specs |= _other_tower(wanted, table, seed, precision)
@@ -144,7 +141,7 @@ def extract(
         require_device_on_workers(device)
         _warn_if_unused(specs, precision, device)
         with job_transaction(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:
-            return _extract(table, out, specs, splitting, skip_bad, device)
+            return _extract(table, plan, out, specs, splitting, skip_bad, device)
 
 
 def _wanted(
@@ -162,18 +159,11 @@ def _wanted(
 
 
 def _other_tower(
-    wanted: dict[str, EncoderLike], table: RawCollection, seed: int, precision: str
+    wanted: dict[str, EncoderLike], table: InputRows, seed: int, precision: str
 ) -> dict[str, EncoderSpec]:
     """Photographs without captions keep the tower for texts too, so that words can search them."""
     others = [EncoderSpec.of(wanted[m], m, seed, precision) for m in wanted if m not in table.items]
     return {spec.modality: spec for spec in others if spec.is_pretrained}
-
-
-def _check_precision(precision: str, device: str) -> None:
-    if precision not in PRECISIONS:
-        raise InputError(f"precision is {' or '.join(PRECISIONS)}, not {precision!r}.")
-    if precision == INT8 and device != CPU:
-        raise InputError(f"--precision int8 is for the CPU, so it can't go with --device {device}.")
 
 
 def _warn_if_unused(specs: dict[str, EncoderSpec], precision: str, device: str) -> None:
@@ -189,14 +179,15 @@ def _model_folders(wanted: dict[str, EncoderLike]) -> list[Path]:
 
 
 def _extract(
-    table: RawCollection,
+    table: InputRows,
+    plan: ItemPlan,
     out: Transaction,
     specs: dict[str, EncoderSpec],
     splitting: SplitOptions,
     skip_bad: bool,
     device: str,
 ) -> Dataset:
-    checked = check(_captioned(table), skip_bad)
+    checked = check(_captioned(table), plan, skip_bad)
     is_given = checked.rows.splits is not None and not splitting.resplit
     splits, is_independent = _splits(checked, splitting)
     parts = {name: checked[rows] for name, rows in splits.items()}
@@ -212,16 +203,14 @@ def _extract(
             entry = _fit(spec, parts, splitting.seed, store.folder)
             store.manifest.encoders[modality] = entry
 
-    taken = {
-        role: origin for role, origin in table.plan.taken.items() if is_given or role != "split"
-    }
-    plan = replace(table.plan, taken=taken)
+    if not is_given:
+        plan.taken.pop("split", None)
     work = begin_job(
         out,
         DatasetManifest,
         identity,
         fit_encoders,
-        source=table.source,
+        source=plan.source,
         independent_groups=is_independent,
         **plan.manifest_fields(len(table) - sum(map(len, splits.values()))),
     )
@@ -233,18 +222,19 @@ def _extract(
     return open_dataset(out.files.url)
 
 
-def _captioned(table: RawCollection) -> RawCollection:
+def _captioned(table: InputRows) -> InputRows:
     """A picture without a caption stays, as a row that lacks the modality."""
-    bare = np.flatnonzero(~table.captioned)
+    bare = np.flatnonzero(table.lacking("text"))
     if not len(bare):
         return table
     if len(bare) == len(table):
         raise InputError("Every caption is empty. For the images alone, say --column text=none.")
+    example = texts.as_list(table.ids)[bare[0]]
     if "image" in table.items:
-        warn(f"{len(bare)} of {len(table)} rows have no caption, such as {table.ids[bare[0]]}.")
+        warn(f"{len(bare)} of {len(table)} rows have no caption, such as {example}.")
         return table
-    warn(f"Dropped {len(bare)} rows that have no caption, such as {table.ids[bare[0]]}.")
-    return table[np.flatnonzero(table.captioned)]
+    warn(f"Dropped {len(bare)} rows that have no caption, such as {example}.")
+    return table.take(np.flatnonzero(~table.lacking("text")))
 
 
 def _splits(checked: Checked, options: SplitOptions) -> tuple[dict[str, np.ndarray], bool]:
@@ -255,7 +245,8 @@ def _splits(checked: Checked, options: SplitOptions) -> tuple[dict[str, np.ndarr
         equal = texts.codes(checked.digests["text"])
         if equal.max() + 1 < len(equal):
             units = equal if groups is None else merged(groups, equal)
-    splits = assign_splits(checked.rows.labels, checked.rows.splits, units, options)
+    given = texts.as_list(checked.rows.splits) or None
+    splits = assign_splits(checked.rows.labels, given, units, options)
     return splits, are_independent(groups, units, splits.values())
 
 
@@ -266,15 +257,4 @@ def _fit(spec: EncoderSpec, parts: dict[str, Checked], seed: int, folder: Folder
     # An encoder that learns nothing can be tried on the items of any split.
     usable = [parts["train"]] if spec.fit_items else parts.values()
     items = next(filter(None, (part.items(modality) for part in usable)), [])
-    sample = _sample(items, spec.fit_items, seed)
-    probe = _sample(items, PROBE_ITEMS[modality], seed)
-    tree = folder.tree(f"encoder.{modality}")
-    fingerprint, notes = run_task(f"prepare-{modality}", fit_encoder, spec, sample, probe, tree)
-    for note in notes:
-        warn(note)
-    return spec.entry(fingerprint, tree)
-
-
-def _sample(items: list[ImageAddress], size: int, seed: int) -> list[ImageAddress]:
-    shuffled = np.random.default_rng(seed).permutation(len(items))
-    return [items[row] for row in np.sort(shuffled[:size])]
+    return store_encoder(spec, items, seed, folder)

@@ -153,11 +153,12 @@ def _raw_parts(
     device: str,
     folder: Folder,
 ) -> list[Split]:
-    raw = read_raw(request)
+    raw, plan = read_raw(request)
     stored = encoders_of(source, list(raw.items), named_classes(source, encoders), device)
     require_memory(memory_to_encode(stored.values()))
     require_device_on_workers(device)
-    checked = check(part_of(raw, split, list(stored), source.manifest.classes), skip_bad)
+    raw = part_of(raw, plan, split, source.manifest.classes).with_items_of(stored)
+    checked = check(raw, plan, skip_bad)
     return [
         extracted(folder / str(number), part, stored)
         for number, (_, part) in enumerate(by_modalities(checked))

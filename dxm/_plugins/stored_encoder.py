@@ -176,15 +176,17 @@ def encoders_of(
     return {modality: _with_its_class(store, modality, classes, device) for modality in present}
 
 
+def listed_encoders(named: NamedEncoders) -> list[EncoderLike]:
+    return [named] if isinstance(named, str | os.PathLike | Encoder | type) else list(named or ())
+
+
 def named_classes(store: Store[Manifest], named: NamedEncoders) -> list[type[Encoder]]:
     """The classes that a caller named, each of which must be one that the store uses."""
-    if named is None or not store.manifest.encoders:
+    if not store.manifest.encoders:
         return []
-    if isinstance(named, str | os.PathLike | Encoder | type):
-        named = [named]
     entries = store.manifest.encoders.values()
     classes = []
-    for one in named:
+    for one in listed_encoders(named):
         cls = encoder_class(one)
         if not any(_is_class_of(entry, cls) for entry in entries):
             given = parameters.name_of(cls) if source_hash(cls) else repr(one)

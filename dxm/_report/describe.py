@@ -60,7 +60,7 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "metadata", _listed([f"{name} ({kind})" for name, kind in facts["metadata"].items()])
     if "samples" in facts:
         yield "indexed", f"{facts['samples']} samples"
-    for change in ("added", "replaced", "removed"):
+    for change in ("added", "replaced", "moved", "gone", "removed"):
         if facts.get(change):
             yield change, f"{facts[change]} rows"
     for stage, count in facts.get("progress", {}).items():

@@ -1,15 +1,17 @@
 """A collection that a stored model is applied to: a data set, or raw items for its encoders."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dxm._data import metadata
+from dxm._data import metadata, texts
+from dxm._data.input_rows import InputRows
 from dxm._data.labels import Labels
 from dxm._errors import InputError
-from dxm._io.layouts.raw.collection import RawCollection
+from dxm._io.layouts.raw.image_folders import FOLDER
+from dxm._io.layouts.raw.plan import ItemPlan
 from dxm._plugins.stored_encoder import StoredEncoder
 from dxm._stages.checking import Checked
 from dxm._stages.encoding import usable_modalities
@@ -31,16 +33,29 @@ def raw_path(collection: Location | Dataset) -> Path | None:
 
 
 def part_of(
-    raw: RawCollection, split: str | None, modalities: list[str], classes: list[str]
-) -> RawCollection:
+    rows: InputRows,
+    plan: ItemPlan,
+    split: str | None,
+    classes: Container[str],
+    always: bool = False,
+) -> InputRows:
+    """The rows of a split. Folders are labels if one is among the ``classes``, or ``always``."""
     if split:
-        if split not in (raw.splits or ()):
+        splits = np.array(texts.as_list(rows.splits))
+        if split not in splits.tolist():
             raise InputError(f"The collection has no split {split!r}.")
-        raw = raw[np.flatnonzero(np.array(raw.splits) == split)]
+        rows = rows.take(np.flatnonzero(splits == split))
+    labels = rows.labels
+    if plan.has_one_folder and not labels.classes:
+        table = rows.own_metadata()
+        assert table is not None
+        names = table[FOLDER].to_pylist()
+        labels = Labels.from_sets([{str(name)} if name else set() for name in names])
+    elif not plan.labelled_by_folder or always:
+        return rows
     # An archive's folders are mostly years and places.
-    if raw.labelled_by_folder and not set(raw.labels.classes) & set(classes):
-        raw = replace(raw, labels=Labels.none(len(raw)))
-    return raw.with_only(modalities)
+    is_known = any(name in classes for name in labels.classes)
+    return replace(rows, labels=labels if is_known else Labels.none(len(rows)))
 
 
 def by_modalities(checked: Checked) -> list[tuple[np.ndarray, Checked]]:
@@ -48,8 +63,8 @@ def by_modalities(checked: Checked) -> list[tuple[np.ndarray, Checked]]:
 
     An image without a caption can still be found, but has no text to be found by.
     """
-    captioned = checked.rows.captioned
-    if captioned.all() or "text" not in checked.digests:
+    captioned = ~checked.rows.lacking("text")
+    if captioned.all():
         return [(np.arange(len(captioned)), checked)]
     with_text, without = np.flatnonzero(captioned), np.flatnonzero(~captioned)
     parts = [(with_text, checked[with_text])]
@@ -73,11 +88,23 @@ def usable_splits(model: Store[ModelManifest], data: Dataset, split: str | None)
     return names
 
 
-def extracted(place: Folder, checked: Checked, encoders: Mapping[str, StoredEncoder]) -> Split:
-    """Raw rows as a passing data set. What an earlier attempt left there is taken up."""
+def extracted(
+    place: Folder,
+    checked: Checked,
+    encoders: Mapping[str, StoredEncoder],
+    others: Sequence[Folder] = (),
+) -> Split:
+    """Raw rows as a passing data set. What an earlier attempt left there is taken up.
+
+    So is what attempts at ``others`` encoded, before the source changed.
+    """
     raw = checked.rows
     # An empty column has no kind, and would turn a column of numbers in the index into text.
-    table = None if raw.metadata is None else metadata.without_empty_columns(raw.metadata)
-    checked = replace(checked, rows=replace(raw, labels=raw.labels.in_use(), metadata=table))
+    table = raw.own_metadata()
+    table = None if table is None else metadata.without_empty_columns(table)
+    raw = replace(raw, labels=raw.labels.in_use(), metadata=table, metadata_rows=None)
+    checked = replace(checked, rows=raw)
     extraction = begin_job(inner_transaction(place), DatasetManifest, Identity())
-    return encode_parts(extraction, checked, {"gallery": np.arange(len(raw))}, encoders)["gallery"]
+    attempts = [store for other in others if (store := inner_transaction(other).existing)]
+    splits = {"gallery": np.arange(len(raw))}
+    return encode_parts(extraction, checked, splits, encoders, attempts=attempts)["gallery"]

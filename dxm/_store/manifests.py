@@ -189,6 +189,17 @@ class _OwnKeys(LazyRows):
         return item_keys(keys_of_texts(np.array([self.segment])).repeat(len(rows)), rows)
 
 
+class FolderState(Record):
+    """A folder that an index is up to date with, and what reading it gave."""
+
+    #: Of its files' names and stamps, and of the options that it was read with.
+    digest: str
+    warnings: list[str]
+    left_out: list[str]
+    #: The rows whose files have left it.
+    gone: int
+
+
 class IndexManifest(ModelManifest):
     KIND = "index"
     NOUN = "an index"
@@ -203,6 +214,10 @@ class IndexManifest(ModelManifest):
     withdrawn_names: Rows | None = None
     #: Whether rows were taken out under format 2, which left their ids in the model.
     has_unrecorded_removals: bool = False
+    #: By URL. Any change of the rows empties it.
+    folders: dict[str, FolderState] = {}
+    #: By the URL that a source had, the one that it has moved to.
+    later_paths: dict[str, str] = {}
 
     @property
     def shown_classes(self) -> list[str]:

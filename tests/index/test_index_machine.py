@@ -15,7 +15,7 @@ import numpy as np
 import obstore
 import pandas as pd
 import pytest
-from archives import Grey, feature_table, listing, picture
+from archives import Grey, Level, exported, feature_table, listing, picture
 from faults import Killed, stopping
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -23,6 +23,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from servers import Minio
 
 import dxm
+from dxm._encoders.images import open_image
 from dxm._store import lease
 
 pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
@@ -241,6 +242,71 @@ def test_an_index_equals_a_dictionary_that_is_changed_alike(model, tmp_path_fact
         def every_chunk_is_sound(self):
             assert dxm.info(self.keeper.index, verify=True)["samples"] == len(self.keeper.items)
 
+    run(Machine)
+
+
+def test_an_index_follows_a_folder_whose_files_are_renamed_and_moved(tmp_path_factory):
+    paths = st.sampled_from([f"{folder}{name}" for folder in ("", "x/", "y/") for name in NAMES])
+    actions = ["write", "delete", "copy", "rename", "rename", "swap", "move folder", "move all"]
+    edits = st.lists(st.tuples(st.sampled_from(actions), paths, paths), max_size=4)
+
+    class Machine(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            self.place = tmp_path_factory.mktemp("followed")
+            self.top, self.index = self.place / "photos", self.place / "index"
+            self.fresh = itertools.count(1)
+            # Some always stay, or the folder might pass for another disk or card.
+            for name in (*(f"stays-{number}.png" for number in range(20)), *NAMES, "x/1.png"):
+                picture(self.top / name, next(self.fresh))
+            dxm.index(None, self.top, self.index, encoders=Level)
+
+        def edit(self, action, one, other):
+            one, other = self.top / one, self.top / other
+            other.parent.mkdir(exist_ok=True)
+            if action == "write" or not one.exists():
+                picture(one, next(self.fresh))
+            elif action == "delete":
+                one.unlink()
+            elif action == "move all":
+                self.top = self.top.rename(self.place / f"photos-{next(self.fresh)}")
+            elif action == "move folder" and one.parent != self.top:
+                one.parent.rename(self.top / f"folder-{next(self.fresh)}")
+            elif action == "rename":
+                one.replace(other)
+            elif action == "swap" and other.exists():
+                content = one.read_bytes()
+                other.replace(one)
+                other.write_bytes(content)
+            else:
+                other.write_bytes(one.read_bytes())
+
+        @rule(edits=edits, sync=st.booleans(), killed_at=st.none() | st.integers(0, 150))
+        def follow(self, edits, sync, killed_at):
+            for edit in edits:
+                self.edit(*edit)
+            before = exported(self.index)["grey"].to_dict()
+            Level.seen.clear()
+            with stopping(killed_at, "kill"), suppress(Killed):
+                dxm.index(None, self.top, self.index, sync=sync, encoders=Level)
+            left = exported(self.index)["grey"].to_dict()
+            facts = dxm.index(None, self.top, self.index, sync=sync, encoders=Level)
+            after = exported(self.index)["grey"].to_dict()
+            assert left in (before, after)
+            assert not set(Level.seen) & set(before.values())
+            files = {
+                path.relative_to(self.place).as_posix(): open_image(str(path)).getpixel((0, 0))[0]
+                for path in self.top.rglob("*.png")
+            }
+            assert files.items() <= after.items()
+            assert len(after) - len(files) == facts["gone"]
+            assert not sync or after == files
+            dxm.info(self.index, verify=True)
+
+    run(Machine)
+
+
+def run(machine):
     chosen = settings(
         max_examples=EXAMPLES,
         stateful_step_count=15,
@@ -252,7 +318,7 @@ def test_an_index_equals_a_dictionary_that_is_changed_alike(model, tmp_path_fact
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lease, "SILENCE_SECONDS", 0)  # a "killed" writer's process lives on
-        run_state_machine_as_test(Machine, settings=chosen)
+        run_state_machine_as_test(machine, settings=chosen)
 
 
 @pytest.fixture(scope="module")

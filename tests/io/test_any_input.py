@@ -130,7 +130,7 @@ def read_pairs(path):
     reading = ReadOptions()
     request = Request(("extract",), path.parent, reading)
     with reading.resources:
-        assert read_raw(request).items
+        assert read_raw(request)[0].items
 
 
 def try_variants(name, content, path, *readers):

@@ -7,10 +7,11 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-from archives import Grey, everything_in, listing, photograph, picture, xmp
+from archives import Grey, Level, everything_in, listing, photograph, picture, xmp
 
 import dxm
 from dxm._data.image_addresses import path_of
+from dxm._io.layouts.raw.walking import folder_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
 THREE = [f"photos/{name}.png" for name in "abc"]
@@ -132,3 +133,19 @@ def test_names_in_an_old_encoding_lead_back_to_their_files():
     rows = extracted("old")
     assert rows.ids.tolist() == ["old/%E3%EE%F0%FB.png", "old/%EC%EE%F0%E5.png"]
     assert [Path(path_of(url)).name for url in rows._entry.columns["image.file"].read()] == names
+
+
+def test_an_id_is_found_however_its_accent_is_written():
+    picture("photos/café.png", 50)
+    dxm.index(None, "photos", "index", encoders=Level)
+    typed = unicodedata.normalize("NFD", "photos/café.png")
+    assert dxm.search("index", source="image", target="image", ids=typed).results
+    assert dxm.remove("index", ids=typed)["removed"] == 1
+
+
+def test_a_folders_digest_sees_an_edit_that_keeps_the_size_and_the_date():
+    before, status = folder_digest(Path("photos")), os.stat(THREE[0])
+    assert folder_digest(Path("photos")) == before
+    Path(THREE[0]).write_bytes(bytes(status.st_size))
+    os.utime(THREE[0], ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert folder_digest(Path("photos")) != before or sys.platform == "win32"

@@ -90,18 +90,18 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def read(source, **columns):
-    """The collection and each row's picture, after checking that the two agree."""
+    """The rows, each one's picture and the plan, after checking that they agree."""
     request = Request(("extract",), Path(source), columns=named_columns(columns))
     with request.reading.resources:
-        raw = read_raw(request)
+        raw, plan = read_raw(request)
         numbers = [open_image(image).getpixel((0, 0))[0] // 10 for image in raw.items["image"]]
     for row, n in enumerate(numbers):
-        if "text" in raw.items and raw.captioned[row]:
+        if "text" in raw.items and not raw.lacking("text")[row]:
             assert raw.items["text"][row].endswith(f"number {n}")
         assert raw.labels.names(row) == ([kind(n)] if raw.labels.classes else [])
         assert raw.splits is None or raw.splits[row] == side(n)
     assert len(set(raw.ids)) == len(raw)
-    return raw, numbers
+    return raw, numbers, plan
 
 
 def coco():
@@ -245,7 +245,7 @@ def sidecars():
     ],
 )
 def test_each_caption_stays_with_its_image(write, has_labels, has_splits):
-    raw, numbers = read(write())
+    raw, numbers, _ = read(write())
     assert sorted(numbers) == sorted([*SIX, *SIX])
     assert sorted(raw.items["text"]) == sorted(text for n in SIX for text in captions(n))
     assert (bool(raw.labels.classes), bool(raw.splits)) == (has_labels, has_splits)
@@ -253,7 +253,7 @@ def test_each_caption_stays_with_its_image(write, has_labels, has_splits):
 
 def test_one_coco_file_finds_its_own_images_and_labels():
     coco()
-    raw, numbers = read("set/annotations/captions_test2017.json")
+    raw, numbers, _ = read("set/annotations/captions_test2017.json")
     assert (numbers, raw.labels.classes, raw.splits) == ([4, 4, 5, 5], ["even", "odd"], None)
 
 
@@ -277,8 +277,8 @@ def test_failed_downloads_are_counted(form):
         for name, content in files.items() if form == "files" else ():
             put(f"set/0000{shard}/{name}", content)
     with pytest.warns(dxm.DxmWarning, match="1 rows whose download had failed"):
-        raw, numbers = read("set")
-    assert (numbers, raw.plan.dropped, raw.ids[1]) == ([0, 2, 3, 4, 5], 1, "02")
+        raw, numbers, plan = read("set")
+    assert (numbers, plan.dropped, raw.ids[1]) == ([0, 2, 3, 4, 5], 1, "02")
 
 
 def test_a_class_may_be_called_train():

@@ -60,19 +60,27 @@ def change_for(
 ) -> Change:
     """The change that lets staged rows in, under ids and groups that are their own."""
     if not staged:
-        return Change(held, np.empty(0, int))
-    targets = match.targets[np.concatenate([part.rows for part in staged])]
+        return Change(held, match.dropped)
+    entering = np.concatenate([part.rows for part in staged])
+    targets = match.targets[entering]
+    is_moved = np.isin(entering, match.moved)
     staying = np.ones(len(held), bool)
     staying[match.leaving] = False
     as_staged = concat([segment for part in staged for segment in part.segments])
-    segments = [completed(segment, targets[span], held, new) for segment, span in as_staged.spans()]
+    segments = [
+        completed(segment, targets[span], is_moved[span], held, new)
+        for segment, span in as_staged.spans()
+    ]
     rows = concat(segments)
-    change = Change(held, match.copies, new=list(segments), targets=targets)
+    change = Change(held, match.dropped, new=list(segments), targets=targets)
 
     given = rows.ids.read()
     lengths = [len(part.rows) for part in staged]
     prefixes = np.repeat(np.array([part.prefix for part in staged], object), lengths)
-    ids = _distinct_ids(held, rows, targets, prefixes, staying)
+    # A file that keeps its id in its source also keeps any prefix.
+    is_renamed = is_moved.copy()
+    is_renamed[is_moved] = held.source_ids[targets[is_moved]] != given[is_moved]
+    ids = _distinct_ids(held, rows, np.where(is_renamed, NO_ROW, targets), prefixes, staying)
     for place, (segment, span) in enumerate(rows.spans()):
         if not np.array_equal(ids[span], given[span]):
             change.new[place] = segment.model_copy(update={"ids": InMemory(ids[span])})
@@ -103,7 +111,7 @@ def _distinct_ids(
         if picture:
             first_ids.setdefault((picture, unnumbered(own)), unnumbered(shown))
 
-    taken = set(held.ids)
+    taken = {*held.ids[staying], *ids[replacing]}
     clashes = []
     for row in np.flatnonzero(~replacing).tolist():
         name = unnumbered(given[row]) if pictures[row] else given[row]
@@ -150,9 +158,10 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
     stored = {segment.name: segment for segment in [*manifest.segments, *manifest.pending]}
 
     def segments_for(selection: RowSelection) -> list[Segment]:
-        original = stored[selection.sources[0].name]
-        is_kept = selection.is_all_of(original)
-        return [original] if is_kept else write_selection(work.store.folder, selection)
+        original = stored.get(selection.sources[0].name)
+        if original is not None and selection.is_all_of(original):
+            return [original]
+        return write_selection(work.store.folder, selection)
 
     identity = manifest.identity
     loses_rows = len(change.dropped) or (change.targets != NO_ROW).any()
@@ -166,6 +175,8 @@ def commit(work: Job[IndexManifest], change: Change) -> None:
         # Or the command that began the index would pass for a rerun, and bring those rows back.
         identity.collection_fingerprint = digest("rows were taken out")
         identity.facts_fingerprint = None
+    if loses_rows or change.new:
+        manifest.folders = {}
     manifest.segments = segments
     manifest.pending = []
     work.finish()

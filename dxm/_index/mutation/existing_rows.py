@@ -112,6 +112,12 @@ class ExistingRows:
                 origins[span] = f"{identity.data_fingerprint}/{segment.name}"
         return origins
 
+    @cached_property
+    def is_scored(self) -> np.ndarray:
+        """True for the rows that a run's figures rest on."""
+        marks = np.array([segment.is_scored for segment in self.rows.parts], bool)
+        return np.repeat(marks, np.diff(self.rows.starts))
+
     def column(self, name: str) -> np.ndarray:
         """Its cells are empty in the segments that lack it."""
         if name not in self._columns:

@@ -7,7 +7,7 @@ or else is new.
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -30,16 +30,18 @@ class UpsertPlan:
     rows: np.ndarray
     #: For each incoming row, the held row whose place it takes, or NO_ROW.
     targets: np.ndarray
-    #: Existing rows that an earlier plain append made of the edits that now replace.
-    copies: np.ndarray
+    #: Held rows that leave without a successor, such as an edit that a plain append had added.
+    dropped: np.ndarray
     #: The source under which new rows are recorded.
     source: str
     #: By the name that the source gives a group, its name in the index.
     groups: dict[str, str]
+    #: The incoming rows that bring their own ids and sources to their targets' places.
+    moved: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     @property
     def leaving(self) -> np.ndarray:
-        return np.concatenate([self.targets[self.targets != NO_ROW], self.copies])
+        return np.concatenate([self.targets[self.targets != NO_ROW], self.dropped])
 
 
 def plan_append(found: Recognition) -> UpsertPlan:
@@ -99,7 +101,8 @@ def plan_replace(found: Recognition, by_id: bool) -> UpsertPlan:
     staying[targets[targets != NO_ROW]] = False
     rows = np.union1d(_new_rows(found, targets, staying), np.flatnonzero(targets != NO_ROW))
     counterparts = np.where(targets == NO_ROW, found.twins, targets)
-    _warn_of_further_captions(found, counterparts, copies)
+    if not new.is_whole:  # or they count as gone
+        _warn_of_further_captions(found, counterparts, copies)
     groups = _groups(found, counterparts, replace=True)
     return UpsertPlan(rows, targets, copies, _source(found, corrected_sources), groups)
 
@@ -157,7 +160,7 @@ def _targets_by_neighbours(found: Recognition) -> np.ndarray:
             f"The source has no ids, and nothing shows whether {len(alignment.unclear)} of its "
             f"rows, such as {found.new.ids[alignment.unclear[0]]!r}, are new or which rows they "
             "correct. List all rows, and edit them without adding or deleting rows beside them. Or "
-            "drop --replace to add them."
+            f"{_how_to_add(found)} to add them."
         )
     if not found.home and not any(map(found.is_version_of, found.n_named)):
         _are_corrections(found, _with_changes(found))  # which refuses where no source is recorded
@@ -240,7 +243,7 @@ def _correct(found: Recognition, name: str, holders: list[int], targets: np.ndar
     rows = found.rows[name]
     pairs = _paired(found, name, holders)
     n_captions = len(set(found.held_ids[holders]))
-    if pairs and name in new.ids[rows] and len(rows) < n_captions:
+    if pairs and not new.is_whole and name in new.ids[rows] and len(rows) < n_captions:
         raise InputError(
             f"The index has {n_captions} captions of {name!r}, and the collection lists "
             f"{len(rows)}, so it isn't clear which has changed. List them all. `dxm remove` takes "
@@ -265,7 +268,7 @@ def _refuse_another_collection(found: Recognition) -> None:
         raise InputError(
             f"{n_changed} of {n_named} items have nothing in common with those that were indexed "
             "from here under the same names, as if this were another card or batch. If they are "
-            "other items, drop --replace. If they are edits, add --by-id."
+            f"other items, {_how_to_add(found)}. If they are edits, add --by-id."
         )
 
 
@@ -289,9 +292,13 @@ def _are_corrections(found: Recognition, names: list[str]) -> bool:
             return True
     raise InputError(
         f"{len(names)} ids, such as {names[0]!r}, are in the index with other content, and nothing "
-        "shows that they are from this source. If these rows are other items, drop --replace. If "
-        "they are corrections, add --by-id."
+        "shows that they are from this source. If these rows are other items, "
+        f"{_how_to_add(found)}. If they are corrections, add --by-id."
     )
+
+
+def _how_to_add(found: Recognition) -> str:
+    return "pass --append alone" if found.new.is_whole else "drop --replace"
 
 
 def _lists_only_some_held_rows(found: Recognition) -> bool:
@@ -364,9 +371,12 @@ def _supersede(found: Recognition, targets: np.ndarray, by_id: bool) -> np.ndarr
 
 
 def _new_rows(found: Recognition, counterparts: np.ndarray, staying: np.ndarray) -> np.ndarray:
-    """Those with neither a twin nor a counterpart. A picture under another name isn't new."""
+    """Those with neither a twin nor a counterpart. A picture under another name isn't new.
+
+    It is if the index follows the source, since that has a row for each file.
+    """
     is_new = (found.twins == NO_ROW) & (counterparts == NO_ROW) & ~found.new.repeated
-    if found.new.naming == "file":
+    if found.new.naming == "file" and not (found.new.is_whole and found.new.files is not None):
         for row, equal in found.equal_rows(is_new, staying):
             is_new[row] = not equal
     return np.flatnonzero(is_new)

@@ -13,6 +13,7 @@ from dxm._data import labels, metadata, texts
 from dxm._data.groups import first_rows
 from dxm._data.labels import Labels
 from dxm._data.repeats import Contents
+from dxm._io.layouts.raw.plan import ItemPlan
 from dxm._runtime.rows import Slice, cut, ranges
 from dxm._runtime.tasks import map_tasks
 from dxm._stages.checking import Checked
@@ -21,7 +22,7 @@ from dxm._store.arrays import rows_per_chunk
 from dxm._store.dataset import Dataset, Split
 from dxm._store.manifests import DatasetManifest
 from dxm._store.resplitting import positions
-from dxm._store.row_table import FILE, PICTURE
+from dxm._store.row_table import FILE, PICTURE, STAMP
 
 #: Whether the source gives ids in a column, or they are pictures' names or rows' positions.
 Naming = Literal["column", "file", "position"]
@@ -57,6 +58,12 @@ class NewRows:
     metadata: pa.Table | None
     groups: np.ndarray | None
     states_splits: bool
+    #: Of the ``files``, if they were looked at just now.
+    stamps: np.ndarray | None = None
+    #: Whether these are all of the source's rows, so that the index is to follow them.
+    is_whole: bool = False
+    #: The ids and URLs of the source's rows that the command passes over.
+    unread: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -66,28 +73,42 @@ class NewRows:
         return PICTURE in self.contents
 
 
-def new_rows_of_raw(checked: Checked) -> NewRows:
+def new_rows_of_raw(checked: Checked, plan: ItemPlan, is_whole: bool) -> NewRows:
     rows = checked.rows
     contents = {f"{m}.digest": np.array(digests, object) for m, digests in checked.digests.items()}
+    pictures = {name: np.array(cells, object) for name, cells in checked.pictures.items()}
     naming: Naming = "file" if PICTURE in contents else "position"
-    has_label_column = "labels" in rows.plan.taken and not rows.labelled_by_folder
+    has_label_column = "labels" in plan.taken and not plan.labelled_by_folder
     return NewRows(
-        source=rows.source,
-        naming="column" if rows.plan.has_own_ids else naming,
-        ids=np.array(rows.ids, object),
+        source=plan.source,
+        naming="column" if plan.has_own_ids else naming,
+        ids=np.array(checked.ids, object),
         contents=contents,
         identifying=[PICTURE] if PICTURE in contents else list(contents),
         splits=checked.split_names(),
-        files=np.array(checked.pictures[FILE], object) if FILE in checked.pictures else None,
+        files=pictures.get(FILE),
         dataset=None,
         ids_by_split=False,
         other_splits=set(),
         repeated=np.zeros(len(rows), bool),
         labels=rows.labels if rows.labels.classes or has_label_column else None,
-        metadata=None if rows.metadata is None else metadata.typed(rows.metadata),
-        groups=np.array(checked.group_names(), object) if rows.groups else None,
+        metadata=_stated_metadata(checked, plan),
+        groups=None if rows.groups is None else np.array(checked.group_names(), object),
         states_splits=rows.splits is not None,
+        stamps=pictures.get(STAMP),
+        is_whole=is_whole,
+        unread=checked.unread,
     )
+
+
+def _stated_metadata(checked: Checked, plan: ItemPlan) -> pa.Table | None:
+    """A picture's tags fill the gaps in these columns, but state no others."""
+    given, filled = checked.rows.metadata, checked.metadata
+    columns = dict.fromkeys(plan.stated, pa.nulls(len(checked.rows)))
+    for name in [*columns, *([] if given is None else given.column_names)]:
+        if filled is not None and name in filled.column_names:
+            columns[name] = filled[name]
+    return metadata.typed(pa.table(columns)) if columns else None
 
 
 def new_rows_of_dataset(data: Dataset, names: Sequence[str], modalities: Sequence[str]) -> NewRows:

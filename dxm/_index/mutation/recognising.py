@@ -4,68 +4,17 @@ A *holder* of an incoming row is a held row with the same name. A *name* is an i
 number of a further caption. A row's *twin* is the held row with the same item and content.
 """
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 import numpy as np
 
 from dxm._data import metadata
 from dxm._data.labels import Labels, align
 from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows, unnumbered
+from dxm._index.mutation.moves import Moves
 from dxm._index.mutation.new_rows import NewRows
-from dxm._store.row_table import FILE, PICTURE
-
-
-def respelled_ids(held: ExistingRows, new: NewRows) -> np.ndarray:
-    """For each held row. Those whose names the incoming rows list keep their ids."""
-    ids = held.source_ids.copy()
-    if new.naming != "file" or new.files is None:
-        return ids
-    old_names = [unnumbered(own) for own in ids]
-    names = [unnumbered(own) for own in new.ids]
-    listed, known = set(names), set(old_names)
-    by_file = dict(zip(new.files, names, strict=True))
-    pictures = zip(new.contents[PICTURE], names, strict=True)
-    by_picture = {picture: name for picture, name in pictures if name not in known}
-
-    moves: Counter[tuple[str, str]] = Counter()
-    unlisted = [holder for holder, name in enumerate(old_names) if name not in listed]
-    new_names = {}
-    for holder in unlisted:
-        file = held.column(FILE)[holder]
-        same_picture = by_picture.get(held.column(PICTURE)[holder])
-        if file in by_file:
-            new_names[holder] = by_file[file]
-        elif same_picture:
-            moves[_folders_that_differ(old_names[holder], same_picture)] += 1
-            if file and not os.path.exists(url2pathname(urlparse(file).path)):
-                new_names[holder] = same_picture
-    # If a folder was renamed or copied, its edited pictures have gone the way of the others.
-    for (old_folder, new_folder), _ in moves.most_common(1):
-        for holder in unlisted:
-            name = new_folder + old_names[holder].removeprefix(old_folder)
-            if old_names[holder].startswith(old_folder) and name in listed:
-                new_names.setdefault(holder, name)
-    for holder, name in new_names.items():
-        ids[holder] = name + ids[holder].removeprefix(old_names[holder])
-    return ids
-
-
-def _folders_that_differ(old: str, new: str) -> tuple[str, str]:
-    """What is left of two paths without their common end: "a/" and "b/c/" of a/x and b/c/x."""
-    old_parts, new_parts = old.split("/"), new.split("/")
-    n_common = 0
-    while old_parts and new_parts and old_parts[-1] == new_parts[-1]:
-        old_parts.pop()
-        new_parts.pop()
-        n_common += 1
-    if not n_common:
-        return old, new
-    return "".join(f"{part}/" for part in old_parts), "".join(f"{part}/" for part in new_parts)
 
 
 class Recognition:
@@ -77,8 +26,9 @@ class Recognition:
         self.held = held
         self.new = new
         self.contents = contents
+        self.moves = Moves(held, new)
         #: The held rows' ids, as the incoming source would spell them.
-        self.held_ids = respelled_ids(held, new)
+        self.held_ids = self.moves.ids
         #: The sources that rows from the incoming path were last recorded under.
         self.sources_here = held.sources_at(new.source)
         self._known_ids = {*new.ids, *self.held_ids}
@@ -87,9 +37,12 @@ class Recognition:
         self.holders: dict[str, list[int]] = defaultdict(list)
         for row in np.flatnonzero(~new.repeated).tolist():
             self.rows[self._name(new.ids[row])].append(row)
-        for holder, ids in enumerate(zip(self.held_ids, held.ids, strict=True)):
+        for holder, (own, shown) in enumerate(zip(self.held_ids, held.ids, strict=True)):
+            # Another picture may have the name that a moved one had.
+            ids = [own] if self.moves.is_moved[holder] else [own, shown]
             for name in {self._name(one) for one in ids} & self.rows.keys():
-                self.holders[name].append(holder)
+                if not self._is_another_file(self.rows[name][0], holder):
+                    self.holders[name].append(holder)
 
         #: For each incoming row, its twin or NO_ROW.
         self.twins = np.full(len(new), NO_ROW)
@@ -115,6 +68,12 @@ class Recognition:
             return own_id
         first = unnumbered(own_id)
         return first if first in self._known_ids else own_id
+
+    def _is_another_file(self, row: int, holder: int) -> bool:
+        """An index that follows its sources has a row for each of two pictures that both exist."""
+        if not self.new.is_whole or self.new.naming != "file":
+            return False
+        return not self.is_alike(row, holder) and self.moves.is_elsewhere(holder)
 
     def has_id(self, row: int, holder: int) -> bool:
         return self.new.ids[row] in (self.held_ids[holder], self.held.ids[holder])
@@ -259,7 +218,7 @@ class Recognition:
             both = metadata.join(tables, [n_rows, n_rows])
             assert both is not None
             for name in self.new.metadata.column_names:
-                cells = both[name].to_pylist()
+                cells = [None if cell == "" else cell for cell in both[name].to_pylist()]
                 differ |= [old != new for old, new in zip(cells, cells[n_rows:], strict=False)]
         return differ
 

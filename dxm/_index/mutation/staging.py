@@ -45,6 +45,8 @@ def _fingerprint(manifest: ModelManifest) -> str:
     identity = manifest.identity
     if identity and identity.model_fingerprint:
         return identity.model_fingerprint
+    if identity and identity.encoders:  # an index that was begun without a model
+        return digest({modality: one.fingerprint for modality, one in manifest.encoders.items()})
     if identity is None or manifest.source_hash or manifest.params.get("random_state", 0) is None:
         return manifest.edition
     split = identity.split or "train"

@@ -12,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from dxm._data.photo_tags import xmp_tags
+from dxm._data.photo_tags import NAMES, xmp_tags
 from dxm._errors import InputError
 from dxm._io.layouts.raw import exports
 from dxm._io.layouts.raw.plan import (
@@ -146,6 +146,8 @@ def plan(source: SourceFiles, by_class: bool = True) -> ItemPlan | None:
         found.labelled_by_folder = "label" not in source.request.columns
     else:
         listing.facts.append(FOLDER)
+        found.has_one_folder = by_class and has_folders and not has_labels
+    found.stated = [FOLDER, *(NAMES if facts else ())]
     found.listings.append(listing)
     return found
 

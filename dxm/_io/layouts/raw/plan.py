@@ -134,6 +134,16 @@ class ItemPlan(ReadPlan):
     strays: list[tuple[str, str, str]] = field(default_factory=list)
     failed_downloads: int = 0
     labelled_by_folder: bool = False
+    #: Whether the one folder that there is would be a label, if there were others.
+    has_one_folder: bool = False
+    #: Columns of metadata that the layout speaks for, even where no row has a value.
+    stated: list[str] = field(default_factory=list)
+    #: The URL of the table, folder or archive.
+    source: str = ""
+    #: Whether its files were unpacked from an archive, and won't stay where they are.
+    is_unpacked: bool = False
+    #: Whether it is a folder, and nothing that its rows are made of lies outside.
+    is_self_contained: bool = False
 
 
 def table_of(records: list[dict[str, Any]]) -> pa.Table:

@@ -1,4 +1,4 @@
-"""From a SOURCE to a collection: the first layout that matches makes a plan, which is checked."""
+"""From a SOURCE to raw rows: the first layout that matches makes a plan, which is checked."""
 
 import os
 from collections import Counter
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dxm._data import metadata
-from dxm._data.image_addresses import ImageAddress
+from dxm._data.input_rows import InputRows
 from dxm._data.labels import Labels, join
 from dxm._errors import InputError, warn
 from dxm._io.formats.archives import ARCHIVES, unpacked
@@ -23,13 +23,11 @@ from dxm._io.layouts.raw.account import (
     warn_of_unreadable,
 )
 from dxm._io.layouts.raw.captions import coco_plan, flickr_plan, karpathy_plan
-from dxm._io.layouts.raw.collection import RawCollection
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles
 from dxm._io.layouts.raw.roles import assign_roles
 from dxm._io.layouts.raw.rows import Pair, PairedListing, part_of
 from dxm._io.layouts.raw.walking import files_below
-from dxm._io.plan import ReadPlan
 from dxm._io.request import Request
 from dxm._store.files import url_of
 
@@ -37,8 +35,11 @@ from dxm._store.files import url_of
 LAYOUTS = (karpathy_plan, coco_plan, flickr_plan, img2dataset.plan, shards.plan)
 
 
-def read_raw(request: Request) -> RawCollection:
-    """An archive stays unpacked until the request's resources are closed."""
+def read_raw(request: Request) -> tuple[InputRows, ItemPlan]:
+    """Rows with ``items`` in place of features, and how they were read.
+
+    An archive stays unpacked until the request's resources are closed.
+    """
     source = _source(request)
     plan = _plan(source)
     search = ImageSearch(source)
@@ -60,32 +61,35 @@ def read_raw(request: Request) -> RawCollection:
         parts.append(others)
         pairs += others.pairs
         ids += [pair.name for pair in others.pairs]
-    items: dict[str, list[ImageAddress]] = {}
+    plan.left_out = left_out(plan, pairs, source)
+    plan.taken = taken(plan, parts, source, search.folders)
+    plan.dropped += plan.failed_downloads
+    plan.has_own_ids = has_own_ids
+    plan.source = url_of(source.path)
+    plan.is_unpacked = source.is_unpacked
+    plan.is_self_contained = _is_self_contained(source, pairs)
+    return _rows(parts, ids, source), plan
+
+
+def _rows(parts: list[PairedListing], ids: list[str], source: SourceFiles) -> InputRows:
+    pairs = [pair for part in parts for pair in part.pairs]
+    rows = InputRows({}, _labels(pairs, source.path), ids, places=[pair.place for pair in pairs])
+    rows.metadata = metadata.join([p.metadata for p in parts], [len(p.pairs) for p in parts])
     if parts[0].roles.of("image"):
-        items["image"] = [pair.image or "" for pair in pairs]
+        rows.items["image"] = np.array([pair.image or "" for pair in pairs], object)
     if parts[0].roles.of("text"):
-        items["text"] = [pair.text or "" for pair in pairs]
-    has_splits = any(pair.split for pair in pairs)
-    has_groups = any(pair.group for pair in pairs)
-    return RawCollection(
-        source=url_of(source.path),
-        items=items,
-        ids=ids,
-        labels=_labels(pairs, source.path),
-        places=[pair.place for pair in pairs],
-        captioned=np.array(["text" not in items or pair.text is not None for pair in pairs]),
-        splits=[pair.split or "" for pair in pairs] if has_splits else None,
-        groups=[pair.group or "" for pair in pairs] if has_groups else None,
-        metadata=metadata.join([p.metadata for p in parts], [len(p.pairs) for p in parts]),
-        labelled_by_folder=plan.labelled_by_folder,
-        is_unpacked=source.is_unpacked,
-        plan=ReadPlan(
-            taken=taken(plan, parts, source, search.folders),
-            left_out=left_out(plan, pairs, source),
-            dropped=plan.dropped + plan.failed_downloads,
-            has_own_ids=has_own_ids,
-        ),
-    )
+        rows.items["text"] = np.array([pair.text or "" for pair in pairs], object)
+        rows.absent["text"] = np.array([pair.text is None for pair in pairs])
+    if any(pair.split for pair in pairs):
+        rows.splits = [pair.split or "" for pair in pairs]
+    if any(pair.group for pair in pairs):
+        rows.groups = [pair.group or "" for pair in pairs]
+    return rows
+
+
+def _is_self_contained(source: SourceFiles, pairs: list[Pair]) -> bool:
+    named = {os.path.abspath(pair.image) for pair in pairs if isinstance(pair.image, str)}
+    return source.is_folder and named <= set(map(os.path.abspath, source.files))
 
 
 def _source(request: Request) -> SourceFiles:

@@ -1,0 +1,147 @@
+"""What a plan gains from the files: rows that have moved, and rows that are gone.
+
+An incoming row's *counterpart* is its target, or else its twin. A held row is *gone* if it came
+from the incoming source, and is nobody's counterpart.
+"""
+
+import os
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from dxm._data.image_addresses import is_missing, path_of
+from dxm._errors import InputError, warn
+from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows
+from dxm._index.mutation.matching import FEWEST_ON_A_CARD, UpsertPlan
+from dxm._index.mutation.recognising import Recognition
+from dxm._store.row_table import FILE, READ_FROM, STAMP
+
+
+def counterparts(found: Recognition, plan: UpsertPlan) -> np.ndarray:
+    return np.where(plan.targets == NO_ROW, found.twins, plan.targets)
+
+
+def with_moves(found: Recognition, plan: UpsertPlan) -> UpsertPlan:
+    """A moved file's row takes its new name. A file that was only touched renews its stamp."""
+    new, held, moves = found.new, found.held, found.moves
+    if new.files is None:
+        return plan
+    holders = counterparts(found, plan)
+    targets = plan.targets.copy()
+    old_files, old_stamps = held.column(FILE), held.column(STAMP)
+    moved = []
+    for row, holder in enumerate(holders.tolist()):
+        if holder == NO_ROW or held.is_scored[holder]:
+            continue
+        is_other_file = old_files[holder] != new.files[row]
+        if is_other_file and (moves.is_moved[holder] or moves.has_left(holder)):
+            targets[row] = holder
+            moved.append(row)
+        elif new.is_whole and new.stamps is not None:
+            if new.naming == "file" and moves.is_elsewhere(holder):  # this one is only a copy
+                targets[row] = NO_ROW
+            elif is_other_file or old_stamps[holder] != new.stamps[row]:
+                targets[row] = holder
+
+    # A file that another was moved over is as much replaced as one that was edited.
+    places = {(new.files[row], held.sources[holders[row]]) for row in moved}
+    overwritten = [
+        holder
+        for holder in (_unmatched(found, plan) if moved else [])
+        if (old_files[holder], held.sources[holder]) in places and moves.has_left(holder)
+    ]
+    added = plan.rows[plan.targets[plan.rows] == NO_ROW]
+    return replace(
+        plan,
+        rows=np.union1d(added, np.flatnonzero(targets != NO_ROW)),
+        targets=targets,
+        dropped=np.union1d(plan.dropped, np.array(overwritten, int)),
+        moved=np.array(moved, int),
+    )
+
+
+def _unmatched(found: Recognition, plan: UpsertPlan) -> list[int]:
+    is_free = ~found.has_twin & ~found.held.is_scored
+    is_free[plan.leaving] = False
+    return np.flatnonzero(is_free).tolist()
+
+
+def _paths(held: ExistingRows) -> list[str]:
+    """The URL that each row was last read from."""
+    pairs = zip(held.column(READ_FROM), held.sources, strict=True)
+    return [path or source.partition("#")[0] for path, source in pairs]
+
+
+def later_paths(found: Recognition, plan: UpsertPlan, known: dict[str, str]) -> dict[str, str]:
+    """``IndexManifest.later_paths`` after this command.
+
+    A source has moved here if its path has gone, and half of its rows or more are at this new one.
+    """
+    here = found.new.source
+    paths = [] if found.sources_here else _paths(found.held)
+    n_rows = Counter(paths)
+    n_unmatched = Counter(paths[holder] for holder in _unmatched(found, plan) if paths)
+    mostly_here = [path for path in n_rows if 2 * n_unmatched[path] <= n_rows[path]]
+    former = [
+        path for path in mostly_here if path.startswith("file:") and is_missing(path_of(path))
+    ]
+    kept = {old: here if new in former else new for old, new in known.items() if old != here}
+    return kept | dict.fromkeys(former, here)
+
+
+def gone_rows(found: Recognition, plan: UpsertPlan, later: dict[str, str]) -> np.ndarray:
+    """Of a source that may list only some of its rows, those whose files are gone."""
+    new, held, moves = found.new, found.held, found.moves
+    files, paths = held.column(FILE), _paths(held)
+
+    def is_gone(holder: int) -> bool:
+        file, source = files[holder], held.sources[holder]
+        if file in new.unread or found.held_ids[holder] in new.unread:
+            return False
+        is_read_here = paths[holder] == new.source
+        if is_read_here and source != plan.source and "#" in source + plan.source:
+            return False  # of an earlier card in the same reader
+        if is_read_here:
+            is_unmounted = file and not moves.is_inside(file) and _is_empty(file.rpartition("/")[0])
+            return not is_unmounted and (new.is_whole or moves.has_left(holder))
+        if later.get(paths[holder]) == new.source:
+            return moves.has_left(holder) if file else new.is_whole
+        return moves.is_inside(file) and moves.has_left(holder)
+
+    return np.array(list(filter(is_gone, _unmatched(found, plan))), int)
+
+
+def _is_empty(folder: str) -> bool:
+    """As when a link or a table leads to a disk that isn't mounted."""
+    with suppress(OSError), os.scandir(path_of(folder)) as entries:
+        return next(entries, None) is None
+    return True
+
+
+def without(found: Recognition, plan: UpsertPlan, gone: np.ndarray) -> UpsertPlan:
+    if len(gone) >= FEWEST_ON_A_CARD and (counterparts(found, plan) == NO_ROW).all():
+        raise InputError(
+            f"None of the {len(gone)} items that were indexed from here is left, as if this were "
+            "another disk, so nothing is changed. Drop --sync to add these items, or pass "
+            "--overwrite to index them alone."
+        )
+    return replace(plan, dropped=np.union1d(plan.dropped, gone))
+
+
+def warn_of_lost_files(found: Recognition, plan: UpsertPlan, gone: np.ndarray) -> None:
+    ids = found.held.ids
+    is_stale = found.moves.is_moved & (found.held_ids != found.held.source_ids)
+    is_stale[plan.leaving] = False
+    if n_rows := int(is_stale.sum()) + len(gone):
+        notes = []
+        if is_stale.any():
+            notes.append(f"--replace gives {is_stale.sum()} that have moved their new names")
+        if len(gone):
+            notes.append(f"--sync removes {len(gone)} that are gone")
+        example = ids[gone[0]] if len(gone) else ids[is_stale][0]
+        warn(
+            f"{n_rows} rows of the index, such as {example!r}, are no longer where they were in "
+            f"this source. {', and '.join(notes)}."
+        )
