@@ -103,6 +103,29 @@ def test_files_that_are_numbered_anew_keep_their_vectors():
     assert [greys()[f"photos/{name}.png"] for name in "abcde"] == [5, 10, 20, 30, 40]
 
 
+def test_a_renamed_link_is_followed():
+    picture("annex/1.png", 50)
+    Path("photos/link.png").symlink_to("../annex/1.png")
+    Path("photos/same.png").symlink_to("a.png")
+    follow()
+    move("photos/link.png", "photos/fair.png")
+    assert follow() == {"moved": 1}
+    assert greys() == FOUR | {"photos/fair.png": 50, "photos/same.png": 10}
+
+
+def test_sync_keeps_a_picture_that_was_renamed_in_an_archive():
+    follow(shutil.make_archive("all", "zip", "photos"))
+    move("photos/a.png", "photos/fair.png")
+    follow(shutil.make_archive("all", "zip", "photos"), sync=True)
+    assert (greys()["all.zip/fair.png"], len(greys()), Level.seen) == (10, 4, [])
+
+
+def test_another_splits_files_are_not_gone():
+    for split, grey in (("train", 50), ("test", 60)):
+        picture(f"set/{split}/a.png", grey)
+    assert (follow("set"), follow("set", split="test")) == ({"added": 2}, {})
+
+
 def test_a_copy_has_a_row_but_is_shown_once():
     follow()
     shutil.copy("photos/a.png", "photos/copy.png")

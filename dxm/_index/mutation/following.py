@@ -36,7 +36,8 @@ def with_moves(found: Recognition, plan: UpsertPlan) -> UpsertPlan:
         if holder == NO_ROW or held.is_scored[holder]:
             continue
         is_other_file = old_files[holder] != new.files[row]
-        if is_other_file and (moves.is_moved[holder] or moves.has_left(holder)):
+        is_moved = is_other_file and (moves.is_moved[holder] or moves.has_left(holder))
+        if is_moved or _is_renamed_link(found, holder):
             targets[row] = holder
             moved.append(row)
         elif new.is_whole and new.stamps is not None:
@@ -60,6 +61,13 @@ def with_moves(found: Recognition, plan: UpsertPlan) -> UpsertPlan:
         dropped=np.union1d(plan.dropped, np.array(overwritten, int)),
         moved=np.array(moved, int),
     )
+
+
+def _is_renamed_link(found: Recognition, holder: int) -> bool:
+    """Its row's own source has another name for it, though the file is where it was."""
+    held = found.held
+    is_respelled = found.held_ids[holder] != held.source_ids[holder]
+    return bool(is_respelled and found.new.is_whole and held.sources[holder] == found.new.source)
 
 
 def _unmatched(found: Recognition, plan: UpsertPlan) -> list[int]:

@@ -376,7 +376,7 @@ def _new_rows(found: Recognition, counterparts: np.ndarray, staying: np.ndarray)
     It is if the index follows the source, since that has a row for each file.
     """
     is_new = (found.twins == NO_ROW) & (counterparts == NO_ROW) & ~found.new.repeated
-    if found.new.naming == "file" and not (found.new.is_whole and found.new.files is not None):
+    if found.new.naming == "file" and not found.new.is_whole:
         for row, equal in found.equal_rows(is_new, staying):
             is_new[row] = not equal
     return np.flatnonzero(is_new)

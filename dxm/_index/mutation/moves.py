@@ -39,6 +39,10 @@ class Moves:
         files = self._new.files
         return {} if files is None else dict(zip(files, self._new.contents[PICTURE], strict=True))
 
+    @cached_property
+    def _names(self) -> list[str]:
+        return [unnumbered(own) for own in self._new.ids]
+
     def is_inside(self, file: str) -> bool:
         """Whether it lay in the folder that has just been read."""
         return self._new.dataset is None and file.startswith(f"{self._new.source}/")
@@ -50,7 +54,7 @@ class Moves:
             return bool(self.listed[file] != self._held.column(PICTURE)[holder])
         if not file or file in self._new.unread:
             return False
-        return self.is_inside(file) or self._is_missing(file)
+        return (self._new.is_whole and self.is_inside(file)) or self._is_missing(file)
 
     def is_elsewhere(self, holder: int) -> bool:
         """Whether a held row's file is still there, but is none of the incoming ones."""
@@ -59,8 +63,7 @@ class Moves:
 
     def _respell(self, files: np.ndarray) -> None:
         old_names = [unnumbered(own) for own in self.ids]
-        names = [unnumbered(own) for own in self._new.ids]
-        name_of_file = dict(zip(files, names, strict=True))
+        name_of_file = dict(zip(files, self._names, strict=True))
         moved = self._moved(old_names, name_of_file)
         self.is_moved[list(moved)] = True
         for holder, name in (self._otherwise_named(old_names, name_of_file) | moved).items():
@@ -73,7 +76,7 @@ class Moves:
         arrived = {
             file: digest for file, digest in self.listed.items() if (file, digest) not in settled
         }
-        wanted, names = set(arrived.values()), set(name_of_file.values())
+        wanted, names = set(arrived.values()), set(self._names)
         top = self._new.source.rpartition("/")[2]
         leaving: dict[Picture, list[int]] = defaultdict(list)
         for holder, picture in enumerate(zip(files, old_names, digests, strict=True)):
@@ -101,7 +104,7 @@ class Moves:
     ) -> dict[int, str]:
         """By held row, the name that this source has for its file, or for that of a copy."""
         files, digests = self._held.column(FILE), self._held.column(PICTURE)
-        listed, known = set(name_of_file.values()), set(old_names)
+        listed, known = set(self._names), set(old_names)
         by_picture = {
             self.listed[file]: name for file, name in name_of_file.items() if name not in known
         }
