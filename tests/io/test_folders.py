@@ -115,6 +115,13 @@ def test_a_sidecar_overrules_a_photographs_own_tags():
     assert table["taken"].dt.year.tolist() == [2020, 2020]
 
 
+@pytest.mark.parametrize("name", ["a.png.json", "a.xmp"])
+def test_a_damaged_sidecar_does_not_keep_its_picture_from_an_index(name):
+    Path("photos", name).write_text('{"title": ')
+    with pytest.warns(dxm.DxmWarning, match=f"{name}, which is damaged"):
+        assert dxm.index(None, "photos", "index", encoders=Level)["added"] == 3
+
+
 def test_rows_are_in_one_order_and_ids_in_one_form():
     decomposed = unicodedata.normalize("NFD", "photos/café.png")
     picture(decomposed, 50)
@@ -143,9 +150,10 @@ def test_an_id_is_found_however_its_accent_is_written():
     assert dxm.remove("index", ids=typed)["removed"] == 1
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows gives no time of the last change")
 def test_a_folders_digest_sees_an_edit_that_keeps_the_size_and_the_date():
     before, status = folder_digest(Path("photos")), os.stat(THREE[0])
     assert folder_digest(Path("photos")) == before
     Path(THREE[0]).write_bytes(bytes(status.st_size))
     os.utime(THREE[0], ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert folder_digest(Path("photos")) != before or sys.platform == "win32"
+    assert folder_digest(Path("photos")) != before

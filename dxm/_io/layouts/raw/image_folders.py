@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -185,6 +186,9 @@ def _read_sidecars(
     with explained(source.shown(image), "an image with its texts"):
         contents = {suffix: file.read_bytes() for suffix, file in files.items()}
     place = source.shown(files.get("json", image).with_suffix(""))
+    if source.request.for_search and "json" in contents and not _is_json(contents["json"]):
+        found.notes.append(f"Left out {source.shown(files['json'])}, which is damaged.")
+        del contents["json"]
     record = record_of(contents, place, source.request.reading.encoding)
     facts = {}
     if exports.is_takeouts(record):
@@ -196,6 +200,13 @@ def _read_sidecars(
         except (SyntaxError, ValueError, LookupError):
             found.notes.append(f"Left out {source.shown(files['xmp'])}, which is damaged.")
     return record, facts
+
+
+def _is_json(content: bytes) -> bool:
+    with suppress(ValueError, RecursionError):
+        json.loads(content)
+        return True
+    return False
 
 
 def _splits_and_folders(paths: list[tuple[str, ...]]) -> tuple[list[str | None], list[str]]:
