@@ -1,15 +1,19 @@
 """Finding the item as well as its class, with many labels, few or none.
 
-    python benchmarks/finding.py DATA_FOLDER WORK_FOLDER [items|few|none|classes ...]
+    python benchmarks/finding.py DATA_FOLDER WORK_FOLDER [PART ...]
 
 It prints the tables of docs/finding.md. Finished extractions and runs in WORK_FOLDER are reused.
+The parts are items, typed, unseen, weak, few, none and classes.
 """
 
+import csv
+import re
 import resource
 import sys
+import tomllib
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from itertools import permutations
+from itertools import compress, permutations, product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -23,11 +27,27 @@ import dxm
 
 BY_PAIR = ["pair_recall@1", "pair_recall@10"]
 LABELS_A_CLASS = 3
+UNSEEN = 5  # classes
+QUERIES = {
+    kind: [" ".join(query.split()) for query in listed.split(",")]
+    for kind, listed in tomllib.loads(Path(__file__).with_name("queries.toml").read_text())[
+        "report"
+    ].items()
+}
+CLASSES = "cat dog cow sheep car motorbike chair bottle tvmonitor pottedplant"  # of those queries
+FILLERS = {"a", "at", "in", "on", "the"}
+#: Some sentences lack their full stop.
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[a-z]) (?=(?:A|An|The|Two) [a-z])")
 
 
 def photographs(source, folder, encoder=None):
     name = f"photographs-{encoder}" if encoder else "photographs"
     return dxm.extract(Path(source, "pascal/pairs.csv"), Path(folder, name), encoder=encoder)
+
+
+def run_of(source, folder, encoder, method):
+    output = Path(folder, f"items-{encoder}-{method}")
+    return output, dxm.run(photographs(source, folder, encoder), output, method, metrics=BY_PAIR)
 
 
 def figures(model, features, labels, metrics):
@@ -47,12 +67,105 @@ def cells(values):
 def items(source, folder):
     rows = []
     for encoder, methods in {None: ["ksrsm"], "siglip": ["cosine", "ksrsm"]}.items():
-        data = photographs(source, folder, encoder)
         for method in methods:
-            output = Path(folder, f"items-{encoder}-{method}")
-            scores = dxm.run(data, output, method, metrics=BY_PAIR).to_frame().mean()
+            _, result = run_of(source, folder, encoder, method)
+            scores = result.to_frame().mean()
             rows.append([encoder or "default", f"`{method}`", *cells(scores[["map", *BY_PAIR]])])
     machine.table(["Encoders", "Method", "MAP", "Recall@1", "Recall@10"], rows)
+
+
+def test_sentences(source):
+    """Each test photograph's sentences, in the order of the split."""
+    with Path(source, "pascal/pairs.csv").open() as file:
+        texts = [row["text"] for row in csv.DictReader(file) if row["split"] == "test"]
+    return [[one for one in SENTENCE_END.split(text) if len(one.split()) > 2] for text in texts]
+
+
+def mentions(queries, sentences):
+    """A photograph is relevant if one of its sentences has all of the query's words."""
+    words = [[set(re.findall("[a-z]+", one.lower())) for one in own] for own in sentences]
+    wanted = [set(query.split()) - FILLERS for query in queries]
+    return np.array([[any(asked <= one for one in own) for own in words] for asked in wanted])
+
+
+def rankings(index, texts, target, count):
+    answers = index.search(text=texts, target=target, top=count).results
+    return np.array([[hit["row"] for hit in answer["hits"]] for answer in answers])
+
+
+def mean_average_precision(ranked, relevant):
+    found = np.take_along_axis(relevant, ranked, axis=1)[relevant.any(axis=1)]
+    precisions = found.cumsum(axis=1) / np.arange(1, found.shape[1] + 1)
+    return ((precisions * found).sum(axis=1) / found.sum(axis=1)).mean()
+
+
+def typed(source, folder):
+    """Texts go through an open index, as those of a visitor do."""
+    sentences = test_sentences(source)
+    labels = np.asarray(photographs(source, folder, "siglip")["test"].labels)
+    relevant = {kind: mentions(QUERIES[kind], sentences) for kind in ("words", "phrases")}
+    relevant["classes"] = np.array(CLASSES.split())[:, None] == labels
+    columns = []
+    for method in ("cosine", "ksrsm"):
+        output, result = run_of(source, folder, "siglip", method)
+        values = {}
+        with dxm.open_index(output) as index:
+            for target in ("image", "text"):
+                for kind, marks in relevant.items():
+                    ranked = rankings(index, QUERIES[kind], target, len(labels))
+                    name = f"MAP of {marks.any(axis=1).sum()} {kind}, among {target}s"
+                    values[name] = mean_average_precision(ranked, marks)
+            best = rankings(index, [own[0] for own in sentences], "image", 1)[:, 0]
+        values["Recall@1 of one sentence"] = np.mean(best == np.arange(len(best)))
+        values["MAP of whole captions"] = result.scores["text->image"]["map"]
+        values["Recall@1 of whole captions"] = result.scores["text->image"]["pair_recall@1"]
+        columns.append(cells(values.values()))
+    machine.table(["Queries", "`cosine`", "`ksrsm`"], list(zip(values, *columns, strict=True)))
+
+
+def unseen(source, folder):
+    """Each class is kept from training in one of the draws. Its test rows rank all test rows."""
+    data = photographs(source, folder, "siglip")
+    train, test = ({m: x[:] for m, x in data[name].features.items()} for name in ("train", "test"))
+    taught, labels = np.asarray(data["train"].labels), np.asarray(data["test"].labels)
+    directions = list(product(test, repeat=2))
+    rows = []
+    for classes in np.random.default_rng(1).permutation(np.unique(taught)).reshape(-1, UNSEEN):
+        kept, asking = ~np.isin(taught, classes), np.flatnonzero(np.isin(labels, classes))
+        for method, model in {"cosine": dxm.Cosine(), "ksrsm": dxm.KernelSRSM()}.items():
+            model.fit({m: x[kept] for m, x in train.items()}, taught[kept])
+            maps = []
+            for one, other in directions:
+                scores = model.similarity(test[one][asking], test[other], one, other)
+                relevant = labels[asking, None] == labels
+                if one == other:
+                    scores[np.arange(len(asking)), asking] = -np.inf
+                    relevant[np.arange(len(asking)), asking] = False
+                maps.append(mean_average_precision(np.argsort(-scores, axis=1), relevant))
+            rows.append([", ".join(sorted(classes)), f"`{method}`", *cells(maps)])
+    machine.table(["Unseen classes", "Method", *map(" → ".join, directions)], rows)
+
+
+def weak(source, folder):
+    """How many answers are weak, of queries that should have such answers and of the others."""
+    sentences = test_sentences(source)
+    present = [*QUERIES["words"], *QUERIES["phrases"]]
+    present = [*compress(present, mentions(present, sentences).any(axis=1)), *QUERIES["classes"]]
+    searches = {
+        "Absent things": {"text": QUERIES["absent"]},
+        "Nonsense": {"text": QUERIES["nonsense"]},
+        "Classes, among trains": {"text": QUERIES["classes"], "where": "label=train"},
+        "Present things": {"text": present},
+        "Sentences": {"text": [own[0] for own in sentences]},
+    }
+    rows = []
+    for method in ("cosine", "ksrsm", "cca", "srsm"):
+        output, _ = run_of(source, folder, "siglip", method)
+        with dxm.open_index(output) as index:
+            answers = [index.search(**search).results for search in searches.values()]
+        counts = [f"{sum(one['weak'] for one in some)} of {len(some)}" for some in answers]
+        rows.append([f"`{method}`", *counts])
+    machine.table(["Method", *searches], rows)
 
 
 def few(source, folder):
@@ -131,7 +244,7 @@ def with_classes(n_classes):
 def main(source, folder, *parts):
     warnings.simplefilter("ignore", dxm.DxmWarning)
     machine.describe()
-    for part in (items, few, none, classes):
+    for part in (items, typed, unseen, weak, few, none, classes):
         if not parts or part.__name__ in parts:
             part(source, folder)
 

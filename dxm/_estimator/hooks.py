@@ -117,6 +117,10 @@ class MethodHooks(Estimator):
         """Optional: how two gallery items of one modality compare, if not by ``make_scorer``."""
         return None
 
+    def _absolute_term(self, source: str, target: str) -> Term | None:
+        """A plain product that says how well an item fits, if queries' scores don't compare."""
+        return None
+
     def make_explainer(self) -> Callable[[Match], Reasons]:
         """Optional: a function from a match to the named lists in a hit's explanation.
 

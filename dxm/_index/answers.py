@@ -47,7 +47,7 @@ def explanations(
 
 
 def weak_bars(queries: Queries) -> np.ndarray:
-    """For each query, the score that a hit must exceed to fit it well."""
+    """For each query, what ``Ranker.fits`` must exceed for a hit to fit it well."""
     snapshot, typed = queries.snapshot, queries.typed
     yardstick = snapshot.yardstick(queries.source, queries.target)
     bars = np.empty(len(queries.cards))
@@ -60,9 +60,18 @@ def weak_bars(queries: Queries) -> np.ndarray:
     return bars
 
 
-def _weak(queries: Queries, scores_by_query: list[np.ndarray]) -> list[bool]:
+def _weak(
+    ranker: Ranker,
+    queries: Queries,
+    rows_by_query: list[np.ndarray],
+    scores_by_query: list[np.ndarray],
+) -> list[bool]:
     """For each query, whether no hit fits it well."""
-    best = np.array([scores[0] if len(scores) else -np.inf for scores in scores_by_query])
+    answered = np.flatnonzero([len(rows) for rows in rows_by_query])
+    rows = np.array([rows_by_query[number][:1] for number in answered])
+    scores = np.array([scores_by_query[number][:1] for number in answered])
+    best = np.full(len(rows_by_query), -np.inf)
+    best[answered] = ranker.fits(queries.vectors[answered], rows, scores).ravel()
     return (best <= weak_bars(queries)).tolist()
 
 
@@ -95,7 +104,7 @@ def answer(snapshot: Snapshot, request: SearchRequest) -> SearchResults:
         queries.cards,
         rows_by_query,
         scores_by_query,
-        _weak(queries, scores_by_query),
+        _weak(ranker, queries, rows_by_query, scores_by_query),
         cards,
         (snapshot.store.files.url, *request.files),
         reasons,

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dxm._estimator.gallery import Gallery, Hits, InMemoryGallery, grid_of
-from dxm._estimator.tags import has_own_score, is_symmetric
+from dxm._estimator.tags import has_own_score, is_newer, is_symmetric
 from dxm._estimator.terms import Scorer, Term
 from dxm._forking import ForkSafeLock
 from dxm._index.conditions import Filter
@@ -57,6 +57,11 @@ class Ranker:
             self.terms = {"pair": within}
         elif not has_own_score(type(model)):
             self.terms = model.score_terms(*self._direction)
+        #: What says how well an item fits, if the score doesn't. A subclass's own score has none.
+        self.absolute: Term | None = None
+        cls = type(model)
+        if self.terms and not within and not is_newer(cls, "score_terms", than="_absolute_term"):
+            self.absolute = model._absolute_term(*self._direction)
         self._grid = grid_of(model)
 
     def vectors(self, places: np.ndarray) -> np.ndarray:
@@ -68,8 +73,21 @@ class Ranker:
             return self._within(vectors)
         return self.model.make_scorer(vectors, *self._direction)
 
-    def scorer_of_some(self, places: np.ndarray) -> Scorer:
-        """A user's own score may depend on the whole gallery, so that is what it is given."""
+    def fits(self, queries: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """How well hits fit their queries, on the scale of ``fit_of_some``.
+
+        The hits' ``rows`` and ``scores`` are (n_queries, count). None fits better than one before.
+        """
+        if self.absolute is None or not rows.size:
+            return scores
+        hits = self.absolute.items(self._items.vectors(rows.ravel())).reshape(*rows.shape, -1)
+        products = np.einsum("qf,qhf->qh", self.absolute.queries(queries), hits)
+        return np.minimum.accumulate(products, axis=1)
+
+    def fit_of_some(self, places: np.ndarray) -> Scorer:
+        """How well some items fit. A user's own score is given the whole gallery even so."""
+        if self.absolute:
+            return self.absolute(self.vectors(places))
         if self.terms is not None:
             return self._scorer(places)
 

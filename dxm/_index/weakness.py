@@ -3,6 +3,8 @@
 Scores mean something else under each method and encoder, so the bar comes from other queries on
 the same index. It is measured on a sample of the items, whatever the filter. So it doesn't rise
 with the size of the index, and a filter that shuts out what fits makes the answer weak.
+
+A score here is the method's own, or its absolute term if it has one (``Ranker.fit_of_some``).
 """
 
 from functools import cached_property
@@ -37,10 +39,10 @@ class Yardstick:
 
     def _scores(self, queries: np.ndarray) -> np.ndarray:
         """Of shape (n_queries, n_sampled_items)."""
-        return self._ranker.scorer_of_some(self._places)(queries)
+        return self._ranker.fit_of_some(self._places)(queries)
 
     def medians(self, queries: np.ndarray) -> np.ndarray:
-        """For each query, the score of an ordinary item."""
+        """For each query, the fit of an ordinary item."""
         return _medians(self._scores(queries))
 
     def bars_for_typed(self, queries: np.ndarray, rare_things: np.ndarray) -> np.ndarray:

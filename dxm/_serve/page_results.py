@@ -90,13 +90,15 @@ class PageResults:
         return literal, passing if is_other.all() else passing.where(is_other)
 
     def _first(self, group: Filter, count: int, start: int = 0) -> list[dict[str, Any]]:
-        """A group's items from ``start`` up to ``count``: each one's row, and any score."""
+        """A group's items from ``start`` up to ``count``: each one's row, and any score and fit."""
         if not self._queries or not count:
             return [{"row": row} for row in group.rows[start:count].tolist()]
         ranker = self._snapshot.ranker(self._queries.source, self._queries.target)
-        [places], [scores] = ranker.top(self._queries.vectors, count, group)
-        pairs = zip(group.rows_at(places).tolist(), scores.tolist(), strict=True)
-        return [{"row": row, "score": score} for row, score in pairs][start:]
+        places, scores = ranker.top(self._queries.vectors, count, group)
+        rows = group.rows_at(places)
+        fits = ranker.fits(self._queries.vectors, rows, scores)
+        hits = zip(rows[0].tolist(), scores[0].tolist(), fits[0].tolist(), strict=True)
+        return [{"row": row, "score": score, "fit": fit} for row, score, fit in hits][start:]
 
     def _hits(self) -> list[dict[str, Any]]:
         """The list from ``offset`` up to ``top``."""
@@ -107,13 +109,13 @@ class PageResults:
 
     @cached_property
     def _bar(self) -> float:
-        """The score that a hit must exceed to fit well."""
+        """The fit that a good hit exceeds."""
         assert self._queries is not None
         return float(weak_bars(self._queries)[0])
 
     @cached_property
     def _steps(self) -> np.ndarray:
-        """The scores above which the scale's second to fifth steps begin, whatever the filters.
+        """The fits above which the scale's second to fifth steps begin, whatever the filters.
 
         The third begins at the bar of weak answers. Below it the scale runs to the collection's
         median, and above it to the best hit, unless that is hardly over the bar.
@@ -128,7 +130,7 @@ class PageResults:
         bar = bar if bar > -np.inf else median
         is_among_them = queries.source == queries.target and not self._asked.text
         everything = self._snapshot.filter(queries.target, ())
-        best = self._first(everything, 1 + is_among_them)[-1]["score"]
+        best = self._first(everything, 1 + is_among_them)[-1]["fit"]
         lead = max(bar - median, 0)
         reach = max(best - bar, lead / 2)
         return bar + np.array([-lead / 2, 0, reach / 3, 2 * reach / 3])
@@ -140,7 +142,7 @@ class PageResults:
         cards = [{key: known[hit["row"]][key] for key in shown} | hit for hit in hits]
         for card in cards:
             if "score" in card:
-                step = 1 + int((card["score"] > self._steps).sum())
+                step = 1 + int((card["fit"] > self._steps).sum())
                 # The photographer's name is not in the picture, but the picture is no poor hit.
                 if step > WEAK_STEPS or not card.get("literal"):
                     card["closeness"] = {"step": step, "name": CLOSENESS[step - 1]}
@@ -196,7 +198,7 @@ class PageResults:
             return False
         if self._queries.themselves:
             group = group.where(group.places != self._queries.themselves[0])
-        return all(hit["score"] <= self._bar for hit in self._first(group, 1))
+        return all(hit["fit"] <= self._bar for hit in self._first(group, 1))
 
     def table(self) -> bytes:
         """As CSV. Without the byte order mark, Excel would misread every accent."""

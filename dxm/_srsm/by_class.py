@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -235,7 +236,13 @@ class ByClass(BuiltIn):
             known = moments.store_moments(pairs, scalings, self._seed_, scratch.tree("pairs"))
         else:
             known = moments.fit_moments(pairs, scalings, self._seed_)
-        return Task("pair-model", fit_pair_model, (known, sample.groups, *sample.slices()))
+        arguments = (known, sample.groups, self._falls_back_on_shared_space, *sample.slices())
+        return Task("pair-model", fit_pair_model, arguments)
+
+    @property
+    def _falls_back_on_shared_space(self) -> bool:
+        """That takes class scores that are probabilities, ranked by their inner product."""
+        return False
 
     def _mix_in(
         self, model: PairModel, sample: TrainingSet, held_out: dict[str, np.ndarray] | None
@@ -266,18 +273,30 @@ class ByClass(BuiltIn):
         if not self._pairing_:
             return distance(gallery[:, :n])
         mixed = self._pairing_.scorer(distance, gallery[:, :n], gallery[:, n:], source, target)
-        return lambda queries: mixed(queries[:, :n], queries[:, n:])
+        return lambda queries: mixed(self._class_queries(queries, source), queries[:, n:])
+
+    def _class_queries(self, vectors: np.ndarray, source: str) -> np.ndarray:
+        assert self._pairing_ is not None
+        n = self._class_columns
+        return self._pairing_.class_queries(vectors[:, :n], vectors[:, n:], source)
 
     def score_terms(self, source: str, target: str) -> dict[str, Term]:
         n = self._class_columns
-        by_class = DISTANCES[self.distance].on_columns(slice(n))
+        distance = DISTANCES[self.distance]
         if not self._pairing_:
-            return {"class": by_class}
+            return {"class": distance.on_columns(slice(n))}
         of_class, of_pair = self._pairing_.factors_for(source, target)
-        space = self._pairing_.space
-        by_pair = Term(space.as_queries, space.as_items, of_pair, self._pairing_.power)
+        by_class = distance.after(partial(self._class_queries, source=source), lambda x: x[:, :n])
+        closeness = self._pairing_.closeness(source, target)
+        by_pair = replace(closeness, factor=of_pair, power=self._pairing_.power)
         terms = {"class": replace(by_class, factor=of_class)} if n and of_class else {}
         return terms | {"pair": by_pair.on_columns(slice(n, None))}
+
+    def _absolute_term(self, source: str, target: str) -> Term | None:
+        if not self._pairing_ or not self._pairing_.shared:
+            return None
+        cosine = self._pairing_.shared.cosine(source, target)
+        return cosine.on_columns(slice(self._class_columns, None))
 
     def make_explainer(self) -> Callable[[Match], Reasons]:
         return self._reasons

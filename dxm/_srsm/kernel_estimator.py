@@ -35,7 +35,8 @@ class KernelSRSM(OverTrainingRows):
     product, the chance that query and item share a class, ranks the gallery.
 
     A pair model, chosen on held-out training rows, is mixed in to find the very item. Unlabelled
-    rows get the labels of their neighbours. Without any labels, the pair model ranks alone.
+    rows get the labels of their neighbours. Without any labels, the pair model ranks alone. If the
+    modalities share a space, a query that is unlike the training rows is ranked by its cosine.
 
     Parameters
     ----------
@@ -57,7 +58,7 @@ class KernelSRSM(OverTrainingRows):
         ``"dot"``, or one of SRSM's.
     pair_weight
         Leans the ranking from the class (0) to the item (1). ``"auto"`` finds the item as well as
-        it can for under 0.5% of the best MAP on held-out training rows.
+        it can for under 0.5% of the best MAP on held-out training rows, or 1% in a shared space.
     random_state
         Seeds the landmarks and the calibration's sample.
 
@@ -266,6 +267,10 @@ class KernelSRSM(OverTrainingRows):
     @property
     def _class_columns(self) -> int:
         return kernel_labels.MOST_COLUMNS if self._is_shortened_ else len(self.classes_)
+
+    @property
+    def _falls_back_on_shared_space(self) -> bool:
+        return self.distance == "dot"
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         if not self._coders_:

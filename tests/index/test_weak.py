@@ -49,7 +49,7 @@ class Distance(dxm.Method):
         return lambda queries: -np.linalg.norm(queries[:, None] - gallery, axis=2)
 
 
-@pytest.mark.parametrize("method", ["cosine", Distance], ids=["cosine", "own"])
+@pytest.mark.parametrize("method", ["cosine", "ksrsm", Distance], ids=["cosine", "ksrsm", "own"])
 @pytest.mark.parametrize("target", ["image", "text"])
 def test_rows_of_other_things_are_weak_as_the_index_grows(tmp_path, method, target):
     data, index = data_set(tmp_path / "data", 90, 0), tmp_path / "index"

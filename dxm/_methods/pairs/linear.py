@@ -1,12 +1,12 @@
 """Choosing the linear part of a pair model on held-out rows: a CCA, the given space, or both."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from scipy import linalg
 
-from dxm._data.matrices import Matrix, unit_rows
+from dxm._data.matrices import Matrix, row_lengths, unit_rows
 from dxm._methods.moments import Moments, Projection
 from dxm._methods.pairs.cca import Canonical, RidgeCCA
 from dxm._methods.pairs.folds import Folds
@@ -18,6 +18,9 @@ RIDGES = 10.0 ** np.arange(-5, -0.4, 0.5)
 COUNTS = (16, 32, 64, 128, 256, 512, 1024)
 POWERS = (2.0, 1.0, 0.5)
 GIVEN_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)
+LEAST_KEPT_SHARE = 0.1
+#: A given space is kept if it alone gains this much of what the best blend gains over chance.
+KEPT_GAIN = 0.5
 WIDEST_GIVEN = 4096
 #: Of settings whose losses are this close, the simpler one is taken.
 TOLERANCE = 0.005
@@ -30,9 +33,14 @@ class Linear:
     #: For each fold, the points of all sampled rows from a model that didn't see that fold.
     points: list[Points]
     facts: dict[str, str]
+    #: If the first part is a given space that queries may fall back on: each modality's mean row,
+    #: on the scale of that part's points.
+    centres: Points | None = None
 
 
-def choose_linear(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> Linear:
+def choose_linear(
+    moments: Moments, rows: dict[str, Matrix], folds: Folds, keeps_given: bool
+) -> Linear:
     """``moments`` are of all training pairs, and ``rows`` are a sample of them."""
     learned = _choose_cca(moments, rows, folds)
     widths = {matrix.shape[1] for matrix in rows.values()}
@@ -41,9 +49,20 @@ def choose_linear(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> Li
     given = _given_space(rows)
     blends = [_blend(given, learned, share) for share in GIVEN_SHARES]
     losses = [folds.loss(folds.closeness(blend.points)) for blend in blends]
-    if losses[0] > folds.chance_loss() - 0.25:  # equal widths are a coincidence
+    chance = folds.chance_loss()
+    if losses[0] > chance - 0.25:  # equal widths are a coincidence
         return learned
-    return blends[_first_of_the_best(losses)]
+    best = _first_of_the_best(losses)
+    if not keeps_given or chance - losses[0] < KEPT_GAIN * (chance - losses[best]):
+        return blends[best]
+    kept = _blend(given, learned, max(GIVEN_SHARES[best], LEAST_KEPT_SHARE))
+    part = kept.parts[0]
+    assert part.lengths is not None
+    centres = {
+        m: np.sqrt(part.share) * part.projections[m].centre / length
+        for m, length in part.lengths.items()
+    }
+    return replace(kept, centres=centres)
 
 
 def _first_of_the_best(losses: list[float]) -> int:
@@ -54,15 +73,17 @@ def _given_space(rows: dict[str, Matrix]) -> Linear:
     """The features as they are, each modality about its own centre.
 
     That closes the gap between the modalities, and puts unrelated rows near a cosine of zero.
-    Without it, a power of the cosine would magnify how unrelated they are.
+    Without it, a power of the cosine would magnify how unrelated they are. All of a modality's
+    points are scaled alike, so that the rows' own cosine can be had back from them.
     """
-    projections = {}
+    projections, lengths = {}, {}
     for m, matrix in rows.items():
         zeros = np.zeros(matrix.shape[1])
         to_unit = Scaling("unit", zeros, np.ones_like(zeros))
         projections[m] = Projection(to_unit, to_unit(matrix).mean(axis=0))
-    points = {m: unit_rows(projections[m](matrix)) for m, matrix in rows.items()}
-    return Linear([Part(1.0, projections)], [points], {})
+        lengths[m] = max(float(row_lengths(projections[m](matrix)).mean()), 1e-9)
+    part = Part(1.0, projections, lengths)
+    return Linear([part], [{m: part(matrix, m) for m, matrix in rows.items()}], {})
 
 
 def _blend(given: Linear, learned: Linear, share: float) -> Linear:
@@ -72,7 +93,7 @@ def _blend(given: Linear, learned: Linear, share: float) -> Linear:
     words = f"yes, their centred cosine makes up {share:.0%} of the pair score"
     if share == 1:
         return Linear(given.parts, [as_given] * len(learned.points), {SHARED: words})
-    parts = [Part(share, given.parts[0].projections), Part(1 - share, learned.parts[0].projections)]
+    parts = [replace(given.parts[0], share=share), replace(learned.parts[0], share=1 - share)]
     points = [
         {m: blended([(share, as_given[m]), (1 - share, of_fold[m])]) for m in as_given}
         for of_fold in learned.points

@@ -1,7 +1,8 @@
 """One ranking for the class and the item: a class score plus a power of the pair's closeness."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from dxm._estimator.training_set import read_by_modality
 from dxm._methods.moments import Moments
 from dxm._methods.pairs.folds import Folds
 from dxm._methods.pairs.selection import PairModel, choose_pair_model
+from dxm._methods.pairs.shared import SharedSpace
 from dxm._methods.pairs.space import PairSpace, Points
 from dxm._metrics.evaluator import Evaluator
 from dxm._metrics.grid import COARSE
@@ -26,6 +28,11 @@ from dxm._store.trees import StoredTree, record
 WEIGHTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 POWERS = (3, 7)
 AFFORDABLE = 0.005  # the share of the best held-out MAP that finding the item may cost
+#: In a shared space the weight also decides how well other classes are found, so its steps are
+#: finer, and it may cost more.
+SHARED_WEIGHTS = (*(step / 20 for step in range(1, 20)), 0.97, 0.98, 0.99)
+SHARED_POWER = 7
+SHARED_AFFORDABLE = 0.01
 TILE_ITEMS = 1024  # their two scores are mixed while still in cache
 
 Factors = dict[str, dict[str, list[float]]]
@@ -40,28 +47,44 @@ class Mix:
     power: int
     #: By source, then target: what the class score and the pair score are multiplied by.
     factors: Factors
+    #: It fits the mix to each query, if the modalities share a space.
+    shared: SharedSpace | None = None
 
     def factors_for(self, source: str, target: str) -> list[float]:
         return self.factors[source].get(target, [1 - self.weight, self.weight])
 
+    def class_queries(self, classes: np.ndarray, points: np.ndarray, source: str) -> np.ndarray:
+        return self.shared.trusted(classes, points, source) if self.shared else classes
+
+    def closeness(self, source: str, target: str) -> Term:
+        """Of two points, before it is raised to the power."""
+        if not self.shared:
+            return Term(self.space.as_queries, self.space.as_items)
+        as_queries = partial(self.shared.as_queries, source=source, target=target)
+        return Term(as_queries, self.shared.as_items)
+
     def scorer(
         self, distance: Term, classes: np.ndarray, points: np.ndarray, source: str, target: str
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """Items, like queries, are given by their class scores and their points."""
+        """Items are given by their class scores and their points, and so are queries.
+
+        The class scores of those are the ones that ``class_queries`` gives.
+        """
         of_class, of_pair = self.factors_for(source, target)
-        items = of_pair ** (1 / self.power) * self.space.as_items(points)
+        closeness = self.closeness(source, target)
+        items = of_pair ** (1 / self.power) * closeness.items(points)
         if not of_class and self.power == 1:
-            return lambda _, points: self.space.as_queries(points) @ items.T
+            return lambda _, points: closeness.queries(points) @ items.T
         if is_long(items) and not distance.is_manhattan:
             product = MixedProduct(items, distance.items(classes), self.power)
             return lambda classes, points: product(
-                self.space.as_queries(points), of_class * distance.queries(classes)
+                closeness.queries(points), of_class * distance.queries(classes)
             )
         tiles = [(a, b, distance(classes[a:b])) for a, b in ranges(len(items), TILE_ITEMS)]
         room = Room()
 
         def score(classes: np.ndarray, points: np.ndarray) -> np.ndarray:
-            queries = self.space.as_queries(points)
+            queries = closeness.queries(points)
             scores = room.matrix(len(queries), len(items))
             for start, stop, by_class in tiles:
                 by_pair = queries @ items[start:stop].T
@@ -80,24 +103,28 @@ class ClassSide:
     distance: Callable[[np.ndarray], Scorer]
 
 
-def fit_pair_model(moments: Moments | StoredTree, groups: np.ndarray, *slices: Slice) -> PairModel:
+def fit_pair_model(
+    moments: Moments | StoredTree, groups: np.ndarray, keeps_given: bool, *slices: Slice
+) -> PairModel:
     """From the moments of all training pairs, and the held-out rows in ``slices``."""
     rows = read_by_modality(*slices)
     known = moments.load() if isinstance(moments, StoredTree) else moments
-    return choose_pair_model(known, rows, Folds(groups, rows))
+    return choose_pair_model(known, rows, Folds(groups, rows), keeps_given)
 
 
 def fit_mix(
     weight: float | str, model: PairModel, classes: ClassSide | None
 ) -> tuple[Mix | None, dict[str, str]]:
     """The pair model with its share of the score, and what was chosen in words."""
-    folds = model.folds
+    folds, shared = model.folds, model.shared
+    if shared and classes is not None:
+        shared = replace(shared, n_classes=len(classes.labels.classes))
     power = 1
     spreads = np.ones((len(folds.directions), 2))
     if classes is None:
         weight = 1.0
     if classes is not None and weight != 1:
-        candidates = _Candidates(folds, classes, model.closeness)
+        candidates = _Candidates(model, classes, shared)
         weight, power = candidates.best(weight)
         if weight < 1:
             spreads = candidates.spreads[power]
@@ -108,8 +135,10 @@ def fit_mix(
         folds.directions, _factors(float(weight), spreads), strict=True
     ):
         factors[source][target] = both.tolist()
+        if shared:  # its scores are on one scale in every direction
+            factors[source][source] = both.tolist()
     facts = model.facts | {"Power of the pair score": str(power)}
-    return Mix(float(weight), model.space, power, factors), facts
+    return Mix(float(weight), model.space, power, factors, shared), facts
 
 
 def _factors(weight: float, spreads: np.ndarray) -> np.ndarray:
@@ -120,18 +149,21 @@ def _factors(weight: float, spreads: np.ndarray) -> np.ndarray:
 class _Candidates:
     """Mixes of the two scores, on the held-out rows."""
 
-    def __init__(self, folds: Folds, classes: ClassSide, closeness: list[np.ndarray]) -> None:
-        self._folds = folds
+    def __init__(self, model: PairModel, classes: ClassSide, shared: SharedSpace | None) -> None:
+        self._folds = folds = model.folds
+        self._is_shared = shared is not None
         self._by_pair = {
-            power: [raised(matrix, power) for matrix in closeness] for power in (1, *POWERS)
+            power: [raised(matrix, power) for matrix in model.closeness]
+            for power in ((1, SHARED_POWER) if shared else (1, *POWERS))
         }
-        self._by_class = [
-            classes.distance(classes.vectors[target][held])(
-                classes.vectors[source][held[: folds.n_queries]]
-            )
-            for held in folds.held
-            for source, target in folds.directions
-        ]
+        self._by_class = []
+        for number, held in enumerate(folds.held):
+            for source, target in folds.directions:
+                queries = classes.vectors[source][held]
+                if shared and model.shared_points:
+                    queries = shared.trusted(queries, model.shared_points[number][source], source)
+                scorer = classes.distance(classes.vectors[target][held])
+                self._by_class.append(scorer(queries[: folds.n_queries]))
         self._galleries = [
             DistinctRows.of(classes.labels[held], folds.groups[held])
             for held in folds.rows_of_matrices()
@@ -141,6 +173,8 @@ class _Candidates:
 
     def best(self, asked: float | str) -> tuple[float, int]:
         """Of the mixes that keep nearly the best MAP, the one that finds the item best."""
+        if self._is_shared:
+            return (self._highest_weight() if isinstance(asked, str) else asked), SHARED_POWER
         if not isinstance(asked, str):
             maps = {(asked, power): self._map(asked, power) for power in POWERS}
         else:
@@ -150,6 +184,16 @@ class _Candidates:
         bar = (1 - AFFORDABLE) * max(maps.values())
         affordable = [setting for setting, value in maps.items() if value >= bar]
         return min(affordable, key=lambda one: round(self._folds.loss(self._mixed(*one)), 9))
+
+    def _highest_weight(self) -> float:
+        """The most of the shared space that keeps nearly the best MAP. It is never left out."""
+        highest, best = SHARED_WEIGHTS[0], 0.0
+        for weight in SHARED_WEIGHTS:
+            value = self._map(weight, SHARED_POWER)
+            if value < (1 - SHARED_AFFORDABLE) * best:
+                break
+            highest, best = weight, max(best, value)
+        return highest
 
     def _until_too_costly(
         self, power: int, of_class_alone: float

@@ -10,6 +10,7 @@ from dxm._methods.moments import Moments
 from dxm._methods.pairs.cca import RidgeCCA
 from dxm._methods.pairs.folds import Folds
 from dxm._methods.pairs.linear import choose_linear
+from dxm._methods.pairs.shared import SharedSpace
 from dxm._methods.pairs.space import (
     Bend,
     Hubs,
@@ -38,15 +39,21 @@ class PairModel:
     #: A matrix for each fold and direction, from a model that didn't see that fold.
     closeness: list[np.ndarray]
     facts: dict[str, str]
+    shared: SharedSpace | None = None
+    #: With ``shared``, for each fold, its own rows' points in that space.
+    shared_points: list[Points] | None = None
 
 
-def choose_pair_model(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> PairModel:
-    linear = choose_linear(moments, rows, folds)
+def choose_pair_model(
+    moments: Moments, rows: dict[str, Matrix], folds: Folds, keeps_given: bool
+) -> PairModel:
+    """With ``keeps_given``, queries can fall back on a space that the modalities share."""
+    linear = choose_linear(moments, rows, folds, keeps_given)
     by_fold = linear.points
     final = {m: PairSpace(linear.parts)(matrix, m) for m, matrix in rows.items()}
 
     bends = None
-    if bent := _bent_if_better(by_fold, folds):
+    if not linear.centres and (bent := _bent_if_better(by_fold, folds)):
         by_fold = bent
         bends = _fit_bends(final)
         final = {m: bends[m](points) for m, points in final.items()}
@@ -58,7 +65,28 @@ def choose_pair_model(moments: Moments, rows: dict[str, Matrix], folds: Folds) -
     if weight:
         hubs = {m: Hubs(weight, _others(m, final).astype(np.float32), usual[m]) for m in final}
     facts = {"Kernel step": "yes" if bends else "no", "Hub correction": f"{weight:g}"}
-    return PairModel(PairSpace(linear.parts, bends, hubs), folds, closeness, linear.facts | facts)
+    space, facts = PairSpace(linear.parts, bends, hubs), linear.facts | facts
+    if not linear.centres:
+        return PairModel(space, folds, closeness, facts)
+    offsets = [{m: weight * (one[m] - usual[m]) for m in one} for one in hubnesses]
+    closeness = _standard_closeness(by_fold, offsets, linear.centres, folds)
+    shared = SharedSpace.of(final, linear.centres)
+    given = [{m: x[:, : rows[m].shape[1]] for m, x in points.items()} for points in by_fold]
+    return PairModel(space, folds, closeness, facts, shared, folds.of_held(given))
+
+
+def _standard_closeness(
+    by_fold: list[Points], offsets: list[Points], centres: Points, folds: Folds
+) -> list[np.ndarray]:
+    """The closeness in a shared space, as a matrix for each fold and direction."""
+    matrices = []
+    for points, of_fold, held, kept in zip(by_fold, offsets, folds.held, folds.kept, strict=True):
+        shared = SharedSpace.of({m: x[kept] for m, x in points.items()}, centres)
+        vectors = {m: np.column_stack([x[held], of_fold[m]]) for m, x in points.items()}
+        for source, target in folds.directions:
+            queries = shared.as_queries(vectors[source][: folds.n_queries], source, target)
+            matrices.append(queries @ shared.as_items(vectors[target]).T)
+    return matrices
 
 
 def _bent_if_better(by_fold: list[Points], folds: Folds) -> list[Points] | None:

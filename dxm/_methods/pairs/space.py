@@ -23,6 +23,13 @@ class Part:
 
     share: float
     projections: dict[str, Projection]
+    #: By modality, the usual length of a projected row. Without them, each row has its own.
+    lengths: dict[str, float] | None = None
+
+    def __call__(self, rows: Matrix, modality: str) -> np.ndarray:
+        """Points of about unit length."""
+        points = self.projections[modality](rows)
+        return points / self.lengths[modality] if self.lengths else unit_rows(points)
 
 
 @record("pair_bend")
@@ -84,9 +91,8 @@ class PairSpace:
     hubs: dict[str, Hubs] | None = None
 
     def __call__(self, rows: Matrix, modality: str) -> np.ndarray:
-        """Points of unit length. With ``hubs``, one more column holds each point's offset."""
-        parts = [(part.share, part.projections[modality](rows)) for part in self.parts]
-        points = blended(parts)
+        """Points of about unit length. With ``hubs``, one more column holds each point's offset."""
+        points = blended([(part.share, part(rows, modality)) for part in self.parts])
         if self.bends:
             points = self.bends[modality](points)
         if self.hubs:
@@ -105,4 +111,4 @@ class PairSpace:
 
 def blended(parts: list[tuple[float, np.ndarray]]) -> np.ndarray:
     """Side by side, so that the inner product is a weighted mean of the parts' cosines."""
-    return np.hstack([np.sqrt(share) * unit_rows(points) for share, points in parts])
+    return np.hstack([np.sqrt(share) * points for share, points in parts])
