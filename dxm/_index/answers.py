@@ -47,7 +47,7 @@ def explanations(
 
 
 def weak_bars(queries: Queries) -> np.ndarray:
-    """For each query, what ``Ranker.fits`` must exceed for a hit to fit it well."""
+    """For each query, what ``Yardstick.fits`` must exceed for a hit to fit it well."""
     snapshot, typed = queries.snapshot, queries.typed
     yardstick = snapshot.yardstick(queries.source, queries.target)
     bars = np.empty(len(queries.cards))
@@ -61,17 +61,15 @@ def weak_bars(queries: Queries) -> np.ndarray:
 
 
 def _weak(
-    ranker: Ranker,
-    queries: Queries,
-    rows_by_query: list[np.ndarray],
-    scores_by_query: list[np.ndarray],
+    queries: Queries, rows_by_query: list[np.ndarray], scores_by_query: list[np.ndarray]
 ) -> list[bool]:
     """For each query, whether no hit fits it well."""
     answered = np.flatnonzero([len(rows) for rows in rows_by_query])
     rows = np.array([rows_by_query[number][:1] for number in answered])
     scores = np.array([scores_by_query[number][:1] for number in answered])
     best = np.full(len(rows_by_query), -np.inf)
-    best[answered] = ranker.fits(queries.vectors[answered], rows, scores).ravel()
+    yardstick = queries.snapshot.yardstick(queries.source, queries.target)
+    best[answered] = yardstick.fits(queries.vectors[answered], rows, scores).ravel()
     return (best <= weak_bars(queries)).tolist()
 
 
@@ -104,7 +102,7 @@ def answer(snapshot: Snapshot, request: SearchRequest) -> SearchResults:
         queries.cards,
         rows_by_query,
         scores_by_query,
-        _weak(ranker, queries, rows_by_query, scores_by_query),
+        _weak(queries, rows_by_query, scores_by_query),
         cards,
         (snapshot.store.files.url, *request.files),
         reasons,

@@ -73,21 +73,8 @@ class Ranker:
             return self._within(vectors)
         return self.model.make_scorer(vectors, *self._direction)
 
-    def fits(self, queries: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """How well hits fit their queries, on the scale of ``fit_of_some``.
-
-        The hits' ``rows`` and ``scores`` are (n_queries, count). None fits better than one before.
-        """
-        if self.absolute is None or not rows.size:
-            return scores
-        hits = self.absolute.items(self._items.vectors(rows.ravel())).reshape(*rows.shape, -1)
-        products = np.einsum("qf,qhf->qh", self.absolute.queries(queries), hits)
-        return np.minimum.accumulate(products, axis=1)
-
-    def fit_of_some(self, places: np.ndarray) -> Scorer:
-        """How well some items fit. A user's own score is given the whole gallery even so."""
-        if self.absolute:
-            return self.absolute(self.vectors(places))
+    def scorer_of_some(self, places: np.ndarray) -> Scorer:
+        """A user's own score may depend on the whole gallery, so that is what it is given."""
         if self.terms is not None:
             return self._scorer(places)
 

@@ -4,7 +4,8 @@ Scores mean something else under each method and encoder, so the bar comes from 
 the same index. It is measured on a sample of the items, whatever the filter. So it doesn't rise
 with the size of the index, and a filter that shuts out what fits makes the answer weak.
 
-A score here is the method's own, or its absolute term if it has one (``Ranker.fit_of_some``).
+An item's *fit* is its score, or the method's absolute term if its queries' scores don't compare.
+Bars are on the scale of fits.
 """
 
 from functools import cached_property
@@ -13,9 +14,11 @@ import numpy as np
 
 from dxm._index.items import Items
 from dxm._index.ranker import Ranker
+from dxm._runtime.rows import ranges
 
 SAMPLED_ITEMS = 1024
 SAMPLED_ROWS = 32
+BATCH_QUERIES = 1024
 FEWEST_ITEMS = 10  # with fewer, the index's rows say too little of what a good hit is
 
 #: How much of a typed query's median score is taken off its best. Nonsense suits everything a bit.
@@ -31,6 +34,7 @@ class Yardstick:
     """The bars of one direction. ``asking`` are the index's own rows of the queries' modality."""
 
     def __init__(self, ranker: Ranker, items: Items, asking: Items) -> None:
+        self._items = items
         self._asking = asking
         self._target = None if asking.modality == items.modality else items.modality
         self._places = _spread(len(items.distinct_rows), SAMPLED_ITEMS)
@@ -38,8 +42,35 @@ class Yardstick:
         self._typed_bar: float | None = None
 
     def _scores(self, queries: np.ndarray) -> np.ndarray:
-        """Of shape (n_queries, n_sampled_items)."""
-        return self._ranker.fit_of_some(self._places)(queries)
+        """The fits, of shape (n_queries, n_sampled_items)."""
+        if absolute := self._ranker.absolute:
+            return absolute(self._ranker.vectors(self._places))(queries)
+        return self._ranker.scorer_of_some(self._places)(queries)
+
+    def fits(self, queries: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Of hits, whose ``rows`` and ``scores`` are (n_queries, count). They fall as scores do.
+
+        So a hit that scores as the sample's n-th best does gets the sample's n-th best fit. The
+        sample says little of those above its second, whose own fit counts if that is higher.
+        """
+        absolute = self._ranker.absolute
+        if absolute is None or not rows.size:
+            return scores
+        fits = np.empty(scores.shape)
+        score_sample = self._ranker.scorer_of_some(self._places)
+        for start, stop in ranges(len(queries), BATCH_QUERIES):
+            sample_scores = np.sort(score_sample(queries[start:stop]), axis=1)
+            sample_fits = np.sort(self._scores(queries[start:stop]), axis=1)
+            for number, known, fitting in zip(
+                range(start, stop), sample_scores, sample_fits, strict=True
+            ):
+                fits[number] = np.interp(scores[number], known, fitting)
+                above = np.flatnonzero(scores[number] > known[-2:][0])
+                if len(above):
+                    hits = self._items.vectors(rows[number, above])
+                    [own] = absolute(hits)(queries[number : number + 1])
+                    fits[number, above] = np.maximum(fits[number, above], own)
+        return np.minimum.accumulate(fits, axis=1)
 
     def medians(self, queries: np.ndarray) -> np.ndarray:
         """For each query, the fit of an ordinary item."""

@@ -96,7 +96,8 @@ class PageResults:
         ranker = self._snapshot.ranker(self._queries.source, self._queries.target)
         places, scores = ranker.top(self._queries.vectors, count, group)
         rows = group.rows_at(places)
-        fits = ranker.fits(self._queries.vectors, rows, scores)
+        yardstick = self._snapshot.yardstick(self._queries.source, self._queries.target)
+        fits = yardstick.fits(self._queries.vectors, rows, scores)
         hits = zip(rows[0].tolist(), scores[0].tolist(), fits[0].tolist(), strict=True)
         return [{"row": row, "score": score, "fit": fit} for row, score, fit in hits][start:]
 

@@ -113,3 +113,20 @@ def test_beside_a_learned_space_it_is_stored_scanned_and_explained(
             cosines = scanned.absolute(model.transform(items, target))
             given = unit(queries) @ unit(items).T
             np.testing.assert_allclose(cosines(model.transform(queries, "text")), given, atol=1e-9)
+
+
+def test_a_hits_fit_is_the_cosine_of_its_rank_whatever_the_filter(model, tmp_path):
+    features, labels, _ = collection(80, N_TAUGHT, 1)
+    model.save(tmp_path / "model")
+    data = dxm.import_dataset(features | {"labels": labels}, tmp_path / "data", test_size=0)
+    dxm.index(tmp_path / "model", data, tmp_path / "index")
+    query = collection(1, 1, 2)[0]["text"]
+    [scores] = model.similarity(query, features["image"], "text", "image")
+    rows = np.argsort(-scores)
+    [cosines] = np.sort(unit(query) @ unit(features["image"]).T)[:, ::-1]
+    with dxm.open_index(tmp_path / "index") as index:
+        yardstick = index._snapshot().yardstick("text", "image")
+        for ranks in (np.arange(10), np.arange(1, 10, 3)):
+            hits = rows[None, ranks]
+            [fits] = yardstick.fits(model.transform(query, "text"), hits, scores[hits])
+            np.testing.assert_allclose(fits, cosines[ranks], atol=1e-3)
