@@ -52,7 +52,7 @@ class BuiltInEncoder(Encoder):
     def _fingerprint(self) -> str:
         fingerprint = hashlib.sha256(self._name.encode())
         for array in self._weights():
-            fingerprint.update(np.ascontiguousarray(array).tobytes())
+            fingerprint.update(np.ascontiguousarray(array).data)
         return fingerprint.hexdigest()[:32]
 
     def _warnings(self) -> list[str]:
