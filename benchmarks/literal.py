@@ -113,6 +113,11 @@ def main():
     captions = captions_of(arguments.items)
     with dxm.Cluster(workers=0):
         path = built(arguments.folder, captions)
+    once = partial(dxm.search, path, source="text", queries=pairs(1, 4)[1], top=TOP)
+    once()
+    for where in ([], f"any~{WORDS[50_000]}", f"any~{WORDS[0]}"):
+        seconds, _ = machine.timed(partial(once, where=where))
+        print(f"A single dxm.search with {where or 'no condition'} takes {seconds:.1f} s.\n")
     rows = []
     with dxm.open_index(path, threads=1) as index:
         search = partial(searched, index, pairs(1, 4)[1])

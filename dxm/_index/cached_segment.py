@@ -70,16 +70,16 @@ class CachedSegment:
         return self.keep(("metadata", key), self.metadata[self.keys.index(key)].read)
 
     def words(self, own_keys: tuple[str, ...], columns: tuple[str, ...]) -> literal.WordIndex:
-        """Of each row's cells under some of dxm's own keys and some ``columns`` of the metadata."""
+        key = ("words", own_keys, columns)
+        return self.keep(key, lambda: literal.WordIndex(self.joined(own_keys, columns)))
 
-        def make() -> literal.WordIndex:
-            cells = [pa.nulls(len(self), TEXT), *map(self._as_texts, own_keys)]
-            for column in self.metadata:
-                if column.name in columns:
-                    cells.append(literal.cells_as_texts(self.column(column.name), column.kind))
-            return literal.WordIndex(literal.side_by_side(cells[1:] or cells))
-
-        return self.keep(("words", own_keys, columns), make)
+    def joined(self, own_keys: tuple[str, ...], columns: tuple[str, ...]) -> pa.Array:
+        """For each row, one text of its cells under some own keys and metadata ``columns``."""
+        cells = list(map(self._as_texts, own_keys))
+        for column in self.metadata:
+            if column.name in columns:
+                cells.append(literal.cells_as_texts(self.column(column.name), column.kind))
+        return literal.side_by_side(cells or [pa.nulls(len(self), TEXT)])
 
     def _as_texts(self, key: str) -> pa.Array:
         if key == "label":

@@ -25,7 +25,7 @@ from dxm._index.fields import (
     field_of,
 )
 from dxm._index.items import Items
-from dxm._index.literal import phrases_in
+from dxm._index.literal import holding_once, phrases_in
 from dxm._store.manifests import Segment
 
 Where: TypeAlias = Iterable[str] | str | None
@@ -62,10 +62,16 @@ def listed(where: Where) -> tuple[str, ...]:
 
 
 class Fields:
-    """What conditions can ask of some segments' rows. ``classes`` may add labels that none has."""
+    """What conditions can ask of some segments' rows. ``classes`` may add labels that none has.
 
-    def __init__(self, parts: Sequence[CachedSegment], classes: Sequence[Any] = ()) -> None:
+    If it ``is_lasting``, it will be asked often enough to be worth an index of the words.
+    """
+
+    def __init__(
+        self, parts: Sequence[CachedSegment], classes: Sequence[Any] = (), is_lasting: bool = False
+    ) -> None:
         self._parts = parts
+        self._is_lasting = is_lasting
         self._classes = list(classes)
         names = dict.fromkeys(name for part in parts for name in part.keys)
         self._columns = {PREFIX + name if name in OWN_KEYS else name: name for name in names}
@@ -142,14 +148,16 @@ class Fields:
 
     def _holding(self, part: CachedSegment, condition: Condition) -> np.ndarray:
         key = condition.key
+        own_keys = LITERAL_KEYS.get(key, (key,))
+        columns = tuple(part.keys) if key == "any" else ()
         if key.startswith(PREFIX):
             name = key.removeprefix(PREFIX)
             alike = tuple(other for other in part.keys if other.casefold() == name.casefold())
-            words = part.words((), (name,) if name in alike else alike)
-        else:
-            columns = tuple(part.keys) if key == "any" else ()
-            words = part.words(LITERAL_KEYS.get(key, (key,)), columns)
-        return words.holding(phrases_in(condition.value or ""))
+            own_keys, columns = (), (name,) if name in alike else alike
+        phrases = phrases_in(condition.value or "")
+        if self._is_lasting:
+            return part.words(own_keys, columns).holding(phrases)
+        return holding_once(part.joined(own_keys, columns), phrases)
 
     def reservations(self, condition: Condition) -> list[str]:
         """About a condition that has been tried."""

@@ -37,6 +37,9 @@ PLAIN_LETTERS = str.maketrans(
 PHRASE = re.compile(r"""["“„«][^"“”„«»]*["”“»]|\S+""")
 #: A word that nobody types. It keeps a phrase from running from one cell into the next.
 BETWEEN = pa.scalar(" ␞ ", TEXT)
+#: A text with such a character may hold any word, once its case and accents are gone.
+NOT_PLAIN = r"(?-i:[^\x00-\x7f␞])"
+SIFTING_WORDS = 3
 
 
 def words_in(text: str) -> list[str]:
@@ -48,7 +51,7 @@ def words_in(text: str) -> list[str]:
 
 
 def phrases_in(query: str) -> list[Phrase]:
-    phrases = (tuple(words_in(part)) for part in PHRASE.findall(query))
+    phrases = (tuple(words_in(part)) for part in PHRASE.findall(query.replace("␞", " ")))
     return list(dict.fromkeys(filter(None, phrases)))
 
 
@@ -104,6 +107,22 @@ class WordIndex:
         if rank == len(self._words) or self._words[rank].as_py() != word:
             return self._positions[:0]
         return self._positions[self._edges[rank] : self._edges[rank + 1]]
+
+
+def holding_once(texts: pa.Array, phrases: Sequence[Phrase]) -> np.ndarray:
+    """As ``WordIndex.holding``, but only the texts that may hold the words are indexed."""
+    mask = np.zeros(len(texts), bool)
+    rows = np.arange(len(texts))
+    words = dict.fromkeys(word for phrase in phrases for word in phrase)
+    for word in sorted(words, key=len, reverse=True)[:SIFTING_WORDS]:
+        pattern = NOT_PLAIN
+        if word.isascii():
+            apart = "[^0-9]" if word.isdigit() else "[^a-z]"
+            pattern += f"|(^|{apart}){word}({apart}|$)"
+        may_hold = pc.match_substring_regex(texts, pattern, ignore_case=True).fill_null(False)
+        texts, rows = texts.filter(may_hold), rows[np.asarray(may_hold)]
+    mask[rows] = WordIndex(texts).holding(phrases)
+    return mask
 
 
 def _in_a_row(positions: list[np.ndarray]) -> np.ndarray:

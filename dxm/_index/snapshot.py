@@ -52,7 +52,7 @@ class Snapshot:
             facts.segment = segment  # equal, but its arrays know the newer manifest
             self._facts[segment.name] = facts
         searched = [self._cached(segment) for segment in self.manifest.searched_segments]
-        self.fields = Fields(searched, self.manifest.shown_classes)
+        self.fields = Fields(searched, self.manifest.shown_classes, use.is_lasting)
 
     def _cached(self, segment: Segment) -> CachedSegment:
         return self._facts[segment.name]

@@ -31,7 +31,7 @@ def _grounds(explanation: dict[str, Any]) -> str:
         names = [name for name, weight in weights.items() if 2 * weight >= max(weights.values())]
         by_kind = f"by their likeness to the examples labelled {_quoted(names)}"
         if explanation["class"] == 0:  # within a modality, all of the score counts as the pair's
-            return f"by how alike they are, and so in part {by_kind}"
+            return f"{in_content}, and both resemble the examples labelled {_quoted(names)}"
     by_class, by_pair = (max(explanation[part], 0) for part in PARTS)
     if by_class <= SLIGHT * (by_class + by_pair):
         return in_content if explanation["pair"] else by_kind

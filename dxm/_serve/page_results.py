@@ -128,7 +128,6 @@ class PageResults:
         [median] = self._snapshot.yardstick(*direction).medians(queries.vectors)
         if bar == np.inf:
             return np.full(4, bar)
-        bar = bar if bar > -np.inf else median
         is_among_them = queries.source == queries.target and not self._asked.text
         everything = self._snapshot.filter(queries.target, ())
         best = self._first(everything, 1 + is_among_them)[-1]["fit"]
@@ -142,7 +141,7 @@ class PageResults:
         shown = ("id", "labels", "metadata")
         cards = [{key: known[hit["row"]][key] for key in shown} | hit for hit in hits]
         for card in cards:
-            if "score" in card:
+            if "score" in card and self._bar > -np.inf:  # a few items make no scale
                 step = 1 + int((card["fit"] > self._steps).sum())
                 # The photographer's name is not in the picture, but the picture is no poor hit.
                 if step > WEAK_STEPS or not card.get("literal"):

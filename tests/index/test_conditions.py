@@ -133,6 +133,7 @@ def test_conditions(archive, where, ids):
         ("label!=buss", "no label 'buss'. There are: bus, car"),
         ("split=val", "There are: train, test"),
         ("place~?!", "no word to look for"),
+        ("any~␞", "no word to look for"),
         ("place~", "no word to look for"),
         ("text~bus", "holds no captions. Words can be looked for in: any, year"),
         ("any=bus", "goes with ~ only"),

@@ -7,7 +7,7 @@ from archives import Grey, feature_table, listing, picture, random_rows
 from helpers import command_json
 
 import dxm
-from dxm._index.literal import WordIndex, occurrences, phrases_in
+from dxm._index.literal import WordIndex, holding_once, occurrences, phrases_in
 
 
 @pytest.mark.parametrize(
@@ -24,10 +24,12 @@ from dxm._index.literal import WordIndex, occurrences, phrases_in
     ],
 )
 def test_words_are_found_whole_in_any_case_and_with_any_accents(text, found, missed):
-    index = WordIndex(pa.array([None, text, ""], pa.large_string()))
+    texts = pa.array([None, text, ""], pa.large_string())
+    index = WordIndex(texts)
     for query in found + missed:
         phrases = phrases_in(query)
         assert index.holding(phrases).tolist() == [False, query in found, False], query
+        assert holding_once(texts, phrases).tolist() == [False, query in found, False], query
         marked = {phrase for phrase, _, _ in occurrences(text, phrases)}
         assert (marked == set(phrases)) == (query in found), query
 
@@ -40,6 +42,7 @@ def test_the_index_finds_what_a_look_at_each_text_does():
         phrases = [tuple(rng.choice(list("abcdef"), rng.integers(1, 4))) for _ in range(2)]
         expected = [all(" ".join(phrase) in text for phrase in phrases) for text in texts]
         assert index.holding(phrases).tolist() == expected
+        assert holding_once(pa.array(texts, pa.large_string()), phrases).tolist() == expected
 
 
 def ids(index, where, modality="image"):

@@ -5,6 +5,7 @@ import { parameters } from "./api.js";
 import { element } from "./dom.js";
 
 const KEYS = ["text", "id", "image", "from", "to", "top", "item"];
+const VISIBLE = /[^\p{Z}\p{C}]/u;
 let listener = () => {};
 /** While a dialog is open over the page: the place that was last chosen in it, and its end. */
 let over = null;
@@ -12,7 +13,7 @@ let over = null;
 export function current() {
   const given = new URLSearchParams(location.search);
   const place = Object.fromEntries(KEYS.map((key) => [key, given.get(key) || null]));
-  return { ...place, text: place.text?.trim() || null, where: given.getAll("where") };
+  return { ...place, text: VISIBLE.test(place.text ?? "") ? place.text.trim() : null, where: given.getAll("where") };
 }
 
 /** This place with some changes. Other results start again from their first page. */

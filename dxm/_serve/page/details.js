@@ -33,7 +33,7 @@ export async function showDetails(id, results, collection) {
   try {
     const item = await json("item", { modality: search.target, id }, { signal });
     signal.throwIfAborted();
-    const why = (hit?.closeness || hit?.literal) && section("Why it matched", reasons(search, hit, position, signal));
+    const why = (hit?.score !== undefined || hit?.literal) && section("Why it matched", reasons(search, hit, position, signal));
     draw(item, search.target, why, collection, signal);
   } catch (error) {
     const again = error.status !== 404 && button("Try again", () => showDetails(id, results, collection));

@@ -5,6 +5,7 @@ import { closeness, foundIn, thumbnail } from "./cards.js";
 import { button, element, fill } from "./dom.js";
 import { number } from "./wording.js";
 
+const WEAK_STEPS = 2;
 const remark = (text) => element("p", { class: "quiet" }, text);
 
 /** What the list knows is there at once, and the rest comes from the server. */
@@ -18,13 +19,15 @@ export function reasons(search, hit, position, signal) {
       fill(rest, remark(`The reasons can't be shown. ${error.message}`), button("Try again", load));
     }
   };
-  if (hit.closeness) load();
+  const isByMethod = Boolean(hit.closeness) || !hit.literal;
+  if (isByMethod) load();
   return element(
     "div",
     { class: "reasons" },
     hit.closeness && element("p", { class: "standing" }, closeness(hit, " match"), `Number ${number(position + 1)} in the list`),
+    hit.closeness?.step <= WEAK_STEPS && element("p", {}, "It doesn't fit well, so the likeness below is only slight."),
     hit.literal && element("div", {}, element("p", {}, "It has your words."), hit.found.map(foundIn)),
-    hit.closeness && rest,
+    isByMethod && rest,
   );
 }
 
