@@ -130,9 +130,10 @@ def test_a_picture_with_several_captions_counts_once(tmp_path):
         ("cosine", "by how alike they are in content"),
         ("sm", "examples labelled “cat”"),
         ("srsm", "examples labelled “cat”"),
+        ("ksrsm", "how alike they are in content"),
         (dxm.SliM2(n_atoms=8, max_iter=2), "patterns that both show"),
     ],
-    ids=["cosine", "sm", "srsm", "slim2"],
+    ids=["cosine", "sm", "srsm", "ksrsm", "slim2"],
 )
 def test_reasons_are_a_sentence_and_examples_other_than_the_hit(gallery, tmp_path, method, grounds):
     with serving(indexed(gallery, tmp_path, method)) as running, client_of(running) as api:
@@ -140,7 +141,7 @@ def test_reasons_are_a_sentence_and_examples_other_than_the_hit(gallery, tmp_pat
     assert why["sentence"].startswith("Your words and this picture are matched ")
     assert grounds in why["sentence"]
     examples = [item for side in why["examples"] for item in side["items"]]
-    assert bool(examples) == (method == "srsm")
+    assert bool(examples) == (method in ("srsm", "ksrsm"))
     for example in examples:
         assert example["id"] != "IMG_0002.png"
         assert example["previews"]["image"].startswith("data:image/")

@@ -22,7 +22,7 @@ export class Span {
     this.isDate = span.kind === "date";
     this.several = several;
     this.examples = [span.min, span.max].map((end) => this.#shortened(end, span));
-    this.form.classList.toggle("long", this.examples.some((end) => end.length > 7));
+    this.form.classList.toggle("long", this.examples.some((end) => end.length > 5));
     ENDS.forEach(([sign, word], side) => {
       const prefix = this.key + sign;
       this.drafts[side].field.placeholder = `${word} ${this.examples[side]}`;
