@@ -27,17 +27,19 @@ larger = _choosing("llvm.maxnum")
 smaller = _choosing("llvm.minnum")
 
 
+def ask_for(builder: Any, address: Any) -> None:
+    pointer, i32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+    form = ir.FunctionType(ir.VoidType(), [pointer, i32, i32, i32])
+    function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
+    to_read, every_cache, data = i32(0), i32(3), i32(1)
+    builder.call(function, [builder.bitcast(address, pointer), to_read, every_cache, data])
+
+
 @cast(Any, intrinsic)
 def prefetch(typing_context: Any, address: Any) -> Any:
     """Ask for the memory at an address, which may be any, without waiting for it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, i32 = ir.IntType(8).as_pointer(), ir.IntType(32)
-        form = ir.FunctionType(ir.VoidType(), [pointer, i32, i32, i32])
-        function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
-        to_read, every_cache, data = i32(0), i32(3), i32(1)
-        builder.call(
-            function, [builder.inttoptr(arguments[0], pointer), to_read, every_cache, data]
-        )
+        ask_for(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()))
 
     return types.void(types.int64), generate

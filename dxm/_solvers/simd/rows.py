@@ -14,6 +14,7 @@ from numba.core import cgutils
 
 from dxm._solvers.jit import IS_WIDE
 from dxm._solvers.simd.fixed_point import add_fours
+from dxm._solvers.simd.instructions import ask_for
 from dxm._solvers.simd.registers import (
     REGISTER_BITS,
     call,
@@ -119,12 +120,16 @@ def _multiply(
     lefts: list[Any], matrix: _Array, ids: _Array, size: Any, register: Any, outs: list[Any]
 ) -> None:
     """``outs[i][j]`` becomes the product of ``lefts[i]`` with ``matrix[ids[j]]``."""
-    builder = matrix.builder
+    builder, are_bytes = matrix.builder, isinstance(register.element, ir.IntType)
     with cgutils.for_range_slice(builder, _I64(0), ids.shape[0], _I64(4)) as (first, _):
         rights = matrix.rows(ids, first, 4)
+        # Rows of bytes are too short for the processor to foresee their ends.
+        following = matrix.rows(ids, builder.add(first, _I64(4)), 4) if are_bytes else []
         sums = [[cgutils.alloca_once_value(builder, register(None)) for _ in rights] for _ in lefts]
 
         def turn(start: Any, left: Any) -> None:
+            for row in following:
+                ask_for(builder, builder.gep(row, [start]))
             factors = [read(builder, row, start, left, register) for row in lefts]
             for j, row in enumerate(rights):
                 values = read(builder, row, start, left, register)
