@@ -69,19 +69,20 @@ def waiting_for_workers(
         raise JobError(LOST)
     demand = client.submit(int, key=f"wait-for-worker-0{secrets.token_hex(6)}")
     try:
-        yield _await_workers(client, timeout, say)
+        yield _await_workers(client, demand, timeout, say)
     finally:
         demand.release()
 
 
-def _await_workers(client: Any, timeout: float, say: Callable[[str], None]) -> Workers:
+def _await_workers(client: Any, demand: Any, timeout: float, say: Callable[[str], None]) -> Workers:
     deadline = time.monotonic() + timeout
     said = False
     while True:
         workers = workers_of(client)
         if any(map(_is_running, workers.values())):
             return workers
-        if client.status == "closed":
+        # A client finds its way back to a scheduler that has restarted, but its tasks are gone.
+        if client.status == "closed" or demand.cancelled():
             raise JobError(LOST)
         if any(map(_is_working, workers.values())):
             deadline = time.monotonic() + timeout

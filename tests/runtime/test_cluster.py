@@ -52,6 +52,17 @@ def test_an_adaptive_cluster_that_starts_without_workers(toy_store, tmp_path):
             assert list(map_tasks("power", pow, [(1,), (2,)], shared=(3,))) == [3, 9]
 
 
+def test_a_scheduler_that_has_forgotten_the_client_ends_the_wait_for_workers():
+    with threads(0) as cluster, Client(cluster) as client:
+
+        def cut_the_line(message):
+            client.loop.add_callback(client.scheduler_comm.comm.abort)
+
+        waiting = watch.waiting_for_workers(client, 10, cut_the_line)
+        with pytest.raises(dxm.JobError, match="connection to the scheduler was lost"), waiting:
+            pass
+
+
 def test_paused_workers_end_a_job(toy_store, tmp_path):
     with threads(1) as cluster:
         address = cluster.scheduler_address
