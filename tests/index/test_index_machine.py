@@ -3,6 +3,7 @@
 Two folders of synthetic pictures and two tables of features all use the same few names.
 """
 
+import gc
 import itertools
 import os
 import shutil
@@ -74,6 +75,7 @@ def pausing(at, meanwhile):
 
     By then the writer has made all of its checks. Yields the list of its changes.
     """
+    gc.collect()  # or an old reader may delete its edition in the block, under any lock
     changes = []
     standing_still = threading.Lock()
     is_watched = ContextVar("is_watched", default=False)  # which at_once's threads inherit
