@@ -1,7 +1,7 @@
 # One image for scheduler, workers, job and server. From the repository's root:
-#   docker build -f deploy/Dockerfile -t REGISTRY/dxm:0.2.0 .
+#   docker build -f deploy/Dockerfile -t REGISTRY/dxm:0.3.0 .
 # With the libraries that encode raw images and texts on a CPU:
-#   docker build -f deploy/Dockerfile --target encoders -t REGISTRY/dxm:0.2.0-encoders .
+#   docker build -f deploy/Dockerfile --target encoders -t REGISTRY/dxm:0.3.0-encoders .
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
