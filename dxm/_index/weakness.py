@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dxm._estimator.terms import Scorer
 from dxm._index.items import Items
 from dxm._index.ranker import Ranker
 from dxm._runtime.rows import ranges
@@ -41,11 +42,17 @@ class Yardstick:
         self._ranker = ranker
         self._typed_bar: float | None = None
 
-    def _scores(self, queries: np.ndarray) -> np.ndarray:
-        """The fits, of shape (n_queries, n_sampled_items)."""
+    @cached_property
+    def _score_sample(self) -> Scorer:
+        """From queries to scores of shape (n_queries, n_sampled_items)."""
+        return self._ranker.scorer_of_some(self._places)
+
+    @cached_property
+    def _fit_sample(self) -> Scorer:
+        """The same for the fits."""
         if absolute := self._ranker.absolute:
-            return absolute(self._ranker.vectors(self._places))(queries)
-        return self._ranker.scorer_of_some(self._places)(queries)
+            return absolute(self._ranker.vectors(self._places))
+        return self._score_sample
 
     def fits(self, queries: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Of hits, whose ``rows`` and ``scores`` are (n_queries, count). They fall as scores do.
@@ -57,10 +64,9 @@ class Yardstick:
         if absolute is None or not rows.size:
             return scores
         fits = np.empty(scores.shape)
-        score_sample = self._ranker.scorer_of_some(self._places)
         for start, stop in ranges(len(queries), BATCH_QUERIES):
-            sample_scores = np.sort(score_sample(queries[start:stop]), axis=1)
-            sample_fits = np.sort(self._scores(queries[start:stop]), axis=1)
+            sample_scores = np.sort(self._score_sample(queries[start:stop]), axis=1)
+            sample_fits = np.sort(self._fit_sample(queries[start:stop]), axis=1)
             for number, known, fitting in zip(
                 range(start, stop), sample_scores, sample_fits, strict=True
             ):
@@ -74,12 +80,12 @@ class Yardstick:
 
     def medians(self, queries: np.ndarray) -> np.ndarray:
         """For each query, the fit of an ordinary item."""
-        return _medians(self._scores(queries))
+        return _medians(self._fit_sample(queries))
 
     def bars_for_typed(self, queries: np.ndarray, rare_things: np.ndarray) -> np.ndarray:
         """A typed query must find more than most queries for ``rare_things`` do."""
         if self._typed_bar is None:
-            scores = self._scores(rare_things)
+            scores = self._fit_sample(rare_things)
             fits = scores.max(axis=1) - DISCOUNT * _medians(scores)
             self._typed_bar = float(np.quantile(fits, RARE_SHARE, method="lower"))
         return self._typed_bar + DISCOUNT * self.medians(queries)
@@ -94,7 +100,7 @@ class Yardstick:
         if len(self._places) < FEWEST_ITEMS * n_partners:
             return -np.inf
         queries = self._asking.vectors(rows[_spread(len(rows), SAMPLED_ROWS)], self._target)
-        scores = self._scores(queries)
+        scores = self._fit_sample(queries)
         best = np.sort(scores, axis=1)[:, -1 - n_partners]
         bars = LEAD * best + (1 - LEAD) * _medians(scores)
         return float(np.quantile(bars, POOREST, method="lower"))
