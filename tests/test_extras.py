@@ -13,6 +13,10 @@ from dxm._jobs import serve
 REPOSITORY = {"url": "file:///src/dxm", "vcs_info": {"vcs": "git", "commit_id": "b39d328"}}
 WHEEL = {"url": "file:///wheels/dxm.whl", "archive_info": {}}
 FOLDER = {"url": "file:///src/dxm", "dir_info": {}}
+OF_THE_EXTRAS = [
+    *("fastapi", "starlette", "uvicorn", "python_multipart", "openpyxl", "safetensors"),
+    *("torch", "transformers", "huggingface_hub", "cv2", "pillow_heif"),
+]
 
 
 @pytest.mark.parametrize(
@@ -30,6 +34,24 @@ def test_the_remedy_names_where_dxm_came_from(origin, remedy, tmp_path, monkeypa
     monkeypatch.setattr(metadata, "distribution", lambda name: metadata.Distribution.at(tmp_path))
     monkeypatch.setattr(serve, "PACKAGES", ["absent_module"])
     assert remedy in refusal("serve", tmp_path)
+
+
+def test_a_plain_install_has_every_public_name_and_asks_for_the_extra(tmp_path):
+    program = f"""
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in {OF_THE_EXTRAS} else find(name, *more)
+import dxm
+from dxm._cli.main import main
+
+for name in dxm.__all__:
+    getattr(dxm, name)
+main()
+"""
+    line = [sys.executable, "-c", program, "serve", tmp_path]
+    ended = subprocess.run(line, capture_output=True, text=True)
+    assert "Error: Serving needs its extra." in ended.stderr
+    assert ended.returncode == 2
 
 
 @pytest.mark.parametrize("has_triton", [False, True])

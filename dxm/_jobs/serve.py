@@ -11,7 +11,6 @@ from dxm._extras import how_to_add
 from dxm._index.index import Index
 from dxm._plugins.methods import MethodLike
 from dxm._plugins.stored_encoder import NamedEncoders
-from dxm._serve.guard import Access
 from dxm._serve.originals import Originals
 from dxm._serve.server import Address, Server
 from dxm._store.files import Location, local_path
@@ -74,6 +73,7 @@ def serve(
         raise InputError(f"Serving needs its extra. {how_to_add('serve')}")
     from dxm._serve.app import application
     from dxm._serve.collection import Collection
+    from dxm._serve.guard import Access
 
     if type(port) is not int or port not in PORTS:
         raise InputError(f"port must be a whole number from 0 to {PORTS[-1]}, not {port!r}.")
