@@ -20,9 +20,10 @@ from dxm._errors import InputError
 from dxm._io.formats.arrow_tables import Part, in_batches, joined
 from dxm._io.formats.cells import ScalarCells
 from dxm._io.formats.table import Table
-from dxm._io.in_memory import HeldTable, StoredRows, as_arrow, is_dask, path_of
+from dxm._io.in_memory import HeldTable, as_arrow, is_dask, path_of
 from dxm._io.layouts.table_features import Features
 from dxm._io.layouts.table_variables import read_columns
+from dxm._io.lazy_arrays import StoredRows
 from dxm._io.variable import ReadOptions
 from dxm._runtime.cluster import current
 from dxm._runtime.rows import ranges
@@ -185,7 +186,7 @@ def _read_partition(
         for number, (name, spool) in enumerate(spools.items()):
             rows: Any = Filled(spool.shape, 0.0)
             if not spool.fault:
-                spans = ranges(len(spool), rows_per_chunk(spool.shape[1]))
+                spans = ranges(spool.shape[0], rows_per_chunk(spool.shape[1]))
                 blocks = (spool[first:stop] for first, stop in spans)
                 rows = write_rows(place.files, f"{place.path}/{number}", blocks)
             written[name] = (rows, spool.dtype, spool.fault)

@@ -16,21 +16,19 @@ import pyarrow as pa
 from scipy import sparse
 
 from dxm._data.labels import LabelArray
-from dxm._data.matrices import dense, stack
 from dxm._errors import InputError
 from dxm._io.formats.arrow_tables import Part, in_batches, joined
 from dxm._io.formats.cells import member_type
-from dxm._io.formats.numbers import is_numeric
 from dxm._io.formats.packing import unpacked
 from dxm._io.formats.table import Table
-from dxm._io.formats.text_column import TextColumn
+from dxm._io.formats.text_cells import is_numeric
 from dxm._io.layouts.conventions import role_in
 from dxm._io.layouts.table_variables import ColumnReader, read_columns, variables_of
+from dxm._io.lazy_arrays import LazyArray, StoredRows, TextColumn
 from dxm._io.plan import NOT_FEATURES
 from dxm._io.request import Request
-from dxm._io.variable import LazyArray, ReadOptions, Runner, Variable
-from dxm._store.arrays import LazyRows, rows_per_chunk
-from dxm._store.selections import WithAbsentRows
+from dxm._io.variable import ReadOptions, Variable
+from dxm._store.arrays import LazyRows
 
 MEMORY = Path("(memory)")
 #: The key of a source that is one table.
@@ -204,31 +202,3 @@ def _variables(value: Any, file: str, reading: ReadOptions) -> list[Variable]:
         return [Variable(file, "", np.asarray(value), columns=names)]
     is_a_splits = isinstance(value, StoredRows) and not value.runner
     return [Variable(file, "", value, columns=[] if is_a_splits else None)]
-
-
-class StoredRows(LazyArray):
-    """A lazy array of dxm's own. A row that lacks the modality reads as NaN."""
-
-    def __init__(
-        self, rows: LazyRows, dtype: Any = None, runner: Runner | None = None, fault: Any = None
-    ) -> None:
-        self._rows = rows
-        self.shape = rows.shape
-        self.dtype = np.dtype(dtype or rows.read(0, 1).dtype)
-        self.runner = runner
-        #: Raised on reading, as for a ``Spool``.
-        self.fault: InputError | None = fault
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        """Rows that are asked for by their numbers stay sparse, if they are."""
-        if self.fault:
-            raise self.fault
-        if isinstance(key, tuple):
-            step = rows_per_chunk(self.shape[1])
-            starts = range(0, self.shape[0], step)
-            return stack([self._rows[start : start + step][:, key[1]] for start in starts])[key[0]]
-        rows = slice(None) if key is ... else key
-        block = self._rows[rows]
-        if isinstance(self._rows, WithAbsentRows) and (absent := self._rows.absent[rows]).any():
-            return np.where(absent[:, None], np.nan, dense(block))
-        return block if isinstance(key, np.ndarray) else dense(block)

@@ -15,7 +15,8 @@ from dxm._data.texts import Texts, as_texts, trimmed
 from dxm._errors import InputError, warn
 from dxm._io.formats.limits import MOST_CLASSES
 from dxm._io.formats.packing import Unpacked
-from dxm._io.formats.text_column import TextColumn, cell_texts
+from dxm._io.formats.text_cells import cell_texts
+from dxm._io.lazy_arrays import TextColumn
 from dxm._io.variable import Variable
 
 SEPARATORS = re.compile(r"[;|]")
@@ -29,15 +30,11 @@ def texts_of(variable: Variable) -> pa.Array:
     return trimmed(_cells(variable))
 
 
-def strings(variable: Variable) -> list[str]:
-    return list(texts_of(variable).to_pylist())
-
-
 def _cells(variable: Variable) -> pa.Array:
     if not variable.is_vector:
         raise InputError(f"{variable} must be a vector, but its shape is {variable.shape}.")
     if isinstance(variable.values, TextColumn):
-        return variable.values.texts()
+        return cell_texts(variable.values.cells)
     values = variable.whole().ravel()
     if variable.is_numeric:
         native = values.astype(values.dtype.newbyteorder("="), copy=False)
@@ -133,7 +130,7 @@ def _from_matrix(variable: Variable) -> Labels:
     check_class_count(variable.shape[1], variable)
     variable.check_usable()
     if sparse.issparse(variable.values):
-        matrix = variable.values.T if variable.flipped else variable.values
+        matrix = variable.by_rows().values
     elif variable.is_numeric and len(variable.shape) == 2:
         matrix = _sparse_marks(variable)
     else:

@@ -38,6 +38,13 @@ class Answer:
         return ", ".join(f"{name}={value!r}" for name, value in given.items() if value)
 
 
+#: The answers to whether a matrix has its samples in rows.
+EITHER_WAY = (
+    Answer("If they are rows", samples="rows"),
+    Answer("If they are columns", samples="columns"),
+)
+
+
 class Ambiguity(InputError):  # noqa: N818  (a plan also gathers them, unraised)
     """Something in a source that only the user can settle. The likeliest answer comes first."""
 

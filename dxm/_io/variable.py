@@ -1,7 +1,7 @@
 """One array in a user's file, read a block at a time."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,8 +17,7 @@ from dxm._data.matrices import Matrix, as_features, dense
 from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError
 from dxm._io.formats import limits
-from dxm._io.formats.spools import Spool
-from dxm._io.formats.text_column import TextColumn
+from dxm._io.lazy_arrays import LazyArray, Runner
 from dxm._runtime.faults import raise_if_of_the_machine
 from dxm._store.arrays import rows_per_chunk
 from dxm._store.store import temporary_directory
@@ -58,23 +57,9 @@ def explained(file: object, form: str) -> Iterator[None]:
         ) from None
 
 
-#: Has the workers call a function with each tuple of arguments, and gives the results in order.
-Runner = Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]]
 TASK_VALUES = 1 << 25
 #: Of a file's large chunks, so many values are read at once. Dask's usual chunk has as many.
 CHUNK_VALUES = 1 << 25
-
-
-class LazyArray:
-    """An array that stays in its files, and reads any rows as fast as a range of them."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    #: Set where only the workers may read it from end to end.
-    runner: Runner | None = None
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +139,18 @@ class Variable:
     def transposed(self) -> "Variable":
         return replace(self, flipped=not self.flipped)
 
+    def by_rows(self) -> "Variable":
+        """A sparse matrix as CSR, whose rows are taken without a copy of the whole."""
+        if not sparse.issparse(self.values):
+            return self
+        values = sparse.csr_array(self.values.T if self.flipped else self.values)
+        return replace(self, values=values, flipped=False)
+
+    def picked(self, places: np.ndarray, first_column: int = 0, gap: float = 0) -> "Variable":
+        """Row i is this one's row ``places[i]`` from a column on, or ``gap`` where that is -1."""
+        values = _Picked(self.bare(), places, first_column, gap)
+        return replace(self, values=values, flipped=False)
+
     def check_usable(self) -> None:
         if self.unusable:
             raise InputError(f"{self} {self.unusable}.")
@@ -175,20 +172,17 @@ class Variable:
         if limits.exceeds_expansion_ratio(self.size, self.n_held):
             raise self.hollow()
         with explained(self, "an array"):
-            values = (
-                dense(self.values) if sparse.issparse(self.values) else np.asarray(self.values[...])
-            )
+            is_sparse = sparse.issparse(self.values)
+            values = dense(self.values) if is_sparse else np.asarray(self.values[...])
         return values.T if self.flipped else values
 
     def take(self, rows: np.ndarray) -> Matrix:
         """A few rows as they are stored."""
         self.check_usable()
-        values, flipped = self.values, self.flipped and len(self.shape) > 1
-        if sparse.issparse(values):
-            values, flipped = sparse.csr_array(values.T if flipped else values), False
+        longest = max(4 * rows_per_chunk(math.prod(self.shape[1:])), self.chunk_rows)
+        stored = self.by_rows()
         with explained(self, "an array"):
-            longest = max(4 * rows_per_chunk(math.prod(self.shape[1:])), self.chunk_rows)
-            return _take(values, rows, flipped, longest)
+            return _take(stored.values, rows, stored.flipped and len(self.shape) > 1, longest)
 
     def head(self, n_rows: int = 100) -> np.ndarray:
         self.check_usable()
@@ -230,19 +224,33 @@ class Variable:
             raise InputError(
                 f"{self} has {self.shape[1]:,} features; dxm reads up to {limits.MOST_FEATURES:,}."
             )
-        values, flipped = self.values, self.flipped
-        if sparse.issparse(values):
-            values, flipped = sparse.csr_array(values.T if flipped else values), False
-        exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-        step = rows_per_chunk(1 if sparse.issparse(values) else self.shape[1])
+        variable = self.by_rows()
+        exact = np.float32 if np.can_cast(self.values.dtype, np.float32) else np.float64
+        step = rows_per_chunk(1 if sparse.issparse(self.values) else self.shape[1])
         together = step * math.ceil(self.chunk_rows / step)
-        longest = max(4 * step, self.chunk_rows)
         for first in range(0, len(rows), together):
-            with explained(self, "an array"):
-                taken = _take(values, rows[first : first + together], flipped, longest)
+            taken = variable.take(rows[first : first + together])
             for start in range(0, taken.shape[0], step):
                 block = taken[start : start + step] if together > step else taken
                 yield slice(first + start, first + start + step), block.astype(exact, copy=False)
+
+
+class _Picked(LazyArray):
+    def __init__(self, whole: Variable, places: np.ndarray, first_column: int, gap: float) -> None:
+        self._whole = whole
+        self._places = places
+        self._first_column = first_column
+        self._gap = gap
+        self.shape = (len(places), *(width - first_column for width in whole.shape[1:]))
+        self.dtype = whole.values.dtype
+        self.runner = whole.runner
+
+    def rows(self, numbers: np.ndarray) -> np.ndarray:
+        places = self._places[numbers]
+        block = np.full((len(places), *self.shape[1:]), self._gap, self.dtype)
+        if (is_held := places >= 0).any():
+            block[is_held] = dense(self._whole.take(places[is_held]))[..., self._first_column :]
+        return block
 
 
 def _empty_rows(block: Matrix) -> np.ndarray:
@@ -252,7 +260,7 @@ def _empty_rows(block: Matrix) -> np.ndarray:
 def _take(values: Any, rows: np.ndarray, flipped: bool, longest: int) -> Matrix:
     if isinstance(values, np.ndarray) or sparse.issparse(values):
         return (values.T if flipped else values)[rows]
-    if isinstance(values, LazyArray | Spool | TextColumn):
+    if isinstance(values, LazyArray):
         return values[:, rows].T if flipped else values[rows]
     # HDF5 and Zarr are fast on ranges only.
     order = np.argsort(rows)

@@ -18,7 +18,8 @@ from dxm._io.formats.limits import (
     require_disk,
     require_memory,
 )
-from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
+from dxm._io.lazy_arrays import LazyArray
+from dxm._io.variable import ReadOptions, Variable, unusable
 
 PICKLED = "holds pickled objects, which dxm never loads. Save it as numbers, or with astype(str)"
 

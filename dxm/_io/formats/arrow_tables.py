@@ -21,8 +21,8 @@ from dxm._io.formats.limits import (
     exceeds_expansion_ratio,
     require_memory,
 )
-from dxm._io.formats.numbers import is_string
 from dxm._io.formats.table import Table, distinct
+from dxm._io.formats.text_cells import is_string
 from dxm._io.variable import explained
 
 BATCH_VALUES = 1 << 19

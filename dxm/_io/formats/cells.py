@@ -6,9 +6,8 @@ import pyarrow.compute as pc
 
 from dxm._errors import InputError
 from dxm._io.formats.delimited_tables import ragged
-from dxm._io.formats.numbers import gap_marks, is_string
 from dxm._io.formats.table import Table
-from dxm._io.formats.text_column import is_list
+from dxm._io.formats.text_cells import gap_marks, is_list, is_string
 
 PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 COMMA_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+"

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dxm._io.formats.numbers import MISSING, is_meant_as_number, is_number, is_printed_vector
 from dxm._io.formats.records import WHITE_SPACE
 from dxm._io.formats.table import distinct
+from dxm._io.formats.text_cells import MISSING, is_meant_as_number, is_number, is_printed_vector
 
 HEAD_ROWS = 60
 MOST_TITLES = 20

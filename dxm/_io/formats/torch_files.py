@@ -18,7 +18,8 @@ from dxm._io.formats.limits import (
     hollow,
     require_memory,
 )
-from dxm._io.variable import LazyArray, ReadOptions, Variable, unusable
+from dxm._io.lazy_arrays import LazyArray
+from dxm._io.variable import ReadOptions, Variable, unusable
 
 DEEPEST = 8  # containers can form loops
 MOST_VISITS = 8  # and loops that branch would be followed for hours

@@ -5,19 +5,16 @@ A *view* is a modality. One that lists only the samples that have it is made as 
 
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from dxm._data.absent_rows import spread
-from dxm._data.matrices import dense
 from dxm._errors import InputError, warn
 from dxm._io.layouts.conventions import MASK_NAMES, role_in
 from dxm._io.names import medium_of, read_name
 from dxm._io.plan import VIEW_MASK, FeaturePlan, is_modality, target_text
-from dxm._io.request import Ambiguity, Answer, Request
-from dxm._io.variable import LazyArray, Variable
+from dxm._io.request import EITHER_WAY, Ambiguity, Answer, Request
+from dxm._io.variable import Variable
 
 MARKS_THE_MISSING = {"missing", "absent"}
 MASK_WORDS = {*MASK_NAMES, *MARKS_THE_MISSING, "masks", "available", "indicator"}
@@ -201,23 +198,6 @@ def _take(
     plan.roles[split, VIEW_MASK] = replace(mask, values=marks, flipped=False, columns=columns)
 
 
-class _Spread(LazyArray):
-    def __init__(self, view: Variable, present: np.ndarray) -> None:
-        self._view = view.bare()
-        self.runner = view.runner
-        self._present = present
-        self._places = np.cumsum(present) - 1
-        self.shape = (len(present), view.shape[1])
-        self.dtype = view.values.dtype
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        rows = np.arange(self.shape[0])[key] if key is ... or isinstance(key, slice) else key
-        listed = np.flatnonzero(self._present[rows])
-        if not len(listed):
-            return np.zeros((len(rows), self.shape[1]), self.dtype)
-        return spread(dense(self._view.take(self._places[rows[listed]])), listed, len(rows))
-
-
 def sample_axes(view: Variable, present: np.ndarray) -> list[int]:
     """The axes that have a place for every sample, or for every one that has the view."""
     if not view.is_numeric or len(view.shape) not in (1, 2):
@@ -239,14 +219,12 @@ def full_length(view: Variable, present: np.ndarray, samples: str | None) -> Var
         raise Ambiguity(
             f"{view} is {view.shape[0]} × {view.shape[1]}, and {present.sum()} of {len(present)} "
             "samples have it, so it is ambiguous whether they are its rows or its columns.",
-            Answer("If they are rows", samples="rows"),
-            Answer("If they are columns", samples="columns"),
+            *EITHER_WAY,
         )
     listed = view.transposed() if axes[0] else view
-    values: Any = _Spread(listed, present)
+    values = listed.picked(np.where(present, np.cumsum(present) - 1, -1)).values
     if sparse.issparse(view.values):
         placing = sparse.eye_array(len(present), dtype=view.values.dtype, format="csc")
-        rows = listed.take(np.arange(listed.shape[0]))
-        values = sparse.csr_array(placing[:, np.flatnonzero(present)] @ rows)
+        values = sparse.csr_array(placing[:, np.flatnonzero(present)] @ listed.by_rows().values)
     # Having columns, even unnamed ones, says that its samples are rows.
     return replace(view, values=values, flipped=False, columns=view.columns or [])

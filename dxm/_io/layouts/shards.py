@@ -16,7 +16,8 @@ from dxm._data.matrices import stack
 from dxm._data.texts import as_texts
 from dxm._errors import InputError
 from dxm._io.formats.libsvm import same_width
-from dxm._io.formats.text_column import TextColumn
+from dxm._io.formats.text_cells import cell_texts
+from dxm._io.lazy_arrays import LazyArray, TextColumn
 from dxm._io.names import (
     LABEL_WORDS,
     SHARD_WORDS,
@@ -27,7 +28,7 @@ from dxm._io.names import (
     split_in_name,
     words_in,
 )
-from dxm._io.variable import LazyArray, Variable
+from dxm._io.variable import Variable
 
 NUMBERED = re.compile(r"(?P<head>.*?)(?P<number>\d+)(?:[-_]of[-_](?P<total>\d+)(?:-[0-9a-f]+)?)?")
 SPARK_PART = re.compile(r"(?P<head>part-)(?P<number>\d+)(?P<total>)-[0-9a-f]{8}-.*")
@@ -43,16 +44,12 @@ class Shards(LazyArray):
         self.dtype = np.result_type(*(part.values.dtype for part in parts))
         self.chunks = (max(part.chunk_rows for part in parts), *self.shape[1:])
 
-    def __getitem__(self, key: Any) -> np.ndarray:
-        if isinstance(key, tuple):
-            return self[key[0]][(slice(None), *key[1:])]
-        if key is Ellipsis or isinstance(key, slice):
-            key = np.arange(self.shape[0])[key]
-        block = np.empty((len(key), *self.shape[1:]), self.dtype)
-        shards = np.searchsorted(self._starts, key, "right") - 1
+    def rows(self, numbers: np.ndarray) -> np.ndarray:
+        block = np.empty((len(numbers), *self.shape[1:]), self.dtype)
+        shards = np.searchsorted(self._starts, numbers, "right") - 1
         for shard in np.unique(shards):
             places = np.flatnonzero(shards == shard)
-            block[places] = self._parts[shard].take(key[places] - self._starts[shard])
+            block[places] = self._parts[shard].take(numbers[places] - self._starts[shard])
         return block
 
 
@@ -219,9 +216,9 @@ def _end_to_end(parts: list[Variable]) -> Variable:
                 "have the same columns."
             )
     if any(sparse.issparse(part.values) for part in parts):
-        values = stack([part.values.T if part.flipped else part.values for part in parts])
+        values = stack([part.take(np.arange(part.shape[0])) for part in parts])
     elif all(isinstance(part.values, TextColumn) for part in parts):
-        values = TextColumn(pa.chunked_array([part.values.texts() for part in parts]))
+        values = TextColumn(pa.chunked_array([cell_texts(part.values.cells) for part in parts]))
     else:
         values = Shards(parts)
     columns = first.columns if first.tabular else []  # shards are cut between rows

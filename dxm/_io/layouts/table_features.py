@@ -11,9 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxm._errors import warn
-from dxm._io.formats import numbers
 from dxm._io.formats.cells import member_type, members
 from dxm._io.formats.table import Table
+from dxm._io.formats.text_cells import (
+    filled,
+    gap_marks,
+    is_numeric,
+    is_printed_vector,
+    is_string,
+    number_marks,
+)
 from dxm._io.layouts.headings import is_bookkeeping, marks_a_split, plain, role_of
 from dxm._io.names import VIEW, file_stem, medium_of, words_in
 from dxm._store.dataset_writer import MODALITY
@@ -41,7 +48,7 @@ def find_features(table: Table, sample: pa.RecordBatch, is_whole_source: bool) -
     if table.has_header:
         candidates = [n for n in candidates if n[-1:].isdecimal() or not _holds_codes(columns[n])]
     if not _describes_samples(table):
-        blank = [name for name, cells in columns.items() if numbers.gap_marks(cells).all()]
+        blank = [name for name, cells in columns.items() if gap_marks(cells).all()]
         usable = {*candidates, *blank}.difference(vectors)
         names = [name for name in columns if name in usable]
         if families := _modalities_by_heading(table, names, is_whole_source):
@@ -104,11 +111,11 @@ def _grouped(names: list[str], key_of: Callable[[str], str | None]) -> dict[str,
 
 def _first_filled(table: Table, name: str, cells: pa.Array) -> pa.Array:
     """A column's first cells that are no gaps. The rows that lack a modality may all come first."""
-    if not numbers.is_string(cells.type) and member_type(cells.type) is None:
+    if not is_string(cells.type) and member_type(cells.type) is None:
         return cells
     later = (batch[name] for batch in table.batches([name]))
     for part in chain([cells], later):
-        is_filled = ~numbers.gap_marks(part)
+        is_filled = ~gap_marks(part)
         if is_filled.any():
             return part.filter(is_filled)
     return cells
@@ -147,22 +154,22 @@ def _describes_samples(table: Table) -> bool:
 
 
 def _holds_numbers(cells: pa.Array, is_text: bool) -> bool:
-    if not numbers.is_string(cells.type):
-        return numbers.is_numeric(cells.type)
+    if not is_string(cells.type):
+        return is_numeric(cells.type)
     if is_text:
         try:
             cells.cast(pa.float64())
             return True
         except pa.ArrowInvalid:
             pass
-    filled = numbers.filled(cells)
-    if not len(filled):
+    given = filled(cells)
+    if not len(given):
         return False
-    share = numbers.number_marks(filled).mean()
+    share = number_marks(given).mean()
     if is_text:
         return bool(share >= 0.5)
     # Where columns have types, whole numbers that were saved as strings are codes.
-    return bool(share >= 0.5 and pc.any(pc.match_substring_regex(filled, r"^-?\d*\.\d+$")).as_py())
+    return bool(share >= 0.5 and pc.any(pc.match_substring_regex(given, r"^-?\d*\.\d+$")).as_py())
 
 
 def _holds_codes(cells: pa.Array) -> bool:
@@ -174,11 +181,11 @@ def _holds_codes(cells: pa.Array) -> bool:
 
 def _vector_width(name: str, cells: pa.Array) -> int:
     """0 for a column that holds no vectors of features."""
-    if numbers.is_string(cells.type):
-        first = numbers.filled(cells)[:9].to_pylist()
-        if sum(map(numbers.is_printed_vector, first)) <= len(first) / 2:
+    if is_string(cells.type):
+        first = filled(cells)[:9].to_pylist()
+        if sum(map(is_printed_vector, first)) <= len(first) / 2:
             return 0
-    elif not numbers.is_numeric(member_type(cells.type) or pa.null()):
+    elif not is_numeric(member_type(cells.type) or pa.null()):
         return 0
     values, lengths = members(cells[:100])
     width = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
@@ -228,7 +235,7 @@ def _without_roles(table: Table, columns: dict[str, pa.Array], numeric: list[str
         taken = [places[name] for name in features]
         span = list(columns)[min(taken) : max(taken)]
         others = (name for name in span if name not in features and not role_of(name))
-        features.update([name for name in others if not len(numbers.filled(columns[name]))])
+        features.update([name for name in others if not len(filled(columns[name]))])
     return [name for name in columns if name in features]
 
 

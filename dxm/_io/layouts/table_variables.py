@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from dxm._data import metadata, texts
 from dxm._data.texts import n_distinct
 from dxm._errors import InputError, warn
-from dxm._io.formats import numbers
 from dxm._io.formats.cells import (
     ScalarCells,
     holds,
@@ -23,11 +22,16 @@ from dxm._io.formats.cells import (
     vector_block,
 )
 from dxm._io.formats.limits import release_unused
-from dxm._io.formats.numbers import filled, is_string
-from dxm._io.formats.spools import Spool
 from dxm._io.formats.table import Table, distinct
 from dxm._io.formats.tables import open_table
-from dxm._io.formats.text_column import TextColumn, cell_texts
+from dxm._io.formats.text_cells import (
+    cell_texts,
+    filled,
+    is_numeric,
+    is_printed_vector,
+    is_string,
+    number_marks,
+)
 from dxm._io.layouts.headings import (
     OF_AN_IMAGE,
     POSITIONS,
@@ -38,6 +42,7 @@ from dxm._io.layouts.headings import (
     role_of,
 )
 from dxm._io.layouts.table_features import Features, family_of, find_features
+from dxm._io.lazy_arrays import Spool, TextColumn
 from dxm._io.variable import ReadOptions, Variable, unusable
 
 SAMPLE_ROWS = 200
@@ -87,7 +92,7 @@ def _names_rows(cells: pa.ChunkedArray) -> bool:
     """The first column of a table of metadata may as well hold years or captions."""
     names = cell_texts(cells)
     is_prose = pc.any(pc.match_substring(names, " ")).as_py()
-    return not is_prose and not numbers.number_marks(names).any() and not texts.has_repeats(names)
+    return not is_prose and not number_marks(names).any() and not texts.has_repeats(names)
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
@@ -151,10 +156,10 @@ def _refuse_nearly_numbers(table: Table, others: pa.Table) -> None:
     """One odd cell makes a column of numbers one of strings, which would pass for metadata."""
     for field in others.schema:
         is_named = is_heading(field.name) or field.name in ("", "y", *table.index)
-        if is_named or not numbers.is_string(field.type):
+        if is_named or not is_string(field.type):
             continue
         cells = pc.utf8_trim_whitespace(others[field.name].fill_null(""))
-        is_number = numbers.number_marks(cells)
+        is_number = number_marks(cells)
         is_odd = ~is_number & pc.not_equal(cells, "").to_numpy()
         if is_odd.any() and is_number.mean() >= 0.8:
             row = int(is_odd.argmax())
@@ -207,7 +212,7 @@ def _variables(
 
 def _text_column(heading: str, cells: pa.ChunkedArray) -> TextColumn:
     """A table that was saved from one matrix has its marks as 1.0 and 0.0."""
-    if marks_a_split(heading) and numbers.is_string(cells.type):
+    if marks_a_split(heading) and is_string(cells.type):
         cells = pc.replace_substring_regex(cells, r"^\s*([01])[.,]0*(e\+00)?\s*$", r"\1")
     return TextColumn(cells)
 
@@ -216,8 +221,7 @@ def _warn_of_empty(table: Table, others: pa.Table, roles: list[str], has_scalars
     """An empty column shows no type, and may have been meant as a feature or the labels."""
     for name in others.column_names:
         cells = others[name]
-        filled = (len(numbers.filled(part)) for part in texts.slices(cells))
-        is_blank = numbers.is_string(cells.type) and not any(filled)
+        is_blank = is_string(cells.type) and not any(map(len, map(filled, texts.slices(cells))))
         is_empty = is_blank or cells.null_count == len(cells)
         if is_empty and table.has_header and name and (has_scalars or name in roles):
             warn(f"{table.file} has no values in its column {name}.")
@@ -253,10 +257,10 @@ def _metadata(table: Table, columns: pa.Table, decimal: str | None) -> pa.Table 
 
 def _label_marks(cells: pa.ChunkedArray) -> np.ndarray | None:
     """Lists of labels are multi-hot if they are all as long, and hold only 0 and 1."""
-    if numbers.is_string(cells.type):
-        if not numbers.is_printed_vector((cells[0].as_py() or "").strip()):
+    if is_string(cells.type):
+        if not is_printed_vector((cells[0].as_py() or "").strip()):
             return None
-    elif not numbers.is_numeric(member_type(cells.type) or pa.null()):
+    elif not is_numeric(member_type(cells.type) or pa.null()):
         return None
     blocks = []
     for batch in filter(len, pa.table({"cells": cells}).to_batches(texts.SLICE_ROWS)):

@@ -10,25 +10,7 @@ from dxm._data.texts import as_texts
 from dxm._errors import InputError, warn
 from dxm._io.label_values import as_text
 from dxm._io.plan import is_modality
-from dxm._io.variable import LazyArray, Variable
-
-
-class _Rest(LazyArray):
-    """A table without its first rows or columns."""
-
-    def __init__(self, table: Variable, rows: int = 0, columns: int = 0) -> None:
-        self._table = table
-        self._rows = rows
-        self._columns = columns
-        self.shape = (table.shape[0] - rows, *(width - columns for width in table.shape[1:]))
-        self.dtype = table.values.dtype
-
-    def __getitem__(self, key: object) -> np.ndarray:
-        if isinstance(key, tuple):
-            return self[key[0]][:, key[1]]
-        rows = key if isinstance(key, np.ndarray) else np.arange(self.shape[0])[key]  # type: ignore[call-overload]
-        block = self._table.take(rows + self._rows)
-        return block[:, self._columns :] if self._columns else block
+from dxm._io.variable import Variable
 
 
 def _is_headerless(variable: Variable) -> bool:
@@ -53,7 +35,7 @@ def with_numeric_ids(variables: dict[str, Variable]) -> dict[str, Variable]:
         variable = variables[role]
         is_known = known is not None and pc.all(pc.is_in(ids, known)).as_py()
         if is_known and variable.shape[1] > 1:
-            settled[role] = replace(variable, values=_Rest(variable, columns=1), ids=ids)
+            settled[role] = replace(variable.picked(np.arange(len(ids)), first_column=1), ids=ids)
         elif is_modality(role) and (variable.head()[:, 1:] % 1).any():
             remedy = "If it holds ids, head it id."
             # As a feature, a row's number gives away its pair, and its class in sorted data.
@@ -91,7 +73,7 @@ def without_numbered_headers(variables: dict[str, Variable]) -> dict[str, Variab
                 "it, or put names above the columns."
             )
         if lengths == {variable.shape[0] - 1}:
-            settled[role] = replace(variable, values=_Rest(variable, rows=1))
+            settled[role] = variable.picked(np.arange(1, variable.shape[0]))
     return settled
 
 

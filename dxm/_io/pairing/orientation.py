@@ -9,16 +9,12 @@ from dxm._errors import InputError, warn
 from dxm._io.names import medium_of
 from dxm._io.pairing.pairing_check import confirms_pairing, in_runs
 from dxm._io.plan import is_modality, kind_of
-from dxm._io.request import Ambiguity, Answer
+from dxm._io.request import EITHER_WAY, Ambiguity
 from dxm._io.variable import Variable
 
 USUAL_CAPTIONS = 5
 USUAL_WIDTHS = {256, 384, 512, 640, 768, 1024, 1152, 1280, 1536, 2048, 4096}
 WIDEST_COMPARED = 4096
-EITHER_WAY = (
-    Answer("If they are rows", samples="rows"),
-    Answer("If they are columns", samples="columns"),
-)
 
 
 def axis_across_splits(parts: Iterable[dict[str, Variable]]) -> int | None:

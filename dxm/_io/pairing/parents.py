@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from dxm._data import texts
 from dxm._errors import InputError
-from dxm._io.formats.text_column import TextColumn
 from dxm._io.label_values import texts_of
+from dxm._io.lazy_arrays import TextColumn
 from dxm._io.names import ID_WORDS, INDEX_WORDS, Name, media_in, medium_of, words_in
 from dxm._io.pairing.joining import places_in, require_same_ids
 from dxm._io.pairing.orientation import counts_differ

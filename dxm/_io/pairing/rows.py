@@ -14,9 +14,9 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._data.row_numbers import is_every_row
 from dxm._errors import InputError, warn
-from dxm._io.formats.text_column import TextColumn
 from dxm._io.label_values import read_labels, texts_of
 from dxm._io.layouts.conventions import is_about_rows
+from dxm._io.lazy_arrays import TextColumn
 from dxm._io.names import file_stem, read_name, split_names
 from dxm._io.pairing.alignment import Alignment
 from dxm._io.plan import (

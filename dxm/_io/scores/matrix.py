@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.stats import rankdata
 
 from dxm._data import texts
@@ -63,9 +62,7 @@ class ScoreMatrix:
             variable = variable.transposed()
             row_names, column_names = column_names, row_names
             sides.reverse()
-        if sparse.issparse(variable.values):  # whose rows are then taken without a copy each time
-            by_row = sparse.csr_array(variable.values.T if variable.flipped else variable.values)
-            variable = Variable(variable.file, variable.name, by_row)
+        variable = variable.by_rows()
         n_rows, n_columns = variable.shape
         rows = queries.listing(n_rows, row_names, f"the {sides[0]} of {variable}")
         columns = items.listing(n_columns, column_names, f"the {sides[1]} of {variable}")

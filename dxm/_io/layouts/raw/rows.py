@@ -15,7 +15,7 @@ from dxm._data import metadata
 from dxm._data.image_addresses import ImageAddress
 from dxm._errors import InputError
 from dxm._io.formats.lines import numbered_lines
-from dxm._io.formats.numbers import is_string
+from dxm._io.formats.text_cells import is_string
 from dxm._io.label_values import as_text, warn_of_outer_spaces
 from dxm._io.layouts.headings import NO_COLUMN, SPLIT_FLAGS, plain
 from dxm._io.layouts.raw import cells

@@ -1,10 +1,13 @@
-"""Numbers and vectors that are written as text."""
+"""Arrow's cells as text, and the numbers and vectors that are written as text."""
 
 import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from dxm._data import metadata
+from dxm._data.texts import as_texts
 
 NUMBER = r"(?i)[+-]?(\d+([.,]\d*)*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)|true|false"
 #: A column of "1 234" or "12%" is a feature that can't be read, not text.
@@ -58,3 +61,29 @@ def number_marks(cells: pa.Array) -> np.ndarray:
     """Which cells are meant as numbers."""
     pattern = f"^(?:{NUMBER}|{DRESSED_NUMBER})$"
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+
+
+def cell_texts(cells: pa.ChunkedArray) -> pa.Array:
+    """With 3.0 as "3", a missing cell as "", and semicolons between a list's members."""
+    kind = cells.type
+    if is_list(kind) and not pa.types.is_nested(kind.value_type):
+        lists = cells.combine_chunks().cast(pa.large_list(kind.value_type))
+        members = cell_texts(pa.chunked_array([lists.values]))
+        lists = pa.LargeListArray.from_arrays(lists.offsets, members)
+        texts = pc.binary_join(lists, pa.scalar(";", pa.large_string()))
+    elif pa.types.is_boolean(kind):
+        texts = pc.if_else(cells, "True", "False")
+    elif pa.types.is_floating(kind):
+        numbers = cells.cast(pa.float64())
+        is_whole = pc.and_(pc.equal(pc.round(numbers), numbers), pc.less(pc.abs(numbers), 2.0**63))
+        whole = numbers.cast(pa.int64(), safe=False)
+        texts = pc.if_else(is_whole, whole.cast(pa.string()), numbers.cast(pa.string()))
+    else:
+        texts = metadata.normalised(pa.table({"cells": cells}))["cells"]
+    texts = as_texts(texts)
+    return texts.fill_null("") if texts.null_count else texts
+
+
+def is_list(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(test(kind) for test in tests)
