@@ -10,7 +10,6 @@ import pytest
 from scipy import sparse
 
 import dxm
-from dxm._io.formats import delimited_tables
 from dxm._io.formats.by_suffix import read_file
 from dxm._io.label_values import labels_from_text, read_labels, texts_of
 from dxm._io.lazy_arrays import Spool
@@ -24,7 +23,7 @@ NAMES = ["cat", "dog", "owl"] * 4
 @pytest.fixture
 def read(tmp_path, monkeypatch):
     """From a file's text or its columns to its variables by name."""
-    monkeypatch.setattr(delimited_tables, "BATCH_ROWS", 7)
+    monkeypatch.setattr("dxm._io.formats.lines.BLOCK_LINES", 7)
     options = ReadOptions()
 
     def variables(name, content, **saving):

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import dxm
-from dxm._io.formats import delimited_tables, json_tables
 from dxm._io.formats.tables import open_table
 from dxm._io.variable import ReadOptions
 
@@ -46,8 +45,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_same_cells(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(delimited_tables, "BATCH_ROWS", 2)
-    monkeypatch.setattr(json_tables, "BATCH_CHARACTERS", 10)
+    monkeypatch.setattr("dxm._io.formats.lines.BLOCK_LINES", 2)
     WRITERS[name](tmp_path / name)
     table = opened(tmp_path / name)
     assert table.read().to_pydict() == FRAME.to_dict("list")

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dxm._errors import InputError
+from dxm._extras import how_to_add
 from dxm._io.formats.limits import (
     beyond_limits,
     exceeds_expansion_ratio,
@@ -150,9 +151,7 @@ def read_safetensors(path: Path, file: str, reading: ReadOptions) -> list[Variab
     try:
         from safetensors import safe_open
     except ImportError:
-        raise InputError(
-            f'Reading {file} needs an extra. In the folder of dxm, run: pip install ".[formats]"'
-        ) from None
+        raise InputError(f"Reading {file} needs an extra. {how_to_add('formats')}") from None
     variables = []
     with safe_open(path, "numpy") as tensors:
         for name in tensors.keys():  # noqa: SIM118

@@ -1,7 +1,8 @@
 """CSV, TSV and the like, however a person or a spreadsheet saved them."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -12,14 +13,12 @@ import pyarrow.csv
 from dxm._errors import InputError
 from dxm._io.formats.headers import HEAD_ROWS, Cells, Header, IsHeading, find_header, merit
 from dxm._io.formats.limits import HARMLESS_CELLS, exceeds_expansion_ratio
-from dxm._io.formats.lines import lines_of, open_text
+from dxm._io.formats.lines import blocks_of, lines_of, open_text
 from dxm._io.formats.records import WHITE_SPACE, Record, Records, cells_of
 from dxm._io.formats.table import Table
 from dxm._io.variable import ReadOptions, explained
 
 SEPARATORS = ("\t", ";", ",", "|", WHITE_SPACE)  # of equally good ones, the first is taken
-BATCH_CHARACTERS = 1 << 22
-BATCH_ROWS = 1 << 15
 
 
 def open_delimited(path: Path, file: str, options: ReadOptions, is_heading: IsHeading) -> Table:
@@ -30,21 +29,15 @@ def open_delimited(path: Path, file: str, options: ReadOptions, is_heading: IsHe
         raise fault
     if not head:
         raise InputError(f"{file} is empty.")
-    header = find_header(head, is_heading)
-    text = _Text(path, file, options, separator, header)
+    was_read = False
 
-    @cache
-    def line_numbers() -> np.ndarray:
-        return np.fromiter((record.line for record in text.records()), np.int64)
+    def records() -> Iterator[Record]:
+        nonlocal was_read
+        with open_text(path, options) as text:
+            yield from Records(lines_of(text, file), separator, file, quiet=was_read)
+        was_read = True
 
-    return Table(
-        file,
-        text.schema,
-        text.batches,
-        has_header=header.headings is not None,
-        is_text=True,
-        line_of=lambda row: f"line {line_numbers()[row]}",
-    )
+    return TextRows(file, records, separator, find_header(head, is_heading), "line").table()
 
 
 def _head(
@@ -64,70 +57,69 @@ def _head(
     return rows, None
 
 
-class _Text:
-    def __init__(
-        self, path: Path, file: str, options: ReadOptions, separator: str, header: Header
-    ) -> None:
-        self._path = path
-        self._file = file
-        self._options = options
-        self._separator = separator
-        self._header = header
-        self._was_read = False
-        self.schema = pa.schema([(name, pa.string()) for name in header.names])
+@dataclass
+class TextRows:
+    """The rows of delimited text or of a sheet, which Arrow cuts into cells."""
 
-    def records(self) -> Iterator[Record]:
-        with open_text(self._path, self._options) as text:
-            lines = lines_of(text, self._file)
-            records = iter(Records(lines, self._separator, self._file, quiet=self._was_read))
-            above = list(islice(records, self._header.skip))
-            # Tables that were joined end to end repeat their header. One of numbers could be data.
-            has_words = any(name[:1].isalpha() for name in self._header.headings or ())
-            repeated = above[-1].text if has_words else None
-            for record in records:
-                if record.text != repeated:
-                    yield record
-        self._was_read = True
+    file: str
+    #: From the top, with the titles and the header.
+    records: Callable[[], Iterator[Record]]
+    separator: str
+    header: Header
+    #: What a record's number counts: "line" or "row".
+    unit: str
 
-    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        rows: list[str] = []
-        size = 0
-        n_cells = 0
-        n_written = 0
-        with explained(self._file, "a table"):
-            for record in self.records():
-                rows.append(self._padded(record))
-                size += len(rows[-1])
-                n_cells += self._header.width
-                n_written += record.width
-                if exceeds_expansion_ratio(n_cells, n_written, HARMLESS_CELLS):
-                    raise ragged(
-                        f"{self._file}, line {record.line}", record.width, self._header.width
-                    )
-                if size > BATCH_CHARACTERS or len(rows) == BATCH_ROWS:
-                    yield from self._cut(rows, columns)
-                    rows = []
-                    size = 0
-            if rows:
-                yield from self._cut(rows, columns)
+    def table(self) -> Table:
+        @cache
+        def numbers() -> np.ndarray:
+            return np.fromiter((record.line for record in self._body()), np.int64)
 
-    def _padded(self, record: Record) -> str:
-        width = self._header.width
-        if record.width > width:
-            raise ragged(f"{self._file}, line {record.line}", record.width, width)
-        return record.text + self._separator * (width - record.width) + "\n"
-
-    def _cut(self, rows: list[str], columns: list[str]) -> Iterator[pa.RecordBatch]:
-        content = "".join(rows).encode()
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(
-                column_names=self.schema.names, block_size=len(content) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=self.schema, include_columns=columns),
+        return Table(
+            self.file,
+            self._schema,
+            self._batches,
+            has_header=self.header.headings is not None,
+            is_text=True,
+            line_of=lambda row: f"{self.unit} {numbers()[row]}",
         )
-        yield from table.select(columns).to_batches()
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        return pa.schema([(name, pa.string()) for name in self.header.names])
+
+    def _body(self) -> Iterator[Record]:
+        records = self.records()
+        above = list(islice(records, self.header.skip))
+        # Tables that were joined end to end repeat their header. One of numbers could be data.
+        has_words = any(name[:1].isalpha() for name in self.header.headings or ())
+        repeated = above[-1].text if has_words else None
+        return (record for record in records if record.text != repeated)
+
+    def _padded(self) -> Iterator[tuple[int, str]]:
+        width = self.header.width
+        n_written = 0
+        for n_rows, record in enumerate(self._body(), 1):
+            n_written += record.width
+            is_hollow = exceeds_expansion_ratio(n_rows * width, n_written, HARMLESS_CELLS)
+            if is_hollow or record.width > width:
+                raise ragged(f"{self.file}, {self.unit} {record.line}", record.width, width)
+            yield record.line, record.text + self.separator * (width - record.width) + "\n"
+
+    def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        with explained(self.file, "a table"):
+            for block in blocks_of(self._padded()):
+                content = "".join(text for _, text in block).encode()
+                table = pyarrow.csv.read_csv(
+                    pa.BufferReader(content),
+                    pyarrow.csv.ReadOptions(
+                        column_names=self._schema.names,
+                        block_size=len(content) + 1,
+                        use_threads=False,
+                    ),
+                    pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+                    pyarrow.csv.ConvertOptions(column_types=self._schema, include_columns=columns),
+                )
+                yield from table.select(columns).to_batches()
 
 
 def ragged(place: str, cells: int, width: int) -> InputError:

@@ -12,11 +12,10 @@ import pyarrow.json
 
 from dxm._errors import InputError
 from dxm._io.formats.limits import HARMLESS_CELLS, exceeds_expansion_ratio
-from dxm._io.formats.lines import numbered_lines, open_text, whole_text
+from dxm._io.formats.lines import Block, blocks_of, numbered_lines, open_text, whole_text
 from dxm._io.formats.table import Table, distinct
 from dxm._io.variable import ReadOptions
 
-BATCH_CHARACTERS = 1 << 22
 KEY = re.compile(r'"((?:[^"\\]++|\\.)*+)"?\s*+(:?)')
 #: The key of a whole number that a float would round.
 LONG_INTEGER = re.compile(
@@ -24,8 +23,6 @@ LONG_INTEGER = re.compile(
 )
 #: Arrow refuses such a number, unless it has a point.
 BEYOND_64_BITS = re.compile(r'(":\s*+-?\d{20,}+)(?=\s*[,}])')
-
-Block = list[tuple[int, str]]  # records with their numbers
 
 
 def open_json(path: Path, file: str, options: ReadOptions) -> Table:
@@ -38,7 +35,7 @@ def open_json(path: Path, file: str, options: ReadOptions) -> Table:
     # A key may first occur in the last record, so the columns take a pass of their own.
     schemas = []
     long_keys: set[str] = set()
-    for block in _with_shared_keys(_blocks(records()), file):
+    for block in _with_shared_keys(blocks_of(records()), file):
         found = {json.loads(key) for _, text in block for key in LONG_INTEGER.findall(text)}
         if found:
             block = [(number, BEYOND_64_BITS.sub(r"\1.0", text)) for number, text in block]
@@ -53,7 +50,7 @@ def open_json(path: Path, file: str, options: ReadOptions) -> Table:
     saved = pa.schema([f.with_type(pa.string()) if f.name in rounded else f for f in saved])
 
     def stream(columns: list[str]) -> Iterator[pa.RecordBatch]:
-        for block in _blocks(records()):
+        for block in blocks_of(records()):
             if rounded:
                 block = [(number, _with_digits_as_text(text, rounded)) for number, text in block]
             table = _parsed(block, saved, f"{file}, {unit}")
@@ -77,20 +74,6 @@ def _listed_records(path: Path, file: str, options: ReadOptions) -> list[str] | 
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f'{file} is not a list of records, such as [{{"id": 1}}, {{"id": 2}}].')
     return [json.dumps(record) + "\n" for record in records]
-
-
-def _blocks(records: Iterator[tuple[int, str]]) -> Iterator[Block]:
-    block: Block = []
-    size = 0
-    for record in records:
-        block.append(record)
-        size += len(record[1])
-        if size > BATCH_CHARACTERS:
-            yield block
-            block = []
-            size = 0
-    if block:
-        yield block
 
 
 def _with_shared_keys(blocks: Iterator[Block], file: str) -> Iterator[Block]:

@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,26 +17,36 @@ from dxm._io.variable import ReadOptions
 LONGEST_LINE = 1 << 25
 SHORT_LINE = 8
 BLOCK_BYTES = 1 << 22
+BLOCK_LINES = 1 << 15
+
+Block = list[tuple[int, str]]  # lines or records, with their numbers
+
+
+@contextmanager
+def decoding(file: object, encoding: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{file} is not {encoding.removesuffix('-sig').upper()} text. Save it as UTF-8, or "
+            "name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        ) from None
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        raise InputError(f"There is no encoding {encoding!r}.") from None
 
 
 @contextmanager
 def open_text(path: Path, reading: ReadOptions) -> Iterator[TextIO]:
     try:
         content = pa.input_stream(path, compression="gzip") if is_packed(path) else path.open("rb")
-        with content, io.TextIOWrapper(content, reading.encoding, newline="") as text:
-            yield text
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {reading.encoding.removesuffix('-sig').upper()} text. "
-            "Save it as UTF-8, "
-            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise InputError(f"There is no encoding {reading.encoding!r}.") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    with content, decoding(path, reading.encoding):
+        text = io.TextIOWrapper(content, reading.encoding, newline="")
+        with text:
+            yield text
 
 
 def is_packed(path: Path) -> bool:
@@ -59,6 +69,21 @@ def numbered_lines(path: Path, reading: ReadOptions) -> Iterator[tuple[int, str]
     with open_text(path, reading) as text:
         numbered = enumerate(lines_of(text, path), 1)
         yield from ((number, line) for number, line in numbered if not line.isspace())
+
+
+def blocks_of(lines: Iterable[tuple[int, str]]) -> Iterator[Block]:
+    """As many numbered lines at a time as are best parsed together."""
+    block: Block = []
+    size = 0
+    for line in lines:
+        block.append(line)
+        size += len(line[1])
+        if size > BLOCK_BYTES or len(block) == BLOCK_LINES:
+            yield block
+            block = []
+            size = 0
+    if block:
+        yield block
 
 
 def whole_text(text: TextIO, path: Path, file: str) -> str:

@@ -102,7 +102,7 @@ class Records:
         is_unquoted = not is_closed or (joins_rows and self._separator in text)
         if is_unquoted and self._separator in SELDOM_QUOTED:
             self._put_back.extendleft(reversed(list(enumerate(lines[1:], number + 1))))
-            return self._taken_literally(first)
+            return as_row(first.split(self._separator), self._separator)
         if not is_closed:
             raise InputError(
                 f"{self._file}, line {number}, has a quotation mark that isn't closed at the end "
@@ -149,9 +149,10 @@ class Records:
             warn(f"{problem} are read as one row. {remedy}")
             self._quiet = True
 
-    def _taken_literally(self, line: str) -> str:
-        cells = line.replace('"', '""').split(self._separator)
-        return self._separator.join(f'"{cell}"' for cell in cells)
+
+def as_row(cells: list[str], separator: str) -> str:
+    """A record's text, in which every cell means just what it says."""
+    return separator.join('"' + cell.replace('"', '""') + '"' for cell in cells)
 
 
 def _emptied(quoted: re.Match[str]) -> str:

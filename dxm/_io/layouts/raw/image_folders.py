@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from dxm._data.photo_tags import NAMES, xmp_tags
-from dxm._errors import InputError
+from dxm._io.formats.lines import decoding
 from dxm._io.layouts.raw import exports
 from dxm._io.layouts.raw.plan import (
     ItemPlan,
@@ -55,15 +55,8 @@ def record_of(files: Mapping[str, bytes], place: str, encoding: str) -> dict[str
 
 
 def _decoded(content: bytes, file: str, encoding: str) -> str:
-    try:
+    with decoding(file, encoding):
         return content.decode(encoding).strip()
-    except UnicodeError:
-        raise InputError(
-            f"{file} is not {encoding.removesuffix('-sig').upper()} text. Save it as UTF-8, or "
-            "name its encoding, as in --encoding cp1252."
-        ) from None
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}.") from None
 
 
 def listing_of(origin: str, records: list[dict[str, Any]], places: list[str]) -> Listing:
