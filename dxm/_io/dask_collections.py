@@ -126,7 +126,7 @@ def _spool_partition(frame: Any, to: _Passed, key: str, keeps_index: bool) -> _P
 def _table(partitions: list[_Partition], file: str) -> Table:
     parts = [Part(one.schema, one.n_rows, one.batches) for one in partitions]
     try:
-        return joined(parts, pa.schema([]), file)
+        return joined(parts, file)
     except pa.ArrowException as error:
         raise InputError(f"The partitions of {file} differ: {error}. Use astype.") from None
 

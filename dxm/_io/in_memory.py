@@ -164,7 +164,7 @@ def _plain(value: Any, key: str, keeps_index: bool) -> Any:
             return array
         content = as_arrow(value, key, None if keeps_index else False)
         part = Part(content.schema, content.num_rows, partial(in_batches, content))
-        table = joined([part], pa.schema([]), str(path_of(key)))
+        table = joined([part], str(path_of(key)))
         value = HeldTable(table, is_column=not _is_table(value))
     if not value.is_column or is_numeric(member_type(value.table.schema[0].type) or pa.null()):
         return value

@@ -8,7 +8,7 @@ from dxm._data import texts
 from dxm._data.input_rows import Parts
 from dxm._io import plan_check
 from dxm._io.formats.archives import is_archive, unpacked
-from dxm._io.formats.by_suffix import is_readable, require
+from dxm._io.formats.by_suffix import is_readable
 from dxm._io.formats.libsvm import same_width
 from dxm._io.inventory import Inventory
 from dxm._io.layouts import conventions, mulan
@@ -22,6 +22,7 @@ from dxm._io.pairing.row_lists import split_by_lists
 from dxm._io.pairing.rows import gather_metadata, paired_rows
 from dxm._io.plan import METADATA, FeaturePlan, ReadPlan, target_text
 from dxm._io.request import Ambiguity, Answer, Request
+from dxm._io.variable import require_path
 
 #: The first that matches makes the plan.
 LAYOUTS = (mulan, conventions)
@@ -49,7 +50,7 @@ def _read_any(request: Request) -> tuple[Parts, ReadPlan]:
     if source is not None and source in request.in_memory:
         inventory.add_source(source, source)
     elif source is not None:
-        require(source)
+        require_path(source)
         location = unpacked(source, reading) if is_archive(source) else source
         if location.is_dir() and not is_readable(location) and not request.mapping:
             release = read_release(location, source, reading)

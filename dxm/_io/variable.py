@@ -42,6 +42,11 @@ class ReadOptions:
         return Path(mkdtemp(dir=self._folder))
 
 
+def require_path(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+
+
 @contextmanager
 def explained(file: object, form: str) -> Iterator[None]:
     """Parsers fail on damaged files in every way there is; each becomes one message."""

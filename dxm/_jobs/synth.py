@@ -10,10 +10,9 @@ from dxm._data.input_rows import InputRows, reader_of
 from dxm._data.labels import Labels
 from dxm._data.splitting import subset
 from dxm._errors import InputError
-from dxm._io.formats.by_suffix import require
 from dxm._io.layouts.releases import finder, read_labels_only
 from dxm._io.twin import SIZES, Twin, draw_labels
-from dxm._io.variable import ReadOptions
+from dxm._io.variable import ReadOptions, require_path
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import write_dataset
 from dxm._store.files import Location
@@ -55,7 +54,7 @@ def synth(
         if labels is None:
             known = {name: draw_labels(size, rng) for name, size in SIZES.items()}
         else:
-            require(folder := Path(labels).expanduser())
+            require_path(folder := Path(labels).expanduser())
             known = read_labels_only(finder(folder, folder), ReadOptions())
         parts = subset(list(known.values()), top_classes, single_label)
         twin, splits = Twin(len(parts[0][1].classes), seed), {}

@@ -15,7 +15,7 @@ from oversized import CASES, WITHIN, one_value, written
 from scipy import sparse
 
 import dxm
-from dxm._io.formats.arrow_headers import declared_batches
+from dxm._io.formats.arrow_tables import declared_batches
 
 
 @pytest.mark.parametrize("name", CASES)

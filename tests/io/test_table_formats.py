@@ -26,7 +26,7 @@ FRAME = pd.DataFrame(
 def opened(path, text=None):
     if text is not None:
         path.write_text(text)
-    return open_table(path, ReadOptions(), lambda cell: cell.lower() in FRAME.columns)
+    return open_table(path, ReadOptions(), lambda cell: cell.lower() in FRAME.columns, str(path))
 
 
 WRITERS = {

@@ -4,8 +4,11 @@ import re
 import shutil
 import tarfile
 import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from dxm._errors import InputError
 from dxm._io.formats.array_files import declared_array
@@ -15,45 +18,47 @@ from dxm._store import disk
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
+#: Each file's name and size, and what opens it.
+Members = Iterator[tuple[str, int, Callable[[], Any]]]
+
 
 def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(ARCHIVES)
 
 
 def unpacked(archive: Path, reading: ReadOptions) -> Path:
-    unpack = _unzip if archive.suffix.lower() == ".zip" else _untar
-    with explained(archive, "an archive"):
+    members_of = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
+    with explained(archive, "an archive"), ExitStack() as resources:
         folder = reading.spool()
-        unpack(archive, folder)
+        files = {}
+        total = 0
+        for name, size, open_member in members_of(archive, resources):
+            total += size
+            require_disk(total, archive, archive, folder)
+            if name.lower().endswith(".npy") and size > HARMLESS_BYTES:
+                with open_member() as content:
+                    if problem := beyond_limits(declared_array(content)[0]):
+                        raise InputError(f"{archive / name} {problem}.")
+            files[_parts(name)] = open_member
+        # Before Python 3.11.4, tarfile has no filter that keeps members inside the folder.
+        for parts, open_member in files.items():
+            _write(open_member(), parts, archive, folder)
     return folder
 
 
-def _unzip(archive: Path, folder: Path) -> None:
-    with zipfile.ZipFile(archive) as zipped:
-        members = zipped.infolist()
-        require_disk(sum(member.file_size for member in members), archive, archive, folder)
-        for member in members:
-            if _is_large_array(member.filename, member.file_size):
-                with zipped.open(member) as content:
-                    _require_within_limits(content, archive / member.filename)
-        files = {_parts(member.filename): member for member in members if not member.is_dir()}
-        for parts, member in files.items():
-            _write(zipped.open(member), parts, archive, folder)
+def _zip_members(archive: Path, resources: ExitStack) -> Members:
+    zipped = resources.enter_context(zipfile.ZipFile(archive))
+    for member in zipped.infolist():
+        if not member.is_dir():
+            yield member.filename, member.file_size, partial(zipped.open, member)
 
 
-def _untar(archive: Path, folder: Path) -> None:
-    with tarfile.open(archive) as tarred:
-        size = 0
-        for member in tarred:  # one at a time, since getting to the next one unpacks this one
-            size += member.size
-            require_disk(size, archive, archive, folder)
-            if member.isfile() and _is_large_array(member.name, member.size):
-                content: Any = tarred.extractfile(member)
-                _require_within_limits(content, archive / member.name)
-        # Before Python 3.11.4, tarfile has no filter that keeps members inside the folder.
-        files = {_parts(member.name): member for member in tarred if member.isfile()}
-        for parts, member in files.items():
-            _write(tarred.extractfile(member), parts, archive, folder)
+def _tar_members(archive: Path, resources: ExitStack) -> Members:
+    """One at a time, since getting to the next one unpacks this one."""
+    tarred = resources.enter_context(tarfile.open(archive))  # noqa: SIM115
+    for member in tarred:
+        if member.isfile():
+            yield member.name, member.size, partial(tarred.extractfile, member)
 
 
 def _parts(name: str) -> tuple[str, ...]:
@@ -79,13 +84,3 @@ def _write(content: Any, parts: tuple[str, ...], archive: Path, folder: Path) ->
     path.parent.mkdir(parents=True, exist_ok=True)
     with content, path.open("wb") as out:
         shutil.copyfileobj(content, out)
-
-
-def _is_large_array(name: str, size: int) -> bool:
-    return name.lower().endswith(".npy") and size > HARMLESS_BYTES
-
-
-def _require_within_limits(content: IO[bytes], file: Path) -> None:
-    shape, _ = declared_array(content)
-    if problem := beyond_limits(shape):
-        raise InputError(f"{file} {problem}.")

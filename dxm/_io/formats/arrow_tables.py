@@ -1,7 +1,12 @@
-"""Parquet files and folders, and Arrow's own files."""
+"""Parquet files and folders, and Arrow's own files.
+
+pyarrow tells what a batch of an Arrow file declares only once it has unpacked it, so the headers
+are read here. They are FlatBuffers, with the field numbers of Arrow's Message.fbs and File.fbs.
+"""
 
 import re
-from collections.abc import Callable, Iterator
+import struct
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,7 +18,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dxm._errors import InputError, warn
-from dxm._io.formats.arrow_headers import MAGIC, declared_batches
 from dxm._io.formats.limits import (
     HARMLESS_BYTES,
     MOST_FEATURES,
@@ -28,6 +32,11 @@ from dxm._io.variable import explained
 BATCH_VALUES = 1 << 19
 BATCH_ROWS = 1 << 13
 UNNAMED_INDEX = "__index_level_0__"
+MAGIC = b"ARROW1"
+FOOTER_DICTIONARIES, FOOTER_BATCHES = 2, 3
+MESSAGE_HEADER = 2
+DICTIONARY_DATA = 1
+BATCH_LENGTH, BATCH_BUFFERS, BATCH_COMPRESSION = 0, 2, 3
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class Part:
 
 def open_parquet(path: Path, file: str) -> Table:
     if not path.is_dir():
-        return joined([_parquet_part(path, {})], pa.schema([]), file)
+        return joined([_parquet_part(path, {})], file)
     import pyarrow.dataset as ds
 
     folder = path.resolve()
@@ -56,7 +65,7 @@ def open_parquet(path: Path, file: str) -> Table:
         for fragment in data.get_fragments()
     ]
     keys = dict.fromkeys(key for part in parts for key in part.constants)
-    return joined(parts, pa.schema([data.schema.field(key) for key in keys]), file)
+    return joined(parts, file, map(data.schema.field, keys))
 
 
 def _parquet_files(folder: Path) -> list[Path]:
@@ -122,7 +131,7 @@ def open_feather(path: Path, file: str) -> Table:
         _require_usual_rows(batch.unpacked_bytes, batch.n_rows, path)
         require_memory(batch.unpacked_bytes, file, "Save it in smaller batches")
     n_rows = sum(batch.n_rows for batch in batches)
-    return joined([Part(schema, n_rows, partial(_ipc_batches, path))], pa.schema([]), file)
+    return joined([Part(schema, n_rows, partial(_ipc_batches, path))], file)
 
 
 def _ipc_reader(content: pa.NativeFile) -> Any:
@@ -143,7 +152,8 @@ def _ipc_batches(path: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
                 yield batch.select(columns).slice(start, BATCH_ROWS)
 
 
-def joined(parts: list[Part], partitions: pa.Schema, file: str) -> Table:
+def joined(parts: list[Part], file: str, partitions: Iterable[pa.Field] = ()) -> Table:
+    """The parts end to end. ``partitions`` are the columns that folders' names give."""
     for part in parts:
         if len(set(part.schema.names)) < len(part.schema):
             raise InputError(f"{file} has two columns of one name. Rename one.")
@@ -152,9 +162,7 @@ def joined(parts: list[Part], partitions: pa.Schema, file: str) -> Table:
     if problem := beyond_limits((n_rows, width)):
         raise InputError(f"{file} {problem}.")
     if width > MOST_FEATURES:
-        raise InputError(
-            f"{file} has {width:,} values in a row; dxm reads up to {MOST_FEATURES:,}."
-        )
+        raise InputError(f"{file} has {width:,} values a row; dxm reads up to {MOST_FEATURES:,}.")
     schemas = [pa.schema(map(_decoded, part.schema)) for part in parts]
     fields = list(pa.unify_schemas(schemas, promote_options="permissive"))
     stored = {column.name for column in fields}
@@ -175,7 +183,8 @@ def joined(parts: list[Part], partitions: pa.Schema, file: str) -> Table:
                 for arrays in _filled(part, wanted, made, file):
                     yield pa.record_batch(arrays, names=columns)
 
-    schema = pa.schema([(name, column.type) for name, column in saved.items()])
+    types = [(name, column.type) for name, column in saved.items()]
+    schema = pa.schema(types, parts[0].schema.metadata)
     return Table(file, schema, stream, index=tuple(name.strip() for name in index))
 
 
@@ -237,3 +246,81 @@ def _range_index(parts: list[Part], file: str) -> tuple[str, list[range]]:
     if name is None and all(span == range(len(span)) for span in ranges):
         return "", []  # every data frame has this one
     return UNNAMED_INDEX if name is None else str(name), ranges
+
+
+@dataclass(frozen=True)
+class DeclaredBatch:
+    #: Of the table. A dictionary's batch has none.
+    n_rows: int
+    #: What its compressed buffers unpack to.
+    unpacked_bytes: int
+
+
+@dataclass(frozen=True)
+class _FlatTable:
+    """A table of a FlatBuffer, which starts at ``start``."""
+
+    content: pa.Buffer
+    start: int
+
+    @classmethod
+    def root(cls, content: pa.Buffer) -> "_FlatTable":
+        return cls(content, _number("I", content, 0))
+
+    def place(self, field: int) -> int | None:
+        """None for a field that was left out."""
+        directory = self.start - _number("i", self.content, self.start)
+        entry = 4 + 2 * field
+        if entry >= _number("H", self.content, directory):
+            return None
+        offset = _number("H", self.content, directory + entry)
+        return self.start + offset if offset else None
+
+    def child(self, field: int) -> "_FlatTable":
+        place = self.place(field)
+        if place is None:
+            raise ValueError("a header is incomplete")
+        return _FlatTable(self.content, place + _number("I", self.content, place))
+
+    def structures(self, field: int, layout: str) -> Iterator[tuple[int, ...]]:
+        if self.place(field) is None:
+            return iter(())
+        start = self.child(field).start
+        size = _number("I", self.content, start) * struct.calcsize(layout)
+        return struct.iter_unpack(layout, self.content[start + 4 : start + 4 + size])
+
+
+def declared_batches(path: Path) -> list[DeclaredBatch]:
+    with pa.memory_map(str(path)) as file:
+        messages = _messages(file.read_buffer())
+        return [_batch(message) for message in messages if message.type != "schema"]
+
+
+def _messages(content: pa.Buffer) -> Iterator[pa.Message]:
+    """A file lists its messages in a footer, and a stream has them one after another."""
+    if content[: len(MAGIC)].to_pybytes() != MAGIC:
+        yield from pa.MessageReader.open_stream(content)
+        return
+    end = content.size - len(MAGIC) - 4
+    footer = _FlatTable.root(content[end - _number("i", content, end) : end])
+    for listed in (FOOTER_DICTIONARIES, FOOTER_BATCHES):
+        for (offset,) in footer.structures(listed, "<q16x"):
+            yield pa.ipc.read_message(content[offset:])
+
+
+def _batch(message: pa.Message) -> DeclaredBatch:
+    header = _FlatTable.root(message.metadata).child(MESSAGE_HEADER)
+    n_rows = 0
+    if message.type == "dictionary":
+        header = header.child(DICTIONARY_DATA)
+    elif place := header.place(BATCH_LENGTH):
+        n_rows = _number("q", header.content, place)
+    if header.place(BATCH_COMPRESSION) is None:
+        return DeclaredBatch(n_rows, 0)
+    # A buffer begins with the size that it unpacks to, or with -1 if it isn't packed.
+    starts = [start for start, size in header.structures(BATCH_BUFFERS, "<qq") if size]
+    return DeclaredBatch(n_rows, sum(max(_number("q", message.body, start), 0) for start in starts))
+
+
+def _number(kind: str, content: pa.Buffer, place: int) -> int:
+    return int(struct.unpack_from("<" + kind, content, place)[0])

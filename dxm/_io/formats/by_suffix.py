@@ -13,7 +13,7 @@ from dxm._io.formats.libsvm import is_libsvm, read_libsvm
 from dxm._io.formats.tables import TABLE_SUFFIXES
 from dxm._io.formats.torch_files import read_torch
 from dxm._io.layouts.table_variables import read_table
-from dxm._io.variable import ReadOptions, Variable, explained
+from dxm._io.variable import ReadOptions, Variable, explained, require_path
 from dxm._store.output_checks import ZARR_MARKS
 
 Reader = Callable[[Path, str, ReadOptions], list[Variable]]
@@ -58,15 +58,10 @@ def _is_zarr(path: Path) -> bool:
     return path.is_dir() and any((path / mark).is_file() for mark in ZARR_MARKS)
 
 
-def require(path: Path) -> None:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-
-
 def read_file(path: Path, reading: ReadOptions, file: str | None = None) -> list[Variable]:
     """The variables of a file, which messages call ``file``."""
     file = file or str(path)
-    require(path)
+    require_path(path)
     if path.is_file() and not path.stat().st_size:
         raise InputError(f"{file} is empty.")
     with explained(file, "a file"):

@@ -15,6 +15,8 @@ from dxm._errors import InputError
 from dxm._io.formats.limits import (
     HARMLESS_BYTES,
     HARMLESS_ROWS,
+    MOST_LEVELS,
+    MOST_VISITS,
     beyond_limits,
     exceeds_expansion_ratio,
     hollow,
@@ -24,8 +26,7 @@ from dxm._io.formats.matlab import OBJECT, read_matlab, unpack_cell
 from dxm._io.formats.packing import unpacked
 from dxm._io.variable import ReadOptions, Variable, unusable
 
-DEEPEST = 8  # links and cell arrays can form loops
-MOST_VISITS = 8  # and loops that branch would be followed for hours
+ANNDATA = ("data", "indices", "indptr")
 
 
 def read_mat(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
@@ -34,14 +35,14 @@ def read_mat(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
 
 def read_hdf5(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     root = reading.resources.enter_context(h5py.File(path, "r"))
-    return list(_walk(root, file, "", DEEPEST, Counter()))
+    return list(_walk(root, file, "", MOST_LEVELS, Counter()))
 
 
 def read_zarr(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
     root = zarr.open(path, mode="r")
     if "dxm" in root.attrs:
         raise InputError(f"{file} is a dxm store already. Use it as it is.")
-    return list(_walk(root, file, "", DEEPEST, Counter()))
+    return list(_walk(root, file, "", MOST_LEVELS, Counter()))
 
 
 def _walk(node: Any, file: str, name: str, depth: int, visits: Counter[Any]) -> Iterator[Variable]:
@@ -51,10 +52,10 @@ def _walk(node: Any, file: str, name: str, depth: int, visits: Counter[Any]) -> 
         yield unusable(file, name, "is nested too deeply. Save it nearer the top")
     elif not hasattr(node, "keys"):
         yield from _array(node, file, name, depth, visits)
-    elif "MATLAB_sparse" in node.attrs:
-        yield _matlab_sparse(node, file, name)
-    elif {"data", "indices", "indptr"} <= set(node.keys()) and "shape" in node.attrs:
-        yield _anndata_sparse(node, file, name)
+    elif "MATLAB_sparse" in node.attrs or (
+        set(node.keys()) >= {*ANNDATA} and "shape" in node.attrs
+    ):
+        yield _sparse(node, file, name)
     else:
         joint = "." if "MATLAB_class" in node.attrs else "/"
         for key in sorted(node.keys()):
@@ -100,26 +101,20 @@ def _loaded(node: Any, file: str) -> np.ndarray:
     return node[...]
 
 
-def _matlab_sparse(node: Any, file: str, name: str) -> Variable:
-    shape = (int(node.attrs["MATLAB_sparse"]), node["jc"].size - 1)
+def _sparse(node: Any, file: str, name: str) -> Variable:
+    """From the three arrays in which MATLAB or AnnData keeps a sparse matrix."""
+    if "MATLAB_sparse" in node.attrs:
+        shape = (int(node.attrs["MATLAB_sparse"]), node["jc"].size - 1)
+        keys, by_column = ("data", "ir", "jc"), True
+    else:
+        shape = tuple(node.attrs["shape"])
+        keys, by_column = ANNDATA, "csc" in str(node.attrs.get("encoding-type"))
     if problem := beyond_limits(shape, is_sparse=True):
         return unusable(file, name, problem)
     if "data" not in node:
         return Variable(file, name, sparse.csc_array(shape))
-    parts = tuple(_loaded(node[key], file) for key in ("data", "ir", "jc"))
-    matrix = sparse.csc_array(parts, shape)
-    matrix.check_format(full_check=True)
-    return Variable(file, name, matrix)
-
-
-def _anndata_sparse(node: Any, file: str, name: str) -> Variable:
-    shape = tuple(node.attrs["shape"])
-    if problem := beyond_limits(shape, is_sparse=True):
-        return unusable(file, name, problem)
-    by_column = "csc" in str(node.attrs.get("encoding-type"))
     layout = sparse.csc_array if by_column else sparse.csr_array
-    parts = tuple(_loaded(node[key], file) for key in ("data", "indices", "indptr"))
-    matrix = layout(parts, shape)
+    matrix = layout(tuple(_loaded(node[key], file) for key in keys), shape)
     matrix.check_format(full_check=True)
     return Variable(file, name, matrix)
 

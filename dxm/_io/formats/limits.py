@@ -21,6 +21,8 @@ HARMLESS_CELLS = 1 << 22
 HARMLESS_ROWS = 1_000_000
 #: Data seldom packs to less than a hundredth, or leaves out more than 99 rows of 100.
 USUAL_RATIO = 100
+#: Links and containers can form loops, and loops that branch would be followed for hours.
+MOST_LEVELS = MOST_VISITS = 8
 
 
 def beyond_limits(shape: Sequence[int], is_sparse: bool = False) -> str | None:

@@ -2,7 +2,6 @@
 
 import base64
 import struct
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,21 @@ import numpy as np
 from dxm._errors import InputError
 
 
-@dataclass(frozen=True)
 class Unpacked:
     """Sliced like the stored array. A value is ``stored * scale + offset``, and a fill is NaN."""
 
-    stored: Any
-    scale: float
-    offset: float
-    fills: np.ndarray
-    is_unsigned: bool
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.stored.shape)
-
-    @property
-    def chunks(self) -> tuple[int, ...] | None:
-        return self.stored.chunks
-
-    @property
-    def dtype(self) -> np.dtype:
-        is_scaled = (self.scale, self.offset) != (1, 0)
-        return np.result_type(self.stored.dtype, np.float64 if is_scaled else np.float32)
+    def __init__(self, stored: Any, place: str) -> None:
+        self.stored = stored
+        self.shape = tuple(stored.shape)
+        self.chunks = stored.chunks
+        self.scale = _one_number(stored, "scale_factor", 1, place)
+        self.offset = _one_number(stored, "add_offset", 0, place)
+        self.is_scaled = (self.scale, self.offset) != (1, 0)
+        self.dtype = np.result_type(stored.dtype, np.float64 if self.is_scaled else np.float32)
+        self.is_unsigned = stored.attrs.get("_Unsigned") in ("true", b"true")
+        self.fills = _fills(stored)
+        if len(self.fills) and len(self.shape) == 1:  # so that ids without gaps stay whole numbers
+            self.fills = self.fills[np.isin(self.fills, stored[...])]
 
     def __getitem__(self, key: Any) -> np.ndarray:
         stored = np.asarray(self.stored[key])
@@ -45,15 +37,8 @@ def unpacked(node: Any, place: str) -> Any:
     """The values that an HDF5 or Zarr array stands for. Most arrays are their own."""
     if node.dtype.kind not in "iuf":
         return node
-    scale = _one_number(node, "scale_factor", 1, place)
-    offset = _one_number(node, "add_offset", 0, place)
-    fills = _fills(node)
-    is_unsigned = node.attrs.get("_Unsigned") in ("true", b"true")
-    if len(fills) and len(node.shape) == 1:  # so that ids without gaps stay whole numbers
-        fills = fills[np.isin(fills, node[...])]
-    if (scale, offset, len(fills), is_unsigned) == (1, 0, 0, False):
-        return node
-    return Unpacked(node, scale, offset, fills, is_unsigned)
+    values = Unpacked(node, place)
+    return values if values.is_scaled or len(values.fills) or values.is_unsigned else node
 
 
 def _one_number(node: Any, name: str, default: float, place: str) -> float:

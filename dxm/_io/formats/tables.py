@@ -1,11 +1,10 @@
 """Opening a table of any format."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from dxm._errors import InputError
 from dxm._io.formats.arrow_tables import open_feather, open_parquet
 from dxm._io.formats.delimited_tables import open_delimited
+from dxm._io.formats.headers import IsHeading
 from dxm._io.formats.json_tables import open_json
 from dxm._io.formats.lines import is_packed, require_few_lines
 from dxm._io.formats.spreadsheets import open_spreadsheet
@@ -21,22 +20,13 @@ SPREADSHEETS = (".xlsx",)
 TABLE_SUFFIXES = (*DELIMITED, *PARQUET, *FEATHER, *JSON, *SPREADSHEETS)
 
 
-def open_table(
-    path: Path,
-    options: ReadOptions,
-    is_heading: Callable[[str], bool] | None = None,
-    file: str | None = None,
-) -> Table:
+def open_table(path: Path, options: ReadOptions, is_heading: IsHeading, file: str) -> Table:
     """A folder is read as Parquet, and a file of an unknown suffix as delimited text.
 
     ``is_heading`` says which headings the caller knows, which helps to find the header and the
     separator. Messages call the table ``file``.
     """
-    file = file or str(path)
-    is_heading = is_heading or (lambda cell: False)
     name = path.name.lower()
-    if not path.exists():
-        raise InputError(f"{file} does not exist. Check the path.")
     with explained(file, "a table"):
         if path.is_dir() or name.endswith(PARQUET):
             return open_parquet(path, file)

@@ -13,6 +13,8 @@ from scipy import sparse
 from dxm._errors import InputError
 from dxm._io.formats.limits import (
     HARMLESS_ROWS,
+    MOST_LEVELS,
+    MOST_VISITS,
     beyond_limits,
     exceeds_expansion_ratio,
     hollow,
@@ -21,8 +23,6 @@ from dxm._io.formats.limits import (
 from dxm._io.lazy_arrays import LazyArray
 from dxm._io.variable import ReadOptions, Variable, unusable
 
-DEEPEST = 8  # containers can form loops
-MOST_VISITS = 8  # and loops that branch would be followed for hours
 FIRST_SAFE_VERSION = "2.6"  # before it, a file could run code in spite of weights_only
 TOO_LARGE = "Save it as safetensors, or as several numbered files"
 
@@ -54,7 +54,7 @@ def read_torch(path: Path, file: str, reading: ReadOptions) -> list[Variable]:
             f"{file} is damaged, or holds pickled objects other than tensors, which dxm never "
             "loads. Save tensors only: torch.from_numpy makes one of a NumPy array."
         ) from None
-    return list(_unpack(contents, file, "", DEEPEST, Counter()))
+    return list(_unpack(contents, file, "", MOST_LEVELS, Counter()))
 
 
 def _import_torch(file: str) -> Any:

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from dxm._io.formats.tables import open_table
+from dxm._io.formats.arrow_tables import open_parquet
 from dxm._io.layouts.raw import image_folders, shards
 from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles
+from dxm._io.variable import explained
 
 LOG_COLUMNS = {"key", "status", "error_message"}
 SUCCESS = "success"
@@ -19,7 +20,7 @@ def plan(source: SourceFiles) -> ItemPlan | None:
         return None
     statuses = []
     for path in logs:
-        log = open_table(path, source.request.reading, file=source.shown(path))
+        log = open_parquet(path, source.shown(path))
         statuses += log.read(["status"])["status"].to_pylist()
         found.used |= {path, path.with_name(f"{path.stem}_stats.json")}
     successes = statuses.count(SUCCESS)
@@ -34,5 +35,6 @@ def _is_log(path: Path, source: SourceFiles) -> bool:
         return False
     if not path.with_suffix("").is_dir() and not path.with_suffix(".tar").is_file():
         return False
-    log = open_table(path, source.request.reading, file=source.shown(path))
+    with explained(source.shown(path), "a table"):
+        log = open_parquet(path, source.shown(path))
     return set(log.schema.names) >= LOG_COLUMNS

@@ -11,7 +11,7 @@ from dxm._data import metadata
 from dxm._data.input_rows import InputRows
 from dxm._data.labels import Labels, join
 from dxm._errors import InputError, warn
-from dxm._io.formats.archives import ARCHIVES, unpacked
+from dxm._io.formats.archives import is_archive, unpacked
 from dxm._io.label_values import check_class_count, labels_from_text
 from dxm._io.layouts.raw import image_folders, img2dataset, shards, tables
 from dxm._io.layouts.raw.account import (
@@ -29,6 +29,7 @@ from dxm._io.layouts.raw.roles import assign_roles
 from dxm._io.layouts.raw.rows import Pair, PairedListing, part_of
 from dxm._io.layouts.raw.walking import files_below
 from dxm._io.request import Request
+from dxm._io.variable import require_path
 from dxm._store.files import url_of
 
 #: The most particular first. Karpathy's file often lies in COCO's folder, and overrules its split.
@@ -95,18 +96,17 @@ def _is_self_contained(source: SourceFiles, pairs: list[Pair]) -> bool:
 def _source(request: Request) -> SourceFiles:
     path = request.source
     assert path is not None
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    is_archive = path.name.lower().endswith(ARCHIVES) and not path.is_dir()
+    require_path(path)
+    is_packed = is_archive(path) and not path.is_dir()
     if path.is_dir():
         root = Path(os.path.abspath(path)) if ".." in path.parts else path
-    elif is_archive and not shards.is_shard(path):
+    elif is_packed and not shards.is_shard(path):
         root = unpacked(path, request.reading)
     else:
         return SourceFiles(request, path, path.parent, [path], is_folder=False)
     passed_over: list[Path] = []
     files = files_below(root, passed_over=passed_over)
-    return SourceFiles(request, path, root, files, True, is_archive, passed_over)
+    return SourceFiles(request, path, root, files, True, is_packed, passed_over)
 
 
 def _plan(source: SourceFiles) -> ItemPlan:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from dxm._data.image_addresses import ImageAddress, InTable
 from dxm._errors import InputError
@@ -143,7 +142,7 @@ def _listing(path: Path, source: SourceFiles, found: ItemPlan) -> Listing:
             if inside:
                 addresses[name] = inside
         if can_embed:
-            columns |= _class_names(path, columns)
+            columns |= _class_names(table, columns)
     listed = pa.table({name: columns[name] for name in table.schema.names})
     if not len(listed) and not source.is_folder:
         raise InputError(f"{origin} has no rows below its header.")
@@ -221,9 +220,9 @@ def _embedded(table: Table, column: str, path: Path) -> tuple[pa.Array, list[Ima
     return pa.array(names, pa.string()), addresses
 
 
-def _class_names(path: Path, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+def _class_names(table: Table, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
     """Hugging Face stores a class as a number, with -1 for none, and the names in the schema."""
-    about = json.loads((_own_schema(path).metadata or {}).get(b"huggingface", b"{}"))
+    about = json.loads((table.schema.metadata or {}).get(b"huggingface", b"{}"))
     found = {}
     for name, feature in about.get("info", {}).get("features", {}).items():
         is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
@@ -231,17 +230,6 @@ def _class_names(path: Path, columns: dict[str, pa.Array]) -> dict[str, pa.Array
             numbers = pc.if_else(pc.less(columns[name], 0), None, columns[name])
             found[name] = pa.array(feature["names"]).take(numbers)
     return found
-
-
-def _own_schema(path: Path) -> pa.Schema:
-    if path.name.lower().endswith(PARQUET):
-        return pq.read_schema(path)
-    with pa.memory_map(str(path)) as content:
-        try:
-            return pa.ipc.open_file(content).schema
-        except pa.ArrowInvalid:
-            content.seek(0)
-            return pa.ipc.open_stream(content).schema
 
 
 def _without_failed_downloads(listing: Listing, found: ItemPlan) -> Listing:
