@@ -13,9 +13,11 @@ from dxm._data.settings import command_line
 from dxm._errors import InputError
 from dxm._io.layouts.headings import ROLES
 from dxm._io.variable import ReadOptions, Variable
-from dxm._store.files import local_path
+from dxm._store.files import listed_locations, local_path
 
 SYNONYMS = {"caption": "text", "captions": "text", "labels": "label", "ids": "id"}
+#: The options that an ``Answer`` may change, and that a ``Request`` therefore spells itself.
+ANSWERED = ("ignore", "samples", "images")
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str]]
 
@@ -73,7 +75,7 @@ class Request:
     #: None where ``mapping`` names every file.
     source: Path | None
     reading: ReadOptions = field(default_factory=ReadOptions)
-    #: The options that no reader looks at, as ``changed_options`` gives them.
+    #: The options that no answer changes, as ``changed_options`` gives them.
     other_options: dict[str, Any] = field(default_factory=dict)
     #: Whether the source's split will be ignored.
     resplit: bool = False
@@ -90,6 +92,24 @@ class Request:
     images: Path | None = None
     #: An index takes a folder's images whatever else lies there.
     for_search: bool = False
+
+    @classmethod
+    def of(
+        cls, job: Callable[..., Any], given: Mapping[str, Any], command: Sequence[str], source: Any
+    ) -> "Request":
+        """From the arguments that a job was ``given`` by name, as its ``locals()`` has them."""
+        return cls(
+            tuple(command),
+            None if source is None else local_path(source),
+            ReadOptions(given["encoding"], given.get("decimal")),
+            changed_options(job, given),
+            resplit=given.get("resplit", False),
+            ignore=tuple(listed_locations(given.get("ignore", ()))),
+            samples=given.get("samples"),
+            columns=named_columns(given.get("columns")),
+            images=images_folder(given.get("images")),
+            for_search=command[0] in ("index", "predict"),
+        )
 
     def answered(self, answer: Answer) -> "Request":
         mapping = self.mapping | answer.mapping
@@ -124,8 +144,6 @@ class Request:
                 words += ["--column", f"{role}={name}"]
         if self.images:
             words += ["--images", str(self.images)]
-        if self.resplit:
-            words.append("--resplit")
         return command_line(words)
 
     @contextmanager
@@ -142,13 +160,14 @@ class Request:
 
 
 def changed_options(job: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that differ from the function's defaults, and that a command line can spell."""
-    parameters = inspect.signature(job).parameters
-    return {
-        name: value
-        for name, value in given.items()
-        if isinstance(value, str | Real | os.PathLike) and value != parameters[name].default
-    }
+    """The options that differ from the function's defaults, and that a command line can spell."""
+    changed = {}
+    for name, parameter in inspect.signature(job).parameters.items():
+        is_option = name == "output" or parameter.kind is parameter.KEYWORD_ONLY
+        is_spelt = isinstance(given.get(name), str | Real | os.PathLike)
+        if is_option and is_spelt and given[name] != parameter.default and name not in ANSWERED:
+            changed[name] = given[name]
+    return changed
 
 
 def named_columns(columns: Columns | None) -> dict[str, list[str]]:

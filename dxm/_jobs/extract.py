@@ -10,25 +10,21 @@ from dxm._data.groups import are_independent, merged
 from dxm._data.input_rows import InputRows
 from dxm._data.splitting import SplitOptions, assign_splits
 from dxm._encoders.devices import CPU, check_precision, require_device_on_workers
+from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._encoders.pretrained.recipe import FLOAT32
 from dxm._errors import InputError, warn
 from dxm._io.layouts.raw.plan import ItemPlan
 from dxm._io.layouts.raw.reading import read_raw
-from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
-from dxm._io.variable import ReadOptions
+from dxm._io.request import Columns, Request
 from dxm._plugins.encoders import EncoderLike, as_tower
-from dxm._plugins.stored_encoder import (
-    EncoderSpec,
-    StoredEncoder,
-    memory_to_extract,
-)
+from dxm._plugins.stored_encoder import EncoderSpec, StoredEncoder, memory_to_extract
 from dxm._runtime.tasks import require_memory
 from dxm._stages.checking import Checked, check
 from dxm._stages.extraction import encode_parts, store_encoder
 from dxm._stages.job import begin_job, job_transaction
 from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.documents import digest
-from dxm._store.files import Location, local_path
+from dxm._store.files import Location
 from dxm._store.manifests import DatasetManifest, EncoderEntry, Identity
 from dxm._store.store import Folder, Store
 from dxm._store.transaction import Transaction
@@ -109,37 +105,20 @@ def extract(
     wanted = _wanted(encoder, {"image": image_encoder, "text": text_encoder})
     check_precision(precision, device)
     splitting = SplitOptions(test_size, seed, validation, resplit)
-    options = {
-        "output": output,
-        "encoder": encoder,
-        "image_encoder": image_encoder,
-        "text_encoder": text_encoder,
-        "precision": precision,
-        "device": device,
-        "skip_bad": skip_bad,
-        "test_size": test_size,
-        "seed": seed,
-        "validation": validation,
-        "encoding": encoding,
-        "overwrite": overwrite,
-    }
-    request = Request(
-        command=("extract",),
-        source=local_path(pairs),
-        reading=ReadOptions(encoding),
-        columns=named_columns(columns),
-        images=images_folder(images),
-        other_options=changed_options(extract, options),
-        resplit=resplit,
-    )
+    request = Request.of(extract, locals(), ["extract"], pairs)
     with request.reading.resources:
         table, plan = read_raw(request)
         specs = {m: EncoderSpec.of(wanted[m], m, seed, precision) for m in table.items}
-        if encoder is not None:
-            specs |= _other_tower(wanted, table, seed, precision)
+        for modality, tower in wanted.items():
+            # Photographs without captions keep the tower for texts, so that words can search them.
+            if encoder is not None and modality not in specs and isinstance(tower, Pretrained):
+                specs[modality] = EncoderSpec.of(tower, modality, seed, precision)
         require_memory(memory_to_extract(specs.values()))
         require_device_on_workers(device)
-        _warn_if_unused(specs, precision, device)
+        if (precision, device) != (FLOAT32, CPU) and not any(
+            s.is_pretrained for s in specs.values()
+        ):
+            warn("--precision and --device apply to pretrained encoders, and these are none.")
         with job_transaction(output, overwrite, [pairs, images, *_model_folders(wanted)]) as out:
             return _extract(table, plan, out, specs, splitting, skip_bad, device)
 
@@ -156,21 +135,6 @@ def _wanted(
             f"--{next(iter(named))}-encoder. Leave one of them out."
         )
     return {modality: as_tower(both, modality) for modality in each}
-
-
-def _other_tower(
-    wanted: dict[str, EncoderLike], table: InputRows, seed: int, precision: str
-) -> dict[str, EncoderSpec]:
-    """Photographs without captions keep the tower for texts too, so that words can search them."""
-    others = [EncoderSpec.of(wanted[m], m, seed, precision) for m in wanted if m not in table.items]
-    return {spec.modality: spec for spec in others if spec.is_pretrained}
-
-
-def _warn_if_unused(specs: dict[str, EncoderSpec], precision: str, device: str) -> None:
-    if any(spec.is_pretrained for spec in specs.values()):
-        return
-    if precision != FLOAT32 or device != CPU:
-        warn("--precision and --device apply to pretrained encoders, and these are none.")
 
 
 def _model_folders(wanted: dict[str, EncoderLike]) -> list[Path]:

@@ -21,12 +21,11 @@ from dxm._io.addresses import split_address
 from dxm._io.formats.limits import release_unused
 from dxm._io.in_memory import held_values, is_address, is_dask, with_held
 from dxm._io.label_values import check_class_count
-from dxm._io.request import Request, changed_options
+from dxm._io.request import Request
 from dxm._io.sources import read_source
-from dxm._io.variable import ReadOptions
 from dxm._store.dataset import Dataset
 from dxm._store.dataset_writer import write_dataset
-from dxm._store.files import Location, listed_locations, local_path, location_text, url_of
+from dxm._store.files import Location, location_text, url_of
 from dxm._store.manifests import DatasetManifest
 from dxm._store.transaction import writing
 
@@ -97,29 +96,10 @@ def import_dataset(
     rules.one_of(".", ",", None).check("decimal", decimal)
     (rules.COUNT | rules.NONE).check("top_classes", top_classes)
     splitting = SplitOptions(test_size, seed, validation, resplit)
-    options = {
-        "output": output,
-        "test_size": test_size,
-        "seed": seed,
-        "validation": validation,
-        "top_classes": top_classes,
-        "single_label": single_label,
-        "encoding": encoding,
-        "decimal": decimal,
-        "overwrite": overwrite,
-    }
     files, held = held_values(source, mapping or {})
     source = source if is_address(source) else None
-    request = Request(
-        command=("import",),
-        source=None if source is None else local_path(source),
-        reading=ReadOptions(encoding, decimal),
-        other_options=changed_options(import_dataset, options),
-        mapping={target: location_text(address) for target, address in files.items()},
-        ignore=tuple(listed_locations(ignore)),
-        samples=samples,
-        resplit=resplit,
-    )
+    request = Request.of(import_dataset, locals(), ["import"], source)
+    request.mapping.update({target: location_text(address) for target, address in files.items()})
     mapped_files = [split_address(address)[0] for address in request.mapping.values()]
     origins = [source] if source else mapped_files
     with writing(output, overwrite, [source, *mapped_files]) as out, request.reading.resources:
