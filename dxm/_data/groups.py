@@ -35,6 +35,14 @@ def first_rows(groups: np.ndarray) -> np.ndarray:
     return np.unique(groups, return_index=True)[1]
 
 
+def places_in_groups(groups: np.ndarray) -> np.ndarray:
+    """For each row, how many earlier rows are in its group."""
+    order = np.argsort(groups, kind="stable")
+    counts = np.empty(len(groups), np.int64)
+    counts[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return counts
+
+
 def members_by_size(groups: np.ndarray) -> list[np.ndarray]:
     """For each size of group, a matrix with the rows of one such group in each line."""
     order = np.argsort(groups, kind="stable")

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from dxm._data.groups import first_rows, merged, numbered
+from dxm._data.groups import first_rows, merged, numbered, places_in_groups
 from dxm._data.matrices import Matrix, entries, row_digests
 from dxm._data.row_numbers import repeated_keys
 
@@ -176,7 +176,10 @@ def originals(
         ours, theirs = splits[inner], splits[outer]
         free = ours[~np.isin(same[ours], same[theirs])]
         their_free = theirs[~np.isin(same[theirs], same[ours])]
-        tags, their_tags = (_with_occurrence(content[rows], n_rows) for rows in (free, their_free))
+        # The first row with a content goes with the first in the other split, and so on.
+        tags, their_tags = (
+            content[r] * n_rows + places_in_groups(content[r]) for r in (free, their_free)
+        )
         _, found, their_found = np.intersect1d(tags, their_tags, return_indices=True)
         n_shared = len(ours) - len(free) + len(found)
         is_customary = outer == "gallery" and inner != "test"
@@ -187,15 +190,6 @@ def originals(
     outside_gallery = ~np.isin(np.arange(n_rows), splits.get("gallery", []))
     preferred = np.lexsort((outside_gallery, ~is_labelled))
     return preferred[first_rows(same[preferred])][same]
-
-
-def _with_occurrence(numbers: np.ndarray, n_rows: int) -> np.ndarray:
-    """A tag that tells the first row with a number from the second, and so on."""
-    order = np.argsort(numbers, kind="stable")
-    ascending = numbers[order]
-    occurrence = np.empty(len(numbers), np.int64)
-    occurrence[order] = np.arange(len(numbers)) - np.searchsorted(ascending, ascending)
-    return numbers * n_rows + occurrence
 
 
 def _keys_of_whole_rows(contents: Mapping[str, Contents]) -> np.ndarray:

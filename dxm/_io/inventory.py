@@ -131,7 +131,7 @@ class Inventory:
 
     def _sharing_ids(self, variable: Variable) -> Variable:
         """The tables of a source mostly list the same ids, which are then held once."""
-        if not isinstance(variable.ids, pa.Array):
+        if variable.ids is None:
             return variable
         if self._last_ids is None or not variable.ids.equals(self._last_ids):
             self._last_ids = variable.ids

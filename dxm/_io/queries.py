@@ -49,7 +49,5 @@ def _from_file(address: Any, modality: str, width: int, qualify: bool) -> tuple[
         require_rows_held([variable])
         require_memory(8 * variable.n_held, variable, "Search with a part of it at a time")
         rows = np.arange(variable.shape[0])
-        names = texts.positions(len(rows), f"{variable}#" if qualify else "")
-        if variable.ids is not None:
-            names = texts.as_texts(variable.ids)
+        names = variable.ids or texts.positions(len(rows), f"{variable}#" if qualify else "")
         return names.to_pylist(), stack(list(variable.blocks(rows)))

@@ -11,8 +11,8 @@ from dxm._io.formats.archives import is_archive, unpacked
 from dxm._io.formats.by_suffix import is_readable
 from dxm._io.formats.libsvm import same_width
 from dxm._io.inventory import Inventory
-from dxm._io.layouts import conventions, mulan
-from dxm._io.layouts.conventions import parse_target
+from dxm._io.layouts import mulan
+from dxm._io.layouts.conventions import mapped_variables, parse_target, recognise
 from dxm._io.layouts.missing_views import take_view_masks
 from dxm._io.layouts.releases import read_release
 from dxm._io.names import medium_of
@@ -24,8 +24,6 @@ from dxm._io.plan import METADATA, FeaturePlan, ReadPlan, target_text
 from dxm._io.request import Ambiguity, Answer, Request
 from dxm._io.variable import require_path
 
-#: The first that matches makes the plan.
-LAYOUTS = (mulan, conventions)
 #: The hashing papers' names, where they come as a pair.
 LETTERS = ({"V": "image", "Y": "text"}, {"X": "image", "Y": "text"})
 
@@ -93,8 +91,10 @@ def _read(inventory: Inventory, request: Request) -> tuple[Parts, ReadPlan]:
 
 
 def _plan(inventory: Inventory, request: Request) -> FeaturePlan:
-    layout = next(layout for layout in LAYOUTS if layout.matches(inventory))
-    plan: FeaturePlan = layout.plan(inventory, request)
+    if mulan.matches(inventory):
+        plan = mulan.plan(inventory, request)
+    else:
+        plan = recognise(inventory, mapped_variables(request.mapping, inventory))
     inventory.require_ignored_found()
     if request.resplit:
         for target, variable in plan.row_lists.items():

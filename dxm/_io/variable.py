@@ -14,7 +14,6 @@ from scipy import sparse
 
 from dxm._data.absent_rows import emptied, nan_rows
 from dxm._data.matrices import Matrix, as_features, dense
-from dxm._data.texts import Texts
 from dxm._errors import InputError, JobError
 from dxm._io.formats import limits
 from dxm._io.lazy_arrays import LazyArray, Runner
@@ -77,7 +76,7 @@ class Variable:
     flipped: bool = False  # its rows are the columns of ``values``
     cell: str | None = None  # the cell array that it is part of
     columns: list[str] | None = None  # a table's header
-    ids: Texts | None = None  # a table's id column
+    ids: pa.Array | None = None  # a table's id column
     heading: str | None = None  # a column's own name, where ``name`` is its role
     tabular: bool = False
     unusable: str | None = None  # why it can't be read

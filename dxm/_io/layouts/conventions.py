@@ -36,7 +36,6 @@ from dxm._io.plan import (
     choose_between,
     is_modality,
 )
-from dxm._io.request import Request
 from dxm._io.variable import Variable
 from dxm._store.dataset_writer import MODALITY, check_modality
 
@@ -77,14 +76,6 @@ ROLES = {
 MASK_NAMES = {"ind", "index", "mask", "missing", "observed", "present"}
 LIST_WORDS = {*INDEX_WORDS, *ID_WORDS, "mask", "is", "list", "split", "splits"}
 BESIDE_LABEL_WORDS = {*MEDIA, *ID_WORDS, *INDEX_WORDS, "true", "all", "matrix", "one", "hot"}
-
-
-def matches(inventory: Inventory) -> bool:
-    return True
-
-
-def plan(inventory: Inventory, request: Request) -> FeaturePlan:
-    return recognise(inventory, mapped_variables(request.mapping, inventory))
 
 
 def role_in(stem: str) -> str | None:

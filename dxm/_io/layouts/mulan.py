@@ -4,12 +4,10 @@ from pathlib import Path
 
 from dxm._errors import InputError, warn
 from dxm._io.inventory import Inventory
-from dxm._io.layouts import conventions
-from dxm._io.layouts.conventions import mapped_variables, parse_target
+from dxm._io.layouts.conventions import mapped_variables, parse_target, recognise, role_in
 from dxm._io.names import read_names
-from dxm._io.plan import FeaturePlan, Target, is_modality
+from dxm._io.plan import FeaturePlan, is_modality
 from dxm._io.request import Answer, Request
-from dxm._io.variable import Variable
 
 
 def matches(inventory: Inventory) -> bool:
@@ -18,7 +16,7 @@ def matches(inventory: Inventory) -> bool:
     if not features or not all(v.file.lower().endswith(".arff") for v in features):
         return False
     names = read_names(features).values()
-    return not any(conventions.role_in(name.stem) for name in names)
+    return not any(role_in(name.stem) for name in names)
 
 
 def plan(inventory: Inventory, request: Request) -> FeaturePlan:
@@ -26,11 +24,12 @@ def plan(inventory: Inventory, request: Request) -> FeaturePlan:
     of_keywords = [key for key, address in request.mapping.items() if address.endswith(".xml")]
     others = {key: address for key, address in request.mapping.items() if key not in of_keywords}
     mapped = mapped_variables(others, inventory)
-    result = conventions.recognise(inventory, mapped, unnamed_role="image")
-    keywords = _keywords(result)
+    result = recognise(inventory, mapped, unnamed_role="image")
+    keywords = {t: v for t, v in result.roles.items() if t[1] == "labels" and v.columns}
     for key in of_keywords:
-        if not keywords or not _is_beside(request.mapping[key], inventory):
-            raise InputError(f"{request.mapping[key]} names no keywords of {request.source}.")
+        address = request.mapping[key]
+        if not keywords or not (address in inventory.paths or Path(address).expanduser().is_file()):
+            raise InputError(f"{address} names no keywords of {request.source}.")
         wanted, role = parse_target(key)
         for (split, _), variable in keywords.items():
             if wanted in (None, split):
@@ -38,14 +37,6 @@ def plan(inventory: Inventory, request: Request) -> FeaturePlan:
     if keywords:
         _account_for_xml(inventory, request, result)
     return result
-
-
-def _keywords(result: FeaturePlan) -> dict[Target, Variable]:
-    return {t: v for t, v in result.roles.items() if t[1] == "labels" and v.columns}
-
-
-def _is_beside(address: str, inventory: Inventory) -> bool:
-    return address in inventory.paths or Path(address).expanduser().is_file()
 
 
 def _account_for_xml(inventory: Inventory, request: Request, result: FeaturePlan) -> None:

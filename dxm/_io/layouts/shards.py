@@ -13,7 +13,6 @@ from scipy import sparse
 
 from dxm._data import metadata
 from dxm._data.matrices import stack
-from dxm._data.texts import as_texts
 from dxm._errors import InputError
 from dxm._io.formats.libsvm import same_width
 from dxm._io.formats.text_cells import cell_texts
@@ -188,19 +187,11 @@ def _joined(family: _Family) -> list[Variable]:
         "metadata": metadata.join(tables, family.lengths),
     }
     if all(members[0].ids is not None for _, members in family.files):
-        ids = pa.concat_arrays([_ids_of(members[0]) for _, members in family.files])
-        shared["ids"] = None if _restart(ids, family.lengths) else ids
+        ids: list[Any] = [members[0].ids for _, members in family.files]
+        # pandas numbers each file's rows from 0.
+        restart = len(ids) > 1 and all(own[:1].to_pylist() == ["0"] for own in ids)
+        shared["ids"] = None if restart else pa.concat_arrays(ids)
     return [replace(_end_to_end(by_name[variable.name]), **shared) for variable in first]
-
-
-def _ids_of(variable: Variable) -> pa.Array:
-    return as_texts([] if variable.ids is None else variable.ids)
-
-
-def _restart(ids: pa.Array, lengths: list[int]) -> bool:
-    """pandas numbers each file's rows from 0."""
-    starts = np.cumsum([0, *lengths[:-1]])
-    return len(lengths) > 1 and set(ids.take(starts).to_pylist()) == {"0"}
 
 
 def _end_to_end(parts: list[Variable]) -> Variable:

@@ -13,13 +13,7 @@ from dxm._io.layouts.conventions import is_about_rows
 from dxm._io.names import ID_WORDS, Name, medium_of
 from dxm._io.pairing import parents
 from dxm._io.pairing.headerless import with_numeric_ids, without_numbered_headers
-from dxm._io.pairing.joining import (
-    Join,
-    ids_of,
-    places_in,
-    refuse_repeated_ids,
-    require_same_ids,
-)
+from dxm._io.pairing.joining import Join, places_in, refuse_repeated_ids, require_same_ids
 from dxm._io.pairing.orientation import upright
 from dxm._io.plan import PAIR_INDEX, FeaturePlan, is_modality, kind_of
 from dxm._io.request import Ambiguity, Answer
@@ -73,6 +67,12 @@ class Alignment:
         if order is None and self.few is not None:
             order = self.few.order_of(variable)
             return None if order is None else order[self.parents]
+        return order
+
+    def order(self, role: str) -> np.ndarray:
+        """The same for the variable that has a role, and so a value for each pair."""
+        order = self.order_of(self.variables[role])
+        assert order is not None
         return order
 
     def _spares(self) -> dict[Variable, Name]:
@@ -136,10 +136,10 @@ class Alignment:
         if PAIR_INDEX in self.variables:
             self._require_in_order(self.variables[PAIR_INDEX])
         for variable, name in self._spares().items():
-            if self.many.ids is None and is_about_rows(variable) and variable.ids is not None:
-                ids = texts.as_texts(variable.ids)
-                if len(ids) == self.many.length and not has_repeats(ids):
-                    self.many.ids = ids
+            ids = variable.ids
+            could_name = self.many.ids is None and is_about_rows(variable) and ids is not None
+            if could_name and len(ids or ()) == self.many.length and not has_repeats(ids):
+                self.many.ids = ids
             if not variable.is_vector or self.many.order_of(variable) is None:
                 continue
             if parents.links_media(name.stem) and name.words & {"to", "2"}:
@@ -206,7 +206,7 @@ class Alignment:
             warn(f"{index} never names {unpaired} rows of {parent}. They are left out.")
 
     def _parents_by(self, index: Variable, parent: Variable, few: Join) -> np.ndarray:
-        ids = ids_of(index)
+        ids = index.ids
         order = self.many.order_of(replace(index, ids=None) if ids and has_repeats(ids) else index)
         if order is None:
             raise InputError(f"The rows of {index} can't be matched with the others. Add ids.")

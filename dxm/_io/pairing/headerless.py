@@ -26,7 +26,7 @@ def with_numeric_ids(variables: dict[str, Variable]) -> dict[str, Variable]:
             if numbers is not None:
                 firsts[role] = numbers
     labels = variables.get("labels")
-    known = None if labels is None or labels.ids is None else as_texts(labels.ids)
+    known = labels and labels.ids
     if labels and "labels" in firsts and labels.shape[1] > 1:
         known = firsts["labels"]
 

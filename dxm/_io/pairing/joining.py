@@ -13,10 +13,6 @@ from dxm._io.variable import Variable
 LEADING_COLUMNS = ("labels", "split")
 
 
-def ids_of(variable: Variable) -> pa.Array | None:
-    return None if variable.ids is None else texts.as_texts(variable.ids)
-
-
 def places_in(wanted: pa.Array, known: pa.Array) -> np.ndarray | None:
     """Where each of ``wanted`` is among ``known``, if all are."""
     places = pc.index_in(wanted, known)
@@ -24,7 +20,7 @@ def places_in(wanted: pa.Array, known: pa.Array) -> np.ndarray | None:
 
 
 def require_same_ids(variables: list[Variable]) -> None:
-    named = [(v, texts.as_texts(v.ids)) for v in variables if v.ids is not None]
+    named = [(v, v.ids) for v in variables if v.ids is not None]
     for variable, ids in named:
         if variable is not named[0][0] and ids.equals(named[0][1]):
             continue
@@ -56,7 +52,7 @@ def refuse_repeated_ids(group: Variable, names: pa.Array, others: list[Variable]
     """A column that repeats marks groups, unless its values are what another file's rows go by."""
     for other in others:
         if group.ids is None and other.ids is not None and other.file != group.file:
-            shared = pc.sum(pc.is_in(names, texts.as_texts(other.ids))).as_py()
+            shared = pc.sum(pc.is_in(names, other.ids)).as_py()
             name, times = texts.commonest(names)
             if shared > len(names) / 2 and times > 1:
                 raise InputError(
@@ -74,7 +70,7 @@ class Join:
     def __init__(self, variables: list[Variable]) -> None:
         require_same_ids(variables)
         variables = sorted(variables, key=lambda v: not (v.tabular and v.name in LEADING_COLUMNS))
-        every_ids = [ids for ids in map(ids_of, variables) if ids is not None]
+        every_ids = [variable.ids for variable in variables if variable.ids is not None]
         self.ids = every_ids[0] if every_ids else None
         self.length = variables[0].shape[0]
         self._is_shuffled = not all(ids.equals(self.ids) for ids in every_ids)
@@ -87,7 +83,7 @@ class Join:
 
     def order_of(self, variable: Variable) -> np.ndarray | None:
         """Where each row is in a variable, or None if it has no value for each."""
-        ids = ids_of(variable)
+        ids = variable.ids
         if ids is not None and self.ids is not None and not ids.equals(self.ids):
             return None if texts.has_repeats(ids) else places_in(self.ids, ids)
         if variable.n_rows != self.length or (ids is None and self._is_shuffled):

@@ -16,8 +16,7 @@ from dxm._io.label_values import texts_of
 from dxm._io.lazy_arrays import TextColumn
 from dxm._io.names import ID_WORDS, INDEX_WORDS, Name, media_in, medium_of, words_in
 from dxm._io.pairing.joining import places_in, require_same_ids
-from dxm._io.pairing.orientation import counts_differ
-from dxm._io.pairing.pairing_check import confirms_pairing, in_runs
+from dxm._io.pairing.orientation import confirms_pairing, counts_differ, in_runs
 from dxm._io.plan import PAIR_INDEX, FeaturePlan, is_modality, target_text
 from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable
@@ -54,7 +53,7 @@ def find_index(
         return many["group"]
     for variable in many.values():
         if variable.ids is not None and texts.has_repeats(variable.ids):
-            return _column(variable, "id", texts.as_texts(variable.ids))
+            return _column(variable, "id", variable.ids)
         table = pa.table({}) if variable.metadata is None else variable.metadata
         for heading in table.column_names:
             if points_at(heading, parent):
@@ -88,9 +87,8 @@ def parents_by_index(index: Variable, parent: Variable, parent_ids: pa.Array | N
     cells = texts_of(index)
     by_id = None if parent_ids is None else places_in(cells, parent_ids)
     by_place = _as_places(cells, n_parents)
-    counts_rows = bool(set(words_in(index.heading or index.name)) & INDEX_WORDS) or links_media(
-        index.name
-    )
+    words = set(words_in(index.heading or index.name))
+    counts_rows = bool(words & INDEX_WORDS) or links_media(index.name)
     if by_id is not None and not (counts_rows and by_place is not None):
         return by_id
     if by_place is not None and (parent_ids is None or counts_rows):
@@ -145,9 +143,8 @@ def parents_without_index(
     _refuse_unnamed_index(plan, split, n_few, n_many, runs)
     if runs is None:
         raise counts_differ([*few.values(), *many.values()])
-    if not confirms_pairing(parent, child, runs) and confirms_pairing(
-        parent, child, np.arange(n_many) % n_few
-    ):
+    in_turns = np.arange(n_many) % n_few
+    if not confirms_pairing(parent, child, runs) and confirms_pairing(parent, child, in_turns):
         raise InputError(
             f"The rows of {child} seem to go through those of {parent} again and again, not to "
             f"come {n_many // n_few} at a time. Give each one's row with "
@@ -157,11 +154,7 @@ def parents_without_index(
 
 
 def _refuse_unnamed_index(
-    plan: FeaturePlan,
-    split: str | None,
-    n_few: int,
-    n_many: int,
-    runs: np.ndarray | None,
+    plan: FeaturePlan, split: str | None, n_few: int, n_many: int, runs: np.ndarray | None
 ) -> None:
     """Ask about a spare vector whose values could be parent rows, though its name doesn't say."""
     for variable, name in plan.spares_of(split).items():

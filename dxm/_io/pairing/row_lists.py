@@ -1,6 +1,7 @@
 """Splits that are given as lists of rows, as lists of ids, or as masks."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,11 +24,9 @@ def split_by_lists(rows: InputRows, lists: dict[Target, Variable], alignment: Al
     marks = {target: _by_mask_or_id(target, v, alignment) for target, v in lists.items()}
     numbered = {target: lists[target] for target, found in marks.items() if found is None}
     marks |= _by_numbers(numbered, alignment)
-    members: dict[str, np.ndarray] = {}
+    members: dict[str, Any] = {}
     for (split, _), found in marks.items():
-        assert split is not None
-        assert found is not None
-        name = "train" if split == "restval" else split
+        name = "train" if split == "restval" else str(split)
         members[name] = members.get(name, False) | found
 
     unlisted = ~np.any(list(members.values()), axis=0)
@@ -57,37 +56,32 @@ def split_by_lists(rows: InputRows, lists: dict[Target, Variable], alignment: Al
     return parts
 
 
-def _of_pairs(marks: np.ndarray, alignment: Alignment) -> np.ndarray:
-    """(n_pairs,) marks, from marks on the pairs or on their parents, such as the images."""
-    return marks if len(marks) == alignment.many.length else marks[alignment.parents]
-
-
-def _marked(places: np.ndarray, length: int) -> np.ndarray:
+def _marked(places: np.ndarray, length: int, alignment: Alignment) -> np.ndarray:
+    """(n_pairs,) marks, from places among the pairs or among their parents, such as the images."""
     marks = np.zeros(length, bool)
     marks[places] = True
-    return marks
+    return marks if length == alignment.many.length else marks[alignment.parents]
 
 
 def _by_mask_or_id(target: Target, variable: Variable, alignment: Alignment) -> np.ndarray | None:
     variable.check_usable()
-    if not variable.is_vector:
-        raise InputError(f"{variable} must be a vector, but its shape is {variable.shape}.")
+    cells = texts_of(variable)
     if ROW_LISTS[target[1]] is not None:
         return None
     if is_mask(variable) and (variable.size > 2 or variable.size in alignment.lengths):
         order = alignment.order_of(variable)
         if order is None:
             raise InputError(f"{variable} marks {variable.size} rows, not {alignment.many.length}.")
-        words = pc.utf8_lower(texts_of(variable))
+        words = pc.utf8_lower(cells)
         return np.asarray(pc.is_in(words, texts.as_texts(["1", "true"])))[order]
     is_whole = _holds_whole_numbers(variable)
     if is_whole and set(words_in(variable.heading or read_name(variable).stem)) & INDEX_WORDS:
         return None
     joins = [join for join in (alignment.few, alignment.many) if join and join.ids is not None]
     for join in joins:
-        places = places_in(texts_of(variable), join.ids)
+        places = places_in(cells, join.ids)
         if places is not None:
-            return _of_pairs(_marked(places, join.length), alignment)
+            return _marked(places, join.length, alignment)
     if not is_whole:
         raise Ambiguity(
             f"{variable} seems to list the ids of {target[0]}, but some are no row's.",
@@ -113,7 +107,7 @@ def _by_numbers(lists: dict[Target, Variable], alignment: Alignment) -> dict[Tar
                 f"numbered {first} to {length + first - 1}.",
                 Answer("To leave the lists out", ignore=tuple(map(str, lists.values()))),
             )
-        marks[target] = _of_pairs(_marked(listed - first, length), alignment)
+        marks[target] = _marked(listed - first, length, alignment)
     return marks
 
 

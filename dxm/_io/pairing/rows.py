@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from dxm._data import labels as label_sets
 from dxm._data import metadata, texts
+from dxm._data.groups import places_in_groups
 from dxm._data.input_rows import InputRows, RemoteBlocks
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
@@ -31,6 +33,8 @@ from dxm._io.plan import (
 from dxm._io.variable import Variable
 
 COMPARED_ROWS = 1 << 14
+#: By role, the field of ``InputRows`` that it fills.
+COLUMNS = {"labels": "labels", "split": "splits", "group": "groups"}
 
 
 def paired_rows(plan: FeaturePlan, split: str | None, alignment: Alignment) -> InputRows:
@@ -41,23 +45,18 @@ def paired_rows(plan: FeaturePlan, split: str | None, alignment: Alignment) -> I
         role: str(variable) for role, variable in planned.items() if kind_of(role) != METADATA
     }
     for role, variable in alignment.variables.items():
-        order = alignment.order_of(variable)
-        assert order is not None
         if variable.flipped != planned[role].flipped and not variable.is_vector:
             rows.sources[role] += " (samples in columns)"
         if is_modality(role):
+            order = alignment.order(role)
             moved = None if is_every_row(order, len(order)) else order
             rows.features[role] = partial(_read, variable, moved, rows.absent.get(role))
             if variable.shape[0] < len(rows):
                 rows.sources[role] += f" ({variable.shape[0]} rows for {len(rows)} pairs)"
         elif role == VIEW_MASK:
             rows.sources[role] += f" (columns {', '.join(variable.columns or [])})"
-        elif role == "labels":
-            rows.labels = read_labels(variable)[order]
-        elif role == "split":
-            rows.splits = split_names(texts_of(variable), variable).take(order)
-        elif role == "group":
-            rows.groups = _groups(variable).take(order)
+        elif role in COLUMNS:
+            setattr(rows, COLUMNS[role], _column(alignment, role))
     _compare_copies(rows, plan, split, alignment)
     if alignment.parents is not None:
         assert alignment.few is not None
@@ -76,11 +75,16 @@ def _read(
     return [RemoteBlocks(read)] if variable.runner else read()
 
 
-def _groups(variable: Variable) -> pa.Array:
-    """A row without a group is a group by itself."""
+def _column(alignment: Alignment, role: str) -> Any:
+    """The pairs' labels, splits or groups. A row without a group is a group by itself."""
+    variable, order = alignment.variables[role], alignment.order(role)
+    if kind_of(role) == "labels":
+        return read_labels(variable)[order]
     names = texts_of(variable)
+    if kind_of(role) == "split":
+        return split_names(names, variable).take(order)
     is_missing = pc.is_in(names, texts.as_texts(["", "nan"]))
-    return pc.if_else(is_missing, texts.positions(len(names), f"{variable}#"), names)
+    return pc.if_else(is_missing, texts.positions(len(names), f"{variable}#"), names).take(order)
 
 
 def _parent_names(alignment: Alignment, prefix: str) -> pa.Array:
@@ -98,9 +102,7 @@ def _ids(alignment: Alignment) -> pa.Array | None:
         return alignment.many.ids
     if alignment.few is None or alignment.few.ids is None:
         return None
-    order = np.argsort(parents, kind="stable")
-    numbers = np.empty(len(parents), np.int64)
-    numbers[order] = np.arange(len(parents)) - np.searchsorted(parents[order], parents[order]) + 1
+    numbers = places_in_groups(parents) + 1
     names = _parent_names(alignment, "")
     mark = pa.scalar("#", names.type)
     return pc.binary_join_element_wise(names, texts.as_texts(pa.array(numbers)), mark)
@@ -110,21 +112,17 @@ def _compare_copies(
     rows: InputRows, plan: FeaturePlan, split: str | None, alignment: Alignment
 ) -> None:
     """Require that variables of one role agree. Labels often come once for each medium."""
-    for role, variable in alignment.variables.items():
+    for role in alignment.variables:
         kind = kind_of(role)
-        if kind == role or kind in ("ids", METADATA):
+        if kind == role or kind not in COLUMNS:
             continue
-        order = alignment.order_of(variable)
-        assert order is not None
+        first, copy = getattr(rows, COLUMNS[kind]), _column(alignment, role)
         if kind == "labels":
-            differs = _differing(rows.labels, read_labels(variable)[order])
+            differs = _differing(first, copy)
         elif kind == "split":
-            differs = pc.not_equal(
-                rows.splits, split_names(texts_of(variable), variable).take(order)
-            )
+            differs = pc.not_equal(first, copy)
         else:
-            assert rows.groups is not None
-            differs = texts.codes(rows.groups) != texts.codes(_groups(variable).take(order))
+            differs = texts.codes(first) != texts.codes(copy)
         places = np.flatnonzero(differs)
         if len(places):
             why = f", and they differ at row {places[0]} (from 0)"
@@ -166,13 +164,15 @@ def pair_up(variables: dict[str, Variable], samples: str | None) -> InputRows:
 
 def absent_rows(alignment: Alignment) -> dict[str, np.ndarray]:
     """For the modalities that have gaps: the pairs that a mask marks, or whose row is NaN."""
-    marked = _by_the_mask(alignment)
+    marked = {}
+    if mask := alignment.variables.get(VIEW_MASK):
+        present = mask.whole()[alignment.order(VIEW_MASK)]
+        marked = dict(zip(mask.columns or [], ~present.T, strict=True))
     absent = {}
     for role, variable in alignment.variables.items():
         if not is_modality(role):
             continue
-        order = alignment.order_of(variable)
-        assert order is not None
+        order = alignment.order(role)
         lacking = marked.get(role, np.zeros(len(order), bool))
         unmarked = variable.nan_rows()[order] & ~lacking
         if unmarked.any():
@@ -183,14 +183,6 @@ def absent_rows(alignment: Alignment) -> dict[str, np.ndarray]:
         if lacking.any() or unmarked.any():
             absent[role] = lacking | unmarked
     return absent
-
-
-def _by_the_mask(alignment: Alignment) -> dict[str, np.ndarray]:
-    mask = alignment.variables.get(VIEW_MASK)
-    if mask is None:
-        return {}
-    present = mask.whole()[alignment.order_of(mask)]
-    return dict(zip(mask.columns or [], ~present.T, strict=True))
 
 
 def gather_metadata(
@@ -219,10 +211,8 @@ def gather_metadata(
             if not variable.is_vector:
                 raise InputError(f"{variable} has shape {variable.shape}, so it is no column.")
             name = role.partition(" ")[2] or variable.heading or read_name(variable).stem
-            order = alignment.order_of(variable)
-            assert order is not None
             seen.discard((variable.file, name))
-            add(variable.file, name, _cells(variable), order)
+            add(variable.file, name, _cells(variable), alignment.order(role))
 
     spares = plan.spares_of(split)
     tables = {variable.file: variable for variable in alignment.variables.values()}

@@ -50,7 +50,7 @@ class ScoreMatrix:
     def of(
         cls, variable: Variable, queries: Axis, items: Axis, transpose: bool, distances: bool
     ) -> "ScoreMatrix":
-        row_names = None if variable.ids is None else texts.as_texts(variable.ids).to_pylist()
+        row_names = None if variable.ids is None else variable.ids.to_pylist()
         column_names = variable.columns
         sides = ["rows", "columns"]
         if variable.first_index is not None:  # LIBSVM leaves out the last columns if they are zero
