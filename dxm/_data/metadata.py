@@ -50,7 +50,7 @@ def kind_of(column: Column) -> Kind:
     if column.type == TEXT and _all_match(column, dates.ISO):
         return "date"
     if column.type == TEXT and _all_match(column, r"^\["):
-        return "list" if all(map(_is_json, column.drop_null().unique().to_pylist())) else "text"
+        return "list" if all(map(is_json, column.drop_null().unique().to_pylist())) else "text"
     return next(kind for kind, arrow_type in ARROW_TYPES.items() if column.type == arrow_type)
 
 
@@ -258,7 +258,7 @@ def _is_exact(numbers: Column) -> bool:
     return all(abs(end or 0) < EXACT for end in pc.min_max(numbers).as_py().values())
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str | bytes) -> bool:
     try:
         json.loads(text)
     except (ValueError, RecursionError):

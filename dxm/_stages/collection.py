@@ -10,8 +10,8 @@ from dxm._data import metadata, texts
 from dxm._data.input_rows import InputRows
 from dxm._data.labels import Labels
 from dxm._errors import InputError
-from dxm._io.layouts.raw.image_folders import FOLDER
 from dxm._io.layouts.raw.plan import ItemPlan
+from dxm._io.layouts.raw.sidecars import FOLDER
 from dxm._plugins.stored_encoder import StoredEncoder
 from dxm._stages.checking import Checked
 from dxm._stages.encoding import usable_modalities

@@ -26,17 +26,22 @@ def sample_of(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column[:: max(len(column) // SAMPLE, 1)] if len(column) > SAMPLE else column
 
 
+def sampled_texts(column: pa.ChunkedArray) -> list[str]:
+    """Those that aren't empty."""
+    return list(filter(None, texts_of(sample_of(column))))
+
+
 def is_url(text: str) -> bool:
     return "://" in text or text.startswith("//")
 
 
 def names_images(column: pa.ChunkedArray) -> bool:
-    cells = [cell for cell in texts_of(sample_of(column)) if cell]
+    cells = sampled_texts(column)
     return 2 * sum(is_image(cell) and not is_url(cell) for cell in cells) > len(cells)
 
 
 def names_splits(column: pa.ChunkedArray) -> bool:
-    cells = [cell.lower() for cell in texts_of(sample_of(column)) if cell]
+    cells = [cell.lower() for cell in sampled_texts(column)]
     splits = [SPLIT_WORDS[cell] for cell in cells if cell in SPLIT_WORDS]
     return "train" in splits and len(set(splits)) > 1 and len(splits) > 0.75 * len(cells)
 
@@ -53,7 +58,7 @@ def holds_sentences(column: pa.ChunkedArray) -> bool:
 
 def holds_few_names(column: pa.ChunkedArray) -> bool:
     """A few values that each recur, as classes do."""
-    cells = [cell for cell in texts_of(sample_of(column)) if cell]
+    cells = sampled_texts(column)
     return 1 < len(set(cells)) <= len(cells) / 3
 
 
@@ -79,12 +84,8 @@ def _listed(cell: Any) -> list[str]:
         fields = [name for name in FIELDS_OF_TEXT if name in cell]
         return _listed(cell[fields[0]]) if fields else [str(cell)]
     if isinstance(cell, list):
-        return [_one_text(part) for part in cell]
+        return [" ".join(_listed(part)) for part in cell]
     return [as_text(cell)]
-
-
-def _one_text(part: Any) -> str:
-    return " ".join(_listed(part))
 
 
 def _printed_lists(cells: list[Any]) -> list[list[str]] | None:

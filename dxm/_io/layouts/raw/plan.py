@@ -52,7 +52,7 @@ class SourceFiles:
         if not self.is_folder:
             return None
         folders = file.relative_to(self.root).parts[:-1]
-        return split_of_folders(folders) or split_in_name(file.stem)
+        return next(filter(None, map(split_of_folder, folders)), None) or split_in_name(file.stem)
 
 
 def escaped(name: str) -> str:
@@ -73,10 +73,6 @@ def split_of_folder(name: str) -> str | None:
     """``train2017`` and ``split=test`` are splits, but the class ``test_tube`` is none."""
     words = {word.lower() for word in WORD.findall(name) if not word.isdigit()}
     return split_in_name(name) if words <= SPLIT_WORDS.keys() | FILLER_WORDS else None
-
-
-def split_of_folders(names: tuple[str, ...]) -> str | None:
-    return next(filter(None, map(split_of_folder, names)), None)
 
 
 @dataclass

@@ -13,27 +13,20 @@ from dxm._data.labels import Labels, join
 from dxm._errors import InputError, warn
 from dxm._io.formats.archives import is_archive, unpacked
 from dxm._io.label_values import check_class_count, labels_from_text
-from dxm._io.layouts.raw import image_folders, img2dataset, shards, tables
-from dxm._io.layouts.raw.account import (
-    check_plan,
-    left_out,
-    taken,
-    unread_files,
-    warn_of_far_images,
-    warn_of_unreadable,
-)
+from dxm._io.layouts.raw import account, image_folders, tables
 from dxm._io.layouts.raw.captions import coco_plan, flickr_plan, karpathy_plan
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles
 from dxm._io.layouts.raw.roles import assign_roles
 from dxm._io.layouts.raw.rows import Pair, PairedListing, part_of
+from dxm._io.layouts.raw.shards import img2dataset_plan, is_shard, shards_plan
 from dxm._io.layouts.raw.walking import files_below
 from dxm._io.request import Request
 from dxm._io.variable import require_path
 from dxm._store.files import url_of
 
 #: The most particular first. Karpathy's file often lies in COCO's folder, and overrules its split.
-LAYOUTS = (karpathy_plan, coco_plan, flickr_plan, img2dataset.plan, shards.plan)
+LAYOUTS = (karpathy_plan, coco_plan, flickr_plan, img2dataset_plan, shards_plan)
 
 
 def read_raw(request: Request) -> tuple[InputRows, ItemPlan]:
@@ -51,19 +44,19 @@ def read_raw(request: Request) -> tuple[InputRows, ItemPlan]:
     ]
     plan.ambiguities += search.ambiguities
     with request.offering_commands():
-        check_plan(plan, parts, source)
+        account.check_plan(plan, parts, source)
 
     pairs = [pair for part in parts for pair in part.pairs]
     has_own_ids = all(part.roles.of("id") for part in parts)
     ids = _own_ids(pairs) if has_own_ids else _numbered([pair.name for pair in pairs])
     if not any(listing.roles for listing in plan.listings):
-        warn_of_far_images(search.folders, source)
+        account.warn_of_far_images(search.folders, source)
     if request.for_search and (others := _unlisted_images(plan, pairs, source, search)):
         parts.append(others)
         pairs += others.pairs
         ids += [pair.name for pair in others.pairs]
-    plan.left_out = left_out(plan, pairs, source)
-    plan.taken = taken(plan, parts, source, search.folders)
+    plan.left_out = account.left_out(plan, pairs, source)
+    plan.taken = account.taken(plan, parts, source, search.folders)
     plan.dropped += plan.failed_downloads
     plan.has_own_ids = has_own_ids
     plan.source = url_of(source.path)
@@ -100,7 +93,7 @@ def _source(request: Request) -> SourceFiles:
     is_packed = is_archive(path) and not path.is_dir()
     if path.is_dir():
         root = Path(os.path.abspath(path)) if ".." in path.parts else path
-    elif is_packed and not shards.is_shard(path):
+    elif is_packed and not is_shard(path):
         root = unpacked(path, request.reading)
     else:
         return SourceFiles(request, path, path.parent, [path], is_folder=False)
@@ -120,7 +113,7 @@ def _plan(source: SourceFiles) -> ItemPlan:
     if plan is None:
         for note in listed.notes:
             warn(note)
-        warn_of_unreadable(source.files, source)
+        account.warn_of_unreadable(source.files, source)
         raise InputError(
             f"{source.path} is neither a data set nor a folder of images, tables or "
             "shards that dxm knows. If a table in it lists the pairs, name that file."
@@ -134,7 +127,7 @@ def _unlisted_images(
     plan: ItemPlan, pairs: list[Pair], source: SourceFiles, search: ImageSearch
 ) -> PairedListing | None:
     """A folder's new photographs are to be searched, though its table doesn't have them yet."""
-    rest = replace(source, files=unread_files(plan, pairs, source))
+    rest = replace(source, files=account.unread_files(plan, pairs, source))
     others = image_folders.plan(rest, by_class=False)
     if others is None or not pairs[0].image:
         return None

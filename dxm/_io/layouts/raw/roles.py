@@ -6,21 +6,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from dxm._errors import InputError
-from dxm._io.layouts.headings import (
-    ABOUT_WORDS,
-    GROUPS,
-    ID_NAMES,
-    IMAGE_NAMES,
-    LABEL_NOUNS,
-    NO_COLUMN,
-    NUMBERED_TEXT,
-    ROLES,
-    SPLIT_FLAGS,
-    TEXT_NAMES,
-    TEXT_WORDS,
-    plain,
-    role_of,
-)
+from dxm._io.layouts import headings
+from dxm._io.layouts.headings import NO_COLUMN, plain, role_of
 from dxm._io.layouts.raw import cells
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import Listing
@@ -45,9 +32,9 @@ class Roles:
         taken = {name for names in self.columns.values() for name in names}
         return [name for name in self.listing.table.column_names if name not in taken]
 
-    def headed(self, headings: tuple[str, ...]) -> list[str]:
-        names = [name for name in self.spare if plain(name) in headings]
-        return sorted(names, key=lambda name: headings.index(plain(name)))
+    def headed(self, known: tuple[str, ...]) -> list[str]:
+        names = [name for name in self.spare if plain(name) in known]
+        return sorted(names, key=lambda name: known.index(plain(name)))
 
     def holding(self, test: Callable[[pa.ChunkedArray], bool]) -> list[str]:
         return [name for name in self.spare if test(self.listing.table[name])]
@@ -55,7 +42,9 @@ class Roles:
     def worded(self, words: set[str]) -> list[str]:
         """The columns with one of these words in their heading."""
         parts = {name: set(plain(name).split("_")) for name in self.spare}
-        return [name for name, own in parts.items() if own & words and not own & ABOUT_WORDS]
+        return [
+            name for name, own in parts.items() if own & words and not own & headings.ABOUT_WORDS
+        ]
 
     def only(self, role: str, candidates: list[str]) -> list[str]:
         if len(candidates) > 1:
@@ -82,16 +71,16 @@ def assign_roles(listing: Listing, named: dict[str, list[str]], search: ImageSea
     for role, find in finders.items():
         if role not in roles.columns:
             roles.columns[role] = find(roles)
-    roles.columns = {role: roles.columns[role] for role in ROLES}
+    roles.columns = {role: roles.columns[role] for role in headings.ROLES}
     return roles
 
 
 def _existing(names: list[str], listing: Listing) -> list[str]:
-    headings = listing.table.column_names
+    present = listing.table.column_names
     found = []
     for name in names:
-        alike = [heading for heading in headings if plain(heading) == plain(name)]
-        if name in headings:
+        alike = [heading for heading in present if plain(heading) == plain(name)]
+        if name in present:
             found.append(name)
         elif name.lower() == NO_COLUMN:
             continue
@@ -99,21 +88,21 @@ def _existing(names: list[str], listing: Listing) -> list[str]:
             found += alike
         else:
             raise InputError(
-                f"{listing.origin} has no column {name!r}. It has: {', '.join(headings)}."
+                f"{listing.origin} has no column {name!r}. It has: {', '.join(present)}."
             )
     return found
 
 
 def _image(roles: Roles, search: ImageSearch) -> list[str]:
     def names_files(column: str, near_only: bool = False) -> bool:
-        names = cells.texts_of(cells.sample_of(roles.listing.table[column]))
+        names = cells.sampled_texts(roles.listing.table[column])
         file = roles.listing.file
         return file is not None and search.has_most(names, file, near_only)
 
     if embedded := [name for name in roles.listing.addresses if name in roles.spare]:
-        usual = [name for name in roles.headed(IMAGE_NAMES) if name in embedded]
+        usual = [name for name in roles.headed(headings.IMAGE_NAMES) if name in embedded]
         return usual[:1] or roles.only("image", embedded)
-    usual = roles.headed(IMAGE_NAMES)
+    usual = roles.headed(headings.IMAGE_NAMES)
     by_suffix = roles.holding(cells.names_images)
     for name in usual:
         if name in by_suffix or names_files(name):
@@ -125,7 +114,9 @@ def _image(roles: Roles, search: ImageSearch) -> list[str]:
     keys = roles.worded({"image", "img", "photo", "picture", "file"})
     if present := [name for name in keys if names_files(name, near_only=True)]:
         return roles.only("image", present)
-    present = [name for name in roles.headed(ID_NAMES) if names_files(name, near_only=True)]
+    present = [
+        name for name in roles.headed(headings.ID_NAMES) if names_files(name, near_only=True)
+    ]
     if present and not all(map(str.isdigit, cells.texts_of(roles.listing.table[present[0]]))):
         return present[:1]
     if present:
@@ -139,12 +130,12 @@ def _image(roles: Roles, search: ImageSearch) -> list[str]:
 
 
 def _id(roles: Roles) -> list[str]:
-    names = [name for name in roles.spare if plain(name) in ID_NAMES]
+    names = [name for name in roles.spare if plain(name) in headings.ID_NAMES]
     return sorted(names, key=lambda name: plain(name) != "id")[:1]
 
 
 def _group(roles: Roles) -> list[str]:
-    return roles.headed(GROUPS)[:1]
+    return roles.headed(headings.GROUPS)[:1]
 
 
 def _split(roles: Roles) -> list[str]:
@@ -152,14 +143,14 @@ def _split(roles: Roles) -> list[str]:
     by_cells = roles.holding(cells.names_splits)
     if usual:
         return ([name for name in usual if name in by_cells] or usual)[:1]
-    return roles.only("split", by_cells or roles.headed(tuple(SPLIT_FLAGS)))
+    return roles.only("split", by_cells or roles.headed(tuple(headings.SPLIT_FLAGS)))
 
 
 def _text(roles: Roles) -> list[str]:
-    usual = roles.headed(TEXT_NAMES)[:1]
+    usual = roles.headed(headings.TEXT_NAMES)[:1]
     stems: dict[str, list[str]] = {}
     for name in roles.spare:
-        if match := NUMBERED_TEXT.fullmatch(plain(name)):
+        if match := headings.NUMBERED_TEXT.fullmatch(plain(name)):
             stems.setdefault(match[1], []).append(name)
     if usual and plain(usual[0]) in stems:
         return usual + stems[plain(usual[0])]
@@ -170,13 +161,12 @@ def _text(roles: Roles) -> list[str]:
     sentences = roles.holding(cells.holds_sentences)
     sentences = [name for name in sentences if role_of(name) != "labels"]
     sentences = [name for name in sentences if plain(name) not in ("error_message", "exif")]
-    by_heading = [name for name in roles.worded(TEXT_WORDS) if _has_letters(roles, name)]
+    by_heading = [name for name in roles.worded(headings.TEXT_WORDS) if _has_letters(roles, name)]
     return roles.only("text", by_heading or sentences)
 
 
 def _has_letters(roles: Roles, name: str) -> bool:
-    sample = cells.texts_of(cells.sample_of(roles.listing.table[name]))
-    return any(cells.WORD.search(cell) for cell in sample)
+    return any(map(cells.WORD.search, cells.sampled_texts(roles.listing.table[name])))
 
 
 def _label(roles: Roles) -> list[str]:
@@ -185,7 +175,7 @@ def _label(roles: Roles) -> list[str]:
         return sorted(usual, key=lambda name: plain(name) not in ("label", "labels", "class"))[:1]
     if not roles.listing.has_header:
         return roles.only("label", roles.holding(cells.holds_few_names))
-    return roles.only("label", roles.worded(LABEL_NOUNS))
+    return roles.only("label", roles.worded(headings.LABEL_NOUNS))
 
 
 def possible_labels(roles: Roles) -> list[str]:

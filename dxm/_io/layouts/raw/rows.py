@@ -19,14 +19,15 @@ from dxm._io.formats.text_cells import is_string
 from dxm._io.label_values import as_text, warn_of_outer_spaces
 from dxm._io.layouts.headings import NO_COLUMN, SPLIT_FLAGS, plain
 from dxm._io.layouts.raw import cells
-from dxm._io.layouts.raw.exports import withheld_columns
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import ItemPlan, Listing, SourceFiles, is_image
 from dxm._io.layouts.raw.roles import Roles
+from dxm._io.layouts.raw.sidecars import withheld_columns
 from dxm._io.names import split_in_name, split_names
 from dxm._io.request import Ambiguity, Answer
 
 TRUTHS = {"true": 0, "1": 0, "yes": 0, "false": 1, "0": 1, "no": 1}
+LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,25 +172,19 @@ def _listed_splits(
     """Each row's split by the lists beside it, and the rows that remain."""
     request = source.request
     rows = list(range(len(listing)))
-    files = source.files
-    if not source.is_folder:
-        files = sorted(source.root.iterdir())
-    files = [path for path in files if path not in plan.used and path.is_file()]
     paths = [str(image) for image in images]
-    lists = None if "split" in request.columns else read_split_lists(files, paths, source)
-    if lists is None:
+    splits = None if "split" in request.columns else _read_lists(paths, source, plan)
+    if splits is None:
         return [None] * len(listing), rows
-    plan.used.update(lists.files)
-    plan.taken["split"] = ", ".join(map(source.shown, lists.files))
     wants_all = request.resplit or request.for_search
-    kept = [row for row in rows if lists.splits[row] or (wants_all and os.path.isfile(paths[row]))]
+    kept = [row for row in rows if splits[row] or (wants_all and os.path.isfile(paths[row]))]
     if dropped := sorted(set(rows) - set(kept)):
         plan.dropped += len(dropped)
         plan.notes.append(
             f"Dropped {len(dropped)} rows whose image is in no split's list, such as "
             f"{Path(paths[dropped[0]]).name}. --resplit would keep those whose image is there."
         )
-    return lists.splits, kept
+    return splits, kept
 
 
 def _metadata(roles: Roles, plan: ItemPlan, rows: np.ndarray, source: SourceFiles) -> pa.Table:
@@ -212,18 +207,9 @@ def _metadata(roles: Roles, plan: ItemPlan, rows: np.ndarray, source: SourceFile
     return metadata.typed(table).take(rows) if columns else table
 
 
-SUFFIXES = (".txt", ".lst", ".list")
-
-
-@dataclass(frozen=True)
-class SplitLists:
-    files: list[Path]
-    #: Each row's split, or None where no list has it.
-    splits: list[str | None]
-
-
-def read_split_lists(files: list[Path], names: list[str], source: SourceFiles) -> SplitLists | None:
-    """From those of the files whose lines are mostly among the images' names."""
+def _read_lists(names: list[str], source: SourceFiles, plan: ItemPlan) -> list[str | None] | None:
+    """Each image's split, from the files whose lines are mostly among the images' names."""
+    files = source.files if source.is_folder else sorted(source.root.iterdir())
     by_key = defaultdict(set)
     for name in names:
         parts = _key(name).split("/")
@@ -231,7 +217,8 @@ def read_split_lists(files: list[Path], names: list[str], source: SourceFiles) -
             by_key["/".join(parts[start:])].add(name)
     lists = []
     found: dict[str, str] = {}
-    candidates = [p for p in files if p.suffix.lower() in SUFFIXES and split_in_name(p.stem)]
+    candidates = [p for p in files if p.suffix.lower() in LIST_SUFFIXES and split_in_name(p.stem)]
+    candidates = [path for path in candidates if path not in plan.used and path.is_file()]
     # trainval.txt repeats train.txt and val.txt, which say more.
     for path in sorted(candidates, key=lambda path: ("trainval" in path.stem.lower(), path)):
         keys = [_key(line.strip()) for _, line in numbered_lines(path, source.request.reading)]
@@ -250,7 +237,9 @@ def read_split_lists(files: list[Path], names: list[str], source: SourceFiles) -
     if not lists:
         return None
     rest = None if "train" in found.values() else "train"
-    return SplitLists(lists, [found.get(name, rest) for name in names])
+    plan.used.update(lists)
+    plan.taken["split"] = ", ".join(map(source.shown, lists))
+    return [found.get(name, rest) for name in names]
 
 
 def _key(name: str) -> str:

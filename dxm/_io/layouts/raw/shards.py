@@ -1,4 +1,7 @@
-"""WebDataset's tar shards: files of one name and several suffixes are one sample."""
+"""WebDataset's tar shards, and the output of img2dataset.
+
+In a shard, files of one name and several suffixes are one sample.
+"""
 
 import tarfile
 from collections import defaultdict
@@ -7,15 +10,18 @@ from typing import Any
 
 from dxm._data.image_addresses import ImageAddress, InTar
 from dxm._errors import InputError
-from dxm._io.layouts.raw import image_folders as sidecars
+from dxm._io.formats.arrow_tables import open_parquet
+from dxm._io.layouts.raw import image_folders, sidecars
 from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles, is_image
 from dxm._io.layouts.raw.walking import HIDDEN, SYSTEM_FOLDER
 from dxm._io.variable import explained
 
 LOOKED_AT = 64
+LOG_COLUMNS = {"key", "status", "error_message"}
+SUCCESS = "success"
 
 
-def plan(source: SourceFiles) -> ItemPlan | None:
+def shards_plan(source: SourceFiles) -> ItemPlan | None:
     files = [path for path in source.files if is_shard(path)]
     if not files:
         return None
@@ -98,3 +104,33 @@ def _samples(
         (address, sidecars.record_of(beside[key], f"{origin}: {key}", encoding))
         for key, address in images.items()
     ]
+
+
+def img2dataset_plan(source: SourceFiles) -> ItemPlan | None:
+    """A table beside each of its folders or shards lists the downloads, failed ones too."""
+    logs = [path for path in source.files if _is_log(path, source)]
+    if not logs:
+        return None
+    found = shards_plan(source) or image_folders.plan(source, by_class=False)
+    if found is None:
+        return None
+    statuses = []
+    for path in logs:
+        log = open_parquet(path, source.shown(path))
+        statuses += log.read(["status"])["status"].to_pylist()
+        found.used |= {path, path.with_name(f"{path.stem}_stats.json")}
+    successes = statuses.count(SUCCESS)
+    found.failed_downloads = len(statuses) - successes
+    if successes != (n_images := len(found.listings[0])):
+        found.notes.append(f"The tables list {successes} downloads, but {n_images} are there.")
+    return found
+
+
+def _is_log(path: Path, source: SourceFiles) -> bool:
+    if path.suffix != ".parquet" or not source.is_folder:
+        return False
+    if not path.with_suffix("").is_dir() and not path.with_suffix(".tar").is_file():
+        return False
+    with explained(source.shown(path), "a table"):
+        log = open_parquet(path, source.shown(path))
+    return set(log.schema.names) >= LOG_COLUMNS

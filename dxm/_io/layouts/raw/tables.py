@@ -12,7 +12,6 @@ from dxm._errors import InputError
 from dxm._io.formats.table import Table
 from dxm._io.formats.tables import FEATHER, PARQUET, TABLE_SUFFIXES, open_table
 from dxm._io.layouts.headings import IMAGE_NAMES, is_listing_heading, plain
-from dxm._io.layouts.raw import img2dataset
 from dxm._io.layouts.raw.cells import names_images, sample_of, texts_of
 from dxm._io.layouts.raw.image_search import ImageSearch
 from dxm._io.layouts.raw.plan import (
@@ -25,6 +24,7 @@ from dxm._io.layouts.raw.plan import (
     split_of_folder,
 )
 from dxm._io.layouts.raw.roles import Roles, assign_roles
+from dxm._io.layouts.raw.shards import LOG_COLUMNS, SUCCESS
 from dxm._io.variable import explained
 
 PAPERWORK = ("readme", "licen", "dataset_info", "dataset_dict", "state.json", "_")
@@ -114,10 +114,8 @@ def _is_note(roles: Roles, search: ImageSearch) -> bool:
 
 
 def _names_images(roles: Roles, source: SourceFiles) -> bool:
-    named = source.request.columns.get("image", [])
-    return bool(roles.of("image")) or any(
-        name in roles.listing.table.column_names for name in named
-    )
+    named = set(source.request.columns.get("image", []))
+    return bool(roles.of("image") or named & set(roles.listing.table.column_names))
 
 
 def _has_named(roles: Roles, source: SourceFiles) -> bool:
@@ -233,9 +231,9 @@ def _class_names(table: Table, columns: dict[str, pa.Array]) -> dict[str, pa.Arr
 
 
 def _without_failed_downloads(listing: Listing, found: ItemPlan) -> Listing:
-    if not listing.addresses or not set(listing.table.column_names) >= img2dataset.LOG_COLUMNS:
+    if not listing.addresses or not set(listing.table.column_names) >= LOG_COLUMNS:
         return listing
     statuses = listing.table["status"].to_pylist()
-    rows = [row for row, status in enumerate(statuses) if status == img2dataset.SUCCESS]
+    rows = [row for row, status in enumerate(statuses) if status == SUCCESS]
     found.failed_downloads += len(listing) - len(rows)
     return listing.take(rows)
