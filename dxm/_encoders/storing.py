@@ -7,7 +7,6 @@ features, by which a later version of the class shows that it still does the sam
 from collections.abc import Sequence
 from typing import Any
 
-import joblib
 import numpy as np
 from PIL import Image
 
@@ -16,7 +15,6 @@ from dxm._encoders.devices import CPU
 from dxm._encoders.features import in_batches, transformed
 from dxm._estimator import parameters, probe
 from dxm._estimator.serialising import deserialise, require_same_when_loaded, serialise
-from dxm._estimator.state import unpack
 from dxm._store.legacy import upgraded_encoder
 from dxm._store.trees import StoredTree
 from dxm.base import Encoder
@@ -29,8 +27,11 @@ def save_with_probe(
     tried: Sequence[Any],
     names: Sequence[str],
     out: StoredTree,
-) -> None:
-    """Store it with the parameters that it was made from, and a probe of the ``tried`` items."""
+) -> list[str]:
+    """Store it with the parameters that it was made from, and a probe of the ``tried`` items.
+
+    Returns any warnings about it.
+    """
     tree = {
         "kind": parameters.name_of(type(encoder)),
         "modality": modality,
@@ -41,6 +42,7 @@ def save_with_probe(
         },
     }
     out.save(tree)
+    return _check_stored(encoder, out.load())
 
 
 def from_tree(cls: type[Encoder], saved: dict[str, Any], device: str = CPU) -> Encoder:
@@ -50,10 +52,6 @@ def from_tree(cls: type[Encoder], saved: dict[str, Any], device: str = CPU) -> E
     assert issubclass(cls, BuiltInEncoder)
     cls._require_packages()
     return cls._from_tree(upgraded_encoder(saved), device)
-
-
-def state_hash(saved: dict[str, Any]) -> str:
-    return str(joblib.hash(unpack(saved["state"])))
 
 
 def passes_probe(
@@ -66,8 +64,8 @@ def passes_probe(
     return probe.agree([saved["probe"]["features"]], [features], tolerance)
 
 
-def check_stored(fitted: Encoder, saved: dict[str, Any]) -> list[str]:
-    """Jobs use the stored encoder, so it must do what the fitted one does. Return any warnings."""
+def _check_stored(fitted: Encoder, saved: dict[str, Any]) -> list[str]:
+    """Jobs use the stored encoder, so it must do what the fitted one does."""
     name = parameters.name_of(type(fitted))
     if not passes_probe(fitted, saved, probe.TOLERANCE):
         return [f"{name} gives other features each time for the same items."]

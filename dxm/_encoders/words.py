@@ -122,14 +122,10 @@ class BagOfWords(_Words):
         return self._counts(items)
 
 
-class TfIdf(_Words):
+class TfIdf(BagOfWords):
     """Counts of ``size`` words, weighted by how few training texts hold each, at unit length."""
 
-    fit_items = 200_000
     _name = "tfidf"
-
-    def __init__(self, *, size: int = WORDS) -> None:
-        self.size = size
 
     def fit(self, items: Sequence[str]) -> Self:
         counts = self._learn_vocabulary(items, self.size)

@@ -66,7 +66,11 @@ def as_encoder(encoder: EncoderLike, modality: str, seed: int = 0) -> Encoder:
     else:
         fresh = _with_defaults(cls)
     _require_modality(fresh, modality)
-    _check_fit_items(fresh)
+    if not isinstance(fresh.fit_items, int | None) or (fresh.fit_items or 0) < 0:
+        raise InputError(
+            f"{parameters.name_of(cls)}.fit_items must be a whole number of items, not "
+            f"{fresh.fit_items!r}."
+        )
     parameters.as_json(fresh)  # refuses a parameter that can't be stored
     if isinstance(fresh, BuiltInEncoder):
         fresh._require_packages()
@@ -128,16 +132,6 @@ def _require_modality(encoder: Encoder, modality: str) -> None:
         f"{encoder.modality!r}. Use {', '.join(suitable)}, a pretrained model or a class of your "
         "own."
     )
-
-
-def _check_fit_items(encoder: Encoder) -> None:
-    if encoder.fit_items is None:
-        return
-    if not isinstance(encoder.fit_items, int) or encoder.fit_items < 0:
-        raise InputError(
-            f"{parameters.name_of(type(encoder))}.fit_items must be a whole number of items, "
-            f"not {encoder.fit_items!r}."
-        )
 
 
 def encoders(name: str | None = None) -> dict[str, dict[str, Any]]:

@@ -5,19 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias, cast
 
+import joblib
 import numpy as np
 
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix
-from dxm._encoders import storing
 from dxm._encoders.built_in import RARE_THINGS, BuiltInEncoder
 from dxm._encoders.features import laid_out_like, opened, preview, transformed
 from dxm._encoders.pretrained.checkpoints import Repository
 from dxm._encoders.pretrained.encoder import Pretrained
 from dxm._encoders.pretrained.recipe import INT8
-from dxm._encoders.storing import from_tree, passes_probe
+from dxm._encoders.storing import from_tree, passes_probe, save_with_probe
 from dxm._errors import InputError
 from dxm._estimator import parameters, probe
+from dxm._estimator.state import unpack
 from dxm._estimator.storing import source_hash
 from dxm._estimator.tags import running
 from dxm._plugins.encoders import ENCODERS, EncoderLike, as_encoder, encoder_class
@@ -109,10 +110,8 @@ def fit_encoder(
         encoder.fit(list(items))
     tried = list(opened(spec.modality, probed))
     names = [str(item) for item in probed]
-    storing.save_with_probe(encoder, spec.params, spec.modality, tried, names, out)
-    saved = out.load()
-    notes = storing.check_stored(encoder, saved)
-    return digest([spec.identity, storing.state_hash(saved)]), notes
+    notes = save_with_probe(encoder, spec.params, spec.modality, tried, names, out)
+    return digest([spec.identity, str(joblib.hash(unpack(out.load()["state"])))]), notes
 
 
 #: The classes that a caller names for a store's encoders.

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from dxm._data.matrices import Matrix
 from dxm._encoders import storing
 from dxm._encoders.built_in import BuiltInEncoder
 from dxm._encoders.features import MODALITIES, copies, in_batches, transformed
 from dxm._encoders.images import open_image
 from dxm._errors import InputError
-from dxm._estimator import parameters, probe
+from dxm._estimator import parameters
 from dxm._estimator.storing import source_hash
 from dxm._plugins.encoders import EncoderLike, as_encoder, encoder_class
 from dxm._plugins.stored_encoder import PROBE_ITEMS, sample_size
@@ -21,8 +20,13 @@ from dxm._store.files import Files
 from dxm._store.store import temporary_directory
 from dxm._store.trees import StoredTree
 from dxm.base import Encoder
-from dxm.testing import _shared
-from dxm.testing._shared import BLOCK_SIZES, TOLERANCE, TRIED_ROWS, as_assertions, require
+from dxm.testing._shared import (
+    TRIED_ROWS,
+    as_assertions,
+    check_outputs,
+    fitted_copy,
+    require,
+)
 
 SYNTHETIC_ITEMS = 40
 WORDS = "red green blue small old bus boat train cat dog owl street river field sleeps runs"
@@ -66,13 +70,14 @@ def check_encoder(
         sample = everything[: sample_size(example, modality)]
         fitted = _fitted(example, sample)
         _check_transform_keeps_its_input(fitted, tried)
-        expected = transformed(fitted, tried, tried if modality == "text" else ())
-        second_call = transformed(fitted, tried)
-        second_fit = transformed(_fitted(example, sample), tried)
-        _shared.check_repeatable(fitted, "items", [expected], [second_call], [second_fit])
-        _check_batches(fitted, tried, expected)
-        loaded = _stored_and_loaded(_fitted(example, sample), modality, tried)
-        _shared.check_same_when_loaded(fitted, [expected], [transformed(loaded, tried)])
+        transformed(fitted, tried, tried if modality == "text" else ())  # so that a fault names one
+        check_outputs(
+            fitted,
+            lambda one, size: [in_batches(one, tried, size or len(tried))],
+            lambda: _fitted(example, sample),
+            lambda: _stored_and_loaded(_fitted(example, sample), modality, tried),
+            ("items", "batch"),
+        )
 
 
 def _modality(encoder: EncoderLike, items: list[Any] | None, given: str | None) -> str:
@@ -115,12 +120,9 @@ def _synthetic_image(rng: np.random.Generator) -> Image.Image:
 
 
 def _fitted(example: Encoder, items: list[Any]) -> Encoder:
-    encoder = parameters.unfitted_copy(example)
     given = copies(items)
-    returned = encoder.fit(given)
-    require(returned is encoder, encoder, "must end fit with `return self`.")
+    encoder = fitted_copy(example, given)
     require(given == items, encoder, "writes to its input: fit changed the items. Work on copies.")
-    _shared.check_parameters_kept(example, encoder)
     return encoder
 
 
@@ -135,17 +137,6 @@ def _check_transform_keeps_its_input(encoder: Encoder, items: list[Any]) -> None
     )
 
 
-def _check_batches(encoder: Encoder, items: list[Any], expected: Matrix) -> None:
-    for size in BLOCK_SIZES:
-        require(
-            probe.agree([expected], [in_batches(encoder, items, size)], TOLERANCE),
-            encoder,
-            f"depends on its batch: items got other features in batches of {size} than all "
-            "together. Learn vocabularies, means and the like in fit, not from the items that "
-            "are being encoded.",
-        )
-
-
 def _stored_and_loaded(encoder: Encoder, modality: str, items: list[Any]) -> Encoder:
     with temporary_directory() as folder:
         tree = StoredTree(Files.at(folder), "encoder")
@@ -154,5 +145,4 @@ def _stored_and_loaded(encoder: Encoder, modality: str, items: list[Any]) -> Enc
         else:
             tried = items[: PROBE_ITEMS[modality]]
             storing.save_with_probe(encoder, parameters.values(encoder), modality, tried, (), tree)
-            storing.check_stored(encoder, tree.load())
         return storing.from_tree(type(encoder), tree.load())

@@ -17,8 +17,13 @@ from dxm._runtime.cluster import Cluster
 from dxm._store.store import temporary_directory
 from dxm._types import LabelsLike, RowsLike
 from dxm.base import Method
-from dxm.testing import _shared
-from dxm.testing._shared import BLOCK_SIZES, TOLERANCE, TRIED_ROWS, as_assertions, require
+from dxm.testing._shared import (
+    TRIED_ROWS,
+    as_assertions,
+    check_outputs,
+    fitted_copy,
+    require,
+)
 
 Features = dict[str, np.ndarray]
 
@@ -55,14 +60,15 @@ def check_method(
         example = as_method(method)
         model = _fitted(example, rows, labels)
         _check_transform_keeps_its_input(model, tried)
-        expected = probe.outputs(model, tried)
-        second_call = probe.outputs(model, tried)
-        second_fit = probe.outputs(_fitted(example, rows, labels), tried)
-        _shared.check_repeatable(model, "rows", expected, second_call, second_fit)
-        _check_blocks(model, tried, expected)
+        check_outputs(
+            model,
+            lambda one, size: probe.outputs(one, tried, size),
+            lambda: _fitted(example, rows, labels),
+            lambda: _stored_and_loaded(model),
+            ("rows", "block"),
+        )
         _check_symmetry(model, tried)
         _check_terms(model, tried)
-        _check_storing(model, tried, expected)
 
 
 def _synthetic_pairs() -> tuple[Features, np.ndarray]:
@@ -77,10 +83,8 @@ def _synthetic_pairs() -> tuple[Features, np.ndarray]:
 
 
 def _fitted(example: Method, features: Features, labels: LabelsLike | None) -> Method:
-    model = parameters.unfitted_copy(example)
     given_features, given_labels = deepcopy(features), deepcopy(labels)
-    returned = model.fit(given_features, given_labels)
-    require(returned is model, model, "must end fit with `return self`.")
+    model = fitted_copy(example, given_features, given_labels)
     for modality, rows in features.items():
         require(
             np.array_equal(given_features.get(modality, []), rows),
@@ -92,7 +96,6 @@ def _fitted(example: Method, features: Features, labels: LabelsLike | None) -> M
         model,
         "writes to its input: fit changed the labels. Work on a copy.",
     )
-    _shared.check_parameters_kept(example, model)
     return model
 
 
@@ -107,16 +110,6 @@ def _check_transform_keeps_its_input(model: Method, rows: Features) -> None:
                 f"writes to its input: transform changed the {modality} rows. Work on a copy, "
                 "as with `rows = rows - mean` in place of `rows -= mean`.",
             )
-
-
-def _check_blocks(model: Method, rows: Features, expected: list[np.ndarray]) -> None:
-    for size in BLOCK_SIZES:
-        require(
-            probe.agree(expected, probe.outputs(model, rows, size), TOLERANCE),
-            model,
-            f"depends on its block: rows got other results in blocks of {size} than all together. "
-            "Learn means, scales and the like in fit, not from the rows that are being encoded.",
-        )
 
 
 def _check_symmetry(model: Method, rows: Features) -> None:
@@ -150,8 +143,7 @@ def _check_terms(model: Method, rows: Features) -> None:
         )
 
 
-def _check_storing(model: Method, rows: Features, expected: list[np.ndarray]) -> None:
+def _stored_and_loaded(model: Method) -> Method:
     with temporary_directory() as folder:
         model.save(Path(folder, "model"))
-        loaded = load_model(Path(folder, "model"), type(model))
-    _shared.check_same_when_loaded(model, expected, probe.outputs(loaded, rows))
+        return load_model(Path(folder, "model"), type(model))

@@ -5,6 +5,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import Image
 from dxm._encoders.built_in import RARE_THINGS, BuiltInEncoder
 from dxm._encoders.devices import CPU
 from dxm._encoders.pretrained import format_1, sentence_config, sentences, towers, vision
-from dxm._encoders.pretrained.batches import inference
+from dxm._encoders.pretrained.batches import by_shape, in_slices, inference
 from dxm._encoders.pretrained.checkpoints import (
     Repository,
     as_files,
@@ -66,10 +67,17 @@ class LoadedModel:
             if self.recipe.format_1:
                 return format_1.features(self.model, self.preprocessor, self.modality, items)
             if self.modality == "image":
-                embed = towers.of_images if self.recipe.towers else vision.of_images
-                return embed(self.model, self.preprocessor, self.recipe, items)
+                return np.vstack([self._of_images(batch) for batch in in_slices(items)])
             read = towers.of_texts if self.recipe.towers else sentences.of_texts
             return read(self.model, self.preprocessor, self.recipe, items)
+
+    def _of_images(self, images: list[Any]) -> np.ndarray:
+        inputs = [self.preprocessor(images=[image], return_tensors="pt") for image in images]
+        embed = partial(towers.unit_embeddings, self.model, "image")
+        if not self.recipe.towers:
+            inputs = [{"pixel_values": one["pixel_values"]} for one in inputs]
+            embed = partial(vision.features, self.model, self.recipe)
+        return by_shape(inputs, embed, self.model.device)
 
     def characters_read(self, text: str) -> int:
         """How much of a text fits into the model's tokens."""
@@ -77,25 +85,12 @@ class LoadedModel:
         most = min(recipe.length, tokenizer.model_max_length) if recipe.format_1 else recipe.length
 
         def is_too_long(n_characters: int) -> bool:
-            start = recipe.prompt + text[:n_characters]
-            start = start.lower() if recipe.lower_case else start
-            return len(tokenizer(start, truncation=True, max_length=most + 1)["input_ids"]) > most
+            tokens = recipe.tokens(tokenizer, text[:n_characters], max_length=most + 1)
+            return tokens["input_ids"].numel() > most
 
         if not is_too_long(len(text)):
             return len(text)
         return max(bisect_left(range(len(text)), True, key=is_too_long) - 1, 0)
-
-
-def reopen(folder: str, modality: str, recipe: Recipe, device: str) -> LoadedModel:
-    """From the files that dxm stored."""
-    model, _ = open_model(folder, towers.class_name(recipe.towers, modality))
-    return LoadedModel(model, open_preprocessor(folder, modality), modality, recipe).on(device)
-
-
-def prepare(repository: Repository, modality: str, needs_two_towers: bool) -> LoadedModel:
-    network = _open(repository, modality, needs_two_towers)
-    _try_twice(network)
-    return network
 
 
 def _open(repository: Repository, modality: str, needs_two_towers: bool) -> LoadedModel:
@@ -109,20 +104,18 @@ def _open(repository: Repository, modality: str, needs_two_towers: bool) -> Load
         sentence_config.require_kinds(modules[1:], ("Normalize",))
         model = towers.open_tower(source, config, modality)
         preprocessor = open_preprocessor(source, modality)
-        return LoadedModel(
-            model, preprocessor, modality, towers.recipe_for(config, preprocessor, modality)
-        )
-    if needs_two_towers:
+        recipe = towers.recipe_for(config, preprocessor, modality)
+    elif needs_two_towers:
         raise OneTowerError
-    preprocessor = open_preprocessor(source, modality, folder)
-    if modality == "image":
+    elif modality == "image":
+        preprocessor = open_preprocessor(source, modality)
         model, recipe = vision.open_vision_model(source, config)
-        return LoadedModel(model, preprocessor, modality, recipe)
-    sentence_config.require_sentence_model(modules)
-    recipe = sentence_config.recipe_for(repository, modules, config, preprocessor)
-    return LoadedModel(
-        sentences.open_text_model(source, config, folder), preprocessor, modality, recipe
-    )
+    else:
+        preprocessor = open_preprocessor(source, modality, folder)
+        sentence_config.require_sentence_model(modules)
+        recipe = sentence_config.recipe_for(repository, modules, config, preprocessor)
+        model = sentences.open_text_model(source, config, folder)
+    return LoadedModel(model, preprocessor, modality, recipe)
 
 
 def _try_twice(network: LoadedModel) -> None:
@@ -186,7 +179,8 @@ class Pretrained(BuiltInEncoder):
         """Fetch the model, try it and keep its files. It learns nothing from ``items``."""
         repository = Repository(self.source)
         try:
-            self._network = prepare(repository, self.modality, self.needs_two_towers)
+            self._network = _open(repository, self.modality, self.needs_two_towers)
+            _try_twice(self._network)
         except OneTowerError:
             raise not_two_towers(self.source) from None
         except Exception as error:  # transformers has no one class for a model that won't do
@@ -211,11 +205,13 @@ class Pretrained(BuiltInEncoder):
     @classmethod
     def _from_tree(cls, saved: dict[str, Any], device: str = CPU) -> Self:
         """It keeps the open model alone, since the files would double its memory."""
-        recipe = _stored_recipe(saved["recipe"])
+        modality, recipe = saved["modality"], _stored_recipe(saved["recipe"])
         with temporary_directory() as folder:
             unpack_files(saved["files"], folder)
-            encoder = cls(source=folder, modality=saved["modality"])
-            encoder._network = reopen(folder, saved["modality"], recipe, device)
+            model, _ = open_model(folder, towers.class_name(recipe.towers, modality))
+            preprocessor = open_preprocessor(folder, modality)
+            encoder = cls(source=folder, modality=modality)
+            encoder._network = LoadedModel(model, preprocessor, modality, recipe).on(device)
         return encoder
 
     def _weights(self) -> Iterable[np.ndarray]:

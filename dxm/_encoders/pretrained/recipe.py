@@ -34,6 +34,12 @@ class Recipe:
     #: Set as an encoder of format 1 loads, which has no recipe. ``format_1.py`` then runs it.
     format_1: bool = False
 
+    def tokens(self, tokenizer: Any, text: str, **options: Any) -> Any:
+        """One text after the prompt, as a batch of one."""
+        prompted = (self.prompt + text).lower() if self.lower_case else self.prompt + text
+        options = {"max_length": self.length, "return_tensors": "pt"} | options
+        return tokenizer([prompted], truncation=True, **options)
+
     def to_tree(self) -> dict[str, Any]:
         """Defaults are left out, so that a field added later changes no fingerprint."""
         usual = vars(Recipe())

@@ -74,28 +74,21 @@ def open_text_model(source: str, config: Any, folder: str) -> Any:
 
 
 def of_texts(model: Any, tokenizer: Any, recipe: Recipe, texts: list[str]) -> np.ndarray:
-    inputs = [_tokens(tokenizer, recipe, text) for text in texts]
+    inputs = [recipe.tokens(tokenizer, text) for text in texts]
     # GPT-2 has no token for an empty text. A stand-in gives the row its width.
     empty = [i for i, tokens in enumerate(inputs) if not tokens["input_ids"].numel()]
     for position in empty:
-        inputs[position] = _tokens(tokenizer, recipe, "empty")
+        inputs[position] = recipe.tokens(tokenizer, "empty")
     skipped = _unpooled_tokens(tokenizer, recipe)
     features = by_shape(inputs, partial(_features, model, recipe, skipped), model.device)
     features[empty] = 0
     return features
 
 
-def _tokens(tokenizer: Any, recipe: Recipe, text: str) -> Any:
-    prompted = recipe.prompt + text
-    if recipe.lower_case:
-        prompted = prompted.lower()
-    return tokenizer([prompted], truncation=True, max_length=recipe.length, return_tensors="pt")
-
-
 def _unpooled_tokens(tokenizer: Any, recipe: Recipe) -> int:
     if recipe.include_prompt or not recipe.prompt:
         return 0
-    ids = _tokens(tokenizer, recipe, "")["input_ids"][0].tolist()
+    ids = recipe.tokens(tokenizer, "")["input_ids"][0].tolist()
     has_end_mark = ids[-1] in tokenizer.all_special_ids
     return len(ids) - has_end_mark
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dxm._encoders.pretrained.batches import by_shape, in_slices
+from dxm._encoders.pretrained.batches import by_shape
 from dxm._encoders.pretrained.checkpoints import open_model, quiet_transformers, require_weights
 from dxm._encoders.pretrained.recipe import LONGEST_TEXT, Recipe
 
@@ -58,32 +58,7 @@ def recipe_for(config: Any, preprocessor: Any, modality: str) -> Recipe:
     return Recipe(towers=config.model_type, length=min(positions, preprocessor.model_max_length))
 
 
-def of_images(model: Any, processor: Any, recipe: Recipe, images: list[Any]) -> np.ndarray:
-    embed = partial(_unit_embeddings, model, "image")
-    parts = []
-    for batch in in_slices(images):
-        inputs = [processor(images=[image], return_tensors="pt") for image in batch]
-        parts.append(by_shape(inputs, embed, model.device))
-    return np.vstack(parts)
-
-
-def of_texts(model: Any, tokenizer: Any, recipe: Recipe, texts: list[str]) -> np.ndarray:
-    inputs = [_tokens(tokenizer, recipe, text) for text in texts]
-    return by_shape(inputs, partial(_unit_embeddings, model, "text"), model.device)
-
-
-def _tokens(tokenizer: Any, recipe: Recipe, text: str) -> Any:
-    return tokenizer(
-        [text.lower() if recipe.lower_case else text],
-        padding="max_length" if recipe.padded else False,
-        truncation=True,
-        max_length=recipe.length,
-        return_attention_mask=not recipe.padded,
-        return_tensors="pt",
-    )
-
-
-def _unit_embeddings(model: Any, modality: str, **inputs: Any) -> Any:
+def unit_embeddings(model: Any, modality: str, **inputs: Any) -> Any:
     import torch
 
     run = getattr(model, f"get_{modality}_features", model)
@@ -91,3 +66,12 @@ def _unit_embeddings(model: Any, modality: str, **inputs: Any) -> Any:
     projected = getattr(output, f"{modality}_embeds", None)
     embeddings = output.pooler_output if projected is None else projected
     return torch.nn.functional.normalize(embeddings, dim=-1)
+
+
+def of_texts(model: Any, tokenizer: Any, recipe: Recipe, texts: list[str]) -> np.ndarray:
+    options = {
+        "padding": recipe.padded and "max_length",
+        "return_attention_mask": not recipe.padded,
+    }
+    inputs = [recipe.tokens(tokenizer, text, **options) for text in texts]
+    return by_shape(inputs, partial(unit_embeddings, model, "text"), model.device)

@@ -1,11 +1,7 @@
 """Models of images alone."""
 
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from dxm._encoders.pretrained.batches import by_shape, in_slices
 from dxm._encoders.pretrained.checkpoints import open_model, require_weights
 from dxm._encoders.pretrained.recipe import Recipe
 
@@ -21,17 +17,7 @@ def open_vision_model(source: str, config: Any) -> tuple[Any, Recipe]:
     return model, recipe
 
 
-def of_images(model: Any, processor: Any, recipe: Recipe, images: list[Any]) -> np.ndarray:
-    embed = partial(_features, model, recipe)
-    parts = []
-    for batch in in_slices(images):
-        prepared = [processor(images=[image], return_tensors="pt") for image in batch]
-        inputs = [{"pixel_values": one["pixel_values"]} for one in prepared]
-        parts.append(by_shape(inputs, embed, model.device))
-    return np.vstack(parts)
-
-
-def _features(model: Any, recipe: Recipe, pixel_values: Any) -> Any:
+def features(model: Any, recipe: Recipe, pixel_values: Any) -> Any:
     """The pooled features, else the mean of a feature map, else the class token."""
     output = model(pixel_values=pixel_values, **_patch_order(model, pixel_values))
     pooled = getattr(output, "pooler_output", None)
