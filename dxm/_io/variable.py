@@ -84,6 +84,7 @@ class Variable:
     folders: tuple[str, ...] = ()  # between the source and its file
     is_sharded: bool = False
     first_index: int | None = None  # of a LIBSVM file, whose last columns may be unseen
+    skipped_rows: tuple[int, ...] = ()  # where a table of nothing but features had empty rows
 
     def __str__(self) -> str:
         return f"{self.file}:{self.name}" if self.name else self.file

@@ -125,6 +125,26 @@ def test_table_rows_of_nothing_but_gaps(tmp_path):
         assert_gaps(tables(tmp_path, {"image": image, "text": text}))
 
 
+@pytest.mark.parametrize("form", ["csv", "csv without header", "csv in shards", "xlsx"])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_rows_of_bare_separators_keep_the_others_in_their_pairs(tmp_path, form, has_labels):
+    """Both tables have as many, so their lengths would agree without them too."""
+    (folder := tmp_path / "in").mkdir()
+    for (name, rows), has in zip(FEATURES.items(), HAS.T, strict=True):
+        frame = pd.DataFrame(filled(rows, has, np.nan)).add_prefix("f")
+        if form == "xlsx":
+            frame.to_excel(folder / f"{name}.xlsx", index=False)
+        elif "shards" in form:
+            frame[:25].to_csv(folder / f"{name}_0.csv", index=False)
+            frame[25:].to_csv(folder / f"{name}_1.csv", index=False)
+        else:
+            frame.to_csv(folder / f"{name}.csv", index=False, header=form == "csv")
+    if has_labels:
+        np.save(folder / "labels.npy", LABELS)
+    with pytest.warns(dxm.DxmWarning, match="12 of 60 rows"):
+        assert_gaps(dxm.import_dataset(folder, tmp_path / "data"))
+
+
 @pytest.mark.parametrize("column", [{"is_train": 1 * (ROWS < 39)}, {"is_test": 1.0 * (ROWS >= 39)}])
 def test_a_column_of_marks_is_the_split(tmp_path, column):
     data = tables(tmp_path, FEATURES, **column)

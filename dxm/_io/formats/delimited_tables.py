@@ -1,7 +1,7 @@
 """CSV, TSV and the like, however a person or a spreadsheet saved them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
@@ -46,15 +46,20 @@ def _head(
     """The first rows, as far as this separator can cut them, and what stopped it."""
     rows = []
     with open_text(path, options) as text:
-        lines = lines_of(text, file)
+        records = Records(lines_of(text, file), separator, file, quiet=True)
         try:
-            for record in islice(Records(lines, separator, file, quiet=True), HEAD_ROWS):
+            for record in _first(records, HEAD_ROWS):
                 if "\0" in record.text:  # UTF-16 without a byte-order mark decodes as UTF-8
                     raise UnicodeError
                 rows.append(cells_of(record, separator))
         except InputError as fault:
             return rows, fault
     return rows, None
+
+
+def _first(records: Iterable[Record], count: int) -> Iterator[Record]:
+    """Of those that hold anything."""
+    return islice((record for record in records if record.width), count)
 
 
 @dataclass
@@ -68,6 +73,7 @@ class TextRows:
     header: Header
     #: What a record's number counts: "line" or "row".
     unit: str
+    _skipped_rows: list[int] = field(default_factory=list)
 
     def table(self) -> Table:
         @cache
@@ -81,6 +87,7 @@ class TextRows:
             has_header=self.header.headings is not None,
             is_text=True,
             line_of=lambda row: f"{self.unit} {numbers()[row]}",
+            skipped_rows=self._skipped_rows,
         )
 
     @cached_property
@@ -89,11 +96,17 @@ class TextRows:
 
     def _body(self) -> Iterator[Record]:
         records = self.records()
-        above = list(islice(records, self.header.skip))
+        above = list(_first(records, self.header.skip))
         # Tables that were joined end to end repeat their header. One of numbers could be data.
         has_words = any(name[:1].isalpha() for name in self.header.headings or ())
         repeated = above[-1].text if has_words else None
-        return (record for record in records if record.text != repeated)
+        skipped = []
+        for row, record in enumerate(one for one in records if one.text != repeated):
+            if record.width:
+                yield record
+            else:
+                skipped.append(row)
+        self._skipped_rows[:] = skipped
 
     def _padded(self) -> Iterator[tuple[int, str]]:
         width = self.header.width

@@ -26,11 +26,11 @@ BLANKS = re.compile(r"[ \t]+")
 class Record(NamedTuple):
     line: int
     text: str  # well quoted, and without separators at the end
-    width: int
+    width: int  # 0 for a row of nothing but separators
 
 
 class Records:
-    """The rows that hold anything."""
+    """The rows, without blank lines."""
 
     def __init__(self, lines: Iterable[str], separator: str, file: str, quiet: bool) -> None:
         self._lines = enumerate(lines, 1)
@@ -64,6 +64,8 @@ class Records:
                 bare = self._quoted.sub(_emptied, quoted) + rest
             filled = bare.rstrip(f'{self._separator} \t"\xa0')
             if not filled:
+                if self._separator in bare:
+                    yield Record(number, "", 0)
                 continue
             width = filled.count(self._separator) + 1
             if width > MOST_COLUMNS:

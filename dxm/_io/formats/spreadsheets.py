@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from datetime import datetime, time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +20,16 @@ LAST_ROW = 1 << 20  # of a sheet
 
 def open_spreadsheet(path: Path, file: str, is_heading: IsHeading) -> Table:
     """The fullest sheet. It is read whole: a sheet has a million rows at most."""
-    numbered = _fullest_sheet(path, file)
-    header = find_header([cells for _, cells in numbered[:HEAD_ROWS]], is_heading)
+    rows = _fullest_sheet(path, file)
+    header = find_header(list(islice(filter(None, rows), HEAD_ROWS)), is_heading)
 
     def records() -> Iterator[Record]:
-        return (Record(number, as_row(cells, ","), len(cells)) for number, cells in numbered)
+        return (Record(n, as_row(cells, ","), len(cells)) for n, cells in enumerate(rows, 1))
 
     return TextRows(file, records, ",", header, "row").table()
 
 
-def _fullest_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
+def _fullest_sheet(path: Path, file: str) -> list[Cells]:
     try:
         import openpyxl
     except ImportError:
@@ -42,18 +43,18 @@ def _fullest_sheet(path: Path, file: str) -> list[tuple[int, Cells]]:
     with path.open("rb") as content:
         book = openpyxl.load_workbook(content, read_only=True, data_only=True)
         read = {sheet.title: list(_rows(sheet, file)) for sheet in book.worksheets}
-    sheets = {title: rows for title, rows in read.items() if rows}
+    sheets = {title: rows for title, rows in read.items() if any(rows)}
     if not sheets:
         raise InputError(f"{file} is empty.")
-    title = max(sheets, key=lambda title: sum(len(cells) for _, cells in sheets[title]))
+    title = max(sheets, key=lambda title: sum(map(len, sheets[title])))
     rows = sheets.pop(title)
     if sheets:
         warn(f"Of {file}, only the sheet {title} is read. Left out: {', '.join(sheets)}.")
-    margin = min(next(c for c, cell in enumerate(cells) if cell) for _, cells in rows)
-    return [(number, cells[margin:]) for number, cells in rows]
+    margin = min(next(c for c, cell in enumerate(cells) if cell) for cells in rows if cells)
+    return [cells[margin:] for cells in rows]
 
 
-def _rows(sheet: Any, file: str) -> Iterator[tuple[int, Cells]]:
+def _rows(sheet: Any, file: str) -> Iterator[Cells]:
     sheet.reset_dimensions()  # some programs state too few rows
     n_cells = 0
     n_written = 0
@@ -67,8 +68,7 @@ def _rows(sheet: Any, file: str) -> Iterator[tuple[int, Cells]]:
             raise InputError(
                 f"{file} has cells far beyond its table. Delete the rows and columns outside it."
             )
-        if cells:
-            yield number, cells
+        yield cells
 
 
 def _as_text(value: Any) -> str:

@@ -17,6 +17,8 @@ class Table:
     index: tuple[str, ...] = ()  # the columns that were pandas' index
     line_of: Callable[[int], str] | None = None
     has_row_names: bool | None = None  # in its first column, if that is known
+    #: Once it has been read, where its rows of nothing but empty cells would have been.
+    skipped_rows: Sequence[int] = ()
 
     def batches(
         self, columns: Sequence[str] | None = None, trimmed: bool = True

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import accumulate, combinations
 from pathlib import PurePath
 from typing import Any
 
@@ -213,7 +213,11 @@ def _end_to_end(parts: list[Variable]) -> Variable:
     else:
         values = Shards(parts)
     columns = first.columns if first.tabular else []  # shards are cut between rows
-    return replace(first, values=values, flipped=False, columns=columns)
+    starts = accumulate((part.shape[0] + len(part.skipped_rows) for part in parts), initial=0)
+    skipped = tuple(
+        start + row for part, start in zip(parts, starts, strict=False) for row in part.skipped_rows
+    )
+    return replace(first, values=values, flipped=False, columns=columns, skipped_rows=skipped)
 
 
 def _upright(parts: list[Variable]) -> list[Variable]:

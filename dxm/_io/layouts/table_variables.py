@@ -182,6 +182,8 @@ def _variables(
         "tabular": True,
         "metadata": _metadata(table, others.select(spare), decimal),
     }
+    if not others.num_columns:
+        shared["skipped_rows"] = tuple(table.skipped_rows)
     if "ids" in roles:
         shared["ids"] = _ids(table, roles["ids"], others[roles["ids"]])
 

@@ -12,9 +12,13 @@ from dxm._io.label_values import texts_of
 from dxm._io.layouts.conventions import is_about_rows
 from dxm._io.names import ID_WORDS, Name, medium_of
 from dxm._io.pairing import parents
-from dxm._io.pairing.headerless import with_numeric_ids, without_numbered_headers
 from dxm._io.pairing.joining import Join, places_in, refuse_repeated_ids, require_same_ids
 from dxm._io.pairing.orientation import upright
+from dxm._io.pairing.text_tables import (
+    with_numeric_ids,
+    with_skipped_rows,
+    without_numbered_headers,
+)
 from dxm._io.plan import PAIR_INDEX, FeaturePlan, is_modality, kind_of
 from dxm._io.request import Ambiguity, Answer
 from dxm._io.variable import Variable, require_rows_held
@@ -88,7 +92,7 @@ class Alignment:
 
     def _upright(self, samples: str | None, likely_axis: int | None) -> dict[str, Variable]:
         variables = {role: _checked(role, v) for role, v in self._plan.part(self._split).items()}
-        variables = without_numbered_headers(with_numeric_ids(variables))
+        variables = with_skipped_rows(without_numbered_headers(with_numeric_ids(variables)))
         lengths = {variable.size for variable in self._spares() if variable.is_vector}
         try:
             turned = upright(variables, samples, likely_axis, lengths)

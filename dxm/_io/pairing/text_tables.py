@@ -1,4 +1,4 @@
-"""What a table without a header leaves open, and the other files settle."""
+"""What a table of text leaves open, and the other files settle."""
 
 from dataclasses import replace
 
@@ -80,3 +80,24 @@ def without_numbered_headers(variables: dict[str, Variable]) -> dict[str, Variab
 def _counts_up(variable: Variable) -> bool:
     cells = [as_text(cell) for cell in variable.head(1).ravel().tolist()]
     return cells == [str(column) for column in range(len(cells))]
+
+
+def with_skipped_rows(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """A row of empty cells lacks its modality, if the lengths agree once it is counted.
+
+    pandas writes a row of NaN so, but a spreadsheet's blank row looks the same.
+    """
+    skipped = {
+        role: variable.skipped_rows if is_modality(role) and variable.ids is None else ()
+        for role, variable in variables.items()
+    }
+    lengths = {variable.n_rows + len(skipped[role]) for role, variable in variables.items()}
+    if len(lengths) > 1 or len(set(skipped.values())) == 1:
+        return variables
+    settled = dict(variables)
+    for role in filter(skipped.get, skipped):
+        is_held = ~np.isin(np.arange(max(lengths)), skipped[role])
+        settled[role] = variables[role].picked(
+            np.where(is_held, np.cumsum(is_held) - 1, -1), gap=np.nan
+        )
+    return settled
