@@ -324,6 +324,25 @@ def test_a_cut_shard_is_refused():
         read("set")
 
 
+@pytest.mark.parametrize("name", ["shard.tar", "archive.tar.gz"])
+def test_a_link_in_a_tar_is_the_picture_that_it_leads_to(name):
+    links = {
+        "hard.png": (tarfile.LNKTYPE, "./1.png"),
+        "soft.png": (tarfile.SYMTYPE, "hard.png"),
+        "outside.png": (tarfile.SYMTYPE, "../0.png"),
+    }
+    put_pictures(".", range(2))
+    with tarfile.open(name, "w:gz" if name.endswith("gz") else "w") as archive:
+        archive.add("0.png")
+        archive.add("1.png")
+        for link, (form, target) in links.items():
+            member = tarfile.TarInfo(link)
+            member.type, member.linkname = form, target
+            archive.addfile(member)
+    with pytest.warns(dxm.DxmWarning, match="1 links .* such as outside.png"):
+        assert read(name)[1] == [0, 1, 1, 1]
+
+
 def test_cells_of_a_table_can_be_read_in_any_order():
     put_parquet("a.parquet", [{"jpg": bytes([n])} for n in range(200)], row_group_size=70)
     rows = [*np.random.default_rng(0).permutation(200).tolist(), *range(200)]

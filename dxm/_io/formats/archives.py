@@ -1,5 +1,6 @@
 """Zip and tar archives, unpacked into a temporary folder."""
 
+import posixpath
 import re
 import shutil
 import tarfile
@@ -10,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dxm._errors import InputError
+from dxm._errors import InputError, warn
 from dxm._io.formats.array_files import declared_array
-from dxm._io.formats.limits import HARMLESS_BYTES, beyond_limits, require_disk
+from dxm._io.formats.limits import HARMLESS_BYTES, MOST_LEVELS, beyond_limits, require_disk
 from dxm._io.variable import ReadOptions, explained
 from dxm._store import disk
 
@@ -54,11 +55,36 @@ def _zip_members(archive: Path, resources: ExitStack) -> Members:
 
 
 def _tar_members(archive: Path, resources: ExitStack) -> Members:
-    """One at a time, since getting to the next one unpacks this one."""
     tarred = resources.enter_context(tarfile.open(archive))  # noqa: SIM115
+    for name, member in tar_files(tarred, archive):
+        yield name, member.size, partial(tarred.extractfile, member)
+
+
+def tar_files(tarred: tarfile.TarFile, file: object) -> Iterator[tuple[str, tarfile.TarInfo]]:
+    """Each file's name, and the member with its content. A link stands for what it leads to.
+
+    They come one at a time, since getting to the next one unpacks this one.
+    """
+    contents = {}
+    links = {}
     for member in tarred:
+        name = posixpath.normpath(member.name)
         if member.isfile():
-            yield member.name, member.size, partial(tarred.extractfile, member)
+            contents[name] = member
+            yield name, member
+        elif member.islnk() or member.issym():
+            start = posixpath.dirname(name) if member.issym() else ""
+            links[name] = posixpath.normpath(posixpath.join(start, member.linkname))
+    lost = []
+    for name, target in links.items():
+        for _ in range(MOST_LEVELS):
+            target = links.get(target, target)
+        if target in contents:
+            yield name, contents[target]
+        else:
+            lost.append(name)
+    if lost:
+        warn(f"Left out {len(lost)} links that lead to no file in {file}, such as {lost[0]}.")
 
 
 def _parts(name: str) -> tuple[str, ...]:

@@ -3,13 +3,16 @@
 In a shard, files of one name and several suffixes are one sample.
 """
 
+import posixpath
 import tarfile
 from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from dxm._data.image_addresses import ImageAddress, InTar
 from dxm._errors import InputError
+from dxm._io.formats.archives import tar_files
 from dxm._io.formats.arrow_tables import open_parquet
 from dxm._io.layouts.raw import image_folders, sidecars
 from dxm._io.layouts.raw.plan import ItemPlan, SourceFiles, is_image
@@ -54,21 +57,21 @@ def is_shard(path: Path) -> bool:
     with explained(path, "a tar file"):
         try:
             with tarfile.open(path, "r:") as shard:
-                members = zip(range(LOOKED_AT), filter(_is_content, shard), strict=False)
-                names = [member.name for _, member in members]
+                files = (posixpath.normpath(one.name) for one in shard if not one.isdir())
+                names = list(islice(filter(_is_content, files), LOOKED_AT))
         except tarfile.ReadError:
             tarfile.open(path).close()  # one that is compressed can't be read at an offset
             return False
     images = {_key(name) for name in names if is_image(name)}
     others = {_key(name) for name in names if not is_image(name)}
-    is_flat = not others and not any("/" in name.removeprefix("./") for name in names)
+    is_flat = not others and not any("/" in name for name in names)
     return bool(images) and (is_flat or 2 * len(images & others) > len(others) > 0)
 
 
-def _is_content(member: tarfile.TarInfo) -> bool:
-    parts = member.name.removeprefix("./").split("/")
-    is_hidden = any(part.startswith(HIDDEN) or SYSTEM_FOLDER.fullmatch(part) for part in parts)
-    return member.isfile() and not is_hidden
+def _is_content(name: str) -> bool:
+    return not any(
+        one.startswith(HIDDEN) or SYSTEM_FOLDER.fullmatch(one) for one in name.split("/")
+    )
 
 
 def _key(name: str) -> str:
@@ -83,8 +86,9 @@ def _samples(
     images: dict[str, InTar] = {}
     beside: dict[str, dict[str, bytes]] = defaultdict(dict)
     with tarfile.open(path, "r:") as shard:
-        for member in filter(_is_content, shard):
-            name = member.name.removeprefix("./")
+        for name, member in tar_files(shard, origin):
+            if not _is_content(name):
+                continue
             key, _, suffix = name.rpartition(".")
             suffix = suffix.lower()
             if (key in images and is_image(name)) or suffix in beside.get(key, ()):
