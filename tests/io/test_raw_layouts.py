@@ -288,6 +288,23 @@ def test_a_class_may_be_called_train():
     assert list(data["train"].labels) == ["bus", "test tube", "train"]
 
 
+@pytest.mark.parametrize("folders", ["{}/{}", "{}/{}/images", "{1}/images/{0}", "images/{}/{}"])
+def test_class_and_split_are_found_in_either_order_and_beside_fillers(folders):
+    for n in SIX:
+        put(f"set/{folders.format(kind(n), side(n))}/{n}.png", picture(n))
+    raw = read("set")[0]
+    assert (raw.labels.classes, set(raw.splits)) == (["even", "odd"], {"train", "test"})
+
+
+@pytest.mark.parametrize("unsorted", ["test", "test/images"])
+def test_a_folder_around_the_splits_is_no_class_of_unsorted_test_images(unsorted):
+    for n in SIX:
+        put(f"set/contest/{f'train/{kind(n)}' if n < 4 else unsorted}/{n}.png", picture(n))
+    data = dxm.extract("set", "data", image_encoder=Grey)
+    assert data.classes == ["even", "odd"]
+    assert dxm.info("data")["splits"]["test"]["unlabelled"] == 2
+
+
 def test_wrapped_prose_is_one_text_and_boxes_are_none():
     put_pictures("prose")
     put_pictures("boxes")

@@ -99,18 +99,25 @@ def _files_beside(place: tuple[str, ...], present: dict[tuple[str, str], Path]) 
 
 def _splits_and_folders(paths: list[tuple[str, ...]]) -> tuple[list[str | None], list[str]]:
     """Each image's split, and the folders that remain of its path."""
-    level = _level_of_splits(set(paths))
-    splits: list[str | None] = [None] * len(paths)
-    if level is not None:
-        splits = [split_of_folder(path[level]) if len(path) > level else None for path in paths]
-        paths = [path[level + 1 :] or path[:level] for path in paths]
-    kept = {path: [name for name in path if name.lower() not in NO_CLASSES] for path in set(paths)}
+    splits: dict[tuple[str, ...], str | None] = dict.fromkeys(paths)
+    kept = {path: _without_fillers(path) for path in splits}
+    if (level := _level_of_splits(set(paths))) is not None:
+        below = {path: _without_fillers(path[level + 1 :]) for path in splits if len(path) > level}
+        # Beside classes below the splits, a folder above them all is no class of the rest.
+        is_wrapped = any(below.values()) and len({path[:level] for path in below}) == 1
+        for path, folders in below.items():
+            splits[path] = split_of_folder(path[level])
+            kept[path] = folders if folders or is_wrapped else _without_fillers(path[:level])
     rests = [rest for rest in kept.values() if rest]
     # A folder that wraps all of them says nothing.
     while len({rest[0] for rest in rests if rest}) == 1 and any(len(rest) > 1 for rest in rests):
         for rest in rests:
             del rest[:1]
-    return splits, ["/".join(kept[path]) for path in paths]
+    return [splits[path] for path in paths], ["/".join(kept[path]) for path in paths]
+
+
+def _without_fillers(folders: tuple[str, ...]) -> list[str]:
+    return [name for name in folders if name.lower() not in NO_CLASSES]
 
 
 def _level_of_splits(paths: set[tuple[str, ...]]) -> int | None:
