@@ -33,6 +33,7 @@ from dxm._store.selections import Filled, Joined
 from dxm._store.store import Folder
 
 on_workers = partial(map_tasks, "import")
+_whole = partial(dask.delayed, traverse=False)  # Dask would take a dataclass apart
 
 
 def spooled(held: dict[str, Any], folder: Folder) -> dict[str, Any]:
@@ -50,7 +51,8 @@ def spooled(held: dict[str, Any], folder: Folder) -> dict[str, Any]:
         if not parts:
             raise InputError(f"{path_of(key)} has no rows.")
         if hasattr(value, "index"):
-            found[key] = _held_table(parts, key, places[key], is_column=value.ndim == 1)
+            read = partial(_read_on_workers, parts, places[key])
+            found[key] = HeldTable(_table(parts, str(path_of(key))), value.ndim == 1, read)
         elif value.ndim == 1:
             found[key] = np.concatenate(parts)
         else:
@@ -65,7 +67,7 @@ def _writes(value: Any, key: str, place: Folder) -> list[Any]:
         keeps_index = value.index.name is not None or value.index.dtype.kind not in "iu"
         write = partial(dask.delayed(_spool_partition), key=key, keeps_index=keeps_index)
         parts = value.to_delayed(optimize_graph=False)
-        return [write(part, _Passed(place / str(number))) for number, part in enumerate(parts)]
+        return [write(part, _whole(place / str(number))) for number, part in enumerate(parts)]
     if getattr(value, "ndim", None) == 1:  # labels or ids, which every import holds
         return list(value.to_delayed(optimize_graph=False))
     if getattr(value, "ndim", None) != 2 or value.dtype.kind not in "biuf":
@@ -74,24 +76,17 @@ def _writes(value: Any, key: str, place: Folder) -> list[Any]:
         value = value.rechunk({0: "auto", 1: -1})
     rows = value.to_delayed(optimize_graph=False)
     write = dask.delayed(_spool_block)
-    return [write(list(row), _Passed(place / str(number))) for number, row in enumerate(rows)]
+    return [write(list(row), _whole(place / str(number))) for number, row in enumerate(rows)]
 
 
-class _Passed:
-    """Dask would take a dataclass apart."""
-
-    def __init__(self, place: Folder) -> None:
-        self.place = place
-
-
-def _spool_block(pieces: list[Any], to: _Passed) -> Any:
+def _spool_block(pieces: list[Any], place: Folder) -> Any:
     if hasattr(pieces[0], "tocsr"):
         block = sparse.csr_array(sparse.hstack([piece.tocsr() for piece in pieces]))
     elif any(map(np.ma.is_masked, pieces)):
         block = np.ma.filled(np.ma.hstack(pieces).astype(float), np.nan)
     else:
         block = np.asarray(pieces[0] if len(pieces) == 1 else np.hstack(pieces))
-    return write_rows(to.place.files, to.place.path, iter([block])) if block.shape[0] else None
+    return write_rows(place.files, place.path, iter([block])) if block.shape[0] else None
 
 
 @dataclass(frozen=True)
@@ -111,16 +106,16 @@ class _Partition:
             yield pa.ipc.open_stream(content).read_next_batch().select(columns)
 
 
-def _spool_partition(frame: Any, to: _Passed, key: str, keeps_index: bool) -> _Partition | None:
+def _spool_partition(frame: Any, place: Folder, key: str, keeps_index: bool) -> _Partition | None:
     table = as_arrow(frame, key, keeps_index)
     n_batches = 0
     for batch in filter(len, in_batches(table)):
         content = pa.BufferOutputStream()
         with pa.ipc.new_stream(content, batch.schema) as stream:
             stream.write_batch(batch)
-        to.place.files.write(f"{to.place.path}/{n_batches}", content.getvalue().to_pybytes())
+        place.files.write(f"{place.path}/{n_batches}", content.getvalue().to_pybytes())
         n_batches += 1
-    return _Partition(to.place, table.schema, len(table), n_batches) if n_batches else None
+    return _Partition(place, table.schema, len(table), n_batches) if n_batches else None
 
 
 def _table(partitions: list[_Partition], file: str) -> Table:
@@ -129,13 +124,6 @@ def _table(partitions: list[_Partition], file: str) -> Table:
         return joined(parts, file)
     except pa.ArrowException as error:
         raise InputError(f"The partitions of {file} differ: {error}. Use astype.") from None
-
-
-def _held_table(
-    partitions: list[_Partition], key: str, place: Folder, is_column: bool
-) -> HeldTable:
-    table = _table(partitions, str(path_of(key)))
-    return HeldTable(table, is_column, partial(_read_on_workers, partitions, place))
 
 
 def _read_on_workers(
@@ -173,16 +161,15 @@ def _read_partition(
     place: Folder,
 ) -> tuple[dict[str | None, tuple[Any, np.dtype, InputError | None]], pa.Table]:
     """Each matrix as it was stored, with its type and any fault; and the other columns."""
-    table = replace(_table([partition], file), line_of=lambda row: f"row {start + row} (from 0)")
+    table = _table([partition], file)
     in_common = pa.schema([schema.field(name) for name in columns])
     batches = (batch.cast(in_common) for batch in table.batches(columns))
-    table = replace(table, schema=schema)
+    table = replace(table, schema=schema, line_of=lambda row: f"row {start + row} (from 0)")
     reading = ReadOptions(decimal=decimal)
     written = {}
     with reading.resources:
-        spools, others = read_columns(
-            table, features, batches, ScalarCells(table, decimal), reading
-        )
+        scalars = ScalarCells(table, decimal)
+        spools, others = read_columns(table, features, batches, scalars, reading)
         for number, (name, spool) in enumerate(spools.items()):
             rows: Any = Filled(spool.shape, 0.0)
             if not spool.fault:

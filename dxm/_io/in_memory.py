@@ -111,10 +111,8 @@ def _require_one_order(held: dict[str, Any]) -> None:
     for (key, one), (other_key, other) in combinations(indexed.items(), 2):
         if len(one) != len(other) or one.index.equals(other.index) or one.ndim == other.ndim == 2:
             continue
-        if (
-            key.rpartition("/")[0] == other_key.rpartition("/")[0]
-            and one.index.isin(other.index).all()
-        ):
+        in_one_split = key.rpartition("/")[0] == other_key.rpartition("/")[0]
+        if in_one_split and one.index.isin(other.index).all():
             raise InputError(
                 f"{key or 'The table'} and {other_key or 'the table'} have the same index in "
                 "different orders. Put them in one order with .loc, or pass .to_numpy()."
@@ -170,11 +168,8 @@ def _plain(value: Any, key: str, keeps_index: bool) -> Any:
         return value
     [cells] = value.table.read().columns
     is_complete = is_numeric(cells.type) and not cells.null_count
-    return (
-        cells.to_numpy()
-        if is_complete and not pa.types.is_decimal(cells.type)
-        else TextColumn(cells)
-    )
+    is_plain = is_complete and not pa.types.is_decimal(cells.type)
+    return cells.to_numpy() if is_plain else TextColumn(cells)
 
 
 def _as_array(value: Any, key: str) -> np.ndarray | None:

@@ -126,9 +126,7 @@ def read_names(variables: list[Variable]) -> dict[Variable, Name]:
     unmeant = set()
     if splits <= {None, "val"}:  # features_val.npz alone is a whole collection
         unmeant = {word for word, split in PART_WORDS.items() if split == "val"}
-    if any(
-        "train" in words_in(variable.name or file_stem(variable.file)) for variable in variables
-    ):
+    if any("train" in words_in(v.name or file_stem(v.file)) for v in variables):
         unmeant.add("trainval")
     split_words = {word: split for word, split in PART_WORDS.items() if word not in unmeant}
     return {variable: read_name(variable, split_words) for variable in variables}

@@ -134,9 +134,8 @@ def _refusal(suspects: list[Suspect]) -> Ambiguity:
         problems.append(f"{variable} looks like {suspect.looks_like}, but {fault}.")
         if suspect.target:
             mapping.setdefault(target_text(suspect.target), str(variable))
-    if any(
-        one.looks_like == "labels" and one.target and one.variable.is_vector for one in suspects
-    ):
+    vectors = [one for one in suspects if one.target and one.variable.is_vector]
+    if any(one.looks_like == "labels" for one in vectors):
         problems.append("A column of metadata has the target metadata.NAME.")
     addresses = tuple(str(suspect.variable) for suspect in suspects)
     them = "it" if len(suspects) == 1 else "them"

@@ -142,11 +142,8 @@ class _Walk:
         for name in _names(instructions, "LOAD_GLOBAL", "LOAD_NAME"):
             value = namespace.get(name)
             self.visit(value, with_data=not _has_file(namespace))
-            if (
-                isinstance(value, ModuleType)
-                and _has_file(vars(value))
-                and self._enter(vars(value))
-            ):
+            is_module_file = isinstance(value, ModuleType) and _has_file(vars(value))
+            if is_module_file and self._enter(vars(value)):
                 for attribute in _names(instructions, "LOAD_ATTR", "LOAD_METHOD"):
                     self.visit(vars(value).get(attribute), with_data=False)
         if not _has_file(namespace):

@@ -20,13 +20,7 @@ from dxm._store.files import Files
 from dxm._store.store import temporary_directory
 from dxm._store.trees import StoredTree
 from dxm.base import Encoder
-from dxm.testing._shared import (
-    TRIED_ROWS,
-    as_assertions,
-    check_outputs,
-    fitted_copy,
-    require,
-)
+from dxm.testing._shared import TRIED_ROWS, as_assertions, check_outputs, fitted_copy, require
 
 SYNTHETIC_ITEMS = 40
 WORDS = "red green blue small old bus boat train cat dog owl street river field sleeps runs"

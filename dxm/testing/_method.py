@@ -17,13 +17,7 @@ from dxm._runtime.cluster import Cluster
 from dxm._store.store import temporary_directory
 from dxm._types import LabelsLike, RowsLike
 from dxm.base import Method
-from dxm.testing._shared import (
-    TRIED_ROWS,
-    as_assertions,
-    check_outputs,
-    fitted_copy,
-    require,
-)
+from dxm.testing._shared import TRIED_ROWS, as_assertions, check_outputs, fitted_copy, require
 
 Features = dict[str, np.ndarray]
 

@@ -32,21 +32,17 @@ from dxm._io.formats.text_cells import (
     is_string,
     number_marks,
 )
-from dxm._io.layouts.headings import (
-    OF_AN_IMAGE,
-    POSITIONS,
-    ROW_IDS,
-    is_heading,
-    marks_a_split,
-    plain,
-    role_of,
-)
+from dxm._io.layouts import headings
+from dxm._io.layouts.headings import is_heading, plain, role_of
 from dxm._io.layouts.table_features import Features, family_of, find_features
 from dxm._io.lazy_arrays import Spool, TextColumn
 from dxm._io.variable import ReadOptions, Variable, unusable
 
 SAMPLE_ROWS = 200
 SUMMARIES = ("total", "totals", "grand total", "subtotal")
+SPLIT_VALUES = r"(?i)^(train|training|test|testing|val|valid|validation|dev|gallery|query)$"
+FILE_NAME = r"\.[A-Za-z]\w{1,3}$"
+MOST_ROWS_A_GROUP = 20  # on average; with more, a column such as "name" holds kinds of things
 #: ``read_columns``, or what has the workers do the same.
 ColumnReader = Callable[..., tuple[dict[str | None, Any], pa.Table]]
 
@@ -190,8 +186,8 @@ def _variables(
     variables = []
     for name, matrix in matrices.items():
         if name in features.scalars:
-            headings = features.scalars[name] if table.has_header else None
-            variables.append(Variable(table.file, name or "", matrix, columns=headings, **shared))
+            header = features.scalars[name] if table.has_header else None
+            variables.append(Variable(table.file, name or "", matrix, columns=header, **shared))
         else:
             own = name if name and (table.has_header or len(matrices) > 1) else ""
             variables.append(Variable(table.file, own, matrix, columns=[], **shared))
@@ -214,7 +210,7 @@ def _variables(
 
 def _text_column(heading: str, cells: pa.ChunkedArray) -> TextColumn:
     """A table that was saved from one matrix has its marks as 1.0 and 0.0."""
-    if marks_a_split(heading) and is_string(cells.type):
+    if headings.marks_a_split(heading) and is_string(cells.type):
         cells = pc.replace_substring_regex(cells, r"^\s*([01])[.,]0*(e\+00)?\s*$", r"\1")
     return TextColumn(cells)
 
@@ -278,11 +274,6 @@ def _label_marks(cells: pa.ChunkedArray) -> np.ndarray | None:
     return np.concatenate(blocks) if len({block.shape[1] for block in blocks}) == 1 else None
 
 
-SPLIT_VALUES = r"(?i)^(train|training|test|testing|val|valid|validation|dev|gallery|query)$"
-FILE_NAME = r"\.[A-Za-z]\w{1,3}$"
-MOST_ROWS_A_GROUP = 20  # on average; with more, a column such as "name" holds kinds of things
-
-
 def find_roles(table: Table, others: pa.Table, has_features: bool) -> dict[str, str]:
     """The heading for each role. ``others`` are the columns that aren't features."""
     headed: dict[str | None, list[str]] = {}
@@ -316,14 +307,18 @@ def _ids_and_group(table: Table, columns: pa.Table, has_group: bool) -> dict[str
         distinct[name] = n_distinct(cell_texts(columns[name]))
 
     n_rows = columns.num_rows
-    candidates.sort(key=lambda n: (plain(n) in POSITIONS, plain(n) != "id", n not in table.index))
+    candidates.sort(
+        key=lambda n: (plain(n) in headings.POSITIONS, plain(n) != "id", n not in table.index)
+    )
     # Ids that must not repeat are taken even if they do, and are refused with the repeated one.
-    strict = [name for name in candidates if plain(name) in ROW_IDS or not table.has_header]
+    strict = [
+        name for name in candidates if plain(name) in headings.ROW_IDS or not table.has_header
+    ]
     strict = [name for name in strict if name not in images]
     ids = next((name for name in candidates if distinct[name] == n_rows or name in strict), None)
-    has_own_ids = ids is not None and plain(ids) not in POSITIONS
+    has_own_ids = ids is not None and plain(ids) not in headings.POSITIONS
     groups = images if has_own_ids else images + candidates
-    groups = [name for name in groups if name != ids and plain(name) not in POSITIONS]
+    groups = [name for name in groups if name != ids and plain(name) not in headings.POSITIONS]
     groups = [name for name in groups if distinct[name] < n_rows and _is_full(columns[name])]
     groups = [n for n in groups if n in images or distinct[n] * MOST_ROWS_A_GROUP >= n_rows]
 
@@ -351,7 +346,7 @@ def _is_full(cells: pa.ChunkedArray) -> bool:
 
 def _names_images(table: Table, name: str, cells: pa.ChunkedArray) -> bool:
     if table.has_header:
-        return OF_AN_IMAGE.fullmatch(plain(name)) is not None
+        return headings.OF_AN_IMAGE.fullmatch(plain(name)) is not None
     return bool(pc.all(pc.match_substring_regex(cells, FILE_NAME)).as_py())
 
 
