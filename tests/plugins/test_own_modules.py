@@ -1,7 +1,6 @@
-"""A method in a user's own files, from the command line of a fresh process."""
+"""A method in a user's own files, from the command line."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -9,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, command
 
 import dxm
 
@@ -39,39 +38,50 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "scales.py").write_text(SCALES)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
 
 
-def fresh(*args, status=0):
+def anew(*args, status=0):
+    """In this process, which then forgets the user's modules."""
+    try:
+        return command(*args, status=status)
+    finally:
+        for name in ("mine", "scales", "plug"):
+            sys.modules.pop(name, None)
+
+
+def fresh(*args):
     """-P keeps the current folder off the path, as the installed command does."""
     words = [sys.executable, "-P", "-m", "dxm", *map(str, args)]
     done = subprocess.run(words, capture_output=True, text=True)
-    assert done.returncode == status, done.stderr
+    assert done.returncode == 0, done.stderr
     return done
 
 
 def test_edits_are_noticed_and_reach_workers_that_lack_the_files(folder, toy_store, two_workers):
     run = ["run", toy_store, "-o", "run", "--method", "mine:Mine", "--scheduler", two_workers]
     first = json.loads(fresh(*run, "--json").stdout)
-    assert json.loads(fresh(*run, "--json").stdout)["blocks"]["computed"] == 0
+    assert json.loads(anew(*run, "--json").stdout)["blocks"]["computed"] == 0
 
     np.save("queries.npy", np.ones((1, 12)))
     search = ["search", "run", "--from", "image", "--queries", "queries.npy"]
     (folder / "imported").unlink()
     assert dxm.info("run")["method"] == "mine:Mine"
     assert dxm.compare(["run"], metrics=["map@3"]).scores
-    assert "--method mine:Mine" in fresh(*search, status=2).stderr
+    assert "--method mine:Mine" in anew(*search, status=2).stderr
     assert not (folder / "imported").exists()
 
     (folder / "scales.py").write_text(f"# A comment.\n{SCALES}")
-    assert "still gives the same results" in fresh(*search, "--method", "mine:Mine").stderr
+    assert "still gives the same results" in anew(*search, "--method", "mine:Mine").stderr
     (folder / "scales.py").write_text(SCALES.replace("1", "-1"))
-    assert "and its results with it" in fresh(*search, "--method", "mine:Mine", status=2).stderr
-    assert "the code of mine:Mine has changed" in fresh(*run, status=2).stderr
+    assert "and its results with it" in anew(*search, "--method", "mine:Mine", status=2).stderr
+    assert "the code of mine:Mine has changed" in anew(*run, status=2).stderr
 
     test = dxm.open_dataset(toy_store)["test"]
     image, text = (np.asarray(rows)[:, :4] for rows in test.features.values())
-    again = json.loads(fresh(*run, "--overwrite", "--json").stdout)
+    again = json.loads(anew(*run, "--overwrite", "--json").stdout)
     for result, power in ((first, 1), (again, -1)):
         scores = image**power @ (text**power).T
         expected = dxm.metrics.mean_average_precision(scores, test.labels, test.labels)
@@ -83,7 +93,7 @@ def test_an_error_on_a_worker_shows_the_users_traceback(folder, toy_store, two_w
         "def scale(rows):\n    if len(rows) > 20:\n        open('no such file')\n    return rows\n"
     )
     run = ["run", toy_store, "-o", "run", "--method", "mine:Mine", "--scheduler", two_workers]
-    shown = fresh(*run, status=1).stderr.partition("Traceback")[2]
+    shown = anew(*run, status=1).stderr.partition("Traceback")[2]
     assert re.findall(r'File ".*?(\w+\.py)"', shown) == ["mine.py", "scales.py"]
     assert "open('no such file')" in shown
     assert "FileNotFoundError" in shown
@@ -102,8 +112,8 @@ def test_an_installed_method_needs_no_naming(folder, toy_store, monkeypatch):
     dxm.testing.check_method("plugged")
     assert dxm.fit(toy_store, "model", "plugged")["method"] == "plug:Mine"
 
-    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-    made = fresh("index", "model", toy_store, "-o", "index", "--workers", 0, "--json")
+    del sys.modules["plug"]
+    made = anew("index", "model", toy_store, "-o", "index", "--workers", 0, "--json")
     assert json.loads(made.stdout)["samples"] == 270
 
 
