@@ -134,6 +134,11 @@ def karpathy():
     return put("splits/dataset_coco.json", {"images": images})
 
 
+def karpathy_beside_its_namesake():
+    put(karpathy().with_suffix(".zip"), b"as it was downloaded")
+    return "."
+
+
 def flickr():
     put_pictures("set/Pictures")
     lines = [f"{n}.png#{i}\t{text}" for n in range(7) for i, text in enumerate(captions(n))]
@@ -232,6 +237,7 @@ def sidecars():
         (coco, True, True),
         (tarred, True, True),
         (karpathy, False, True),
+        (karpathy_beside_its_namesake, False, True),
         (flickr, False, True),
         (flickr_folder, False, True),
         (image_folder, False, True),

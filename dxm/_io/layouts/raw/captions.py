@@ -20,14 +20,17 @@ FIRST_KEYS = "info|licenses|images|annotations|categories|dataset|type"
 OPENING = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(%b)"' % FIRST_KEYS.encode())
 
 
-def json_files(source: SourceFiles) -> list[Path]:
+LINE = re.compile(r"(?P<image>[^\t#]+\.\w+)(?:#\w+)?#(?P<number>\d{1,9})(?:[\t ]+(?P<caption>.*))?")
+
+
+def _files_of_many(source: SourceFiles, *suffixes: str) -> list[Path]:
     """Those that aren't about the one image of their own name, of which there may be millions."""
-    others = {path.with_suffix("") for path in source.files if path.suffix.lower() != ".json"}
-    found = [path for path in source.files if path.suffix.lower() == ".json"]
-    return [path for path in found if path.with_suffix("") not in others]
+    images = {path.with_suffix("") for path in source.files if is_image(path.name)}
+    found = [path for path in source.files if path.suffix.lower() in suffixes]
+    return [path for path in found if path.with_suffix("") not in images]
 
 
-def mentions(path: Path, key: str) -> bool:
+def _mentions(path: Path, key: str) -> bool:
     """A cheap look at both ends, since parsing COCO's other files would take gigabytes."""
     with explained(path, "JSON"), path.open("rb") as file:
         head = file.read(1 << 16)
@@ -37,7 +40,7 @@ def mentions(path: Path, key: str) -> bool:
     return bool(OPENING.match(head)) and (quoted in head or quoted in tail)
 
 
-def read_document(path: Path, source: SourceFiles) -> dict[str, Any]:
+def _read_document(path: Path, source: SourceFiles) -> dict[str, Any]:
     """The object, or an empty one where the file has an object on each line."""
     with explained(source.shown(path), "JSON"), open_text(path, source.request.reading) as text:
         try:
@@ -48,7 +51,7 @@ def read_document(path: Path, source: SourceFiles) -> dict[str, Any]:
             raise
 
 
-def has_records(document: dict[str, Any], key: str, *fields: str) -> bool:
+def _has_records(document: dict[str, Any], key: str, *fields: str) -> bool:
     """Whether ``key`` lists objects with these fields."""
     records = document.get(key)
     if not isinstance(records, list) or not records or not isinstance(records[0], dict):
@@ -58,22 +61,22 @@ def has_records(document: dict[str, Any], key: str, *fields: str) -> bool:
 
 def coco_plan(source: SourceFiles) -> ItemPlan | None:
     found = ItemPlan([], set())
-    files = json_files(source)
+    files = _files_of_many(source, ".json")
     for path in files:
-        if mentions(path, "caption"):
+        if _mentions(path, "caption"):
             _add(found, path, source, "caption")
     if not found.listings:
         for path in files:
-            if mentions(path, "category_id") and "keypoints" not in path.name:
+            if _mentions(path, "category_id") and "keypoints" not in path.name:
                 _add(found, path, source, "category_id")
     return found if found.listings else None
 
 
 def _add(found: ItemPlan, path: Path, source: SourceFiles, wanted: str) -> None:
-    document = read_document(path, source)
-    if not has_records(document, "images", "id", "file_name"):
+    document = _read_document(path, source)
+    if not _has_records(document, "images", "id", "file_name"):
         return
-    if not has_records(document, "annotations", "image_id", wanted):
+    if not _has_records(document, "annotations", "image_id", wanted):
         return
     origin = source.shown(path)
     with explained(origin, "COCO's annotations"):
@@ -128,9 +131,9 @@ def _labels(
     instances = path.with_name(path.name.replace("captions", "instances"))
     if instances != path and instances.is_file():
         path = instances
-        document = read_document(instances, source)
+        document = _read_document(instances, source)
     labels: dict[Any, set[str]] = defaultdict(set)
-    if has_records(document, "annotations", "category_id"):
+    if _has_records(document, "annotations", "category_id"):
         names = {category["id"]: category["name"] for category in document["categories"]}
         for annotation in document["annotations"]:
             labels[annotation["image_id"]].add(names[annotation["category_id"]])
@@ -139,9 +142,9 @@ def _labels(
 
 def karpathy_plan(source: SourceFiles) -> ItemPlan | None:
     found = ItemPlan([], set())
-    for path in json_files(source):
-        document = read_document(path, source) if mentions(path, "sentences") else {}
-        if not has_records(document, "images", "filename", "sentences"):
+    for path in _files_of_many(source, ".json"):
+        document = _read_document(path, source) if _mentions(path, "sentences") else {}
+        if not _has_records(document, "images", "filename", "sentences"):
             continue
         origin = source.shown(path)
         with explained(origin, "a Karpathy split"):
@@ -167,13 +170,8 @@ def _text(sentence: str | dict[str, Any]) -> str:
     return str(sentence["raw"]) if "raw" in sentence else " ".join(sentence["tokens"])
 
 
-LINE = re.compile(r"(?P<image>[^\t#]+\.\w+)(?:#\w+)?#(?P<number>\d{1,9})(?:[\t ]+(?P<caption>.*))?")
-
-
 def flickr_plan(source: SourceFiles) -> ItemPlan | None:
-    images = {path.with_suffix("") for path in source.files if is_image(path.name)}
-    files = [path for path in source.files if path.with_suffix("") not in images]
-    files = [path for path in files if _is_token_file(path)]
+    files = list(filter(_is_token_file, _files_of_many(source, ".txt", ".token", ".tsv")))
     # Flickr8k has every caption a second time, in its words' base forms.
     files = [path for path in files if "lemma" not in path.name] or files
     if not files:
@@ -182,8 +180,6 @@ def flickr_plan(source: SourceFiles) -> ItemPlan | None:
 
 
 def _is_token_file(path: Path) -> bool:
-    if path.suffix.lower() not in (".txt", ".token", ".tsv"):
-        return False
     with explained(path, "text"), path.open(encoding="utf-8-sig", errors="replace") as text:
         match = LINE.fullmatch(text.read(4096).strip().partition("\n")[0])
     caption = (match and match["caption"]) or ""
