@@ -84,8 +84,8 @@ def indexed(folder, *datasets):
 
 
 def items(index, where=None):
-    listing = dxm.open_index(index).browse("image", where=where)
-    return {item["id"]: item["metadata"] for item in listing.items}
+    opened = dxm.open_index(index) if isinstance(index, Path) else index
+    return {item["id"]: item["metadata"] for item in opened.browse("image", where=where).items}
 
 
 def meeting(index, where):
@@ -98,22 +98,33 @@ def archive(tmp_path_factory):
     return indexed(folder, imported(folder, "abcd", COLUMNS))
 
 
+@pytest.fixture(scope="module")
+def opened(archive):
+    with dxm.open_index(archive) as index:
+        yield index
+
+
+@pytest.fixture(scope="module")
+def kinds(archive):
+    return dxm.info(archive)["metadata"]
+
+
 @pytest.mark.parametrize("key", [*(f"day {n}" for n in range(len(DATE_FORMS))), "compact"])
-def test_dates_are_compared_as_dates(archive, key):
-    assert meeting(archive, f"{key}>=2015-06-01") == "cd"
-    assert meeting(archive, f"{key}=2015") == "bc"
-    assert meeting(archive, f"{key}!=2015-05-06") == "acd"
-    assert meeting(archive, f"{key}<13 May 2015") == "ab"
-    assert dxm.info(archive)["metadata"][key] == ("integer" if key == "compact" else "date")
+def test_dates_are_compared_as_dates(opened, kinds, key):
+    assert meeting(opened, f"{key}>=2015-06-01") == "cd"
+    assert meeting(opened, f"{key}=2015") == "bc"
+    assert meeting(opened, f"{key}!=2015-05-06") == "acd"
+    assert meeting(opened, f"{key}<13 May 2015") == "ab"
+    assert kinds[key] == ("integer" if key == "compact" else "date")
 
 
 @pytest.mark.parametrize("key", LIST_FORMS)
-def test_a_list_meets_a_condition_by_its_entries(archive, key):
-    assert meeting(archive, f"{key}=beach") == "ab"
-    assert meeting(archive, f"{key}!=family") == "bd"
-    assert meeting(archive, f"{key}=york") == ""
-    assert [cells[key] for cells in items(archive).values()] == KEYWORDS
-    assert dxm.info(archive)["metadata"][key] == "list"
+def test_a_list_meets_a_condition_by_its_entries(opened, kinds, key):
+    assert meeting(opened, f"{key}=beach") == "ab"
+    assert meeting(opened, f"{key}!=family") == "bd"
+    assert meeting(opened, f"{key}=york") == ""
+    assert [cells[key] for cells in items(opened).values()] == KEYWORDS
+    assert kinds[key] == "list"
 
 
 @pytest.mark.parametrize(
@@ -139,8 +150,8 @@ def test_a_list_meets_a_condition_by_its_entries(archive, key):
         ("mood!='calm'", "bc"),
     ],
 )
-def test_what_can_be_decided_is(archive, where, ids):
-    assert meeting(archive, where) == ids
+def test_what_can_be_decided_is(opened, where, ids):
+    assert meeting(opened, where) == ids
 
 
 @pytest.mark.parametrize(

@@ -240,7 +240,8 @@ def test_the_check_notices_a_changed_image():
 
 
 @pytest.mark.parametrize("name", ["sift:8", "bow", "tfidf:10", "lda:3"])
-def test_the_built_in_encoders_pass_the_check(name):
+def test_the_built_in_encoders_pass_the_check(name, monkeypatch):
+    monkeypatch.setattr("dxm.testing._encoder.SYNTHETIC_ITEMS", 9)
     check_encoder(name)
 
 

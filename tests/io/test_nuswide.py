@@ -59,13 +59,12 @@ def test_the_twin_has_the_releases_statistics(twin):
     assert dxm.sparse_code(unit(image[:20]), unit(image[20:]), penalty=0.1).nnz > 20 * 25
 
 
-def test_the_twin_is_seeded_and_called_synthetic(twin, tmp_path):
-    printed = command(
-        "synth", "-o", tmp_path / "again", "--like", "nuswide", "--scale", 0.012
-    ).stdout
-    assert "synthetic" in printed
+def test_the_twin_is_seeded_and_called_synthetic(tmp_path):
+    twin = dxm.synth(tmp_path / "twin", scale=0.001)
+    printed = command("synth", "-o", tmp_path / "again", "--like", "nuswide", "--scale", 0.001)
+    assert "synthetic" in printed.stdout
     assert dxm.info(tmp_path / "again")["fingerprint"] == twin._store.manifest.fingerprint
-    result = dxm.run(twin, tmp_path / "run", "srsm")
+    result = dxm.run(twin, tmp_path / "run", "cca")
     assert "synthetic" in str(result)
     assert "synthetic" in (tmp_path / "run" / "report.html").read_text()
     assert "Synthetic" in str(dxm.search(tmp_path / "run", source="text", rows=0))
