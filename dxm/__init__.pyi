@@ -61,8 +61,8 @@ from ._serve.server import Server as Server
 from ._sklearn import DictionaryLearning as DictionaryLearning
 from ._sklearn import SparseCoder as SparseCoder
 from ._sklearn import SparseRepresentationClassifier as SparseRepresentationClassifier
+from ._slim2.estimator import SCDL as SCDL
 from ._slim2.estimator import SliM2 as SliM2
-from ._slim2.scdl import SCDL as SCDL
 from ._srsm.estimator import SRSM as SRSM
 from ._srsm.kernel_estimator import KernelSRSM as KernelSRSM
 from ._store.dataset import Dataset as Dataset

@@ -1,7 +1,5 @@
 """What the rivals share: they are linear, and are fitted on moments summed over blocks."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from dxm._data import parameters as rules
@@ -12,12 +10,14 @@ from dxm._estimator.training_set import TrainingSet
 from dxm._methods import moments
 from dxm._methods.base import BuiltIn
 from dxm._methods.moments import Moments, Projection
-from dxm._methods.scaling import PREPROCESS, fit_scalings, in_words
+from dxm._methods.scaling import in_words
 from dxm._solvers.multiview import leading_directions, range_basis
 from dxm._srsm.algorithm import DISTANCES
 from dxm._store.store import Folder
 
 MOST_COMPONENTS = 64  # unless more are asked for
+#: For vectors with negative entries, which have no Kullback-Leibler divergence.
+SIGNED_DISTANCE = rules.one_of("nc", "cc", "dot", "l1", "l2")
 Blocks = dict[str, np.ndarray]
 
 
@@ -31,7 +31,7 @@ class Linear(BuiltIn):
         return in_words({m: view.scaling for m, view in self._projections_.items()})
 
     def _moments(self, data: TrainingSet, *, keep_features: bool = False) -> Moments:
-        scalings = fit_scalings(data, self._profiles_, lambda m: self._setting("preprocess", m))
+        scalings = self._fit_scalings(data)
         return moments.fit_moments(data, scalings, self._seed_, keep_features=keep_features)
 
 
@@ -41,14 +41,6 @@ class Subspace(Linear):
     Maximise Σₘ wₘᵀAₘwₘ + α·Σₘ Σₙ wₘᵀCₘₙwₙ subject to Σₘ wₘᵀBₘwₘ = 1, where Cₘₙ is the covariance
     of two different modalities. A method is a choice of A and B.
     """
-
-    _rules: ClassVar[dict[str, rules.Rule]] = {
-        "n_components": rules.COUNT | rules.NONE,
-        "power": rules.NON_NEGATIVE,
-        "ridge": rules.per_modality(rules.NON_NEGATIVE),
-        "coupling": rules.POSITIVE,
-        "preprocess": PREPROCESS,
-    }
 
     n_components: int | None
     power: float

@@ -5,12 +5,16 @@ from typing import ClassVar
 import numpy as np
 
 from dxm._baselines.base import Subspace
+from dxm._data import parameters as rules
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods import moments
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.moments import LABELS, Moments
+from dxm._methods.scaling import PREPROCESS
 from dxm._solvers.multiview import with_ridge
 
 
+@with_parameters
 class CCA(Subspace):
     """Canonical correlation analysis: the directions in which modalities correlate most.
 
@@ -46,20 +50,11 @@ class CCA(Subspace):
     supervised = False
     grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [0.0, 1.0, 2.0]}
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        ridge: float | dict[str, float] = 1.0,
-        power: float = 2.0,
-        preprocess: str | dict[str, str] = "standard",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.ridge = ridge
-        self.power = power
-        self.preprocess = preprocess
-        self.random_state = random_state
+    n_components: int | None = parameter(None, rules.COUNT | rules.NONE)
+    ridge: float | dict[str, float] = parameter(1.0, rules.per_modality(rules.NON_NEGATIVE))
+    power: float = parameter(2.0, rules.NON_NEGATIVE)
+    preprocess: str | dict[str, str] = parameter("standard", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
@@ -67,6 +62,7 @@ class CCA(Subspace):
         return None, with_ridge(known.among({name: basis}), self._setting("ridge", name))
 
 
+@with_parameters
 class CCA3V(Subspace):
     """Three-view CCA (Gong et al.): CCA with the labels as one more view.
 
@@ -87,20 +83,11 @@ class CCA3V(Subspace):
     _name = "cca3v"
     grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "power": [2.0, 4.0, 6.0]}
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        ridge: float | dict[str, float] = 0.1,
-        power: float = 4.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.ridge = ridge
-        self.power = power
-        self.preprocess = preprocess
-        self.random_state = random_state
+    n_components: int | None = parameter(None, rules.COUNT | rules.NONE)
+    ridge: float | dict[str, float] = parameter(0.1, rules.per_modality(rules.NON_NEGATIVE))
+    power: float = parameter(4.0, rules.NON_NEGATIVE)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet

@@ -12,6 +12,7 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, unit_rows
 from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import TrainingSet
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.moments import LABELS, Moments, Projection, label_shares, side_by_side
 from dxm._methods.scaling import PREPROCESS
 from dxm._runtime.rows import Slice
@@ -20,6 +21,7 @@ from dxm._solvers.multiview import range_basis, with_ridge
 from dxm._store.store import Folder
 
 
+@with_parameters
 class CDFE(Linear):
     """Common discriminant feature extraction (Lin and Tang): classmates close, the others far.
 
@@ -55,33 +57,14 @@ class CDFE(Linear):
 
     _name = "cdfe"
     grid: ClassVar = {"separation": [0.5, 1.0, 2.0], "smoothness": [0.0, 0.1, 1.0]}
-    _rules: ClassVar = {
-        "n_components": rules.COUNT | rules.NONE,
-        "separation": rules.POSITIVE,
-        "smoothness": rules.NON_NEGATIVE,
-        "neighbours": rules.COUNT,
-        "ridge": rules.per_modality(rules.NON_NEGATIVE),
-        "preprocess": PREPROCESS,
-    }
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        separation: float = 1.0,
-        smoothness: float = 0.0,
-        neighbours: int = 10,
-        ridge: float | dict[str, float] = 1.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.separation = separation
-        self.smoothness = smoothness
-        self.neighbours = neighbours
-        self.ridge = ridge
-        self.preprocess = preprocess
-        self.random_state = random_state
+    n_components: int | None = parameter(None, rules.COUNT | rules.NONE)
+    separation: float = parameter(1.0, rules.POSITIVE)
+    smoothness: float = parameter(0.0, rules.NON_NEGATIVE)
+    neighbours: int = parameter(10, rules.COUNT)
+    ridge: float | dict[str, float] = parameter(1.0, rules.per_modality(rules.NON_NEGATIVE))
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def estimate_memory(self, data: TrainingSet) -> int:
         return super().estimate_memory(data) + (graphs.memory(data) if self.smoothness else 0)

@@ -1,17 +1,15 @@
 """Rows as they are, for modalities that already share a space."""
 
-from typing import ClassVar
-
 from dxm._data.matrices import Matrix, dense, unit_rows
-from dxm._data.parameters import Rule
 from dxm._errors import InputError
 from dxm._estimator import parameters
 from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import Profile, TrainingSet
-from dxm._methods.base import BuiltIn
+from dxm._methods.base import BuiltIn, with_parameters
 from dxm._store.store import Folder
 
 
+@with_parameters
 class Cosine(BuiltIn):
     """Rows as they are, ranked by cosine: for modalities that already share a space.
 
@@ -20,13 +18,9 @@ class Cosine(BuiltIn):
     """
 
     _name = "cosine"
-    _rules: ClassVar[dict[str, Rule]] = {}
     supervised = False
     learns_nothing = True
     random_state = 0  # nothing is drawn
-
-    def __init__(self) -> None:
-        pass
 
     def select_rows(self, data: TrainingSet) -> TrainingSet:
         name = parameters.name_of(type(self))

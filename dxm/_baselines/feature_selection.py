@@ -7,18 +7,19 @@ import numpy as np
 from scipy import linalg
 
 from dxm._baselines import graphs
-from dxm._baselines.base import Blocks, Linear
+from dxm._baselines.base import SIGNED_DISTANCE, Blocks, Linear
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
 from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods import moments
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.moments import LABELS, Moments, Projection
 from dxm._methods.scaling import PREPROCESS
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
-from dxm._srsm.by_class import ByClass
+from dxm._srsm.by_class import PAIR_WEIGHT, ByClass
 from dxm._store.store import Folder
 
 #: What ties one modality's projection to the current ones: terms for its system's two sides.
@@ -26,17 +27,16 @@ Coupling = Callable[[str, Blocks], tuple[np.ndarray, np.ndarray | float]]
 SHORTEST_ROW = 1e-7  # squared; a feature that was dropped can come back
 
 
+@with_parameters
 class FeatureSelection(Linear, ByClass):
     _needs_complete_rows = True
-    _rules: ClassVar[dict[str, rules.Rule]] = ByClass._rules | {
-        "sparsity": rules.POSITIVE,
-        "max_iter": rules.COUNT,
-        "distance": rules.one_of("nc", "cc", "dot", "l1", "l2"),
-        "preprocess": PREPROCESS,
-    }
 
-    sparsity: float
-    max_iter: int
+    sparsity: float = parameter(1.0, rules.POSITIVE)
+    max_iter: int = parameter(5, rules.COUNT)
+    distance: str = parameter("nc", SIGNED_DISTANCE)
+    pair_weight: float | str = parameter(0.0, PAIR_WEIGHT)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _coupling(self, known: Moments, data: TrainingSet) -> Coupling:
         raise NotImplementedError
@@ -72,6 +72,7 @@ class FeatureSelection(Linear, ByClass):
 SMOOTHING = 1e-7  # keeps the root of a singular matrix invertible
 
 
+@with_parameters
 class LCFS(FeatureSelection):
     """Learning coupled feature spaces (Wang et al.): few features, and a low joint rank.
 
@@ -98,26 +99,8 @@ class LCFS(FeatureSelection):
 
     _name = "lcfs"
     grid: ClassVar = {"sparsity": [0.1, 1.0, 3.0], "low_rank": [0.0, 0.001, 0.01]}
-    _rules: ClassVar = FeatureSelection._rules | {"low_rank": rules.NON_NEGATIVE}
 
-    def __init__(
-        self,
-        *,
-        sparsity: float = 1.0,
-        low_rank: float = 0.01,
-        max_iter: int = 5,
-        distance: str = "nc",
-        pair_weight: float | str = 0.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.sparsity = sparsity
-        self.low_rank = low_rank
-        self.max_iter = max_iter
-        self.distance = distance
-        self.pair_weight = pair_weight
-        self.preprocess = preprocess
-        self.random_state = random_state
+    low_rank: float = parameter(0.01, rules.NON_NEGATIVE)
 
     def estimate_memory(self, data: TrainingSet) -> int:
         return super().estimate_memory(data) + moments.memory_for_classes(data)
@@ -135,6 +118,7 @@ class LCFS(FeatureSelection):
         return terms
 
 
+@with_parameters
 class JFSSL(FeatureSelection):
     """Joint feature selection and subspace learning (Wang et al.): few features, and a graph.
 
@@ -166,34 +150,10 @@ class JFSSL(FeatureSelection):
 
     _name = "jfssl"
     grid: ClassVar = {"sparsity": [0.1, 1.0, 3.0], "smoothness": [0.1, 1.0, 10.0]}
-    _rules: ClassVar = FeatureSelection._rules | {
-        "smoothness": rules.NON_NEGATIVE,
-        "neighbour_weight": rules.NON_NEGATIVE,
-        "neighbours": rules.COUNT,
-    }
 
-    def __init__(
-        self,
-        *,
-        sparsity: float = 1.0,
-        smoothness: float = 1.0,
-        neighbour_weight: float = 1.0,
-        neighbours: int = 10,
-        max_iter: int = 5,
-        distance: str = "nc",
-        pair_weight: float | str = 0.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.sparsity = sparsity
-        self.smoothness = smoothness
-        self.neighbour_weight = neighbour_weight
-        self.neighbours = neighbours
-        self.max_iter = max_iter
-        self.distance = distance
-        self.pair_weight = pair_weight
-        self.preprocess = preprocess
-        self.random_state = random_state
+    smoothness: float = parameter(1.0, rules.NON_NEGATIVE)
+    neighbour_weight: float = parameter(1.0, rules.NON_NEGATIVE)
+    neighbours: int = parameter(10, rules.COUNT)
 
     def estimate_memory(self, data: TrainingSet) -> int:
         return super().estimate_memory(data) + graphs.memory(data)

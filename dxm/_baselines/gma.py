@@ -9,12 +9,15 @@ from dxm._baselines.base import Subspace
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._estimator.training_set import TrainingSet
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.moments import LABELS, Moments, Projection
+from dxm._methods.scaling import PREPROCESS
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import run_task
 from dxm._solvers.multiview import with_ridge
 
 
+@with_parameters
 class BLM(Subspace):
     """The bilinear model: variance within modalities plus covariance between them.
 
@@ -38,20 +41,11 @@ class BLM(Subspace):
     supervised = False
     grid: ClassVar = {"n_components": [8, None, 64], "coupling": [1.0, 10.0, 100.0]}
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        coupling: float = 100.0,
-        power: float = 0.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.coupling = coupling
-        self.power = power
-        self.preprocess = preprocess
-        self.random_state = random_state
+    n_components: int | None = parameter(None, rules.COUNT | rules.NONE)
+    coupling: float = parameter(100.0, rules.POSITIVE)
+    power: float = parameter(0.0, rules.NON_NEGATIVE)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _default_components(self) -> int:
         return 16
@@ -62,6 +56,7 @@ class BLM(Subspace):
         return known.among({name: basis}), np.eye(basis.shape[1])
 
 
+@with_parameters
 class GMLDA(Subspace):
     """Generalised multiview LDA: far-apart classes and correlated modalities.
 
@@ -84,25 +79,14 @@ class GMLDA(Subspace):
     """
 
     _name = "gmlda"
-    _rules: ClassVar = Subspace._rules | {"ridge": rules.per_modality(rules.POSITIVE)}
     grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "coupling": [1.0, 10.0, 100.0]}
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        coupling: float = 10.0,
-        ridge: float | dict[str, float] = 1.0,
-        power: float = 0.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.coupling = coupling
-        self.ridge = ridge
-        self.power = power
-        self.preprocess = preprocess
-        self.random_state = random_state
+    n_components: int | None = parameter(None, rules.COUNT | rules.NONE)
+    coupling: float = parameter(10.0, rules.POSITIVE)
+    ridge: float | dict[str, float] = parameter(1.0, rules.per_modality(rules.POSITIVE))
+    power: float = parameter(0.0, rules.NON_NEGATIVE)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet
@@ -116,6 +100,7 @@ class GMLDA(Subspace):
         return len(self.classes_)
 
 
+@with_parameters
 class GMMFA(Subspace):
     """Generalised multiview marginal Fisher analysis: wide margins between classes.
 
@@ -143,33 +128,16 @@ class GMMFA(Subspace):
     """
 
     _name = "gmmfa"
-    _rules: ClassVar = Subspace._rules | {
-        "ridge": rules.per_modality(rules.POSITIVE),
-        "neighbours": rules.COUNT,
-        "margin_pairs": rules.COUNT,
-    }
     grid: ClassVar = {"ridge": [0.1, 1.0, 3.0], "coupling": [1.0, 10.0, 100.0]}
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        coupling: float = 10.0,
-        ridge: float | dict[str, float] = 1.0,
-        neighbours: int = 500,
-        margin_pairs: int = 2200,
-        power: float = 0.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.coupling = coupling
-        self.ridge = ridge
-        self.neighbours = neighbours
-        self.margin_pairs = margin_pairs
-        self.power = power
-        self.preprocess = preprocess
-        self.random_state = random_state
+    n_components: int | None = parameter(None, rules.COUNT | rules.NONE)
+    coupling: float = parameter(10.0, rules.POSITIVE)
+    ridge: float | dict[str, float] = parameter(1.0, rules.per_modality(rules.POSITIVE))
+    neighbours: int = parameter(500, rules.COUNT)
+    margin_pairs: int = parameter(2200, rules.COUNT)
+    power: float = parameter(0.0, rules.NON_NEGATIVE)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def estimate_memory(self, data: TrainingSet) -> int:
         return super().estimate_memory(data) + graphs.memory(data)

@@ -14,6 +14,7 @@ from dxm._estimator.hooks import Embedding
 from dxm._estimator.terms import Term
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods import moments
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.moments import Projection
 from dxm._methods.scaling import PREPROCESS
 from dxm._runtime.rows import Slice
@@ -24,26 +25,23 @@ from dxm._store.store import Folder
 MOST_ROWS = 1 << 16
 MOST_VALUES = 1 << 25
 VANISHED = 1e-4  # scores this small are what is left of the start, where margins are about 0.1
+LIST_SIZE = rules.Rule(
+    "a whole number from 2 to 1000", lambda x: rules.COUNT.accepts(x) and 2 <= x <= 1000
+)
 Directions = Sequence[tuple[str, str]]
 
 
+@with_parameters
 class ListRanking(Linear):
     # The penalty also limits the scores' rank, so the number of components matters little.
     grid: ClassVar = {"penalty": [0.00005, 0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02]}
-    _rules: ClassVar = {
-        "n_components": rules.COUNT,
-        "penalty": rules.POSITIVE,
-        "list_size": rules.Rule(
-            "a whole number from 2 to 1000", lambda x: rules.COUNT.accepts(x) and 2 <= x <= 1000
-        ),
-        "max_iter": rules.COUNT,
-        "preprocess": PREPROCESS,
-    }
 
-    n_components: int
-    penalty: float
-    list_size: int
-    max_iter: int
+    n_components: int = parameter(32, rules.COUNT)
+    penalty: float = parameter(0.001, rules.POSITIVE)
+    list_size: int = parameter(40, LIST_SIZE)
+    max_iter: int = parameter(12, rules.COUNT)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def estimate_memory(self, data: TrainingSet) -> int:
         n_rows = min(len(data), _most_rows(data))
@@ -110,6 +108,7 @@ def _train(
     return maps, objective, min(np.abs(scores).mean() for scores in of_pairs)
 
 
+@with_parameters
 class LSCMR(ListRanking):
     """Latent semantic cross-modal ranking (Lu et al.): a large margin in average precision.
 
@@ -143,23 +142,6 @@ class LSCMR(ListRanking):
     _name = "lscmr"
     symmetric = False
 
-    def __init__(
-        self,
-        *,
-        n_components: int = 32,
-        penalty: float = 0.001,
-        list_size: int = 40,
-        max_iter: int = 12,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.penalty = penalty
-        self.list_size = list_size
-        self.max_iter = max_iter
-        self.preprocess = preprocess
-        self.random_state = random_state
-
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         directions = list(permutations(self.modalities_, 2))
         views, solved = self._solve(data, [[direction] for direction in directions])
@@ -188,6 +170,7 @@ class LSCMR(ListRanking):
         return None
 
 
+@with_parameters
 class BiLSCMR(ListRanking):
     """Bi-directional LSCMR (Wu et al.'s Bi-CMSRM): one space, trained on every direction's lists.
 
@@ -218,23 +201,6 @@ class BiLSCMR(ListRanking):
     """
 
     _name = "bilscmr"
-
-    def __init__(
-        self,
-        *,
-        n_components: int = 32,
-        penalty: float = 0.001,
-        list_size: int = 40,
-        max_iter: int = 12,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.penalty = penalty
-        self.list_size = list_size
-        self.max_iter = max_iter
-        self.preprocess = preprocess
-        self.random_state = random_state
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         views, [maps] = self._solve(data, [list(permutations(self.modalities_, 2))])

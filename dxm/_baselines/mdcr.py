@@ -7,19 +7,21 @@ from typing import ClassVar
 import numpy as np
 from scipy import linalg
 
-from dxm._baselines.base import Linear
+from dxm._baselines.base import SIGNED_DISTANCE, Linear
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError
 from dxm._estimator.hooks import Embedding
 from dxm._estimator.terms import Scorer, Term
 from dxm._estimator.training_set import TrainingSet
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.moments import LABELS, Moments
 from dxm._methods.scaling import PREPROCESS
 from dxm._srsm.algorithm import DISTANCES
 from dxm._store.store import Folder
 
 
+@with_parameters
 class MDCR(Linear):
     """Modality-dependent cross-media retrieval (Wei et al.): two projections for each direction.
 
@@ -43,27 +45,12 @@ class MDCR(Linear):
     _name = "mdcr"
     symmetric = False
     grid: ClassVar = {"pairing": [0.1, 0.5, 0.9], "ridge": [0.1, 0.5, 2.5]}
-    _rules: ClassVar = {
-        "pairing": rules.PROPER_FRACTION,
-        "ridge": rules.POSITIVE,
-        "distance": rules.one_of("nc", "cc", "dot", "l1", "l2"),
-        "preprocess": PREPROCESS,
-    }
 
-    def __init__(
-        self,
-        *,
-        pairing: float = 0.1,
-        ridge: float = 0.5,
-        distance: str = "nc",
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.pairing = pairing
-        self.ridge = ridge
-        self.distance = distance
-        self.preprocess = preprocess
-        self.random_state = random_state
+    pairing: float = parameter(0.1, rules.PROPER_FRACTION)
+    ridge: float = parameter(0.5, rules.POSITIVE)
+    distance: str = parameter("nc", SIGNED_DISTANCE)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         known = self._moments(data)

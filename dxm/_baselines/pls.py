@@ -5,10 +5,14 @@ from typing import ClassVar
 import numpy as np
 
 from dxm._baselines.base import Subspace
+from dxm._data import parameters as rules
 from dxm._estimator.training_set import TrainingSet
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.moments import Moments
+from dxm._methods.scaling import PREPROCESS
 
 
+@with_parameters
 class PLS(Subspace):
     """Partial least squares: the directions in which modalities covary most.
 
@@ -30,18 +34,10 @@ class PLS(Subspace):
     supervised = False
     grid: ClassVar = {"n_components": [8, 16, None], "power": [0.0, 0.25, 0.5]}
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        power: float = 0.25,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.power = power
-        self.preprocess = preprocess
-        self.random_state = random_state
+    n_components: int | None = parameter(None, rules.COUNT | rules.NONE)
+    power: float = parameter(0.25, rules.NON_NEGATIVE)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _blocks(
         self, name: str, known: Moments, basis: np.ndarray, data: TrainingSet

@@ -12,18 +12,20 @@ from dxm._data.matrices import Matrix
 from dxm._estimator.hooks import Embedding
 from dxm._estimator.training_set import TrainingSet
 from dxm._methods import moments
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.moments import Projection
-from dxm._methods.scaling import PREPROCESS, fit_scalings
+from dxm._methods.scaling import PREPROCESS
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import map_tasks
 from dxm._solvers.logistic import fit_logistic, probabilities
 from dxm._solvers.sigmoids import fit_sigmoids
-from dxm._srsm.by_class import ByClass
+from dxm._srsm.by_class import DISTANCE, PAIR_WEIGHT, ByClass
 from dxm._store.store import Folder
 
 FIT_VALUES = 1 << 26  # a larger training set is sampled down to this
 
 
+@with_parameters
 class SM(Linear, ByClass):
     """Semantic matching (Rasiwasia et al.): class probabilities from logistic regression.
 
@@ -45,25 +47,12 @@ class SM(Linear, ByClass):
 
     _name = "sm"
     grid: ClassVar = {"ridge": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]}
-    _rules: ClassVar = ByClass._rules | {
-        "ridge": rules.per_modality(rules.POSITIVE),
-        "preprocess": PREPROCESS,
-    }
 
-    def __init__(
-        self,
-        *,
-        ridge: float | dict[str, float] = 0.1,
-        distance: str = "nc",
-        pair_weight: float | str = 0.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.ridge = ridge
-        self.distance = distance
-        self.pair_weight = pair_weight
-        self.preprocess = preprocess
-        self.random_state = random_state
+    ridge: float | dict[str, float] = parameter(0.1, rules.per_modality(rules.POSITIVE))
+    distance: str = parameter("nc", DISTANCE)
+    pair_weight: float | str = parameter(0.0, PAIR_WEIGHT)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def estimate_memory(self, data: TrainingSet) -> int:
         width = max(data.widths.values())
@@ -75,7 +64,7 @@ class SM(Linear, ByClass):
 
     def _inputs(self, data: TrainingSet, workspace: Folder) -> dict[str, Projection]:
         """What each classifier sees of a row."""
-        scalings = fit_scalings(data, self._profiles_, lambda m: self._setting("preprocess", m))
+        scalings = self._fit_scalings(data)
         return {m: Projection(s, np.zeros_like(s.mean)) for m, s in scalings.items()}
 
     def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
@@ -109,6 +98,7 @@ def _classify(
     return fit_logistic(rows, marks, ridge, multilabel=False)
 
 
+@with_parameters
 class SCM(SM):
     """Semantic correlation matching (Rasiwasia et al.): CCA, then semantic matching.
 
@@ -133,29 +123,10 @@ class SCM(SM):
     _name = "scm"
     _fewest_modalities = 2
     grid: ClassVar = {"cca_ridge": [0.1, 1.0, 3.0], "ridge": [0.3, 3.0, 30.0]}
-    _rules: ClassVar = SM._rules | {
-        "n_components": rules.COUNT | rules.NONE,
-        "cca_ridge": rules.NON_NEGATIVE,
-    }
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        cca_ridge: float = 3.0,
-        ridge: float | dict[str, float] = 3.0,
-        distance: str = "nc",
-        pair_weight: float | str = 0.0,
-        preprocess: str | dict[str, str] = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.cca_ridge = cca_ridge
-        self.ridge = ridge
-        self.distance = distance
-        self.pair_weight = pair_weight
-        self.preprocess = preprocess
-        self.random_state = random_state
+    n_components: int | None = parameter(None, rules.COUNT | rules.NONE)
+    cca_ridge: float = parameter(3.0, rules.NON_NEGATIVE)
+    ridge: float | dict[str, float] = parameter(3.0, rules.per_modality(rules.POSITIVE))
 
     def estimate_memory(self, data: TrainingSet) -> int:
         return super().estimate_memory(data) + moments.memory(data)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from copy import copy
-from typing import Any, ClassVar
+from dataclasses import make_dataclass
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from dxm._data.matrices import DENSE_VALUES, Matrix, distinct_rows, in_layout, row_digests
-from dxm._data.parameters import SEED, Rule
+from dxm._data.parameters import Rule
 from dxm._errors import InputError, warn
 from dxm._estimator import parameters
 from dxm._estimator.encoding import joined, largest_block, matching_rows
@@ -16,6 +17,7 @@ from dxm._estimator.hooks import Embedding
 from dxm._estimator.state import learned
 from dxm._estimator.tags import defining_class
 from dxm._estimator.training_set import PASS_BLOCKS, PASS_VALUES, Profile, TrainingSet
+from dxm._methods.scaling import Scaling, fit_scalings
 from dxm._runtime.in_task import inside_task, single_threaded
 from dxm._runtime.rows import Slice, block_rows, cut, folders_of, ranges
 from dxm._runtime.tasks import map_tasks, using_stores
@@ -30,10 +32,41 @@ FIXED_BYTES = 16 << 20  # the solvers' and the stores' buffers
 ROW_BYTES = 96  # a row's id and labels
 
 
+B = TypeVar("B", bound="BuiltIn")
+
+
+class _Parameter(NamedTuple):
+    default: Any
+    rule: Rule
+    annotation: Any = None
+
+
+def parameter(default: Any, rule: Rule) -> Any:
+    """Declare a keyword of the constructor, in the body of a class ``with_parameters``."""
+    return _Parameter(default, rule)
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def with_parameters(cls: type[B]) -> type[B]:
+    """Give a method a constructor that keeps its own parameters and its parent's.
+
+    It doesn't become a dataclass: Dask would take two fits with equal parameters for one value.
+    """
+    own = {}
+    for name, declared in list(vars(cls).items()):
+        if isinstance(declared, _Parameter):
+            own[name] = declared._replace(annotation=cls.__annotations__[name])
+            delattr(cls, name)
+    cls._parameters = own | {name: one for name, one in cls._parameters.items() if name not in own}
+    fields = [(name, one.annotation, one.default) for name, one in cls._parameters.items()]
+    cls.__init__ = make_dataclass(cls.__name__, fields, kw_only=True).__init__  # type: ignore[misc,method-assign]
+    return cls
+
+
 class BuiltIn(Method):
     """``Method``'s public hooks, filled in once for the built-in methods.
 
-    Each of those has a ``_name``, and ``_rules`` for its parameters. ``fit_blocks`` calls its
+    Each of those has a ``_name``, and is declared ``with_parameters``. ``fit_blocks`` calls its
     ``_fit``, and ``transform_with_flags`` calls its ``_embed`` for each block of distinct rows.
     """
 
@@ -45,7 +78,7 @@ class BuiltIn(Method):
     unit_scale = True
 
     _name: ClassVar[str]
-    _rules: ClassVar[dict[str, Rule]]
+    _parameters: ClassVar[dict[str, _Parameter]] = {}
     _fewest_modalities: ClassVar[int] = 2
     #: A method that can do with one modality also gets the rows that lack some, unless it sets
     #: this. It then fits each modality on ``data.having(modality)``.
@@ -67,12 +100,17 @@ class BuiltIn(Method):
         raise NotImplementedError
 
     def scalings_of(self, modality: str) -> set[str]:
-        return {self._setting("preprocess", modality) if "preprocess" in self._rules else "auto"}
+        return {self._scaling_kind(modality)}
+
+    def _scaling_kind(self, modality: str) -> str:
+        return self._setting("preprocess", modality) if "preprocess" in self._parameters else "auto"
+
+    def _fit_scalings(self, data: TrainingSet) -> dict[str, Scaling]:
+        return fit_scalings(data, self._profiles_, self._scaling_kind)
 
     def check_params(self) -> None:
-        for name, value in self._own_params().items():
-            rule = SEED if name == "random_state" else self._rules[name]
-            rule.check(name, value)
+        for name, declared in self._parameters.items():
+            declared.rule.check(name, getattr(self, name))
 
     def select_rows(self, data: TrainingSet) -> TrainingSet:
         name = parameters.name_of(type(self))
@@ -186,25 +224,20 @@ class BuiltIn(Method):
         self._seed_ = _lasting_seed(self.random_state, workspace)
         self._profiles_ = self._survey(data)
 
-    @classmethod
-    def _named_class(cls) -> Any:
-        """The method that the ``_name`` and the ``_rules`` are about. A subclass may add to it."""
-        return defining_class(cls, "_name")
-
-    def _own_params(self) -> dict[str, Any]:
-        """The built-in method's parameters, whatever a subclass's constructor takes."""
-        names = parameters.defaults(self._named_class())
-        return {name: getattr(self, name) for name in names}
+    def _begin_another(self, data: TrainingSet, folder: Folder) -> Self:
+        """The built-in method, whatever a subclass adds to it, about to be fitted on other rows."""
+        params = {name: getattr(self, name) for name in self._parameters}
+        other = defining_class(type(self), "_name")(**params)
+        other._begin_fit(other.select_rows(data), folder)
+        return other
 
     def _check_modalities(self, modalities: list[str]) -> None:
-        for name, value in self._own_params().items():
-            if not isinstance(value, Mapping):
-                continue
-            strays = [key for key in value if key not in ("*", *modalities)]
-            if strays:
-                raise InputError(
-                    f"{name}.{strays[0]} names no modality. There are: {', '.join(modalities)}."
-                )
+        for name in self._parameters:
+            value = getattr(self, name)
+            for key in value if isinstance(value, Mapping) else ():
+                if key not in ("*", *modalities):
+                    known = ", ".join(modalities)
+                    raise InputError(f"{name}.{key} names no modality. There are: {known}.")
 
     def _note(self, message: str) -> None:
         """A warning for the end of the fit, and for the report."""
@@ -215,8 +248,7 @@ class BuiltIn(Method):
         value = getattr(self, name)
         if not isinstance(value, Mapping):
             return value
-        default = parameters.defaults(self._named_class())[name]
-        return value.get(modality, value.get("*", default))
+        return value.get(modality, value.get("*", self._parameters[name].default))
 
 
 def resident_memory(data: TrainingSet) -> int:

@@ -16,8 +16,7 @@ from dxm._baselines.semantic_matching import SCM, SM
 from dxm._estimator import parameters
 from dxm._estimator.tags import running
 from dxm._plugins.registry import Registry, Wording
-from dxm._slim2.estimator import SliM2
-from dxm._slim2.scdl import SCDL
+from dxm._slim2.estimator import SCDL, SliM2
 from dxm._srsm.estimator import SRSM
 from dxm._srsm.kernel_estimator import KernelSRSM
 from dxm.base import Method

@@ -1,4 +1,4 @@
-"""SliM2 as an estimator: its parameters, its fit, and the vectors that it ranks by."""
+"""SliM2 and SCDL as estimators: their parameters, their fit, and the vectors they rank by."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -14,14 +14,14 @@ from dxm._estimator import supports
 from dxm._estimator.hooks import Embedding, Match, Reasons
 from dxm._estimator.terms import Term
 from dxm._estimator.training_set import TrainingSet, read_by_modality
-from dxm._methods.base import BuiltIn
-from dxm._methods.scaling import PREPROCESS, fit_scalings, in_words
-from dxm._runtime.rows import Slice
+from dxm._methods.base import BuiltIn, parameter, with_parameters
+from dxm._methods.scaling import PREPROCESS, in_words
+from dxm._runtime.rows import Slice, block_rows
 from dxm._runtime.tasks import release, run_task
 from dxm._slim2 import compression, spaces, tasks
 from dxm._slim2.algorithm import Retrieval, State, Weights, item_vectors, mappings_for_queries
 from dxm._slim2.spaces import AtomExplainer
-from dxm._slim2.tasks import START_ROWS, START_VALUES, ClassShard, Shard, Training
+from dxm._slim2.tasks import START_ROWS, START_VALUES, ClassShard, RowShard, Shard, Training
 from dxm._store.store import Folder
 
 HELD_OUT_ROWS = 1000
@@ -36,32 +36,26 @@ REFITTED = (
 )
 
 
+@with_parameters
 class CoupledDictionaries(BuiltIn):
     """What SliM2 and SCDL share. They differ in how rows are sharded, and so in the penalty."""
 
     symmetric = False
     uses_workspace = True
-    _rules: ClassVar[dict[str, rules.Rule]] = {
-        "n_atoms": rules.COUNT,
-        "penalty": rules.per_modality(rules.POSITIVE),
-        "coupling": rules.POSITIVE,
-        "mapping_penalty": rules.POSITIVE,
-        "max_iter": rules.COUNT,
-        "tol": rules.NON_NEGATIVE,
-        "query_penalty": rules.per_modality(rules.POSITIVE),
-        "target_penalty": rules.per_modality(rules.NON_NEGATIVE),
-        "query_iter": rules.COUNT_OR_ZERO,
-        "space": spaces.SPACE,
-        "preprocess": PREPROCESS,
-    }
 
-    n_atoms: int
-    coupling: float
-    mapping_penalty: float
-    max_iter: int
-    tol: float
-    query_iter: int
-    space: str
+    n_atoms: int = parameter(128, rules.COUNT)
+    coupling: float = parameter(0.1, rules.POSITIVE)
+    mapping_penalty: float = parameter(1.0, rules.POSITIVE)
+    max_iter: int = parameter(15, rules.COUNT)
+    tol: float = parameter(0.001, rules.NON_NEGATIVE)
+    query_penalty: float | dict[str, float] = parameter(0.02, rules.per_modality(rules.POSITIVE))
+    target_penalty: float | dict[str, float] = parameter(
+        0.02, rules.per_modality(rules.NON_NEGATIVE)
+    )
+    query_iter: int = parameter(1, rules.COUNT_OR_ZERO)
+    space: str = parameter("target", spaces.SPACE)
+    preprocess: str | dict[str, str] = parameter("auto", PREPROCESS)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _shards(self, data: TrainingSet, folder: Folder) -> Sequence[Shard]:
         """The training rows in parts, for each of which a task solves Eq. 6."""
@@ -95,9 +89,8 @@ class CoupledDictionaries(BuiltIn):
         n_held = max(len(data) // HELD_OUT_PARTS, FEWEST_HELD_OUT_ROWS)
         held = data.held_out(min(n_held, HELD_OUT_ROWS), self._seed_)
         rest = data.where(~held.used).sample(TRIAL_ROWS, self._seed_)
-        trial: CoupledDictionaries = self._named_class()(**self._own_params())
         try:
-            trial._begin_fit(trial.select_rows(rest), folder)
+            trial = self._begin_another(rest, folder)
         except InputError:  # the remaining rows are too few, or all alike
             self._note("There are too few training rows to choose a space, so it is the target's.")
             self.space_ = spaces.TARGET
@@ -115,9 +108,7 @@ class CoupledDictionaries(BuiltIn):
 
     def _train(self, data: TrainingSet, workspace: Folder) -> State:
         """Algorithm 1, from the last checkpoint in ``workspace`` if there is one."""
-        self._scalings_ = fit_scalings(
-            data, self._profiles_, lambda m: self._setting("preprocess", m)
-        )
+        self._scalings_ = self._fit_scalings(data)
         folder = workspace / "scratch"
         penalties = {m: self._setting("penalty", m) for m in self.modalities_}
         weights = Weights(penalties, self.coupling, self.mapping_penalty)
@@ -212,6 +203,7 @@ def _score_spaces(
     }
 
 
+@with_parameters
 class SliM2(CoupledDictionaries):
     """Supervised coupled dictionary learning with group structures (Zhuang et al.).
 
@@ -279,11 +271,6 @@ class SliM2(CoupledDictionaries):
     """
 
     _name = "slim2"
-    _rules: ClassVar = CoupledDictionaries._rules | {
-        "penalty": rules.per_modality(rules.NON_NEGATIVE),
-        "class_weight": rules.one_of("sqrt", None),
-        "compress": rules.BOOLEAN,
-    }
     grid: ClassVar = {"penalty": [0.1, 0.15, 0.2], "coupling": [0.1, 0.3, 1.0]}
     presets: ClassVar = {
         "wikipedia": {
@@ -302,38 +289,9 @@ class SliM2(CoupledDictionaries):
         },
     }
 
-    def __init__(
-        self,
-        *,
-        n_atoms: int = 128,
-        penalty: float | dict[str, float] = 0.15,
-        class_weight: str | None = "sqrt",
-        coupling: float = 0.1,
-        mapping_penalty: float = 1.0,
-        max_iter: int = 15,
-        tol: float = 1e-3,
-        query_penalty: float | dict[str, float] = 0.02,
-        target_penalty: float | dict[str, float] = 0.02,
-        query_iter: int = 1,
-        space: str = "target",
-        preprocess: str | dict[str, str] = "auto",
-        compress: bool = True,
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_atoms = n_atoms
-        self.penalty = penalty
-        self.class_weight = class_weight
-        self.coupling = coupling
-        self.mapping_penalty = mapping_penalty
-        self.max_iter = max_iter
-        self.tol = tol
-        self.query_penalty = query_penalty
-        self.target_penalty = target_penalty
-        self.query_iter = query_iter
-        self.space = space
-        self.preprocess = preprocess
-        self.compress = compress
-        self.random_state = random_state
+    penalty: float | dict[str, float] = parameter(0.15, rules.per_modality(rules.NON_NEGATIVE))
+    class_weight: str | None = parameter("sqrt", rules.one_of("sqrt", None))
+    compress: bool = parameter(True, rules.BOOLEAN)
 
     def estimate_memory(self, data: TrainingSet) -> int:
         for_shards = compression.memory(data, self.compress, self.n_atoms)
@@ -386,3 +344,23 @@ class SliM2(CoupledDictionaries):
         if self._is_refitted_:
             facts["mappings"] = REFITTED
         return super().describe_fit() | facts
+
+
+@with_parameters
+class SCDL(CoupledDictionaries):
+    """Semi-coupled dictionary learning (Wang et al.): SliM2 without labels.
+
+    The objective is SliM2's with a plain l1 penalty on every coefficient in place of the groups.
+    Parameters and attributes are those of ``SliM2``, less the ones about classes.
+    ``space="auto"`` goes by how high the held-out rows' own pairs rank.
+    """
+
+    _name = "scdl"
+    supervised = False
+    grid: ClassVar = {"penalty": [0.03, 0.1, 0.2], "coupling": [0.1, 0.3, 1.0]}
+
+    penalty: float | dict[str, float] = parameter(0.03, rules.per_modality(rules.POSITIVE))
+
+    def _shards(self, data: TrainingSet, folder: Folder) -> list[RowShard]:
+        step = block_rows(4 * len(data.used), sum(data.widths.values()))
+        return [RowShard(slices, self._scalings_) for _, *slices in data.blocks(step=step)]

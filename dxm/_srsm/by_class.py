@@ -43,6 +43,9 @@ TOO_FEW_TO_HOLD_OUT = (
     "pair score's share was chosen with class scores that had seen those rows."
 )
 
+DISTANCE = rules.one_of(*DISTANCES)
+PAIR_WEIGHT = rules.FRACTION | rules.one_of("auto")
+
 SHOWN = 3
 FAINT = 0.05  # beside the leading class, one that adds less than this isn't worth naming
 
@@ -52,10 +55,6 @@ class ByClass(BuiltIn):
 
     takes_any_rows = True  # also in predict_proba
     _fewest_modalities: ClassVar[int] = 1
-    _rules: ClassVar[dict[str, rules.Rule]] = {
-        "distance": rules.one_of(*DISTANCES),
-        "pair_weight": rules.FRACTION | rules.one_of("auto"),
-    }
 
     distance: str
     pair_weight: float | str
@@ -180,8 +179,7 @@ class ByClass(BuiltIn):
 
     def _refitted(self, data: TrainingSet, folder: Folder) -> "ByClass":
         """The class scores alone, from other rows."""
-        other: ByClass = self._named_class()(**self._own_params())
-        other._begin_fit(other.select_rows(data), folder)
+        other = self._begin_another(data, folder)
         other._fit_classes(data, folder)
         return other
 

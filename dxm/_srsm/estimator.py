@@ -11,15 +11,17 @@ from dxm._estimator import supports
 from dxm._estimator.flags import ZERO_CODE, flags_of
 from dxm._estimator.hooks import Embedding, Match, Reasons, Side
 from dxm._estimator.training_set import TrainingSet, read_by_modality
-from dxm._methods.base import resident_memory
+from dxm._methods.base import parameter, resident_memory, with_parameters
 from dxm._runtime.cluster import affordable
 from dxm._runtime.rows import Slice
 from dxm._runtime.tasks import map_tasks
 from dxm._srsm import algorithm, tasks
-from dxm._srsm.by_class import SHOWN, ByClass, held_out_blocks
+from dxm._srsm.by_class import DISTANCE, PAIR_WEIGHT, SHOWN, ByClass, held_out_blocks
 from dxm._srsm.dictionary import DictionarySize, LabelledAtoms, dictionary_memory, solver_memory
 from dxm._store.store import Folder
 from dxm._store.trees import resolve
+
+EPSILON = rules.per_modality(rules.NON_NEGATIVE | rules.NONE)
 
 
 class OverTrainingRows(ByClass):
@@ -96,6 +98,7 @@ class OverTrainingRows(ByClass):
         }
 
 
+@with_parameters
 class SRSM(OverTrainingRows):
     """Sparse representation based semantic matching (Xu, Zhai, Wang, Zhang and Li).
 
@@ -134,28 +137,13 @@ class SRSM(OverTrainingRows):
     _name = "srsm"
     uses_workspace = True
     grid: ClassVar = {"penalty": [0.03, 0.1, 0.3], "winner": ["raise", "only", "softmax"]}
-    _rules: ClassVar = ByClass._rules | {
-        "penalty": rules.per_modality(rules.POSITIVE),
-        "epsilon": rules.per_modality(rules.NON_NEGATIVE | rules.NONE),
-        "winner": rules.one_of("raise", "only", "softmax"),
-    }
 
-    def __init__(
-        self,
-        *,
-        penalty: float | dict[str, float] = 0.1,
-        epsilon: float | dict[str, float | None] | None = None,
-        winner: str = "raise",
-        distance: str = "cc",
-        pair_weight: float | str = 0.0,
-        random_state: int | None = 0,
-    ) -> None:
-        self.penalty = penalty
-        self.epsilon = epsilon
-        self.winner = winner
-        self.distance = distance
-        self.pair_weight = pair_weight
-        self.random_state = random_state
+    penalty: float | dict[str, float] = parameter(0.1, rules.per_modality(rules.POSITIVE))
+    epsilon: float | dict[str, float | None] | None = parameter(None, EPSILON)
+    winner: str = parameter("raise", rules.one_of("raise", "only", "softmax"))
+    distance: str = parameter("cc", DISTANCE)
+    pair_weight: float | str = parameter(0.0, PAIR_WEIGHT)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _dictionary_sizes(self, data: TrainingSet) -> list[DictionarySize]:
         values = data.row_values

@@ -11,12 +11,13 @@ from dxm._estimator.hooks import Embedding
 from dxm._estimator.parameters import name_of
 from dxm._estimator.training_set import Profile, TrainingSet
 from dxm._methods import moments
+from dxm._methods.base import parameter, with_parameters
 from dxm._methods.kernel_maps import KERNELS, choose_kernel
-from dxm._methods.scaling import Scaling, fit_scalings, levelled
+from dxm._methods.scaling import Scaling, levelled
 from dxm._runtime.in_task import Task
 from dxm._runtime.tasks import run_together
 from dxm._srsm import kernel_labels, kernel_tasks
-from dxm._srsm.by_class import ByClass, most_held_out
+from dxm._srsm.by_class import DISTANCE, PAIR_WEIGHT, most_held_out
 from dxm._srsm.dictionary import DictionarySize, LabelledAtoms, solver_memory
 from dxm._srsm.estimator import OverTrainingRows
 from dxm._srsm.kernel_coder import KernelCoder
@@ -25,7 +26,10 @@ from dxm._store.store import Folder
 from dxm._store.trees import resolve
 from dxm._types import RowsLike
 
+KERNEL = rules.per_modality(rules.one_of("auto", *KERNELS))
 
+
+@with_parameters
 class KernelSRSM(OverTrainingRows):
     """Kernel SRSM, dxm's own method: sparse codes in a kernel's space, calibrated to probabilities.
 
@@ -86,40 +90,17 @@ class KernelSRSM(OverTrainingRows):
     supervised = False
     uses_workspace = True
     grid: ClassVar = {"gamma": [0.5, 1.0, 1.5], "calibration_ridge": [30.0, 300.0, 3000.0]}
-    _rules: ClassVar = ByClass._rules | {
-        "kernel": rules.per_modality(rules.one_of("auto", *KERNELS)),
-        "gamma": rules.per_modality(rules.POSITIVE),
-        "rank": rules.per_modality(rules.COUNT),
-        "penalty": rules.per_modality(rules.POSITIVE),
-        "ridge": rules.per_modality(rules.NON_NEGATIVE),
-        "neighbours": rules.per_modality(rules.COUNT),
-        "calibration_ridge": rules.POSITIVE,
-    }
 
-    def __init__(
-        self,
-        *,
-        kernel: str | dict[str, str] = "auto",
-        gamma: float | dict[str, float] = 0.5,
-        rank: int | dict[str, int] = 1024,
-        penalty: float | dict[str, float] = 0.03,
-        ridge: float | dict[str, float] = 1.0,
-        neighbours: int | dict[str, int] = 128,
-        calibration_ridge: float = 30.0,
-        distance: str = "dot",
-        pair_weight: float | str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.rank = rank
-        self.penalty = penalty
-        self.ridge = ridge
-        self.neighbours = neighbours
-        self.calibration_ridge = calibration_ridge
-        self.distance = distance
-        self.pair_weight = pair_weight
-        self.random_state = random_state
+    kernel: str | dict[str, str] = parameter("auto", KERNEL)
+    gamma: float | dict[str, float] = parameter(0.5, rules.per_modality(rules.POSITIVE))
+    rank: int | dict[str, int] = parameter(1024, rules.per_modality(rules.COUNT))
+    penalty: float | dict[str, float] = parameter(0.03, rules.per_modality(rules.POSITIVE))
+    ridge: float | dict[str, float] = parameter(1.0, rules.per_modality(rules.NON_NEGATIVE))
+    neighbours: int | dict[str, int] = parameter(128, rules.per_modality(rules.COUNT))
+    calibration_ridge: float = parameter(30.0, rules.POSITIVE)
+    distance: str = parameter("dot", DISTANCE)
+    pair_weight: float | str = parameter("auto", PAIR_WEIGHT)
+    random_state: int | None = parameter(0, rules.SEED)
 
     def _dictionary_sizes(self, data: TrainingSet) -> list[DictionarySize]:
         n_atoms = max(len(data.labelled()), min(len(data), kernel_labels.GRAPH_ROWS))
@@ -187,7 +168,7 @@ class KernelSRSM(OverTrainingRows):
             self.classes_ = np.array([])
             self._fit_pairing(data, self._held_out(data.complete()), None, scratch)
             return
-        scalings = fit_scalings(data, self._profiles_, lambda _: "auto")
+        scalings = self._fit_scalings(data)
         guess = kernel_labels.with_guessed_labels(data, scalings, self._seed_)
         self._guessed_ = guess.n_guessed
         labelled = guess.data.labelled()
