@@ -74,7 +74,10 @@ class CDFE(Linear):
         bases = {m: range_basis(known[m, m]) for m in self.modalities_}
         ranks = [basis.shape[1] for basis in bases.values()]
         n_classes = int(np.count_nonzero(known.label_means))
-        self.n_components_ = self._count(n_classes, ranks)
+        # Further directions would lie in the widest modality alone.
+        usual = min(n_classes - 1, sum(ranks) - max(ranks))
+        self._note_shortage(self.n_components, sum(ranks))
+        self.n_components_ = min(self.n_components or usual, sum(ranks))
         constraints = [
             with_ridge(known.among({m: basis}), self._setting("ridge", m))
             for m, basis in bases.items()
@@ -88,17 +91,6 @@ class CDFE(Linear):
             m: known.views[m].then(bases[m] @ vectors[place])
             for m, place in zip(bases, side_by_side(ranks), strict=True)
         }
-
-    def _count(self, n_classes: int, ranks: list[int]) -> int:
-        if self.n_components is None:
-            # Further directions would lie in the widest modality alone.
-            return int(min(n_classes - 1, sum(ranks) - max(ranks)))
-        if self.n_components > sum(ranks):
-            self._note(
-                f"{self.n_components} components were asked for, but the data has only "
-                f"{sum(ranks)}."
-            )
-        return min(self.n_components, sum(ranks))
 
     def _objective(self, data: TrainingSet, known: Moments, bases: Blocks) -> np.ndarray:
         """The matrix of the quadratic form, for all modalities' maps one above the other.

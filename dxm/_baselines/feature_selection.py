@@ -25,6 +25,7 @@ from dxm._store.store import Folder
 #: What ties one modality's projection to the current ones: terms for its system's two sides.
 Coupling = Callable[[str, Blocks], tuple[np.ndarray, np.ndarray | float]]
 SHORTEST_ROW = 1e-7  # squared; a feature that was dropped can come back
+SMOOTHING = 1e-7  # keeps the root of a singular matrix invertible
 
 
 @with_parameters
@@ -67,9 +68,6 @@ class FeatureSelection(Linear, ByClass):
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         return Embedding(self._projections_[modality](rows))
-
-
-SMOOTHING = 1e-7  # keeps the root of a singular matrix invertible
 
 
 @with_parameters

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dxm._baselines.base import Blocks, Linear
+from dxm._baselines.base import Blocks, Linear, by_direction
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix
@@ -145,12 +145,7 @@ class LSCMR(ListRanking):
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         directions = list(permutations(self.modalities_, 2))
         views, solved = self._solve(data, [[direction] for direction in directions])
-        maps = dict(zip(directions, solved, strict=True))
-        self._projections_ = {}
-        for m, view in views.items():
-            as_item = [maps[other, m][m] for other in self._others(m)]
-            as_query = [maps[m, other][m] for other in self._others(m)]
-            self._projections_[m] = view.then(np.hstack(as_item + as_query))
+        self._projections_ = by_direction(views, dict(zip(directions, solved, strict=True)))
 
     def _others(self, modality: str) -> list[str]:
         return [other for other in self.modalities_ if other != modality]

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import linalg
 
-from dxm._baselines.base import SIGNED_DISTANCE, Linear
+from dxm._baselines.base import SIGNED_DISTANCE, Blocks, Linear, by_direction
 from dxm._data import parameters as rules
 from dxm._data.matrices import Matrix
 from dxm._errors import InputError
@@ -54,18 +54,10 @@ class MDCR(Linear):
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         known = self._moments(data)
-        # A modality's projection has a set of columns for each role: item for a source, then query.
-        as_item: dict[str, list[np.ndarray]] = {m: [] for m in self.modalities_}
-        as_query: dict[str, list[np.ndarray]] = {m: [] for m in self.modalities_}
-        for m, n in permutations(self.modalities_, 2):
-            query, item = self._solve(known, m, n)
-            as_query[m].append(query)
-            as_item[n].append(item)
-        self._projections_ = {
-            m: view.then(np.hstack(as_item[m] + as_query[m])) for m, view in known.views.items()
-        }
+        maps = {ends: self._solve(known, *ends) for ends in permutations(self.modalities_, 2)}
+        self._projections_ = by_direction(known.views, maps)
 
-    def _solve(self, known: Moments, source: str, target: str) -> tuple[np.ndarray, np.ndarray]:
+    def _solve(self, known: Moments, source: str, target: str) -> Blocks:
         """U and V for one direction, from one linear system."""
         weight = self.pairing
         system = np.block(
@@ -79,7 +71,7 @@ class MDCR(Linear):
         right = np.vstack([with_labels, np.zeros_like(known[target, LABELS])])
         both = linalg.cho_solve(linalg.cho_factor(system), right)
         width = len(with_labels)
-        return both[:width], both[width:]
+        return {source: both[:width], target: both[width:]}
 
     def _part(self, vectors: np.ndarray, own: str, other: str) -> np.ndarray:
         others = [m for m in self.modalities_ if m != own]

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from dxm._baselines.base import Linear
-from dxm._baselines.cca import CCA
+from dxm._baselines.subspaces import CCA
 from dxm._data import parameters as rules
 from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix

@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from dxm._baselines.cca import CCA, CCA3V
 from dxm._baselines.cdfe import CDFE
 from dxm._baselines.cosine import Cosine
 from dxm._baselines.dscmr.method import DSCMR
 from dxm._baselines.feature_selection import JFSSL, LCFS
-from dxm._baselines.gma import BLM, GMLDA, GMMFA
 from dxm._baselines.list_ranking import LSCMR, BiLSCMR
 from dxm._baselines.mdcr import MDCR
-from dxm._baselines.pls import PLS
 from dxm._baselines.semantic_matching import SCM, SM
+from dxm._baselines.subspaces import BLM, CCA, CCA3V, GMLDA, GMMFA, PLS
 from dxm._estimator import parameters
 from dxm._estimator.tags import running
 from dxm._plugins.registry import Registry, Wording
