@@ -21,16 +21,14 @@ from dxm._data import parameters as rules
 from dxm._data.matrices import (
     Matrix,
     as_features,
-    as_matrix,
     distinct_rows,
     divide_rows,
     in_layout,
     row_digests,
-    row_lengths,
 )
 from dxm._errors import InputError, warn
 from dxm._estimator import flags
-from dxm._methods.sparse_code import problem_of
+from dxm._methods.sparse_code import as_atoms, problem_of
 from dxm._runtime import in_task
 from dxm._solvers.lasso import small
 from dxm._solvers.lasso.active_set import Problem
@@ -59,10 +57,7 @@ class _OverRows(BaseEstimator):
         # Delayed, the dictionary is one node of the graph, which goes to each worker once.
         shared = dask.delayed(on_block, pure=False, traverse=False)
         return X.map_blocks(
-            _call_with,
-            shared,
-            chunks=(X.chunks[0], (width,)),
-            meta=np.empty((0, 0)),
+            _call_with, shared, chunks=(X.chunks[0], (width,)), meta=np.empty((0, 0))
         )
 
 
@@ -111,7 +106,7 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _OverRows):
         """The codes, of shape (n_samples, n_atoms): a dense array, which is lazy if ``X`` is."""
         atoms = self._atoms()
         if not hasattr(self, "n_features_in_") or self.n_features_in_ != atoms.shape[1]:
-            _require_width(atoms.shape[1], _as_table(X).shape[-1])
+            _require_width(atoms.shape[1], (X if hasattr(X, "shape") else np.asarray(X)).shape[-1])
         coding = partial(_codes, Dictionary(atoms), self._problem())
         return self._apply(coding, X, atoms.shape[0])
 
@@ -127,10 +122,6 @@ def _codes(dictionary: Dictionary, problem: Problem, rows: Matrix) -> np.ndarray
     solution = small.solve(rows, dictionary, problem)
     flags.warn_of(flags.flags_of(solution), "codes")
     return solution.codes.toarray()
-
-
-def _as_table(X: Any) -> Any:
-    return X if hasattr(X, "shape") else np.asarray(X)
 
 
 def _require_width(of_atoms: int, of_samples: int) -> None:
@@ -207,10 +198,7 @@ class SparseCoder(_Coder):
     def _atoms(self) -> Matrix:
         if self.dictionary is None:
             return super()._atoms()
-        atoms = as_matrix(_computed(self.dictionary), "dictionary")
-        if not atoms.shape[0]:
-            raise InputError("The dictionary has no atoms.")
-        return atoms
+        return as_atoms(_computed(self.dictionary))
 
     def _problem(self) -> Problem:
         penalty = self.penalty if self.epsilon is None else None
@@ -379,9 +367,6 @@ def _residuals(
     rows: Matrix,
 ) -> np.ndarray:
     rows = in_layout(rows, sparse.issparse(rows))
-    residuals, solution = algorithm.classify(rows, dictionary, shares, penalty, epsilon)
-    marks = flags.flags_of(solution)
-    is_zero_code = np.diff(solution.codes.indptr) == 0
-    marks[is_zero_code & (row_lengths(rows) > 0)] |= flags.ZERO_CODE
+    residuals, _, marks = algorithm.classify(rows, dictionary, shares, penalty, epsilon)
     flags.warn_of(marks, "codes")
     return residuals

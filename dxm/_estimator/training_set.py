@@ -1,7 +1,8 @@
 """The paired rows that a method is fitted on, and their blocks."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -242,6 +243,18 @@ def read_by_modality(*slices: Slice) -> dict[str, Matrix]:
     names = dict.fromkeys(rows.name for rows in slices)
     parts = list(zip(slices, at_once(Slice.read, slices, SLICES_AT_ONCE), strict=True))
     return {name: stack([rows for one, rows in parts if one.name == name]) for name in names}
+
+
+def map_by_modality(
+    stage: str,
+    function: Callable[..., T],
+    tasks: Mapping[str, Sequence[tuple[Any, ...]]],
+    shared: tuple[Any, ...] = (),
+) -> dict[str, list[T]]:
+    """Each modality's results. All modalities' tasks are under way together."""
+    all_tasks = [task for own in tasks.values() for task in own]
+    results = iter(list(map_tasks(stage, function, all_tasks, shared=shared, quiet=True)))
+    return {modality: list(islice(results, len(own))) for modality, own in tasks.items()}
 
 
 def _apply(function: PickledByValue[BlockFunction[T]], labels: Labels, *slices: Slice) -> T:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from dxm._data import parameters as rules
-from dxm._data.matrices import as_matrix, stack
+from dxm._data.matrices import Matrix, as_matrix, stack
 from dxm._errors import InputError
 from dxm._estimator import flags
 from dxm._runtime.rows import Slice, as_rows, cut, folders_of, ranges
@@ -61,11 +61,7 @@ def sparse_code(
     """
     problem = problem_of(penalty, epsilon, ridge, positive)
     rows = as_rows(samples, "samples")
-    if isinstance(dictionary, LazyRows):
-        dictionary = dictionary.read()
-    atoms = as_matrix(dictionary, "dictionary")
-    if not atoms.shape[0]:
-        raise InputError("The dictionary has no atoms.")
+    atoms = as_atoms(dictionary)
     if rows.shape[1] != atoms.shape[1]:
         raise InputError(
             f"Samples have {rows.shape[1]} features, but atoms have {atoms.shape[1]}. "
@@ -78,6 +74,15 @@ def sparse_code(
     marks = np.concatenate([flags.flags_of(part) for part in parts])
     flags.warn_of(marks, "codes")
     return stack([part.codes for part in parts])
+
+
+def as_atoms(dictionary: RowsLike) -> Matrix:
+    if isinstance(dictionary, LazyRows):
+        dictionary = dictionary.read()
+    atoms = as_matrix(dictionary, "dictionary")
+    if not atoms.shape[0]:
+        raise InputError("The dictionary has no atoms.")
+    return atoms
 
 
 def problem_of(

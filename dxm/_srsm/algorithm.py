@@ -20,7 +20,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from dxm._data.matrices import Matrix, unit_rows
+from dxm._data.matrices import Matrix, row_lengths, unit_rows
+from dxm._estimator.flags import ZERO_CODE, flags_of
 from dxm._estimator.terms import Term
 from dxm._solvers import lasso
 from dxm._solvers.lasso import small
@@ -65,8 +66,8 @@ def classify(
     penalty: float,
     epsilon: float | None,
     excluded: np.ndarray | None = None,
-) -> tuple[np.ndarray, lasso.Solution]:
-    """Algorithm 1: each row's residual for each class, and the codes that they come from.
+) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
+    """Algorithm 1: each row's residual for each class, its code, and its flags.
 
     The atoms are training rows, already ``normalised``. ``shares[j, i]`` is 1 if atom j is in
     class i and 0 if not, or a fraction where identical rows of several classes became one atom.
@@ -75,7 +76,10 @@ def classify(
     solution = sparse_codes(samples, dictionary, penalty, epsilon, excluded)
     # Step 4, Eq. 9: rᵢ = ‖y − A·δᵢ(x̂)‖, where δᵢ keeps the coefficients of class i.
     residuals = small.class_residuals(samples, dictionary, solution.codes, shares)
-    return residuals, solution
+    flags = flags_of(solution)
+    is_zero_code = np.diff(solution.codes.indptr) == 0
+    flags[is_zero_code & (row_lengths(rows) > 0)] |= ZERO_CODE
+    return residuals, solution.codes, flags
 
 
 # Algorithm 2: semantic matching

@@ -1,9 +1,8 @@
 """Semantic matching: what SRSM shares with the rivals that describe a row by class scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,16 +14,17 @@ from dxm._estimator.flags import warn_of
 from dxm._estimator.hooks import Embedding, Match, Reasons
 from dxm._estimator.parameters import name_of
 from dxm._estimator.terms import Scorer, Term
-from dxm._estimator.training_set import TrainingSet, read_by_modality
+from dxm._estimator.training_set import TrainingSet, map_by_modality, read_by_modality
 from dxm._methods import moments
 from dxm._methods.base import BuiltIn, resident_memory
 from dxm._methods.pairs.folds import FOLDS, QUERIES, folds_of
 from dxm._methods.pairs.mixing import ClassSide, Mix, fit_mix, fit_pair_model
 from dxm._methods.pairs.selection import LANDMARKS, PairModel
+from dxm._methods.pairs.space import Points
 from dxm._methods.scaling import fit_scalings
 from dxm._runtime.in_task import Task
 from dxm._runtime.rows import Slice, ranges
-from dxm._runtime.tasks import map_tasks, release, run_task, run_together
+from dxm._runtime.tasks import release, run_task, run_together
 from dxm._solvers.logistic import fit_multiples, probabilities
 from dxm._srsm.algorithm import DISTANCES
 from dxm._store.store import Folder
@@ -62,7 +62,7 @@ class ByClass(BuiltIn):
     #: By modality: the evidence's factor and shift, and whether a row may have several labels.
     _calibrations_: dict[str, tuple[float, float, bool]] | None
 
-    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
+    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> object:
         raise NotImplementedError
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
@@ -125,57 +125,56 @@ class ByClass(BuiltIn):
         return int(8 * (n_held * of_row + 12 * closeness)) + moments.memory(data.with_labels(None))
 
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
-        self._fit_and_calibrate(data, workspace)
+        held = self._held_out(data, min(CALIBRATION_ROWS, len(data) // FOLDS))
+        self._calibrate(data, held, self._fit_for_calibration(data, held, workspace))
         scratch = workspace / "scratch"
         self._set_pairing(None, {})
         if self._wants_pairing(data):
             sample = self._held_out(data.complete())
-            held_out = self._cross_fitted(data, sample, scratch)
-            self._fit_pairing(data, sample, held_out, scratch)
+            self._fit_pairing(data, sample, self._cross_fitted(data, sample, scratch), scratch)
 
     def _held_out(self, data: TrainingSet, most: int = HELD_OUT_ROWS) -> TrainingSet:
         return data.held_out(min(most_held_out(len(self.classes_)), most), self._seed_)
 
-    def _fit_and_calibrate(self, data: TrainingSet, workspace: Folder) -> None:
+    def _fit_for_calibration(
+        self, data: TrainingSet, held: TrainingSet, workspace: Folder
+    ) -> Points:
+        """Fit the class scores. Returns the evidence for ``held`` of a fit without those rows."""
         self._fit_classes(data, workspace)
-        held = self._rows_to_calibrate(data)
         folder = workspace / "scratch" / "calibration"
         try:
             other = self._refitted(data.where(~held.used), folder)
         except InputError:  # so few rows that the rest of them can't be fitted on
             self._note("There are too few training rows to calibrate predict_proba.")
-            self._calibrate(data, held, {})
-        else:
-            evidence = other._held_out_scores("calibrate", "_evidence", held, folder)
-            self._calibrate(data, held, evidence)
+            return {}
+        evidence = other._held_out_scores("calibrate", "_evidence", held)
+        release(folder)
+        return evidence
 
-    def _rows_to_calibrate(self, data: TrainingSet) -> TrainingSet:
-        return self._held_out(data, min(CALIBRATION_ROWS, len(data) // FOLDS))
-
-    def _calibrate(
-        self, data: TrainingSet, held: TrainingSet, evidence: dict[str, np.ndarray]
-    ) -> None:
+    def _calibrate(self, data: TrainingSet, held: TrainingSet, evidence: Points) -> None:
         """One factor for each modality, so the likeliest class stays the one that scores best."""
         multilabel = data.labels.multilabel
         self._calibrations_ = dict.fromkeys(self.modalities_, (1.0, 0.0, multilabel))
-        for m, of_modality in evidence.items():
-            [multiple], shift = fit_multiples(
-                [of_modality], held.having(m).labels.matrix, multilabel
-            )
+        for m, scores in evidence.items():
+            [multiple], shift = fit_multiples([scores], held.having(m).labels.matrix, multilabel)
             self._calibrations_[m] = (float(multiple), shift, multilabel)
 
     def _held_out_scores(
-        self, stage: str, function: str, held: TrainingSet, folder: Folder
-    ) -> dict[str, np.ndarray]:
+        self, stage: str, function: str, held: TrainingSet, *by_row: Mapping[str, np.ndarray]
+    ) -> Points:
         """What one of its functions gives for each modality that some of the rows have.
 
-        The workers then drop this model, which was fitted in ``folder``.
+        ``by_row`` has the function's further arguments by modality, with a row for each row.
         """
-        blocks = {m: held_out_blocks(held.having(m), m, self.n_samples_) for m in self.modalities_}
-        tasks = [tuple(slices) for of_one in blocks.values() for _, slices in of_one]
-        scores = iter(list(map_tasks(stage, _scores, tasks, shared=(self, function), quiet=True)))
-        release(folder)
-        return {m: np.vstack(list(islice(scores, len(own)))) for m, own in blocks.items() if own}
+        tasks = {
+            m: [
+                ([values[m][block] for values in by_row], *slices)
+                for block, slices in held_out_blocks(held.having(m), m, self.n_samples_)
+            ]
+            for m in self.modalities_
+        }
+        scores = map_by_modality(stage, _scores, tasks, shared=(self, function))
+        return {m: np.vstack(blocks) for m, blocks in scores.items() if blocks}
 
     def _refitted(self, data: TrainingSet, folder: Folder) -> "ByClass":
         """The class scores alone, from other rows."""
@@ -183,9 +182,7 @@ class ByClass(BuiltIn):
         other._fit_classes(data, folder)
         return other
 
-    def _cross_fitted(
-        self, data: TrainingSet, sample: TrainingSet, folder: Folder
-    ) -> dict[str, np.ndarray]:
+    def _cross_fitted(self, data: TrainingSet, sample: TrainingSet, folder: Folder) -> Points:
         """The sample's class scores, from fits that leave it out: at once if it is a small part."""
         small = len(sample) * FOLDS <= len(data)
         folds = [np.arange(len(sample))] if small else folds_of(sample.groups)
@@ -193,18 +190,16 @@ class ByClass(BuiltIn):
         for number, fold in enumerate(folds):
             held = sample.only(fold)
             place = folder / f"fold-{number}"
-            other = self._refitted_without(held, data, place)
-            for m, part in other._held_out_scores("held-out", "_class_scores", held, place).items():
+            try:
+                other = self._refitted(data.where(~held.used), place)
+            except InputError:  # as when the fold holds every row of one class in two
+                if TOO_FEW_TO_HOLD_OUT not in self._notes_:
+                    self._note(TOO_FEW_TO_HOLD_OUT)
+                other = self._refitted(data, place / "all-rows")
+            for m, part in other._held_out_scores("held-out", "_class_scores", held).items():
                 scores[m][fold] = part
+            release(place)
         return scores
-
-    def _refitted_without(self, held: TrainingSet, data: TrainingSet, folder: Folder) -> "ByClass":
-        try:
-            return self._refitted(data.where(~held.used), folder)
-        except InputError:  # as when the fold holds every row of one class in two
-            if TOO_FEW_TO_HOLD_OUT not in self._notes_:
-                self._note(TOO_FEW_TO_HOLD_OUT)
-            return self._refitted(data, folder / "all-rows")
 
     def _wants_pairing(self, data: TrainingSet) -> bool:
         if not self.pair_weight or len(self.modalities_) < 2:
@@ -215,11 +210,7 @@ class ByClass(BuiltIn):
         return has_pairs
 
     def _fit_pairing(
-        self,
-        data: TrainingSet,
-        sample: TrainingSet,
-        held_out: dict[str, np.ndarray] | None,
-        scratch: Folder,
+        self, data: TrainingSet, sample: TrainingSet, held_out: Points | None, scratch: Folder
     ) -> None:
         """``held_out`` has the sample's class scores, if there are classes."""
         [model] = run_together("pair-model", [self._pair_model_task(data, sample, scratch)])
@@ -242,9 +233,7 @@ class ByClass(BuiltIn):
         """That takes class scores that are probabilities, ranked by their inner product."""
         return False
 
-    def _mix_in(
-        self, model: PairModel, sample: TrainingSet, held_out: dict[str, np.ndarray] | None
-    ) -> None:
+    def _mix_in(self, model: PairModel, sample: TrainingSet, held_out: Points | None) -> None:
         classes = None
         if held_out is not None:
             classes = ClassSide(sample.labels, held_out, DISTANCES[self.distance])
@@ -322,10 +311,10 @@ def held_out_blocks(
     return [(block, held.slices_at(modality, rows[block])) for block in blocks]
 
 
-def _scores(model: ByClass, function: str, *slices: Slice) -> np.ndarray:
+def _scores(model: ByClass, function: str, more: list[np.ndarray], *slices: Slice) -> np.ndarray:
     [(modality, raw)] = read_by_modality(*slices).items()
     rows = in_layout(raw, model._profiles_[modality].sparse)
-    return getattr(model, function)(rows, modality).vectors
+    return getattr(model, function)(rows, modality, *more).vectors
 
 
 def shared_classes(match: Match, classes: np.ndarray) -> list[dict[str, Any]]:

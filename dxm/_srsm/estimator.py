@@ -1,22 +1,19 @@
 """SRSM as an estimator: its parameters, its fit, and the training rows that explain a hit."""
 
-from collections import defaultdict
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dxm._data import parameters as rules
-from dxm._data.matrices import Matrix, in_layout, row_lengths
+from dxm._data.matrices import Matrix
 from dxm._estimator import supports
-from dxm._estimator.flags import ZERO_CODE, flags_of
 from dxm._estimator.hooks import Embedding, Match, Reasons, Side
-from dxm._estimator.training_set import TrainingSet, read_by_modality
+from dxm._estimator.training_set import TrainingSet
 from dxm._methods.base import parameter, resident_memory, with_parameters
+from dxm._methods.pairs.space import Points
 from dxm._runtime.cluster import affordable
-from dxm._runtime.rows import Slice
-from dxm._runtime.tasks import map_tasks
 from dxm._srsm import algorithm, tasks
-from dxm._srsm.by_class import DISTANCE, PAIR_WEIGHT, SHOWN, ByClass, held_out_blocks
+from dxm._srsm.by_class import DISTANCE, PAIR_WEIGHT, SHOWN, ByClass
 from dxm._srsm.dictionary import DictionarySize, LabelledAtoms, dictionary_memory, solver_memory
 from dxm._store.store import Folder
 from dxm._store.trees import resolve
@@ -54,7 +51,7 @@ class OverTrainingRows(ByClass):
 
     def _build_dictionaries(
         self, data: TrainingSet, atom_maps: dict[str, tasks.AtomMap], workspace: Folder
-    ) -> dict[str, tasks.StoredDictionary]:
+    ) -> tasks.Dictionaries:
         to_hold, self._least_memory_ = self._memory(data)
         return tasks.build_dictionaries(data, atom_maps, workspace, to_hold)
 
@@ -155,34 +152,22 @@ class SRSM(OverTrainingRows):
     def _preprocessing(self) -> str:
         return "Rows are scaled to unit length, and identical training rows are merged."
 
-    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> None:
-        self._fit_atoms(data, workspace)
-
-    def _fit_atoms(self, data: TrainingSet, workspace: Folder) -> dict[str, tasks.StoredDictionary]:
+    def _fit_classes(self, data: TrainingSet, workspace: Folder) -> tasks.Dictionaries:
         atom_maps = {m: tasks.AtomMap(profile) for m, profile in self._profiles_.items()}
         dictionaries = self._build_dictionaries(data, atom_maps, workspace)
         self._atoms_ = {m: dictionary.tree for m, dictionary in dictionaries.items()}
         return dictionaries
 
-    def _fit_and_calibrate(self, data: TrainingSet, workspace: Folder) -> None:
+    def _fit_for_calibration(
+        self, data: TrainingSet, held: TrainingSet, workspace: Folder
+    ) -> Points:
         """Nothing is learnt, so a row that is coded without its own atoms needs no second fit."""
-        dictionaries = self._fit_atoms(data, workspace)
-        held = self._rows_to_calibrate(data)
-        coding: list[tuple[Any, ...]] = []
-        for m, dictionary in dictionaries.items():
-            if len(rows := held.having(m)):
-                own_atoms = dictionary.own_atoms(rows, data.having(m))
-                blocks = held_out_blocks(rows, m, self.n_samples_)
-                coding += [(m, own_atoms[block], *slices) for block, slices in blocks]
-        results = map_tasks("calibrate", SRSM._unseen_evidence, coding, shared=(self,), quiet=True)
-        evidence = defaultdict(list)
-        for (m, *_), of_block in zip(coding, results, strict=True):
-            evidence[m].append(of_block)
-        self._calibrate(data, held, {m: np.vstack(blocks) for m, blocks in evidence.items()})
-
-    def _unseen_evidence(self, modality: str, own_atoms: np.ndarray, *slices: Slice) -> np.ndarray:
-        rows = in_layout(read_by_modality(*slices)[modality], self._profiles_[modality].sparse)
-        return self._evidence(rows, modality, own_atoms).vectors
+        own_atoms = {
+            m: dictionary.own_atoms(held.having(m), data.having(m))
+            for m, dictionary in self._fit_classes(data, workspace).items()
+            if len(held.having(m))
+        }
+        return self._held_out_scores("calibrate", "_evidence", held, own_atoms)
 
     def _class_scores(self, rows: Matrix, modality: str) -> Embedding:
         coded = self._residuals(rows, modality)
@@ -203,10 +188,7 @@ class SRSM(OverTrainingRows):
         atoms = self._labelled_atoms(modality)
         penalty = self._setting("penalty", modality)
         epsilon = self._setting("epsilon", modality)
-        residuals, solution = algorithm.classify(
+        residuals, codes, flags = algorithm.classify(
             rows, atoms.dictionary, atoms.shares, penalty, epsilon, excluded
         )
-        flags = flags_of(solution)
-        is_zero_code = np.diff(solution.codes.indptr) == 0
-        flags[is_zero_code & (row_lengths(rows) > 0)] |= ZERO_CODE
-        return Embedding(residuals, flags, supports.of_codes(solution.codes))
+        return Embedding(residuals, flags, supports.of_codes(codes))

@@ -15,7 +15,7 @@ from dxm._methods.base import parameter, with_parameters
 from dxm._methods.kernel_maps import KERNELS, choose_kernel
 from dxm._methods.scaling import Scaling, levelled
 from dxm._runtime.in_task import Task
-from dxm._runtime.tasks import run_together
+from dxm._runtime.tasks import map_tasks, run_together
 from dxm._srsm import kernel_labels, kernel_tasks
 from dxm._srsm.by_class import DISTANCE, PAIR_WEIGHT, most_held_out
 from dxm._srsm.dictionary import DictionarySize, LabelledAtoms, solver_memory
@@ -200,21 +200,19 @@ class KernelSRSM(OverTrainingRows):
     ) -> list[Task]:
         """Build the dictionaries. Each task gives a modality's coder, and the sample's chances."""
         rows = {m: labelled.having(m) for m in self.modalities_}
-        landmarks, settings = {}, {}
+        tasks = []
         for m in rows:
             if len(sample.having(m)) < 2:
                 raise InputError(f"Fewer than two labelled training rows have {m}.")
             self.kernels_[m] = self._kernel(m, scalings[m])
-            landmarks[m] = rows[m].sample(self._setting("rank", m), self._seed_)
-            settings[m] = (self.kernels_[m], scalings[m], self._setting("gamma", m))
-        kernel_maps = kernel_tasks.fit_maps(landmarks, settings)
+            landmarks = rows[m].sample(self._setting("rank", m), self._seed_).slices(m)
+            tasks.append((self.kernels_[m], scalings[m], self._setting("gamma", m), *landmarks))
+        fitted = map_tasks("fit-kernel", kernel_tasks.fit_map, tasks, quiet=True)
+        kernel_maps = dict(zip(rows, fitted, strict=True))
         atom_maps = {m: AtomMap(self._profiles_[m], kernel_maps[m]) for m in rows}
         dictionaries = self._build_dictionaries(labelled, atom_maps, workspace)
-
-        scratch = workspace / "scratch"
-        uncalibrated = {}
-        for m in rows:
-            coder = KernelCoder(
+        coders = {
+            m: KernelCoder(
                 kernel_maps[m],
                 atoms=dictionaries[m].tree,
                 penalty=self._setting("penalty", m),
@@ -222,12 +220,25 @@ class KernelSRSM(OverTrainingRows):
                 neighbours=self._setting("neighbours", m),
                 multilabel=rows[m].labels.multilabel,
             )
-            out = scratch.tree(f"moments.{m}")
-            plain = moments.store_moments(rows[m], {m: scalings[m]}, self._seed_, out)
-            uncalibrated[m] = kernel_tasks.Uncalibrated(
-                coder, dictionaries[m], rows[m], sample.having(m), self._profiles_[m].sparse, plain
+            for m in rows
+        }
+
+        scratch = workspace / "scratch"
+        coded = kernel_tasks.code_held_out(
+            coders, dictionaries, labelled, sample, self._profiles_, scratch
+        )
+        calibrations = []
+        for m, own in rows.items():
+            held = sample.having(m)
+            plain, of_atoms = scratch.tree(f"moments.{m}"), scratch.tree(f"atom-moments.{m}")
+            sums = (
+                moments.store_moments(own, {m: scalings[m]}, self._seed_, plain),
+                kernel_tasks.atom_moments(dictionaries[m], own.labels, of_atoms),
             )
-        return kernel_tasks.prepare_calibrations(uncalibrated, self.calibration_ridge, scratch)
+            about = (own.labels, held.among(own), held.groups, self.calibration_ridge)
+            arguments = (coders[m], coded[m], *sums, *about)
+            calibrations.append(Task("calibrate", kernel_tasks.calibrate, arguments))
+        return calibrations
 
     def _survey(self, data: TrainingSet) -> dict[str, Profile]:
         profiles = super()._survey(data)

@@ -3,17 +3,16 @@
 =============  ==============================  =====================
 Stage          A task for each                 Function
 =============  ==============================  =====================
-fit-kernel     modality                        _fit_map
+fit-kernel     modality                        fit_map
 atom-moments   shard of a dense dictionary     _atom_sums
 code-held-out  block of held-out rows          _code_held_out
-calibrate      modality                        _calibrate
+calibrate      modality                        calibrate
 =============  ==============================  =====================
 
 What one stage leaves for the next stays in the job's scratch folder, and never reaches the client.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -22,77 +21,56 @@ from scipy import sparse
 
 from dxm._data.labels import Labels
 from dxm._data.matrices import in_layout, stack
-from dxm._estimator.training_set import TrainingSet, read_by_modality
+from dxm._estimator.training_set import Profile, TrainingSet, read_by_modality
 from dxm._methods.kernel_maps import KernelMap
 from dxm._methods.moments import label_shares
 from dxm._methods.scaling import Scaling
-from dxm._runtime.in_task import Task
 from dxm._runtime.rows import Slice, ranges
 from dxm._runtime.tasks import map_tasks, reduce_tasks
 from dxm._srsm import kernel_coder
 from dxm._srsm.by_class import held_out_blocks
 from dxm._srsm.kernel_coder import CodedRows, KernelCoder
-from dxm._srsm.tasks import StoredDictionary
+from dxm._srsm.tasks import Dictionaries, StoredDictionary
 from dxm._store.arrays import StoredArray
 from dxm._store.at_once import at_once
 from dxm._store.store import Folder
 from dxm._store.trees import StoredTree
 
 
-def fit_maps(
-    landmarks: Mapping[str, TrainingSet], settings: Mapping[str, tuple[str, Scaling, float]]
-) -> dict[str, KernelMap]:
-    """Each modality's map, from its kernel, scaling and gamma."""
-    tasks = [(*settings[m], *rows.slices(m)) for m, rows in landmarks.items()]
-    return dict(zip(landmarks, map_tasks("fit-kernel", _fit_map, tasks, quiet=True), strict=True))
-
-
-def _fit_map(kernel: str, scaling: Scaling, gamma: float, *slices: Slice) -> KernelMap:
+def fit_map(kernel: str, scaling: Scaling, gamma: float, *slices: Slice) -> KernelMap:
     [sample] = read_by_modality(*slices).values()
     return KernelMap.fit(kernel, scaling, gamma, sample)
 
 
-@dataclass(frozen=True)
-class Uncalibrated:
-    """One modality's coder before it has classifiers, with the rows that it is fitted on."""
-
-    coder: KernelCoder
-    dictionary: StoredDictionary
-    rows: TrainingSet
-    #: Those of ``rows`` that calibrate it.
-    held: TrainingSet
-    is_sparse: bool
-    #: It holds the ``Moments`` of ``rows``.
-    plain_moments: StoredTree
-
-
-def prepare_calibrations(
-    modalities: Mapping[str, Uncalibrated], calibration_ridge: float, scratch: Folder
-) -> list[Task]:
-    """Code the held-out rows. Returns the tasks that then finish each coder."""
-    coding, calibrations = [], []
-    for m, one in modalities.items():
-        positions = one.held.among(one.rows)
-        own_atoms = one.dictionary.own_atoms(one.held, one.rows)
-        coded = []
-        for block, slices in held_out_blocks(one.held, m, len(one.rows)):
-            coded.append(scratch.tree(f"held-out.{m}.{block.start}"))
-            coding.append((coded[-1], one.is_sparse, own_atoms[block], *slices))
-        moments = (one.plain_moments, _atom_moments(one, scratch.tree(f"atom-moments.{m}")))
-        arguments = (one.coder, coded, *moments, one.rows.labels, positions, one.held.groups)
-        calibrations.append(Task("calibrate", _calibrate, (*arguments, calibration_ridge)))
-    coders = {m: one.coder for m, one in modalities.items()}
-    list(map_tasks("code-held-out", _code_held_out, coding, shared=(coders,)))
-    return calibrations
+def code_held_out(
+    coders: Mapping[str, KernelCoder],
+    dictionaries: Dictionaries,
+    data: TrainingSet,
+    held: TrainingSet,
+    profiles: Mapping[str, Profile],
+    scratch: Folder,
+) -> dict[str, list[StoredTree]]:
+    """Code the ``held`` rows of ``data``. Returns each modality's blocks of ``CodedRows``."""
+    tasks = []
+    coded: dict[str, list[StoredTree]] = {m: [] for m in coders}
+    for m, blocks in coded.items():
+        own_atoms = dictionaries[m].own_atoms(held.having(m), data.having(m))
+        for block, slices in held_out_blocks(held.having(m), m, len(data.having(m))):
+            blocks.append(scratch.tree(f"held-out.{m}.{block.start}"))
+            tasks.append((blocks[-1], profiles[m].sparse, own_atoms[block], *slices))
+    list(map_tasks("code-held-out", _code_held_out, tasks, shared=(coders,)))
+    return coded
 
 
-def _atom_moments(one: Uncalibrated, out: StoredTree) -> StoredTree | None:
+def atom_moments(
+    dictionary: StoredDictionary, labels: Labels, out: StoredTree
+) -> StoredTree | None:
     """Sums over the mapped training rows, which are the atoms, each as often as it has copies."""
-    _, copies, atoms = one.dictionary
+    _, copies, atoms = dictionary
     if atoms is None:
         return None
     counts = copies.sum(axis=1)
-    shares = copies @ label_shares(one.rows.labels)
+    shares = copies @ label_shares(labels)
     shards = ranges(len(atoms), atoms.chunk_rows)
     tasks = [(atoms, start, counts[start:stop], shares[start:stop]) for start, stop in shards]
     reduce_tasks("atom-moments", _atom_sums, tasks, finish=partial(StoredTree.save, out))
@@ -119,7 +97,7 @@ def _code_held_out(
     out.save(coders[modality].code_without(in_layout(raw, as_sparse), own_atoms)._asdict())
 
 
-def _calibrate(
+def calibrate(
     coder: KernelCoder,
     coded: list[StoredTree],
     plain_moments: StoredTree,

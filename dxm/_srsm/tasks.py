@@ -12,13 +12,13 @@ build-dictionary  shard of a dense dictionary     _write_dense_shard
 build-dictionary  sparse dictionary               _write_sparse_shards
 ================  ==============================  ======================
 
-``calibrate``, in ``estimator.py``, serves only ``predict_proba``. Kernel SRSM adds the stages of
+``calibrate``, in ``by_class.py``, serves only ``predict_proba``. Kernel SRSM adds the stages of
 ``kernel_tasks.py``.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -33,11 +33,11 @@ from dxm._data.matrices import (
     row_digests,
     stack,
 )
-from dxm._estimator.training_set import SLICES_AT_ONCE, Profile, TrainingSet
+from dxm._estimator.training_set import SLICES_AT_ONCE, Profile, TrainingSet, map_by_modality
 from dxm._methods.kernel_maps import KernelMap
 from dxm._runtime.in_task import Task
 from dxm._runtime.rows import Slice, ranges
-from dxm._runtime.tasks import map_tasks, run_together
+from dxm._runtime.tasks import run_together
 from dxm._solvers.lasso.streaming import shard_rows
 from dxm._srsm.algorithm import normalised
 from dxm._srsm.dictionary import LabelledAtoms
@@ -55,10 +55,6 @@ class AtomMap:
 
     profile: Profile
     kernel_map: KernelMap | None = None
-
-    @property
-    def is_kernel(self) -> bool:
-        return self.kernel_map is not None
 
     @property
     def _landmarks(self) -> np.ndarray | None:
@@ -102,15 +98,19 @@ class StoredDictionary(NamedTuple):
         return table[groups]
 
 
+Dictionaries = dict[str, StoredDictionary]  # by modality
+
+
 def build_dictionaries(
     data: TrainingSet, atom_maps: Mapping[str, AtomMap], workspace: Folder, memory_to_hold: int
-) -> dict[str, StoredDictionary]:
+) -> Dictionaries:
     """Store each modality's dictionary. The shards of an earlier attempt are kept."""
     rows = {m: data.having(m) for m in atom_maps}
-    slices = {m: rows[m].slices(m) for m in rows}
-    tasks = [(atom_maps[m].profile, atom_maps[m].is_kernel, one) for m in rows for one in slices[m]]
-    results = iter(list(map_tasks("find-copies", _digests, tasks, quiet=True)))
-    surveys = {m: list(islice(results, len(slices[m]))) for m in rows}
+    tasks = {
+        m: [(one.profile, one.kernel_map is not None, part) for part in rows[m].slices(m)]
+        for m, one in atom_maps.items()
+    }
+    surveys = map_by_modality("find-copies", _digests, tasks)
 
     def plan(m: str) -> tuple[StoredDictionary, list[Task]]:
         return _plan(m, rows[m], atom_maps[m], surveys[m], workspace, memory_to_hold)
