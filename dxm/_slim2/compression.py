@@ -22,7 +22,7 @@ from dxm._data.labels import Labels
 from dxm._data.matrices import Matrix, stack
 from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods.scaling import Scaling
-from dxm._runtime.rows import Slice, ranges, stored_values
+from dxm._runtime.rows import Slice, ranges
 from dxm._runtime.tasks import map_tasks
 from dxm._slim2.tasks import ClassShard, sum_of, uncompressed
 from dxm._store.arrays import CHUNK_ROWS, LazyRows, rows_per_chunk, write_rows
@@ -201,9 +201,8 @@ def write_shards(
 
 def _span_rows(data: TrainingSet) -> int:
     """Whole chunks: few enough to share out the work, and to fit in a worker's memory."""
-    n_rows = len(data.used)
-    row_values = sum(map(stored_values, data.features.values())) / n_rows
-    wanted = min(max(n_rows / SPANS, SHORTEST_SPAN), SPAN_VALUES / max(row_values, 1))
+    row_values = sum(data.row_values.values())
+    wanted = min(max(len(data.used) / SPANS, SHORTEST_SPAN), SPAN_VALUES / max(row_values, 1))
     return math.ceil(wanted / CHUNK_ROWS) * CHUNK_ROWS
 
 

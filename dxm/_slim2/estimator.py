@@ -1,7 +1,8 @@
 """SliM2 and SCDL as estimators: their parameters, their fit, and the vectors they rank by."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
+from itertools import permutations
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,12 +17,21 @@ from dxm._estimator.terms import Term
 from dxm._estimator.training_set import TrainingSet, read_by_modality
 from dxm._methods.base import BuiltIn, parameter, with_parameters
 from dxm._methods.scaling import PREPROCESS, in_words
+from dxm._metrics.evaluator import Evaluator
+from dxm._metrics.grid import COARSE
 from dxm._runtime.rows import Slice, block_rows
 from dxm._runtime.tasks import release, run_task
 from dxm._slim2 import compression, spaces, tasks
-from dxm._slim2.algorithm import Retrieval, State, Weights, item_vectors, mappings_for_queries
+from dxm._slim2.algorithm import (
+    Retrieval,
+    State,
+    Weights,
+    initial_state,
+    item_vectors,
+    mappings_for_queries,
+)
 from dxm._slim2.spaces import AtomExplainer
-from dxm._slim2.tasks import START_ROWS, START_VALUES, ClassShard, RowShard, Shard, Training
+from dxm._slim2.tasks import START_ROWS, START_VALUES, ClassShard, Rounds, RowShard, Shard
 from dxm._store.store import Folder
 
 HELD_OUT_ROWS = 1000
@@ -112,12 +122,13 @@ class CoupledDictionaries(BuiltIn):
         folder = workspace / "scratch"
         penalties = {m: self._setting("penalty", m) for m in self.modalities_}
         weights = Weights(penalties, self.coupling, self.mapping_penalty)
-        training = Training(self._shards(data, folder), weights, folder)
-        state = training.resume()
+        rounds = Rounds(self._shards(data, folder), weights, folder)
+        state = rounds.resume()
         if state is None:
-            state = tasks.start(data, self._scalings_, self.n_atoms, self._seed_)
-            training.checkpoint(state, self.max_iter)
-        state = training.run(state, self.max_iter, self.tol)
+            learn = partial(initial_state, n_atoms=self.n_atoms, seed=self._seed_)
+            state = tasks.on_sample("start-dictionaries", learn, data, self._scalings_, self._seed_)
+            rounds.checkpoint(state, self.max_iter)
+        state = rounds.run(state, self.max_iter, self.tol)
         self.dictionaries_ = state.dictionaries
         self.mappings_ = state.mappings
         self.objective_ = np.array(state.objective)
@@ -189,18 +200,19 @@ class CoupledDictionaries(BuiltIn):
 def _score_spaces(
     model: CoupledDictionaries, held: DistinctRows, *slices: Slice
 ) -> dict[str, float]:
-    """A task: how well the held-out rows rank in each space."""
+    """A task: for each space, the mean of the held-out rows' metrics over all directions."""
     rows = {m: in_blocks(model._scalings_[m], x) for m, x in read_by_modality(*slices).items()}
     metrics = spaces.BY_CLASS if model.supervised else spaces.BY_PAIR
-
-    @cache
-    def vectors(modality: str, space: str) -> np.ndarray:
-        return model._in_space(rows[modality], modality, space).vectors
-
-    return {
-        space: spaces.quality(vectors, list(rows), space, held, metrics)
-        for space in (spaces.TARGET, *rows)
-    }
+    evaluator = Evaluator(metrics, held)
+    figures: dict[str, list[Any]] = {space: [] for space in (spaces.TARGET, *rows)}
+    for space in rows:
+        vectors = {m: model._in_space(rows[m], m, space).vectors for m in rows}
+        for source, target in permutations(rows, 2):
+            table = evaluator(vectors[source] @ vectors[target].T, COARSE, held)
+            figures[space].append(np.nanmean(table[:, : len(metrics)]))
+            if space == target:
+                figures[spaces.TARGET].append(figures[space][-1])
+    return {space: float(np.mean(values)) for space, values in figures.items()}
 
 
 @with_parameters

@@ -1,18 +1,13 @@
-"""The feature space in which items are ranked: how good one is, and which atoms carry a score."""
+"""The feature space in which items are ranked, and the atoms that carry a score in it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 
-from dxm._data.groups import DistinctRows
 from dxm._data.parameters import Rule
 from dxm._estimator.hooks import Match, Reasons
-from dxm._metrics.evaluator import Evaluator
-from dxm._metrics.grid import COARSE
 from dxm._metrics.names import Metric
 
 TARGET = "target"
@@ -35,24 +30,6 @@ def shortened(rows: np.ndarray, atoms: np.ndarray) -> np.ndarray:
     # A QR basis would be arbitrary where atoms depend on each other, and an index must last.
     left, _, right = np.linalg.svd(atoms, full_matrices=False)
     return rows @ (left @ right).T
-
-
-def quality(
-    vectors: Callable[[str, str], np.ndarray],
-    modalities: list[str],
-    space: str,
-    rows: DistinctRows,
-    metrics: list[Metric],
-) -> float:
-    """The mean of ``metrics`` over all directions. ``vectors`` takes a modality and a space."""
-    evaluator = Evaluator(metrics, rows)
-    figures = []
-    for source, target in permutations(modalities, 2):
-        ranked_in = target if space == TARGET else space
-        scores = vectors(source, ranked_in) @ vectors(target, ranked_in).T
-        table = evaluator(scores, COARSE, rows)
-        figures.append(np.nanmean(table[:, : len(metrics)]))
-    return float(np.mean(figures))
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, Protocol, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
@@ -49,17 +49,6 @@ SUMMED_TOGETHER = 2
 SMALL_SUMS = 2 << 20  # bytes
 
 record("coupled_state")(State)  # a checkpoint holds one
-
-
-class Shard(Protocol):
-    @property
-    def classes(self) -> Sequence[int]: ...
-
-    def rows(self) -> dict[str, np.ndarray]: ...
-
-    def solve(
-        self, problem: CodeProblem, targets: np.ndarray, start: np.ndarray | None
-    ) -> Coded: ...
 
 
 @dataclass(frozen=True)
@@ -118,18 +107,15 @@ class RowShard:
         return problem.solve_by_row(targets)
 
 
+Shard = ClassShard | RowShard
+
+
 class Solved(TypedDict):
     """What Eq. 6 gives for one modality of some shards. Those of different shards add up."""
 
     sums: CodeSums
     #: Each shard's number, with its ``Coded.lengths``.
     lengths: list[tuple[int, np.ndarray]]
-
-
-def start(data: TrainingSet, scalings: dict[str, Scaling], n_atoms: int, seed: int) -> State:
-    """Algorithm 1's first step."""
-    learn = partial(algorithm.initial_state, n_atoms=n_atoms, seed=seed)
-    return on_sample("start-dictionaries", learn, data, scalings, seed)
 
 
 def on_sample(
@@ -159,7 +145,7 @@ def _on_scaled(
 
 
 @dataclass(frozen=True)
-class Training:
+class Rounds:
     """Algorithm 1's rounds over some shards, with a checkpoint in ``folder`` after each."""
 
     shards: Sequence[Shard]
@@ -245,6 +231,10 @@ class Step:
         """What stands for the codes of a class in pieces."""
         return folder.tree(f"mixing.{modality}.{self.number}")
 
+    def part(self, folder: Folder, modality: str, what: str, piece: int) -> StoredTree:
+        """A piece's "targets" or "sums"."""
+        return folder.tree(f"mixing.{modality}.{self.number}.{what}-{piece}")
+
 
 def _sum_over(
     steps: list[Step], stage: str, solve: Callable[..., Any], problems: list[CodeProblem]
@@ -306,20 +296,21 @@ def sum_piece(problem: CodeProblem, order: list[str], step: Step, piece: int) ->
     """Store a piece's B, and its products. The modalities take their turns in this ``order``."""
     modality = problem.modality
     turn = order.index(modality)
-    newest = {m: step.mixing(step.folder, m) for m in order[:turn]}
+    newest = dict.fromkeys(order[:turn], step.folder)
     if step.earlier:
-        newest |= {m: step.mixing(step.earlier, m) for m in order[turn + 1 :]}
+        newest |= dict.fromkeys(order[turn + 1 :], step.earlier)
     fixed = {}
-    for name, mixing in newest.items():
-        its_targets, matrix = together(_targets_tree(mixing, piece).load, mixing.load)
+    for name, folder in newest.items():
+        stored = step.part(folder, name, "targets", piece), step.mixing(folder, name)
+        its_targets, matrix = at_once(StoredTree.load, stored)
         fixed[name] = its_targets @ matrix
 
     rows = step.shard.rows(piece, modality)[modality]
     if fixed:
         rows = without_zero_tail(rows)
     targets = problem.targets(rows, fixed)
-    out = step.mixing(step.folder, modality)
-    targets_tree, sums_tree = _targets_tree(out, piece), _sums_tree(out, piece)
+    targets_tree = step.part(step.folder, modality, "targets", piece)
+    sums_tree = step.part(step.folder, modality, "sums", piece)
     sums = {
         "energy": np.vdot(rows, rows),
         "gram": targets.T @ targets,
@@ -334,13 +325,13 @@ def sum_piece(problem: CodeProblem, order: list[str], step: Step, piece: int) ->
 def join_pieces(problems: list[CodeProblem], step: Step) -> Solved:
     """Store the class's M, and return what ``update_codes`` would for this one modality."""
     [problem] = problems
-    out = step.mixing(step.folder, problem.modality)
-    total = sum_of([_sums_tree(out, piece) for piece in range(step.shard.n_pieces)])
+    pieces = range(step.shard.n_pieces)
+    total = sum_of([step.part(step.folder, problem.modality, "sums", piece) for piece in pieces])
     [weight] = step.shard.weights
     penalty = problem.penalty * weight
     [start] = step.starts.get(problem.modality, [None])
     mixing, lengths, violation = group_mixing(problem.hessian, total["gram"], penalty, start)
-    out.save(mixing)
+    step.mixing(step.folder, problem.modality).save(mixing)
     with_codes = total["with_codes"] | {problem.modality: total["gram"] @ mixing}
     sums = CodeSums(
         energy=total["energy"],
@@ -366,11 +357,3 @@ def uncompressed(
     stored = StoredArray(tree.files, f"{tree.path}/{name}", *layout, compressed=False)
     stored.write(0, matrix)
     return stored
-
-
-def _targets_tree(mixing: StoredTree, piece: int) -> StoredTree:
-    return StoredTree(mixing.files, f"{mixing.path}.targets-{piece}")
-
-
-def _sums_tree(mixing: StoredTree, piece: int) -> StoredTree:
-    return StoredTree(mixing.files, f"{mixing.path}.sums-{piece}")

@@ -18,8 +18,8 @@ from dxm._estimator.training_set import TrainingSet, map_by_modality, read_by_mo
 from dxm._methods import moments
 from dxm._methods.base import BuiltIn, resident_memory
 from dxm._methods.pairs.folds import FOLDS, QUERIES, folds_of
-from dxm._methods.pairs.mixing import ClassSide, Mix, fit_mix, fit_pair_model
-from dxm._methods.pairs.selection import LANDMARKS, PairModel
+from dxm._methods.pairs.mixing import ClassSide, Mix, fit_mix
+from dxm._methods.pairs.selection import LANDMARKS, PairModel, fit_pair_model
 from dxm._methods.pairs.space import Points
 from dxm._methods.scaling import fit_scalings
 from dxm._runtime.in_task import Task

@@ -6,7 +6,7 @@ from helpers import toy, unit
 from scipy import linalg
 
 import dxm
-from dxm._methods.pairs.cca import RidgeCCA
+from dxm._methods.pairs.linear import RidgeCCA
 from dxm._methods.pairs.space import Hubs, PairSpace
 from dxm._srsm import kernel_labels
 

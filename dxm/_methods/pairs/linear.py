@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 from scipy import linalg
 
 from dxm._data.matrices import Matrix, row_lengths, unit_rows
-from dxm._methods.moments import Moments, Projection
-from dxm._methods.pairs.cca import Canonical, RidgeCCA
+from dxm._methods.moments import Moments, Projection, side_by_side
 from dxm._methods.pairs.folds import Folds
 from dxm._methods.pairs.space import Part, Points, blended
 from dxm._methods.scaling import Scaling
 
+MOST_COMPONENTS = 1024
 PRINCIPAL_COMPONENTS = 4096  # over all modalities
 RIDGES = 10.0 ** np.arange(-5, -0.4, 0.5)
 COUNTS = (16, 32, 64, 128, 256, 512, 1024)
@@ -28,7 +29,94 @@ SHARED = "The modalities share a space"
 
 
 @dataclass(frozen=True)
-class Linear:
+class Canonical:
+    """Each modality's directions, by falling correlation."""
+
+    correlations: np.ndarray
+    directions: dict[str, np.ndarray]
+
+    def weights(self, count: int, power: float) -> np.ndarray:
+        return (self.correlations[:count] / self.correlations[0]) ** power
+
+    def weighted(self, count: int, power: float) -> dict[str, np.ndarray]:
+        weights = self.weights(count, power)
+        return {m: matrix[:, :count] * weights for m, matrix in self.directions.items()}
+
+
+class RidgeCCA:
+    """For the covariance of all modalities side by side, which it turns to their principal axes."""
+
+    def __init__(self, covariance: np.ndarray, widths: dict[str, int]) -> None:
+        places = dict(zip(widths, side_by_side(list(widths.values())), strict=True))
+        self._variances = {}
+        self._axes = {}
+        for m, place in places.items():
+            variances, self._axes[m] = linalg.eigh(covariance[place, place], driver="evd")
+            self._variances[m] = np.maximum(variances, 0)
+        self._cross = {
+            (m, n): self._axes[m].T @ covariance[places[m], places[n]] @ self._axes[n]
+            for m, n in combinations(places, 2)
+        }
+
+    @classmethod
+    def of_rows(cls, centred: Points) -> "RidgeCCA":
+        rows = np.hstack(list(centred.values()))
+        return cls(rows.T @ rows / len(rows), {m: x.shape[1] for m, x in centred.items()})
+
+    def solve(self, ridge: float) -> Canonical:
+        """``ridge`` is a share of each modality's total variance."""
+        scales = {
+            m: 1 / np.sqrt(variances + ridge * variances.sum() + 1e-12)
+            for m, variances in self._variances.items()
+        }
+        cross = {
+            (m, n): scales[m][:, None] * block * scales[n] for (m, n), block in self._cross.items()
+        }
+        if len(scales) == 2:
+            correlations, vectors = _singular_pairs(*cross.values())
+        else:
+            correlations, vectors = _joint_directions(cross, {m: len(s) for m, s in scales.items()})
+        directions = {
+            m: self._axes[m] @ (scales[m][:, None] * part)
+            for m, part in zip(scales, vectors, strict=True)
+        }
+        # A direction's sign is arbitrary, so its largest entry in the first modality is positive.
+        first = next(iter(directions.values()))
+        largest = first[np.abs(first).argmax(axis=0), np.arange(len(correlations))]
+        signs = np.where(largest < 0, -1.0, 1.0)
+        return Canonical(correlations, {m: matrix * signs for m, matrix in directions.items()})
+
+
+def _leading(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues that stand out of the rounding noise, falling, and their vectors."""
+    values, vectors = linalg.eigh(matrix, driver="evd")
+    count = int(np.clip(np.count_nonzero(values > 1e-8 * values[-1]), 1, MOST_COMPONENTS))
+    return np.maximum(values[::-1][:count], 1e-100), vectors[:, ::-1][:, :count]
+
+
+def _singular_pairs(cross: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """By way of the smaller Gram matrix, which takes a fraction of an SVD's time."""
+    if cross.shape[0] < cross.shape[1]:
+        values, vectors = _singular_pairs(cross.T)
+        return values, vectors[::-1]
+    squares, right = _leading(cross.T @ cross)
+    values = np.sqrt(squares)
+    return values, [cross @ right / values, right]
+
+
+def _joint_directions(
+    cross: dict[tuple[str, str], np.ndarray], widths: dict[str, int]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    places = dict(zip(widths, side_by_side(list(widths.values())), strict=True))
+    upper = np.zeros((sum(widths.values()),) * 2)
+    for (m, n), block in cross.items():
+        upper[places[m], places[n]] = block
+    values, vectors = _leading(upper + upper.T)
+    return values, [vectors[place] for place in places.values()]
+
+
+@dataclass(frozen=True)
+class LinearPart:
     parts: list[Part]
     #: For each fold, the points of all sampled rows from a model that didn't see that fold.
     points: list[Points]
@@ -40,7 +128,7 @@ class Linear:
 
 def choose_linear(
     moments: Moments, rows: dict[str, Matrix], folds: Folds, keeps_given: bool
-) -> Linear:
+) -> LinearPart:
     """``moments`` are of all training pairs, and ``rows`` are a sample of them."""
     learned = _choose_cca(moments, rows, folds)
     widths = {matrix.shape[1] for matrix in rows.values()}
@@ -69,7 +157,7 @@ def _first_of_the_best(losses: list[float]) -> int:
     return int(np.argmax(np.array(losses) <= min(losses) + TOLERANCE))
 
 
-def _given_space(rows: dict[str, Matrix]) -> Linear:
+def _given_space(rows: dict[str, Matrix]) -> LinearPart:
     """The features as they are, each modality about its own centre.
 
     That closes the gap between the modalities, and puts unrelated rows near a cosine of zero.
@@ -83,25 +171,25 @@ def _given_space(rows: dict[str, Matrix]) -> Linear:
         projections[m] = Projection(to_unit, to_unit(matrix).mean(axis=0))
         lengths[m] = max(float(row_lengths(projections[m](matrix)).mean()), 1e-9)
     part = Part(1.0, projections, lengths)
-    return Linear([part], [{m: part(matrix, m) for m, matrix in rows.items()}], {})
+    return LinearPart([part], [{m: part(matrix, m) for m, matrix in rows.items()}], {})
 
 
-def _blend(given: Linear, learned: Linear, share: float) -> Linear:
+def _blend(given: LinearPart, learned: LinearPart, share: float) -> LinearPart:
     [as_given] = given.points
     if share == 0:
         return learned
     words = f"yes, their centred cosine makes up {share:.0%} of the pair score"
     if share == 1:
-        return Linear(given.parts, [as_given] * len(learned.points), {SHARED: words})
+        return LinearPart(given.parts, [as_given] * len(learned.points), {SHARED: words})
     parts = [replace(given.parts[0], share=share), replace(learned.parts[0], share=1 - share)]
     points = [
         {m: blended([(share, as_given[m]), (1 - share, of_fold[m])]) for m in as_given}
         for of_fold in learned.points
     ]
-    return Linear(parts, points, learned.facts | {SHARED: words})
+    return LinearPart(parts, points, learned.facts | {SHARED: words})
 
 
-def _choose_cca(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> Linear:
+def _choose_cca(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> LinearPart:
     views, covariance = _reduced(moments)
     widths = {m: view.width for m, view in views.items()}
     reduced = {m: views[m](matrix) for m, matrix in rows.items()}
@@ -124,7 +212,7 @@ def _choose_cca(moments: Moments, rows: dict[str, Matrix], folds: Folds) -> Line
     part = Part(1.0, {m: views[m].then(matrix) for m, matrix in matrices.items()})
     size = next(iter(matrices.values())).shape[1]
     words = f"CCA with {size} components, ridge {RIDGES[place]:.2g} and power {best.power:g}"
-    return Linear([part], best.points(reduced), {SHARED: "no", "Pair model": words})
+    return LinearPart([part], best.points(reduced), {SHARED: "no", "Pair model": words})
 
 
 class _Trial:

@@ -9,21 +9,18 @@ import numpy as np
 from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels
 from dxm._estimator.terms import Scorer, Term
-from dxm._estimator.training_set import read_by_modality
-from dxm._methods.moments import Moments
-from dxm._methods.pairs.folds import Folds
-from dxm._methods.pairs.selection import PairModel, choose_pair_model
+from dxm._methods.pairs.selection import PairModel
 from dxm._methods.pairs.shared import SharedSpace
 from dxm._methods.pairs.space import PairSpace, Points
 from dxm._metrics.evaluator import Evaluator
 from dxm._metrics.grid import COARSE
 from dxm._metrics.names import Metric
-from dxm._runtime.rows import Slice, ranges
+from dxm._runtime.rows import ranges
 from dxm._solvers.pair_scores import mix_into, raised
 from dxm._solvers.ranking.buffer_pool import Room
 from dxm._solvers.ranking.mixed_product import MixedProduct
 from dxm._solvers.ranking.panels import is_long
-from dxm._store.trees import StoredTree, record
+from dxm._store.trees import record
 
 WEIGHTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 POWERS = (3, 7)
@@ -101,15 +98,6 @@ class ClassSide:
     labels: Labels
     vectors: Points
     distance: Callable[[np.ndarray], Scorer]
-
-
-def fit_pair_model(
-    moments: Moments | StoredTree, groups: np.ndarray, keeps_given: bool, *slices: Slice
-) -> PairModel:
-    """From the moments of all training pairs, and the held-out rows in ``slices``."""
-    rows = read_by_modality(*slices)
-    known = moments.load() if isinstance(moments, StoredTree) else moments
-    return choose_pair_model(known, rows, Folds(groups, rows), keeps_given)
 
 
 def fit_mix(

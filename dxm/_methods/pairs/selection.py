@@ -4,22 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._data.matrices import Matrix
+from dxm._estimator.training_set import read_by_modality
 from dxm._methods.kernel_maps import KernelMap
 from dxm._methods.moments import Moments
-from dxm._methods.pairs.cca import RidgeCCA
 from dxm._methods.pairs.folds import Folds
-from dxm._methods.pairs.linear import choose_linear
+from dxm._methods.pairs.linear import RidgeCCA, choose_linear
 from dxm._methods.pairs.shared import SharedSpace
-from dxm._methods.pairs.space import (
-    Bend,
-    Hubs,
-    PairSpace,
-    Points,
-    hubness,
-    with_kernel_features,
-)
+from dxm._methods.pairs.space import Bend, Hubs, PairSpace, Points, hubness, with_kernel_features
 from dxm._methods.scaling import Scaling
+from dxm._runtime.rows import Slice
+from dxm._store.trees import StoredTree
 
 LANDMARKS = 512
 GAMMA = 2.0
@@ -44,11 +38,17 @@ class PairModel:
     shared_points: list[Points] | None = None
 
 
-def choose_pair_model(
-    moments: Moments, rows: dict[str, Matrix], folds: Folds, keeps_given: bool
+def fit_pair_model(
+    moments: Moments | StoredTree, groups: np.ndarray, keeps_given: bool, *slices: Slice
 ) -> PairModel:
-    """With ``keeps_given``, queries can fall back on a space that the modalities share."""
-    linear = choose_linear(moments, rows, folds, keeps_given)
+    """From the moments of all training pairs, and the held-out rows in ``slices``.
+
+    With ``keeps_given``, queries can fall back on a space that the modalities share.
+    """
+    rows = read_by_modality(*slices)
+    folds = Folds(groups, rows)
+    known = moments.load() if isinstance(moments, StoredTree) else moments
+    linear = choose_linear(known, rows, folds, keeps_given)
     by_fold = linear.points
     final = {m: PairSpace(linear.parts)(matrix, m) for m, matrix in rows.items()}
 
