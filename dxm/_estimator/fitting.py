@@ -2,27 +2,34 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from dxm._data.labels import Labels, as_labels
 from dxm._data.matrices import as_matrix, dense
 from dxm._errors import InputError, warn
-from dxm._estimator import absences
 from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
 from dxm._estimator.state import learned
 from dxm._estimator.strays import without_strays
 from dxm._estimator.tags import has_tag, is_newer, replaces, running
-from dxm._estimator.training_set import FittedOn, HeldEncoder, TrainingSet
+from dxm._estimator.training_set import (
+    FittedOn,
+    HeldEncoder,
+    TrainingSet,
+    require_complete_rows,
+    separated,
+)
 from dxm._runtime.rows import folders_of
 from dxm._runtime.tasks import require_memory, using_stores
+from dxm._store.arrays import LazyRows
 from dxm._store.files import Location
 from dxm._store.manifests import EncoderEntry
 from dxm._store.selections import Selection
@@ -64,7 +71,7 @@ def recording(fit: Callable[..., Any]) -> Callable[..., Any]:
         arguments, keywords, n_incomplete = _with_complete_rows(self, arguments, keywords)
         result = fit(self, *arguments, **keywords)
         record_fit(self, *_features_and_labels(arguments, keywords))
-        _note_incomplete(self, n_incomplete)
+        _keep_notes(self, n_incomplete)
         return result
 
     recorded_fit.is_recording = True  # type: ignore[attr-defined]
@@ -82,32 +89,45 @@ def _with_complete_rows(
 ) -> tuple[tuple[Any, ...], dict[str, Any], int]:
     """A call to a user's ``fit`` without the rows that lack a modality, and their number."""
     features, _ = _features_and_labels(arguments, keywords)
-    lacking = absences.incomplete_rows(features)
-    if lacking is None:
+    modalities = features.values() if isinstance(features, Mapping) else ()
+    masks = [absent for _, absent in map(separated, modalities) if absent is not None]
+    if not masks:
         return arguments, keywords, 0
+    if len({np.shape(rows)[:1] for rows in modalities}) > 1:
+        raise InputError("Training rows come in pairs, but the modalities' row counts differ.")
+    lacking = np.logical_or.reduce(masks)
     chosen = np.flatnonzero(~lacking)
-    absences.require_complete_rows(name_of(type(method)), len(chosen), len(lacking))
+    require_complete_rows(name_of(type(method)), len(chosen), len(lacking))
 
     def narrowed(value: Any) -> Any:
         is_list = isinstance(value, list | tuple | Labels)
         shape = (len(value),) if is_list else getattr(value, "shape", ())
         is_by_row = value is features or shape[:1] == lacking.shape
-        return absences.some_rows(value, chosen) if is_by_row else value
+        return _some_rows(value, chosen) if is_by_row else value
 
     named = {name: narrowed(value) for name, value in keywords.items()}
     return tuple(map(narrowed, arguments)), named, int(lacking.sum())
 
 
-def _note_incomplete(method: MethodHooks, n_rows: int) -> None:
-    if not n_rows:
-        return
-    note = absences.left_out_note(name_of(type(method)), n_rows)
-    warn(note)
-    _keep_notes(method, [note])
+def _some_rows(values: Any, chosen: np.ndarray) -> Any:
+    """Of features, labels or groups."""
+    if isinstance(values, Mapping):
+        return {modality: _some_rows(rows, chosen) for modality, rows in values.items()}
+    if isinstance(values, LazyRows):
+        return Selection(values, chosen)
+    if sparse.issparse(values):
+        return values.tocsr()[chosen]
+    if isinstance(values, list | tuple):
+        return [values[row] for row in chosen]
+    return getattr(values, "iloc", values)[chosen]
 
 
-def _keep_notes(method: MethodHooks, notes: list[str]) -> None:
-    """For the report, before the earlier ones."""
+def _keep_notes(method: MethodHooks, n_incomplete: int, notes: Sequence[str] = ()) -> None:
+    """For the report, before the earlier ones. It adds and warns of one on incomplete rows."""
+    if n_incomplete:
+        name = name_of(type(method))
+        notes = [*notes, f"{name} left out {n_incomplete} training rows that lack a modality."]
+        warn(notes[-1])
     if method._fitted_on:
         joined = dict.fromkeys([*notes, *method._fitted_on.notes])
         method._fitted_on = replace(method._fitted_on, notes=tuple(joined))
@@ -126,13 +146,11 @@ def record_fit(method: MethodHooks, features: Any, labels: Any) -> None:
         classes = [] if labels is None else [str(name) for name in as_labels(labels).classes]
     if is_outside(type(method)):  # the rows on which it is tried when its source hash changes
         with suppress(InputError, TypeError, NotImplementedError):
-            first_rows = {m: _first_rows(features[m], m) for m in widths}
+            first_rows = {
+                m: np.array(dense(as_matrix(features[m][:FIRST_ROWS], m))) for m in widths
+            }
     samples = shapes[next(iter(widths))][0]
     method._fitted_on = FittedOn(widths, classes, samples, first_rows, _encoders_of(features))
-
-
-def _first_rows(rows: Any, modality: str) -> np.ndarray:
-    return np.array(dense(as_matrix(rows[:FIRST_ROWS], modality)))
 
 
 def _encoders_of(features: Mapping[str, Any]) -> dict[str, HeldEncoder]:
@@ -147,36 +165,26 @@ def _encoders_of(features: Mapping[str, Any]) -> dict[str, HeldEncoder]:
     return held_encoders(entries)
 
 
-def checked_rows(method: MethodHooks, data: TrainingSet) -> TrainingSet:
-    """Make every check that needs no work, and return the rows that the method learns from."""
+def rows_for_job(method: MethodHooks, data: TrainingSet, in_blocks: bool = False) -> TrainingSet:
+    """Make every check that needs no work, and return the rows that the method learns from.
+
+    A ``fit`` of its own gets every complete row, since it may change what its parent sees. That
+    parent's ``fit`` then asks for the rows ``in_blocks``.
+    """
+    cls = type(method)
+    has_own_fit = replaces(cls, "fit") and not in_blocks
     with running(method, "check_params"):
         method.check_params()
-    if not has_tag(type(method), "takes_incomplete_rows"):
-        data = data.complete_for(name_of(type(method)))
-    _require_labels(method, data)
+    if has_own_fit or not has_tag(cls, "takes_incomplete_rows"):
+        data = data.complete_for(name_of(cls))
+    # Its own may make up labels for a supervised parent, which then checks those.
+    parent_checks = replaces(cls, "fit_blocks") and is_newer(cls, "fit", than="supervised")
+    if cls.supervised and not data.labels.matrix.nnz and not (has_own_fit and parent_checks):
+        raise InputError(f"{name_of(cls)} learns from labels, and no training row has one.")
+    if has_own_fit:
+        return data
     with running(method, "select_rows"):
         return method.select_rows(data)
-
-
-def rows_for_job(method: MethodHooks, data: TrainingSet) -> TrainingSet:
-    """A ``fit`` of its own gets every complete row, since it may change what its parent sees."""
-    cls = type(method)
-    if not replaces(cls, "fit"):
-        return checked_rows(method, data)
-    with running(method, "check_params"):
-        method.check_params()
-    data = data.complete_for(name_of(cls))
-    # It may make up labels for a supervised parent, whose ``fit_blocks`` then checks those.
-    parent_checks = replaces(cls, "fit_blocks") and is_newer(cls, "fit", than="supervised")
-    if not parent_checks:
-        _require_labels(method, data)
-    return data
-
-
-def _require_labels(method: MethodHooks, data: TrainingSet) -> None:
-    if type(method).supervised and not data.labels.matrix.nnz:
-        name = name_of(type(method))
-        raise InputError(f"{name} learns from labels, and no training row has one.")
 
 
 def memory_for(method: MethodHooks, data: TrainingSet) -> int:
@@ -188,7 +196,7 @@ def fit_in_blocks(
     method: MethodHooks, features: Any, labels: Any, groups: Any, workspace: Location | None
 ) -> None:
     """``fit`` for a method that has ``fit_blocks``. The whole model ends up in this process."""
-    data = checked_rows(method, TrainingSet.of(features, labels, groups))
+    data = rows_for_job(method, TrainingSet.of(features, labels, groups), in_blocks=True)
     require_memory(memory_for(method, data))
     method._fitted_on = None
     with using_stores(*folders_of(*data.features.values())):
@@ -196,8 +204,7 @@ def fit_in_blocks(
     _fit_and_gather(method, data, workspace)
     is_narrowed = data.absent or notes
     record_fit(method, _rows_in_use(data) if is_narrowed else data.features, data.all_labels)
-    _note_incomplete(method, data.n_incomplete)
-    _keep_notes(method, notes)
+    _keep_notes(method, data.n_incomplete, notes)
 
 
 def sound_rows(method: MethodHooks, data: TrainingSet) -> tuple[TrainingSet, list[str]]:
@@ -230,26 +237,26 @@ def fit_for_job(method: MethodHooks, data: TrainingSet, folder: Folder | None = 
     data, notes = sound_rows(method, data)
     with _inside_job(folder), running(method, "fit"):
         if replaces(cls, "fit"):
-            labels = data.labels.public() if data.labels.matrix.nnz else None
-            _call_users_fit(method, data, labels)
+            _call_users_fit(method, data)
         else:
             if folder is not None and has_tag(cls, "uses_workspace"):
                 method.fit_blocks(replace(data, workspace=folder))
             else:
                 _fit_and_gather(method, data, None)
             record_fit(method, _rows_in_use(data), data.labels)
-    _note_incomplete(method, data.n_incomplete)
-    _keep_notes(method, notes)
+    _keep_notes(method, data.n_incomplete, notes)
 
 
-def _call_users_fit(method: MethodHooks, data: TrainingSet, labels: np.ndarray | None) -> None:
+def _call_users_fit(method: MethodHooks, data: TrainingSet) -> None:
     """``groups`` goes only to a ``fit`` that takes it."""
+    features = _rows_in_use(data)
+    if 8 * len(data) * sum(data.widths.values()) <= LOADED_BYTES:
+        features = {modality: np.asarray(rows) for modality, rows in features.items()}
+    labels = data.labels.public() if data.labels.matrix.nnz else None
     taken = inspect.signature(method.fit).parameters.values()
     takes_groups = any(p.name == "groups" or p.kind is p.VAR_KEYWORD for p in taken)
-    if takes_groups and data.all_groups is not None:
-        method.fit(_features_for_user(data), labels, groups=data.groups)
-    else:
-        method.fit(_features_for_user(data), labels)
+    keywords = {"groups": data.groups} if takes_groups and data.all_groups is not None else {}
+    method.fit(features, labels, **keywords)
 
 
 @contextmanager
@@ -267,10 +274,3 @@ def _rows_in_use(data: TrainingSet) -> dict[str, Any]:
         return dict(data.features)
     chosen = np.flatnonzero(data.used)
     return {modality: Selection(rows, chosen) for modality, rows in data.features.items()}
-
-
-def _features_for_user(data: TrainingSet) -> dict[str, Any]:
-    features = _rows_in_use(data)
-    if 8 * len(data) * sum(data.widths.values()) > LOADED_BYTES:
-        return features
-    return {modality: np.asarray(rows) for modality, rows in features.items()}

@@ -8,12 +8,7 @@ from dxm._estimator.fitting import fitted_on
 from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.serialising import deserialise, require_same_when_loaded, serialise
 from dxm._estimator.state import learned
-from dxm._estimator.tags import (
-    SCORING,
-    defining_class,
-    is_symmetric,
-    running,
-)
+from dxm._estimator.tags import SCORING, defining_class, is_symmetric, running
 from dxm._estimator.training_set import FittedOn
 from dxm._store.files import Location
 from dxm._store.legacy import upgrade_model
@@ -53,7 +48,7 @@ def put_model(method: MethodHooks, store: Store[Any], source: str | None) -> Non
     fitted = fitted_on(method)
     training = training_of(method)
     tree = store.folder.tree("model")
-    if source or not _records_its_data(learned(method)):
+    if source or "_profiles_" not in learned(method):  # a built-in's tell what it was fitted on
         content = _tree_with_probe(method)
         tree.save(content)
         _require_same_behaviour(method, from_tree(cls, tree.load()), content["probe"], training)
@@ -99,11 +94,6 @@ def _tree_with_probe(method: MethodHooks) -> dict[str, Any]:
         "scored_as": _scored_as(method),
         "probe": {"rows": fitted.first_rows, "outputs": probe.outputs(method, fitted.first_rows)},
     }
-
-
-def _records_its_data(state: dict[str, Any]) -> bool:
-    """Whether the attributes tell what ``FittedOn`` does, as all of ``BuiltIn``'s models do."""
-    return "_profiles_" in state
 
 
 def _scored_as(method: MethodHooks) -> dict[str, Any] | None:

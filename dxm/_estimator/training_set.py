@@ -5,19 +5,22 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeVar
 
+import dask
 import numpy as np
+from scipy import sparse
 
+from dxm._data.absent_rows import emptied, nan_rows
 from dxm._data.groups import as_groups, numbered
 from dxm._data.labels import Labels, as_labels
 from dxm._data.matrices import SPARSE_BELOW, Matrix, dense, entries, row_digests, stack
 from dxm._errors import InputError, users_code
-from dxm._estimator.absences import require_complete_rows, separated
 from dxm._runtime.rows import Slice, as_rows, cut, ranges, stored_values
 from dxm._runtime.tasks import map_tasks, reduce_tasks
-from dxm._store.arrays import CHUNK_ROWS
+from dxm._store.arrays import CHUNK_ROWS, LazyRows
 from dxm._store.at_once import at_once
 from dxm._store.dataset_writer import check_modality
 from dxm._store.manifests import EncoderEntry
+from dxm._store.selections import WithAbsentRows
 from dxm._store.store import Folder
 from dxm._store.trees import record
 from dxm._user_code.portable import PickledByValue
@@ -26,6 +29,7 @@ T = TypeVar("T")
 BlockFunction = Callable[[dict[str, np.ndarray], np.ndarray | None], T]
 
 PASS_BLOCKS = 32  # tasks in a pass over all rows, if they fit
+FEWEST_COMPLETE_ROWS = 2
 FEWEST_HELD_OUT_GROUPS = 4
 PASS_VALUES = 1 << 23
 SLICES_AT_ONCE = 4  # a sample's slices are each read whole
@@ -237,6 +241,34 @@ class FittedOn:
     first_rows: dict[str, np.ndarray] = field(default_factory=dict)
     encoders: dict[str, HeldEncoder] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+
+def separated(rows: Any) -> tuple[Any, np.ndarray | None]:
+    """A modality's rows with the absent ones empty, and which those are, if any.
+
+    Only floats in memory can be NaN throughout. Anything else is checked where it is read.
+    """
+    if isinstance(rows, WithAbsentRows):
+        absent = rows.absent.read()
+        return rows.source, absent if absent.any() else None
+    if isinstance(rows, LazyRows) or dask.is_dask_collection(rows) or hasattr(rows, "chunks"):
+        return rows, None
+    try:
+        matrix = rows if sparse.issparse(rows) else np.asarray(rows)
+    except (TypeError, ValueError, RuntimeError):
+        return rows, None
+    is_matrix = matrix.ndim == 2 and matrix.shape[1] > 0
+    if is_matrix and matrix.dtype.kind == "f" and (absent := nan_rows(matrix)).any():
+        return emptied(matrix, absent), absent
+    return rows, None
+
+
+def require_complete_rows(method: str, n_complete: int, n_rows: int) -> None:
+    if n_complete < FEWEST_COMPLETE_ROWS:
+        raise InputError(
+            f"{method} learns only from rows that have every modality, and {n_complete} of the "
+            f"{n_rows} training rows do. ksrsm, srsm and sm learn from the others too."
+        )
 
 
 def read_by_modality(*slices: Slice) -> dict[str, Matrix]:
