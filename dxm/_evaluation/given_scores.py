@@ -97,11 +97,7 @@ def fingerprint(matrix: ScoreMatrix) -> str:
 
 
 def store_scores(
-    run: Store[RunManifest],
-    matrix: ScoreMatrix,
-    queries: Axis,
-    items: Axis,
-    metrics: Sequence[Metric],
+    matrix: ScoreMatrix, queries: Axis, items: Axis, metrics: list[Metric], run: Store[RunManifest]
 ) -> None:
     """Copy the rows' facts and the scores, so that the run stands alone."""
     manifest, folder = run.manifest, run.folder

@@ -1,9 +1,8 @@
 """Encoding rows within the task that fitted a method, for the rankings of a cell or a fold."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cached_property
-from typing import Self
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from dxm._estimator import flags
 from dxm._estimator.encoding import encode_block, largest_block, require_one_width
 from dxm._estimator.gallery import fits_in_memory
 from dxm._estimator.tags import is_symmetric
-from dxm._evaluation.model_handles import LocalHandle
+from dxm._evaluation.model_handles import ModelHandle
 from dxm._evaluation.ranking import Ranking
 from dxm._evaluation.streamed_gallery import SpreadVectors
 from dxm._metrics.names import Metric
@@ -21,11 +20,11 @@ from dxm._runtime.rows import cut, ranges
 from dxm._store.arrays import StoredArray
 from dxm._store.row_table import RowTable
 from dxm._store.selections import Selection
-from dxm._store.store import Folder, scratch
+from dxm._store.store import scratch
 from dxm.base import Method
 
 
-class LocalRankings:
+class LocalRankings(ModelHandle, ExitStack):
     """A context that ranks one table's items for another's queries. The two may be one table.
 
     Rows are encoded when a direction first needs them. Their vectors stay in memory if they fit,
@@ -33,20 +32,23 @@ class LocalRankings:
     """
 
     def __init__(self, method: Method, queries: RowTable, gallery: RowTable) -> None:
-        self._model = LocalHandle(method)
+        super().__init__()
+        self._method = method
         self._tables = {"queries": queries, "gallery": gallery}
         self._gallery_side = "queries" if gallery is queries else "gallery"
-        self._as_items: dict[tuple[str, str], SpreadVectors] = {}
         self._notes: dict[str, list[str]] = {side: [] for side in self._tables}
-        self._n_stored = 0
-        self._resources = ExitStack()
+        self._cache: dict[Hashable, Any] = {}
+        # Its keys refer to this object, so they would otherwise wait for the garbage collector.
+        self.callback(self._cache.clear)
 
-    def __enter__(self) -> Self:
-        self._resources.callback(self._model.clear)
-        return self
+    @property
+    def method(self) -> Method:
+        return self._method
 
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
+    def cached(self, key: Hashable, load: Callable[[], Any]) -> Any:
+        if key not in self._cache:
+            self._cache[key] = load()
+        return self._cache[key]
 
     @property
     def notes(self) -> list[str]:
@@ -68,25 +70,23 @@ class LocalRankings:
 
     def _distinct(self, side: str, modality: str) -> DistinctRows:
         table = self._tables[side]
-        return self._model.distinct(table, modality, 0, len(table))
+        return self.distinct(table, modality, 0, len(table))
 
     def _ranking(self, direction: Direction, metrics: Sequence[Metric]) -> Ranking:
         items = self._item_vectors(self._gallery_side, direction.target)
-        if is_symmetric(type(self._model.method)):
+        if is_symmetric(type(self.method)):
             queries = self._item_vectors("queries", direction.source)
         else:
             queries = self._encode("queries", EncodingKey(*direction))
         tables = self._tables["queries"], self._tables["gallery"]
-        return Ranking(self._model, direction, tuple(metrics), queries, items, *tables)
+        return Ranking(self, direction, tuple(metrics), queries, items, *tables)
 
     def _item_vectors(self, side: str, modality: str) -> SpreadVectors:
-        if (side, modality) not in self._as_items:
-            self._as_items[side, modality] = self._encode(side, EncodingKey(modality))
-        return self._as_items[side, modality]
+        return self.cached((side, modality), lambda: self._encode(side, EncodingKey(modality)))
 
     def _encode(self, side: str, key: EncodingKey) -> SpreadVectors:
         """Rows that lack the modality, or repeat an earlier row's item, never reach the method."""
-        method, table = self._model.method, self._tables[side]
+        method, table = self.method, self._tables[side]
         rows = self._distinct(side, key.modality).rows
         features = Selection(table.features[key.modality], rows)
         step = largest_block(features.shape[1])
@@ -110,10 +110,6 @@ class LocalRankings:
     def _allocate(self, shape: tuple[int, int], step: int) -> np.ndarray | StoredArray:
         if fits_in_memory(*shape):
             return np.empty(shape)
-        self._n_stored += 1
-        name = f"vectors-{self._n_stored}"
-        return self._scratch.array(name, shape, np.float64, step, compressed=False)
-
-    @cached_property
-    def _scratch(self) -> Folder:
-        return self._resources.enter_context(scratch())
+        return self.enter_context(scratch()).array(
+            "vectors", shape, np.float64, step, compressed=False
+        )

@@ -20,8 +20,7 @@ from dxm._data.groups import labels_of_groups, numbered
 from dxm._data.labels import Labels
 from dxm._data.metadata import Kind, as_python, entry_text, kind_of
 from dxm._errors import InputError
-from dxm._metrics.evaluator import overall
-from dxm._metrics.names import Metric
+from dxm._metrics.evaluator import overall_values
 from dxm._metrics.significance import chances_of_low_means
 from dxm._report.comparison import LEVEL
 from dxm._report.results import Slices
@@ -160,11 +159,7 @@ class QueryValues:
         return {direction: self._scores(values) for direction, values in self.values.items()}
 
     def _scores(self, values: np.ndarray) -> dict[str, float]:
-        return {
-            name: overall(Metric.parse(name), column, self._groups is not None)
-            for name, column in zip(self.metrics, values.T, strict=True)
-            if not np.isnan(column).all()
-        }
+        return overall_values(self.metrics, values, self._groups is not None)
 
     def weak_slices(self, candidates: Iterable[tuple[str, Labels]]) -> list[dict[str, Any]]:
         """Those that do markedly worse than the other queries, the worst first.

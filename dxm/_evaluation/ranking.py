@@ -18,7 +18,7 @@ from dxm._estimator.gallery import (
 )
 from dxm._evaluation.model_handles import ModelHandle, StoredHandle
 from dxm._evaluation.streamed_gallery import BATCH_QUERIES, StreamedGallery, Vectors
-from dxm._metrics.evaluator import CURVE_POINTS, LONG_RANKING, Evaluator, overall
+from dxm._metrics.evaluator import CURVE_POINTS, LONG_RANKING, Evaluator
 from dxm._metrics.grid import BATCH_SCORES
 from dxm._metrics.names import Metric
 from dxm._plugins.stored_model import StoredModel
@@ -155,24 +155,14 @@ class Ranking:
     def evaluate_into(self, values: StoredArray, start: int, stop: int) -> None:
         values.write(start, self.evaluate(start, stop))
 
-    def scores(self, values: np.ndarray, grouped: bool) -> dict[str, float]:
-        """By name, the overall value of each metric that some query counts in."""
-        return {
-            str(metric): overall(metric, values[:, column], grouped)
-            for column, metric in enumerate(self.metrics)
-            if not np.isnan(values[:, column]).all()
-        }
-
     def top(self, queries: np.ndarray, count: int) -> np.ndarray:
         """The rows of the best items, for the queries in these rows."""
-        if self._streamed:  # which makes its own tasks
-            return self._top(queries, count)
+        if streamed := self._streamed:  # which makes its own tasks
+            return streamed.top(self.queries[queries], count)[0]
         return run_task("examples", self._top, queries, count)
 
     def _top(self, queries: np.ndarray, count: int) -> np.ndarray:
-        gallery = self._streamed or self._loaded()
-        rows, _ = gallery.top(self.queries[queries], count)
-        return rows
+        return self._loaded().top(self.queries[queries], count)[0]
 
     def tie_notes(self, values: np.ndarray) -> list[str]:
         """A note if, for most of a sample of the queries, nearly all items have one score."""

@@ -16,7 +16,7 @@ from dxm._estimator.training_set import TrainingSet
 from dxm._evaluation.details import details
 from dxm._evaluation.queries import QueryValues, likely_slices, slices_of
 from dxm._evaluation.ranking import CHEAP_CUTS, Ranking, ranking_memory, sides, with_values
-from dxm._metrics.evaluator import CURVE_POINTS, column_of
+from dxm._metrics.evaluator import CURVE_POINTS, column_of, overall_values
 from dxm._metrics.names import RSUM, SUMMED, Metric, choose
 from dxm._report.report import REPORT, report_files
 from dxm._report.results import RunResult
@@ -41,7 +41,12 @@ def gallery_name(data: Dataset, asked: str | None) -> str:
 
 
 def memory_to_run(estimator: Method, rows: TrainingSet, queries: Split, gallery: Split) -> int:
-    require_a_direction(queries, gallery, rows.features)
+    sources = set(encoding.modalities_in(queries)) & set(rows.features)
+    targets = set(encoding.modalities_in(gallery)) & set(rows.features)
+    if not any(source != target for source in sources for target in targets):
+        raise InputError(
+            "A run ranks one modality for another, and this data set has no such pair."
+        )
     must_hold = has_own_score(type(estimator))
     to_fit = memory_for(estimator, rows)
     width = len(rows.all_labels.classes) + EMBEDDING_ALLOWANCE
@@ -52,15 +57,6 @@ def memory_to_run(estimator: Method, rows: TrainingSet, queries: Split, gallery:
     return max(to_fit, to_rank)
 
 
-def require_a_direction(queries: Split, gallery: Split, fitted: Iterable[str]) -> None:
-    sources = set(encoding.modalities_in(queries)) & set(fitted)
-    targets = set(encoding.modalities_in(gallery)) & set(fitted)
-    if not any(source != target for source in sources for target in targets):
-        raise InputError(
-            "A run ranks one modality for another, and this data set has no such pair."
-        )
-
-
 def usual_metrics_and(asked: Iterable[str], queries: Split, gallery: Split) -> list[Metric]:
     paired = queries is gallery
     labelled = bool(queries._labels.matrix.nnz and gallery._labels.matrix.nnz)
@@ -69,7 +65,7 @@ def usual_metrics_and(asked: Iterable[str], queries: Split, gallery: Split) -> l
 
 
 def metrics_to_resume(out: Transaction, chosen: list[Metric], asked: list[str]) -> list[Metric]:
-    """A stored run keeps its own metrics, if it lacks only usual ones that weren't asked for."""
+    """An earlier release's run keeps its metrics, if it lacks only usual ones not asked for."""
     identity = out.existing.manifest.identity if out.existing and not out.overwrite else None
     stored = (identity and identity.metrics) or []
     by_name = {str(metric): metric for metric in chosen}
@@ -98,7 +94,16 @@ def _fill_table(work: Job[RunManifest], ranking: Ranking, table: StoredArray) ->
         work.fill(ranking.stage, [table], evaluate_block, lambda start, stop: (start, stop))
 
 
-def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
+def evaluate_and_report(work: Job[RunManifest], directions: list[Ranking]) -> None:
+    _evaluate(work, directions)
+    manifest = work.manifest
+    if not manifest.complete or REPORT not in work.store.files.children():
+        files = report_files({manifest.method: manifest}, once_drawn=partial(_trace_of, work))
+        work.output.write_files(work.store, files)
+        work.finish()
+
+
+def _evaluate(work: Job[RunManifest], directions: list[Ranking]) -> None:
     manifest = work.manifest
     queries, gallery = sides(work.store)
     grouped = bool(manifest.protocol and manifest.protocol.groups)
@@ -116,7 +121,7 @@ def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
             ranking = replace(planned, cuts=CHEAP_CUTS[:n_cuts])
             _fill_table(work, ranking, stored)
             table = stored.read()
-            scores[ranking.name] = ranking.scores(table, grouped)
+            scores[ranking.name] = overall_values(ranking.metrics, table, grouped)
             if scores[ranking.name] and not manifest.complete:
                 values = QueryValues(queries, manifest.metrics, {ranking.name: table})
                 weak = values.weak_slices(slicing.result())
@@ -132,14 +137,6 @@ def evaluate_stage(work: Job[RunManifest], directions: list[Ranking]) -> None:
         manifest.details = work.store.folder.tree("details").save(shown)
         manifest.codes = codes
         manifest.notes = notes
-
-
-def report_stage(work: Job[RunManifest]) -> None:
-    manifest = work.manifest
-    if not manifest.complete or REPORT not in work.store.files.children():
-        files = report_files({manifest.method: manifest}, once_drawn=partial(_trace_of, work))
-        work.output.write_files(work.store, files)
-        work.finish()
 
 
 def _trace_of(work: Job[RunManifest]) -> Trace | None:
@@ -183,14 +180,16 @@ def _per_query(
 
 def run_result(
     store: Store[RunManifest],
-    scores: dict[str, dict[str, float]],
     blocks: dict[str, int],
-    protocol: Protocol,
-    values: QueryValues | None = None,
     by: Iterable[str] = (),
+    values: QueryValues | None = None,
+    protocol: Protocol | None = None,
 ) -> RunResult:
-    """``values`` are those behind ``scores``, if they aren't the stored ones."""
+    """``values`` and their ``protocol`` take the place of the stored ones."""
     manifest = store.manifest
+    protocol = protocol or manifest.protocol
+    assert protocol is not None
+    scores = with_values(values.scores()) if values else manifest.scores
     metrics = values.metrics if values else manifest.metrics
     unstored = values.values if values else None
     per_query = partial(_per_query, store.files.url, manifest.identity, metrics, unstored)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,18 +28,6 @@ from dxm.base import Method
 Grid = Mapping[str, Sequence[Any]]
 FOLDS = rules.Rule("a whole number of 2 or more", lambda x: rules.COUNT.accepts(x) and x >= 2)
 Trial = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Fold:
-    dataset: Dataset
-    number: int
-    count: int
-    seed: int
-
-
-def fold_seed(estimator: Method) -> int:
-    return getattr(estimator, "random_state", None) or 0
 
 
 def listed(grid: Grid) -> dict[str, list[Any]]:
@@ -95,41 +83,47 @@ def ranked_trials(
     return sorted(earlier + trials, key=lambda trial: sign * trial["mean"])
 
 
-def best_setting(
-    estimator: Method, grid: Grid, data: Dataset, n_folds: int, metric: Metric
-) -> dict[str, Any]:
-    """What ``tune`` would choose, found within one task."""
-    settings = combinations_of(grid)
-    folds = [Fold(data, number, n_folds, fold_seed(estimator)) for number in range(n_folds)]
-    fold_values = [
-        [_validate(as_method(estimator, setting), fold, metric) for fold in folds]
-        for setting in settings
-    ]
-    best, *_ = ranked_trials([], settings, np.array(fold_values), metric)
-    return dict(best["setting"])
+@dataclass(frozen=True)
+class CrossValidation:
+    """On the training split. The folds depend on the seed of ``estimator``, not on a setting's."""
 
+    data: Dataset
+    n_folds: int
+    metric: Metric
+    seed: int
 
-def validate_into(
-    scores: StoredArray, place: int, example: PickledByValue[Method], fold: Fold, metric: Metric
-) -> None:
-    with warnings.catch_warnings(action="ignore", category=DxmWarning):
-        # A poor setting shows in its score.
-        value = _validate(unfitted_copy(example.load()), fold, metric)
-    scores.write(place, np.array([value]))
+    @classmethod
+    def of(cls, estimator: Method, data: Dataset, n_folds: int, metric: Metric) -> Self:
+        return cls(data, n_folds, metric, getattr(estimator, "random_state", None) or 0)
 
+    def best_setting(self, estimator: Method, grid: Grid) -> dict[str, Any]:
+        """What ``tune`` would choose, found within one task."""
+        settings = combinations_of(grid)
+        values = [
+            [self._value(as_method(estimator, setting), fold) for fold in range(self.n_folds)]
+            for setting in settings
+        ]
+        best, *_ = ranked_trials([], settings, np.array(values), self.metric)
+        return dict(best["setting"])
 
-def _validate(estimator: Method, fold: Fold, metric: Metric) -> float:
-    everything = training_set(fold.dataset, "train")
-    folds = assign_folds(everything.labels, fold.count, fold.seed, everything.groups)
-    held_out = np.flatnonzero(folds == fold.number)
-    fit_for_job(estimator, rows_for_job(estimator, everything.where(folds != fold.number)))
+    def value_into(self, scores: StoredArray, place: int, example: PickledByValue[Method]) -> None:
+        """``scores`` has each setting's folds in turn."""
+        with warnings.catch_warnings(action="ignore", category=DxmWarning):
+            # A poor setting shows in its score.
+            value = self._value(unfitted_copy(example.load()), place % self.n_folds)
+        scores.write(place, np.array([value]))
 
-    split, _ = training_rows(fold.dataset, "train")
-    table = split._entry.take(held_out)
-    with LocalRankings(estimator, table, table) as rankings:
-        values = [_overall(ranking) for ranking in rankings.among(split.features, [metric])]
-    counted = [value for value in values if not np.isnan(value)]
-    return float(np.mean(counted)) if counted else np.nan
+    def _value(self, estimator: Method, fold: int) -> float:
+        everything = training_set(self.data, "train")
+        folds = assign_folds(everything.labels, self.n_folds, self.seed, everything.groups)
+        fit_for_job(estimator, rows_for_job(estimator, everything.where(folds != fold)))
+
+        split, _ = training_rows(self.data, "train")
+        table = split._entry.take(np.flatnonzero(folds == fold))
+        with LocalRankings(estimator, table, table) as rankings:
+            values = list(map(_overall, rankings.among(split.features, [self.metric])))
+        counted = [value for value in values if not np.isnan(value)]
+        return float(np.mean(counted)) if counted else np.nan
 
 
 def _overall(ranking: Ranking) -> float:

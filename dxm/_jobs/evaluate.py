@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from dxm._data import parameters as rules
 from dxm._errors import InputError
 from dxm._evaluation import given_scores, scoring
 from dxm._evaluation.queries import slices_of
-from dxm._evaluation.ranking import protocol_of, sides, with_values
+from dxm._evaluation.ranking import protocol_of, sides
 from dxm._io.addresses import split_address
 from dxm._io.scores import plausibility
 from dxm._io.scores.axes import Axis
@@ -115,8 +114,30 @@ def evaluate(
     reading = ReadOptions(encoding, decimal)
     with reading.resources:
         matrix = ScoreMatrix.of(open_scores(scores, reading), queries, items, transpose, distances)
-        name = name or (file.name if file else "scores")
-        return _run_of(matrix, file, name, data, queries, items, metrics, keys, output, overwrite)
+        asked = as_names(metrics)
+        chosen = scoring.usual_metrics_and(asked, queries.split, items.split)
+        plausibility.require_equal_repeats(matrix, queries, items)
+        identity = Identity(
+            data_fingerprint=data._fingerprint,
+            scores_fingerprint=given_scores.fingerprint(matrix),
+            method=name or (file.name if file else "scores"),
+            params={"from": source, "to": target},
+            gallery=items.split._name,
+        )
+        fields = about(data) | {
+            "method": identity.method,
+            "params": identity.params,
+            "score_matrix": str(matrix.variable),
+            "classes": [str(label) for label in data.classes],
+            "notes": plausibility.notes_on(matrix, queries, items),
+        }
+        with job_transaction(output, overwrite, [data._store, file], size_of(data.values())) as out:
+            chosen = scoring.metrics_to_resume(out, chosen, asked)
+            identity.metrics = [str(metric) for metric in chosen]
+            copy_in = partial(given_scores.store_scores, matrix, queries, items, chosen)
+            work = begin_job(out, RunManifest, identity, copy_in, **fields)
+            scoring.evaluate_and_report(work, given_scores.rankings_again(work.store, chosen, None))
+    return scoring.run_result(work.store, work.blocks, keys)
 
 
 def _score_again(
@@ -139,54 +160,10 @@ def _score_again(
     values = stored or given_scores.values_again(store, chosen, method, gallery)
     n_blocks = sum(table.n_chunks for table in store.manifest.per_query.values())
     blocks = {"computed": 0, "reused": n_blocks}
-    return scoring.run_result(store, with_values(values.scores()), blocks, protocol, values, by)
+    return scoring.run_result(store, blocks, by, values, protocol)
 
 
 def _axis(split: Split, modality: str) -> Axis:
     if modality not in (known := modalities_in(split)):
         raise InputError(f"{split._name} has no modality {modality!r}. It has: {', '.join(known)}.")
     return Axis(split, modality)
-
-
-def _run_of(
-    matrix: ScoreMatrix,
-    file: Path | None,
-    name: str,
-    data: Dataset,
-    queries: Axis,
-    items: Axis,
-    metrics: Iterable[str],
-    by: list[str],
-    output: Location,
-    overwrite: bool,
-) -> RunResult:
-    asked = as_names(metrics)
-    chosen = scoring.usual_metrics_and(asked, queries.split, items.split)
-    plausibility.require_equal_repeats(matrix, queries, items)
-    params = {"from": queries.modality, "to": items.modality}
-    identity = Identity(
-        data_fingerprint=data._fingerprint,
-        scores_fingerprint=given_scores.fingerprint(matrix),
-        method=name,
-        params=params,
-        gallery=items.split._name,
-    )
-    fields = {
-        "method": name,
-        "params": params,
-        "score_matrix": str(matrix.variable),
-        "classes": [str(label) for label in data.classes],
-        "notes": plausibility.notes_on(matrix, queries, items),
-    }
-    with job_transaction(output, overwrite, [data._store, file], size_of(data.values())) as out:
-        chosen = scoring.metrics_to_resume(out, chosen, asked)
-        identity.metrics = [str(metric) for metric in chosen]
-        copy_in = partial(
-            given_scores.store_scores, matrix=matrix, queries=queries, items=items, metrics=chosen
-        )
-        work = begin_job(out, RunManifest, identity, copy_in, **about(data), **fields)
-        scoring.evaluate_stage(work, given_scores.rankings_again(work.store, chosen, None))
-        scoring.report_stage(work)
-    manifest = work.manifest
-    assert manifest.protocol is not None
-    return scoring.run_result(work.store, manifest.scores, work.blocks, manifest.protocol, by=by)

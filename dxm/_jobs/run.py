@@ -87,11 +87,8 @@ def run(
         for segment in work.manifest.segments[: len(splits)]:
             stages += encoding.encoding_stages(model, [(segment, splits[segment.name])])
         work.run(stages)
-        scoring.evaluate_stage(work, rankings(model, *sides(work.store), chosen))
-        scoring.report_stage(work)
-    manifest = work.manifest
-    assert manifest.protocol is not None
-    return scoring.run_result(work.store, manifest.scores, work.blocks, manifest.protocol)
+        scoring.evaluate_and_report(work, rankings(model, *sides(work.store), chosen))
+    return scoring.run_result(work.store, work.blocks)
 
 
 def _plan(

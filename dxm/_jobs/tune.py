@@ -1,26 +1,14 @@
 """Choosing parameters by cross-validation on the training split alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dxm._errors import InputError
 from dxm._estimator import parameters
 from dxm._estimator.fitting import memory_for, rows_for_job, sound_rows
-from dxm._evaluation.validation import (
-    FOLDS,
-    Fold,
-    Grid,
-    Trial,
-    combinations_of,
-    fold_seed,
-    listed,
-    metric_for,
-    ranked_trials,
-    usual_grid,
-    validate_into,
-)
-from dxm._metrics.names import Metric
+from dxm._evaluation import validation
+from dxm._evaluation.validation import CrossValidation, Grid, Trial
 from dxm._plugins.methods import MethodLike, as_method
 from dxm._report.report import tuning_files
 from dxm._report.results import TuneResult
@@ -71,11 +59,11 @@ def tune(
     """
     data = open_dataset(dataset)
     estimator = as_method(method, params)
-    FOLDS.check("folds", folds)
+    validation.FOLDS.check("folds", folds)
     grid, line = _values_to_try(estimator, grid, line, fixed=list(params or {}))
     everything = fitting.training_set(data, "train")
-    chosen = metric_for(everything, metric, folds)
-    combinations = combinations_of(grid)
+    chosen = validation.metric_for(everything, metric, folds)
+    combinations = validation.combinations_of(grid)
     singles = [{key: value} for key, values in line.items() for value in values]
     for setting in combinations + singles:
         candidate = as_method(estimator, setting)
@@ -90,11 +78,13 @@ def tune(
         work = begin_job(out, TuningManifest, identity, **fitting.about(data))
         if not work.store.complete:  # the folds' own warnings aren't shown
             sound_rows(estimator, rows_for_job(estimator, everything))
-        search = _Search(work, data, estimator, folds, chosen)
-        trials = search.stage("tune-grid", combinations, [])
+        search = partial(
+            _search, work, estimator, CrossValidation.of(estimator, data, folds, chosen)
+        )
+        trials = search("tune-grid", combinations, [])
         for key, values in line.items():
             along = [trials[0]["setting"] | {key: value} for value in values]
-            trials = search.stage(f"tune-{key}", along, trials)
+            trials = search(f"tune-{key}", along, trials)
         best = parameters.as_json(as_method(estimator, trials[0]["setting"]))
         name = parameters.name_of(type(estimator))
         trials = parameters.plain(trials)
@@ -112,12 +102,12 @@ def _values_to_try(
         if not type(estimator).grid:
             name = parameters.name_of(type(estimator))
             raise InputError(f"{name} has no grid of its own. Name what to try with --grid.")
-        grid = usual_grid(estimator, fixed)
+        grid = validation.usual_grid(estimator, fixed)
         if not grid:
             raise InputError(
                 "Every parameter of the usual grid is set. Name what to try with --grid."
             )
-    combined, in_turn = listed(grid or {}), listed(line or {})
+    combined, in_turn = validation.listed(grid or {}), validation.listed(line or {})
     for key in fixed:
         name, _, modality = key.partition(".")
         if modality and name in combined | in_turn:
@@ -127,32 +117,26 @@ def _values_to_try(
     return combined, in_turn
 
 
-@dataclass(frozen=True)
-class _Search:
-    work: Job[TuningManifest]
-    data: Dataset
-    estimator: Method
-    folds: int
-    metric: Metric
+def _search(
+    work: Job[TuningManifest],
+    estimator: Method,
+    folds: CrossValidation,
+    stage: str,
+    wanted: list[dict[str, Any]],
+    earlier: list[Trial],
+) -> list[Trial]:
+    """Try the new settings among ``wanted``; return all trials so far, the best first."""
+    tried = [trial["setting"] for trial in earlier]
+    fresh = [setting for setting in wanted if setting not in tried]
+    stages, n_folds = work.manifest.stages, folds.n_folds
+    if stage not in stages:
+        stages[stage] = [work.store.folder.array(stage, (len(fresh) * n_folds,), float, 1)]
+        work.publish()
+    [scores] = stages[stage]
 
-    def stage(self, name: str, wanted: list[dict[str, Any]], earlier: list[Trial]) -> list[Trial]:
-        """Try the new settings among ``wanted``; return all trials so far, the best first."""
-        tried = [trial["setting"] for trial in earlier]
-        fresh = [setting for setting in wanted if setting not in tried]
-        stages = self.work.manifest.stages
-        if name not in stages:
-            stages[name] = [
-                self.work.store.folder.array(name, (len(fresh) * self.folds,), float, 1)
-            ]
-            self.work.publish()
-        [scores] = stages[name]
-        seed = fold_seed(self.estimator)
+    def task_for(place: int, _: int) -> tuple[Any, ...]:
+        return scores, place, PickledByValue(as_method(estimator, fresh[place // n_folds]))
 
-        def task_for(number: int, _: int) -> tuple[Any, ...]:
-            setting, fold = divmod(number, self.folds)
-            candidate = PickledByValue(as_method(self.estimator, fresh[setting]))
-            held_out = Fold(self.data, fold, self.folds, seed)
-            return scores, number, candidate, held_out, self.metric
-
-        self.work.fill(name, [scores], validate_into, task_for)
-        return ranked_trials(earlier, fresh, scores.read().reshape(-1, self.folds), self.metric)
+    work.fill(stage, [scores], folds.value_into, task_for)
+    values = scores.read().reshape(-1, n_folds)
+    return validation.ranked_trials(earlier, fresh, values, folds.metric)

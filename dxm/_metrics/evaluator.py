@@ -4,7 +4,7 @@ Items are relevant to a query when they share a label, and are its pairs when in
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -202,3 +202,14 @@ def overall(metric: Metric, values: np.ndarray, grouped: bool = False) -> float:
         return float(np.nanmean(values))
     median = float(np.nanmedian(values))
     return float(math.floor(median)) if grouped else median  # as the caption benchmarks do
+
+
+def overall_values(
+    metrics: Iterable[Metric | str], table: np.ndarray, grouped: bool
+) -> dict[str, float]:
+    """By name, from a table that begins with their columns. One that no query has is left out."""
+    return {
+        name: overall(Metric.parse(name), values, grouped)
+        for name, values in zip(map(str, metrics), table.T, strict=False)
+        if not np.isnan(values).all()
+    }

@@ -100,7 +100,7 @@ def test_a_run_reports_its_time_line_and_says_if_it_was_resumed(toy_store, tmp_p
     assert report.read_text() == page
 
     with monkeypatch.context() as patched:
-        patched.setattr("dxm._evaluation.scoring.evaluate_stage", lambda *args: 1 / 0)
+        patched.setattr("dxm._evaluation.scoring.evaluate_and_report", lambda *args: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             dxm.run(toy_store, tmp_path / "resumed", "cca", block_rows=50)
     assert command_json(*run, tmp_path / "resumed")["timing"]["resumed"]

@@ -23,7 +23,8 @@ from dxm._evaluation.local_rankings import LocalRankings
 from dxm._evaluation.ranking import CUTS, Ranking
 from dxm._evaluation.study.entries import Entry, failure_text
 from dxm._evaluation.study.splits import Splits
-from dxm._evaluation.validation import best_setting, combinations_of
+from dxm._evaluation.validation import CrossValidation, combinations_of
+from dxm._metrics.evaluator import overall_values
 from dxm._metrics.names import Metric
 from dxm._plugins.methods import as_method
 from dxm._runtime.tasks import map_tasks, require_memory
@@ -107,7 +108,8 @@ def _compute(
     cell = Cell()
     if design.tuned_for and grid:
         with usage.timing("tune"):
-            setting = best_setting(estimator, grid, data, design.folds, design.tuned_for)
+            validation = CrossValidation.of(estimator, data, design.folds, design.tuned_for)
+            setting = validation.best_setting(estimator, grid)
         estimator = as_method(estimator, setting)
         cell.tuned = parameters.plain(setting)
     rows = rows_for_job(estimator, training_set(data, "train", estimator))
@@ -126,7 +128,7 @@ def _score(cell: Cell, rankings: Iterable[Ranking], queries: Split, n_sampled: i
     per_query = []
     for ranking in (replace(one, cuts=CUTS if one.is_by_class else ()) for one in rankings):
         values = ranking.evaluate_all()
-        if scores := ranking.scores(values, grouped):
+        if scores := overall_values(ranking.metrics, values, grouped):
             cell.scores[ranking.name] = scores
             cell.details[ranking.name] = class_details(ranking, values, queries._classes)
             if n_sampled:
