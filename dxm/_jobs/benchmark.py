@@ -1,16 +1,15 @@
 """A results table: several methods on the same splits."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from dxm._data import parameters as rules
 from dxm._data.settings import command_line
 from dxm._errors import InputError, warn
 from dxm._evaluation import scoring
-from dxm._evaluation.study.cell import Design, Need, Table, need_of
+from dxm._evaluation.study.cell import Cells, Design, Study, need_of
 from dxm._evaluation.study.entries import Entry, Methods, baseline_among, entries_of, typed_settings
-from dxm._evaluation.study.results import Shown, gather
+from dxm._evaluation.study.results import gather
 from dxm._evaluation.study.splits import USUAL_TEST_SIZE, SplitRequest, Splits, flag_of
 from dxm._evaluation.validation import FOLDS, metric_for
 from dxm._metrics.names import RECALLS, RSUM, Metric, as_names, choose, headline
@@ -145,20 +144,6 @@ def benchmark(
     return run_study(study, output, overwrite, study_files)
 
 
-@dataclass
-class Study:
-    """A benchmark that has been checked, and is ready to run."""
-
-    splits: Splits
-    design: Design
-    entries: list[Entry]
-    needs: dict[str, Need]
-    #: Why each method that ``all`` passed over can't apply.
-    skipped: dict[str, str]
-    shown: Shown
-    command: str
-
-
 def plan_study(
     splits: Splits,
     output: Location,
@@ -179,7 +164,9 @@ def plan_study(
     ranked = scoring.gallery_name(first, gallery)
     asked = as_names(metrics)
     computed = scoring.usual_metrics_and(asked, first["test"], first[ranked])
-    names = _table_metrics(asked, computed, paired=ranked == "test")
+    labelled = Metric("map") in computed
+    shown = choose(asked or headline(labelled), paired=ranked == "test", labelled=labelled)
+    names = [str(metric) for metric in shown]
     computed = [metric for metric in computed if metric.family != RSUM]  # a sum of usual ones
     tuned_for = None
     if tune:
@@ -189,20 +176,20 @@ def plan_study(
     design = Design(ranked, computed, int(folds), tuned_for)
     needs = {entry.name: need_of(entry, first, ranked) for entry in entries}
     entries = _those_that_apply(entries, needs, skipped)
-    shown = Shown(names, baseline_among(entries, baseline), style or TableStyle())
+    baseline, style = baseline_among(entries, baseline), style or TableStyle()
     options = [
         *(("method", typed) for typed in dict.fromkeys(entry.typed for entry in entries)),
         *(("set", setting) for setting in typed_settings(params or {})),
         *((name, value or None) for name, value in vars(splits.request).items() if name != "cv"),
         ("gallery", gallery),
         *(("metric", metric) for metric in asked),
-        ("baseline", shown.baseline),
-        *vars(shown.style).items(),
+        ("baseline", baseline),
+        *vars(style).items(),
         ("seed", seed),
         *([("tune", True), ("folds", folds)] if tune else []),
     ]
     command = _command(splits.data, output, options)
-    return Study(splits, design, entries, needs, skipped, shown, command)
+    return Study(splits, design, entries, needs, skipped, names, baseline, style, command)
 
 
 def run_study(
@@ -221,11 +208,12 @@ def run_study(
     with job_transaction(output, overwrite, [data._store]) as out:
         _adopt_repeats_of_format_2(out, splits)
         work = begin_job(out, BenchmarkManifest, identity, **fitting.about(data))
-        table = Table(work.store.folder, study.design, splits, study.entries)
-        _fill(work, table, study.needs, study.command)
-        result, details = gather(work, table, study.shown, study.skipped)
-        if not work.manifest.complete or not _has_its_files(work):
-            _report(work, table, result, make_files(result, details))
+        cells = Cells(study, work.store.folder)
+        _fill(work, cells)
+        result, details = gather(work, cells)
+        written = {name.partition("/")[0] for name in work.manifest.files}
+        if not work.manifest.complete or not written <= set(work.store.files.children()):
+            _report(work, cells, result, make_files(result, details))
     for name, error in work.manifest.failures.items():
         warn(f"{name} failed: {error}")
     return result
@@ -240,17 +228,11 @@ def _adopt_repeats_of_format_2(out: Transaction, splits: Splits) -> None:
             identity.gallery = scoring.gallery_name(splits.data, None)
 
 
-def _table_metrics(asked: list[str], computed: list[Metric], paired: bool) -> list[str]:
-    labelled = Metric("map") in computed
-    chosen = choose(asked or headline(labelled), paired=paired, labelled=labelled)
-    return [str(metric) for metric in chosen]
-
-
 def _those_that_apply(
-    entries: list[Entry], needs: dict[str, Need], skipped: dict[str, str]
+    entries: list[Entry], needs: dict[str, int | str], skipped: dict[str, str]
 ) -> list[Entry]:
     """One that was asked for by name stays, to fail in its cells. The others join ``skipped``."""
-    obstacles = {name: need.obstacle for name, need in needs.items() if need.obstacle}
+    obstacles = {name: need for name, need in needs.items() if isinstance(need, str)}
     if len(obstacles) == len(entries):
         raise InputError(" ".join(dict.fromkeys(obstacles.values())))
     for entry in entries:
@@ -271,11 +253,11 @@ def _command(data: Dataset, output: Location, options: list[tuple[str, Any]]) ->
     return command_line(words)
 
 
-def _fill(work: Job[BenchmarkManifest], table: Table, needs: dict[str, Need], command: str) -> None:
+def _fill(work: Job[BenchmarkManifest], cells: Cells) -> None:
     """A finished benchmark that grows is unfinished until its new report is there."""
     manifest = work.manifest
-    planned = list(table.cells)
-    n_done = len(table.done())
+    command, planned = cells.study.command, list(cells.planned)
+    n_done = len(cells.done())
     if n_done < len(planned) or (manifest.command, manifest.planned) != (command, planned):
         manifest.command = command
         manifest.planned = planned
@@ -283,24 +265,19 @@ def _fill(work: Job[BenchmarkManifest], table: Table, needs: dict[str, Need], co
         manifest.means = {}
         manifest.failures = {}
         work.publish()
-    table.fill(needs)
+    cells.fill()
     work.blocks["reused"] = n_done
-    work.blocks["computed"] = len(table.done()) - n_done
-
-
-def _has_its_files(work: Job[BenchmarkManifest]) -> bool:
-    expected = {name.partition("/")[0] for name in work.manifest.files}
-    return expected <= set(work.store.files.children())
+    work.blocks["computed"] = len(cells.done()) - n_done
 
 
 def _report(
-    work: Job[BenchmarkManifest], table: Table, result: BenchmarkResult, files: dict[str, bytes]
+    work: Job[BenchmarkManifest], cells: Cells, result: BenchmarkResult, files: dict[str, bytes]
 ) -> None:
     manifest = work.manifest
     for name in sorted(set(manifest.files) - set(files)):
         work.store.files.delete(name)
     work.output.write_files(work.store, files)
-    manifest.cells = table.done()
+    manifest.cells = cells.done()
     manifest.means = {
         name: {metric: spread["mean"] for metric, spread in by_metric.items()}
         for name, by_metric in result.averages.items()

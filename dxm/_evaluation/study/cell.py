@@ -27,6 +27,7 @@ from dxm._evaluation.validation import CrossValidation, combinations_of
 from dxm._metrics.evaluator import overall_values
 from dxm._metrics.names import Metric
 from dxm._plugins.methods import as_method
+from dxm._report.comparison import TableStyle
 from dxm._runtime.tasks import map_tasks, require_memory
 from dxm._runtime.usage import Usage, measuring
 from dxm._stages.fitting import training_set
@@ -143,16 +144,8 @@ def _score(cell: Cell, rankings: Iterable[Ranking], queries: Split, n_sampled: i
 DIED = "Its workers died each time that it ran: it may crash, or need more memory."
 
 
-@dataclass(frozen=True)
-class Need:
-    """A worker's memory for one of a method's cells, or why the method can't run on this data."""
-
-    memory: int = 0
-    obstacle: str | None = None
-
-
-def need_of(entry: Entry, data: Dataset, gallery: str) -> Need:
-    """Judged without reading any features."""
+def need_of(entry: Entry, data: Dataset, gallery: str) -> int | str:
+    """A worker's bytes for one cell, or why the method can't run on this data. No row is read."""
     try:
         everything = training_set(data, "train", entry.estimator)
         sizes = []
@@ -164,40 +157,54 @@ def need_of(entry: Entry, data: Dataset, gallery: str) -> Need:
     except (JobError, DamagedError):
         raise
     except Exception as error:
-        return Need(obstacle=failure_text(error))
-    return Need(max(sizes))
-
-
-def cell_names(entry: Entry, design: Design, splits: Splits) -> list[str]:
-    """A name stands for all that decides a cell's scores, beyond the benchmark's identity."""
-    tuning = [design.folds, str(design.tuned_for)] if entry.grid else None
-    metrics = [str(metric) for metric in design.metrics]
-    key = digest([__version__, entry.identity, tuning, metrics, splits.rule, design.n_sampled])
-    return [f"cell-{key}-{number}" for number in range(splits.count)]
+        return failure_text(error)
+    return max(sizes)
 
 
 @dataclass
-class Table:
-    """Methods × splits."""
+class Study:
+    """A benchmark that has been checked, and is ready to run."""
 
-    folder: Folder
-    design: Design
     splits: Splits
+    design: Design
     entries: list[Entry]
+    #: By name, what ``need_of`` gives, and why each method that ``all`` passed over can't apply.
+    needs: dict[str, int | str]
+    skipped: dict[str, str]
+    #: What the table has, and how. No cell depends on these four.
+    metrics: list[str]
+    baseline: str | None
+    style: TableStyle
+    command: str
+
+
+@dataclass
+class Cells:
+    """A study's methods × splits, in a store's folder."""
+
+    study: Study
+    folder: Folder
     #: By the name of the cell. They are never stored, so the next command tries them again.
     failures: dict[str, str] = field(default_factory=dict)
 
     def row(self, entry: Entry) -> dict[str, StoredTree]:
-        names = cell_names(entry, self.design, self.splits)
+        """By name, which stands for all that decides a cell, beyond the benchmark's identity."""
+        design, splits = self.study.design, self.study.splits
+        tuning = [design.folds, str(design.tuned_for)] if entry.grid else None
+        metrics = [str(metric) for metric in design.metrics]
+        key = digest([__version__, entry.identity, tuning, metrics, splits.rule, design.n_sampled])
+        names = [f"cell-{key}-{number}" for number in range(splits.count)]
         return {name: self.folder.tree(name) for name in names}
 
     @property
-    def cells(self) -> dict[str, StoredTree]:
+    def planned(self) -> dict[str, StoredTree]:
         """One method under two names has its cells once."""
-        return {name: tree for entry in self.entries for name, tree in self.row(entry).items()}
+        return {
+            name: tree for entry in self.study.entries for name, tree in self.row(entry).items()
+        }
 
     def done(self) -> list[StoredTree]:
-        trees = list(self.cells.values())
+        trees = list(self.planned.values())
         stored = existing(trees)
         return [tree for tree in trees if tree in stored]
 
@@ -214,25 +221,30 @@ class Table:
     def _fail(self, entry: Entry, reason: str) -> None:
         self.failures |= dict.fromkeys(self._missing(entry), reason)
 
-    def fill(self, needs: dict[str, Need]) -> None:
-        for entry in filter(self._missing, self.entries):
-            need = needs[entry.name]
-            if obstacle := need.obstacle or _shortage(need.memory):
-                self._fail(entry, obstacle)
-        if self._survives(self.entries):
+    def fill(self) -> None:
+        for entry in filter(self._missing, self.study.entries):
+            need = self.study.needs[entry.name]
+            try:
+                if isinstance(need, str):
+                    raise InputError(need)
+                require_memory(need)
+            except InputError as error:
+                self._fail(entry, str(error))
+        if self._survives(self.study.entries):
             return
         # Dask may blame any task of a worker that dies, so each method is now tried alone.
-        for entry in self.entries:
+        for entry in self.study.entries:
             if not self._survives([entry]):
                 self._fail(entry, DIED)
 
     def _survives(self, entries: list[Entry]) -> bool:
+        splits, design = self.study.splits, self.study.design
         tasks = {}
         for entry in entries:
             for name, number in self._missing(entry).items():
-                example = PickledByValue(entry.in_repeat(number, self.splits.seeds))
-                tree, data = self.folder.tree(name), self.splits.draw(number)
-                tasks[name] = (tree, self.design, data, example, entry.grid, number)
+                example = PickledByValue(entry.in_repeat(number, splits.seeds))
+                tree, data = self.folder.tree(name), splits.draw(number)
+                tasks[name] = (tree, design, data, example, entry.grid, number)
         # Split by split, so that the time left is a fair guess.
         names = sorted(tasks, key=lambda name: tasks[name][-1])
         outcomes = map_tasks(
@@ -249,11 +261,3 @@ class Table:
                 raise
             return False
         return True
-
-
-def _shortage(memory: int) -> str | None:
-    try:
-        require_memory(memory)
-    except InputError as error:
-        return str(error)
-    return None

@@ -22,19 +22,49 @@ Methods: TypeAlias = MethodLike | Iterable[MethodLike] | Mapping[str, MethodLike
 
 
 @dataclass(frozen=True)
-class Entry:
-    name: str
-    #: What ``--method`` takes to make it again.
-    typed: str
+class Asked:
+    """A row of the table, as the caller named it."""
+
+    method: MethodLike
+    address: str
+    params: dict[str, Any]
+    label: str | None = None
+    #: Whether it came from ``all``, and so may be passed over.
+    is_optional: bool = False
+    #: All values of each parameter that was given several. ``params`` has one of them.
+    sweep: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        return {key: self.params[key] for key in self.sweep}
+
+    @property
+    def family(self) -> str:
+        """The name that the rows of a sweep share."""
+        fixed = {key: value for key, value in self.params.items() if key not in self.sweep}
+        return self.label or " ".join([self.address, *typed_settings(fixed)])
+
+    @property
+    def name(self) -> str:
+        told_by = self.swept if self.label else self.params
+        return " ".join([self.label or self.address, *typed_settings(told_by)])
+
+    @property
+    def typed(self) -> str:
+        """What ``--method`` takes to make it again."""
+        words = [f"{self.label}={self.address}" if self.label else self.address]
+        for key, value in self.params.items():
+            values = parameters.plain(self.sweep.get(key, [value]))
+            words.append(f"{key}={','.join(map(as_typed, values))}")
+        return shlex.join(words)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry(Asked):
     estimator: Method
     #: The values that tuning tries, for the parameters that were not set.
     grid: dict[str, list[Any]]
     source_hash: str | None
-    #: Whether it came from ``all``, and so may be passed over.
-    is_optional: bool
-    #: In a sweep: the name that its rows share, and this row's values.
-    family: str
-    swept: dict[str, Any]
 
     @property
     def identity(self) -> list[Any]:
@@ -61,39 +91,6 @@ class Entry:
 
     def in_repeat(self, number: int, repeat_seeds: list[int]) -> Method:
         return as_method(self.estimator, self.seeds(number, repeat_seeds))
-
-
-@dataclass(frozen=True)
-class _Asked:
-    method: MethodLike
-    address: str
-    params: dict[str, Any]
-    label: str | None = None
-    is_optional: bool = False
-    #: All values of each parameter that was given several. ``params`` has one of them.
-    sweep: dict[str, list[Any]] = field(default_factory=dict)
-
-    @property
-    def swept(self) -> dict[str, Any]:
-        return {key: self.params[key] for key in self.sweep}
-
-    @property
-    def family(self) -> str:
-        fixed = {key: value for key, value in self.params.items() if key not in self.sweep}
-        return self.label or " ".join([self.address, *typed_settings(fixed)])
-
-    @property
-    def name(self) -> str:
-        told_by = self.swept if self.label else self.params
-        return " ".join([self.label or self.address, *typed_settings(told_by)])
-
-    @property
-    def typed(self) -> str:
-        words = [f"{self.label}={self.address}" if self.label else self.address]
-        for key, value in self.params.items():
-            values = parameters.plain(self.sweep.get(key, [value]))
-            words.append(f"{key}={','.join(map(as_typed, values))}")
-        return shlex.join(words)
 
 
 def typed_settings(params: Mapping[str, Any]) -> list[str]:
@@ -128,7 +125,7 @@ def entries_of(
     return list(entries.values()), skipped
 
 
-def _loads_with_defaults(asked: _Asked) -> bool:
+def _loads_with_defaults(asked: Asked) -> bool:
     """Then it is a parameter that is wrong, which must not pass for a method that can't apply."""
     try:
         as_method(asked.method)
@@ -137,16 +134,11 @@ def _loads_with_defaults(asked: _Asked) -> bool:
     return True
 
 
-def _with_labels(methods: Methods) -> list[tuple[str | None, MethodLike]]:
-    if isinstance(methods, Mapping):
-        return list(methods.items())
-    listed: Any = [methods] if isinstance(methods, str | type | Method) else methods
-    return [(None, method) for method in listed]
-
-
-def _listed(methods: Methods) -> list[_Asked]:
+def _listed(methods: Methods) -> list[Asked]:
+    given: Any = [methods] if isinstance(methods, str | type | Method) else methods
+    labelled = given.items() if isinstance(given, Mapping) else [(None, one) for one in given]
     listed = []
-    for label, method in _with_labels(methods):
+    for label, method in labelled:
         rows = _from_text(method, label) if isinstance(method, str) else [_from_code(method, label)]
         if rows[0].address != ALL:
             listed += rows
@@ -154,11 +146,11 @@ def _listed(methods: Methods) -> list[_Asked]:
             raise InputError("all takes no label and no parameters. Use --set for those.")
         else:
             names = METHODS.names()
-            listed += [_Asked(name, name, {}, is_optional=True) for name in names]
+            listed += [Asked(name, name, {}, is_optional=True) for name in names]
     return listed
 
 
-def _from_text(text: str, label: str | None) -> list[_Asked]:
+def _from_text(text: str, label: str | None) -> list[Asked]:
     """``[LABEL=]METHOD [KEY=VALUE[,VALUE ...] ...]``, in words as a shell would cut them."""
     try:
         first, *settings = words_of(text)
@@ -169,18 +161,18 @@ def _from_text(text: str, label: str | None) -> list[_Asked]:
     grid = {key: values_of(value) for key, value in given.items()}
     sweep = {key: values for key, values in grid.items() if len(values) > 1}
     label = label or own_label or None
-    return [_Asked(address, address, one, label, sweep=sweep) for one in combinations_of(grid)]
+    return [Asked(address, address, one, label, sweep=sweep) for one in combinations_of(grid)]
 
 
-def _from_code(method: MethodLike, label: str | None) -> _Asked:
+def _from_code(method: MethodLike, label: str | None) -> Asked:
     cls = method_class(method)
     defaults = parameters.defaults(cls)
     values = parameters.values(method) if isinstance(method, Method) else {}
     changed = {k: value for k, value in values.items() if not parameters.same(value, defaults[k])}
-    return _Asked(method, parameters.name_of(cls), changed, label)
+    return Asked(method, parameters.name_of(cls), changed, label)
 
 
-def _entry(asked: _Asked, shared: Mapping[str, Any], seed: int | None, tune: bool) -> Entry:
+def _entry(asked: Asked, shared: Mapping[str, Any], seed: int | None, tune: bool) -> Entry:
     cls = method_class(asked.method)
     known = parameters.defaults(cls)
     own = dict(asked.params)
@@ -195,16 +187,7 @@ def _entry(asked: _Asked, shared: Mapping[str, Any], seed: int | None, tune: boo
     params |= own
     estimator = as_method(asked.method, params)
     grid = usual_grid(estimator, params) if tune else {}
-    return Entry(
-        name=asked.name,
-        typed=asked.typed,
-        estimator=estimator,
-        grid=grid,
-        source_hash=source_hash(cls),
-        is_optional=asked.is_optional,
-        family=asked.family,
-        swept=asked.swept,
-    )
+    return Entry(**vars(asked), estimator=estimator, grid=grid, source_hash=source_hash(cls))
 
 
 def baseline_among(entries: list[Entry], name: str | None) -> str | None:

@@ -1,66 +1,39 @@
 """Gathering a benchmark's cells into its result."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from dxm._errors import InputError, warn
 from dxm._estimator import parameters
-from dxm._evaluation.comparing import corrected
 from dxm._evaluation.study import summary
-from dxm._evaluation.study.cell import Cell, Design, Table
+from dxm._evaluation.study.cell import Cell, Cells, Design
 from dxm._evaluation.study.entries import Entry
 from dxm._evaluation.study.splits import Splits, count_groups
 from dxm._metrics.names import RSUM
-from dxm._report.comparison import TableStyle, columns_of
 from dxm._report.report import REPORT
-from dxm._report.study.result import BenchmarkResult, shown_directions
+from dxm._report.study.result import BenchmarkResult
 from dxm._stages.fitting import leak_notes
 from dxm._stages.job import Job
 from dxm._store.manifests import BenchmarkManifest
 
-
-@dataclass(frozen=True)
-class Shown:
-    """What the table has, and how. No cell depends on it."""
-
-    metrics: list[str]
-    baseline: str | None = None
-    style: TableStyle = field(default_factory=TableStyle)
+SIZES = ("test_size", "train_per_class", "queries", "train")
 
 
 def gather(
-    work: Job[BenchmarkManifest], table: Table, shown: Shown, skipped: dict[str, str]
+    work: Job[BenchmarkManifest], table: Cells
 ) -> tuple[BenchmarkResult, dict[str, dict[str, Any]]]:
     """The result, and by method and direction what the plots show beyond it."""
-    design, splits = table.design, table.splits
+    study = table.study
+    design, splits = study.design, study.splits
     rows, failures = _read(table)
-    computed = [str(metric) for metric in design.metrics]
-    if RSUM in shown.metrics:
+    if RSUM in study.metrics:
         for cell in (cell for cells in rows.values() for cell in cells):
             summary.add_rsum(cell)
     methods = {name: summary.spreads(cells) for name, cells in rows.items()}
-    first = splits.draw(0)
+    computed = [str(metric) for metric in design.metrics]
     protocol = _protocol(design, splits)
 
-    tested = [metric for metric in shown.metrics if metric != "median_rank"]  # it is no mean
-    intervals: list[dict[str, Any]] = []
-    tests: list[dict[str, Any]] = []
-    if splits.keep_their_queries:
-        origins = {entry.name: entry.origin for entry in table.entries if entry.name in rows}
-        groups = first["test"]._groups
-        intervals, tests = summary.tests_over_queries(
-            rows, origins, computed, tested, groups, splits.seed, shown.baseline
-        )
-    if splits.count > 1:
-        over_splits = summary.tests_over_splits(
-            methods, tested, protocol["overlap"], shown.baseline
-        )
-        # Repeats with the same queries can't show the luck of the queries.
-        tests = summary.passing_both(over_splits, tests) if tests else over_splits
-        intervals = []
-    tests = corrected(tests, columns_of(shown.metrics, shown_directions(methods)))
-
+    intervals, tests = summary.intervals_and_tests(study, rows, methods, protocol["overlap"])
     for note in protocol["notes"]:
         warn(note)
     notes = {name: found for name, cells in rows.items() if (found := summary.notes(cells))}
@@ -70,32 +43,32 @@ def gather(
     result = BenchmarkResult(
         repeats=splits.count,
         methods=methods,
-        averages=summary.averages(methods, list(dict.fromkeys(computed + shown.metrics))),
-        metrics=shown.metrics,
+        averages=summary.averages(methods, list(dict.fromkeys(computed + study.metrics))),
+        metrics=study.metrics,
         intervals=intervals,
         tests=tests,
         failures=failures,
-        skipped=skipped,
+        skipped=study.skipped,
         costs={name: summary.costs(cells) for name, cells in rows.items()},
-        settings={e.name: _settings(e, rows.get(e.name, []), splits) for e in table.entries},
+        settings={e.name: _settings(e, rows.get(e.name, []), splits) for e in study.entries},
         notes=notes,
         protocol=protocol,
         versions=summary.versions(rows),
         command=work.manifest.command,
         blocks=work.blocks,
-        synthetic=first.synthetic,
+        synthetic=splits.data.synthetic,
         report=f"{work.store.files}/{REPORT}",
-        sweeps={e.name: {"method": e.family, "setting": e.swept} for e in table.entries if e.swept},
-        baseline=shown.baseline,
-        style=shown.style,
+        sweeps={e.name: {"method": e.family, "setting": e.swept} for e in study.entries if e.swept},
+        baseline=study.baseline,
+        style=study.style,
     )
     return result, {name: summary.mean_details(cells) for name, cells in rows.items()}
 
 
-def _read(table: Table) -> tuple[summary.Rows, list[dict[str, Any]]]:
+def _read(table: Cells) -> tuple[summary.Rows, list[dict[str, Any]]]:
     """A method that failed on a split has no row: its mean would be over other splits."""
     rows, failures = {}, []
-    for entry in table.entries:
+    for entry in table.study.entries:
         trees = table.row(entry)
         failed = [
             {"method": entry.name, "split": number, "error": table.failures[name]}
@@ -129,10 +102,7 @@ def _protocol(design: Design, splits: Splits) -> dict[str, Any]:
         "own_protocol": splits.protocol is not None,
         "notes": _notes(splits),
         "split_seeds": splits.split_seeds,
-        "test_size": request.test_size,
-        "train_per_class": request.train_per_class,
-        "queries": request.queries,
-        "train": request.train,
+        **{name: getattr(request, name) for name in SIZES},
         "unseen_classes": list(map(splits.unseen, range(n_drawn))) if splits.unseen(0) else None,
         "cv": bool(splits.folds),
         "fixed_split": request.fixed_split,

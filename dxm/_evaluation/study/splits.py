@@ -23,7 +23,7 @@ OWN_PROTOCOL = "draws of the data set's own protocol"
 DIVIDING = ("test_size", "train_per_class", "queries", "unseen_classes", "cv")
 
 #: By split, its places among all of a data set's rows.
-Selection = dict[str, np.ndarray]
+Places = dict[str, np.ndarray]
 
 
 def flag_of(name: str) -> str:
@@ -84,7 +84,7 @@ class Splits:
     request: SplitRequest = field(default_factory=SplitRequest)
     protocol: SplitProtocol | None = None
     #: What a splitter gave.
-    folds: list[Selection] = field(default_factory=list)
+    folds: list[Places] = field(default_factory=list)
     _drawn: dict[int, Dataset] = field(default_factory=dict)
 
     @classmethod
@@ -174,7 +174,7 @@ class Splits:
         _, columns = self._by_classes(number)
         return [str(self.data.classes[column]) for column in columns]
 
-    def _by_classes(self, number: int) -> tuple[Selection, np.ndarray]:
+    def _by_classes(self, number: int) -> tuple[Places, np.ndarray]:
         labels, count = self.data._all_rows._labels, self.request.unseen_classes or 0
         return split_by_classes(labels, self.data._all_units, count, self.seed + number)
 
@@ -195,13 +195,8 @@ class Splits:
                 )
             return drawn
         test_size = request.test_size or USUAL_TEST_SIZE
-        drawn = data.resplit(
-            test_size,
-            seed,
-            train_per_class=request.train_per_class,
-            queries=request.queries,
-            train=request.train,
-        )
+        sizes = {name: getattr(request, name) for name in ("train_per_class", "queries", "train")}
+        drawn = data.resplit(test_size, seed, **sizes)
         if "test" not in drawn:
             raise InputError(
                 f"A test size of {test_size} leaves no test row, given that each class keeps a "
@@ -209,7 +204,7 @@ class Splits:
             )
         return drawn
 
-    def _rows(self, number: int) -> Selection:
+    def _rows(self, number: int) -> Places:
         return dict(self.draw(number)._selection or {})
 
     @property
@@ -239,7 +234,7 @@ class Splits:
         return f"{what}: {'; '.join(facts + self.request.noise)}."
 
 
-def _folds(data: Dataset, cv: Any, seed: int) -> list[Selection]:
+def _folds(data: Dataset, cv: Any, seed: int) -> list[Places]:
     """A scikit-learn splitter's folds of all rows. If it would part a unit, it splits the units."""
     from sklearn.model_selection import PredefinedSplit, check_cv  # slow to import
 

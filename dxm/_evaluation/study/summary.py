@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from dxm._evaluation.comparing import is_tested, over_directions, over_queries
-from dxm._evaluation.study.cell import Cell
+from dxm._evaluation.comparing import corrected, is_tested, over_directions, over_queries
+from dxm._evaluation.study.cell import Cell, Study
 from dxm._metrics.evaluator import column_of
 from dxm._metrics.names import RSUM, SUMMED
 from dxm._metrics.significance import corrected_t_test
-from dxm._report.study.result import Spreads, with_overall
+from dxm._report.comparison import columns_of
+from dxm._report.study.result import Spreads, shown_directions, with_overall
 
 #: By method, a cell for each split.
 Rows = dict[str, list[Cell]]
+Records = list[dict[str, Any]]
 
 
 def _spread(values: Any) -> dict[str, Any]:
@@ -58,7 +60,7 @@ def _directions_with(methods: dict[str, dict[str, Spreads]], metric: str) -> lis
 
 def tests_over_splits(
     methods: dict[str, dict[str, Spreads]], metrics: list[str], overlap: float, baseline: str | None
-) -> list[dict[str, Any]]:
+) -> Records:
     """Not yet corrected for their number."""
     means = averages(methods, metrics)
     scores = {name: with_overall(methods[name], means[name]) for name in methods}
@@ -75,40 +77,44 @@ def tests_over_splits(
     return tests
 
 
-def tests_over_queries(
-    rows: Rows,
-    origins: dict[str, Any],
-    computed: list[str],
-    metrics: list[str],
-    groups: np.ndarray | None,
-    seed: int,
-    baseline: str | None,
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+def _tests_over_queries(
+    study: Study, rows: Rows, methods: dict[str, dict[str, Spreads]], metrics: list[str]
+) -> tuple[Records, Records]:
     """On the first split, the intervals and the tests of ``compare``, likewise."""
-    methods = {name: spreads(cells) for name, cells in rows.items()}
+    origins = {entry.name: entry.origin for entry in study.entries if entry.name in rows}
+    computed = [str(metric) for metric in study.design.metrics]
+    drawing = (study.splits.draw(0)["test"]._groups, study.splits.seed, study.baseline)
     intervals, tests = [], []
     for metric in metrics:
         if directions := _directions_with(methods, metric):
-            tables = [_per_query(cell, directions) for cell, *_ in rows.values()]
+            tables = [
+                np.asarray(cell.per_query)[:, [list(cell.scores).index(d) for d in directions]]
+                for cell, *_ in rows.values()
+            ]
             values = np.stack([column_of(metric, table, computed) for table in tables], axis=1)
-            found = over_queries(
-                values[None], [metric], origins, directions, groups, seed, baseline
-            )
+            found = over_queries(values[None], [metric], origins, directions, *drawing)
             intervals += [{"method": score.pop("run")} | score for score in found.scores]
             tests += found.tests
     return intervals, tests
 
 
-def passing_both(tests: list[dict[str, Any]], others: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The tests, each with the larger p of its own and of the other test of that difference."""
-    about = itemgetter("first", "second", "direction", "metric")
-    other_p = {about(test): test["p"] for test in others}
-    return [test | {"p": max(test["p"], other_p[about(test)])} for test in tests]
-
-
-def _per_query(cell: Cell, directions: list[str]) -> np.ndarray:
-    assert cell.per_query is not None
-    return cell.per_query[:, [list(cell.scores).index(d) for d in directions]]
+def intervals_and_tests(
+    study: Study, rows: Rows, methods: dict[str, dict[str, Spreads]], overlap: float
+) -> tuple[Records, Records]:
+    """Only a single split has intervals. The tests are those of the table, and are corrected."""
+    metrics = [metric for metric in study.metrics if metric != "median_rank"]  # it is no mean
+    intervals: Records = []
+    tests: Records = []
+    if study.splits.keep_their_queries:
+        intervals, tests = _tests_over_queries(study, rows, methods, metrics)
+    if study.splits.count > 1:
+        # Repeats with the same queries can't show the luck of the queries, so both tests must pass.
+        about = itemgetter("first", "second", "direction", "metric")
+        of_queries = {about(test): test["p"] for test in tests}
+        intervals, tests = [], tests_over_splits(methods, metrics, overlap, study.baseline)
+        for test in tests if of_queries else ():
+            test["p"] = max(test["p"], of_queries[about(test)])
+    return intervals, corrected(tests, columns_of(study.metrics, shown_directions(methods)))
 
 
 def mean_details(cells: list[Cell]) -> dict[str, dict[str, Any]]:
