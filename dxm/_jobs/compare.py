@@ -21,14 +21,13 @@ from dxm._plugins.methods import MethodLike, method_class
 from dxm._plugins.stored_model import is_class_of
 from dxm._report.comparison import Comparison, TableStyle
 from dxm._report.report import report_files
-from dxm._report.results import Slices, slice_records
-from dxm._report.tables import records_csv
+from dxm._report.results import Slices
 from dxm._store.documents import digest
 from dxm._store.files import Files, Location, listed_locations
 from dxm._store.manifests import ComparisonManifest, Identity, RunManifest, Segment
 from dxm._store.plain_files import refuse_overlap
 from dxm._store.store import Store, again_if_replaced, open_store
-from dxm._store.transaction import Transaction, writing
+from dxm._store.transaction import writing
 from dxm.base import Method
 
 Runs = dict[str, Store[RunManifest]]
@@ -97,7 +96,11 @@ def compare(
             seed=seed,
         )
         with writing(output, overwrite, stores.values()) as out:
-            _write(out, identity, stores, comparison)
+            written = out.begin(ComparisonManifest, identity, synthetic=comparison.synthetic)
+            manifests = {name: store.manifest for name, store in stores.items()}
+            out.write_files(written, report_files(manifests, comparison))
+            written.manifest.complete = True
+            out.publish(written)
     return comparison
 
 
@@ -123,23 +126,6 @@ def _can_give(run: Store[RunManifest], metric: str, classes: list[type[Method]])
     except InputError:
         return False
     return True
-
-
-def _write(out: Transaction, identity: Identity, runs: Runs, comparison: Comparison) -> None:
-    store = out.begin(ComparisonManifest, identity, synthetic=comparison.synthetic)
-    tables = {
-        "table.txt": f"{comparison}\n",
-        "table.csv": comparison.to_csv(),
-        "table.md": comparison.to_markdown(),
-        "table.tex": comparison.to_latex(),
-        "tests.csv": comparison.tests_to_csv(),
-    }
-    if comparison.by:
-        tables["by.csv"] = records_csv(slice_records(comparison.by), comparison.synthetic)
-    pages = report_files({name: run.manifest for name, run in runs.items()}, comparison)
-    out.write_files(store, {name: text.encode() for name, text in tables.items()} | pages)
-    store.manifest.complete = True
-    out.publish(store)
 
 
 def _named(runs: Iterable[Location] | Mapping[str, Location]) -> Mapping[str, Location]:

@@ -1,6 +1,5 @@
 """Several runs in one table, which is also the form of a benchmark's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,6 +19,8 @@ LEVEL = 0.05
 AVERAGE, SUM = "average", "sum"
 #: A direction and a metric.
 Column = tuple[str, str]
+#: By a method's or a run's name, the cells that begin its row.
+Starts = dict[str, list[str]]
 
 
 def across(metric: str) -> str:
@@ -79,44 +80,72 @@ class TableStyle:
         return "" if estimate.margin is None else f"± {self.number(metric, estimate.margin)}"
 
 
-@dataclass(frozen=True)
 class Standings:
-    """The makings of a table with a row for each method or run."""
+    """A result whose table has a row for each method or run, and marks for the tests."""
 
-    #: By name, the cells that begin its row, and the headings of those.
-    rows: dict[str, list[str]]
-    header: list[str]
-    columns: list[Column]
-    #: For a name, a direction and a metric. Text stands where there is no figure.
-    estimate: Callable[[str, str, str], Estimate | str]
     tests: list[dict[str, Any]]
     baseline: str | None
     style: TableStyle
 
-    def table(self, sentences: list[str], test: str) -> PaperTable:
+    @property
+    def _columns(self) -> list[Column]:
+        raise NotImplementedError
+
+    def _estimate(self, kind: str | None, name: str, direction: str, metric: str) -> Estimate | str:
+        """A figure with that kind of spread. Text stands where there is none."""
+        raise NotImplementedError
+
+    def _tables(self, **changes: Any) -> list[PaperTable]:
+        """The standings in a changed ``style``, and any further tables."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return "\n\n".join(table.as_text() for table in self._tables())
+
+    def _repr_html_(self) -> str:
+        return "\n".join(table.as_html() for table in self._tables())
+
+    def to_markdown(
+        self, *, digits: int | None = None, spread: str | None = None, percent: bool | None = None
+    ) -> str:
+        """The keywords replace those that ``compare`` or ``benchmark`` was given."""
+        tables = self._tables(digits=digits, spread=spread, percent=percent)
+        return "\n".join(table.as_markdown() for table in tables)
+
+    def to_latex(
+        self, *, digits: int | None = None, spread: str | None = None, percent: bool | None = None
+    ) -> str:
+        """A tabular for the booktabs package, with the keywords of ``to_markdown``."""
+        tables = self._tables(digits=digits, spread=spread, percent=percent)
+        return "\n".join(table.as_latex() for table in tables)
+
+    def _standings(
+        self, header: list[str], starts: Starts, sentences: list[str], test: str, style: TableStyle
+    ) -> PaperTable:
         """``sentences`` begin the caption, and ``test`` is the name of the tests."""
-        letters = {name: _letter(number) for number, name in enumerate(self.rows)}
-        has_letters = self.baseline is None
-        rows = {name: list(map(Entry, cells)) for name, cells in self.rows.items()}
-        for name in rows if has_letters else ():
-            rows[name].insert(0, Entry(letters[name]))
-        for column in self.columns:
-            for name, entry in self._entries(column, letters).items():
+        letters = {name: _letter(number) for number, name in enumerate(starts)}
+        rows = {name: list(map(Entry, cells)) for name, cells in starts.items()}
+        caption = " ".join([*sentences, *self._remarks(header[0], test, style)])
+        if self.baseline is None:
+            header = ["", *header]
+            rows = {name: [Entry(letters[name]), *cells] for name, cells in rows.items()}
+        for column in self._columns:
+            for name, entry in self._entries(column, letters, style).items():
                 rows[name].append(entry)
-        header = ["", *self.header] if has_letters else self.header
 
         # Metrics are grouped by direction, and the directions of a single one under its name.
-        titles = [(for_display(direction), metric) for direction, metric in self.columns]
+        titles = [(for_display(direction), metric) for direction, metric in self._columns]
         if len({metric for _, metric in titles}) == 1:
             titles = [(metric, direction) for direction, metric in titles]
         groups = [""] * len(header) + [upper for upper, _ in titles]
         header = header + [lower for _, lower in titles]
-        caption = " ".join([*sentences, *self._remarks(test)])
         return PaperTable(header, list(rows.values()), caption, len(header), groups)
 
-    def _entries(self, column: Column, letters: dict[str, str]) -> dict[str, Entry]:
+    def _entries(
+        self, column: Column, letters: dict[str, str], style: TableStyle
+    ) -> dict[str, Entry]:
         _, metric = column
-        found = {name: self.estimate(name, *column) for name in self.rows}
+        found = {name: self._estimate(style.spread, name, *column) for name in letters}
         values = [one.value for one in found.values() if isinstance(one, Estimate)]
         best = (min if metric == "median_rank" else max)(values, default=0)
         marks = self._marks(column, letters)
@@ -125,14 +154,14 @@ class Standings:
             if isinstance(one, str):
                 entries[name] = Entry(one)
                 continue
-            text = self.style.number(metric, one.value)
-            is_best = len(values) > 1 and text == self.style.number(metric, best)
-            entries[name] = Entry(text, self.style.after(metric, one), marks[name], is_best)
+            text = style.number(metric, one.value)
+            is_best = len(values) > 1 and text == style.number(metric, best)
+            entries[name] = Entry(text, style.after(metric, one), marks[name], is_best)
         return entries
 
     def _marks(self, column: Column, letters: dict[str, str]) -> dict[str, str]:
         """By name, the letters of those that it beats, or how it differs from the baseline."""
-        marks: dict[str, list[str]] = {name: [] for name in self.rows}
+        marks: dict[str, list[str]] = {name: [] for name in letters}
         for test in self.tests:
             if (test["direction"], test["metric"]) != column or test["p_corrected"] >= LEVEL:
                 continue
@@ -145,10 +174,10 @@ class Standings:
                 marks[second].append(letters[first])
         return {name: "".join(sorted(found)) for name, found in marks.items()}
 
-    def _remarks(self, test: str) -> list[str]:
-        sentences = ["Shares are in percent."] if self.style.percent else []
+    def _remarks(self, noun: str, test: str, style: TableStyle) -> list[str]:
+        sentences = ["Shares are in percent."] if style.percent else []
         if self.tests:
-            meaning = f"Letters name the {self.header[0]}s that a figure beats"
+            meaning = f"Letters name the {noun}s that a figure beats"
             if self.baseline:
                 meaning = f"↓ marks a figure below that of {self.baseline}, and ↑ one above it"
             sentences.append(
@@ -166,7 +195,7 @@ def _letter(number: int) -> str:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Standings):
     """Scores with 95% intervals, and a test for each two runs. It prints as a table.
 
     ``scores`` has an entry (run, direction, metric, value, low, high) for each figure, and
@@ -192,53 +221,35 @@ class Comparison:
         directions = (score["direction"] for score in self.scores)
         return columns_of(list(metrics), list({AVERAGE if d == SUM else d: 0 for d in directions}))
 
-    def _table(self, **changes: Any) -> PaperTable:
+    def _estimate(self, kind: str | None, name: str, direction: str, metric: str) -> Estimate | str:
+        for one in self.scores:
+            if (one["run"], one["direction"], one["metric"]) == (name, direction, metric):
+                bounds = None if one["low"] is None else (one["low"], one["high"])
+                return Estimate(one["value"], bounds=bounds)
+        return "-"
+
+    def _tables(self, **changes: Any) -> list[PaperTable]:
         style = self.style.but(1, **changes)
-        scores = {(one["run"], one["direction"], one["metric"]): one for one in self.scores}
-
-        def estimate(run: str, direction: str, metric: str) -> Estimate | str:
-            if not (score := scores.get((run, direction, metric))):
-                return "-"
-            bounds = None if score["low"] is None else (score["low"], score["high"])
-            return Estimate(score["value"], bounds=bounds)
-
         sentences = ["Synthetic data."] if self.synthetic else []
         what = "Figures" if style.spread == "none" else "95% bootstrap intervals"
         sentences.append(f"{what} over {self.queries:,} {'groups' if self.grouped else 'queries'}.")
-        rows = {run: [run] for run in self.runs}
-        parts = Standings(rows, ["run"], self._columns, estimate, self.tests, self.baseline, style)
-        return parts.table(sentences, "paired randomisation test")
+        starts = {run: [run] for run in self.runs}
+        table = self._standings(["run"], starts, sentences, "paired randomisation test", style)
+        return [table, *slice_tables(self.by)]
 
     def __str__(self) -> str:
-        table = self._table()
+        table, *slices = self._tables()
         header, groups = (
             [title.replace(for_display(ARROW), ARROW) for title in titles]
             for titles in (table.header, table.groups)
         )
-        tables = [replace(table, header=header, groups=groups), *slice_tables(self.by)]
+        tables = [replace(table, header=header, groups=groups), *slices]
         return "\n\n".join(table.as_text() for table in tables)
-
-    def _repr_html_(self) -> str:
-        return "\n".join(table.as_html() for table in [self._table(), *slice_tables(self.by)])
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each score: run, direction, metric, value, and the interval's low and high."""
         columns = ["run", "direction", "metric", "value", "low", "high"]
         return data_frame(columns, self.scores, self.synthetic)
-
-    def to_markdown(
-        self, *, digits: int | None = None, spread: str | None = None, percent: bool | None = None
-    ) -> str:
-        """The keywords replace those that ``compare`` was given."""
-        table = self._table(digits=digits, spread=spread, percent=percent)
-        return "\n".join(one.as_markdown() for one in [table, *slice_tables(self.by)])
-
-    def to_latex(
-        self, *, digits: int | None = None, spread: str | None = None, percent: bool | None = None
-    ) -> str:
-        """A tabular for the booktabs package, with the keywords of ``to_markdown``."""
-        table = self._table(digits=digits, spread=spread, percent=percent)
-        return "\n".join(one.as_latex() for one in [table, *slice_tables(self.by)])
 
     def to_csv(self) -> str:
         return records_csv(self.scores, self.synthetic)

@@ -18,6 +18,7 @@ from dxm._store.manifests import RunManifest
 
 Runs = dict[str, RunManifest]
 Details = dict[str, dict[str, Any]]  # by run, then by direction
+Drawing = Iterator[tuple[str, str, Figure]]  # each plot's name and title
 MOST_CLASSES = 40
 LEGEND_CHARACTERS = 130  # across a figure
 LONGEST_NAME = 40
@@ -39,6 +40,13 @@ STYLE: Any = {
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
 UNDATED: Any = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}, "png": {}}
+
+
+class Plot(NamedTuple):
+    name: str
+    title: str
+    svg: bytes  # for the page
+    files: dict[str, bytes]  # by suffix
 
 
 def look(number: int) -> dict[str, Any]:
@@ -200,10 +208,10 @@ def _places(values: list[Any]) -> tuple[dict[str, float], str]:
     return {text: int(numbers.searchsorted(one)) for text, one in distinct.items()}, "linear"
 
 
-def tuning_figures(result: TuneResult) -> list[dict[str, Any]]:
+def tuning_figures(result: TuneResult) -> list[Plot]:
     """For each parameter, a line for each of the best settings of the others."""
 
-    def drawing() -> Iterator[tuple[str, str, Figure]]:
+    def drawing() -> Drawing:
         for parameter in result._tuned:
             lines: dict[str, list[Point]] = {}
             for trial in result.trials:
@@ -217,7 +225,7 @@ def tuning_figures(result: TuneResult) -> list[dict[str, Any]]:
                 figure = against(parameter, {panel: dict(long[:MOST_SETTINGS])})
                 yield f"tuning-{parameter}", f"{result.metric} against {parameter}", figure
 
-    return saved(drawing(), ("svg", "pdf"), result.synthetic)
+    return saved(drawing(), ("pdf",), result.synthetic)
 
 
 def _objective(objectives: dict[str, list[float]]) -> Figure:
@@ -243,7 +251,7 @@ def _atom_usage(stored: dict[str, Any], names: list[str]) -> Figure:
     return figure
 
 
-def figures_by_class(details: Details) -> Iterator[tuple[str, str, Figure]]:
+def figures_by_class(details: Details) -> Drawing:
     first = next(iter(details.values()))
     directions = [d for d in first if all("curve" in run.get(d, {}) for run in details.values())]
     if directions:
@@ -253,7 +261,7 @@ def figures_by_class(details: Details) -> Iterator[tuple[str, str, Figure]]:
         yield "map-by-class", "MAP by class", map_by_class(details, directions)
 
 
-def _draw(runs: Runs, details: Details) -> Iterator[tuple[str, str, Figure]]:
+def _draw(runs: Runs, details: Details) -> Drawing:
     yield from figures_by_class(details)
     fits = {name: run.training for name, run in runs.items() if run.training}
     objectives = {name: fit.objective for name, fit in fits.items() if fit.objective}
@@ -266,15 +274,12 @@ def _draw(runs: Runs, details: Details) -> Iterator[tuple[str, str, Figure]]:
             yield "atom-usage", "The atoms that each class uses", usage
 
 
-def figures(runs: Runs, details: Details) -> list[dict[str, Any]]:
-    """Each figure's name and title, and its bytes as SVG and PNG."""
+def figures(runs: Runs, details: Details) -> list[Plot]:
     synthetic = any(run.synthetic for run in runs.values())
     return saved(_draw(runs, details), ("svg", "png"), synthetic)
 
 
-def saved(
-    drawing: Iterator[tuple[str, str, Figure]], suffixes: tuple[str, ...], synthetic: bool
-) -> list[dict[str, Any]]:
+def saved(drawing: Drawing, suffixes: tuple[str, ...], synthetic: bool) -> list[Plot]:
     """``drawing`` is a generator, so that it too runs under the style."""
     drawn = []
     with mpl.rc_context(STYLE), warnings.catch_warnings():
@@ -282,11 +287,11 @@ def saved(
         for name, title, figure in drawing:
             if synthetic:
                 figure.suptitle("Synthetic data")
-            entry: dict[str, Any] = {"name": name, "title": title}
-            for suffix in suffixes:
+            forms = {}
+            for suffix in dict.fromkeys(["svg", *suffixes]):
                 out = io.BytesIO()
                 figure.savefig(out, format=suffix, dpi=130, metadata=UNDATED[suffix])
                 figure.set_layout_engine("none")
-                entry[suffix] = out.getvalue()
-            drawn.append(entry)
+                forms[suffix] = out.getvalue()
+            drawn.append(Plot(name, title, forms["svg"], {s: forms[s] for s in suffixes}))
     return drawn

@@ -1,7 +1,5 @@
 """A reproduction's files: its tables, its plots, and a page with example retrievals."""
 
-from base64 import b64encode
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +8,7 @@ from dxm._data.directions import Direction
 from dxm._data.labels import Labels
 from dxm._index.items import Card, new_card
 from dxm._report.comparison import AVERAGE
-from dxm._report.describe import settings
-from dxm._report.pages import render
-from dxm._report.report import REPORT
+from dxm._report.report import page_files
 from dxm._report.study.files import Details, detail_tables
 from dxm._report.study.result import MOST_DIRECTIONS, BenchmarkResult
 from dxm._report.tables import records_csv
@@ -21,7 +17,7 @@ from dxm._reproduction.result import reproduction
 from dxm._store.dataset import Split
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from dxm._report.figures import Drawing
 
 ALL_QUERIES = "all queries"
 #: The examples are the best and the worst of so many queries, drawn at random.
@@ -41,27 +37,20 @@ def reproduction_files(
     for name, table in tables.items():
         texts[f"tables/{name}.md"] = table.as_markdown()
         texts[f"tables/{name}.tex"] = table.as_latex()
-    contents = {name: text.encode() for name, text in texts.items()}
-
-    drawn = saved(_draw(data, result, details), ("svg", "pdf"), found.synthetic)
-    contents |= {f"figures/{figure['name']}.pdf": figure["pdf"] for figure in drawn}
-    contents[REPORT] = render(
+    return page_files(
         "reproduction.html",
+        texts,
+        saved(_draw(data, result, details), ("pdf",), found.synthetic),
         found=found,
         paper=data.paper,
         result=result,
         tables=tables,
-        pictures=[(figure["title"], b64encode(figure["svg"]).decode()) for figure in drawn],
         examples=_examples(data, details),
         n_sampled=min(SAMPLED_QUERIES, len(data.rows["test"])),
-        settings=settings,
     )
-    return contents
 
 
-def _draw(
-    data: PaperData, result: BenchmarkResult, details: Details
-) -> Iterator[tuple[str, str, "Figure"]]:
+def _draw(data: PaperData, result: BenchmarkResult, details: Details) -> "Drawing":
     from dxm._report.figures import curves, map_by_class
 
     rows = [row for row in data.paper.plotted if details.get(row.entry)]

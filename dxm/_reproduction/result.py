@@ -1,12 +1,11 @@
 """A benchmark's figures in a paper's tables, beside the published ones."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from dxm._data.directions import for_display
 from dxm._report.comparison import AVERAGE
 from dxm._report.markup import Entry, PaperTable
-from dxm._report.pages import html_table
 from dxm._report.study.result import BenchmarkResult, shown_directions
 from dxm._report.tables import data_frame
 from dxm._reproduction.data import PaperData
@@ -77,9 +76,8 @@ class Reproduction:
     def _repr_html_(self) -> str:
         parts = []
         for name, caption in self.captions.items():
-            table = self._table(name)
-            text = f"{caption['title']}. {table.caption}"
-            parts.append(html_table(text, table.header, table.texts, len(table.rows), table.left))
+            text = f"{caption['title']}. {caption['text']}"
+            parts.append(replace(self._table(name), caption=text).as_html())
         return "\n".join(parts)
 
     def to_frame(self) -> "pd.DataFrame":

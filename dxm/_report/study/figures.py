@@ -1,29 +1,20 @@
 """A benchmark's figures."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from dxm._report import figures as plots
 from dxm._report.comparison import Estimate
 from dxm._report.describe import settings
-from dxm._report.figures import (
-    INK,
-    Details,
-    Point,
-    against,
-    figures_by_class,
-    panels,
-    saved,
-    shortened,
-)
+from dxm._report.figures import INK, Details, Drawing, Plot, Point
 from dxm._report.study.result import BenchmarkResult
 
 
 def _by_method(result: BenchmarkResult, titles: list[str]) -> tuple[Figure, list[Any]]:
     """Panels with a line for each method, from the top down."""
-    names = list(map(shortened, result.methods))
-    figure, axes = panels(titles, 0.9 + 0.2 * len(names), 3)
+    names = list(map(plots.shortened, result.methods))
+    figure, axes = plots.panels(titles, 0.9 + 0.2 * len(names), 3)
     for number, panel in enumerate(axes):
         panel.set_yticks(range(len(names)), names)
         panel.tick_params(labelleft=number % 3 == 0)
@@ -95,16 +86,15 @@ def _costs(result: BenchmarkResult) -> Figure:
     return figure
 
 
-def _draw(result: BenchmarkResult, details: Details) -> Iterator[tuple[str, str, Figure]]:
+def _draw(result: BenchmarkResult, details: Details) -> Drawing:
     if result.methods:
         yield "means", "Means and spreads", _means(result)
         for parameter in result._swept:
             if lines := _sweep(result, parameter):
-                yield f"sweep-{parameter}", f"Against {parameter}", against(parameter, lines)
-        yield from figures_by_class(details)
+                yield f"sweep-{parameter}", f"Against {parameter}", plots.against(parameter, lines)
+        yield from plots.figures_by_class(details)
         yield "costs", "Time and memory", _costs(result)
 
 
-def figures(result: BenchmarkResult, details: Details) -> list[dict[str, Any]]:
-    """Each figure's name and title, and its bytes as SVG and PDF."""
-    return saved(_draw(result, details), ("svg", "pdf"), result.synthetic)
+def figures(result: BenchmarkResult, details: Details) -> list[Plot]:
+    return plots.saved(_draw(result, details), ("pdf",), result.synthetic)

@@ -1,14 +1,11 @@
 """The files that a benchmark writes for people."""
 
-from base64 import b64encode
 from typing import Any
 
 import numpy as np
 
-from dxm._report.describe import settings
 from dxm._report.markup import Entry, PaperTable
-from dxm._report.pages import render
-from dxm._report.report import REPORT
+from dxm._report.report import page_files, standings_files
 from dxm._report.study.result import BenchmarkResult
 from dxm._report.tables import records_csv
 
@@ -29,38 +26,37 @@ def study_files(result: BenchmarkResult, details: Details) -> dict[str, bytes]:
     costs = _cost_table(result)
     by_cost = [{"method": name} | _all_costs(result, name) for name in result.costs]
     texts = {
-        "table.txt": f"{result}\n",
-        "table.md": result.to_markdown(),
-        "table.tex": result.to_latex(),
+        **standings_files(result),
         "table.csv": result.to_csv(),
         "costs.md": costs.as_markdown(),
         "costs.tex": costs.as_latex(),
         "costs.csv": records_csv(by_cost, result.synthetic),
         **detail_tables(result, details),
     }
-    contents = {name: text.encode() for name, text in texts.items()}
-    drawn = figures(result, details)
-    contents |= {f"figures/{figure['name']}.pdf": figure["pdf"] for figure in drawn}
-    contents[REPORT] = render(
-        "benchmark.html",
-        result=result,
-        table=result._table(),
-        costs=costs,
-        failures=_failed_splits(result),
-        pictures={f["name"]: (f["title"], b64encode(f["svg"]).decode()) for f in drawn},
-        settings=settings,
-    )
-    return contents
+    failures: dict[tuple[str, str], list[int]] = {}
+    for failure in result.failures:
+        failures.setdefault((failure["method"], failure["error"]), []).append(failure["split"])
+    values = {"result": result, "costs": costs, "failures": failures}
+    return page_files("benchmark.html", texts, figures(result, details), **values)
 
 
 def detail_tables(result: BenchmarkResult, details: Details) -> dict[str, str]:
     """The tests, and the numbers behind the plots by class, by the names of their files."""
-    return {
-        "tests.csv": records_csv(result.tests, result.synthetic),
-        "precision-recall.csv": records_csv(_curve_points(details), result.synthetic),
-        "precision-at-k.csv": records_csv(_cut_points(details), result.synthetic),
-        "map-by-class.csv": records_csv(_class_means(details), result.synthetic),
+    curves, cuts, classes = [], [], []
+    for name, directions in details.items():
+        for direction, found in directions.items():
+            about = {"method": name, "direction": direction}
+            curve = zip(np.linspace(0, 1, len(found["curve"])), found["curve"], strict=True)
+            curves += [about | {"recall": round(x, 6), "precision": y} for x, y in curve]
+            cuts += [about | {"k": x, "precision": y} for x, y in found["precision_at"]]
+            classes += [about | {"class": x, "map": y} for x, y in found["map_by_class"]]
+    tables = {
+        "tests.csv": result.tests,
+        "precision-recall.csv": curves,
+        "precision-at-k.csv": cuts,
+        "map-by-class.csv": classes,
     }
+    return {name: records_csv(records, result.synthetic) for name, records in tables.items()}
 
 
 def _all_costs(result: BenchmarkResult, name: str) -> dict[str, float | None]:
@@ -89,40 +85,3 @@ def _cost_text(key: str, value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value / 1e6:,.0f}" if key == "memory_bytes" else f"{value:,.2f}"
-
-
-def _curve_points(details: Details) -> list[dict[str, Any]]:
-    return [
-        {"method": name, "direction": direction, "recall": round(recall, 6), "precision": value}
-        for name, directions in details.items()
-        for direction, found in directions.items()
-        for recall, value in zip(
-            np.linspace(0, 1, len(found["curve"])), found["curve"], strict=True
-        )
-    ]
-
-
-def _cut_points(details: Details) -> list[dict[str, Any]]:
-    return [
-        {"method": name, "direction": direction, "k": cut, "precision": value}
-        for name, directions in details.items()
-        for direction, found in directions.items()
-        for cut, value in found["precision_at"]
-    ]
-
-
-def _class_means(details: Details) -> list[dict[str, Any]]:
-    return [
-        {"method": name, "direction": direction, "class": label, "map": value}
-        for name, directions in details.items()
-        for direction, found in directions.items()
-        for label, value in found["map_by_class"]
-    ]
-
-
-def _failed_splits(result: BenchmarkResult) -> dict[tuple[str, str], list[int]]:
-    """By method and error."""
-    found: dict[tuple[str, str], list[int]] = {}
-    for failure in result.failures:
-        found.setdefault((failure["method"], failure["error"]), []).append(failure["split"])
-    return found

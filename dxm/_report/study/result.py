@@ -1,7 +1,6 @@
 """What a benchmark returns."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dxm._metrics.significance import corrected_margin
@@ -50,7 +49,7 @@ def with_overall(scores: dict[str, Spreads], overall: Spreads) -> dict[str, Spre
 
 
 @dataclass(frozen=True)
-class BenchmarkResult:
+class BenchmarkResult(Standings):
     """The figures of several methods on the same splits. It prints as a table.
 
     ``methods[name][direction][metric]`` has the ``mean``, the sample ``std`` and each split's
@@ -136,7 +135,7 @@ class BenchmarkResult:
             sentences.append(f"Tuned on {folds} folds of the training split.")
         return sentences
 
-    def _table(self, **changes: Any) -> PaperTable:
+    def _tables(self, **changes: Any) -> list[PaperTable]:
         style = self.style.but(self.repeats, **changes)
         rows = {}
         for name in self.settings:
@@ -148,12 +147,9 @@ class BenchmarkResult:
         elif self.repeats > 1:
             test = "Nadeau and Bengio's corrected t-test"
         header = ["method", *self._swept.values()]
-        estimate = partial(self._estimate, style.spread)
-        parts = Standings(rows, header, self._columns, estimate, self.tests, self.baseline, style)
-        return parts.table(self._sentences(style.spread), test)
+        return [self._standings(header, rows, self._sentences(style.spread), test, style)]
 
     def _estimate(self, kind: str | None, name: str, direction: str, metric: str) -> Estimate | str:
-        """With that kind of spread."""
         if name not in self.methods:
             count = sum(failure["method"] == name for failure in self.failures)
             return "failed" if count == self.repeats else f"failed {count} of {self.repeats}"
@@ -185,30 +181,12 @@ class BenchmarkResult:
     def _fields(self) -> list[str]:
         return ["method", *self._swept.values(), *FIGURE_FIELDS[1:]]
 
-    def __str__(self) -> str:
-        return self._table().as_text()
-
-    def _repr_html_(self) -> str:
-        return self._table().as_html()
-
     def to_frame(self) -> "pd.DataFrame":
         """A row for each method, direction and metric, with ``mean``, ``std`` and ``values``.
 
         Each parameter that is swept has a column too.
         """
         return data_frame([*self._fields, "values"], self._records(), self.synthetic)
-
-    def to_markdown(
-        self, *, digits: int | None = None, spread: str | None = None, percent: bool | None = None
-    ) -> str:
-        """The keywords replace those that ``benchmark`` was given."""
-        return self._table(digits=digits, spread=spread, percent=percent).as_markdown()
-
-    def to_latex(
-        self, *, digits: int | None = None, spread: str | None = None, percent: bool | None = None
-    ) -> str:
-        """A tabular for the booktabs package, with the keywords of ``to_markdown``."""
-        return self._table(digits=digits, spread=spread, percent=percent).as_latex()
 
     def to_csv(self) -> str:
         """Every metric, with a column for each split. A failure has a row with its error."""
