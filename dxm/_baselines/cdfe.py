@@ -72,27 +72,27 @@ class CDFE(Linear):
     def _fit(self, data: TrainingSet, workspace: Folder) -> None:
         known = self._moments(data)
         bases = {m: range_basis(known[m, m]) for m in self.modalities_}
-        ranks = [basis.shape[1] for basis in bases.values()]
+        ranks = {m: basis.shape[1] for m, basis in bases.items()}
+        total, places = sum(ranks.values()), side_by_side(ranks)
         n_classes = int(np.count_nonzero(known.label_means))
         # Further directions would lie in the widest modality alone.
-        usual = min(n_classes - 1, sum(ranks) - max(ranks))
-        self._note_shortage(self.n_components, sum(ranks))
-        self.n_components_ = min(self.n_components or usual, sum(ranks))
+        usual = min(n_classes - 1, total - max(ranks.values()))
+        self._note_shortage(self.n_components, total)
+        self.n_components_ = min(self.n_components or usual, total)
         constraints = [
             with_ridge(known.among({m: basis}), self._setting("ridge", m))
             for m, basis in bases.items()
         ]
         self.eigenvalues_, vectors = linalg.eigh(
-            self._objective(data, known, bases),
+            self._objective(data, known, bases, places),
             linalg.block_diag(*constraints),
             subset_by_index=[0, self.n_components_ - 1],
         )
-        self._projections_ = {
-            m: known.views[m].then(bases[m] @ vectors[place])
-            for m, place in zip(bases, side_by_side(ranks), strict=True)
-        }
+        self._projections_ = {m: known.views[m].then(bases[m] @ vectors[places[m]]) for m in bases}
 
-    def _objective(self, data: TrainingSet, known: Moments, bases: Blocks) -> np.ndarray:
+    def _objective(
+        self, data: TrainingSet, known: Moments, bases: Blocks, places: dict[str, slice]
+    ) -> np.ndarray:
         """The matrix of the quadratic form, for all modalities' maps one above the other.
 
         Two rows count as classmates by the product of their label shares, so every sum over pairs
@@ -106,15 +106,14 @@ class CDFE(Linear):
 
         with_labels = np.vstack([basis.T @ known[m, LABELS] for m, basis in bases.items()])
         matrix = -pull * with_labels @ with_labels.T
-        places = side_by_side([basis.shape[1] for basis in bases.values()])
-        for (m, basis), place in zip(bases.items(), places, strict=True):
+        for m, basis in bases.items():
             in_one_pair = pull * by_class_size[m] / known.count - push * known[m, m]
             own = (len(bases) - 1) * in_one_pair
             if self.smoothness:
                 sample = data.sample(graphs.SAMPLE_ROWS, self._seed_)
                 arguments = (known.views[m], self.neighbours, *sample.slices(m))
                 own += self.smoothness * run_task(f"graph-{m}", _local_scatter, *arguments)
-            matrix[place, place] = basis.T @ own @ basis
+            matrix[places[m], places[m]] = basis.T @ own @ basis
         return matrix
 
     def _embed(self, rows: Matrix, modality: str, target: str | None) -> Embedding:

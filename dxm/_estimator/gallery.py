@@ -13,14 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dxm._data.groups import DistinctRows
 from dxm._errors import InputError
 from dxm._estimator.encoding import checked_output
 from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
 from dxm._estimator.tags import has_own_score, has_score_terms, running, scores_raw_rows
 from dxm._estimator.terms import Scorer
-from dxm._metrics.evaluator import Evaluator
 from dxm._metrics.grid import (
     COARSE,
     FINE,
@@ -87,31 +85,22 @@ class InMemoryGallery(Gallery):
             scorer = method.make_scorer(items.copy(), source, target)
         return cls(_checked(scorer, method, "make_scorer", len(items)), len(items), grid)
 
-    def _batches(self, queries: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    def batches(self, queries: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """As many queries at a time as memory allows, with their unrounded scores."""
         for batch in score_batches(len(queries), self.size):
             yield batch, self.scorer(queries[batch])
 
     def scores(self, queries: np.ndarray) -> np.ndarray:
-        return np.concatenate([self.grid.rounded(scores) for _, scores in self._batches(queries)])
+        return np.concatenate([self.grid.rounded(scores) for _, scores in self.batches(queries)])
 
     def top(self, queries: np.ndarray, count: int) -> Hits:
         among = self.among
         found = []
-        for _, scores in self._batches(queries):
+        for _, scores in self.batches(queries):
             rounded = self.grid.rounded(scores)
             found.append(best_items(rounded if among is None else rounded[:, among], count))
         columns, best = (np.concatenate(parts) for parts in zip(*found, strict=True))
         return columns if among is None else among[columns], best
-
-    def evaluate(
-        self, vectors: np.ndarray, queries: DistinctRows, evaluator: Evaluator
-    ) -> np.ndarray:
-        """A row of metric values for each query."""
-        tables = [
-            evaluator(self.scorer(vectors[batch]), self.grid, queries[batch])
-            for batch in score_batches(len(vectors), self.size)
-        ]
-        return np.concatenate(tables)
 
 
 def grid_of(method: MethodHooks) -> ScoreGrid:

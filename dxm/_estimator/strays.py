@@ -35,7 +35,8 @@ def without_strays(method: MethodHooks, data: TrainingSet) -> tuple[TrainingSet,
     notes = []
     columns = {}
     kept = data.used.copy()
-    for modality, survey in _surveys(data).items():
+    surveys = reduce_tasks("find-strays", _survey, data.blocks(), small_results=True, quiet=True)
+    for modality, survey in (surveys or {}).items():
         kinds = method.scalings_of(modality)
         is_counts = not survey["negative"] and data.widths[modality] >= VOCABULARY
         unharmed = {"root", "unit", "auto"} if is_counts else {"root", "unit"}
@@ -60,10 +61,6 @@ def without_strays(method: MethodHooks, data: TrainingSet) -> tuple[TrainingSet,
                 f"little of the other features. Remove or rescale the {noun}."
             )
     return replace(data, used=kept, stray_columns=columns), notes
-
-
-def _surveys(data: TrainingSet) -> dict[str, dict[str, Any]]:
-    return reduce_tasks("find-strays", _survey, data.blocks(), small_results=True, quiet=True) or {}
 
 
 def _survey(labels: Labels, *slices: Slice) -> dict[str, dict[str, Any]]:

@@ -57,7 +57,9 @@ class LoadedGallery(Gallery):
         return self.rows[places], scores
 
     def evaluate(self, vectors: np.ndarray, queries: DistinctRows) -> np.ndarray:
-        return self.items.evaluate(vectors, queries, self.evaluator)
+        """A row of metric values for each query."""
+        grid, batches = self.items.grid, self.items.batches(vectors)
+        return np.concatenate([self.evaluator(scores, grid, queries[at]) for at, scores in batches])
 
 
 @dataclass(frozen=True)

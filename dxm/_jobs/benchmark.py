@@ -9,12 +9,12 @@ from dxm._errors import InputError, warn
 from dxm._evaluation import scoring
 from dxm._evaluation.study.cell import Cells, Design, Study, need_of
 from dxm._evaluation.study.entries import Entry, Methods, baseline_among, entries_of, typed_settings
-from dxm._evaluation.study.results import gather
 from dxm._evaluation.study.splits import USUAL_TEST_SIZE, SplitRequest, Splits, flag_of
+from dxm._evaluation.study.summary import gather
 from dxm._evaluation.validation import FOLDS, metric_for
 from dxm._metrics.names import RECALLS, RSUM, Metric, as_names, choose, headline
 from dxm._report.comparison import TableStyle
-from dxm._report.study.files import Details, study_files
+from dxm._report.report import Details, study_files
 from dxm._report.study.result import BenchmarkResult
 from dxm._stages import fitting
 from dxm._stages.job import Job, begin_job, job_transaction

@@ -18,11 +18,10 @@ from dxm._plugins.stored_encoder import NamedEncoders, encoders_of, memory_to_en
 from dxm._plugins.stored_model import model_for_encoding
 from dxm._report.predictions import Predictions, check_suffix
 from dxm._runtime.tasks import require_memory, using_stores
+from dxm._stages.auditing import audit_parts, plan_folds, training_split
 from dxm._stages.checking import check
+from dxm._stages.classifying import Findings, classes_of, classify
 from dxm._stages.collection import by_modalities, extracted, part_of, raw_path, usable_splits
-from dxm._stages.predicting.auditing import audit_parts
-from dxm._stages.predicting.classes import Findings, classes_of, classify
-from dxm._stages.predicting.held_out import plan_folds, training_split
 from dxm._store.dataset import Dataset, Split, open_dataset
 from dxm._store.files import Location
 from dxm._store.manifests import ModelManifest

@@ -1,5 +1,6 @@
 """Second moments of features and labels, summed over blocks, and linear maps that rest on them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -63,10 +64,10 @@ class Projection:
         return replace(self, matrix=matrix if self.matrix is None else self.matrix @ matrix)
 
 
-def side_by_side(widths: list[int]) -> list[slice]:
+def side_by_side(widths: Mapping[str, int]) -> dict[str, slice]:
     """Where blocks of these widths lie when they are joined."""
-    edges = np.cumsum([0, *widths])
-    return [slice(start, stop) for start, stop in pairwise(edges)]
+    bounds = pairwise(np.cumsum([0, *widths.values()]))
+    return {name: slice(*ends) for name, ends in zip(widths, bounds, strict=True)}
 
 
 def label_shares(labels: Labels) -> sparse.csr_array:
@@ -179,7 +180,7 @@ def _views(
 
 
 def _places(views: dict[str, Projection]) -> dict[str, slice]:
-    return dict(zip(views, side_by_side([view.width for view in views.values()]), strict=True))
+    return side_by_side({name: view.width for name, view in views.items()})
 
 
 def _moments(count: int, views: dict[str, Projection], sums: dict[str, Any]) -> Moments:

@@ -8,8 +8,7 @@ from dxm._data.directions import Direction
 from dxm._data.labels import Labels
 from dxm._index.items import Card, new_card
 from dxm._report.comparison import AVERAGE
-from dxm._report.report import page_files
-from dxm._report.study.files import Details, detail_tables
+from dxm._report.report import Details, detail_tables, page_files
 from dxm._report.study.result import MOST_DIRECTIONS, BenchmarkResult
 from dxm._report.tables import records_csv
 from dxm._reproduction.data import PaperData

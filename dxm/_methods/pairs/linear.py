@@ -47,7 +47,7 @@ class RidgeCCA:
     """For the covariance of all modalities side by side, which it turns to their principal axes."""
 
     def __init__(self, covariance: np.ndarray, widths: dict[str, int]) -> None:
-        places = dict(zip(widths, side_by_side(list(widths.values())), strict=True))
+        places = side_by_side(widths)
         self._variances = {}
         self._axes = {}
         for m, place in places.items():
@@ -107,7 +107,7 @@ def _singular_pairs(cross: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
 def _joint_directions(
     cross: dict[tuple[str, str], np.ndarray], widths: dict[str, int]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    places = dict(zip(widths, side_by_side(list(widths.values())), strict=True))
+    places = side_by_side(widths)
     upper = np.zeros((sum(widths.values()),) * 2)
     for (m, n), block in cross.items():
         upper[places[m], places[n]] = block

@@ -1,1 +1,1 @@
-"""A benchmark's result, tables, figures and page."""
+"""A benchmark's result and figures."""

@@ -1,1 +1,0 @@
-"""The steps of `predict`, and of its audit."""
