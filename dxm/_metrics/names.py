@@ -61,7 +61,8 @@ class Metric:
         raise InputError(f"There is no metric {name!r}. There are: {KNOWN}.")
 
     def __str__(self) -> str:
-        return self.family if self.cut is None else f"{self.family}@{self.cut:.12g}"
+        cut = f"{self.cut:.12g}" if isinstance(self.cut, float) else self.cut
+        return self.family if cut is None else f"{self.family}@{cut}"
 
     @property
     def by_pair(self) -> bool:

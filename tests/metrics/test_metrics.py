@@ -105,3 +105,7 @@ def test_collapsed_scores_get_chance():
 def test_wrong_calls(arguments, message):
     with pytest.raises(dxm.InputError, match=message):
         mean_average_precision(*arguments)
+
+
+def test_a_cut_beyond_any_ranking_keeps_its_name():
+    assert mean_average_precision([[2, 1]], ["a"], ["b", "a"], top=10**13) == 0.5
