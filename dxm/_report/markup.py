@@ -80,7 +80,8 @@ def _joined(*parts: str) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", printable(text))
+    """Before a space, as in "p < 0.05", a < opens no tag."""
+    return re.sub(r"([\\`*_\[\]>|&$~]|<(?! ))", r"\\\1", printable(text))
 
 
 def latex_text(text: str) -> str:
@@ -124,7 +125,7 @@ class PaperTable:
     def as_markdown(self) -> str:
         header = [markdown_text(title) for title in self._in_one_line]
         rows = [[entry.as_markdown() for entry in row] for row in self.rows]
-        return f"{text_table(header, rows, self.left, 'github')}\n\n{self.caption}\n"
+        return f"{text_table(header, rows, self.left, 'github')}\n\n{markdown_text(self.caption)}\n"
 
     def as_latex(self) -> str:
         """A tabular for the booktabs package, with the caption as a comment."""

@@ -126,6 +126,14 @@ def test_text_stays_text(run, tuning, comparison, hits):
         assert {piece for piece in pieces if "$" in piece or "\\" in piece} == {"$", "\\"}
 
 
+def test_a_name_in_a_caption_stays_text_in_markdown(comparison):
+    names = {"first": "<b>*a*", "second": "pls", "p_corrected": 1}
+    tests = [test | names for test in comparison.tests]
+    caption = replace(comparison, baseline="<b>*a*", tests=tests).to_markdown().splitlines()[-1]
+    assert r"below that of \<b\>\*a\*, and" in caption
+    assert "p < 0.05" in caption
+
+
 def test_pandas_is_imported_only_for_a_frame():
     code = "import sys, dxm; dxm.RunResult, dxm.Comparison; assert 'pandas' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
