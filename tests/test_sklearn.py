@@ -173,3 +173,14 @@ def test_bad_rows_in_a_dask_array_are_refused():
         coder.transform(da.zeros((4, 5)))
     with pytest.raises(dxm.InputError, match="X holds NaN"):
         coder.transform(da.full((4, 12), np.nan)).compute()
+
+
+def test_warming_rehearses_the_learners_kernel(monkeypatch):
+    steps = []
+    for slow in ("_run_on_twin", "_rank_and_search"):
+        monkeypatch.setattr(f"dxm._jobs.warm.{slow}", lambda *given: None)
+    monkeypatch.setattr(
+        "dxm._solvers.minibatch_learning.rough_sums", lambda *x: steps.append(x) or rough_sums(*x)
+    )
+    assert "dictionary" in dxm.warm()
+    assert len(steps) == 1

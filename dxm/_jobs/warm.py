@@ -16,6 +16,7 @@ from dxm._jobs.search import open_index
 from dxm._jobs.synth import synth
 from dxm._runtime.cluster import Cluster
 from dxm._runtime.tasks import progress
+from dxm._sklearn import DictionaryLearning
 from dxm._store.dataset_writer import write_dataset
 from dxm._store.store import temporary_directory
 from dxm._store.transaction import writing
@@ -37,6 +38,7 @@ def warm() -> dict[str, float]:
         "srsm": partial(_run_on_twin, "srsm", {}),
         "ksrsm": partial(_run_on_twin, "ksrsm", {"rank": 128}),
         "slim2": partial(_run_on_twin, "slim2", {"n_atoms": 16, "max_iter": 1}),
+        "dictionary": _learn_dictionary,
         "large-gallery": _rank_and_search,
     }
     seconds = {}
@@ -60,6 +62,11 @@ def _run_on_twin(method: str, params: dict[str, int], folder: Path) -> None:
     if not twin.exists():
         synth(twin, scale=TWIN_SCALE)
     run(twin, folder / method, method, params=params)
+
+
+def _learn_dictionary(folder: Path) -> None:
+    rows = np.random.default_rng(0).normal(size=(CLASSES, FEATURES))
+    DictionaryLearning(n_atoms=8, max_iter=1).fit(rows)
 
 
 def _rank_and_search(folder: Path) -> None:
