@@ -1,37 +1,27 @@
 """Encoding a collection for search."""
 
-import dataclasses
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
-from dxm._encoders.devices import CPU, check_precision, require_device_on_workers
+from dxm._encoders.devices import CPU, check_precision
 from dxm._encoders.pretrained.recipe import FLOAT32
 from dxm._errors import InputError
-from dxm._index.mutation.matching import UpsertPlan
-from dxm._index.mutation.new_rows import NewRows, new_rows_of_dataset
-from dxm._index.mutation.raw_source import add_source, start_index
-from dxm._index.mutation.staging import Staged, identified, open_for_adding, repair, stage
-from dxm._index.mutation.update import Update, carry_out, planned, recognised
+from dxm._index.mutation.update import (
+    RawSource,
+    Update,
+    add_dataset,
+)
 from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
 from dxm._io.variable import ReadOptions
 from dxm._jobs.info import info
 from dxm._plugins.methods import MethodLike
 from dxm._plugins.stored_encoder import NamedEncoders, listed_encoders
-from dxm._plugins.stored_model import StoredModel, model_for_encoding
-from dxm._runtime.small_jobs import here_if_small, size_of
-from dxm._runtime.tasks import require_memory
-from dxm._stages.collection import raw_path, usable_splits
-from dxm._stages.job import Job, job_transaction
+from dxm._stages.collection import raw_path
 from dxm._stages.two_towers import towers_of, without_pretrained
-from dxm._store.dataset import Dataset, Split, open_dataset
-from dxm._store.documents import digest
+from dxm._store.dataset import Dataset, open_dataset
 from dxm._store.files import Location, local_path
 from dxm._store.manifests import IndexManifest, ModelManifest
-from dxm._store.plain_files import is_same
 from dxm._store.store import Store, open_store
 
 
@@ -134,7 +124,7 @@ def index(
             raise InputError(
                 "--column, --images and --precision are for raw items, not for a data set."
             )
-        facts = _add_dataset(source, open_dataset(collection), update)
+        facts = add_dataset(source, open_dataset(collection), update)
         return info(output) | facts
 
     named = listed_encoders(encoders)
@@ -154,11 +144,11 @@ def index(
         for_search=True,
     )
     with request.reading.resources:
+        raw = RawSource(request, update)
         if source is None:
-            facts = start_index(towers_of(named, precision), request, update)
+            facts = raw.start_index(towers_of(named, precision))
         else:
-            own = without_pretrained(source, named, precision)
-            facts = add_source(source, own, request, update)
+            facts = raw.add_with(source, without_pretrained(source, named, precision))
     return info(output) | facts
 
 
@@ -179,44 +169,3 @@ def _no_raw_source(collection: Location | Dataset, sync: bool) -> InputError:
         "Only a folder or a table is indexed without a model. For a data set, name both: "
         "`dxm index MODEL DATASET -o INDEX`."
     )
-
-
-def _add_dataset(source: Store[ModelManifest], data: Dataset, update: Update) -> dict[str, Any]:
-    fitted = model_for_encoding(source, update.method)
-    names = usable_splits(source, data, update.split)
-    parts = {name: data[name] for name in names}
-    model_bytes, needed = fitted.memory()
-    n_rows, n_values = size_of(parts.values())
-    adds_to_model = update.append and is_same(update.output, source.files.url)
-    inputs = [data._store, None if adds_to_model else source]
-    with here_if_small(n_rows, n_values + model_bytes // 8):
-        require_memory(needed)
-        require_device_on_workers(update.device)
-        with job_transaction(update.output, update.overwrite, inputs) as out:
-            work = open_for_adding(out, source, digest([data._fingerprint, *names]), update.append)
-            assert work.manifest.model is not None
-            own_copy = dataclasses.replace(fitted, tree=work.manifest.model)
-            new = new_rows_of_dataset(data, names, list(work.manifest.modalities))
-            found = recognised(work, own_copy, new, parts)
-            match, counts = planned(work.manifest, found, update)
-            for name, part in parts.items():
-                repair(work, own_copy, found.held, part, f"{new.dataset}/{name}")
-            staged = list(_stage_splits(work, own_copy, parts, new, match))
-            work.manifest.synthetic |= data.synthetic
-            carry_out(work, found, match, staged)
-    return counts | {"blocks": work.blocks}
-
-
-def _stage_splits(
-    work: Job[IndexManifest],
-    model: StoredModel,
-    splits: dict[str, Split],
-    new: NewRows,
-    match: UpsertPlan,
-) -> Iterator[Staged]:
-    for name, split in splits.items():
-        rows = match.rows[new.splits[match.rows] == name]
-        if len(rows):
-            part = split._part(rows - np.argmax(new.splits == name))
-            part = identified(part, new, rows, match.source)
-            yield Staged(stage(work, model, part, f"{new.dataset}/{name}"), rows)

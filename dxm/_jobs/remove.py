@@ -12,13 +12,14 @@ from dxm._data.texts import spellings
 from dxm._errors import InputError, warn
 from dxm._index.conditions import Where, listed, rows_meeting
 from dxm._index.mutation.committing import Change, commit, with_groups
-from dxm._index.mutation.existing_rows import ExistingRows, same_vectors, unnumbered
+from dxm._index.mutation.held import HeldRows, same_vectors
 from dxm._jobs.info import info
 from dxm._stages.job import Job
 from dxm._store.documents import digest
 from dxm._store.files import Location
 from dxm._store.manifests import IndexManifest, Segment
 from dxm._store.row_table import PICTURE, SOURCE, concat
+from dxm._store.segments import unnumbered
 from dxm._store.store import Store, open_store
 from dxm._store.transaction import writing
 
@@ -72,7 +73,7 @@ def remove(
         is_resumed = mark in marks
         if conditions:
             names = _ids_meeting(store, conditions, is_resumed)
-        held = ExistingRows.with_groups_of(store, [*chain(*map(spellings, names))])
+        held = HeldRows.with_groups_of(store, [*chain(*map(spellings, names))])
         names = [next(filter(held.row_of.__contains__, spellings(name)), name) for name in names]
         if not is_resumed:
             _require_known(store, held, names)
@@ -104,7 +105,7 @@ def _ids_meeting(
     return list(concat(segments).ids[rows])
 
 
-def _require_known(store: Store[IndexManifest], held: ExistingRows, names: list[str]) -> None:
+def _require_known(store: Store[IndexManifest], held: HeldRows, names: list[str]) -> None:
     unknown = [name for name in names if name not in held.row_of]
     if unknown:
         others = f", nor {len(unknown) - 1} more of these ids" if len(unknown) > 1 else ""
@@ -116,9 +117,7 @@ def _require_known(store: Store[IndexManifest], held: ExistingRows, names: list[
         )
 
 
-def _rows_named(
-    held: ExistingRows, names: list[str], *, by_id: bool, whole_groups: bool
-) -> np.ndarray:
+def _rows_named(held: HeldRows, names: list[str], *, by_id: bool, whole_groups: bool) -> np.ndarray:
     """A row that is named ``by_id`` takes its further captions and its copies with it."""
     named = np.array([held.row_of[name] for name in names if name in held.row_of], int)
     if by_id:
@@ -136,12 +135,12 @@ def _rows_named(
     return np.flatnonzero(chosen)
 
 
-def _is_old(held: ExistingRows, row: int) -> bool:
+def _is_old(held: HeldRows, row: int) -> bool:
     """Before format 3, each of a picture's captions might or might not get a prefix."""
     return not held.column(SOURCE)[row]
 
 
-def _copies_of(held: ExistingRows, named: np.ndarray) -> np.ndarray:
+def _copies_of(held: HeldRows, named: np.ndarray) -> np.ndarray:
     """Before format 3, a table that had grown entered again, with a prefix before each id."""
     originals = {held.ids[row]: row for row in named}
     copies = [
@@ -153,14 +152,14 @@ def _copies_of(held: ExistingRows, named: np.ndarray) -> np.ndarray:
     return np.array(copies, int)
 
 
-def _have_same_vectors(held: ExistingRows, first: int, second: int) -> bool:
+def _have_same_vectors(held: HeldRows, first: int, second: int) -> bool:
     pairs = (
         held.rows.encodings[m].vectors[np.array([first, second])] for m in held.rows.modalities
     )
     return all(same_vectors(pair[:1], pair[1:]).all() for pair in pairs)
 
 
-def _require_pictures_to_go(held: ExistingRows, rows: np.ndarray) -> None:
+def _require_pictures_to_go(held: HeldRows, rows: np.ndarray) -> None:
     """Searches show a picture under its first row's id, so that id may well mean the picture."""
     pictures = held.column(PICTURE)
     leaving = set(rows.tolist())
@@ -178,7 +177,7 @@ def _require_pictures_to_go(held: ExistingRows, rows: np.ndarray) -> None:
             )
 
 
-def _warn_of_shared_items(held: ExistingRows, rows: np.ndarray) -> None:
+def _warn_of_shared_items(held: HeldRows, rows: np.ndarray) -> None:
     for modality in held.rows.modalities:
         keys = held.rows.item_keys[modality].read()
         present = ~held.rows.absent_or_filled(modality).read()
@@ -192,7 +191,7 @@ def _warn_of_shared_items(held: ExistingRows, rows: np.ndarray) -> None:
             )
 
 
-def _renamed_groups(held: ExistingRows, rows: np.ndarray) -> dict[str, Segment]:
+def _renamed_groups(held: HeldRows, rows: np.ndarray) -> dict[str, Segment]:
     """A group is mostly named after its first row, whose id must not stay behind in that name."""
     new_names = {}
     for row, place in zip(rows, held.rows.places(rows), strict=True):

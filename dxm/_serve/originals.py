@@ -11,7 +11,7 @@ from dxm._data.image_addresses import ImageBytes, image_digest
 from dxm._data.texts import spellings
 from dxm._encoders.images import open_image
 from dxm._errors import InputError
-from dxm._index.mutation.existing_rows import unnumbered
+from dxm._store.segments import unnumbered
 
 
 class Originals:

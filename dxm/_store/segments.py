@@ -43,6 +43,11 @@ def as_in_source(name: str) -> str:
     return ONE_PREFIX.sub("", name)
 
 
+def unnumbered(name: str) -> str:
+    """The rows of an image with several captions are a.jpg, a.jpg#2, …."""
+    return re.sub(r"#\d+$", "", name)
+
+
 def hashes(texts: Iterable[str]) -> np.ndarray:
     """Distinct and sorted. A name has the same hash with a prefix as without."""
     return np.unique(_hash_of_each(texts))

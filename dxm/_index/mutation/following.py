@@ -1,7 +1,6 @@
-"""What a plan gains from the files: rows that have moved, and rows that are gone.
+"""A command's whole plan, with the rows whose files have moved, and those that are gone.
 
-An incoming row's *counterpart* is its target, or else its twin. A held row is *gone* if it came
-from the incoming source, and is nobody's counterpart.
+A held row is *gone* if it came from the incoming source, and is nobody's target or twin.
 """
 
 import os
@@ -13,22 +12,43 @@ import numpy as np
 
 from dxm._data.image_addresses import is_missing, path_of
 from dxm._errors import InputError, warn
-from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows
-from dxm._index.mutation.matching import FEWEST_ON_A_CARD, UpsertPlan
+from dxm._index.mutation.held import NO_ROW, HeldRows
+from dxm._index.mutation.matching import FEWEST_ON_A_CARD, Plan, plan_append, plan_replace
 from dxm._index.mutation.recognising import Recognition
+from dxm._store.manifests import IndexManifest
 from dxm._store.row_table import FILE, READ_FROM, STAMP
 
 
-def counterparts(found: Recognition, plan: UpsertPlan) -> np.ndarray:
-    return np.where(plan.targets == NO_ROW, found.twins, plan.targets)
+def plan_update(
+    manifest: IndexManifest, found: Recognition, *, corrects: bool, by_id: bool, sync: bool
+) -> tuple[Plan, dict[str, int]]:
+    """The plan, and how many rows it affects in each way."""
+    matched = plan_replace(found, by_id) if corrects else plan_append(found)
+    plan = _with_moves(found, matched) if corrects else matched
+    # A row that only follows its file, or renews its stamp, has not been replaced.
+    corrected = np.setdiff1d(matched.rows, plan.moved[found.twins[plan.moved] != NO_ROW])
+    n_overwritten = len(plan.dropped) - len(matched.dropped)
+    n_replaced = int(np.count_nonzero(plan.targets[corrected] != NO_ROW)) + n_overwritten
+    gone = removed = np.empty(0, int)
+    if found.new.dataset is None:
+        manifest.later_paths = _later_paths(found, plan, manifest.later_paths)
+        gone = _gone_rows(found, plan, manifest.later_paths)
+    if sync:
+        _refuse_another_disk(found, plan, gone)
+        removed, gone = gone, removed
+        plan = replace(plan, dropped=np.union1d(plan.dropped, removed))
+    found.held.require_changeable(plan.leaving)
+    _warn_of_lost_files(found, plan, gone)
+    counts = {"added": len(plan.added), "replaced": n_replaced, "moved": len(plan.moved)}
+    return plan, counts | {"gone": len(gone), "removed": len(removed)}
 
 
-def with_moves(found: Recognition, plan: UpsertPlan) -> UpsertPlan:
+def _with_moves(found: Recognition, plan: Plan) -> Plan:
     """A moved file's row takes its new name. A file that was only touched renews its stamp."""
     new, held, moves = found.new, found.held, found.moves
     if new.files is None:
         return plan
-    holders = counterparts(found, plan)
+    holders = found.counterparts(plan.targets)
     targets = plan.targets.copy()
     old_files, old_stamps = held.column(FILE), held.column(STAMP)
     moved = []
@@ -53,10 +73,9 @@ def with_moves(found: Recognition, plan: UpsertPlan) -> UpsertPlan:
         for holder in (_unmatched(found, plan) if moved else [])
         if (old_files[holder], held.sources[holder]) in places and moves.has_left(holder)
     ]
-    added = plan.rows[plan.targets[plan.rows] == NO_ROW]
     return replace(
         plan,
-        rows=np.union1d(added, np.flatnonzero(targets != NO_ROW)),
+        rows=np.union1d(plan.added, np.flatnonzero(targets != NO_ROW)),
         targets=targets,
         dropped=np.union1d(plan.dropped, np.array(overwritten, int)),
         moved=np.array(moved, int),
@@ -70,19 +89,19 @@ def _is_renamed_link(found: Recognition, holder: int) -> bool:
     return bool(is_respelled and found.new.is_whole and held.sources[holder] == found.new.source)
 
 
-def _unmatched(found: Recognition, plan: UpsertPlan) -> list[int]:
+def _unmatched(found: Recognition, plan: Plan) -> list[int]:
     is_free = ~found.has_twin & ~found.held.is_scored
     is_free[plan.leaving] = False
     return np.flatnonzero(is_free).tolist()
 
 
-def _paths(held: ExistingRows) -> list[str]:
+def _paths(held: HeldRows) -> list[str]:
     """The URL that each row was last read from."""
     pairs = zip(held.column(READ_FROM), held.sources, strict=True)
     return [path or source.partition("#")[0] for path, source in pairs]
 
 
-def later_paths(found: Recognition, plan: UpsertPlan, known: dict[str, str]) -> dict[str, str]:
+def _later_paths(found: Recognition, plan: Plan, known: dict[str, str]) -> dict[str, str]:
     """``IndexManifest.later_paths`` after this command.
 
     A source has moved here if its path has gone, and half of its rows or more are at this new one.
@@ -99,7 +118,7 @@ def later_paths(found: Recognition, plan: UpsertPlan, known: dict[str, str]) -> 
     return kept | dict.fromkeys(former, here)
 
 
-def gone_rows(found: Recognition, plan: UpsertPlan, later: dict[str, str]) -> np.ndarray:
+def _gone_rows(found: Recognition, plan: Plan, later: dict[str, str]) -> np.ndarray:
     """Of a source that may list only some of its rows, those whose files are gone."""
     new, held, moves = found.new, found.held, found.moves
     files, paths = held.column(FILE), _paths(held)
@@ -128,17 +147,16 @@ def _is_empty(folder: str) -> bool:
     return True
 
 
-def without(found: Recognition, plan: UpsertPlan, gone: np.ndarray) -> UpsertPlan:
-    if len(gone) >= FEWEST_ON_A_CARD and (counterparts(found, plan) == NO_ROW).all():
+def _refuse_another_disk(found: Recognition, plan: Plan, gone: np.ndarray) -> None:
+    if len(gone) >= FEWEST_ON_A_CARD and (found.counterparts(plan.targets) == NO_ROW).all():
         raise InputError(
             f"None of the {len(gone)} items that were indexed from here is left, as if this were "
             "another disk, so nothing is changed. Drop --sync to add these items, or pass "
             "--overwrite to index them alone."
         )
-    return replace(plan, dropped=np.union1d(plan.dropped, gone))
 
 
-def warn_of_lost_files(found: Recognition, plan: UpsertPlan, gone: np.ndarray) -> None:
+def _warn_of_lost_files(found: Recognition, plan: Plan, gone: np.ndarray) -> None:
     ids = found.held.ids
     is_stale = found.moves.is_moved & (found.held_ids != found.held.source_ids)
     is_stale[plan.leaving] = False

@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 
 from dxm._errors import InputError, warn
-from dxm._index.mutation.existing_rows import NO_ROW
+from dxm._index.mutation.held import NO_ROW
 from dxm._index.mutation.positions import align, numbered
 from dxm._index.mutation.recognising import Recognition
 from dxm._store.documents import digest
@@ -25,7 +25,7 @@ FEWEST_ON_A_CARD = 3
 
 
 @dataclass(frozen=True)
-class UpsertPlan:
+class Plan:
     #: The incoming rows that are to enter the index.
     rows: np.ndarray
     #: For each incoming row, the held row whose place it takes, or NO_ROW.
@@ -43,13 +43,18 @@ class UpsertPlan:
     def leaving(self) -> np.ndarray:
         return np.concatenate([self.targets[self.targets != NO_ROW], self.dropped])
 
+    @property
+    def added(self) -> np.ndarray:
+        """The rows that enter, and replace none."""
+        return self.rows[self.targets[self.rows] == NO_ROW]
 
-def plan_append(found: Recognition) -> UpsertPlan:
+
+def plan_append(found: Recognition) -> Plan:
     """Without ``replace``, no held row loses anything, and an edited row doesn't enter again."""
     new, held = found.new, found.held
     is_reused = _is_path_reused(found)
     if new.naming == "position":
-        edits = align(found, open_ended=False).edits
+        edits, _ = align(found, open_ended=False)
         beside_old = np.empty(0, int)
     else:
         edits, beside_old = _edits_by_name(found, None if is_reused else found.home)
@@ -80,10 +85,10 @@ def plan_append(found: Recognition) -> UpsertPlan:
         mark = digest([digests.tolist() for digests in new.contents.values()])[:8]
         source = f"{new.source}#{mark}"
     rows = np.union1d(rows, np.flatnonzero(targets != NO_ROW))
-    return UpsertPlan(rows, targets, np.empty(0, int), source, _groups(found, counterparts, False))
+    return Plan(rows, targets, np.empty(0, int), source, _groups(found, counterparts, False))
 
 
-def plan_replace(found: Recognition, by_id: bool) -> UpsertPlan:
+def plan_replace(found: Recognition, by_id: bool) -> Plan:
     """With ``by_id``, a row that has no holder in its own source takes any of the same id."""
     new, held = found.new, found.held
     if not by_id:
@@ -100,11 +105,11 @@ def plan_replace(found: Recognition, by_id: bool) -> UpsertPlan:
     staying = np.ones(len(held), bool)
     staying[targets[targets != NO_ROW]] = False
     rows = np.union1d(_new_rows(found, targets, staying), np.flatnonzero(targets != NO_ROW))
-    counterparts = np.where(targets == NO_ROW, found.twins, targets)
+    counterparts = found.counterparts(targets)
     if not new.is_whole:  # or they count as gone
         _warn_of_further_captions(found, counterparts, copies)
     groups = _groups(found, counterparts, replace=True)
-    return UpsertPlan(rows, targets, copies, _source(found, corrected_sources), groups)
+    return Plan(rows, targets, copies, _source(found, corrected_sources), groups)
 
 
 def captions_of(found: Recognition) -> list[list[str]]:
@@ -154,17 +159,17 @@ def _edits_by_name(found: Recognition, home: str | None) -> tuple[np.ndarray, np
 
 
 def _targets_by_neighbours(found: Recognition) -> np.ndarray:
-    alignment = align(found, open_ended=True)
-    if alignment.unclear:
+    edits, unclear = align(found, open_ended=True)
+    if unclear:
         raise InputError(
-            f"The source has no ids, and nothing shows whether {len(alignment.unclear)} of its "
-            f"rows, such as {found.new.ids[alignment.unclear[0]]!r}, are new or which rows they "
+            f"The source has no ids, and nothing shows whether {len(unclear)} of its "
+            f"rows, such as {found.new.ids[unclear[0]]!r}, are new or which rows they "
             "correct. List all rows, and edit them without adding or deleting rows beside them. Or "
             f"{_how_to_add(found)} to add them."
         )
     if not found.home and not any(map(found.is_version_of, found.n_named)):
         _are_corrections(found, _with_changes(found))  # which refuses where no source is recorded
-    return alignment.edits
+    return edits
 
 
 def _targets_by_name(found: Recognition, by_id: bool) -> np.ndarray:

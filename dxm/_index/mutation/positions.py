@@ -5,24 +5,15 @@ Positions shift when a table gains or loses a row, so a row is placed by its unc
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 
-from dxm._index.mutation.existing_rows import NO_ROW
+from dxm._index.mutation.held import NO_ROW
 from dxm._index.mutation.recognising import Recognition
 
 #: A held row's source, what its id has before the number, and the number.
 Place = tuple[str, str, int]
-
-
-@dataclass(frozen=True)
-class EditsByPosition:
-    #: For each incoming row, the held row that it is an edit of, or NO_ROW.
-    edits: np.ndarray
-    #: The rows that are either new or edits of held rows that nothing else accounts for.
-    unclear: list[int]
 
 
 def numbered(name: str) -> tuple[str, int]:
@@ -31,8 +22,12 @@ def numbered(name: str) -> tuple[str, int]:
     return stem, int(name[len(stem) :] or -1)
 
 
-def align(found: Recognition, open_ended: bool) -> EditsByPosition:
-    """If ``open_ended``, rows at a table's ends are placed too, by the one neighbour they have."""
+def align(found: Recognition, open_ended: bool) -> tuple[np.ndarray, list[int]]:
+    """For each incoming row the held row that it is an edit of, or NO_ROW, and the unclear rows.
+
+    Those are either new, or edits of held rows that nothing else accounts for. If ``open_ended``,
+    rows at a table's ends are placed too, by the one neighbour they have.
+    """
     new, held = found.new, found.held
     edits = np.full(len(new), NO_ROW)
     related = {one for one in set(held.sources) if one == found.home or found.is_version_of(one)}
@@ -64,7 +59,7 @@ def align(found: Recognition, open_ended: bool) -> EditsByPosition:
                 unclear.append(row)
             elif holders:
                 edits[row] = holders[0]
-    return EditsByPosition(edits, unclear if free - set(edits.tolist()) else [])
+    return edits, unclear if free - set(edits.tolist()) else []
 
 
 def _runs(

@@ -1,109 +1,47 @@
-"""Opening the index, and encoding new rows into pending segments, which searches don't see yet."""
+"""Encoding incoming rows into pending segments, which searches don't see yet.
 
-from collections.abc import Sequence
+Nothing that the index holds already is encoded again.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dxm._data.directions import EncodingKey
-from dxm._errors import InputError, warn
-from dxm._index.mutation.existing_rows import NO_ROW, ExistingRows
-from dxm._index.mutation.new_rows import NewRows
-from dxm._plugins.stored_encoder import StoredEncoder, encoders_of
+from dxm._data.repeats import item_keys, keys_of_texts
+from dxm._errors import warn
+from dxm._index.mutation.held import NO_ROW, HeldRows
+from dxm._index.mutation.incoming import IncomingRows
+from dxm._index.mutation.matching import Plan
+from dxm._index.mutation.recognising import Recognition
+from dxm._plugins.stored_encoder import StoredEncoder
 from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import block_rows, even_parts, ranges
+from dxm._stages.checking import Checked
+from dxm._stages.collection import by_modalities, extracted
 from dxm._stages.encoding import count_flags, encode_segments, plan_segment, vector_widths
-from dxm._stages.job import Job, begin_job, copied, copied_encoders
+from dxm._stages.job import Job
 from dxm._store import segments as stored_segments
 from dxm._store.arrays import write_rows
 from dxm._store.dataset import Split
 from dxm._store.documents import digest
-from dxm._store.manifests import Identity, IndexManifest, ModelManifest, Segment
-from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
+from dxm._store.manifests import IndexManifest, Segment
+from dxm._store.row_table import (
+    FILE,
+    PICTURE,
+    READ_FROM,
+    SOURCE,
+    SOURCE_ID,
+    STAMP,
+    RowTable,
+    concat,
+)
 from dxm._store.segments import delete_unlisted, known_by, new_stem, write_lookup
 from dxm._store.selections import Filled, InMemory
-from dxm._store.store import Store
-from dxm._store.transaction import Transaction
-from dxm.base import Encoder
 
-ABOUT_THE_MODEL = (
-    "method",
-    "source_hash",
-    "params",
-    "classes",
-    "modalities",
-    "symmetric",
-    "synthetic",
-)
-
-
-def _fingerprint(manifest: ModelManifest) -> str:
-    """Two stores that a built-in method fitted alike hold the same model.
-
-    Any other model is known by its edition.
-    """
-    identity = manifest.identity
-    if identity and identity.model_fingerprint:
-        return identity.model_fingerprint
-    if identity and identity.encoders:  # an index that was begun without a model
-        return digest({modality: one.fingerprint for modality, one in manifest.encoders.items()})
-    if identity is None or manifest.source_hash or manifest.params.get("random_state", 0) is None:
-        return manifest.edition
-    split = identity.split or "train"
-    return digest([identity.data_fingerprint, split, identity.method, identity.params])
-
-
-def open_for_adding(
-    out: Transaction,
-    source: Store[ModelManifest],
-    collection: str,
-    append: bool,
-    facts: str | None = None,
-) -> Job[IndexManifest]:
-    model = _fingerprint(source.manifest)
-    finished = out.existing.manifest if out.existing and out.existing.complete else None
-    if append and isinstance(finished, IndexManifest):
-        if _fingerprint(finished) != model:
-            raise InputError(
-                f"{out.files} was encoded by another model than {source.files}, so their scores "
-                "can't be mixed. Name the index itself as the model."
-            )
-        return Job(out, Store(out.files, finished))
-    identity = Identity(
-        model_fingerprint=model, collection_fingerprint=collection, facts_fingerprint=facts
-    )
-    indexed = finished.identity.collection_fingerprint if finished and finished.identity else None
-    is_other = indexed not in (None, collection)
-    if is_other and not out.overwrite and not out.resumable(IndexManifest, identity):
-        raise InputError(
-            f"{out.files} indexes another collection. Pass --append to add to it, or "
-            "--overwrite to replace it."
-        )
-
-    def copy_model(store: Store[IndexManifest]) -> None:
-        assert source.manifest.model is not None
-        store.manifest.model = copied(source.manifest.model, store.folder)
-        store.manifest.encoders = copied_encoders(source, store.folder)
-
-    about = {key: getattr(source.manifest, key) for key in ABOUT_THE_MODEL}
-    return begin_job(out, IndexManifest, identity, copy_model, **about)
-
-
-def own_encoders(
-    store: Store[IndexManifest],
-    source: Store[ModelManifest],
-    stored: dict[str, StoredEncoder],
-    classes: list[type[Encoder]],
-) -> dict[str, StoredEncoder]:
-    """The index's copies of the model's encoders. An older index may hold other versions."""
-    found = {}
-    for modality, encoder in stored.items():
-        entry = store.manifest.encoders.get(modality)
-        if entry and entry.fingerprint == source.manifest.encoders[modality].fingerprint:
-            found[modality] = replace(encoder, tree=entry.state)
-        else:
-            found |= encoders_of(store, [modality], classes, encoder.device)
-    return found
+#: The folder of the passing data sets, into which raw rows are extracted.
+INCOMING = "incoming"
 
 
 @dataclass(frozen=True)
@@ -120,7 +58,92 @@ class Staged:
         return f"{self.segments[0].split}{self.segments[0].name}/"
 
 
-def identified(split: Split, new: NewRows, rows: np.ndarray, source: str) -> Split:
+def stage_dataset(
+    work: Job[IndexManifest], model: StoredModel, found: Recognition, plan: Plan
+) -> Iterator[Staged]:
+    new = found.new
+    for name, split in new.parts.items():
+        _repair(work, model, found.held, split, f"{new.dataset}/{name}")
+    for name, rows, places in new.by_split(plan.rows):
+        split = _identified(new.parts[name]._part(places), new, rows, plan.source)
+        yield Staged(_stage(work, model, split, f"{new.dataset}/{name}"), rows)
+
+
+def stage_raw(
+    work: Job[IndexManifest],
+    model: StoredModel,
+    encoders: dict[str, StoredEncoder],
+    checked: Checked,
+    found: Recognition,
+    plan: Plan,
+) -> Iterator[Staged]:
+    """Only the rows that are to enter the index, with content that it lacks, are extracted."""
+    new = found.new
+    donors = _donors(found, plan)
+
+    def parts(wanted: np.ndarray) -> Iterator[tuple[str, Checked, np.ndarray]]:
+        """Each has a name, which is the same when the command is run again."""
+        for positions, part in by_modalities(checked) if len(wanted) else []:
+            chosen = np.flatnonzero(np.isin(positions, wanted))
+            if len(chosen):
+                rows, part = positions[chosen], part[chosen]
+                about = [part.fingerprint, part.facts_fingerprint, part.pictures.get(FILE)]
+                yield digest([new.source, *about]), part, rows
+
+    folder = work.store.folder / INCOMING
+    for name, part, rows in parts(plan.rows[donors[plan.rows] == NO_ROW]):
+        others = [folder / other for other in folder.files.children(folder.path) if other != name]
+        features = extracted(folder / name, part, encoders, others)
+        split = _identified(features, new, rows, plan.source)
+        yield Staged(_stage(work, model, split, f"{name}/gallery", new.splits[rows]), rows)
+    # These come last, so that their numbers are published only with the change.
+    for name, part, rows in parts(np.flatnonzero(donors != NO_ROW)):
+        name = digest([name, part.pictures.get(STAMP)])
+        bare = replace(part, rows=part.rows.with_items_of([]))
+        split = _identified(extracted(folder / name, bare, {}), new, rows, plan.source)
+        work.manifest.segments_begun += 1
+        segment = _with_content(split, found.held.rows.take(donors[rows]), part)
+        segment.name = str(work.manifest.segments_begun)
+        segment.origin = f"{name}/gallery"
+        segment.splits = InMemory(new.splits[rows])
+        yield Staged([segment], rows)
+
+
+def _donors(found: Recognition, plan: Plan) -> np.ndarray:
+    """For each incoming row that enters, a held row with the same content, or NO_ROW."""
+    new = found.new
+    donors = np.full(len(new), NO_ROW)
+    if not new.has_pictures or not len(found.held):
+        return donors
+    enters = np.isin(np.arange(len(new)), plan.rows)
+    # A run's gallery is not encoded as queries.
+    for row, equal in found.equal_rows(enters, ~found.held.is_scored):
+        donors[row] = equal[0] if equal else NO_ROW
+    # A picture's captions become one group only if they enter together.
+    pictures = new.contents[PICTURE]
+    to_encode = set(pictures[enters & (donors == NO_ROW)])
+    donors[[picture in to_encode for picture in pictures]] = NO_ROW
+    return donors
+
+
+def _with_content(split: Split, donors: RowTable, part: Checked) -> Segment:
+    """A view of rows that have no features, with their donors' encodings and previews."""
+    columns = {name: getattr(split._entry, name) for name in RowTable.model_fields}
+    segment = Segment(**columns, name="", split=split._name)
+    segment.classes = split._classes
+    for key, encoding in donors.encodings.items():
+        if EncodingKey.parse(key).modality in part.digests:
+            segment.encodings[key] = encoding
+    groups = None if segment.groups is None else keys_of_texts(segment.groups.read())
+    for modality, digests in part.digests.items():
+        segment.columns[f"{modality}.preview"] = donors.column_or_empty(f"{modality}.preview")
+        if groups is not None:
+            contents = keys_of_texts(np.array(digests, object))
+            segment.item_keys[modality] = InMemory(item_keys(groups, contents))
+    return segment
+
+
+def _identified(split: Split, new: IncomingRows, rows: np.ndarray, source: str) -> Split:
     """A split of these incoming ``rows``, with the columns by which the index will know them."""
     columns = dict(split._entry.columns)
     columns[SOURCE] = Filled((len(rows),), source)
@@ -132,7 +155,7 @@ def identified(split: Split, new: NewRows, rows: np.ndarray, source: str) -> Spl
     return Split(split._name, split._classes, split._entry.model_copy(update={"columns": columns}))
 
 
-def stage(
+def _stage(
     work: Job[IndexManifest],
     model: StoredModel,
     split: Split,
@@ -141,9 +164,8 @@ def stage(
 ) -> list[Segment]:
     """Encode a split, or take up the pending segments in which that was begun."""
     # Segments of one length have blocks of one length, which many workers finish together.
-    parts = [
-        split._part(rows) for rows in even_parts(np.arange(len(split)), stored_segments.MOST_ROWS)
-    ]
+    chosen = even_parts(np.arange(len(split)), stored_segments.MOST_ROWS)
+    parts = list(map(split._part, chosen))
     segments = [segment for segment in work.manifest.pending if segment.origin == origin]
     if not _are_planned_for(segments, parts):
         segments = _plan(work, model, split, parts, origin, split_names)
@@ -195,8 +217,8 @@ def _plan(
     return segments
 
 
-def repair(
-    work: Job[IndexManifest], model: StoredModel, held: ExistingRows, split: Split, origin: str
+def _repair(
+    work: Job[IndexManifest], model: StoredModel, held: HeldRows, split: Split, origin: str
 ) -> None:
     """For the rows of a split that the index holds, count the blocks, and restore any lost one."""
     row_in_split = np.full(len(held), NO_ROW)
@@ -210,9 +232,6 @@ def repair(
         if n_rows == len(rows) and segment.origins is None:
             encode_segments(work, model, [(segment, split._part(rows))])
         elif n_rows:
-            keys = [
-                key
-                for key in segment.encodings
-                if EncodingKey.parse(key).modality in split.features
-            ]
+            sides = [EncodingKey.parse(key).modality for key in segment.encodings]
+            keys = [modality for modality in sides if modality in split.features]
             work.blocks["reused"] += len(keys) * len(ranges(n_rows, block_rows(n_rows)))

@@ -1,8 +1,8 @@
 """What tells the rows of a collection apart, whether it is a data set or raw items."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -30,7 +30,7 @@ POSITION = re.compile(r"((train|val|test|gallery)[-/])*(?P<number>\d+)")
 
 
 @dataclass(frozen=True)
-class NewRows:
+class IncomingRows:
     """The rows that a command offers to an index. Each array has one entry for each row."""
 
     #: The URL of the table or folder that they were read from.
@@ -45,20 +45,26 @@ class NewRows:
     splits: np.ndarray
     #: The URL of each picture's file, or None if they have none.
     files: np.ndarray | None
-    #: The fingerprint of the data set, or None for raw items.
-    dataset: str | None
-    #: True for a row that also stands in another of these splits, and is indexed from there.
-    repeated: np.ndarray
-    #: Whether each split of the data set has its own ids, which those of another may equal.
-    ids_by_split: bool
-    #: The splits of the data set that the command leaves out.
-    other_splits: set[str]
     # A correction changes only what its source states. These are None or False where it doesn't.
     labels: Labels | None
     metadata: pa.Table | None
     groups: np.ndarray | None
     states_splits: bool
-    #: Of the ``files``, if they were looked at just now.
+    #: True for a row that also stands in another of these splits, and is indexed from there.
+    repeated: np.ndarray
+
+    # Only a data set has these.
+    #: Its fingerprint.
+    dataset: str | None = None
+    #: The splits that the rows are, end to end.
+    parts: Mapping[str, Split] = field(default_factory=dict)
+    #: Whether each of its splits has its own ids, which those of another may equal.
+    ids_by_split: bool = False
+    #: The splits that the command leaves out.
+    other_splits: frozenset[str] = frozenset()
+
+    # Only raw items have these.
+    #: Of the ``files``, which were looked at just now.
     stamps: np.ndarray | None = None
     #: Whether these are all of the source's rows, so that the index is to follow them.
     is_whole: bool = False
@@ -72,14 +78,21 @@ class NewRows:
     def has_pictures(self) -> bool:
         return PICTURE in self.contents
 
+    def by_split(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Each part that has some of these rows: its name, those rows, and their places in it."""
+        for name in self.parts:
+            is_inside = self.splits == name
+            if len(own := rows[is_inside[rows]]):
+                yield name, own, own - is_inside.argmax()
 
-def new_rows_of_raw(checked: Checked, plan: ItemPlan, is_whole: bool) -> NewRows:
+
+def incoming_raw(checked: Checked, plan: ItemPlan, is_whole: bool) -> IncomingRows:
     rows = checked.rows
     contents = {f"{m}.digest": np.array(digests, object) for m, digests in checked.digests.items()}
     pictures = {name: np.array(cells, object) for name, cells in checked.pictures.items()}
     naming: Naming = "file" if PICTURE in contents else "position"
     has_label_column = "labels" in plan.taken and not plan.labelled_by_folder
-    return NewRows(
+    return IncomingRows(
         source=plan.source,
         naming="column" if plan.has_own_ids else naming,
         ids=np.array(checked.ids, object),
@@ -87,9 +100,6 @@ def new_rows_of_raw(checked: Checked, plan: ItemPlan, is_whole: bool) -> NewRows
         identifying=[PICTURE] if PICTURE in contents else list(contents),
         splits=checked.split_names(),
         files=pictures.get(FILE),
-        dataset=None,
-        ids_by_split=False,
-        other_splits=set(),
         repeated=np.zeros(len(rows), bool),
         labels=rows.labels if rows.labels.classes or has_label_column else None,
         metadata=_stated_metadata(checked, plan),
@@ -111,7 +121,9 @@ def _stated_metadata(checked: Checked, plan: ItemPlan) -> pa.Table | None:
     return metadata.typed(pa.table(columns)) if columns else None
 
 
-def new_rows_of_dataset(data: Dataset, names: Sequence[str], modalities: Sequence[str]) -> NewRows:
+def incoming_dataset(
+    data: Dataset, names: Sequence[str], modalities: Sequence[str]
+) -> IncomingRows:
     """The rows of these splits, end to end."""
     manifest = data._store.manifest
     splits = [data[name] for name in names]
@@ -122,7 +134,7 @@ def new_rows_of_dataset(data: Dataset, names: Sequence[str], modalities: Sequenc
     contents, identifying = _contents(splits, modalities)
     tables = [split._entry.read_metadata() for split in splits]
     has_labels = bool(data.classes) or "labels" in roles
-    return NewRows(
+    return IncomingRows(
         source=manifest.source or data._store.files.url,
         naming=_naming(manifest, ids, contents),
         ids=ids,
@@ -131,8 +143,9 @@ def new_rows_of_dataset(data: Dataset, names: Sequence[str], modalities: Sequenc
         splits=np.repeat(np.array(names, object), lengths),
         files=_column(splits, FILE),
         dataset=data._fingerprint,
+        parts=dict(zip(names, splits, strict=True)),
         ids_by_split=texts.has_repeats([one for split in data.values() for one in split.ids]),
-        other_splits=set(data) - set(names),
+        other_splits=frozenset(data) - set(names),
         repeated=_repeated(data, names, contents),
         labels=labels.join([split._labels for split in splits]) if has_labels else None,
         metadata=metadata.join(tables, lengths),
@@ -162,9 +175,7 @@ def _naming(manifest: DatasetManifest, ids: np.ndarray, contents: Mapping[str, A
     if has_own_ids is None and manifest.encoders:
         has_own_ids = "ids" in (manifest.taken or {})
     elif has_own_ids is None:
-        n_rows = sum(len(one.ids) for one in manifest.splits.values()) + (
-            manifest.dropped_rows or 0
-        )
+        n_rows = sum(map(len, manifest.splits.values())) + (manifest.dropped_rows or 0)
         positions = map(POSITION.fullmatch, ids)
         has_own_ids = not all(found and int(found["number"]) < n_rows for found in positions)
     if has_own_ids:

@@ -1,8 +1,7 @@
 """The rows of an index that a command may touch, and their digests."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain, compress
 
@@ -11,13 +10,12 @@ from scipy.spatial import KDTree
 
 from dxm._errors import InputError
 from dxm._estimator.encoding import encode_block
-from dxm._index.mutation.new_rows import NewRows
+from dxm._index.mutation.incoming import IncomingRows
 from dxm._plugins.stored_model import StoredModel
 from dxm._runtime.rows import Slice, block_rows, cut, ranges
 from dxm._runtime.tasks import map_tasks
 from dxm._store.arrays import LazyRows
 from dxm._store.at_once import at_once, together
-from dxm._store.dataset import Split
 from dxm._store.manifests import IndexManifest
 from dxm._store.row_table import READ_FROM, SOURCE, SOURCE_ID, concat
 from dxm._store.segments import as_in_source, hashes, may_hold
@@ -27,11 +25,7 @@ from dxm._store.store import Store
 NO_ROW = -1
 #: Another block or processor may round a row's vector in another way.
 ROUNDING = 1e-5
-
-
-def unnumbered(name: str) -> str:
-    """The rows of an image with several captions are a.jpg, a.jpg#2, …."""
-    return re.sub(r"#\d+$", "", name)
+SKETCH_WIDTH = 6
 
 
 def same_vectors(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -39,7 +33,7 @@ def same_vectors(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.linalg.norm(first - second, axis=1) <= ROUNDING * np.linalg.norm(first, axis=1)
 
 
-class ExistingRows:
+class HeldRows:
     """The searched segments that may have one of some ids, groups, digests or origins.
 
     The others are never read, so a small change costs about the same in any index.
@@ -56,7 +50,7 @@ class ExistingRows:
     @classmethod
     def with_groups_of(
         cls, store: Store[IndexManifest], ids: Sequence[str], others: Iterable[str] = ()
-    ) -> "ExistingRows":
+    ) -> "HeldRows":
         """Also the rest of the groups that these ids are in."""
         first = cls(store, ids)
         wanted = set(ids) if len(first) else set()
@@ -67,6 +61,18 @@ class ExistingRows:
         whole = cls(store, chain(ids, first.groups[np.array(named, bool)], others))
         # The second has the first's segments at least, and the first has read some columns.
         return first if len(whole) == len(first) else whole
+
+    @classmethod
+    def concerning(cls, store: Store[IndexManifest], new: IncomingRows) -> "HeldRows":
+        others: list[Iterable[str]] = [[f"{new.dataset}/{name}" for name in new.parts]]
+        others += [split.groups for split in new.parts.values()]
+        others += [new.contents[key] for key in new.identifying]
+        others += [column for column in (new.groups, new.files) if column is not None]
+        # Only the source's other rows give positions a meaning, and show what has left it.
+        if new.naming == "position" or new.stamps is not None or new.is_whole:
+            later = store.manifest.later_paths
+            others.append([new.source, *(old for old in later if later[old] == new.source)])
+        return cls.with_groups_of(store, new.ids.tolist(), chain(*others))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -146,16 +152,11 @@ class ExistingRows:
                 )
 
 
-SKETCH_WIDTH = 6
-
-
-def existing_digests(
-    held: ExistingRows, new: NewRows, model: StoredModel, splits: Mapping[str, Split]
-) -> dict[str, np.ndarray]:
+def held_digests(held: HeldRows, new: IncomingRows, model: StoredModel) -> dict[str, np.ndarray]:
     """For each column of ``new.contents``, a digest for each held row, or an empty text.
 
     A held row without a hash of its features gets that of the incoming row that it was made of, or
-    that has the same vector. ``splits`` has the incoming rows' features.
+    that has the same vector.
     """
     contents = {key: held.column(key).copy() for key in new.contents}
     for key, found in contents.items():
@@ -173,7 +174,12 @@ def existing_digests(
         # Positions shift, so there any row may be any other.
         tried = np.flatnonzero(hashes != "") if new.naming == "position" else np.unique(rows)
         candidates = np.flatnonzero(unknown & (found == ""))
-        ours = _sketches_of_features(model, modality, new, splits, tried)
+        ours = np.concatenate(
+            [
+                _sketches(model, modality, new.parts[name].features[modality], places)
+                for name, _, places in new.by_split(tried)
+            ]
+        )
         theirs = _sketches(None, modality, held.rows.encodings[modality].vectors, candidates)
         if new.naming == "position":
             distances, nearest = KDTree(ours).query(theirs, k=2)
@@ -188,7 +194,7 @@ def existing_digests(
 
 
 def _with_same_id(
-    held: ExistingRows, new: NewRows, among_held: np.ndarray, among_new: np.ndarray
+    held: HeldRows, new: IncomingRows, among_held: np.ndarray, among_new: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every pair of an incoming and a held row that have one id, as two arrays."""
     holders_of = defaultdict(list)
@@ -198,17 +204,6 @@ def _with_same_id(
     pairs = [(row, holder) for row in rows for holder in holders_of.get(new.ids[row], ())]
     rows_of_pairs, holders = np.array(pairs, int).reshape(-1, 2).T
     return rows_of_pairs, holders
-
-
-def _sketches_of_features(
-    model: StoredModel, modality: str, new: NewRows, splits: Mapping[str, Split], rows: np.ndarray
-) -> np.ndarray:
-    parts = []
-    for name, split in splits.items():
-        inside = rows[new.splits[rows] == name] - np.argmax(new.splits == name)
-        if len(inside):
-            parts.append(_sketches(model, modality, split.features[modality], inside))
-    return np.concatenate(parts)
 
 
 def _sketches(
