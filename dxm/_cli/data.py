@@ -5,15 +5,9 @@ from typing import Any
 import click
 
 import dxm
-from dxm._cli import next_steps, options
+from dxm._cli import options, printing
 from dxm._cli.help import command
-from dxm._cli.inspect import show_store
-
-
-def _show_dataset(dataset: str, as_json: bool) -> None:
-    facts = dxm.info(dataset)
-    show_store(facts, as_json)
-    next_steps.after_dataset(dataset, facts)
+from dxm._data.settings import pairs
 
 
 @command(
@@ -41,17 +35,14 @@ def _show_dataset(dataset: str, as_json: bool) -> None:
 @options.subsets
 @options.encoding
 @options.decimal
-@options.as_json
-def import_(
-    source: str | None, output: str, entries: tuple[str, ...], as_json: bool, **arguments: Any
-) -> None:
+def import_(source: str | None, output: str, entries: tuple[str, ...], **arguments: Any) -> None:
     """Read feature files into a data set.
 
     SOURCE is a file, folder or archive whose variables have the field's usual names.
     """
-    mapping = options.pairs(entries, "--map TARGET=FILE[:VARIABLE]")
+    mapping = pairs(entries, "--map TARGET=FILE[:VARIABLE]")
     dxm.import_dataset(source, output, mapping=mapping, **arguments)
-    _show_dataset(output, as_json)
+    printing.show_dataset(output)
 
 
 @command("dxm synth -o twin.zarr --scale 0.01")
@@ -61,11 +52,10 @@ def import_(
 @click.option("--scale", default=1.0, show_default=True, help="Multiplies the number of rows.")
 @options.subsets
 @options.seed
-@options.as_json
-def synth(output: str, as_json: bool, **arguments: Any) -> None:
+def synth(output: str, **arguments: Any) -> None:
     """Write a synthetic data set with a real collection's shapes."""
     dxm.synth(output, **arguments)
-    _show_dataset(output, as_json)
+    printing.show_dataset(output)
 
 
 @command(
@@ -94,16 +84,14 @@ def synth(output: str, as_json: bool, **arguments: Any) -> None:
 @options.precision
 @options.device
 @options.raw_source
-@options.skip_bad
 @options.splitting
 @options.encoding
 @options.on_cluster
-@options.as_json
-def extract(output: str, as_json: bool, **arguments: Any) -> None:
+def extract(output: str, **arguments: Any) -> None:
     """Encode raw images and texts into a data set.
 
     SOURCE is a table with columns for image and text, and perhaps label, id, split and group; a
     file of COCO, Karpathy or Flickr captions; or a folder or archive of images, tables or shards.
     """
     dxm.extract(output=output, **arguments)
-    _show_dataset(output, as_json)
+    printing.show_dataset(output)

@@ -14,6 +14,12 @@ class Command(click.Command):
     def __init__(self, *, examples: Sequence[str], **keywords: Any) -> None:
         super().__init__(**keywords)
         self.examples = examples
+        self.params.append(click.Option(["--json"], is_flag=True, help="Print one JSON document."))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """``--json`` is for ``printing``. The other options are the public call's keywords."""
+        ctx.meta["json"] = ctx.params.pop("json")
+        return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": [], "Where it runs": []}

@@ -13,8 +13,7 @@ import click
 from click.core import ParameterSource
 
 import dxm
-from dxm._data.settings import pairs as pairs
-from dxm._data.settings import value_of as value_of
+from dxm._data.settings import pairs, value_of
 from dxm._errors import InputError
 
 Command = Callable[..., Any]
@@ -39,7 +38,6 @@ def output(what: str) -> Callable[[Command], Command]:
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace the store that is at the output."
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 metrics = click.option(
     "--metric",
     "metrics",
@@ -77,11 +75,8 @@ seed = click.option(
     show_default=True,
     help="Seeds every random choice.",
 )
-test_size = click.option(
-    "--test-size", default=0.25, show_default=True, help="For data without a split."
-)
 splitting = _all(
-    test_size,
+    click.option("--test-size", default=0.25, show_default=True, help="For data without a split."),
     seed,
     click.option(
         "--validation",
@@ -114,7 +109,18 @@ precision = click.option(
     show_default=True,
     help="Of pretrained encoders. int8 is faster on a CPU, and changes the features slightly.",
 )
-skip_bad = click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read.")
+#: For a command that applies a stored model to raw items.
+own_classes = _all(
+    own_method,
+    click.option(
+        "--encoder",
+        "encoders",
+        multiple=True,
+        metavar="MODULE:CLASS",
+        help="For raw items, an encoder's class, if it is yours and not installed.",
+    ),
+    device,
+)
 
 
 def expanded(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
@@ -148,6 +154,7 @@ raw_source = _all(
         help="The column for image, text, label, id, split or group; none if there isn't one.",
     ),
     click.option("--images", metavar="DIR", help="The folder of the images that a table names."),
+    click.option("--skip-bad", is_flag=True, help="Drop the rows whose image can't be read."),
 )
 subsets = _all(
     click.option(
@@ -156,6 +163,7 @@ subsets = _all(
     click.option("--single-label", is_flag=True, help="Keep the rows with exactly one label."),
 )
 
+_FILE = click.Path(dir_okay=False, exists=True)
 CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
     "--workers": {
         "type": int,
@@ -169,15 +177,9 @@ CLUSTER_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--memory-limit": {"metavar": "SIZE", "help": "For each local worker, such as 4GB."},
     "--dashboard-address": {"metavar": "[HOST]:PORT", "help": "Default: 127.0.0.1:8787."},
-    "--tls-ca-file": {
-        "type": click.Path(dir_okay=False, exists=True),
-        "help": "For a tls:// scheduler.",
-    },
-    "--tls-cert": {
-        "type": click.Path(dir_okay=False, exists=True),
-        "help": "This client's certificate.",
-    },
-    "--tls-key": {"type": click.Path(dir_okay=False, exists=True), "help": "This client's key."},
+    "--tls-ca-file": {"type": _FILE, "help": "For a tls:// scheduler."},
+    "--tls-cert": {"type": _FILE, "help": "This client's certificate."},
+    "--tls-key": {"type": _FILE, "help": "This client's key."},
     "--worker-timeout": {
         "default": 60.0,
         "show_default": True,
@@ -212,9 +214,8 @@ def on_cluster(command: Command) -> Command:
             command(**arguments)
 
     options = [click.option(flag, **details) for flag, details in CLUSTER_OPTIONS.items()]
-    return _all(*options, click.option("-q", "--quiet", is_flag=True, help="Show no progress."))(
-        wrapper
-    )
+    quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+    return _all(*options, quiet)(wrapper)
 
 
 def _spare_from_report(report: str) -> None:
@@ -249,8 +250,7 @@ def with_method(command: Command) -> Command:
             params |= _read_params(params_file)
         if seed is not None:
             params["random_state"] = seed
-        params |= {key: value_of(text) for key, text in pairs(settings, "--set KEY=VALUE").items()}
-        command(params=params, **arguments)
+        command(params=params | params_in(settings), **arguments)
 
     return _all(
         click.option(
@@ -280,6 +280,10 @@ def with_method(command: Command) -> Command:
     )(wrapper)
 
 
+def params_in(settings: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value_of(text) for key, text in pairs(settings, "--set KEY=VALUE").items()}
+
+
 def _preset(method: str, name: str) -> dict[str, Any]:
     from dxm._estimator.parameters import preset
     from dxm._plugins.methods import method_class
@@ -295,7 +299,3 @@ def _read_params(path: Path) -> dict[str, Any]:
     if not isinstance(params, dict):
         raise InputError(f'{path} must hold an object, such as {{"penalty": 0.1}}.')
     return params
-
-
-def show(document: Any, text: object, as_json: bool) -> None:
-    click.echo(json.dumps(document, indent=2) if as_json else str(text))

@@ -1,23 +1,13 @@
 """Commands that use a fitted model: to index, search, serve and keep a collection."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 import dxm
-from dxm._cli import next_steps, options
+from dxm._cli import options, printing
 from dxm._cli.help import command
-from dxm._cli.inspect import show_store
-
-own_encoders = click.option(
-    "--encoder",
-    "encoders",
-    multiple=True,
-    metavar="MODULE:CLASS",
-    help="For raw items, an encoder's class, if it is yours and not installed.",
-)
 
 
 @command("dxm index photos -o archive", "dxm index model data.zarr -o archive")
@@ -34,7 +24,6 @@ own_encoders = click.option(
 )
 @click.option("--sync", is_flag=True, help="Also remove the items that have left this source.")
 @options.raw_source
-@options.skip_bad
 @options.encoding
 @options.own_method
 @click.option(
@@ -47,8 +36,7 @@ own_encoders = click.option(
 @options.precision
 @options.device
 @options.on_cluster
-@options.as_json
-def index(as_json: bool, **arguments: Any) -> None:
+def index(**arguments: Any) -> None:
     """Encode a collection for search.
 
     COLLECTION is a data set or, for a model with encoders, any source that `extract` takes.
@@ -58,8 +46,8 @@ def index(as_json: bool, **arguments: Any) -> None:
     if arguments["collection"] is None:
         arguments["model"], arguments["collection"] = None, arguments["model"]
     facts = dxm.index(**arguments)
-    show_store(facts, as_json)
-    next_steps.after_index(arguments["output"], facts)
+    printing.show_store(facts)
+    printing.after_index(arguments["output"], facts)
 
 
 @command(
@@ -90,33 +78,28 @@ def index(as_json: bool, **arguments: Any) -> None:
 )
 @click.option("--explain", is_flag=True, help="Say why each hit matched.")
 @click.option("-o", "--output", metavar="FILE", help="Write the hits as .csv, .trec or .html.")
-@options.own_method
-@own_encoders
-@options.device
+@options.own_classes
 @options.on_cluster
-@options.as_json
-def search(output: str | None, as_json: bool, **arguments: Any) -> None:
+def search(output: str | None, **arguments: Any) -> None:
     """Find the items that belong with queries."""
-    from dxm._report.search_inputs import search_inputs
-    from dxm._report.search_results import check_suffix
+    from dxm._report.search_results import check_suffix, query_files
     from dxm._store.plain_files import refuse_overlap
 
     if output:
         check_suffix(output)
-        read = search_inputs(arguments["index"], arguments["queries"], arguments["image"])
-        refuse_overlap(output, read)
+        queries = query_files(arguments["queries"], arguments["image"])
+        refuse_overlap(output, [arguments["index"], *queries])
     found = dxm.search(**arguments)
     if output:
         found.save(output)
-    document = {"results": found.results, "synthetic": found.synthetic} if as_json else None
-    options.show(document, f"Results: {output}" if output else found, as_json)
-    if output and not as_json and (n_weak := sum(found._weak)):
+    printing.show_results(found, f"Results: {output}" if output else found)
+    if output and not printing.wants_json() and (n_weak := sum(found._weak)):
         click.echo(f"Nothing fits well for {n_weak} of {len(found._weak)} queries.", err=True)
     if output and found.synthetic:  # a CSV or TREC file has no place that says so
         click.echo("These hits are from synthetic data.", err=True)
     if not output:
-        index = next_steps.argument(arguments["index"])
-        next_steps.suggest("serve", index, *next_steps.own_classes())
+        index = printing.argument(arguments["index"])
+        printing.suggest("serve", index, *printing.own_classes())
 
 
 @command(
@@ -143,17 +126,17 @@ def search(output: str | None, as_json: bool, **arguments: Any) -> None:
 @options.gallery
 @options.own_method
 @options.on_cluster
-@options.as_json
-def evaluate(as_json: bool, **arguments: Any) -> None:
+def evaluate(**arguments: Any) -> None:
     """Score a finished run again, or another system's score matrix.
 
     With --scores, RUN is a data set, and the output is a run that `compare` takes.
     """
     result = dxm.evaluate(**arguments)
-    text = f"{result}\n\nReport: {result.report}" if arguments["output"] else result
-    options.show(asdict(result), text, as_json)
     if arguments["output"]:
-        next_steps.suggest("compare", next_steps.argument(arguments["output"]))
+        printing.show_report(result)
+        printing.suggest("compare", printing.argument(arguments["output"]))
+    else:
+        printing.show(asdict(result), result)
 
 
 @command("dxm compare runs/ksrsm runs/cca -o comparison")
@@ -181,17 +164,11 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     help="A class of yours with its own score, for a metric that its run lacks.",
 )
 @options.on_cluster
-@options.as_json
-def compare(form: str, as_json: bool, **arguments: Any) -> None:
+def compare(form: str, **arguments: Any) -> None:
     """Compare runs, with intervals and paired tests."""
     result = dxm.compare(**arguments)
-    forms: dict[str, Callable[[dxm.Comparison], str]] = {
-        "text": str,
-        "csv": dxm.Comparison.to_csv,
-        "markdown": dxm.Comparison.to_markdown,
-        "latex": dxm.Comparison.to_latex,
-    }
-    options.show(asdict(result), forms[form](result).rstrip(), as_json)
+    text = str(result) if form == "text" else getattr(result, f"to_{form}")()
+    printing.show(asdict(result), text.rstrip())
     if arguments["output"]:
         click.echo(f"Report: {arguments['output']}/report.html", err=True)
 
@@ -220,12 +197,9 @@ def compare(form: str, as_json: bool, **arguments: Any) -> None:
     "--originals", is_flag=True, help="Show larger pictures from wherever each was indexed."
 )
 @click.option("--threads", type=int, metavar="N", help="For one search of a large index.")
-@options.own_method
-@own_encoders
-@options.device
-@options.as_json
+@options.own_classes
 @click.pass_context
-def serve(context: click.Context, as_json: bool, **arguments: Any) -> None:
+def serve(context: click.Context, **arguments: Any) -> None:
     """Serve a search page and an HTTP API.
 
     INDEX is an index or a run. With DXM_TOKEN set, everything that shows data needs that token.
@@ -234,7 +208,7 @@ def serve(context: click.Context, as_json: bool, **arguments: Any) -> None:
         click.echo("Loading the index and its models…", err=True)
         with dxm.serve(**arguments) as server:
             text = f"Serving {arguments['index']} at {server.url} (Ctrl-C stops it)"
-            options.show({"url": server.url}, text, as_json)
+            printing.show({"url": server.url}, text)
             server.wait()
     except KeyboardInterrupt:
         context.exit(130)  # there is nothing to resume
@@ -250,10 +224,9 @@ def serve(context: click.Context, as_json: bool, **arguments: Any) -> None:
     help="Instead, remove the rows that meet all conditions, such as 'year<1990'.",
 )
 @click.option("--whole-groups", is_flag=True, help="Also remove the rest of those rows' groups.")
-@options.as_json
-def remove(as_json: bool, **arguments: Any) -> None:
+def remove(**arguments: Any) -> None:
     """Take rows out of an index, and delete what it stored of them."""
-    show_store(dxm.remove(**arguments), as_json)
+    printing.show_store(dxm.remove(**arguments))
 
 
 @command(
@@ -269,21 +242,16 @@ def remove(as_json: bool, **arguments: Any) -> None:
 )
 @options.seed
 @options.raw_source
-@options.skip_bad
 @options.encoding
-@options.own_method
-@own_encoders
-@options.device
+@options.own_classes
 @options.on_cluster
-@options.as_json
-def predict(as_json: bool, **arguments: Any) -> None:
+def predict(**arguments: Any) -> None:
     """Label a collection, or audit the labels and pairs that it has.
 
     COLLECTION is a data set or, for a model with encoders, any source that `extract` takes.
     """
     found = dxm.predict(**arguments)
-    document = {"results": found.results, "synthetic": found.synthetic} if as_json else None
-    options.show(document, found, as_json)
+    printing.show_results(found, found)
     if arguments["output"]:
         click.echo(f"Results: {arguments['output']}", err=True)
 
@@ -292,9 +260,8 @@ def predict(as_json: bool, **arguments: Any) -> None:
 @click.argument("index")
 @click.option("-o", "--output", required=True, metavar="FILE.parquet", help="Where to write.")
 @options.own_method
-@options.as_json
-def export(as_json: bool, **arguments: Any) -> None:
+def export(**arguments: Any) -> None:
     """Write an index's ids, labels, metadata and vectors as Parquet."""
     facts = dxm.export(**arguments)
     rows = "synthetic rows" if facts["synthetic"] else "rows"
-    options.show(facts, f"Wrote {facts['samples']:,} {rows} to {arguments['output']}", as_json)
+    printing.show(facts, f"Wrote {facts['samples']:,} {rows} to {arguments['output']}")

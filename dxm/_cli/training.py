@@ -6,15 +6,9 @@ from typing import Any
 import click
 
 import dxm
-from dxm._cli import next_steps, options
+from dxm._cli import options, printing
 from dxm._cli.help import command
-from dxm._cli.inspect import show_store
-from dxm._data.settings import values_of
-
-
-def _show_run(result: "dxm.RunResult", run: str, as_json: bool) -> None:
-    options.show(asdict(result), f"{result}\n\nReport: {result.report}", as_json)
-    next_steps.after_index(run, dxm.info(run))
+from dxm._data.settings import pairs, values_of
 
 
 @command("dxm demo -o demo")
@@ -23,11 +17,11 @@ def _show_run(result: "dxm.RunResult", run: str, as_json: bool) -> None:
 )
 @options.overwrite
 @options.on_cluster
-@options.as_json
-def demo(as_json: bool, **arguments: Any) -> None:
+def demo(**arguments: Any) -> None:
     """Try dxm on scikit-learn's digits: upper halves against lower."""
-    run = next_steps.inside(arguments["output"], "run")
-    _show_run(dxm.demo(**arguments), run, as_json)
+    printing.show_report(dxm.demo(**arguments))
+    run = printing.inside(arguments["output"], "run")
+    printing.after_index(run, dxm.info(run))
 
 
 @command(
@@ -43,13 +37,13 @@ def demo(as_json: bool, **arguments: Any) -> None:
     "--block-rows", type=int, metavar="N", help="Rows in a task, fixed when the run is created."
 )
 @options.on_cluster
-@options.as_json
-def run(as_json: bool, **arguments: Any) -> None:
+def run(**arguments: Any) -> None:
     """Fit, encode, score every direction and write a report.
 
     RUN also serves wherever a model or an index is asked for.
     """
-    _show_run(dxm.run(**arguments), arguments["output"], as_json)
+    printing.show_report(dxm.run(**arguments))
+    printing.after_index(arguments["output"], dxm.info(arguments["output"]))
 
 
 @command("dxm fit data.zarr -o model --split all")
@@ -58,11 +52,12 @@ def run(as_json: bool, **arguments: Any) -> None:
 @options.with_method
 @click.option("--split", default="train", show_default=True, help="The rows to fit on, or all.")
 @options.on_cluster
-@options.as_json
-def fit(as_json: bool, **arguments: Any) -> None:
+def fit(**arguments: Any) -> None:
     """Fit a method and store the model."""
-    show_store(dxm.fit(**arguments), as_json)
-    next_steps.after_model(arguments["output"], arguments["dataset"])
+    printing.show_store(dxm.fit(**arguments))
+    model, dataset = (printing.argument(arguments[name]) for name in ("output", "dataset"))
+    index = printing.beside(arguments["output"], "index")
+    printing.suggest("index", model, dataset, "-o", index, *printing.own_classes())
 
 
 @command("dxm tune data.zarr -o tuned --method cca --grid ridge=0.01,0.1,1")
@@ -81,20 +76,23 @@ def fit(as_json: bool, **arguments: Any) -> None:
 @click.option("--folds", default=5, show_default=True, help="Folds of the training split.")
 @click.option("--metric", metavar="NAME", help="What to optimise. Default: map.")
 @options.on_cluster
-@options.as_json
-def tune(grid: tuple[str, ...], line: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+def tune(grid: tuple[str, ...], line: tuple[str, ...], **arguments: Any) -> None:
     """Choose parameters by cross-validation on train alone.
 
     Pass DIR/best.json to another command as --params.
     """
     result = dxm.tune(grid=_values(grid), line=_values(line), **arguments)
-    best = next_steps.best_file(arguments["output"])
-    options.show(asdict(result), f"{result}\n\nBest: {best}", as_json)
-    next_steps.after_tuning(arguments["output"], arguments["dataset"], arguments["method"])
+    best = printing.inside(arguments["output"], "best.json")
+    printing.show(asdict(result), f"{result}\n\nBest: {best}")
+    dataset, run = (
+        printing.argument(arguments["dataset"]),
+        printing.beside(arguments["output"], "run"),
+    )
+    printing.suggest("run", dataset, "-o", run, "--method", arguments["method"], "--params", best)
 
 
 def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
-    lists = options.pairs(entries, "KEY=V1,V2")
+    lists = pairs(entries, "KEY=V1,V2")
     return {key: values_of(text) for key, text in lists.items()}
 
 
@@ -126,10 +124,7 @@ def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
     help="Draw the data set's own protocol N times, each with its own seed for the methods.",
 )
 @click.option(
-    "--test-size",
-    type=float,
-    metavar="F",
-    help="Test on this share, and train on the rest.",
+    "--test-size", type=float, metavar="F", help="Test on this share, and train on the rest."
 )
 @click.option(
     "--train-per-class", type=int, metavar="N", help="Train on N of each class, and test the rest."
@@ -157,16 +152,13 @@ def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
     "--seed", type=click.IntRange(0), help="Of the splits, the tests and the methods. Default: 0."
 )
 @options.on_cluster
-@options.as_json
-def benchmark(settings: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+def benchmark(settings: tuple[str, ...], **arguments: Any) -> None:
     """Run methods on the same splits, and write a paper's table.
 
     The same command with more methods or repeats computes only what is new. If a method fails,
     the others are still reported, and the exit status is 1.
     """
-    given = options.pairs(settings, "--set KEY=VALUE")
-    params = {key: options.value_of(text) for key, text in given.items()}
-    _show_study(dxm.benchmark(params=params, **arguments), as_json)
+    _show_study(dxm.benchmark(params=options.params_in(settings), **arguments))
 
 
 @command("dxm reproduce srsm wiki.zarr -o srsm", "dxm reproduce slim2 wiki.zarr -o slim2")
@@ -179,17 +171,16 @@ def benchmark(settings: tuple[str, ...], as_json: bool, **arguments: Any) -> Non
     help="The benchmark that DATASET is a copy of. Default: as its classes and shape tell.",
 )
 @options.on_cluster
-@options.as_json
-def reproduce(as_json: bool, **arguments: Any) -> None:
+def reproduce(**arguments: Any) -> None:
     """Make a paper's tables and figures, beside the published ones.
 
     It is a benchmark of the paper's methods on the data set's own split. If a method fails, the
     others are still reported, and the exit status is 1.
     """
-    _show_study(dxm.reproduce(**arguments), as_json)
+    _show_study(dxm.reproduce(**arguments))
 
 
-def _show_study(result: "dxm.BenchmarkResult | dxm.Reproduction", as_json: bool) -> None:
-    options.show(asdict(result), f"{result}\n\nReport: {result.report}", as_json)
+def _show_study(result: "dxm.BenchmarkResult | dxm.Reproduction") -> None:
+    printing.show_report(result)
     if result.failures:
         click.get_current_context().exit(1)

@@ -13,7 +13,7 @@ from dxm._data.image_addresses import ImageAddress, ImageBytes
 from dxm._data.parameters import COUNT, COUNT_OR_ZERO
 from dxm._errors import InputError
 from dxm._index.conditions import Where, listed
-from dxm._report.search_inputs import query_files
+from dxm._report.search_results import query_files
 from dxm._store.files import Location
 from dxm._types import RowsLike
 

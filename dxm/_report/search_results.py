@@ -1,6 +1,7 @@
 """The answers to queries, and the forms that they are written in."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -8,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 
 from dxm._errors import InputError
+from dxm._io.addresses import split_address
 from dxm._metrics.trec import strictly_falling
 from dxm._report import explanations
 from dxm._report.explanations import PARTS
@@ -20,7 +22,7 @@ from dxm._report.tables import (
     printable,
     text_table,
 )
-from dxm._store.files import Location, local_path
+from dxm._store.files import Files, Location, local_path
 from dxm._store.plain_files import refuse_overlap, whole_file
 
 if TYPE_CHECKING:
@@ -37,6 +39,17 @@ def check_suffix(path: Location) -> str:
             f"Results are written as {', '.join(SUFFIXES)}, and {path} is none of them."
         )
     return suffix
+
+
+def query_files(queries: Any, images: Any) -> tuple[str, ...]:
+    """The files among these arguments of ``dxm.search``, which its results must not replace."""
+
+    def paths_in(argument: Any) -> list[Location]:
+        values = argument if isinstance(argument, list | tuple) else [argument]
+        return [value for value in values if isinstance(value, str | os.PathLike)]
+
+    matrices = [split_address(address)[0] for address in paths_in(queries)]
+    return tuple(Files.at(path).url for path in (*matrices, *paths_in(images)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -133,26 +146,25 @@ class SearchResults:
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each hit: query, rank (from 1), id, labels, score, row and the metadata."""
-        header = ["query", "rank", "id", "labels", "score", "row", *self._more]
-        columns = metadata_headings(self._items.values(), header)
-        rows = (
-            [query, rank, hit["id"], list(hit["labels"]), hit["score"], hit["row"]]
-            + _explained(hit)
-            + [hit["metadata"].get(key) for key in columns]
-            for query, rank, hit in self._ranked()
-        )
-        return data_frame([*header, *columns.values()], rows, self.synthetic)
+        header, rows = self._table(["score", "row"], list)
+        return data_frame(header, rows, self.synthetic)
 
     def _csv(self) -> bytes:
-        header = ["query", "rank", "id", "labels", "score", *self._more]
+        return csv_table(*self._table(["score"], "; ".join))
+
+    def _table(
+        self, numbers: list[str], as_cell: Callable[[list[str]], Any]
+    ) -> tuple[list[str], Iterator[list[Any]]]:
+        """A header, and for each hit a row with some of its ``numbers``. Labels share a cell."""
+        header = ["query", "rank", "id", "labels", *numbers, *self._more]
         columns = metadata_headings(self._items.values(), header)
         rows = (
-            [query, rank, hit["id"], "; ".join(hit["labels"]), hit["score"]]
+            [query, rank, hit["id"], as_cell(hit["labels"]), *map(hit.get, numbers)]
             + _explained(hit)
             + [hit["metadata"].get(key) for key in columns]
             for query, rank, hit in self._ranked()
         )
-        return csv_table([*header, *columns.values()], rows)
+        return [*header, *columns.values()], rows
 
     def save(self, path: Location) -> None:
         """Write a ``.csv`` table, a ``.trec`` run or an ``.html`` page, to a path or URL."""

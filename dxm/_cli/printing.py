@@ -1,17 +1,42 @@
-"""The command that usually comes next, ready to be copied."""
+"""What a command prints: its result, and the command that usually comes next."""
 
+import json
 import os
+from dataclasses import asdict
 from typing import Any
 
 import click
 
+import dxm
 from dxm._data.settings import command_line
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta["json"])
+
+
+def show(document: Any, text: object) -> None:
+    click.echo(json.dumps(document, indent=2) if wants_json() else str(text))
+
+
+def show_store(facts: dict[str, Any]) -> None:
+    from dxm._report.describe import describe
+
+    show(facts, describe(facts))
+
+
+def show_report(result: Any) -> None:
+    show(asdict(result), f"{result}\n\nReport: {result.report}")
+
+
+def show_results(found: Any, text: object) -> None:
+    """Of a search or a prediction, whose document is made only if it is wanted."""
+    show({"results": found.results, "synthetic": found.synthetic} if wants_json() else None, text)
 
 
 def suggest(*words: str) -> None:
     """Programs, which ask for JSON, and those who ask for quiet get no advice."""
-    given = click.get_current_context().params
-    if given.get("as_json") or given.get("quiet"):
+    if wants_json() or click.get_current_context().params.get("quiet"):
         return
     line = command_line(["dxm", *words])
     if line.isprintable():
@@ -49,7 +74,9 @@ def own_classes() -> list[str]:
     return words
 
 
-def after_dataset(dataset: str, facts: dict[str, Any]) -> None:
+def show_dataset(dataset: str) -> None:
+    facts = dxm.info(dataset)
+    show_store(facts)
     fit = ["fit", argument(dataset), "-o", beside(dataset, "model"), "--split", "all"]
     run = ["run", argument(dataset), "-o", beside(dataset, "run")]
     splits = facts["splits"]
@@ -64,20 +91,6 @@ def after_dataset(dataset: str, facts: dict[str, Any]) -> None:
         suggest(*run)
     elif len(widths) == 1:
         suggest(*run, "--method", "cosine")
-
-
-def after_model(model: str, dataset: str) -> None:
-    index = beside(model, "index")
-    suggest("index", argument(model), argument(dataset), "-o", index, *own_classes())
-
-
-def after_tuning(tuning: str, dataset: str, method: str) -> None:
-    chosen = ["--method", method, "--params", best_file(tuning)]
-    suggest("run", argument(dataset), "-o", beside(tuning, "run"), *chosen)
-
-
-def best_file(tuning: str) -> str:
-    return inside(tuning, "best.json")
 
 
 def after_index(index: str, facts: dict[str, Any]) -> None:
