@@ -1,7 +1,7 @@
 """An open index, which follows its store's newest manifest. A run is an index of its gallery."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from dxm._data.parameters import COUNT, COUNT_OR_ZERO, NONE
 from dxm._encoders.devices import CPU, require_device
@@ -12,10 +12,10 @@ from dxm._index.cached_segment import forget_previews
 from dxm._index.conditions import Where, listed
 from dxm._index.models import Models
 from dxm._index.ranker import Use
-from dxm._index.request import Images, Queries, SearchRequest, known_modality
+from dxm._index.request import Images, Queries, SearchRequest
 from dxm._index.snapshot import Snapshot
 from dxm._plugins.methods import MethodLike
-from dxm._plugins.stored_encoder import NamedEncoders
+from dxm._plugins.stored_encoder import NamedEncoders, listed_encoders
 from dxm._report.listing import Listing
 from dxm._report.search_results import SearchResults
 from dxm._runtime.in_task import blas_threads
@@ -45,8 +45,7 @@ class Index:
         self._device = device
         self._files = Files.at(location)
         self._method = method
-        is_iterable = isinstance(encoders, Iterable) and not isinstance(encoders, str)
-        self._encoders: Any = list(encoders) if is_iterable else encoders  # type: ignore[arg-type]
+        self._encoders = listed_encoders(encoders)
         self._use = Use(_lasting, threads or blas_threads())
         self._lock = ForkSafeLock()
         self._is_closed = False
@@ -122,7 +121,7 @@ class Index:
         explain: bool = False,
     ) -> SearchResults:
         """As ``dxm.search``, on what the index holds now."""
-        request = SearchRequest.of(
+        request = SearchRequest(
             source=source,
             target=target,
             rows=rows,
@@ -146,33 +145,10 @@ class Index:
         conditions = listed(where)
 
         def read(snapshot: Snapshot) -> Listing:
-            known_modality(modality, list(snapshot.manifest.modalities))
             among = snapshot.filter(modality, conditions)
             rows = among.rows[offset : offset + count]
             cards = snapshot.searched(modality).cards(rows)
             shown = [cards[row] | {"row": row} for row in rows.tolist()]
             return Listing(modality, len(among), offset, snapshot.manifest.synthetic, shown)
-
-        return self._consistently(read)
-
-    def _describe(self) -> dict[str, Any]:
-        """The ``method``, whether the data is ``synthetic``, and facts by modality.
-
-        Each of the ``modalities`` has a count of ``items``, a number of ``features``, and the name
-        of the ``encoder`` that takes raw queries, or None.
-        """
-
-        def read(snapshot: Snapshot) -> dict[str, Any]:
-            manifest = snapshot.manifest
-            modalities = {
-                name: {
-                    "items": len(snapshot.searched(name).distinct_rows),
-                    "features": modality.features,
-                    "encoder": manifest.encoders[name].name if name in manifest.encoders else None,
-                }
-                for name, modality in manifest.modalities.items()
-            }
-            about = {"method": manifest.method, "synthetic": manifest.synthetic}
-            return about | {"modalities": modalities}
 
         return self._consistently(read)

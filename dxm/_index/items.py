@@ -11,7 +11,6 @@ from dxm._data.labels import Labels, join
 from dxm._data.metadata import as_python
 from dxm._estimator import supports
 from dxm._index.cached_segment import CachedSegment, Preview
-from dxm._store.arrays import StoredArray
 from dxm._store.manifests import Segment
 from dxm._store.mapping import JoinedChunks
 
@@ -119,7 +118,7 @@ class Items:
     def vectors(self, rows: np.ndarray, target: str | None = None) -> np.ndarray:
         """Of these rows as gallery items or, given a ``target``, as queries for it."""
         if target not in self._vectors:
-            arrays = [part.chunks(self._stored(part.segment, target)) for part in self.parts]
+            arrays = [p.chunks(p.segment.query_vectors(self.modality, target)) for p in self.parts]
             self._vectors[target] = JoinedChunks(arrays)
         return self._vectors[target].take(rows)
 
@@ -132,11 +131,6 @@ class Items:
                 chunk, offset = divmod(position, stored.chunk_rows)
                 found[number] = part.chunks(stored)[chunk][offset]
         return found
-
-    def _stored(self, segment: Segment, target: str | None) -> StoredArray:
-        if target is None:
-            return segment.encodings[self.modality].vectors
-        return segment.query_vectors(self.modality, target)
 
     def cards(self, rows: np.ndarray) -> dict[int, Card]:
         rows = np.unique(rows)

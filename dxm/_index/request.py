@@ -4,7 +4,6 @@ import io
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import IO, Any, TypeAlias
 
 from PIL import Image, ImageOps
@@ -25,26 +24,9 @@ INVISIBLE = ("Zs", "Zl", "Zp", "Cc", "Cf")  # Unicode's spaces and control chara
 NO_QUERY = "Give a query: --row, --id, --queries, --text, --image or --all-rows."
 
 
-@dataclass(frozen=True)
 class SearchRequest:
-    source: str | None
-    target: str | None
-    rows: list[int]
-    ids: list[str]
-    all_rows: bool
-    #: A matrix of features, or the addresses of files that hold one.
-    features: Any
-    #: Texts, or the addresses of images.
-    raw: list[ImageAddress]
-    top: int
-    where: tuple[str, ...]
-    explain: bool
-    #: The files that queries are read from.
-    files: tuple[str, ...]
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         *,
         source: str | None,
         target: str | None,
@@ -57,46 +39,39 @@ class SearchRequest:
         top: int = 1,
         where: Where = None,
         explain: bool,
-    ) -> "SearchRequest":
+    ) -> None:
         COUNT.check("top", top)
-        positions = _listed(rows)
-        for row in positions:
+        self.rows = as_list(rows)
+        for row in self.rows:
             COUNT_OR_ZERO.check("A row", row)
-        texts = _listed(text)
+        texts = as_list(text)
         for one in texts:
             if not isinstance(one, str):
                 raise InputError(f"A text query must be a string, not {one!r}.")
             if all(unicodedata.category(character) in INVISIBLE for character in one):
                 raise InputError("A text query is empty. Give some words to search for.")
-        images = [_image_address(one, number) for number, one in enumerate(_listed(image), 1)]
-        given = {"text": texts, "image": images}
-        raw = []
-        for modality, items in given.items():
-            if not items:
-                continue
-            if source not in (None, modality):
+        images = [_image_address(one, number) for number, one in enumerate(as_list(image), 1)]
+        #: Texts, or the addresses of images.
+        self.raw: list[ImageAddress] = []
+        for modality, items in {"text": texts, "image": images}.items():
+            if items and source not in (None, modality):
                 raise InputError(
                     f"--{modality} gives {modality} queries, but the others are {source}."
                 )
-            source, raw = modality, items
+            if items:
+                source, self.raw = modality, items
         if isinstance(queries, Iterator):
             queries = list(queries)  # a search may have to start again
-        if isinstance(queries, list | tuple) and not queries:
-            queries = None
-        names = [str(name) for name in _listed(ids)]
-        return cls(
-            source=source,
-            target=target,
-            rows=positions,
-            ids=names,
-            all_rows=all_rows,
-            features=queries,
-            raw=raw,
-            top=top,
-            where=listed(where),
-            explain=explain,
-            files=query_files(queries, images),
-        )
+        #: A matrix of features, or the addresses of files that hold one.
+        self.features = None if isinstance(queries, list | tuple) and not queries else queries
+        #: The files that queries are read from.
+        self.files = query_files(queries, images)
+        self.source, self.target = source, target
+        self.ids = [str(name) for name in as_list(ids)]
+        self.all_rows = all_rows
+        self.top = top
+        self.where = listed(where)
+        self.explain = explain
 
     def direction(self, modalities: list[str]) -> tuple[str, str]:
         source, target = self.source, self.target
@@ -121,7 +96,8 @@ def known_modality(name: str, modalities: list[str]) -> None:
         raise InputError(f"There is no modality {name!r}. There are: {', '.join(modalities)}.")
 
 
-def _listed(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
+    """Of an argument that takes None, one value or several."""
     if values is None:
         return []
     is_one = isinstance(values, str | bytes | bytearray | memoryview) or hasattr(values, "read")

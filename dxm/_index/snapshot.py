@@ -14,6 +14,7 @@ from dxm._index.conditions import Fields, Filter
 from dxm._index.items import Items
 from dxm._index.models import Models
 from dxm._index.ranker import Ranker, Use
+from dxm._index.request import known_modality
 from dxm._index.weakness import Yardstick
 from dxm._index.withdrawn import Withdrawn
 from dxm._srsm.algorithm import DISTANCES
@@ -44,18 +45,18 @@ class Snapshot:
         self._kept: dict[Hashable, Any] = {}
         self._filter_of = lru_cache(KEPT_FILTERS)(Filter.of)
         self._lock = ForkSafeLock()
-        self._facts: dict[str, CachedSegment] = {}
+        self._segments: dict[str, CachedSegment] = {}
         for segment in self.manifest.segments:
-            facts = earlier._facts.get(segment.name) if earlier else None
-            if facts is None or facts.segment != segment:
-                facts = CachedSegment(segment)
-            facts.segment = segment  # equal, but its arrays know the newer manifest
-            self._facts[segment.name] = facts
+            cached = earlier._segments.get(segment.name) if earlier else None
+            if cached is None or cached.segment != segment:
+                cached = CachedSegment(segment)
+            cached.segment = segment  # equal, but its arrays know the newer manifest
+            self._segments[segment.name] = cached
         searched = [self._cached(segment) for segment in self.manifest.searched_segments]
         self.fields = Fields(searched, self.manifest.shown_classes, use.is_lasting)
 
     def _cached(self, segment: Segment) -> CachedSegment:
-        return self._facts[segment.name]
+        return self._segments[segment.name]
 
     def _keep(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -71,6 +72,7 @@ class Snapshot:
         )
 
     def searched(self, modality: str) -> Items:
+        known_modality(modality, list(self.manifest.modalities))
         return self._items(self.manifest.searched_segments, modality)
 
     def asking(self, modality: str) -> Items:

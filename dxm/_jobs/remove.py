@@ -13,6 +13,7 @@ from dxm._errors import InputError, warn
 from dxm._index.conditions import Where, listed, rows_meeting
 from dxm._index.mutation.committing import Change, commit, with_groups
 from dxm._index.mutation.held import HeldRows, same_vectors
+from dxm._index.request import as_list
 from dxm._jobs.info import info
 from dxm._stages.job import Job
 from dxm._store.documents import digest
@@ -59,8 +60,7 @@ def remove(
     >>> dxm.remove("index.zarr", where="split=train")["samples"]
     449
     """
-    given = [] if ids is None else ids if np.iterable(ids) and not isinstance(ids, str) else [ids]
-    names = [str(name) for name in given]
+    names = [str(name) for name in as_list(ids)]
     conditions = listed(where)
     if bool(names) == bool(conditions):
         raise InputError("Say which rows to remove, either with --id or with --where.")

@@ -9,6 +9,7 @@ from dxm._encoders.devices import CPU
 from dxm._errors import InputError
 from dxm._extras import how_to_add
 from dxm._index.index import Index
+from dxm._index.request import as_list
 from dxm._plugins.methods import MethodLike
 from dxm._plugins.stored_encoder import NamedEncoders
 from dxm._serve.originals import Originals
@@ -79,8 +80,7 @@ def serve(
         raise InputError(f"port must be a whole number from 0 to {PORTS[-1]}, not {port!r}.")
     address = Address(host, port)
     token = os.environ.get("DXM_TOKEN") if token is None else token
-    names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
-    access = Access.of(host, address.ip, token, no_token, names)
+    access = Access.of(host, address.ip, token, no_token, as_list(allowed_hosts))
     folder = None if images is None else local_path(images)
     larger = Originals(folder, originals) if folder or originals else None
     address.listen().close()  # a port that is taken is told before the models are loaded

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from dxm._serve import limits, schemas
-from dxm._serve.collection import Collection
+from dxm._serve.collection import PAGE_PARTS, Collection
 from dxm._serve.guard import API, Access, Guard, Metrics
 from dxm._serve.replies import Refusal, error_reply
 from dxm._serve.uploads import Posted
@@ -41,18 +41,6 @@ POSTED = {
         }
     }
 }
-
-
-def complete(app: FastAPI, needs_token: bool) -> None:
-    """The guard asks for the token, so FastAPI doesn't know of it. It keeps the document."""
-    document = app.openapi()
-    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    for path, operations in document["paths"].items():
-        if needs_token and path.startswith(API):
-            for operation in operations.values():
-                operation["security"] = [{"token": []}]
-
-
 #: More threads than this would only take turns at Python's lock.
 THREADS = 4
 MEDIA_TYPES = {
@@ -91,10 +79,20 @@ def application(collection: Collection, access: Access) -> FastAPI:
         """Counts and times of requests, and the process's memory."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    complete(app, needs_token=bool(access.token))
+    _document_token(app, needs_token=bool(access.token))
     metrics = Metrics(getattr(route, "path", "/") for route in app.routes)
     app.add_middleware(Guard, access=access, metrics=metrics)
     return app
+
+
+def _document_token(app: FastAPI, needs_token: bool) -> None:
+    """The guard asks for the token, so FastAPI doesn't know of it. It keeps the document."""
+    document = app.openapi()
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        if needs_token and path.startswith(API):
+            for operation in operations.values():
+                operation["security"] = [{"token": []}]
 
 
 def _add_api(app: FastAPI, collection: Collection) -> None:
@@ -113,10 +111,7 @@ def _add_api(app: FastAPI, collection: Collection) -> None:
         return await answer(collection.search, asked, encodes=bool(asked.text))
 
     @app.post(
-        "/api/search",
-        response_model=schemas.Results,
-        responses=FAILURES,
-        openapi_extra=POSTED,
+        "/api/search", response_model=schemas.Results, responses=FAILURES, openapi_extra=POSTED
     )
     async def search_with_a_body(request: Request) -> Response:
         """The same, and for features or uploaded images. The address may hold keys as well."""
@@ -149,18 +144,14 @@ def _add_api(app: FastAPI, collection: Collection) -> None:
     async def page_filters(asked: Annotated[schemas.PageFilters, Query()]) -> Response:
         return await answer(collection.page_filters, asked)
 
-    def add_page_route(name: str, make: Callable[..., Response]) -> None:
-        async def route(request: Request) -> Response:
-            posted = await Posted.read(request)
-            asked = await to_thread.run_sync(posted.parsed, schemas.PageSearch, limiter=quick)
-            encodes = bool(asked.text or posted.images)
-            return await answer(make, asked, posted.images, encodes=encodes)
+    async def page(request: Request) -> Response:
+        posted = await Posted.read(request)
+        asked = await to_thread.run_sync(posted.parsed, schemas.PageSearch, limiter=quick)
+        part, encodes = request.scope["path"].rpartition("/")[2], bool(asked.text or posted.images)
+        return await answer(collection.page, part, asked, posted.images, encodes=encodes)
 
-        app.add_api_route(f"/api/page/{name}", route, methods=["POST"], include_in_schema=False)
-
-    add_page_route("results", collection.page_results)
-    add_page_route("table", collection.page_table)
-    add_page_route("reasons", collection.page_reasons)
+    for part in PAGE_PARTS:
+        app.add_api_route(f"/api/page/{part}", page, methods=["POST"], include_in_schema=False)
 
 
 def _add_page(app: FastAPI) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from fastapi import Response
@@ -28,8 +28,11 @@ from dxm._store.files import DamagedError
 from dxm._store.row_table import FILE
 
 FLAG = re.compile(r"(?<![\w'\"-])--(?=(from|to|row|id|queries|text|image|where)\b)")
-
-T = TypeVar("T")
+PAGE_PARTS: dict[str, Callable[[PageResults], Any]] = {
+    "results": PageResults.stretch,
+    "table": PageResults.table,
+    "reasons": PageResults.reasons,
+}
 
 log = logging.getLogger("dxm.serve")
 
@@ -71,7 +74,7 @@ class Collection:
 
     def warm_up(self) -> None:
         """Load what searches need, so that the first visitor waits no longer than the others."""
-        modalities = self._index._describe()["modalities"]
+        modalities = self._index._consistently(showing.modalities)
         for source, target in itertools.product(modalities, repeat=2):
             with collected_warnings(), suppress(InputError):  # such as a modality without items
                 self._index.search(source=source, target=target, rows=0)
@@ -112,7 +115,7 @@ class Collection:
             warn(f"--images has no file {names[0]!r}. Name the folder that the ids start from.")
 
     def describe(self) -> Response:
-        about = self._index._describe() | self._index._consistently(showing.filters)
+        about = self._index._consistently(showing.collection)
         about["name"] = PurePosixPath(self._index._files.url).name.removesuffix(".zarr")
         about["pictures"] = self._originals is not None
         about["limits"] = {
@@ -170,25 +173,18 @@ class Collection:
         keys = self._index._consistently(lambda now: Facets(now, asked).describe())
         return json_reply({"keys": keys})
 
-    def page_results(self, asked: PageSearch, images: Sequence[bytes]) -> Response:
-        _check_previews(asked.top - asked.offset)
-        return json_reply(self._of_page(PageResults.stretch, asked, images))
-
-    def page_table(self, asked: PageSearch, images: Sequence[bytes]) -> Response:
-        return csv_reply(self._of_page(PageResults.table, asked, images), "results.csv")
-
-    def page_reasons(self, asked: PageSearch, images: Sequence[bytes]) -> Response:
-        return json_reply(self._of_page(PageResults.reasons, asked, images))
-
-    def _of_page(
-        self, read: Callable[[PageResults], T], asked: PageSearch, images: Sequence[bytes]
-    ) -> T:
+    def page(self, part: str, asked: PageSearch, images: Sequence[bytes]) -> Response:
+        """The page's ``results``, their ``table``, or the ``reasons`` for one of them."""
+        if part == "results":
+            _check_previews(asked.top - asked.offset)
         most = limits.TOP if asked.text or asked.id or images else asked.offset + limits.HITS
         if asked.top > most:
             raise Refusal(400, f"top may be up to {most}.")
         for image in images:
             check_image(image)
-        return self._index._consistently(lambda now: read(PageResults(now, asked, images)))
+        read = PAGE_PARTS[part]
+        content = self._index._consistently(lambda now: read(PageResults(now, asked, images)))
+        return csv_reply(content, "results.csv") if part == "table" else json_reply(content)
 
     def _add_previews(self, modality: str, cards: list[dict[str, Any]]) -> None:
         self._index._consistently(partial(showing.add_previews, modality=modality, cards=cards))

@@ -10,7 +10,6 @@ from dxm._errors import InputError
 from dxm._index.conditions import PREFIX, item_rows_meeting
 from dxm._index.fields import Choices
 from dxm._index.literal import words_in
-from dxm._index.request import known_modality
 from dxm._index.snapshot import Snapshot
 from dxm._serve.schemas import PageFilters
 from dxm._serve.showing import LISTED_VALUES
@@ -32,7 +31,6 @@ class Facets:
 
     def __init__(self, snapshot: Snapshot, asked: PageFilters) -> None:
         modality, where = asked.target, asked.where
-        known_modality(modality, list(snapshot.manifest.modalities))
         self._fields = fields = snapshot.fields
         self._items = items = snapshot.searched(modality)
         others = [key for key in fields.keys if key not in ("label", "id")]

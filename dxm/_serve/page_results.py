@@ -14,11 +14,10 @@ import numpy as np
 
 from dxm._encoders.images import inspect_images
 from dxm._errors import InputError
-from dxm._index.answers import explanations, weak_bars
+from dxm._index.answers import Queries
 from dxm._index.conditions import Filter
 from dxm._index.items import Card
 from dxm._index.literal import Phrase, occurrences, phrases_in
-from dxm._index.queries import Queries
 from dxm._index.request import SearchRequest
 from dxm._index.snapshot import Snapshot
 from dxm._report.explanations import sentence
@@ -56,7 +55,7 @@ class PageResults:
         text = asked.text if "text" in self._snapshot.manifest.encoders else None
         if not (text or images or asked.id) or not len(self._items.distinct_rows):
             return None
-        request = SearchRequest.of(
+        request = SearchRequest(
             source=asked.source or (asked.target if asked.id else None),
             target=asked.target,
             ids=asked.id,
@@ -64,9 +63,8 @@ class PageResults:
             image=[io.BytesIO(image) for image in images[:1]],
             explain=asked.item is not None,
         )
-        source, target = request.direction(list(self._snapshot.manifest.modalities))
         try:
-            return Queries.of(self._snapshot, request, source, target)
+            return Queries(self._snapshot, request)
         except InputError:
             if images and inspect_images(request.raw)[0].fault:  # only its header was sound
                 raise Refusal(415, UNREADABLE) from None
@@ -93,11 +91,9 @@ class PageResults:
         """A group's items from ``start`` up to ``count``: each one's row, and any score and fit."""
         if not self._queries or not count:
             return [{"row": row} for row in group.rows[start:count].tolist()]
-        ranker = self._snapshot.ranker(self._queries.source, self._queries.target)
-        places, scores = ranker.top(self._queries.vectors, count, group)
+        places, scores = self._queries.ranker.top(self._queries.vectors, count, group)
         rows = group.rows_at(places)
-        yardstick = self._snapshot.yardstick(self._queries.source, self._queries.target)
-        fits = yardstick.fits(self._queries.vectors, rows, scores)
+        fits = self._queries.yardstick.fits(self._queries.vectors, rows, scores)
         hits = zip(rows[0].tolist(), scores[0].tolist(), fits[0].tolist(), strict=True)
         return [{"row": row, "score": score, "fit": fit} for row, score, fit in hits][start:]
 
@@ -112,7 +108,7 @@ class PageResults:
     def _bar(self) -> float:
         """The fit that a good hit exceeds."""
         assert self._queries is not None
-        return float(weak_bars(self._queries)[0])
+        return float(self._queries.weak_bars()[0])
 
     @cached_property
     def _steps(self) -> np.ndarray:
@@ -123,9 +119,8 @@ class PageResults:
         """
         queries = self._queries
         assert queries is not None
-        direction = (queries.source, queries.target)
         bar = self._bar
-        [median] = self._snapshot.yardstick(*direction).medians(queries.vectors)
+        [median] = queries.yardstick.medians(queries.vectors)
         if bar == np.inf:
             return np.full(4, bar)
         is_among_them = queries.source == queries.target and not self._asked.text
@@ -228,9 +223,7 @@ class PageResults:
         row = self._items.row_of(asked.item or "")
         if queries is None or row is None:
             raise Refusal(404, "The item is not among the results of a search.")
-        ranker = self._snapshot.ranker(queries.source, queries.target)
-        withdrawn = self._snapshot.withdrawn()
-        [[why]] = explanations(ranker, queries, self._items, [np.array([row])], withdrawn)
+        [[why]] = queries.explanations([np.array([row])])
         query = "your words" if asked.text else f"your {NOUNS.get(queries.source, 'item')}"
         hit = f"this {NOUNS.get(queries.target, 'item')}"
         training_items = why.get("training_items", [])

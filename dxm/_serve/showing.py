@@ -9,7 +9,6 @@ import numpy as np
 from dxm._data.image_addresses import path_of
 from dxm._index.cached_segment import CachedSegment, Preview
 from dxm._index.items import Items
-from dxm._index.request import known_modality
 from dxm._index.snapshot import Snapshot
 from dxm._serve.replies import Refusal
 from dxm._store.manifests import RunManifest
@@ -20,12 +19,28 @@ LISTED_VALUES = 300
 COMPANIONS = 50
 
 
-def filters(snapshot: Snapshot) -> dict[str, Any]:
-    """The keys that conditions take, but for ``id``, whose summary would be every id."""
+def modalities(snapshot: Snapshot) -> dict[str, dict[str, Any]]:
+    """Each one's counts of items and features, and any encoder that takes raw queries."""
+    encoders = snapshot.manifest.encoders
+    return {
+        name: {
+            "items": len(snapshot.searched(name).distinct_rows),
+            "features": modality.features,
+            "encoder": encoders[name].name if name in encoders else None,
+        }
+        for name, modality in snapshot.manifest.modalities.items()
+    }
+
+
+def collection(snapshot: Snapshot) -> dict[str, Any]:
+    """With the keys that conditions take, but for ``id``, whose summary would be every id."""
     fields, manifest = snapshot.fields, snapshot.manifest
     keys = [key for key in fields.keys if key != "id"] if len(fields) else []
     is_one_split = all(segment.is_scored for segment in manifest.segments)
     return {
+        "method": manifest.method,
+        "synthetic": manifest.synthetic,
+        "modalities": modalities(snapshot),
         "version": snapshot.version,
         "rows": len(fields),
         "keys": {key: fields[key].describe(LISTED_VALUES) for key in keys},
@@ -85,7 +100,6 @@ def original(snapshot: Snapshot, name: str) -> tuple[list[str | Path], str | Non
 
 
 def find(snapshot: Snapshot, modality: str, name: str) -> tuple[Items, int]:
-    known_modality(modality, list(snapshot.manifest.modalities))
     for items in (snapshot.searched(modality), snapshot.asking(modality)):
         if (row := items.row_of(name)) is not None:
             return items, row

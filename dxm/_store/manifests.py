@@ -171,7 +171,8 @@ class Segment(RowTable):
     def item_keys_or_own(self, modality: str) -> LazyRows:
         return self.item_keys.get(modality) or _OwnKeys((len(self),), self.name)
 
-    def query_vectors(self, source: str, target: str) -> StoredArray:
+    def query_vectors(self, source: str, target: str | None) -> StoredArray:
+        """Without a ``target``, the rows are gallery items."""
         return self.encodings.get(str(EncodingKey(source, target)), self.encodings[source]).vectors
 
 

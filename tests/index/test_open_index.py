@@ -11,6 +11,7 @@ from helpers import chunks, command_json, toy, unit
 from PIL import Image
 
 import dxm
+from dxm._serve import showing
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is no t")
 
@@ -124,7 +125,7 @@ def test_an_item_of_several_rows_passes_by_any_of_them(archive, tmp_path):
 def test_browsing_and_describing(archive):
     with dxm.open_index(archive) as index:
         page = index.browse("image", where="label=dog", offset=2, count=2)
-        about, fields = index._describe(), index._snapshot().fields
+        about, fields = showing.collection(index._snapshot()), index._snapshot().fields
         keys = {key: fields[key].describe(2) for key in ("year", "label")}
     assert page.total == 20
     assert page.items[0] == {"id": "p7", "labels": ["dog"], "row": 7, "metadata": {"year": 1987}}
