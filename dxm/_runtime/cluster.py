@@ -276,8 +276,11 @@ def affordable(wanted: int, least: int) -> int:
 
 
 def _current_client() -> Any:
-    distributed = sys.modules.get("distributed")
-    if distributed and not _on_worker(distributed):  # a task must not wait for other tasks
+    """A worker has none, since a task must not wait for other tasks."""
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):  # this is no worker
+            distributed.get_worker()
+            return None
         with suppress(ValueError):  # there is no client
             return distributed.Client.current()
     return None
@@ -289,11 +292,3 @@ def _leave_parents_cluster() -> None:
     global _parents_client
     _parents_client = _current_client()
     _current.set(None)
-
-
-def _on_worker(distributed: Any) -> bool:
-    try:
-        distributed.get_worker()
-    except ValueError:
-        return False
-    return True

@@ -8,6 +8,7 @@ from pathlib import Path
 import dask.config
 
 from dxm._errors import JobError
+from dxm._store.disk import mount_point
 
 #: Reading writes only to the temporary folder, so these are about that.
 OF_WRITING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -30,7 +31,7 @@ def raise_if_of_the_machine(error: BaseException, file: object) -> None:
     if code in OF_THE_DISK:
         path = getattr(error, "filename", None) or file
         raise JobError(
-            f"Reading {file} failed on the disk at {_mount_point(path)}: {os.strerror(code)}. "
+            f"Reading {file} failed on the disk at {mount_point(str(path))}: {os.strerror(code)}. "
             "Check that disk and the temporary folder's, and try again."
         ) from error
     if code in (errno.EMFILE, errno.ENFILE):
@@ -40,9 +41,4 @@ def raise_if_of_the_machine(error: BaseException, file: object) -> None:
 
 
 def on_its_disk(folder: str | Path) -> str:
-    return f"{folder}, on the disk at {_mount_point(folder)}"
-
-
-def _mount_point(path: object) -> Path:
-    real = Path(os.path.realpath(str(path)))
-    return next(filter(os.path.ismount, [real, *real.parents]), Path(real.anchor))
+    return f"{folder}, on the disk at {mount_point(folder)}"

@@ -11,7 +11,7 @@ import dask.config
 from dask.utils import format_bytes, parse_bytes
 
 from dxm._errors import InputError, JobError, warn
-from dxm._runtime.losses import LOOPBACK
+from dxm._runtime.watch import LOOPBACK
 from dxm._store.store import temporary_directory
 
 # A terminal sends Ctrl-C to the workers too, but it is the client that closes them.

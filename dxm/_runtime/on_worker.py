@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 from dask.sizeof import sizeof
 
-from dxm._runtime.trace import Timing, timed
+from dxm._runtime.trace import Span, timed
 from dxm._timing import CODE, loading
 
 TOPIC = "dxm-tasks"
@@ -65,9 +65,9 @@ def call_task(
     token, stage, level = origin
     worker = get_worker()
 
-    def tell(timing: Timing) -> None:
+    def tell(span: Span) -> None:
         """An event travels with the news that the task has ended. A result must be fetched."""
-        worker.log_event(TOPIC, {"token": token, "timing": list(timing)})
+        worker.log_event(TOPIC, {"token": token, "span": list(span)})
 
     with timed(stage, level, worker.address, tell):
         with loading(CODE):

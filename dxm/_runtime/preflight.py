@@ -10,9 +10,17 @@ from typing import Any
 from dxm._errors import InputError, JobError, is_from_users_code, warn
 from dxm._runtime import in_task
 from dxm._runtime.cluster import Cluster
-from dxm._runtime.losses import Losses, host_of, kernel_kills, workers_of
 from dxm._runtime.on_worker import ask_workers
-from dxm._runtime.watch import LOST, RESUME, Watchdog, waiting_for_workers
+from dxm._runtime.watch import (
+    LOST,
+    RESUME,
+    Losses,
+    Watchdog,
+    host_of,
+    kernel_kills,
+    waiting_for_workers,
+    workers_of,
+)
 from dxm._store.files import DamagedError
 from dxm._store.store import Folder
 from dxm._store.trees import forget

@@ -23,7 +23,7 @@ from dxm._runtime.on_worker import TOPIC, Payload, call_task, identity
 from dxm._runtime.preflight import Roster, require_sight
 from dxm._runtime.rows import Slice
 from dxm._runtime.side_by_side import side_by_side
-from dxm._runtime.trace import Note, Timing
+from dxm._runtime.trace import Note, Span
 from dxm._runtime.watch import RESUME, Key, Watchdog
 from dxm._store.store import Folder
 
@@ -77,7 +77,7 @@ def _awaits_dask(arg: Any) -> bool:
 def _hear(client_id: str, event: tuple[float, Any]) -> None:
     _, message = event
     if note := _listeners.get((client_id, message["token"])):
-        note(Timing(*message["timing"]))
+        note(Span(*message["span"]))
 
 
 class _Submissions:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 from dxm._runtime import in_task
 from dxm._runtime.cluster import current
 from dxm._runtime.in_task import Task
-from dxm._runtime.losses import ASK_SECONDS
 from dxm._runtime.on_worker import ask_workers
 from dxm._runtime.preflight import Roster, check_workers
 from dxm._runtime.progress import Progress
-from dxm._runtime.trace import Note, Timing, current_trace, new_call, timed
+from dxm._runtime.trace import Note, Span, current_trace, new_call, timed
+from dxm._runtime.watch import ASK_SECONDS
 from dxm._store.store import Folder
 from dxm._store.trees import forget
 
@@ -140,9 +140,9 @@ def _results(
     """``advance`` is called as each task without inputs ends."""
     in_trace = new_call()
 
-    def note(timing: Timing) -> None:
-        in_trace(timing)
-        if advance and not timing.level:
+    def note(span: Span) -> None:
+        in_trace(span)
+        if advance and not span.level:
             advance()
 
     cluster = current()

@@ -217,18 +217,8 @@ def _schedule(wave: Wave, workers: list[Loads], seconds: dict[str, float]) -> No
         finished = max(finished, end)
 
 
-class Timing(NamedTuple):
-    """What a worker says of a task that has ended."""
-
-    stage: str
-    worker: str
-    seconds: float
-    cpu_seconds: float
-    loads: Loads
-    level: int
-
-
-Note = Callable[[Timing], None]
+#: What hears of a task that has ended. Its span starts at 0, and has no call yet.
+Note = Callable[[Span], None]
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
@@ -256,14 +246,12 @@ def new_call() -> Note:
     """What hears of the tasks that are handed out next. A task ends then, since clocks differ."""
     trace = current_trace()
     if trace is None:
-        return lambda timing: None
+        return lambda span: None
     call = next(trace._calls)
 
-    def note(timing: Timing) -> None:
-        stage, worker, seconds, cpu_seconds, loads, level = timing
+    def note(span: Span) -> None:
         end = trace._now()
-        start = round(end - seconds, 4)
-        trace.spans.append(Span(stage, worker, start, end, cpu_seconds, loads, call, level))
+        trace.spans.append(span._replace(start=round(end - span.seconds, 4), end=end, call=call))
 
     return note
 
@@ -283,4 +271,4 @@ def timed(stage: str, level: int, worker: str, note: Note) -> Iterator[None]:
         _timing.loads.reset(token)
     seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
     loads = {name: round(s, 4) if s >= SHORTEST_LOAD else 0.0 for name, s in loads.items()}
-    note(Timing(stage, worker, seconds, round(cpu_seconds, 4), loads, level))
+    note(Span(stage, worker, 0.0, seconds, round(cpu_seconds, 4), loads, 0, level))

@@ -16,7 +16,7 @@ from distributed import get_worker
 from servers import threads, wait_for, worker
 
 import dxm
-from dxm._runtime import losses, watch
+from dxm._runtime import watch
 from dxm._runtime.tasks import map_tasks, reduce_tasks, using_stores
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
@@ -106,13 +106,13 @@ def test_a_job_that_survives_the_kernels_kill_says_so(warm, once, tmp_path, monk
     """The kernel's counter is a file here, and the task does the killing."""
     counters = tmp_path / "vmstat"
     counters.write_text("pgfault 7\noom_kill 2\n")
-    real = losses.KERNEL_COUNTERS
-    monkeypatch.setattr(losses, "KERNEL_COUNTERS", counters)
+    real = watch.KERNEL_COUNTERS
+    monkeypatch.setattr(watch, "KERNEL_COUNTERS", counters)
 
     def count_in(file):
-        from dxm._runtime import losses
+        from dxm._runtime import watch
 
-        losses.KERNEL_COUNTERS = file
+        watch.KERNEL_COUNTERS = file
 
     def die_once():
         if once():
