@@ -83,7 +83,7 @@ class Files:
     synced: bool = field(default=True, compare=False, repr=False)
     #: For a reader, the digest of the manifest that it opened, and its hold on that edition.
     opened: str | None = field(default=None, compare=False, repr=False)
-    pin: ReadLock | None = field(default=None, compare=False, repr=False)
+    lock: ReadLock | None = field(default=None, compare=False, repr=False)
     fence: str | None = field(default=None, compare=False, repr=False)
     #: For a writer in a bucket, the version that it last gave to the manifest.
     _replaced: dict[str, dict[str, str]] = field(

@@ -1,6 +1,6 @@
 """A reader's hold on a local edition, which then outlasts its replacement.
 
-A pin is a shared lock on the edition's document. It writes nothing, and ends with its process. On
+It is a shared lock on the edition's document. It writes nothing, and ends with its process. On
 Windows it is enough to keep the document open, since nobody can then delete it.
 """
 
@@ -37,7 +37,7 @@ class ReadLock:
 _held: "weakref.WeakValueDictionary[tuple[Path, int], ReadLock]" = weakref.WeakValueDictionary()
 
 
-def pin(edition: Path) -> ReadLock | None:
+def acquire(edition: Path) -> ReadLock | None:
     """None if the edition is going or gone, or if this disk has no locks."""
     try:
         descriptor = os.open(edition / LOCKED, os.O_RDONLY)
@@ -57,7 +57,7 @@ def pin(edition: Path) -> ReadLock | None:
 
 
 def retire(edition: Path) -> bool:
-    """Whether the edition may be removed now. If so, nobody can pin it any more."""
+    """Whether the edition may be removed now. If so, no reader can lock it any more."""
     with suppress(OSError):
         (edition / RETIRED).touch()
     try:
@@ -66,7 +66,7 @@ def retire(edition: Path) -> bool:
                 locked = held.enter_context(open(edition / LOCKED, "r+b"))
                 _lock(locked.fileno(), shared=False)
             (edition / LOCKED).unlink()
-    except OSError as error:  # what can't be locked at all can't have been pinned
+    except OSError as error:  # what can't be locked at all has no reader's lock
         return not (isinstance(error, BlockingIOError) or disk.may_be_in_use(error))
     return True
 

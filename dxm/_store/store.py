@@ -99,25 +99,25 @@ def store_of(
     return Store(files, KINDS[kind].checked(content, f"The manifest of {files}"), version)
 
 
-def _read_pinned(files: Files) -> Store[Manifest] | None:
+def _read_locked(files: Files) -> Store[Manifest] | None:
     """On a local disk, the edition then stays for as long as any of its arrays is in use."""
     document, version = read_with_version(files, "")
     if not _is_manifest(document):
         return None
-    pin = None
+    lock = None
     if files.is_local:
-        pin = read_locks.pin(Path(files.url, str(document["edition"])))
-        if pin is not None:
-            pin.manifest = document
+        lock = read_locks.acquire(Path(files.url, str(document["edition"])))
+        if lock is not None:
+            lock.manifest = document
         elif read_with_version(files, "") != (document, version):
-            return _read_pinned(files)
-    return store_of(replace(files, opened=digest(document), pin=pin), document, version)
+            return _read_locked(files)
+    return store_of(replace(files, opened=digest(document), lock=lock), document, version)
 
 
 def store_around(edition: Folder) -> Store[Manifest]:
     """The store as it was when an edition that is being read was its own."""
     files = edition.files
-    store = store_of(files, files.pin.manifest) if files.pin else open_store(files.url)
+    store = store_of(files, files.lock.manifest) if files.lock else open_store(files.url)
     if store.folder != edition:
         raise ReplacedError.of(files)
     return store
@@ -158,7 +158,7 @@ def open_store(
 ) -> Store[Manifest]:
     """Open a finished store of this kind, or of one that includes it, as a run does a model."""
     files = Files.at(location)
-    store = _read_pinned(files)
+    store = _read_locked(files)
     if store is None:
         if not files.children() and not Path(files.url).exists():
             raise InputError(f"{files} does not exist. Check the path.")

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from dxm._errors import InputError, JobError
-from dxm._store import lease, staging
-from dxm._store import read_locks as pins
+from dxm._store import lease, read_locks, staging
 from dxm._store.at_once import at_once, together
 from dxm._store.documents import digest, read_document, write_document
 from dxm._store.files import DamagedError, Files, Location, TakenOverError
@@ -166,7 +165,7 @@ class Transaction:
 
     def _remove(self, edition: str) -> None:
         self.files.confirm()  # or this may be the edition of a writer that has taken over
-        if not self.files.is_local or pins.retire(Path(self.files.url, edition)):
+        if not self.files.is_local or read_locks.retire(Path(self.files.url, edition)):
             self.files.discard(edition)
 
     def _note_refusal(self, error: InputError) -> None:

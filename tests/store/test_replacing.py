@@ -142,7 +142,7 @@ READERS = {
 @pytest.mark.parametrize("reader", READERS)
 def test_a_reader_that_races_with_a_replacement(toy_store, run, monkeypatch, reader, locks):
     if not locks:  # as in a bucket
-        monkeypatch.setattr(read_locks, "pin", lambda edition: None)
+        monkeypatch.setattr(read_locks, "acquire", lambda edition: None)
     old = READERS[reader](run)
     read, pending = StoredArray.read, [lambda: dxm.run(toy_store, run, "pls", overwrite=True)]
 
@@ -159,7 +159,7 @@ def test_a_reader_that_races_with_a_replacement(toy_store, run, monkeypatch, rea
 
 
 def test_a_data_set_that_cannot_be_held_says_that_it_was_replaced(toy_store, tmp_path, monkeypatch):
-    monkeypatch.setattr(read_locks, "pin", lambda edition: None)
+    monkeypatch.setattr(read_locks, "acquire", lambda edition: None)
     store = shutil.copytree(toy_store, tmp_path / "data")
     rows = dxm.open_dataset(store)["train"].features["image"]
     dxm.import_dataset(save_toy(tmp_path / "other.npz", 7), store, overwrite=True)
