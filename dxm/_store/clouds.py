@@ -20,6 +20,7 @@ from dxm._errors import InputError
 #: A cloud's environment variables and their values.
 Settings = tuple[tuple[str, str], ...]
 
+WITH_SECRET = re.compile(r"://[^/]*:[^/]*@|^https?://[^/]*@|\?")
 TRUE = ("1", "true", "on", "yes", "y")  # as obstore reads a setting
 # With all settings of one line, obstore finds the credentials.
 S3_SETTINGS = (
@@ -65,6 +66,11 @@ class Cloud(NamedTuple):
 @lru_cache(maxsize=256)
 def cloud_of(url: str) -> Cloud:
     """obstore also knows the clouds by their hosts, as in https://BUCKET.s3.REGION.amazonaws.com."""
+    if WITH_SECRET.search(url):  # stores record the URLs of their inputs, and messages show them
+        raise InputError(
+            "A store's URL may hold neither a password nor a query after a ?, such as a signature. "
+            "Give the credentials in the environment, as in AZURE_STORAGE_SAS_TOKEN."
+        )
     try:
         scheme = obstore.parse_scheme(url)
     except (BaseError, ValueError):

@@ -224,3 +224,18 @@ def test_the_login_of_gcloud_is_found(options_for, tmp_path):
 
 def test_an_unknown_scheme_is_refused(options_for):
     assert "starts with s3://, gs:// or az://" in refusal("info", "ftp://host/store")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://user:sesame@bucket/store",
+        "az://bucket/store?sig=sesame",
+        "http://sesame@127.0.0.1:1/store",
+    ],
+)
+def test_a_url_with_a_secret_is_neither_used_nor_shown(options_for, url, toy_store, tmp_path):
+    for data, output in ((url, tmp_path / "model"), (toy_store, url)):
+        message = refusal("fit", data, "-o", output, "--method", "cca", "--workers", 0)
+        assert "neither a password nor a query" in message
+        assert "sesame" not in message
