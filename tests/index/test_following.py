@@ -203,6 +203,19 @@ def test_sync_removes_nothing_of_a_source_that_is_empty_or_not_mounted():
     assert greys() == FOUR
 
 
+def test_sync_spares_an_empty_subfolder_until_that_is_deleted():
+    for grey, name in enumerate(["disk/a", "disk/2020/b", "disk/2021/c", "single/d"], 50):
+        picture(f"photos/{name}.png", grey)
+    follow()
+    shutil.rmtree("photos/disk")
+    os.mkdir("photos/disk")
+    os.remove("photos/single/d.png")
+    with pytest.warns(dxm.DxmWarning, match="disk is empty, as if a disk were not mounted"):
+        assert follow(sync=True) == {"gone": 3, "removed": 1}
+    os.rmdir("photos/disk")
+    assert (follow(sync=True), greys()) == ({"removed": 3}, FOUR)
+
+
 def test_sync_spares_other_sources_bad_files_and_a_linked_disk():
     picture("card/IMG.png", 50)
     picture("disk/far.png", 60)

@@ -287,6 +287,9 @@ def test_an_index_follows_a_folder_whose_files_are_renamed_and_moved(tmp_path_fa
         def follow(self, edits, sync, killed_at):
             for edit in edits:
                 self.edit(*edit)
+            for folder in self.top.glob("*/"):
+                with suppress(OSError):  # an empty one would be taken for a disk that isn't mounted
+                    folder.rmdir()
             before = exported(self.index)["grey"].to_dict()
             Level.seen.clear()
             with stopping(killed_at, "kill"), suppress(Killed):

@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -33,14 +34,17 @@ def plan_update(
     if found.new.dataset is None:
         manifest.later_paths = _later_paths(found, plan, manifest.later_paths)
         gone = _gone_rows(found, plan, manifest.later_paths)
+    n_gone = len(gone)
     if sync:
         _refuse_another_disk(found, plan, gone)
+    gone = _without_empty_folders(found, gone)
+    if sync:
         removed, gone = gone, removed
         plan = replace(plan, dropped=np.union1d(plan.dropped, removed))
     found.held.require_changeable(plan.leaving)
     _warn_of_lost_files(found, plan, gone)
     counts = {"added": len(plan.added), "replaced": n_replaced, "moved": len(plan.moved)}
-    return plan, counts | {"gone": len(gone), "removed": len(removed)}
+    return plan, counts | {"gone": n_gone - len(removed), "removed": len(removed)}
 
 
 def _with_moves(found: Recognition, plan: Plan) -> Plan:
@@ -145,6 +149,26 @@ def _is_empty(folder: str) -> bool:
     with suppress(OSError), os.scandir(path_of(folder)) as entries:
         return next(entries, None) is None
     return True
+
+
+def _without_empty_folders(found: Recognition, gone: np.ndarray) -> np.ndarray:
+    """A subfolder that has lost several files and all else may be where a disk is not mounted."""
+
+    @cache
+    def nearest_folder(url: str) -> str:
+        is_gone = found.moves.is_inside(url) and is_missing(path_of(url))
+        return nearest_folder(url.rpartition("/")[0]) if is_gone else url
+
+    files = found.held.column(FILE)[gone]
+    for folder, n_files in Counter(map(nearest_folder, set(files))).items():
+        if n_files >= FEWEST_ON_A_CARD and found.moves.is_inside(folder) and _is_empty(folder):
+            warn(
+                f"{path_of(folder)} is empty, as if a disk were not mounted there, so the items of "
+                f"its {n_files} files stay. To remove them, delete that folder and pass --sync."
+            )
+            is_elsewhere = np.array([nearest_folder(file) != folder for file in files])
+            gone, files = gone[is_elsewhere], files[is_elsewhere]
+    return gone
 
 
 def _refuse_another_disk(found: Recognition, plan: Plan, gone: np.ndarray) -> None:
