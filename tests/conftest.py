@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, LocalCluster
 from helpers import NOT_OURS, save_toy, shared
 from matplotlib.figure import Figure
-from servers import chromium
+from servers import Minio, chromium
 
 import dxm
 from dxm._runtime import usage
@@ -115,6 +115,19 @@ def two_workers():
 def client(two_workers):
     with Client(two_workers) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(minio, tmp_path, monkeypatch):
+    """The URL of a place in a bucket that is this test's own."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{minio.address}")
+    return f"s3://bucket/{tmp_path.name}"
 
 
 @pytest.fixture

@@ -112,10 +112,18 @@ class Minio:
         (folder / "bucket").mkdir(parents=True)
         self.folder, self.address = folder, f"127.0.0.1:{free_port()}"
 
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
     def start(self):
         settings = {
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
+            "MINIO_API_ODIRECT": "off",
             "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
             "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
         }

@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-import numpy as np
 import obstore
 import pandas as pd
 import pytest
@@ -21,7 +20,6 @@ from faults import Killed, stopping
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
-from servers import Minio
 
 import dxm
 from dxm._encoders.images import open_image
@@ -73,7 +71,7 @@ steps = st.builds(
 def pausing(at, meanwhile):
     """Call ``meanwhile`` just before the block's change number ``at`` reaches the storage.
 
-    By then the writer has made all of its checks. Yields the list of its changes.
+    By then the writer has made all of its checks. Yields each change's function and paths.
     """
     gc.collect()  # or an old reader may delete its edition in the block, under any lock
     changes = []
@@ -85,7 +83,7 @@ def pausing(at, meanwhile):
         def call(*args, **options):
             if is_watched.get():
                 with standing_still:
-                    changes.append(args)
+                    changes.append((real.__name__, str(args[:2])))
                     if len(changes) - 1 == at:
                         other = threading.Thread(target=meanwhile)
                         other.start()
@@ -185,7 +183,7 @@ class Keeper:
         assert self.items in allowed
 
     def pause(self, first, second, at):
-        """Returns how many changes the paused writer tried."""
+        """Returns the changes that the paused writer tried."""
         (paused, its_change), (other, others_change) = self.plan(first), self.plan(second)
         done = []
         finished = False
@@ -198,7 +196,7 @@ class Keeper:
         both = self.after(its_change, others_change)
         self.settle(*([both] if finished else [both, self.after(others_change)]))
         dxm.info(self.index, verify=True)
-        return len(changes)
+        return changes
 
 
 @pytest.fixture(scope="module")
@@ -326,27 +324,16 @@ def run(machine):
         run_state_machine_as_test(machine, settings=chosen)
 
 
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    server = Minio(tmp_path_factory.mktemp("minio"))
-    server.start()
-    yield server
-    server.stop()
-
-
 @pytest.mark.parametrize("storage", ["disk", "s3"])
 def test_a_writer_that_pauses_at_any_write_spoils_nothing(storage, model, tmp_path, request):
     """The other writer adds rows of the same names, and merges the segments that were there."""
-    index = tmp_path / "index"
-    with pytest.MonkeyPatch.context() as patch:
-        if storage == "s3":
-            patch.setenv("AWS_ENDPOINT_URL", f"http://{request.getfixturevalue('minio').address}")
-            index = "s3://bucket/paused"
-        keeper = Keeper(model, tmp_path, index)
-        first, second = (Step("correct", one, NAMES[:1], "text", True) for one in SOURCES[2:])
-        keeper.pause(first, second, at=999)
-        n_changes = keeper.pause(first, second, at=999)
-        # The first changes take the lease. The rest are many, and are sampled evenly.
-        between = np.linspace(4, n_changes - 1, EXAMPLES * 3).astype(int)
-        for at in sorted({*range(4), *between.tolist()}):
+    root = request.getfixturevalue("s3") if storage == "s3" else tmp_path
+    keeper = Keeper(model, tmp_path, f"{root}/index")
+    first, second = (Step("correct", one, NAMES[:1], "text", True) for one in SOURCES[2:])
+    keeper.pause(first, second, at=999)
+    changes = keeper.pause(first, second, at=999)
+    # Arrays are many, and are all written alike, so of a run of them only the first is tried.
+    kinds = [name if "edition-" in path else path for name, path in changes]
+    for at, kind in enumerate(kinds):
+        if kinds[at - 1 : at] != [kind] or "DXM_MACHINE_EXAMPLES" in os.environ:
             keeper.pause(first, second, at)

@@ -3,39 +3,22 @@
 import errno
 import os
 import shutil
-import sys
 import threading
 import time
 import warnings
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from subprocess import PIPE, Popen
 
 import dask.config
 import numpy as np
 import pytest
 from distributed import Client, get_worker
+from gated import BLOCK_ROWS, Gated
 from helpers import ROOT, chunks, save_toy
 from PIL import Image
-from servers import Minio, scheduler, threads, wait_for, worker
+from servers import threads, wait_for, worker
 
 import dxm
-
-BLOCK_ROWS = 5
-
-
-class Gated(dxm.CCA):
-    """Blocks of texts wait until the file ``gate`` exists, so that a worker can join the job."""
-
-    def __init__(self, *, gate="", **others):
-        super().__init__(**others)
-        self.gate = gate
-
-    def transform(self, rows, modality, target=None):
-        while len(rows) == BLOCK_ROWS and modality == "text" and not os.path.exists(self.gate):
-            Path(f"{self.gate}.wanted").touch()
-            time.sleep(0.05)
-        return super().transform(rows, modality, target)
 
 
 class Sizes(dxm.Encoder):
@@ -49,7 +32,10 @@ def expected(toy_store, tmp_path_factory):
 
 
 def with_a_late_worker(data, output, gate, **options):
-    """Replace a run, while a worker process with these options joins and is handed tasks."""
+    """Replace a run, while a worker process with these options joins and is handed tasks.
+
+    Returns the scores, the warning, and the error of a further job that finds the worker there.
+    """
     dxm.run(data, output, "pls")
     with threads(1) as cluster, Client(cluster), ExitStack() as stack:
 
@@ -64,33 +50,30 @@ def with_a_late_worker(data, output, gate, **options):
         with warnings.catch_warnings(record=True, action="always") as caught:
             method = Gated(gate=str(gate))
             result = dxm.run(data, output, method, block_rows=BLOCK_ROWS, overwrite=True)
+        with pytest.raises((dxm.InputError, dxm.JobError), match="Worker tcp") as refused:
+            dxm.run(data, output, "cca", overwrite=True)
     [warning] = [str(one.message) for one in caught if one.category is dxm.DxmWarning]
     assert warning.startswith("Worker tcp://127.0.0.1:")
     assert dxm.info(output, verify=True)["complete"]
-    return result.scores, warning
+    return result.scores, warning, refused.value
 
 
 @pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs Linux's /proc")
 def test_a_late_worker_that_cannot_see_the_folder(toy_store, expected, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # so this path leads elsewhere in the other process
     output = "/proc/self/cwd/run"
-    scores, warning = with_a_late_worker(toy_store, output, tmp_path / "gate", cwd=toy_store.parent)
-    assert scores == expected
-    assert f"can't see {output}" in warning
+    arguments = (toy_store, output, tmp_path / "gate")
+    scores, warning, error = with_a_late_worker(*arguments, cwd=toy_store.parent)
+    assert (scores, type(error)) == (expected, dxm.InputError)
+    assert all(f"can't see {output}" in message for message in (warning, str(error)))
 
 
-def test_a_late_worker_with_wrong_credentials(expected, tmp_path, monkeypatch):
-    server = Minio(tmp_path / "minio")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{server.address}")
-    server.start()
-    try:
-        data = dxm.import_dataset(save_toy(tmp_path / "toy.npz"), "s3://bucket/data")
-        wrong = os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"}
-        scores, warning = with_a_late_worker(data, "s3://bucket/run", tmp_path / "gate", env=wrong)
-    finally:
-        server.stop()
+def test_a_late_worker_with_wrong_credentials(expected, s3, tmp_path):
+    data = dxm.import_dataset(save_toy(tmp_path / "toy.npz"), f"{s3}/data")
+    wrong = os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    scores, warning, _ = with_a_late_worker(data, f"{s3}/run", tmp_path / "gate", env=wrong)
     assert scores == expected
-    assert "can't see s3://bucket/data" in warning
+    assert f"can't see {s3}/data" in warning
 
 
 def test_a_late_worker_with_another_dxm(toy_store, expected, tmp_path):
@@ -101,9 +84,10 @@ def test_a_late_worker_with_another_dxm(toy_store, expected, tmp_path):
     for path in package.rglob("*.py"):
         path.write_text(path.read_text().replace("def call_task(", "def call_task(another, "))
     arguments = (toy_store, tmp_path / "run", tmp_path / "gate")
-    scores, warning = with_a_late_worker(*arguments, cwd=tmp_path / "other")
-    assert scores == expected
+    scores, warning, error = with_a_late_worker(*arguments, cwd=tmp_path / "other")
+    assert (scores, type(error)) == (expected, dxm.JobError)
     assert "dxm 0.0.1" in warning
+    assert "runs version dxm 0.0.1" in str(error)
 
 
 def spoil_reads(monkeypatch, address, spoil, wanted):
@@ -190,16 +174,3 @@ def test_a_worker_that_dies_of_memory_is_reported_as_that(toy_store, tmp_path):
         pytest.raises(dxm.JobError, match=r"Worker tcp\S+ ran out of memory during encode-image"),
     ):
         dxm.run(toy_store, tmp_path / "run", Greedy, block_rows=BLOCK_ROWS)
-
-
-def test_a_lost_scheduler_gives_one_error(toy_store, tmp_path):
-    run = ("run", toy_store, "-o", tmp_path / "run", "--method", "cca", "--block-rows", "1")
-    with scheduler() as (address, head), worker(address):
-        arguments = [sys.executable, "-m", "dxm", *run, "--scheduler", address]
-        with Popen(arguments, stderr=PIPE, text=True) as process:
-            wait_for(lambda: chunks(tmp_path / "run", "flags"))
-            head.kill()
-            _, printed = process.communicate(timeout=100)
-    assert process.returncode == 1
-    assert "Traceback" not in printed
-    assert printed.splitlines()[-1].startswith("Error: The connection to the scheduler was lost")

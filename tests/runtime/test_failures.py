@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from subprocess import PIPE
 import psutil
 import pytest
 import servers
+from gated import BLOCK_ROWS
 from helpers import ROOT, chunks, command, command_json, refusal, save_toy
 from servers import Minio, free_port, python, scheduler, wait_for, worker
 
@@ -22,7 +24,7 @@ from dxm._runtime import cluster
 from dxm._stages import encoding
 from dxm._store import lease
 
-SETTINGS = {"srsm": (), "slim2": ("--set", "n_atoms=8", "--set", "max_iter=3")}
+SETTINGS = {"cca": (), "srsm": (), "slim2": ("--set", "n_atoms=8", "--set", "max_iter=3")}
 
 
 @dataclass
@@ -41,17 +43,34 @@ class Case:
         return result["blocks"]
 
 
-@pytest.fixture(scope="module", params=SETTINGS)
+@pytest.fixture(scope="module")
 def case(request, toy_store, tmp_path_factory):
-    case = Case(request.param, toy_store)
+    """A fault after the fit meets the same code under every method, so the quickest will do."""
+    case = Case(getattr(request, "param", "cca"), toy_store)
     clean = command_json(*case.arguments(tmp_path_factory.mktemp("clean"), "--workers", 0))
     case.scores = clean["scores"]
     return case
 
 
-def only(method):
-    """For a test that starts many processes, and whose fault comes after the fit."""
-    return pytest.mark.parametrize("case", [method], indirect=True)
+both_papers = pytest.mark.parametrize("case", ["srsm", "slim2"], indirect=True)
+
+
+def gated(toy_store, tmp_path, *more):
+    """The arguments of a run that stops among its blocks, until the file ``gate`` exists."""
+    method = ("--method", "gated:Gated", "--set", f"gate={tmp_path / 'gate'}")
+    return ("run", toy_store, "-o", tmp_path / "run", *method, "--block-rows", BLOCK_ROWS, *more)
+
+
+def wait_for_the_gate(tmp_path):
+    wait_for(lambda: (tmp_path / "gate.wanted").exists() and chunks(tmp_path / "run", "flags"))
+
+
+def resume(case, tmp_path):
+    """Returns how many blocks were there already."""
+    (tmp_path / "gate").touch()
+    result = command_json(*gated(case.data, tmp_path, "--workers", 0))
+    assert result["scores"] == case.scores
+    return result["blocks"]["reused"]
 
 
 def midway(monkeypatch, action):
@@ -73,6 +92,7 @@ def interrupt():
 threads = partial(servers.threads, threads_per_worker=2)
 
 
+@both_papers
 def test_a_worker_killed_in_a_block(case, client, two_workers, tmp_path):
     fuse, victim = tmp_path / "fuse", {"srsm": "image.flags", "slim2": "round-2"}[case.method]
     fuse.touch()
@@ -107,29 +127,26 @@ def test_no_worker_and_then_a_late_one(case, tmp_path):
         case.finish(tmp_path / "run", *remote)
 
 
-@only("srsm")
-def test_the_last_worker_dies_and_then_the_scheduler(case, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
+def test_the_last_worker_dies(case, tmp_path):
+    with threads(0) as empty, worker(empty.scheduler_address) as only, ThreadPoolExecutor() as pool:
+        wait_for(lambda: empty.scheduler.workers)
+        pool.submit(wait_for_the_gate, tmp_path).add_done_callback(lambda _: only.kill())
+        remote = ("--scheduler", empty.scheduler_address, "--worker-timeout", 1)
+        assert "no worker for 1 s" in command(*gated(case.data, tmp_path, *remote), status=1).stderr
+    assert resume(case, tmp_path) > 0
 
-    def fails(address, victim, *more):
-        done = len(chunks(tmp_path / "run", "flags"))
 
-        def kill():
-            wait_for(lambda: len(chunks(tmp_path / "run", "flags")) > done)
-            victim.kill()
-
-        threading.Thread(target=kill, daemon=True).start()
-        return command(
-            *case.arguments(tmp_path / "run", "--scheduler", address, *more), status=1
-        ).stderr
-
-    with scheduler() as (address, head):
-        with worker(address) as only, dxm.Cluster(scheduler=address) as probe:
-            probe._client().wait_for_workers(1)
-            assert "no worker for 1 s" in fails(address, only, "--worker-timeout", 1)
-        with worker(address):
-            assert "connection to the scheduler was lost" in fails(address, head)
-    assert case.finish(tmp_path / "run")["reused"] >= 2
+def test_a_lost_scheduler_gives_one_error(case, tmp_path):
+    with scheduler() as (address, head), worker(address):
+        arguments = gated(case.data, tmp_path, "--scheduler", address)
+        with python("dxm", *arguments, stderr=PIPE, cwd=ROOT / "tests") as process:
+            wait_for_the_gate(tmp_path)
+            head.kill()
+            _, printed = process.communicate(timeout=100)
+    assert process.returncode == 1
+    assert "Traceback" not in printed
+    assert printed.splitlines()[-1].startswith("Error: The connection to the scheduler was lost")
+    assert resume(case, tmp_path) > 0
 
 
 def test_an_unreachable_scheduler_leaves_a_run_alone(toy_store, toy_run, monkeypatch):
@@ -141,12 +158,9 @@ def test_an_unreachable_scheduler_leaves_a_run_alone(toy_store, toy_run, monkeyp
 
 
 def test_a_killed_client_resumes(case, tmp_path):
-    run = tmp_path / "run"
-    with python("dxm", *case.arguments(run, "--workers", 0)) as first:
-        wait_for(lambda: chunks(run, "flags"))
-        first.kill()
-    done = len(chunks(run, "flags")) + len(chunks(run, "rank"))
-    assert case.finish(run)["reused"] == done > 0
+    with python("dxm", *gated(case.data, tmp_path, "--workers", 0), cwd=ROOT / "tests"):
+        wait_for_the_gate(tmp_path)
+    assert len(chunks(tmp_path / "run", "flags")) == resume(case, tmp_path) > 0
 
 
 def test_a_writer_on_another_host_is_succeeded_once_it_is_silent(case, tmp_path, monkeypatch):
@@ -166,32 +180,35 @@ def test_a_second_writer_is_refused(case, tmp_path, monkeypatch):
     case.finish(tmp_path / "run")
 
 
-@only("slim2")
 def test_ctrl_c_leaves_no_process(case, tmp_path):
-    arguments = case.arguments(tmp_path / "run", "--workers", 1)
+    arguments = gated(case.data, tmp_path, "--workers", 1)
+    options = {"stderr": PIPE, "start_new_session": True, "cwd": ROOT / "tests"}
     # A shell's background job ignores Ctrl-C, and its children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    with python("dxm", *arguments, stderr=PIPE, start_new_session=True) as process:
-        wait_for(lambda: chunks(tmp_path / "run", "flags"))
+    with python("dxm", *arguments, **options) as process:
+        wait_for_the_gate(tmp_path)
         children = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, signal.SIGINT)
+        (tmp_path / "gate").touch()
         assert "Traceback" not in process.communicate(timeout=60)[1]
         assert process.returncode == 130
     assert children
     wait_for(lambda: all(not c.is_running() or c.status() == "zombie" for c in children), 10)
-    assert case.finish(tmp_path / "run")["reused"] > 0
+    assert resume(case, tmp_path) > 0
 
 
-@pytest.mark.parametrize("part", ["model", "vectors", "rank"])
+@pytest.mark.parametrize(
+    ("case", "part"),
+    [("srsm", "atoms"), ("slim2", "model"), ("cca", "vectors"), ("cca", "rank")],
+    indirect=["case"],
+)
 def test_damage_under_a_finished_run(case, tmp_path, part):
     case.finish(tmp_path / "run")
-    chunk = chunks(tmp_path / "run", "atoms" if (part, case.method) == ("model", "srsm") else part)[
-        0
-    ]
+    chunk = chunks(tmp_path / "run", part)[0]
     chunk.write_bytes(chunk.read_bytes()[:-1] + bytes([chunk.read_bytes()[-1] ^ 1]))
     assert "checksum" in refusal("info", tmp_path / "run", "--verify")
     chunk.unlink()
-    if part == "model":
+    if part in ("atoms", "model"):
         assert "is missing" in refusal("evaluate", tmp_path / "run", "--workers", 0)
     else:
         assert case.finish(tmp_path / "run")["computed"] == 1
@@ -228,26 +245,7 @@ def test_a_half_finished_run_from_a_later_format(case, tmp_path, monkeypatch):
     assert "Upgrade dxm" in refusal(*case.arguments(tmp_path / "run", "--workers", 0))
 
 
-@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs Linux's /proc")
-def test_workers_that_cannot_see_the_store(case, two_workers, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # so this path leads elsewhere in the workers
-    message = refusal(*case.arguments("/proc/self/cwd/run", "--scheduler", two_workers))
-    assert "can't see /proc/self/cwd/run" in message
-
-
-def test_workers_with_another_version(toy_store, tmp_path):
-    package = shutil.copytree(
-        ROOT / "dxm", tmp_path / "dxm", ignore=shutil.ignore_patterns("*.nb?")
-    )
-    (package / "_version.py").write_text('__version__ = "0.0.1"\n')
-    with threads(0) as empty, worker(empty.scheduler_address, cwd=tmp_path):
-        for method in SETTINGS:
-            arguments = Case(method, toy_store).arguments(
-                tmp_path / "run", "--scheduler", empty.scheduler_address
-            )
-            assert "runs version dxm 0.0.1" in command(*arguments, status=1).stderr
-
-
+@pytest.mark.parametrize("case", ["slim2"], indirect=True)  # whose fit keeps its blocks there too
 def test_s3_with_a_restart_of_the_server(case, tmp_path, monkeypatch):
     server = Minio(tmp_path / "minio")
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{server.address}")

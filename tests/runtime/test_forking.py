@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from distributed import Client
 from helpers import save_toy
-from servers import Minio
 from sklearn.cluster import KMeans
 
 import dxm
@@ -33,18 +32,12 @@ def test_on_a_local_disk(toy_store, tmp_path):
     assert in_a_forked_child(run_and_search, toy_store, tmp_path / "child") == expected
 
 
-def test_on_s3(tmp_path, monkeypatch):
-    server = Minio(tmp_path / "minio")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{server.address}")
-    server.start()
-    try:
-        data = "s3://bucket/data"
-        dxm.import_dataset(save_toy(tmp_path / "toy.npz"), data)
-        expected = run_and_search(data, "s3://bucket/parent")
-        assert in_a_forked_child(run_and_search, data, "s3://bucket/child") == expected
-        assert dxm.info("s3://bucket/child", verify=True)["complete"]
-    finally:
-        server.stop()
+def test_on_s3(s3, tmp_path):
+    data = f"{s3}/data"
+    dxm.import_dataset(save_toy(tmp_path / "toy.npz"), data)
+    expected = run_and_search(data, f"{s3}/parent")
+    assert in_a_forked_child(run_and_search, data, f"{s3}/child") == expected
+    assert dxm.info(f"{s3}/child", verify=True)["complete"]
 
 
 def test_while_the_parent_has_workers(toy_store, two_workers, tmp_path):

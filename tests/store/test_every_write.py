@@ -1,6 +1,6 @@
-"""Each writing command, stopped at every one of its writes in turn.
+"""Each writing command, stopped at each kind of its writes in turn.
 
-A seed chooses the fault for each write. DXM_FAULT_SEED=0, 1 and 2 together try every fault at every
+A seed chooses the fault for each stop. DXM_FAULT_SEED=0, 1 and 2 together try every fault at every
 write, and also fresh outputs on S3. A new command joins with an entry in COMMANDS.
 """
 
@@ -8,6 +8,8 @@ import hashlib
 import os
 import random
 import re
+import shutil
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +19,6 @@ import numpy as np
 import pytest
 from faults import FAULTS, Killed, stopping
 from helpers import toy
-from servers import Minio
 
 import dxm
 from dxm._metrics import significance
@@ -127,12 +128,15 @@ def checksum(content):
     return hashlib.sha256(content).hexdigest()[:12]
 
 
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    server = Minio(tmp_path_factory.mktemp("minio"))
-    server.start()
-    yield server
-    server.stop()
+def stops(writes):
+    """Between two manifests, all arrays are written alike, so the first and the last are tried."""
+    if "DXM_FAULT_SEED" in os.environ:
+        return range(len(writes))
+    by_kind, n_manifests = defaultdict(list), 0
+    for number, write in enumerate(writes):
+        n_manifests += write in ("write zarr.json", "write .next/zarr.json")
+        by_kind[n_manifests, re.sub(r"edition-\w+/.*/(c|zarr)\..*", "array", write)].append(number)
+    return sorted({number for alike in by_kind.values() for number in (alike[0], alike[-1])})
 
 
 def content(files):
@@ -163,20 +167,22 @@ def state(files):
 
 @pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
 @pytest.mark.parametrize(("name", "start", "storage"), list(cases()))
-def test_a_stop_at_any_write(name, start, storage, given, tmp_path, monkeypatch, request):
-    command, root = COMMANDS[name], str(tmp_path)
-    if storage == "s3":
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{request.getfixturevalue('minio').address}")
-        root = f"s3://bucket/{name}-{start}"
+def test_a_stop_at_any_write(name, start, storage, given, tmp_path, request):
+    command = COMMANDS[name]
+    root = request.getfixturevalue("s3") if storage == "s3" else tmp_path
     options = {"overwrite": True} if start == "overwrite" else {}
     earlier, inputs = given
 
     def prepared(folder):
         files = Files.at(f"{root}/{folder}")
-        if start != "fresh":
+        if command.after and storage == "disk":
+            shutil.copytree(tmp_path / "before", files.url)
+        elif start != "fresh":
             (command.after or command.call)(earlier, files.url)
         return files
 
+    if command.after:
+        command.after(earlier, tmp_path / "before")
     out = prepared("clean")
     old = state(out)
     with stopping() as writes:
@@ -186,9 +192,9 @@ def test_a_stop_at_any_write(name, start, storage, given, tmp_path, monkeypatch,
 
     was_kept = []
     draw = random.Random(f"{name} {start} {storage}")
-    for number, write in enumerate(writes):
+    for number in stops(writes):
         fault = FAULTS[(draw.randrange(len(FAULTS)) + SEED) % len(FAULTS)]
-        where = f"{fault} at write {number}: {write}"
+        where = f"{fault} at write {number}: {writes[number]}"
         if start == "overwrite":  # each result is the next old store, which spares making one
             old, new, earlier, inputs = new, old, inputs, earlier
         else:
