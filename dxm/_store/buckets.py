@@ -1,13 +1,17 @@
-"""Connections to object storage, and their patience."""
+"""Requests to object storage: their connections, their patience, and their way out of a fork."""
 
 import os
+import pickle
+import subprocess
+import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import cloudpickle
 import obstore
 from obstore.exceptions import BaseError, GenericError
 
@@ -38,8 +42,9 @@ CLIENT_OPTIONS = {
     *("connect_timeout", "read_timeout", "timeout", "pool_idle_timeout", "pool_max_idle_per_host"),
 }
 
-
 _recent_seconds: deque[float] = deque(maxlen=64)
+#: Relays that wait for a request, by the process that started them. Each ends with that process.
+_idle: dict[int, list["subprocess.Popen[bytes]"]] = defaultdict(list)
 
 
 def round_trip() -> float:
@@ -95,3 +100,52 @@ def _connection(url: str, settings: Settings, patience: float) -> Any:
         return obstore.store.from_url(url, **options)
     except (BaseError, ValueError) as error:
         raise InputError(f"Can't connect to {url}: {reason_for(error)}.") from None
+
+
+def relayed(url: str, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
+    """As ``request``, for a forked child. A fresh process, its *relay*, sends it.
+
+    obstore starts its threads once for a process. A fork leaves them behind, so in the child every
+    request would wait for ever. Each thread that calls at the same time gets a relay of its own.
+    """
+    idle = _idle[os.getpid()]
+    try:
+        relay = idle.pop()
+    except IndexError:
+        relay = subprocess.Popen(
+            [sys.executable, "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # so that it can still release a lease after Ctrl-C
+        )
+    assert relay.stdin is not None
+    assert relay.stdout is not None
+    cloudpickle.dump((dict(os.environ), url, send, upload_bytes), relay.stdin)
+    relay.stdin.flush()
+    try:
+        result, error = pickle.load(relay.stdout)
+    except EOFError:
+        raise OSError("the process that sends this forked one's requests has ended") from None
+    idle.append(relay)
+    if error:
+        raise error
+    return result
+
+
+def _relay() -> None:
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        environment, *arguments = pickle.load(sys.stdin.buffer)
+        os.environ.clear()
+        os.environ.update(environment)
+        result = failure = None
+        try:
+            result = request(*arguments)
+        except Exception as error:
+            failure = error
+        pickle.dump((result, failure), sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _relay()

@@ -147,10 +147,8 @@ def _for_azure(settings: Settings) -> dict[str, Any]:
     if text := given.get("AZURE_STORAGE_CONNECTION_STRING"):
         return _from_connection_string(text)
     is_named = given.get("AZURE_CREDENTIAL_TYPE", "").lower() not in ("", "auto")
-    needs_none = _is_on(given, "AZURE_SKIP_SIGNATURE") or _is_on(
-        given, "AZURE_STORAGE_USE_EMULATOR"
-    )
-    if is_named or needs_none:
+    is_emulated = _is_on(given, "AZURE_STORAGE_USE_EMULATOR")
+    if is_named or is_emulated or _is_on(given, "AZURE_SKIP_SIGNATURE"):
         return {}
     for kind, names in AZURE_SETTINGS:
         if all(map(given.get, names)):

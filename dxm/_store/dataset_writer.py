@@ -235,9 +235,8 @@ class _SplitWriter:
         entry.groups = self._place.array("row-groups", _blocks_of(groups))
         entry.n_groups = len(groups.unique())
         if entry.n_groups < len(self):
-            self.hashes["row groups"] = hashlib.sha256(texts.codes(groups).tobytes()).hexdigest()[
-                :32
-            ]
+            numbers = texts.codes(groups).tobytes()
+            self.hashes["row groups"] = hashlib.sha256(numbers).hexdigest()[:32]
         names = np.concatenate([keys_of_texts(block) for block in _blocks_of(groups)])
         for modality, contents in self.contents.items():
             keys = item_keys(names, contents.keys)
@@ -274,9 +273,7 @@ def _modalities(splits: dict[str, SplitEntry]) -> dict[str, Modality]:
 
 
 def _warn_of_absent_classes(split: str, labels: Labels) -> None:
-    absent = [
-        str(name) for name, size in zip(labels.classes, labels.sizes, strict=True) if not size
-    ]
+    absent = [str(labels.classes[place]) for place in np.flatnonzero(labels.sizes == 0)]
     if absent and labels.matrix.nnz:
         listed = ", ".join(absent[:MOST_NAMED]) + (", …" if len(absent) > MOST_NAMED else "")
         total = len(labels.classes)
@@ -285,12 +282,8 @@ def _warn_of_absent_classes(split: str, labels: Labels) -> None:
 
 def _warn_of_repeats(splits: dict[str, _SplitWriter]) -> None:
     """Training rows are often part of the gallery, but queries should be new."""
-    for held_out, seen in (
-        ("test", "train"),
-        ("test", "val"),
-        ("test", "gallery"),
-        ("val", "train"),
-    ):
+    pairs = [("test", "train"), ("test", "val"), ("test", "gallery"), ("val", "train")]
+    for held_out, seen in pairs:
         if held_out in splits and seen in splits:
             count = np.count_nonzero(_repeats(splits[held_out], splits[seen]))
             if count:

@@ -13,7 +13,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 
 from dxm._errors import InputError, JobError
 from dxm._forking import is_forked
-from dxm._store import buckets, disk, relay
+from dxm._store import buckets, disk
 from dxm._store.at_once import at_once, before_waiting
 from dxm._store.clouds import cloud_of, reason_for
 from dxm._store.read_locks import ReadLock
@@ -115,7 +115,7 @@ class Files:
 
     def _request(self, send: Callable[[Any], T], upload_bytes: int = 0) -> T:
         if is_forked():  # where each further thread would start a process
-            return relay.request(self.url, send, upload_bytes)
+            return buckets.relayed(self.url, send, upload_bytes)
         before_waiting()
         return buckets.request(self.url, send, upload_bytes)
 

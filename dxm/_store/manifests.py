@@ -10,9 +10,9 @@ from dxm._data.directions import EncodingKey
 from dxm._data.repeats import item_keys, keys_of_texts
 from dxm._data.splitting import SPLITS
 from dxm._store.arrays import LazyRows, StoredArray
-from dxm._store.records import Array, Record, Rows, Tree
 from dxm._store.row_table import RowTable
 from dxm._store.selections import Filled
+from dxm._store.trees import Array, Record, Rows, Tree
 
 
 class Identity(Record):

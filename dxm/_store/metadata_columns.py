@@ -12,8 +12,8 @@ from dxm._data import metadata
 from dxm._data.metadata import ARROW_TYPES, Kind, kind_of, typed
 from dxm._store.arrays import CHUNK_ROWS, LazyRows, write_rows
 from dxm._store.files import Files
-from dxm._store.records import Record, Rows
 from dxm._store.selections import InMemory, Selection
+from dxm._store.trees import Record, Rows
 
 FILLERS: dict[Kind, Any] = {"integer": 0, "number": 0.0, "boolean": False}
 

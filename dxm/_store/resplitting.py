@@ -83,15 +83,11 @@ def positions(splits: Mapping[str, RowTable]) -> dict[str, np.ndarray]:
 
 
 def joined(splits: Mapping[str, RowTable], in_use: np.ndarray) -> RowTable:
-    """The splits end to end. The rows ``in_use`` have unique ids."""
+    """The splits end to end. The rows ``in_use`` have unique ids.
+
+    Splits may each count their ids from the start. Mixed, those get their split's name.
+    """
     whole = concat(list(splits.values()))
-    whole.ids = _unique_ids(splits, in_use)
+    if len(set(whole.ids.read()[in_use])) < len(in_use):
+        whole.ids = Joined(tuple(_Prefixed(f"{name}/", one.ids) for name, one in splits.items()))
     return whole
-
-
-def _unique_ids(splits: Mapping[str, RowTable], in_use: np.ndarray) -> LazyRows:
-    """Splits may each count their ids from the start. Mixed, those get their split's name."""
-    ids = Joined(tuple(entry.ids for entry in splits.values()))
-    if len(set(ids.read()[in_use])) == len(in_use):
-        return ids
-    return Joined(tuple(_Prefixed(f"{name}/", entry.ids) for name, entry in splits.items()))

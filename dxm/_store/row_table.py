@@ -19,9 +19,8 @@ from dxm._store.arrays import CHUNK_ROWS, LazyRows, StoredArray, write_rows
 from dxm._store.at_once import at_once, together
 from dxm._store.files import Files
 from dxm._store.metadata_columns import JoinedColumn, MetadataColumn, write_column
-from dxm._store.records import Array, Record, Rows
 from dxm._store.selections import Filled, Joined, Selection
-from dxm._store.trees import StoredTree
+from dxm._store.trees import Array, Record, Rows, StoredTree
 
 # Among the ``columns``, these say which item a row is. A modality's content has a digest of the
 # raw item under "MODALITY.digest", or a hash of the features under "MODALITY.hash".
@@ -287,6 +286,7 @@ def concat(parts: Sequence[Part]) -> Concatenation[Part]:
     ]
     keys = {m: _if_all([part.item_keys_or_own(m) for part in parts]) for m in modalities}
     classes, labels = _joined_labels(parts)
+    has_groups = any(part.groups is not None for part in parts)
     return Concatenation(
         parts=list(parts),
         starts=starts,
@@ -297,7 +297,7 @@ def concat(parts: Sequence[Part]) -> Concatenation[Part]:
             name: _joined([part.column_or_empty(name) for part in parts])
             for name in _union([list(part.columns) for part in parts])
         },
-        groups=_joined([part.groups_or_ids() for part in parts]) if _any_groups(parts) else None,
+        groups=_joined([part.groups_or_ids() for part in parts]) if has_groups else None,
         item_keys={modality: joined for modality, joined in keys.items() if joined},
         metadata=list(_joined_metadata(parts, starts)),
         absent={m: _joined([part.absent_or_filled(m) for part in parts]) for m in with_gaps},
@@ -313,10 +313,6 @@ def concat(parts: Sequence[Part]) -> Concatenation[Part]:
 
 def _union(names: Sequence[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(name for some in names for name in some))
-
-
-def _any_groups(parts: Sequence[RowTable]) -> bool:
-    return any(part.groups is not None for part in parts)
 
 
 def _joined(arrays: Sequence[LazyRows]) -> LazyRows:

@@ -4,8 +4,7 @@ A draft's manifest lies in ``.next``. Its pages and tables wait in its edition u
 manifest names that, so the old ones stay as long as the old arrays do.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from dxm._store.arrays import StoredArray
 from dxm._store.at_once import at_once
@@ -21,8 +20,7 @@ DAMAGED = "damaged"
 VERIFIED_AT_ONCE = 4  # arrays, and chunks of each
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
     store: Store[Manifest]
     #: The digest of the manifest that the store had when the draft was last written.
     replaces: str

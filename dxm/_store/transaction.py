@@ -176,7 +176,10 @@ class Transaction:
             staging.mark_damaged(self._begun)  # so that --overwrite starts afresh
 
     def _tidy(self, before: set[str]) -> None:
-        if self.existing or self._is_published():
+        published = self.existing
+        with suppress(InputError):
+            published = published or read_store(self.files)
+        if published:
             self.sweep()
             return
         self.files.confirm()
@@ -184,11 +187,6 @@ class Transaction:
         for name in filter(EDITION.fullmatch, set(self.files.children()) - before):
             if name != self._in_doubt:
                 self._remove(name)
-
-    def _is_published(self) -> bool:
-        with suppress(InputError):
-            return read_store(self.files) is not None
-        return False
 
 
 @contextmanager
@@ -211,12 +209,10 @@ def writing(
             before = set(files.children())
             try:
                 yield output
-            except InputError as error:
-                with suppress(JobError):
-                    output._note_refusal(error)
-                _blame_takeover(held.files)
-                raise
-            except JobError:
+            except (InputError, JobError) as error:
+                if isinstance(error, InputError):
+                    with suppress(JobError):
+                        output._note_refusal(error)
                 _blame_takeover(held.files)
                 raise
             finally:

@@ -10,16 +10,16 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, InstanceOf, ValidationError
 from scipy import sparse
 
 from dxm._data.labels import Labels
 from dxm._errors import InputError, rereadable
 from dxm._forking import ForkSafeLock
-from dxm._store.arrays import CHUNK_VALUES, StoredArray, StoredSparse, write_rows
+from dxm._store.arrays import CHUNK_VALUES, LazyRows, StoredArray, StoredSparse, write_rows
 from dxm._store.at_once import at_once
 from dxm._store.documents import missing, read_document, write_document
 from dxm._store.files import Files
@@ -117,6 +117,27 @@ class StoredTree:
         if document is None:
             raise missing(self.files, f"{self.path}/zarr.json")
         return document
+
+
+#: The types of a record's arrays and trees.
+Array = InstanceOf[StoredArray]
+Rows = InstanceOf[LazyRows]
+Tree = InstanceOf[StoredTree]
+
+
+class Record(BaseModel):
+    """The base of the typed values that a manifest holds."""
+
+    model_config = ConfigDict(defer_build=True, populate_by_name=True, protected_namespaces=())
+
+    @classmethod
+    def checked(cls, content: dict[str, Any], origin: str) -> Self:
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise InputError(f"{origin} has a bad {place!r}: {first['msg']}.") from None
 
 
 def existing(trees: Sequence[StoredTree]) -> set[StoredTree]:
