@@ -26,6 +26,7 @@ T = TypeVar("T")
 CAPTIONS = "text.preview"
 #: Format 2 kept only so many characters of a caption, and then an ellipsis.
 CUT_CAPTION = 600
+KEPT_CHUNKS = 64  # of previews
 
 
 class CachedSegment:
@@ -101,9 +102,6 @@ class CachedSegment:
 
     def chunks(self, array: StoredArray) -> Chunks:
         return self.keep(array.path, lambda: Chunks(array))
-
-
-KEPT_CHUNKS = 64
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,7 @@ import numpy as np
 from dxm._data.image_addresses import ImageAddress
 from dxm._data.matrices import Matrix, distinct_rows, row_digests, row_lengths
 from dxm._errors import collected_warnings, warn
-from dxm._estimator.encoding import (
-    embed_for_ranking,
-    matching_rows,
-    with_warning,
-)
+from dxm._estimator.encoding import embed_for_ranking, matching_rows, with_warning
 from dxm._estimator.hooks import Embedding
 from dxm._estimator.tags import has_tag
 from dxm._forking import ForkSafeLock

@@ -6,6 +6,7 @@ gallery. The scan bounds that range as well, so it gives the same scores and the
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,6 +26,9 @@ from dxm._solvers.scan.shortlists import QuantisedBlock, batch_size, shortlists
 NARROWED_ITEMS, NARROW_SHARE = 1 << 18, 8
 LOWEST, HIGHEST = slice(0, 2), slice(2, 4)  # of a shortlist's extremes
 LARGEST_BOUND = 1e30  # which float32 still holds
+BLOCK_VALUES = 1 << 23  # coded at once
+#: Segments with fewer items share blocks, which are coded again whenever the index changes.
+OWN_BLOCK_ITEMS = 4096
 
 #: One query's best items and their scores, each of shape (count,).
 QueryHits = tuple[np.ndarray, np.ndarray]
@@ -209,11 +213,6 @@ def _best(items: np.ndarray, scores: np.ndarray, step: float, count: int) -> Que
     return items[best], rounded[best]
 
 
-BLOCK_VALUES = 1 << 23  # coded at once
-#: Segments with fewer items share blocks, which are coded again whenever the index changes.
-OWN_BLOCK_ITEMS = 4096
-
-
 def quantised_blocks(items: Items, terms: list[Term], key: Hashable) -> Iterator[QuantisedBlock]:
     """The blocks that a scan reads, with fixed-point codes for each term of the score.
 
@@ -236,10 +235,8 @@ def quantised_blocks(items: Items, terms: list[Term], key: Hashable) -> Iterator
             shared.append(places)
             continue
         # Which of its rows are items depends on the segments before it, through groups.
-        kept: dict[str, tuple[np.ndarray, list[list[QuantisedRows]]]] = part.keep(
-            ("codes", key), dict
-        )
         positions = rows[places] - start
+        kept: dict[str, Any] = part.keep(("codes", key), dict)
         earlier_positions, codes = kept.get("codes", (positions[:0], []))
         if not np.array_equal(earlier_positions, positions):
             codes = coded(places)

@@ -122,11 +122,8 @@ class Ranker:
         return QuantisedGallery(self._scanned(), among, Exact(self._scorer, self._grid), in_full)
 
     def _is_worth_scanning(self, n_queries: int, count: int) -> bool:
-        if (
-            self.terms is None
-            or self._is_quick_in_full
-            or count * ITEMS_FOR_A_HIT > len(self._rows)
-        ):
+        has_few_items = self._is_quick_in_full or count * ITEMS_FOR_A_HIT > len(self._rows)
+        if self.terms is None or has_few_items:
             return False
         is_large = n_queries >= SCANNED_QUERIES and n_queries * len(self._rows) >= SCANNED_SCORES
         return self._use.is_lasting or is_large

@@ -1,7 +1,7 @@
 """An index as one manifest describes it, with what has been read of it so far."""
 
 from collections.abc import Callable, Hashable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 from dxm._data.directions import EncodingKey
@@ -67,9 +67,8 @@ class Snapshot:
 
     def _items(self, segments: list[Segment], modality: str) -> Items:
         key = (modality, *(segment.name for segment in segments))
-        return self._keep(
-            key, lambda: Items(segments, modality, self._cached, self._use.is_lasting)
-        )
+        make = partial(Items, segments, modality, self._cached, self._use.is_lasting)
+        return self._keep(key, make)
 
     def searched(self, modality: str) -> Items:
         known_modality(modality, list(self.manifest.modalities))
@@ -102,11 +101,8 @@ class Snapshot:
         return self._keep(("ranker", source, None, target), make)
 
     def yardstick(self, source: str, target: str) -> Yardstick:
-        def make() -> Yardstick:
-            return Yardstick(
-                self.ranker(source, target), self.searched(target), self.asking(source)
-            )
-
+        ranker, items = self.ranker(source, target), self.searched(target)
+        make = partial(Yardstick, ranker, items, self.asking(source))
         return self._keep(("yardstick", source, None, target), make)
 
     def _term_within(self, model: Method, modality: str) -> Term | None:
