@@ -61,12 +61,12 @@ def test_embeddings_without_training_rows_are_ranked_as_they_are():
     assert dxm.info("data-run")["method"] == "cosine"
 
 
-@pytest.mark.parametrize("file", ["hits.csv", "hits.trec"])
-def test_saved_hits_are_called_synthetic_if_they_are(toy_run, file):
+def test_saved_hits_are_called_synthetic_if_they_are(toy_run):
     dxm.run(dxm.synth("twin", scale=0.001, top_classes=3), "run", "pls")
-    query = ("--from", "image", "--row", 0, "-o", file, "--quiet")
-    assert "synthetic" in command("search", "run", *query).stderr
-    assert "synthetic" not in command("search", toy_run, *query).stderr
+    for file in ("hits.csv", "hits.trec"):
+        query = ("--from", "image", "--row", 0, "-o", file, "--quiet")
+        assert "synthetic" in command("search", "run", *query).stderr
+        assert "synthetic" not in command("search", toy_run, *query).stderr
 
 
 @pytest.mark.parametrize("flag", ["--json", "--quiet"])

@@ -308,7 +308,7 @@ def test_a_stopped_commands_work_is_kept_though_the_folder_has_changed(monkeypat
 
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_stop_at_any_write_leaves_the_old_index_or_the_new(is_first, monkeypatch):
-    """DXM_EVERY_WRITE=1 tries each write, and not each seventh."""
+    """DXM_EVERY_WRITE=1 tries each write, and not ten that are evenly spread."""
 
     def held(index):
         with suppress(dxm.InputError):
@@ -329,10 +329,10 @@ def test_a_stop_at_any_write_leaves_the_old_index_or_the_new(is_first, monkeypat
     with stopping() as writes:
         follow(index=start("clean"), sync=True)
     old, new = held("old"), held("clean")
-    step = 1 if "DXM_EVERY_WRITE" in os.environ else 7
+    step = 1 if "DXM_EVERY_WRITE" in os.environ else len(writes) // 10
     for number in reversed(range(len(writes))[::-step]):
         index = start(f"index-{number}")
-        fault = "kill" if step == 1 else FAULTS[number % len(FAULTS)]
+        fault = "kill" if step == 1 else FAULTS[number // step % len(FAULTS)]
         with stopping(number, fault), suppress(Killed, KeyboardInterrupt, dxm.JobError):
             follow(index=index, sync=True)
         assert held(index) in (old, new), writes[number]

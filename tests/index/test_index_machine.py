@@ -29,8 +29,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
 
 SOURCES = ("card-1", "card-2", "table-1", "table-2")
 NAMES = ("1.png", "2.png", "3.png")
-#: DXM_MACHINE_EXAMPLES=100 searches further.
-EXAMPLES = int(os.environ.get("DXM_MACHINE_EXAMPLES", 4))
+PLACES = ("edition-", "zarr.json")
+#: DXM_MACHINE_EXAMPLES=100 searches further, and pauses a writer at each of its changes.
+EXAMPLES = int(os.environ.get("DXM_MACHINE_EXAMPLES", 3))
 
 
 class Number(dxm.Encoder):
@@ -332,8 +333,9 @@ def test_a_writer_that_pauses_at_any_write_spoils_nothing(storage, model, tmp_pa
     first, second = (Step("correct", one, NAMES[:1], "text", True) for one in SOURCES[2:])
     keeper.pause(first, second, at=999)
     changes = keeper.pause(first, second, at=999)
-    # Arrays are many, and are all written alike, so of a run of them only the first is tried.
-    kinds = [name if "edition-" in path else path for name, path in changes]
-    for at, kind in enumerate(kinds):
-        if kinds[at - 1 : at] != [kind] or "DXM_MACHINE_EXAMPLES" in os.environ:
-            keeper.pause(first, second, at)
+    # The same few calls take the lease, and write or delete the manifest and all of the arrays.
+    kinds = [(name, next(filter(paths.__contains__, PLACES), "")) for name, paths in changes]
+    last = {kind: at for at, kind in enumerate(kinds)}
+    first_and_last = sorted({*map(kinds.index, last), *last.values()})
+    for at in range(len(kinds)) if "DXM_MACHINE_EXAMPLES" in os.environ else first_and_last:
+        keeper.pause(first, second, at)

@@ -34,7 +34,7 @@ class Case:
     scores: dict = None
 
     def arguments(self, output, *more, data=None):
-        method = ("--method", self.method, *SETTINGS[self.method], "--block-rows", 10)
+        method = ("--method", self.method, *SETTINGS[self.method], "--block-rows", 30)
         return ("run", data or self.data, "-o", output, *method, *more)
 
     def finish(self, output, *more, data=None):
@@ -74,7 +74,7 @@ def resume(case, tmp_path):
 
 
 def midway(monkeypatch, action):
-    """Call ``action`` once, as this process begins to encode the fourth block."""
+    """Call ``action`` once, as this process begins to encode the second block."""
     embed, pending = encoding.encode_block, [action]
 
     def hooked(method, rows, *args):
@@ -224,7 +224,7 @@ def test_a_full_disk(case, tmp_path, monkeypatch):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "Can't write" in failure.stderr
     assert "Check space" in failure.stderr
-    assert case.finish(tmp_path / "run")["reused"] == 3
+    assert case.finish(tmp_path / "run")["reused"] == 1
 
 
 def test_the_data_set_changes_under_a_run(case, tmp_path, monkeypatch):

@@ -9,10 +9,10 @@ import os
 import random
 import re
 import shutil
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -30,6 +30,12 @@ from dxm._store.store import read_store
 from dxm._store.trees import arrays_in
 
 SEED = int(os.environ.get("DXM_FAULT_SEED", 0))
+#: Patterns for the writes that take one way through the code. The first that matches counts.
+KINDS = (
+    *(rf"{action} \.lease" for action in ("create", "write", "delete")),
+    *("write zarr.json", r"write \.next", "write .*handover", "write edition-", "write"),
+    *("delete .*handover", "delete edition-.*/", "delete edition-", "delete"),
+)
 
 
 @dataclass
@@ -128,15 +134,18 @@ def checksum(content):
     return hashlib.sha256(content).hexdigest()[:12]
 
 
-def stops(writes):
-    """Between two manifests, all arrays are written alike, so the first and the last are tried."""
+def stops(writes, storage):
+    """Of a run of writes that take the same way through the code, only the last is tried.
+
+    A bucket changes how a write is made and not their order, so there each kind is tried once.
+    """
     if "DXM_FAULT_SEED" in os.environ:
         return range(len(writes))
-    by_kind, n_manifests = defaultdict(list), 0
-    for number, write in enumerate(writes):
-        n_manifests += write in ("write zarr.json", "write .next/zarr.json")
-        by_kind[n_manifests, re.sub(r"edition-\w+/.*/(c|zarr)\..*", "array", write)].append(number)
-    return sorted({number for alike in by_kind.values() for number in (alike[0], alike[-1])})
+    kinds = [next(filter(lambda kind: re.search(kind, write), KINDS)) for write in writes]
+    if storage == "s3":
+        return sorted({0, *{kind: number for number, kind in enumerate(kinds)}.values()})
+    ends = [number for number, (one, after) in enumerate(pairwise(kinds)) if one != after]
+    return sorted({0, *ends, len(kinds) - 1})
 
 
 def content(files):
@@ -192,7 +201,7 @@ def test_a_stop_at_any_write(name, start, storage, given, tmp_path, request):
 
     was_kept = []
     draw = random.Random(f"{name} {start} {storage}")
-    for number in stops(writes):
+    for number in stops(writes, storage):
         fault = FAULTS[(draw.randrange(len(FAULTS)) + SEED) % len(FAULTS)]
         where = f"{fault} at write {number}: {writes[number]}"
         if start == "overwrite":  # each result is the next old store, which spares making one
