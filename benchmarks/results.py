@@ -1,4 +1,4 @@
-"""Rebuild docs/results.md: every method, with its defaults, beside the published figures.
+"""Rebuild docs/results.md and its plot: every method, beside the published figures.
 
     python benchmarks/results.py DATA_FOLDER WORK_FOLDER [--workers N]
 
@@ -14,16 +14,19 @@ import warnings
 from pathlib import Path
 
 import jinja2
+from matplotlib.figure import Figure
 from real_data import datasets
 from tabulate import tabulate
 
 import dxm
 
 HERE = Path(__file__).parent
-OURS = ("ksrsm", "srsm", "slim2")
+DOCS = HERE.parent / "docs"
+COLOURS = {"ksrsm": "#d95f02", "srsm": "#1f4e8c", "slim2": "#1b7f5c"}
+RIVAL = "#777777"
 OTHERS = ("digits", "BBCSport", "emotions", "Handwritten")
 ON_PHOTOGRAPHS = ("ksrsm", "srsm", "sm", "cca", "dscmr")
-TITLES = {"map": "MAP", "pair_recall@10": "Paired recall@10"}
+TITLES = {"map": "MAP", "pair_recall@1": "Paired recall@1", "pair_recall@10": "Paired recall@10"}
 #: The paper and the data set of each `dxm reproduce`.
 REPRODUCED = [("srsm", "Wikipedia"), ("srsm", "Pascal"), ("slim2", "Wikipedia"), ("slim2", "words")]
 # The data set, the methods and the options of each benchmark.
@@ -36,6 +39,13 @@ STUDIES = {
     "Corel5k": ("Corel5k", ["all"], {}),
     **{name: (name, ["ksrsm", "sm"], {}) for name in OTHERS},
 }
+#: The studies of all methods, each with the title of its panel.
+PLOTTED = {
+    "Wikipedia": "Wikipedia",
+    "Wikipedia-130": "Wikipedia, 130 pairs a class",
+    "Pascal": "Pascal Sentences",
+    "Corel5k": "Corel5k",
+}
 
 
 def markdown(header, rows):
@@ -43,21 +53,21 @@ def markdown(header, rows):
 
 
 def both(study, name, metric):
-    figures = [scores[metric] for scores in study.methods[name].values()]
-    if study.repeats == 1:
-        return " / ".join(f"{figure['mean']:.4f}" for figure in figures)
-    return " / ".join("{mean:.3f} ± {std:.3f}".format(**figure) for figure in figures)
+    figures = [scores[metric]["mean"] for scores in study.methods[name].values()]
+    return " / ".join(f"{figure:.3f}" for figure in figures)
 
 
 def average(study, name):
     return study.averages[name]["map"]["mean"]
 
 
-def average_with_spread(study, name):
+def bounds(study, name):
+    """Of the average MAP: the 95% interval on one split, or a standard deviation either way."""
     for one in study.intervals:
         if (one["method"], one["direction"]) == (name, "average"):
-            return "{value:.3f} [{low:.3f}, {high:.3f}]".format(**one)
-    return "{mean:.3f} ± {std:.3f}".format(**study.averages[name]["map"])
+            return one["low"], one["high"]
+    spread = study.averages[name]["map"]["std"]
+    return average(study, name) - spread, average(study, name) + spread
 
 
 def best_first(study):
@@ -75,59 +85,37 @@ def better_than(study, name):
     return winners
 
 
-def rivals_in(names):
-    return [name for name in names if name.split()[0] not in OURS]
+def plot(studies):
+    figure = Figure(figsize=(11, 8.4), layout="constrained")
+    for panel, (key, title) in zip(figure.subplots(2, 2).flat, PLOTTED.items(), strict=True):
+        study = studies[key]
+        names = best_first(study)
+        for place, name in enumerate(names):
+            colour = COLOURS.get(name.split()[0], RIVAL)
+            panel.plot(bounds(study, name), [place, place], color=colour)
+            panel.plot(average(study, name), place, "o", color=colour)
+        labels = [f"{name} ({len(better_than(study, name))})" for name in names]
+        panel.set_yticks(range(len(names)), labels)
+        panel.invert_yaxis()
+        panel.grid(alpha=0.3)
+        panel.set(title=title, xlabel="MAP, averaged over both directions")
+    figure.savefig(DOCS / "results.png", dpi=90, metadata={"Software": None})
 
 
-def listed(names):
-    return ", ".join(f"`{name}`" for name in names)
+def places(studies, name):
+    """The method's best and worst place in the plotted studies, among those with their defaults."""
+    orders = [[one for one in best_first(studies[key]) if " " not in one] for key in PLOTTED]
+    found = [order.index(name) + 1 for order in orders]
+    return f"place {min(found)}" if len(set(found)) == 1 else f"places {min(found)} to {max(found)}"
 
 
-def bullets(sentences):
-    return "\n".join(textwrap.fill(f"- {one}", 105, subsequent_indent="  ") for one in sentences)
-
-
-def standing(study):
-    """For each of dxm's own methods, the rivals whose average MAP is higher."""
-    rivals = rivals_in(best_first(study))
-    for name in [name for name in best_first(study) if name not in rivals]:
-        ahead = [rival for rival in rivals if average(study, rival) > average(study, name)]
-        if not ahead:
-            yield f"No rival has a higher average MAP than `{name}`."
-            continue
-        winners = better_than(study, name)
-        sentence = f"**`{name}` trails {len(ahead)} of the {len(rivals)} rivals** on average."
-        if surely := [rival for rival in ahead if rival in winners]:
-            sentence += f" Significantly: {listed(surely)}."
-        if maybe := [rival for rival in ahead if rival not in winners]:
-            sentence += f" Not significantly: {listed(maybe)}."
-        yield sentence
-
-
-def losses(study, name, metrics):
-    """Each metric and direction in which a rival has a higher figure than this method."""
-    for metric in metrics:
-        for direction in study.methods[name]:
-            means = {m: scores[direction][metric]["mean"] for m, scores in study.methods.items()}
-            ahead = [m for m in rivals_in(study.methods) if means[m] > means[name]]
-            if ahead:
-                where = f"{TITLES[metric]}, {direction.replace('->', ' → ')}"
-                yield f"**`{name}` trails {listed(ahead)}** in {where}."
-
-
-def ranking(study):
-    """Best first, each with the number of methods that beat it."""
-    rows = [
-        [
-            f"`{name}`",
-            both(study, name, "map"),
-            average_with_spread(study, name),
-            str(len(better_than(study, name))),
-        ]
-        for name in best_first(study)
-    ]
-    table = markdown(["Method", "MAP", "Average", "Beaten by"], rows)
-    return f"{table}\n\n{bullets([*standing(study), *losses(study, 'ksrsm', ['map'])])}"
+def all_methods(studies):
+    rows = []
+    for name in best_first(studies["Wikipedia"]):
+        each = [studies[key] for key in PLOTTED]
+        figures = [both(study, name, "map") if name in study.methods else "" for study in each]
+        rows.append([f"`{name}`", *figures])
+    return markdown(["Method", *PLOTTED.values()], rows)
 
 
 def reproduced(paper, data, folder):
@@ -150,10 +138,8 @@ def of_the_papers(data, folder):
 
 
 def by_class_and_pair(study):
-    metrics = ["map", "pair_recall@10"]
-    rows = [[f"`{name}`", *(both(study, name, m) for m in metrics)] for name in best_first(study)]
-    table = markdown(["Method", *(TITLES[metric] for metric in metrics)], rows)
-    return f"{table}\n\n{bullets([*standing(study), *losses(study, 'ksrsm', metrics)])}"
+    rows = [[f"`{name}`", *(both(study, name, m) for m in TITLES)] for name in best_first(study)]
+    return markdown(["Method", *TITLES.values()], rows)
 
 
 def averages(studies):
@@ -190,17 +176,17 @@ def main(source, folder, workers):
             if studies[name].failures:
                 sys.exit(f"{name}: {studies[name].failures[0]}")
 
+    plot(studies)
     tables = {
-        "wikipedia": ranking(studies["Wikipedia"]),
-        "repeated": ranking(studies["Wikipedia-130"]),
-        "pascal": ranking(studies["Pascal"]),
+        "places": {name: places(studies, name) for name in COLOURS},
+        "n_methods": len(studies["Pascal"].methods),
+        "all_methods": all_methods(studies),
         "photographs": by_class_and_pair(studies["photographs"]),
         "siglip": by_class_and_pair(studies["SigLIP"]),
-        "corel": ranking(studies["Corel5k"]),
         "others": averages(studies),
     }
     page = jinja2.Template((HERE / "results.md.jinja").read_text(), keep_trailing_newline=True)
-    (HERE.parent / "docs" / "results.md").write_text(page.render(**tables, **papers))
+    (DOCS / "results.md").write_text(page.render(**tables, **papers))
 
 
 if __name__ == "__main__":
