@@ -58,6 +58,8 @@ def listed(where: Where) -> tuple[str, ...]:
     for text in texts:
         if not isinstance(text, str):
             raise InputError(f"A condition is a text of the form {FORM}, not {text!r}.")
+        if re.search("[\ud800-\udfff]", text):  # as Python keeps a command's undecodable bytes
+            raise InputError(f"{text!r} has bytes that are no text. Type it in UTF-8.")
     return texts
 
 

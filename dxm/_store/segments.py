@@ -54,7 +54,9 @@ def hashes(texts: Iterable[str]) -> np.ndarray:
 
 
 def _hash_of_each(texts: Iterable[str]) -> np.ndarray:
-    found = (zlib.crc32(ANY_PREFIXES.sub("", text).encode()) for text in texts)
+    found = (
+        zlib.crc32(ANY_PREFIXES.sub("", text).encode(errors="surrogatepass")) for text in texts
+    )
     return np.fromiter(found, np.uint32)
 
 

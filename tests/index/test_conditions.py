@@ -144,3 +144,9 @@ def test_conditions(archive, where, ids):
 def test_a_wrong_condition_is_told_what_there_is(archive, where, message):
     with pytest.raises(dxm.InputError, match=message):
         meeting(archive, where)
+
+
+@pytest.mark.parametrize("named", [{"ids": "K\udcf6ln"}, {"where": "place!=K\udcf6ln"}])
+def test_an_argument_in_another_encoding_is_refused(archive, named):
+    with pytest.raises(dxm.InputError, match=r"K\\udcf6ln"):
+        dxm.remove(archive, **named)
