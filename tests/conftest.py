@@ -3,6 +3,7 @@ import re
 from contextlib import ExitStack
 from unittest.mock import patch
 
+import dask.config
 import pytest
 from distributed import Client, LocalCluster
 from helpers import NOT_OURS, save_toy, shared
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from servers import Minio, chromium
 
 import dxm
-from dxm._runtime import usage
+from dxm._runtime import local, usage
 from dxm._store import disk
 
 #: These files start first, so that neither worker is left alone with one at the end.
@@ -104,10 +105,12 @@ def wikipedia(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def two_workers():
-    """The address of a scheduler with two worker processes."""
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
+    """The address of a scheduler with two worker processes, which cost little while they idle."""
+    intervals = {name: value for name, value in local.SETTINGS.items() if "interval" in name}
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with dask.config.set(intervals | {"distributed.worker.profile.enabled": False}):
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **loopback)
+    with cluster:
         yield cluster.scheduler_address
 
 
