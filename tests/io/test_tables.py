@@ -170,6 +170,7 @@ def test_a_table_brings_its_label_and_split_columns(tmp_path):
         ("\n".join(PLAIN).encode("utf-16"), "not UTF-8"),
         ([*HEADED, "Total,1,2,3,4"], "line 16, column 1, holds 'Total'"),
         (["1;2 000", "2;3 500", "3;4 100"], "line 1, column 2, holds '2 000'"),
+        (["a,b", "1,0.5-", "2,1.5-", "3,2.5-"], "line 2, column 2, holds '0.5-'"),
         (["", " "], "is empty"),
         (HEADED[:1], "no rows"),
     ],

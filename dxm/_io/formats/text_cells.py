@@ -10,8 +10,8 @@ from dxm._data import metadata
 from dxm._data.texts import as_texts
 
 NUMBER = r"(?i)[+-]?(\d+([.,]\d*)*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)|true|false"
-#: A column of "1 234" or "12%" is a feature that can't be read, not text.
-DRESSED_NUMBER = r"[+\-−($€£]*\d[\d\s.,'’\xa0]*[%)$€£]?"
+#: A column of "1 234", "12%" or "0.5-" is a feature that can't be read, not text.
+DRESSED_NUMBER = r"[+\-−($€£]*\d[\d\s.,'’\xa0]*[%)$€£-]?"
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "-")
 #: As NumPy, PyTorch, Python, JSON and PostgreSQL print one.
 PRINTED_VECTOR = r"(\w+\()?[\[{(]+\s*(np\.\w+\(|[+-]?[\d.]|nan|-?inf)[^\[\]{}]*[\]})]+(,[^\[]*\))?"
