@@ -16,8 +16,8 @@ from dxm._io.variable import ReadOptions, Variable
 from dxm._store.files import listed_locations, local_path
 
 SYNONYMS = {"caption": "text", "captions": "text", "labels": "label", "ids": "id"}
-#: The options that an ``Answer`` may change, and that a ``Request`` therefore spells itself.
-ANSWERED = ("ignore", "samples", "images")
+#: The options that an ``Answer`` may change, and one whose flag has another name.
+SPELT_APART = ("ignore", "samples", "images", "encoders")
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str]]
 
@@ -75,7 +75,7 @@ class Request:
     #: None where ``mapping`` names every file.
     source: Path | None
     reading: ReadOptions = field(default_factory=ReadOptions)
-    #: The options that no answer changes, as ``changed_options`` gives them.
+    #: The options that no answer changes, where they aren't the defaults.
     other_options: dict[str, Any] = field(default_factory=dict)
     #: Whether the source's split will be ignored.
     resplit: bool = False
@@ -102,12 +102,12 @@ class Request:
             tuple(command),
             None if source is None else local_path(source),
             ReadOptions(given["encoding"], given.get("decimal")),
-            changed_options(job, given),
+            _changed_options(job, given),
             resplit=given.get("resplit", False),
             ignore=tuple(listed_locations(given.get("ignore", ()))),
             samples=given.get("samples"),
             columns=named_columns(given.get("columns")),
-            images=images_folder(given.get("images")),
+            images=_images_folder(given.get("images")),
             for_search=command[0] in ("index", "predict"),
         )
 
@@ -159,13 +159,13 @@ class Request:
             raise InputError("\n".join(lines)) from None
 
 
-def changed_options(job: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _changed_options(job: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that differ from the function's defaults, and that a command line can spell."""
     changed = {}
     for name, parameter in inspect.signature(job).parameters.items():
         is_option = name == "output" or parameter.kind is parameter.KEYWORD_ONLY
         is_spelt = isinstance(given.get(name), str | Real | os.PathLike)
-        if is_option and is_spelt and given[name] != parameter.default and name not in ANSWERED:
+        if is_option and is_spelt and given[name] != parameter.default and name not in SPELT_APART:
             changed[name] = given[name]
     return changed
 
@@ -182,7 +182,7 @@ def named_columns(columns: Columns | None) -> dict[str, list[str]]:
     return found
 
 
-def images_folder(images: str | os.PathLike[str] | None) -> Path | None:
+def _images_folder(images: str | os.PathLike[str] | None) -> Path | None:
     if images is None:
         return None
     folder = local_path(images)

@@ -12,8 +12,7 @@ from dxm._index.mutation.update import (
     Update,
     add_dataset,
 )
-from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
-from dxm._io.variable import ReadOptions
+from dxm._io.request import Columns, Request
 from dxm._jobs.info import info
 from dxm._plugins.methods import MethodLike
 from dxm._plugins.stored_encoder import NamedEncoders, listed_encoders
@@ -128,21 +127,10 @@ def index(
         return info(output) | facts
 
     named = listed_encoders(encoders)
-    options = {"output": output, "split": split, "append": append, "replace": replace}
-    options |= {"by_id": by_id, "sync": sync, "skip_bad": skip_bad, "encoding": encoding}
-    options |= {"method": method, "precision": precision, "device": device, "overwrite": overwrite}
-    other_options = changed_options(index, options)
+    command = ["index"] if model is None or source is None else ["index", str(source.files)]
+    request = Request.of(index, locals(), command, path)
     if len(named) == 1 and isinstance(named[0], str):
-        other_options["encoder"] = named[0]
-    request = Request(
-        command=("index",) if model is None or source is None else ("index", str(source.files)),
-        source=path,
-        reading=ReadOptions(encoding),
-        columns=named_columns(columns),
-        images=images_folder(images),
-        other_options=other_options,
-        for_search=True,
-    )
+        request.other_options["encoder"] = named[0]
     with request.reading.resources:
         raw = RawSource(request, update)
         if source is None:

@@ -11,8 +11,7 @@ from dxm._encoders.devices import CPU, require_device_on_workers
 from dxm._errors import InputError
 from dxm._estimator.parameters import name_of
 from dxm._io.layouts.raw.reading import read_raw
-from dxm._io.request import Columns, Request, changed_options, images_folder, named_columns
-from dxm._io.variable import ReadOptions
+from dxm._io.request import Columns, Request
 from dxm._plugins.methods import BUILT_IN, MethodLike
 from dxm._plugins.stored_encoder import NamedEncoders, encoders_of, memory_to_encode, named_classes
 from dxm._plugins.stored_model import model_for_encoding
@@ -93,23 +92,7 @@ def predict(
             parts = [data[name] for name in usable_splits(source, data, split)]
             stack.enter_context(using_stores(data._store.folder))
         else:
-            assert path is not None
-            options = {"output": output, "split": split, "audit": audit, "seed": seed}
-            options |= {
-                "skip_bad": skip_bad,
-                "encoding": encoding,
-                "method": method,
-                "device": device,
-            }
-            request = Request(
-                command=("predict", str(source.files)),
-                source=path,
-                reading=ReadOptions(encoding),
-                columns=named_columns(columns),
-                images=images_folder(images),
-                other_options=changed_options(predict, options),
-                for_search=True,
-            )
+            request = Request.of(predict, locals(), ["predict", str(source.files)], path)
             stack.enter_context(request.reading.resources)
             folder = stack.enter_context(scratch())
             stack.enter_context(using_stores(source.folder, folder))

@@ -410,6 +410,14 @@ def test_a_refusal_prints_a_command_that_works(write):
     assert sum(split["samples"] for split in dxm.info("data")["splits"].values()) == 6
 
 
+def test_an_index_prints_one_too_with_its_encoder():
+    call = ("index", two_of_everything(), "-o", "index", "--encoder", "archives:Level")
+    words = shlex.split(refusal(*call, "--skip-bad", "--workers", 0).strip().splitlines()[-1])
+    assert "--skip-bad" in words
+    command(*words[1:], "--workers", 0)
+    assert dxm.info("index")["samples"] == 6
+
+
 def test_an_image_is_encoded_once_and_its_rows_are_a_group(monkeypatch):
     put_pictures(".", range(8))
     put("copy.png", picture(0))
