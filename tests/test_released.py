@@ -11,12 +11,13 @@ import dxm
 from dxm._store import manifests
 
 FIRST_KINDS = {"dataset", "model", "index", "run", "tuning", "comparison"}
-KINDS = {1: FIRST_KINDS, 2: FIRST_KINDS | {"benchmark"}}
+KINDS = {1: FIRST_KINDS, 2: FIRST_KINDS | {"benchmark"}, 3: FIRST_KINDS | {"benchmark"}}
 
 
 def test_the_interface_is_the_recorded_one():
     promised, offered = set(record.INTERFACE.read_text().splitlines()), record.interface()
-    assert promised - offered == set(), "a released name is gone"
+    with_defaults = {line.replace("=)", ")") for line in offered}  # a parameter may gain one
+    assert promised - offered - with_defaults == set(), "a released name is gone"
     assert offered - promised == set(), "if this is to be public, run tests/released/record.py"
 
 

@@ -37,9 +37,9 @@ def write(inputs):
     _write_plain(inputs, rng)
     _write_raw(inputs, rng)
     _write_grouped(inputs, rng)
-    for page in Path().glob(
-        "*/report.html"
-    ):  # pages and pictures are large, and nothing reads them
+    _write_typed(inputs, rng)
+    # Pages and pictures are large, and nothing reads them.
+    for page in Path().glob("*/report.html"):
         shutil.rmtree(page.with_name("figures"))
         page.unlink()
 
@@ -116,11 +116,38 @@ def _captioned_image(number, rng):
         yield {"id": f"{number}{caption}", "image": list(image), "text": list(text), **facts}
 
 
+def _write_typed(inputs, rng):
+    """Dates and lists, modalities that share a space, and an index that follows a folder."""
+    image = rng.normal(size=(96, 8)) + 2 * (np.arange(96) % 2)[:, None] * np.eye(8)[0]
+    table = {
+        "image": list(image),
+        "text": list(image + 0.1 * rng.normal(size=image.shape)),
+        "label": ["cat", "dog"] * 48,
+        "taken": [f"{1900 + number}-05-17" for number in range(96)],
+        "keywords": [["quay"], ["quay", "Åse"], []] * 32,
+    }
+    dxm.import_dataset(pa.table(table), "typed-dataset")
+    dxm.run("typed-dataset", "typed-run", "ksrsm", params={"rank": 8})
+
+    folder = inputs / "followed"
+    folder.mkdir()
+    for number in range(4):
+        shutil.copy(inputs / f"{number}.png", folder)
+        (folder / f"{number}.txt").write_text(f"word{number % 2} name{number}")
+    dxm.index(inputs / "model", folder, "followed-index")
+    for suffix in ("png", "txt"):
+        (folder / f"0.{suffix}").rename(folder / f"moved.{suffix}")
+        (folder / f"3.{suffix}").unlink()
+    dxm.index(None, folder, "followed-index", sync=True)
+
+
 def observe(version):
     """What the stores in the current folder give."""
     seen = _observe_version_1()
     if version >= 2:
         seen |= _observe_version_2()
+    if version >= 3:
+        seen |= _observe_version_3()
     return seen
 
 
@@ -163,9 +190,8 @@ def _observe_version_2():
     facts = dxm.info("grouped-dataset")
     image = dxm.open_dataset("dataset")["test"].features["image"][:1]
     models = _models()
-    with warnings.catch_warnings(
-        action="ignore", category=dxm.DxmWarning
-    ):  # its file may be edited
+    # Its file may be edited.
+    with warnings.catch_warnings(action="ignore", category=dxm.DxmWarning):
         own = dxm.load_model("own-model", method=Centred)
     with dxm.open_index("kept-index") as index:
         kept = index.browse("text").items
@@ -193,4 +219,19 @@ def _observe_version_2():
         "kept years": {item["id"]: item["metadata"]["year"] for item in kept},
         "kept hits": _scores_of_hits("kept-index", source="text", ids="3b"),
         "filtered hits": {hit["id"]: [hit["score"], hit["metadata"]["year"]] for hit in filtered},
+    }
+
+
+def _observe_version_3():
+    typed = dxm.open_dataset("typed-dataset")["test"]
+    where = ["taken>=1920-06", "keywords~ase"]
+    with dxm.open_index("followed-index") as index:
+        followed = index.browse("image").items
+    return {
+        "typed kinds": dxm.info("typed-dataset")["metadata"],
+        "shared space": _some_scores(dxm.load_model("typed-run"), typed),
+        "typed hits": _scores_of_hits("typed-run", source="text", rows=0, where=where),
+        "typed scores": dxm.evaluate("typed-run").scores,
+        "followed ids": [item["id"] for item in followed],
+        "literal hits": _scores_of_hits("followed-index", text="word1", where="text~name2"),
     }
