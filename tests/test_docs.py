@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 from helpers import ROOT
-from pages import follow, script
+from pages import BLOCK, follow, script
 
 import dxm
 from dxm._cli.main import cli
@@ -21,11 +21,12 @@ from dxm._slim2 import algorithm as slim2
 from dxm._srsm import algorithm as srsm
 
 DOCS, EXAMPLES = ROOT / "docs", ROOT / "examples"
+#: Every page with an example, but those that have a test of their own.
 FOLLOWED = [
-    *("tutorial", "embeddings", "paper", "clusters", "data", "import", "tables", "formats"),
-    *("methods", "own-method", "evaluation", "benchmark", "extract", "search", "upkeep"),
-    *("protocols", "slices", "memory", "tuning"),
-    *("sparse-coding", "equations"),
+    page.stem
+    for page in sorted(DOCS.glob("*.md"))
+    if BLOCK.search(page.read_text(encoding="utf-8"))
+    and page.stem not in ("own-encoder", "photographs")
 ]
 
 
@@ -49,7 +50,8 @@ def reader(files, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(dxm.Cluster, "_client", lambda self: None)
     yield
-    sys.modules.pop("mine", None)  # other tests have a module of that name
+    for name in ("mine", "colours"):  # other tests have modules of these names
+        sys.modules.pop(name, None)
 
 
 def documented():
@@ -73,6 +75,15 @@ def test_docstring_examples_run(name, files, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_a_page_can_be_followed(name, reader):
     follow(DOCS / f"{name}.md")
+
+
+def test_the_page_for_an_encoder_can_be_followed(reader):
+    page = DOCS / "own-encoder.md"
+    Path("colours.py").write_text(BLOCK.search(page.read_text(encoding="utf-8"))["code"])
+    shutil.copytree("samples/shapes", ".", dirs_exist_ok=True)
+    shutil.copy(min(Path("samples/shapes").rglob("*.png")), "query.png")
+    follow(page)
+    assert dxm.info("runs/fine")["method"] == "ksrsm"
 
 
 def test_the_path_for_photographs_can_be_followed(reader):

@@ -13,7 +13,7 @@ import click
 from click.core import ParameterSource
 
 import dxm
-from dxm._data.settings import pairs, value_of
+from dxm._data.settings import DEFAULT_METHOD, pairs, value_of
 from dxm._errors import InputError
 
 Command = Callable[..., Any]
@@ -255,7 +255,7 @@ def with_method(command: Command) -> Command:
     return _all(
         click.option(
             "--method",
-            default="ksrsm",
+            default=DEFAULT_METHOD,
             show_default=True,
             metavar="NAME",
             help="See `dxm methods`, or name a class of your own as MODULE:CLASS.",

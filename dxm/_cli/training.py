@@ -8,7 +8,7 @@ import click
 import dxm
 from dxm._cli import options, printing
 from dxm._cli.help import command
-from dxm._data.settings import pairs, values_of
+from dxm._data.settings import DEFAULT_METHOD, pairs, values_of
 
 
 @command("dxm demo -o demo")
@@ -103,7 +103,7 @@ def _values(entries: tuple[str, ...]) -> dict[str, list[Any]]:
     "--method",
     "methods",
     multiple=True,
-    default=["ksrsm"],
+    default=[DEFAULT_METHOD],
     show_default=True,
     metavar="NAME",
     help="Repeatable: a name, MODULE:CLASS or all. Parameters may follow in the same quotes, as in "

@@ -9,6 +9,8 @@ from typing import Any
 
 from dxm._errors import InputError
 
+DEFAULT_METHOD = "ksrsm"
+
 
 def command_line(words: Iterable[str]) -> str:
     """The words, quoted for this system's shell."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dxm._data.settings import DEFAULT_METHOD
 from dxm._estimator.fitting import memory_for, rows_for_job
 from dxm._jobs.info import info
 from dxm._plugins.methods import MethodLike, as_method
@@ -18,7 +19,7 @@ from dxm._store.manifests import ModelManifest
 def fit(
     dataset: Location | Dataset,
     output: Location,
-    method: MethodLike,
+    method: MethodLike = DEFAULT_METHOD,
     *,
     params: Mapping[str, Any] | None = None,
     split: str = "train",

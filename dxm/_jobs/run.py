@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dxm._data.parameters import COUNT, NONE
+from dxm._data.settings import DEFAULT_METHOD
 from dxm._estimator.fitting import rows_for_job
 from dxm._estimator.tags import has_tag
 from dxm._evaluation import scoring
@@ -24,7 +25,7 @@ from dxm._store.manifests import RunManifest
 def run(
     dataset: Location | Dataset,
     output: Location,
-    method: MethodLike,
+    method: MethodLike = DEFAULT_METHOD,
     *,
     params: Mapping[str, Any] | None = None,
     gallery: str | None = None,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from dxm._data.settings import DEFAULT_METHOD
 from dxm._errors import InputError
 from dxm._estimator import parameters
 from dxm._estimator.fitting import memory_for, rows_for_job, sound_rows
@@ -25,7 +26,7 @@ from dxm.base import Method
 def tune(
     dataset: Location | Dataset,
     output: Location,
-    method: MethodLike,
+    method: MethodLike = DEFAULT_METHOD,
     *,
     grid: Grid | None = None,
     line: Grid | None = None,
