@@ -122,12 +122,12 @@ def given(tmp_path_factory):
 def one_figure(runs, details):
     """Named after the scores, so that an old one would be left over."""
     scores = str([run.scores for run in runs.values()]).encode()
-    return [{"name": checksum(scores), "title": "Scores", "svg": scores, "png": scores}]
+    return [figures.Plot(checksum(scores), "Scores", scores, {"svg": scores, "png": scores})]
 
 
 def one_study_figure(result, details):
     scores = str(result.methods).encode()
-    return [{"name": "means", "title": "Means", "svg": scores, "pdf": scores}]
+    return [figures.Plot("means", "Means", scores, {"svg": scores, "pdf": scores})]
 
 
 def checksum(content):
