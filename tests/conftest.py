@@ -46,12 +46,15 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_protocol(item):
     """Rendering figures and syncing files take five sixths of a small job, so a test asks for them.
 
-    Figures are still built. This is no fixture, since it must also cover those of wider scopes.
+    Figures are still built, which takes a third of the rest, unless a test is ``undrawn``. This is
+    no fixture, since it must also cover those of wider scopes.
     """
     with ExitStack() as patches:
         patches.enter_context(patch.object(usage, "gc"))  # which each cell of a benchmark runs
         if not item.get_closest_marker("rendered"):
             patches.enter_context(patch.object(Figure, "savefig", lambda *args, **options: None))
+        if item.get_closest_marker("undrawn"):
+            patches.enter_context(patch("dxm._report.figures.saved", lambda *given: []))
         if not item.get_closest_marker("synced"):
             patches.enter_context(patch.object(disk, "sync", lambda path: None))
         return (yield)

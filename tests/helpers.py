@@ -56,6 +56,13 @@ def unit(rows):
     return rows / np.where(lengths == 0, 1, lengths)
 
 
+def mean_ap(relevant, scores):
+    """By the definition, for scores without ties."""
+    hits = np.take_along_axis(relevant, np.argsort(-scores, axis=1), axis=1)
+    precisions = hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
+    return np.mean((precisions * hits).sum(axis=1) / np.maximum(hits.sum(axis=1), 1))
+
+
 def command(*args, status=0):
     result = CliRunner().invoke(cli, [str(arg) for arg in args], catch_exceptions=False)
     assert result.exit_code == status, result.output

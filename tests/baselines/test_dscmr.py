@@ -18,6 +18,8 @@ import dxm
 from dxm._baselines import dscmr
 from dxm._baselines.dscmr import inputs, method, network, stopping
 
+pytestmark = pytest.mark.undrawn
+
 FEATURES, LABELS = toy(60)
 TINY = {"hidden": 16, "n_components": 4, "max_iter": 2}
 SOURCE = Path(dscmr.__file__).parent

@@ -77,7 +77,8 @@ def save_wide(path, n_rows, width):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_the_default_method_on_wide_sparse_rows(tmp_path):
-    save_wide(tmp_path / "wide.mat", 4400, 50_000)
+    """One dense copy of the training texts would pass the limit."""
+    save_wide(tmp_path / "wide.mat", 1000, 200_000)
     script = f"""
 import dxm
 with dxm.Cluster(workers=0, memory_limit="1.5GB"):

@@ -166,7 +166,6 @@ def test_tuning(data, tmp_path):
     assert result.trials[0]["mean"] > 0.45
 
 
-@pytest.mark.rendered
 def test_a_direction_without_pairs_keeps_its_other_figures(tmp_path):
     features, _ = toy(120, widths=(12, 8, 6))
     has = {"image": ROWS >= 0, "text": (ROWS < 80) | (ROWS % 3 == 0)}

@@ -13,6 +13,8 @@ from sklearn.decomposition import PCA
 
 import dxm
 
+pytestmark = pytest.mark.undrawn
+
 QUICK = {"n_atoms": 6, "max_iter": 2, "rank": 16}
 FEATURES, LABELS = toy(60)
 
@@ -99,8 +101,11 @@ def test_a_run_gives_the_figures_of_a_direct_call(cls, toy_store, tmp_path):
     assert dxm.evaluate(tmp_path / "run", method=cls).scores == result.scores
 
 
-@pytest.mark.parametrize("name", dxm.methods())
+@pytest.mark.parametrize(
+    "name", ["srsm", "ksrsm", "slim2", "cca", "scm", "lcfs", "mdcr", "lscmr", "dscmr", "cosine"]
+)
 def test_a_subclass_of_a_built_in_method_runs_its_own_code(name, toy_store, tmp_path):
+    """One method for each way of fitting, storing and scoring."""
     described = dxm.methods(name)[name]
     parent = getattr(dxm, described["class"])
 

@@ -9,6 +9,8 @@ from scipy import sparse
 
 import dxm
 
+pytestmark = pytest.mark.undrawn
+
 N_ROWS, N_TRAIN, STRAY_ROW = 240, 160, 37
 LABELS = np.arange(N_ROWS) % 4
 QUICK = {"slim2": {"n_atoms": 8, "max_iter": 2}, "dscmr": {"max_iter": 2, "hidden": 32}}
@@ -54,51 +56,55 @@ def said_by(job, *arguments, **keywords):
     return result, " ".join(str(one.message) for one in caught if one.category is dxm.DxmWarning)
 
 
-def run(folder, image, method):
-    data = stored(folder, image)
-    result, said = said_by(dxm.run, data, folder / "run", method, params=QUICK.get(method))
-    return result.scores["image->text"]["map"], said
+def fitted(image, method):
+    """The model, its MAP on the test rows, and its warnings."""
+    model = getattr(dxm, dxm.methods(method)[method]["class"])(**QUICK.get(method, {}))
+    train = {"image": image[:N_TRAIN], "text": TEXT[:N_TRAIN]}
+    _, said = said_by(model.fit, train, LABELS[:N_TRAIN])
+    scores = model.similarity(image[N_TRAIN:], TEXT[N_TRAIN:], "image", "text")
+    labels = LABELS[N_TRAIN:]
+    return model, dxm.metrics.mean_average_precision(scores, labels, labels), said
 
 
 @pytest.mark.parametrize("method", ["ksrsm", "slim2", "sm", "cca", "mdcr", "dscmr"])
-def test_a_stray_row_is_left_out_and_named(method, tmp_path):
-    sound, _ = run(tmp_path / "sound", SIGNED, method)
-    figure, said = run(tmp_path / "stray", with_stray_row(SIGNED), method)
-    assert figure > sound - 0.03
-    assert "In image, the training row 'p37' is" in said
-    assert dxm.info(tmp_path / "stray" / "run")["training"]["samples"] == N_TRAIN - 1
-    assert "times as long" in (tmp_path / "stray" / "run" / "report.html").read_text()
+def test_a_stray_row_is_left_out_and_named(method):
+    model, figure, said = fitted(with_stray_row(SIGNED), method)
+    assert figure > fitted(SIGNED, method)[1] - 0.03
+    assert "In image, the training row 37 (from 0) is" in said
+    assert model.n_samples_ == N_TRAIN - 1
 
 
 def test_every_command_names_the_row(tmp_path):
     data = stored(tmp_path / "stray", with_stray_row(SIGNED))
+    result, said = said_by(dxm.run, data, tmp_path / "run", "slim2", params=QUICK["slim2"])
+    assert "In image, the training row 'p37' is" in said
+    assert result.scores["image->text"]["map"] > fitted(SIGNED, "slim2")[1] - 0.03
+    assert dxm.info(tmp_path / "run")["training"]["samples"] == N_TRAIN - 1
+    assert "times as long" in (tmp_path / "run" / "report.html").read_text()
     assert "'p37'" in said_by(dxm.fit, data, tmp_path / "model", "pls")[1]
     grid = {"ridge": [1]}
     assert "'p37'" in said_by(dxm.tune, data, tmp_path / "tuning", "cca", grid=grid, folds=2)[1]
     assert "'p37'" in said_by(dxm.benchmark, data, tmp_path / "study", ["pls"])[1]
     assert "'p37'" in said_by(dxm.fit, data, tmp_path / "own", Centred)[1]
     assert dxm.load_model(tmp_path / "own", method=Centred).count_ == N_TRAIN
-    _, said = said_by(dxm.PLS().fit, {"image": with_stray_row(SIGNED), "text": TEXT})
-    assert "row 37 (from 0)" in said
 
 
 @pytest.mark.parametrize(("image", "method"), [(SIGNED, "srsm"), (COUNTS, "sm")])
-def test_a_row_stays_where_its_length_has_no_effect(image, method, tmp_path):
-    sound, _ = run(tmp_path / "sound", image, method)
-    assert run(tmp_path / "long", with_stray_row(image), method) == (pytest.approx(sound), "")
+def test_a_row_stays_where_its_length_has_no_effect(image, method):
+    _, sound, _ = fitted(image, method)
+    assert fitted(with_stray_row(image), method)[1:] == (pytest.approx(sound), "")
 
 
 @pytest.mark.parametrize("method", ["ksrsm", "pls"])
 @pytest.mark.parametrize("image", [SIGNED, COUNTS, SPARSE], ids=["signed", "counts", "sparse"])
-def test_a_stray_column_is_resisted(image, method, tmp_path):
-    sound, _ = run(tmp_path / "sound", image, method)
-    figure, said = run(tmp_path / "stray", np.hstack([image, FILE_SIZES]), method)
-    assert figure > sound - 0.03
+def test_a_stray_column_is_resisted(image, method):
+    _, figure, said = fitted(np.hstack([image, FILE_SIZES]), method)
+    assert figure > fitted(image, method)[1] - 0.03
     assert not said
 
 
-def test_srsm_names_a_stray_column(tmp_path):
-    _, said = run(tmp_path / "stray", np.hstack([COUNTS, FILE_SIZES]), "srsm")
+def test_srsm_names_a_stray_column():
+    *_, said = fitted(np.hstack([COUNTS, FILE_SIZES]), "srsm")
     assert "In image, column 120 (from 0) is so large" in said
 
 

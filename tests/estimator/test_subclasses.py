@@ -13,7 +13,7 @@ QUICK |= {name: {"max_iter": 1} for name in ("dscmr", "lscmr", "bilscmr")}
 CLASSES = [getattr(dxm, name) for name in dxm.__all__]
 BUILT_IN = [c for c in CLASSES if isinstance(c, type) and dxm.Method in c.__mro__[1:]]
 
-pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::dxm.DxmWarning"), pytest.mark.undrawn]
 
 
 class Same(dxm.SRSM):

@@ -17,11 +17,9 @@ from sklearn.metrics import average_precision_score
 
 import dxm
 from dxm._plugins.methods import BUILT_IN
-from dxm._report import figures
-from dxm._report.study import figures as study_figures
 from dxm._store import lease
 
-pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::dxm.DxmWarning"), pytest.mark.undrawn]
 FORWARD = "image->text"
 #: The first feature and the groups of the training rows, for each fit of a Spy.
 FITS = []
@@ -59,10 +57,7 @@ class Fragile(Spy):
 
 
 @pytest.fixture(autouse=True)
-def quickly(monkeypatch):
-    """Building figures would take most of the time."""
-    monkeypatch.setattr(figures, "figures", lambda *given: [])
-    monkeypatch.setattr(study_figures, "figures", lambda *given: [])
+def no_fits_yet():
     FITS.clear()
 
 

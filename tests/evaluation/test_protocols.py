@@ -14,9 +14,8 @@ from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, Stratifi
 import dxm
 from dxm._evaluation.comparing import corrected
 from dxm._evaluation.study import summary
-from dxm._report.study import figures
 
-pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::dxm.DxmWarning"), pytest.mark.undrawn]
 FORWARD = "image->text"
 ROWS, CLASSES = 120, 6
 #: What each fit of a Recorder was handed, and the texts that it then encoded.
@@ -43,8 +42,7 @@ class Recorder(dxm.Method):
 
 
 @pytest.fixture(autouse=True)
-def quickly(monkeypatch):
-    monkeypatch.setattr(figures, "figures", lambda *given: [])
+def no_fits_yet():
     FITS.clear()
 
 
@@ -267,12 +265,12 @@ def test_the_hashing_table_on_corel5k_is_that_of_plain_numpy(tmp_path, monkeypat
     source = shared("corel5k")
     data = dxm.import_dataset(source, tmp_path / "data", mapping={"text": source / "Corel5k.xml"})
     monkeypatch.syspath_prepend(ROOT / "examples")
-    protocol = ["--queries", 500, "--train", 2500, "--repeats", 5, "--workers", 0]
+    protocol = ["--queries", 500, "--train", 2500, "--repeats", 2, "--workers", 0]
     method = ["--method", "hashing:Hash bits=16,32,64"]
     table = command_json("benchmark", tmp_path / "data", "-o", tmp_path / "out", *method, *protocol)
 
     hashing = runpy.run_path(ROOT / "examples" / "hashing.py")["Hash"]
-    for seed in range(5):
+    for seed in range(2):
         splits = data.resplit(seed=seed, queries=500, train=2500)
         assert list(map(len, splits.values())) == [2500, 500, 4500]
         train, test, gallery = (

@@ -17,7 +17,7 @@ from dxm._metrics import evaluator
 from dxm._store.manifests import RunManifest
 from dxm._store.store import open_store
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*taken to lack text")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*taken to lack text"), pytest.mark.undrawn]
 
 METRICS = ["mrr", "ndcg@20", "map@500"]
 

@@ -8,6 +8,8 @@ from helpers import chunks, command_json, refusal, toy
 import dxm
 from dxm._data.splitting import assign_folds
 
+pytestmark = pytest.mark.undrawn
+
 
 def test_a_folds_score_is_a_plain_fit_on_the_other_folds(toy_store, tmp_path):
     result = dxm.tune(toy_store, tmp_path / "tuned", "srsm", grid={"penalty": [0.05]}, folds=3)

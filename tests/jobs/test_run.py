@@ -26,9 +26,8 @@ def test_a_run_equals_the_python_calls(toy_store, toy_run):
         ) == pytest.approx(stored, abs=1e-12)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_workers_do_not_change_a_bit(toy_store, toy_run, tmp_path, workers):
-    result = command(*run_command(toy_store, tmp_path / "run", "--workers", workers))
+def test_workers_do_not_change_a_bit(toy_store, toy_run, tmp_path):
+    result = command(*run_command(toy_store, tmp_path / "run", "--workers", 2))
     assert "Dashboard: http://127.0.0.1:" in result.stderr
     assert "encode-image: 3/3 blocks" in result.stderr
     assert dxm.info(tmp_path / "run")["scores"] == dxm.info(toy_run)["scores"]

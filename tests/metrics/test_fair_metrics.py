@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 import dxm
 from dxm.metrics import evaluate, mean_average_precision, percentage
 
-pytestmark = pytest.mark.filterwarnings("ignore::dxm.DxmWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::dxm.DxmWarning"), pytest.mark.undrawn]
 FILLERS = [np.finfo(np.float32).min, np.finfo(float).min, -1e30, -1e13, -np.inf]
 
 

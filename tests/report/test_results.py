@@ -10,6 +10,8 @@ import pytest
 
 import dxm
 
+pytestmark = pytest.mark.undrawn
+
 MARKUP = r"<b>&amp; $5 or $6 \(x\)"
 
 

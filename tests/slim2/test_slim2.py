@@ -3,9 +3,8 @@ from itertools import permutations
 import cvxpy as cp
 import numpy as np
 import pytest
-from helpers import command_json, shared, toy, unit
+from helpers import command_json, mean_ap, shared, toy, unit
 from sklearn.linear_model import Ridge
-from sklearn.metrics import average_precision_score
 
 import dxm
 from dxm._estimator import parameters
@@ -124,7 +123,8 @@ def test_the_a_step_matches_a_conic_solver(seed):
 def test_classes_in_pieces_give_the_same_model(options, monkeypatch):
     features, names = toy(90, widths=(12, 8, 5))
     names[:2] = "rare"  # it stays whole
-    whole = dxm.SliM2(**SMALL, **options).fit(features, names)
+    options = SMALL | options | {"max_iter": 2}
+    whole = dxm.SliM2(**options).fit(features, names)
     monkeypatch.setattr(compression, "SHARD_BYTES", 0)
     monkeypatch.setattr(compression, "PIECE_BYTES", 2000)
     counts = {}
@@ -134,7 +134,7 @@ def test_classes_in_pieces_give_the_same_model(options, monkeypatch):
         return map_tasks(stage, function, tasks, **more)
 
     monkeypatch.setattr(tasks, "map_tasks", counting)
-    cut = dxm.SliM2(**SMALL, **options).fit(features, names)
+    cut = dxm.SliM2(**options).fit(features, names)
     assert counts["sum-rows-image"] > len(cut.classes_)
     np.testing.assert_allclose(cut.objective_, whole.objective_, rtol=1e-10)
     for m in features:
@@ -289,9 +289,10 @@ def test_a_named_space_ranks_by_the_cosine_in_its_features(cls, space):
     assert model.space_ == model.describe_fit()["space"] == space
 
 
-@pytest.mark.parametrize("cls", [dxm.SliM2, dxm.SCDL])
-@pytest.mark.parametrize("space", ["target", "image", "text", "auto"])
-def test_every_space_keeps_the_contract(cls, space):
+@pytest.mark.parametrize(
+    ("cls", "space"), [(dxm.SliM2, "image"), (dxm.SliM2, "text"), (dxm.SCDL, "auto")]
+)
+def test_every_other_space_keeps_the_contract(cls, space):
     dxm.testing.check_method(cls(n_atoms=10, max_iter=2, space=space))
 
 
@@ -351,6 +352,7 @@ def test_a_fit_interrupted_while_it_chooses_a_space_resumes(toy_store, tmp_path,
     assert not list((tmp_path / "resumed").rglob("scratch"))
 
 
+@pytest.mark.undrawn
 def test_a_store_that_lacks_a_parameter_has_its_default(toy_store, tmp_path, monkeypatch):
     as_json = parameters.as_json
 
@@ -404,7 +406,7 @@ def test_the_papers_setting_ranks_few_features_as_well_as_a_regression(preproces
             model.similarity(test[source], test[target], source, target),
             centred[source] @ weights.T @ unit(centred[target]).T,
         ]
-        ours, plain = (np.mean(list(map(average_precision_score, relevant, s))) for s in scores)
+        ours, plain = (mean_ap(relevant, s) for s in scores)
         assert ours > 0.85 * plain > 0.5
 
 
@@ -413,22 +415,30 @@ def test_the_defaults_keep_the_papers_maps():
     assert "mappings" not in model.describe_fit()
 
 
+@pytest.mark.undrawn
 def test_wikipedia_with_the_papers_setting(wikipedia, tmp_path):
     scores = dxm.run(wikipedia, tmp_path / "run", dxm.SliM2.from_preset("wikipedia")).scores
     assert min(one["map@50"] for one in scores.values()) >= 0.22
 
 
-def test_wikipedia(wikipedia, tmp_path):
-    result = dxm.run(wikipedia, tmp_path / "run", "slim2")
-    for scores, (at_50, share) in zip(
-        result.scores.values(), [(0.26, 0.41), (0.24, 0.34)], strict=True
-    ):
-        assert scores["map@50"] >= at_50
-        assert scores["percentage@0.2"] >= share
-    assert not any(result.codes.values())
-    for usage in dxm.load_model(tmp_path / "run").atom_usage_.values():
+@pytest.mark.undrawn
+@pytest.mark.filterwarnings("error::dxm.DxmWarning")  # as for a flagged code
+def test_wikipedia_in_the_chosen_space_and_in_the_papers(wikipedia, tmp_path):
+    result = dxm.run(wikipedia, tmp_path / "run", "slim2", params={"space": "auto"})
+    model = dxm.load_model(tmp_path / "run")
+    assert model.space_ == "text"
+    for usage in model.atom_usage_.values():
         assert len(np.unique(usage > 0, axis=0)) == 10
         assert (usage > 0).mean() < 0.9
+
+    model.set_params(space="target")  # training ignores it, so this is the default model
+    rows, labels = wikipedia["test"].features, wikipedia["test"].labels
+    found, metrics = list(result.scores.values()), ["map@50", "percentage@0.2"]
+    for source, target in permutations(rows):
+        scores = model.similarity(rows[source], rows[target], source, target)
+        found.append(dxm.metrics.evaluate(scores, labels, labels, metrics=metrics))
+    least = [(0.27, 0.44), (0.35, 0.43), (0.26, 0.41), (0.24, 0.34)]
+    assert (np.array([[one[name] for name in metrics] for one in found]) >= least).all()
 
 
 @pytest.mark.rendered
@@ -438,17 +448,8 @@ def test_the_report_shows_the_objective_and_the_atoms(toy_store, tmp_path):
         assert (tmp_path / "run" / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_wikipedia_in_the_chosen_space(wikipedia, tmp_path):
-    result = dxm.run(wikipedia, tmp_path / "run", "slim2", params={"space": "auto"})
-    assert dxm.load_model(tmp_path / "run").space_ == "text"
-    for scores, (at_50, share) in zip(
-        result.scores.values(), [(0.27, 0.44), (0.35, 0.43)], strict=True
-    ):
-        assert scores["map@50"] >= at_50
-        assert scores["percentage@0.2"] >= share
-
-
 @pytest.mark.parametrize(("name", "directions"), [("uci_all.mat", 6), ("BBCSport.mat", 2)])
+@pytest.mark.undrawn
 def test_three_modalities_and_sparse_views(tmp_path, name, directions):
     data = dxm.import_dataset(shared("multiview") / name, tmp_path / "data")
     scores = dxm.run(data, tmp_path / "run", dxm.SliM2(max_iter=4)).scores

@@ -15,6 +15,8 @@ from dxm._solvers import pair_scores
 from dxm._solvers.chi_square import chi_square
 from dxm._srsm import kernel_coder
 
+pytestmark = pytest.mark.undrawn
+
 
 def test_chi_square_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)

@@ -11,6 +11,8 @@ from dxm._estimator.training_set import TrainingSet
 from dxm._solvers.lasso import streaming
 from dxm._srsm import dictionary
 
+pytestmark = pytest.mark.undrawn
+
 PARAMS = {"srsm": {}, "ksrsm": {"rank": 32, "neighbours": 16, "pair_weight": 0}}
 N_TRAIN = 2300
 

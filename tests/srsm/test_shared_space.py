@@ -4,8 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import unit
-from sklearn.metrics import average_precision_score
+from helpers import mean_ap, unit
 
 import dxm
 from dxm._index import ranker
@@ -36,13 +35,9 @@ def typed(meanings):
     return meanings + 0.5 * OF_TEXTS
 
 
-def mean_ap(scores, relevant):
-    return np.mean([average_precision_score(*one) for one in zip(relevant, scores, strict=True)])
-
-
 def beside_cosine(model, queries, items, source, target, relevant):
-    found = mean_ap(model.similarity(queries, items, source, target), relevant)
-    return found - mean_ap(unit(queries) @ unit(items).T, relevant)
+    found = mean_ap(relevant, model.similarity(queries, items, source, target))
+    return found - mean_ap(relevant, unit(queries) @ unit(items).T)
 
 
 @pytest.fixture(scope="module")

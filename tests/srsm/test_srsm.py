@@ -48,11 +48,9 @@ def test_class_scores_follow_the_algorithm():
 )
 @pytest.mark.parametrize("winner", ["raise", "only"])
 def test_distances(distance, score, winner):
-    model, (rows, _) = dxm.SRSM(distance=distance, winner=winner).fit(*toy()), toy(7, seed=1)
-    expected = [
-        [score(q, t) for t in model.transform(rows["text"], "text")]
-        for q in model.transform(rows["image"], "image")
-    ]
+    model, (rows, _) = dxm.SRSM(distance=distance, winner=winner).fit(*toy(30)), toy(7, seed=1)
+    queries, items = (model.transform(x, modality) for modality, x in rows.items())
+    expected = [[score(q, t) for t in items] for q in queries]
     scores = model.similarity(rows["image"], rows["text"], source="image", target="text")
     np.testing.assert_allclose(scores, expected, atol=1e-7)
 
