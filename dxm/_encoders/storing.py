@@ -14,7 +14,7 @@ from dxm._encoders.built_in import BuiltInEncoder
 from dxm._encoders.devices import CPU
 from dxm._encoders.features import in_batches, transformed
 from dxm._estimator import parameters, probe
-from dxm._estimator.serialising import deserialise, require_same_when_loaded, serialise
+from dxm._estimator.storing import deserialise, require_same_when_loaded, serialise
 from dxm._store.legacy import upgraded_encoder
 from dxm._store.trees import StoredTree
 from dxm.base import Encoder

@@ -8,17 +8,18 @@ There are three strategies, which give the same ranking:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from dxm._data.matrices import unit_rows
 from dxm._errors import InputError
 from dxm._estimator.encoding import checked_output
 from dxm._estimator.hooks import MethodHooks
 from dxm._estimator.parameters import name_of
 from dxm._estimator.tags import has_own_score, has_score_terms, running, scores_raw_rows
-from dxm._estimator.terms import Scorer
+from dxm._estimator.terms import RowMap, Scorer
 from dxm._metrics.grid import (
     COARSE,
     FINE,
@@ -31,6 +32,7 @@ from dxm._metrics.grid import (
 
 #: Vectors of up to so many bytes are held in a worker's memory.
 SMALL_GALLERY = 120 << 20
+TRIAL_ROWS = 16
 ITEM_NUMBERS = 8  # an item's labels and keys take as much room as so many numbers
 
 #: The positions of the best items in their gallery, and their scores. Each is (n_queries, count).
@@ -124,3 +126,35 @@ def _checked(scorer: Scorer, method: MethodHooks, hook: str, n_items: int) -> Sc
         return scores
 
     return score
+
+
+def as_stored(vectors: np.ndarray) -> np.ndarray:
+    return vectors
+
+
+def _centred(vectors: np.ndarray) -> np.ndarray:
+    """Their inner product is the covariance."""
+    return (vectors - vectors.mean(axis=1, keepdims=True)) / np.sqrt(vectors.shape[1])
+
+
+def inner_product_form(
+    method: MethodHooks, widths: Mapping[tuple[str, str], tuple[int, int]]
+) -> RowMap | None:
+    """What to do to vectors so that their inner product is the score in every direction.
+
+    ``widths`` has those of the queries and the items, by source and target. The method's own
+    scorer is asked, on random vectors, so the answer holds for any parameters and any class.
+    """
+    rng = np.random.default_rng(0)
+    forms: list[RowMap] = [as_stored, unit_rows, _centred]
+    for (source, target), (of_queries, of_items) in widths.items():
+        if of_queries != of_items:
+            return None
+        queries, items = rng.random((2, TRIAL_ROWS, of_items))
+        scores = InMemoryGallery.of(method, items, source, target).scorer(queries)
+        forms = [
+            form
+            for form in forms
+            if np.allclose(form(queries) @ form(items).T, scores, rtol=1e-6, atol=1e-9)
+        ]
+    return forms[0] if forms else None

@@ -1,13 +1,13 @@
-"""A fitted method as a tree, and back. The tree names the class, but holds none of its code."""
+"""A fitted estimator as a tree, and back. The tree names the class, but has none of its code."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from dxm._errors import InputError, warn
 from dxm._estimator import parameters, probe
 from dxm._estimator.fitting import fitted_on
 from dxm._estimator.hooks import MethodHooks
-from dxm._estimator.serialising import deserialise, require_same_when_loaded, serialise
-from dxm._estimator.state import learned
+from dxm._estimator.state import learned, pack_attributes, unpack
 from dxm._estimator.tags import SCORING, defining_class, is_symmetric, running
 from dxm._estimator.training_set import FittedOn
 from dxm._store.files import Location
@@ -20,6 +20,7 @@ from dxm._user_code.classes import is_outside
 from dxm._user_code.source import source_of
 
 M = TypeVar("M", bound=MethodHooks)
+T = TypeVar("T")
 
 RANKED_BY = (*SCORING, "score_terms", "term_within", "make_explainer", "unit_scale")
 
@@ -141,3 +142,48 @@ def from_tree(cls: type[M], saved: dict[str, Any]) -> M:
         widths = {modality: profile.features for modality, profile in state["_profiles_"].items()}
         model._fitted_on = FittedOn(widths, list(map(str, state["classes_"])), state["n_samples_"])
     return model
+
+
+# What methods and encoders share: parameters and learned attributes
+
+
+def serialise(estimator: object, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of a tree from which ``deserialise`` makes the estimator again."""
+    name = parameters.name_of(type(estimator))
+    return {
+        "params": pack_attributes(params, name),
+        "state": pack_attributes(learned(estimator), name),
+    }
+
+
+def deserialise(cls: type[T], tree: Mapping[str, Any]) -> T:
+    estimator = parameters.build(cls, unpack(tree["params"]))
+    vars(estimator).update(unpack(tree["state"]))
+    return estimator
+
+
+def require_same_when_loaded(fitted: T, loaded: T, passes_probe: Callable[[T], bool]) -> None:
+    """Jobs use the stored estimator, so it must do what the fitted one does."""
+    lost = _lost_attributes(fitted, loaded)
+    cause = f"it lacks what was in {', '.join(lost)}" if lost else "it may keep something elsewhere"
+    refusal = InputError(
+        f"{parameters.name_of(type(fitted))} behaves differently once it is stored and loaded: "
+        f"{cause}. Only attributes whose names end in _ are stored."
+    )
+    try:
+        is_same = passes_probe(loaded)
+    except Exception as error:
+        if not lost:
+            raise
+        raise refusal from error
+    if not is_same:
+        raise refusal
+
+
+def _lost_attributes(fitted: object, loaded: object) -> list[str]:
+    return [
+        name
+        for name, value in vars(fitted).items()
+        if not name.endswith("_") and name != "_fitted_on"
+        if name not in vars(loaded) or not parameters.same(value, vars(loaded)[name])
+    ]

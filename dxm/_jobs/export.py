@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from dxm._data.directions import EncodingKey
 from dxm._data.metadata import as_native, kind_of, without_empty_columns
 from dxm._errors import InputError, warn
-from dxm._estimator.inner_products import Form, as_stored, inner_product_form
+from dxm._estimator.gallery import as_stored, inner_product_form
+from dxm._estimator.terms import RowMap
 from dxm._plugins.methods import MethodLike
 from dxm._plugins.stored_model import model_for_ranking
 from dxm._runtime.rows import ranges
@@ -91,7 +92,7 @@ def _lacks(segment: Segment, key: str) -> bool:
 
 def _form(
     store: Store[IndexManifest], widths: dict[str, int], method: MethodLike | None
-) -> Form | None:
+) -> RowMap | None:
     manifest = store.manifest
     directions = {
         (source, target): (
@@ -124,7 +125,7 @@ def _vector_type(rows: Concatenation[Segment], key: str, width: int) -> pa.DataT
 
 
 def _blocks(
-    segment: Segment, widths: dict[str, int], metadata: dict[str, pa.ChunkedArray], form: Form
+    segment: Segment, widths: dict[str, int], metadata: dict[str, pa.ChunkedArray], form: RowMap
 ) -> Iterator[dict[str, Any]]:
     labels = segment.read_labels()
     step = max(CHUNK_VALUES // sum(widths.values()), 1)
