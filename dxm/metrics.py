@@ -4,6 +4,7 @@ Every figure is the exact mean over all orders of tied scores. Scores tie when t
 first twelve digits or so. An item that was never retrieved may have any very low score, or -inf.
 """
 
+import math
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from dxm._data.groups import DistinctRows, as_groups
+from dxm._data.groups import DistinctRows
 from dxm._data.labels import Labels, align, as_labels
 from dxm._data.matrices import as_matrix, dense
 from dxm._data.parameters import COUNT, NONE
@@ -171,8 +172,15 @@ def _matched_groups(
         return None
     if queries is None or gallery is None:
         raise InputError("query_groups and gallery_groups go together.")
-    both = np.concatenate([np.ravel(queries), np.ravel(gallery)])
-    return np.split(as_groups(both, len(both)), [np.size(queries)])
+    sides = [np.ravel(queries), np.ravel(gallery)]
+    # As Python's values: NumPy would round long ids of two types to floats, which may be equal.
+    keys = [key for side in sides for key in side.tolist()]
+    if any(key is None or (isinstance(key, float) and math.isnan(key)) for key in keys):
+        raise InputError("A group is None or NaN. Give each query and each item its group.")
+    if not all(side.dtype.kind in "biuf" for side in sides):
+        keys = np.concatenate(sides).astype(str).tolist()
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    return np.split(np.array([numbers[key] for key in keys], int), [len(sides[0])])
 
 
 def _label_columns(labels: _Array) -> int:

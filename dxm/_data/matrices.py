@@ -22,6 +22,7 @@ def as_matrix(
     values: Any, name: str, row_numbers: Sequence[int] | np.ndarray | None = None
 ) -> Matrix:
     """Finite float32 or float64 rows. ``values`` is never written to and seldom copied."""
+    require_no_mask(values, name)
     try:
         matrix: Matrix = sparse.csr_array(values) if sparse.issparse(values) else np.asarray(values)
         if matrix.dtype == object:
@@ -49,6 +50,12 @@ def as_matrix(
             "(from 0). Fill the value in or remove the row."
         )
     return matrix
+
+
+def require_no_mask(values: Any, name: str) -> None:
+    """NumPy's conversions would use the values that lie under the mask."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InputError(f"{name} has masked values. Fill them in, as with numpy.ma.filled.")
 
 
 def as_features(

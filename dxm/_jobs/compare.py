@@ -16,7 +16,7 @@ from dxm._evaluation.given_scores import rankings_again, values_again
 from dxm._evaluation.queries import QueryValues, slices_of
 from dxm._evaluation.ranking import sides
 from dxm._evaluation.scoring import stored_values
-from dxm._metrics.names import Metric, choose, headline
+from dxm._metrics.names import Metric, as_names, choose, headline
 from dxm._plugins.methods import MethodLike, method_class
 from dxm._plugins.stored_model import is_class_of
 from dxm._report.comparison import Comparison, TableStyle
@@ -84,7 +84,7 @@ def compare(
         refuse_overlap(output, [store.files.url for store in stores.values()])
     directions = _shared_directions(stores)
     classes = [method_class(method) for method in methods]
-    chosen = _metrics(metrics, list(stores.values()), classes)
+    chosen = _metrics(as_names(metrics), list(stores.values()), classes)
     slices = {key: _slices(stores, key) for key in ([by] if isinstance(by, str) else by or ())}
     values = {name: _values(store, chosen, classes) for name, store in stores.items()}
     comparison = _compare(stores, values, directions, seed, baseline)

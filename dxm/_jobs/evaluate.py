@@ -97,7 +97,7 @@ def evaluate(
             )
         if isinstance(run, Dataset):
             raise InputError("A data set is evaluated with scores=. Without them, name a run.")
-        return _score_again(run, metrics, keys, gallery, method)
+        return _score_again(run, as_names(metrics), keys, gallery, method)
     if not (source and target) or output is None:
         raise InputError("--scores needs --from and --to, which name its modalities, and -o RUN.")
     if method:

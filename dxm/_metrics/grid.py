@@ -120,7 +120,7 @@ def with_finite_fillers(scores: Any) -> Any:
     What is no dense table of floats is returned as it is, for the caller's checks.
     """
     try:
-        values = np.asarray(scores)
+        values = np.asanyarray(scores)  # which keeps a mask
     except (TypeError, ValueError, RuntimeError):
         return scores
     if values.dtype.kind != "f" or not (values == -np.inf).any():

@@ -76,8 +76,9 @@ class Metric:
 
 
 def as_names(metrics: Iterable[str] | str | None) -> list[str]:
-    given = [metrics] if isinstance(metrics, str) else metrics or ()
-    return [name for one in given for name in (RECALLS if one == "recalls" else [one])]
+    if metrics is None or isinstance(metrics, str):
+        metrics = [metrics] if metrics else []
+    return [name for one in metrics for name in (RECALLS if one == "recalls" else [str(one)])]
 
 
 def headline(labelled: bool) -> str:

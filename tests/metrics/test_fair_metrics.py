@@ -108,6 +108,38 @@ def test_pairs_are_not_guessed():
     assert evaluate(scores, metrics=["pair_recall@1"], **groups) == {"pair_recall@1": 1.0}
 
 
+def test_groups_are_equal_only_if_their_values_are():
+    def mrr(queries, items):
+        groups = {"query_groups": queries, "gallery_groups": items}
+        return evaluate([[1, 2], [2, 1]], metrics=["mrr"], **groups)["mrr"]
+
+    ids = [2**62, 2**62 + 1]
+    assert mrr(np.array(ids, np.uint64), np.array(ids, np.int64)) == 0.5
+    assert mrr([1, 2], [2.0, 1.0]) == mrr([1, 2], ["2", "1"]) == 1
+    for missing in (np.nan, None):
+        with pytest.raises(dxm.InputError, match="None or NaN"):
+            mrr([missing] * 2, [missing] * 2)
+
+
+def test_no_value_is_taken_from_under_a_mask(tmp_path):
+    data = imported(tmp_path, image=np.vander(range(8), 3), text=np.vander(range(8), 4))
+    scores = np.ma.masked_equal(np.diag([9, 1, 1, -np.inf]), 9)
+    given = {"source": "image", "target": "text", "output": tmp_path / "run"}
+    for call in (
+        lambda: evaluate(scores, metrics=["mrr"]),
+        lambda: dxm.evaluate(data, scores=scores, **given),
+        lambda: dxm.CCA().fit({"image": scores[:3, :3], "text": np.eye(3)}),
+    ):
+        with pytest.raises(dxm.InputError, match="has masked values"):
+            call()
+
+
+def test_metrics_may_be_named_in_an_array(toy_run):
+    names = np.array(["mrr", "ndcg@2"])
+    assert list(dxm.evaluate(toy_run, metrics=names).scores["image->text"]) == ["mrr", "ndcg@2"]
+    assert {one["metric"] for one in dxm.compare([toy_run], metrics=names).scores} == set(names)
+
+
 def test_without_labels_runs_are_ranked_by_recall_at_one(tmp_path):
     """The sharp system fails outright on a tenth. The blurred one is never far off, nor right."""
     rng = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from dxm._data import texts
-from dxm._data.matrices import dense
+from dxm._data.matrices import dense, require_no_mask
 from dxm._errors import InputError, warn
 from dxm._io.addresses import pick
 from dxm._io.formats.by_suffix import read_file
@@ -26,6 +26,7 @@ def open_scores(scores: Any, reading: ReadOptions) -> Variable:
         ids, columns = texts.as_texts(list(map(str, scores.index))), list(map(str, scores.columns))
         variable = Variable("scores", "", scores.to_numpy(), columns=columns, ids=ids)
     else:
+        require_no_mask(scores, "scores")
         is_sliced = isinstance(getattr(scores, "dtype", None), np.dtype)
         variable = Variable("scores", "", scores if is_sliced else np.asarray(scores))
     variable.check_usable()
