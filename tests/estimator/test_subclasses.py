@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from dask.base import tokenize
 from helpers import toy
 
 import dxm
@@ -132,3 +133,17 @@ def test_a_score_with_terms_is_explained_and_checked(toy_store, tmp_path):
     found = dxm.search(tmp_path / "run", source="image", rows=0, explain=True, method=Cubed)
     best = found.results[0]["hits"][0]
     assert best["explanation"]["pair"] == pytest.approx(best["score"], abs=1e-6)
+
+
+def test_a_declared_default_never_stands_in_for_a_parameter_that_was_not_kept():
+    class Careless(dxm.SRSM):
+        def __init__(self, *, penalty=0.3):
+            pass
+
+    with pytest.raises(dxm.InputError, match=r"Add self\.penalty = penalty"):
+        Careless().get_params()
+
+
+def test_dask_tells_apart_two_fits_with_the_same_parameters():
+    fits = [dxm.CCA().fit({m: x[:n] for m, x in FEATURES.items()}) for n in (40, 80)]
+    assert tokenize(fits[0]) != tokenize(fits[1])
