@@ -152,7 +152,7 @@ def test_a_copy_outside_dxm_gives_the_same_run(toy_store, tmp_path, monkeypatch)
 def test_a_fit_without_torch_is_refused_before_any_work(toy_store, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     message = refusal("run", toy_store, "-o", tmp_path / "run", "--method", "dscmr")
-    assert 'needs torch. In the folder of dxm, run: pip install ".[deep]"' in message
+    assert "needs torch, as in dxm[deep]. Run: pip install torch" in message
     assert not (tmp_path / "run").exists()
 
 

@@ -111,9 +111,7 @@ class DSCMR(Method):
 
     def select_rows(self, data: Any) -> Any:
         if find_spec("torch") is None:
-            raise InputError(
-                'Fitting dscmr needs torch. In the folder of dxm, run: pip install ".[deep]"'
-            )
+            raise InputError("Fitting dscmr needs torch, as in dxm[deep]. Run: pip install torch")
         if len(data.widths) < 2:
             raise InputError("dscmr needs two or more modalities, but there is one.")
         if len(data.labelled()) < 2:
