@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from dxm._errors import InputError
-from dxm._solvers.ranking.buffer_pool import Room
+from dxm._solvers.ranking.buffer_pool import BufferPool
 from dxm._solvers.ranking.sparse_product import SparseProduct
 
 Scorer = Callable[[np.ndarray], np.ndarray]
@@ -61,9 +61,9 @@ class Term:
             return lambda queries: -cdist(queries, items, "cityblock")
         if self.has_sparse_queries and SparseProduct.suits(items):
             return SparseProduct(items)
-        room = Room()
+        buffers = BufferPool()
         return lambda queries: np.matmul(
-            queries, items.T, out=room.matrix(len(queries), len(items))
+            queries, items.T, out=buffers.matrix(len(queries), len(items))
         )
 
     def after(self, queries: RowMap, items: RowMap) -> "Term":

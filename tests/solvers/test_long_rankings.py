@@ -102,7 +102,7 @@ def test_a_long_gallery_mixes_like_whole_matrices(n_queries, n_items, distance, 
 
 def test_room_is_reused_only_when_no_part_of_it_is_held(monkeypatch):
     monkeypatch.setattr(buffer_pool, "FEWEST_NUMBERS", 1)
-    memory = buffer_pool.Room()
+    memory = buffer_pool.BufferPool()
     row = memory.matrix(4, 5)[0]
     other = memory.matrix(4, 5)
     assert not np.shares_memory(row, other)

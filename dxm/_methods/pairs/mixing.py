@@ -17,7 +17,7 @@ from dxm._metrics.grid import COARSE
 from dxm._metrics.names import Metric
 from dxm._runtime.rows import ranges
 from dxm._solvers.pair_scores import mix_into, raised
-from dxm._solvers.ranking.buffer_pool import Room
+from dxm._solvers.ranking.buffer_pool import BufferPool
 from dxm._solvers.ranking.mixed_product import MixedProduct
 from dxm._solvers.ranking.panels import is_long
 from dxm._store.trees import record
@@ -78,11 +78,11 @@ class Mix:
                 closeness.queries(points), of_class * distance.queries(classes)
             )
         tiles = [(a, b, distance(classes[a:b])) for a, b in ranges(len(items), TILE_ITEMS)]
-        room = Room()
+        buffers = BufferPool()
 
         def score(classes: np.ndarray, points: np.ndarray) -> np.ndarray:
             queries = closeness.queries(points)
-            scores = room.matrix(len(queries), len(items))
+            scores = buffers.matrix(len(queries), len(items))
             for start, stop, by_class in tiles:
                 by_pair = queries @ items[start:stop].T
                 mix_into(scores, start, of_class, by_class(classes), by_pair, self.power)

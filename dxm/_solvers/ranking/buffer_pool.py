@@ -8,7 +8,7 @@ import numpy as np
 FEWEST_NUMBERS = 1 << 22  # the C library reuses smaller blocks by itself
 
 
-class Room:
+class BufferPool:
     """The system clears fresh memory page by page, which can take longer than scoring does.
 
     So a matrix's memory is given out again, once nothing refers to the matrix or a part of it.

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from dxm._solvers.jit import IS_WIDE, bare_kernel
-from dxm._solvers.ranking.buffer_pool import Room
+from dxm._solvers.ranking.buffer_pool import BufferPool
 from dxm._solvers.ranking.panels import PANEL, in_panels, prefetch_next
 from dxm._solvers.simd.registers import call, operation, repeated, suffix
 
@@ -25,13 +25,13 @@ class MixedProduct:
         self._n_items = len(points)
         self._panels = in_panels(points, classes)
         self._power = power
-        self._room = Room()
+        self._buffers = BufferPool()
 
     def __call__(self, points: np.ndarray, classes: np.ndarray) -> np.ndarray:
         n_queries, n_raised = points.shape
         queries = np.zeros((n_queries + -n_queries % QUERIES, self._panels.shape[1]))
         queries[:n_queries] = np.hstack([points, classes])
-        out = self._room.matrix(len(queries), self._n_items)
+        out = self._buffers.matrix(len(queries), self._n_items)
         _multiply(queries, self._panels, n_raised, self._power, out)
         return out[:n_queries]
 

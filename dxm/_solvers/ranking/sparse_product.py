@@ -9,7 +9,7 @@ from numba.core import cgutils
 from scipy import sparse
 
 from dxm._solvers.jit import kernel
-from dxm._solvers.ranking.buffer_pool import Room
+from dxm._solvers.ranking.buffer_pool import BufferPool
 from dxm._solvers.ranking.panels import PANEL, in_panels, is_long, prefetch_next
 from dxm._solvers.simd.operations import CACHE_LINE
 from dxm._solvers.simd.registers import operation, repeated
@@ -21,7 +21,7 @@ class SparseProduct:
     def __init__(self, items: np.ndarray) -> None:
         self._n_items = len(items)
         self._panels = in_panels(items)
-        self._room = Room()
+        self._buffers = BufferPool()
 
     @staticmethod
     def suits(items: np.ndarray) -> bool:
@@ -29,7 +29,7 @@ class SparseProduct:
 
     def __call__(self, queries: np.ndarray) -> np.ndarray:
         rows = sparse.csr_array(queries, dtype=np.float64)
-        out = self._room.matrix(len(queries), self._n_items)
+        out = self._buffers.matrix(len(queries), self._n_items)
         bounds, columns = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
         _multiply(bounds, columns * PANEL, rows.data, self._panels, out)
         return out
