@@ -139,6 +139,19 @@ def test_a_large_dictionary_meets_the_optimality_conditions(has_bytes, n_atoms, 
     np.testing.assert_allclose(correlations[codes.nonzero()], 0.02 * np.sign(codes.data), rtol=1e-6)
 
 
+#: Where sums have 16 bits, a byte's range spans the length of half a run, and not one entry.
+#: Rounding is then coarser: by the first factor at worst, and by the second for random rows.
+COARSEST, COARSER = (np.sqrt(fixed_point.RUN_FEATURES / 2), 2) if fixed_point.SUMS_IN_SHORTS else (1, 1)
+
+
+def unpacked(packed, shape, dtype):
+    """The rounded rows that packed bytes stand for."""
+    n_rows, width = shape
+    groups = packed.panels.swapaxes(1, 2).reshape(len(packed.steps), -1)
+    integers = np.ascontiguousarray(groups).view(dtype)[:n_rows, :width].astype(float)
+    return packed.lows[:n_rows, None] + packed.steps[:n_rows, None] * integers
+
+
 @pytest.mark.parametrize("width", [2, 63, 64, 200])
 def test_sums_of_bytes_hold_the_largest_products(width):
     """Each atom is also a row, so both have all their weight in the same features."""
@@ -151,7 +164,16 @@ def test_sums_of_bytes_hold_the_largest_products(width):
         atoms, np.zeros(n), np.full(n, n), positive=False, precision=Precision.BYTE
     )
     assert (lists.ids[:, :n] == np.arange(n)).all()
-    np.testing.assert_allclose(lists.values[:, :n], np.abs(atoms @ atoms.T), atol=0.06)
+    values = lists.values[:, :n]
+    np.testing.assert_allclose(values, np.abs(atoms @ atoms.T), atol=0.06 * COARSEST)
+
+    single = atoms.astype(np.float32)
+    packed = packing.pack_atoms(single, 8, 1.0)
+    rounded = unpacked(packed, atoms.shape, np.int8 if fixed_point.LEAST_BYTE else np.uint8)
+    rows = unpacked(packing._pack(single, 8, 1.0, are_atoms=False), atoms.shape, np.int8)
+    errors = packed.errors[:n]
+    assert (np.linalg.norm(atoms - rounded, axis=1) <= errors).all()
+    np.testing.assert_allclose(values, np.abs(rows @ rounded.T) + errors, atol=1e-5)
 
 
 @numba.njit
@@ -171,7 +193,7 @@ def test_an_estimate_is_within_its_bound(width):
         estimated(rows, 3.0, ids, residual, work.byte_residual, work.byte_groups, found, errors)
         true = atoms[ids].astype(float) @ residual
         assert (np.abs(found[:99] - true) <= errors[:99]).all()
-        assert errors.max() <= 0.2 * np.linalg.norm(residual) + 1e-20
+        assert errors.max() <= 0.2 * COARSER * np.linalg.norm(residual) + 1e-20
 
 
 @pytest.mark.parametrize("precision", Precision)
@@ -185,6 +207,9 @@ def test_no_unlisted_atom_exceeds_the_threshold(precision, n_rows, n_atoms, widt
     atoms = 3 * unit(atoms)
     rows[0] = atoms[0]  # the largest possible sum
     pulls = rows @ atoms.T if positive else np.abs(rows @ atoms.T)
+    slack = 0.05 * 3 * np.linalg.norm(rows, axis=1).max()
+    if precision == Precision.BYTE:
+        slack *= COARSER
     dictionary = Dictionary(atoms)
     for limit in (1, 40):
         lists = dictionary.shortlist(
@@ -195,7 +220,7 @@ def test_no_unlisted_atom_exceeds_the_threshold(precision, n_rows, n_atoms, widt
         ):
             assert np.delete(pull, ids[:count]).max(initial=0) <= threshold + 1e-12
             first_unwanted = np.sort(pull)[::-1][limit : limit + 1].max(initial=0)
-            assert threshold <= first_unwanted + 0.05 * 3 * np.linalg.norm(rows, axis=1).max()
+            assert threshold <= first_unwanted + slack
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e-6, 1e6, 1e25])
