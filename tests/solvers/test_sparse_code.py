@@ -141,7 +141,8 @@ def test_a_large_dictionary_meets_the_optimality_conditions(has_bytes, n_atoms, 
 
 #: Where sums have 16 bits, a byte's range spans the length of half a run, and not one entry.
 #: Rounding is then coarser: by the first factor at worst, and by the second for random rows.
-COARSEST, COARSER = (np.sqrt(fixed_point.RUN_FEATURES / 2), 2) if fixed_point.SUMS_IN_SHORTS else (1, 1)
+COARSEST = np.sqrt(fixed_point.RUN_FEATURES / 2) if fixed_point.SUMS_IN_SHORTS else 1
+COARSER = 2 if fixed_point.SUMS_IN_SHORTS else 1
 
 
 def unpacked(packed, shape, dtype):
