@@ -75,6 +75,11 @@ class SearchRequest:
 
     def direction(self, modalities: list[str]) -> tuple[str, str]:
         source, target = self.source, self.target
+        if self.raw and source not in modalities:
+            raise InputError(
+                f"--{source} needs a modality named {source!r}, with an encoder. There are: "
+                f"{', '.join(modalities)}. Search those with --row, --id or --queries."
+            )
         for name in (source, target):
             if name is not None:
                 known_modality(name, modalities)

@@ -60,6 +60,13 @@ def test_wrong_calls(toy_run, more, message):
     assert message in refusal("search", toy_run, *more)
 
 
+def test_words_for_an_index_of_other_modalities_are_told_what_works(tmp_path):
+    features, _ = toy(20)
+    data = dxm.import_dataset(dict(zip("ab", features.values(), strict=True)), tmp_path / "data")
+    dxm.run(data, tmp_path / "run", "cca")
+    assert "a, b. Search those with --row" in refusal("search", tmp_path / "run", "--text", "bus")
+
+
 @pytest.fixture(scope="module")
 def hostile_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hostile")
