@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ from dxm._store import disk
 LONGEST = [
     *("contract", "failures", "every_write", "docs", "serve_page", "own_modules", "slim2"),
     *("sparse_code", "scan", "kernel_srsm", "extract", "pretrained", "cluster", "nuswide"),
+    *("index_machine", "memory", "benchmark", "splits", "bad_workers", "monitoring", "run"),
 ]
 
 CLOUD_VARIABLES = ("AWS_", "AZURE_", "AZURITE_", "GOOGLE_", "GCE_", "CLOUDSDK_")
@@ -40,6 +42,11 @@ os.environ.update(
 def pytest_collection_modifyitems(items):
     places = {f"test_{name}.py": place for place, name in enumerate(LONGEST)}
     items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+def pytest_collection_finish():
+    """The garbage collector would otherwise walk every library again and again."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
