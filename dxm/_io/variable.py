@@ -156,6 +156,10 @@ class Variable:
         values = _Picked(self.bare(), places, first_column, gap)
         return replace(self, values=values, flipped=False)
 
+    def spread(self, is_held: np.ndarray, gap: float = 0) -> "Variable":
+        """Its rows, in order, where ``is_held`` is true, and ``gap`` in the other rows."""
+        return self.picked(np.where(is_held, np.cumsum(is_held) - 1, -1), gap=gap)
+
     def check_usable(self) -> None:
         if self.unusable:
             raise InputError(f"{self} {self.unusable}.")

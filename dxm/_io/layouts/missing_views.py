@@ -222,7 +222,7 @@ def full_length(view: Variable, present: np.ndarray, samples: str | None) -> Var
             *EITHER_WAY,
         )
     listed = view.transposed() if axes[0] else view
-    values = listed.picked(np.where(present, np.cumsum(present) - 1, -1)).values
+    values = listed.spread(present).values
     if sparse.issparse(view.values):
         placing = sparse.eye_array(len(present), dtype=view.values.dtype, format="csc")
         values = sparse.csr_array(placing[:, np.flatnonzero(present)] @ listed.by_rows().values)

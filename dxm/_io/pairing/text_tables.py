@@ -97,7 +97,5 @@ def with_skipped_rows(variables: dict[str, Variable]) -> dict[str, Variable]:
     settled = dict(variables)
     for role in filter(skipped.get, skipped):
         is_held = ~np.isin(np.arange(max(lengths)), skipped[role])
-        settled[role] = variables[role].picked(
-            np.where(is_held, np.cumsum(is_held) - 1, -1), gap=np.nan
-        )
+        settled[role] = variables[role].spread(is_held, gap=np.nan)
     return settled
